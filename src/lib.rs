@@ -1,0 +1,3 @@
+//! A zone allocator for kernels.
+
+#![no_std]
