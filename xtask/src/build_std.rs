@@ -1,0 +1,20 @@
+//! Building the standard library from source, on a stable toolchain.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{command, paths, rust_src};
+
+/// Cargo with `args`, building the standard `crates` (`"core,alloc"`, `"std"`) along the way.
+///
+/// `args` must name a `--target`. The output goes to [`paths::scratch`]`(folder)`.
+pub fn cargo(folder: &str, crates: &str, args: &str) -> Result<Command> {
+    let mut cargo = command::cargo(&format!("-Zbuild-std={crates} {args}"));
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        // Cargo has no public way to name a source outside the toolchain.
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_src::library()?)
+        .env("CARGO_TARGET_DIR", paths::scratch(folder));
+    Ok(cargo)
+}

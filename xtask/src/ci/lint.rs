@@ -1,0 +1,68 @@
+//! The steps that read the workspace's code without running it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::command::{Run, cargo};
+use crate::paths;
+
+/// Checks the formatting.
+pub fn format() -> Result<()> {
+    cargo("fmt --all --check").run()
+}
+
+/// Runs clippy with features on and off, since each hides code from the other.
+pub fn clippy() -> Result<()> {
+    for selection in [
+        "--workspace --all-targets --all-features",
+        "--workspace --all-targets",
+        "--package umalloc --no-default-features",
+    ] {
+        linter(&format!("clippy {selection} -- -D warnings")).run()?;
+    }
+    Ok(())
+}
+
+/// Checks that no feature of the library leans on another.
+pub fn check() -> Result<()> {
+    let bare = "check --package umalloc --no-default-features";
+    linter(bare).run()?;
+    for feature in library_features()? {
+        linter(&format!("{bare} --features {feature}")).run()?;
+    }
+    Ok(())
+}
+
+/// Builds the documentation as users see it, then as maintainers do.
+pub fn doc() -> Result<()> {
+    for selection in ["--package umalloc", "--workspace --document-private-items"] {
+        linter(&format!("doc --no-deps --all-features {selection}"))
+            .env("RUSTDOCFLAGS", "-D warnings")
+            .run()?;
+    }
+    Ok(())
+}
+
+/// Cargo that accepts the `nightly` feature.
+///
+/// Some build scripts run again when `RUSTC_BOOTSTRAP` changes, hence the folder of its own.
+fn linter(args: &str) -> Command {
+    let mut cargo = cargo(args);
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_TARGET_DIR", paths::scratch("lint"));
+    cargo
+}
+
+/// The names of the library's features.
+fn library_features() -> Result<Vec<String>> {
+    let metadata = cargo("metadata --no-deps --format-version 1").read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let features = (metadata["packages"].as_array().into_iter().flatten())
+        .find(|package| package["name"] == "umalloc")
+        .and_then(|package| package["features"].as_object())
+        .context("cargo metadata does not list umalloc's features")?;
+    Ok(features.keys().cloned().collect())
+}

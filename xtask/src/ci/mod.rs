@@ -1,0 +1,76 @@
+//! `cargo xtask test`: all of CI, as a list of named, timed steps.
+
+mod hosted;
+mod lint;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+/// One check: its name, what it shows, and the function that installs its tools and runs it.
+pub struct Step(&'static str, &'static str, fn() -> Result<()>);
+
+/// Every step, quickest to fail first. Each one also works alone.
+#[rustfmt::skip]
+pub const STEPS: &[Step] = &[
+    Step("fmt", "all code is formatted", lint::format),
+    Step("clippy", "no warnings in the workspace, with and without features", lint::clippy),
+    Step("check", "the library builds with no features, and with each alone", lint::check),
+    Step("doc", "no warnings in the documentation, private items included", lint::doc),
+    Step("test", "cargo test", hosted::test),
+    Step("test-32", "the library's tests as a 32-bit program", hosted::test_32_bit),
+];
+
+/// Which steps to run.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these steps.
+    #[arg(long, value_name = "STEP", value_delimiter = ',', value_parser = step_names())]
+    only: Vec<String>,
+    /// Name the steps and run nothing.
+    #[arg(long)]
+    list: bool,
+}
+
+/// Accepts the name of any step.
+fn step_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(STEPS.iter().map(|step| step.0))
+}
+
+/// Runs the chosen steps, going on after a failure, and prints how each one did.
+pub fn run(args: &Args) -> Result<()> {
+    let chosen = STEPS
+        .iter()
+        .filter(|step| args.only.is_empty() || args.only.iter().any(|name| name == step.0));
+    if args.list {
+        chosen.for_each(|Step(name, about, _)| println!("{name:<14} {about}"));
+        return Ok(());
+    }
+
+    let start = Instant::now();
+    let mut summary = String::new();
+    let mut failed = Vec::new();
+    for Step(name, about, check) in chosen {
+        eprintln!("\n== {name}: {about}");
+        let step_start = Instant::now();
+        let verdict = match check() {
+            Ok(()) => "ok",
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                failed.push(*name);
+                "FAILED"
+            }
+        };
+        let seconds = step_start.elapsed().as_secs_f64();
+        summary += &format!("{name:<14} {seconds:>7.1} s  {verdict}\n");
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    println!("\n{summary}{:<14} {seconds:>7.1} s", "total");
+    ensure!(
+        failed.is_empty(),
+        "some steps failed; repeat them with `cargo xtask test --only {}`",
+        failed.join(",")
+    );
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! The project's build tasks, run as `cargo xtask <task>`.
+//!
+//! A task is a module with an `Args` and a `run`, and a variant of [`Task`].
+//! A CI step is a function and a line in [`ci::STEPS`].
+
+mod build_std;
+mod ci;
+mod command;
+mod paths;
+mod rust_src;
+mod tools;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Builds, boots and checks umalloc.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run everything that CI runs, or some of its steps.
+    Test(ci::Args),
+}
+
+/// Runs the task that the command line names.
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test(args) => ci::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

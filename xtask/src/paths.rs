@@ -1,0 +1,23 @@
+//! Where things are in the checkout.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// The top of the checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is a folder of the checkout")
+}
+
+/// Cargo's output folder.
+pub fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// A folder for one task's output. It may not exist yet.
+///
+/// Builds with their own compiler flags each take one, so that they do not evict each other.
+pub fn scratch(name: &str) -> PathBuf {
+    target().join("xtask").join(name)
+}

@@ -1,0 +1,113 @@
+//! Finding the system's tools, and installing the missing ones where `apt-get` can.
+
+use std::env;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{Run, command};
+
+/// Something that a task needs from the system.
+#[derive(Clone, Copy)]
+pub struct Tool {
+    /// A program on `PATH`, or what `probe` looks for.
+    name: &'static str,
+    /// The Debian package that brings it.
+    package: &'static str,
+    /// Given `name`, whether it is there.
+    probe: fn(&str) -> bool,
+}
+
+impl Tool {
+    /// A program on `PATH`, and the Debian package that brings it.
+    pub const fn program(name: &'static str, package: &'static str) -> Self {
+        Self::probed(name, package, on_path)
+    }
+
+    /// Anything else, such as a library: it is there if `probe(name)` says so.
+    pub const fn probed(
+        name: &'static str,
+        package: &'static str,
+        probe: fn(&str) -> bool,
+    ) -> Self {
+        Self {
+            name,
+            package,
+            probe,
+        }
+    }
+}
+
+/// Makes sure that `tools` are there. Says what is missing before it installs anything.
+pub fn require(tools: &[Tool]) -> Result<()> {
+    let absent = missing(tools);
+    if absent.is_empty() {
+        return Ok(());
+    }
+    let wanted = describe(&absent);
+    ensure!(on_path("apt-get"), "please install {wanted}");
+    eprintln!("Missing {wanted}. Installing with apt-get.");
+    install(&absent).with_context(|| format!("please install {wanted}"))?;
+
+    let absent = missing(tools);
+    ensure!(absent.is_empty(), "still missing {}", describe(&absent));
+    Ok(())
+}
+
+/// Whether `program` is in a folder of `PATH`.
+pub fn on_path(program: &str) -> bool {
+    let file = format!("{program}{}", env::consts::EXE_SUFFIX);
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(&file).is_file())
+}
+
+/// Whether the C compiler finds the library `file` when it builds 32-bit programs.
+pub fn has_32_bit_library(file: &str) -> bool {
+    let mut cc = command("cc");
+    cc.args(["-m32", &format!("-print-file-name={file}")]);
+    // It answers with the bare name if it has none, and may offer the 64-bit one.
+    cc.read()
+        .is_ok_and(|path| Path::new(&path).is_absolute() && path.contains("32/"))
+}
+
+/// Those of `tools` that are not there.
+fn missing(tools: &[Tool]) -> Vec<Tool> {
+    let absent = tools.iter().filter(|tool| !(tool.probe)(tool.name));
+    absent.copied().collect()
+}
+
+/// Names `tools` well enough to find them on any system.
+fn describe(tools: &[Tool]) -> String {
+    let names: Vec<_> = tools
+        .iter()
+        .map(|tool| format!("{} (Debian package {})", tool.name, tool.package))
+        .collect();
+    names.join(", ")
+}
+
+/// Installs the packages of `tools`, refreshing the package lists first, once in a run.
+fn install(tools: &[Tool]) -> Result<()> {
+    /// Relaxed: it only saves a repeated download, and guards no data.
+    static UPDATED: AtomicBool = AtomicBool::new(false);
+
+    if !UPDATED.load(Ordering::Relaxed) {
+        apt_get()?.arg("update").run()?;
+        UPDATED.store(true, Ordering::Relaxed);
+    }
+    apt_get()?
+        .args(["install", "--yes", "--no-install-recommends"])
+        .args(tools.iter().map(|tool| tool.package))
+        .run()
+}
+
+/// `apt-get` as root, asking no questions but for `sudo`'s password.
+fn apt_get() -> Result<Command> {
+    let is_root = command("id").arg("-u").read()? == "0";
+    let mut apt_get = command(if is_root { "env" } else { "sudo" });
+    apt_get
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
+        .stdin(Stdio::null());
+    Ok(apt_get)
+}
