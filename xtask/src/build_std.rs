@@ -10,7 +10,9 @@ use crate::{command, paths, rust_src};
 ///
 /// `args` must name a `--target`. The output goes to [`paths::scratch`]`(folder)`.
 pub fn cargo(folder: &str, crates: &str, args: &str) -> Result<Command> {
-    let mut cargo = command::cargo(&format!("-Zbuild-std={crates} {args}"));
+    // After the subcommand: any `-Z` there would hide those before it.
+    let (subcommand, args) = args.split_once(' ').unwrap_or((args, ""));
+    let mut cargo = command::cargo(&format!("{subcommand} -Zbuild-std={crates} {args}"));
     cargo
         .env("RUSTC_BOOTSTRAP", "1")
         // Cargo has no public way to name a source outside the toolchain.
