@@ -1,3 +1,5 @@
 //! A zone allocator for kernels.
 
 #![no_std]
+
+pub mod packed;
