@@ -6,6 +6,8 @@
 
 #[path = "../../src/packed/compact.rs"]
 mod compact;
+#[path = "../../src/packed/counting.rs"]
+mod counting;
 #[path = "../../src/packed/format.rs"]
 mod format;
 #[path = "../../src/packed/scratch.rs"]

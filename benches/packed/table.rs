@@ -26,7 +26,6 @@ const ROUNDS: usize = 60;
 type Operation = (u32, Option<u16>);
 
 /// A hash index over pages of values.
-#[derive(Clone)]
 struct Table {
     /// Each key's page and slot.
     index: HashMap<u32, (u16, u16)>,
@@ -48,28 +47,35 @@ pub fn run() {
     for mean in [20, 64, 200] {
         let mut rng = Rng::with_seed(2);
         let length = |rng: &mut Rng| rng.u16(mean / 2..=mean * 3 / 2);
-        let table = Table::fill(|| length(&mut rng).into());
+        let mut table = Table::fill(|| length(&mut rng).into());
         let keys = table.index.len() as u32;
         let operations: Vec<Operation> = (0..SLICE * ROUNDS)
             .map(|_| (rng.u32(..keys), rng.bool().then(|| length(&mut rng))))
             .collect();
 
-        let mut tables = vec![table; METHODS.len()];
+        // Each method has its own history, but works on it in the same memory as the others.
+        let mut histories = vec![table.pages.clone(); METHODS.len()];
         let mut workspace = Workspace::new();
         let times = Times::measure(METHODS.len(), ROUNDS, |rival, round| {
             let slice = &operations[round * SLICE..][..SLICE];
-            nanos(SLICE, || {
-                tables[rival].serve(slice, METHODS[rival], &mut workspace);
-            })
+            table.pages.clone_from_slice(&histories[rival]);
+            let time = nanos(SLICE, || table.serve(slice, METHODS[rival], &mut workspace));
+            histories[rival].clone_from_slice(&table.pages);
+            time
         });
-        tables.iter().for_each(|table| table.check(&tables[0]));
+        histories.iter().for_each(|pages| table.check(pages));
+        let served = operations.len() * METHODS.len();
+        assert!(
+            table.refused < served / 100,
+            "too many updates found no room"
+        );
 
         print!(
             "| {} to {} | {} | {} | {:.1} |",
             mean / 2,
             mean * 3 / 2,
             keys as usize / PAGES,
-            operations.len() / tables[0].compactions,
+            served / table.compactions,
             times.median(0)
         );
         for rival in 1..METHODS.len() {
@@ -122,10 +128,9 @@ impl Table {
         }
     }
 
-    /// Checks that the pages are valid and hold what those of `other` do.
-    fn check(&self, other: &Self) {
-        assert!(self.refused == other.refused && self.refused < SLICE * ROUNDS / 100);
-        for (ours, theirs) in self.pages.iter().zip(&other.pages) {
+    /// Checks that the pages are valid and hold what `others` do.
+    fn check(&self, others: &[Page]) {
+        for (ours, theirs) in self.pages.iter().zip(others) {
             let [ours, theirs] = [ours, theirs].map(|page| SlottedPage::open(&page.0).unwrap());
             assert!(ours.iter().eq(theirs.iter()));
         }

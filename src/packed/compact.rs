@@ -1,5 +1,6 @@
 //! Compaction in place: order the records by falling offset, and slide each to the page's end.
 
+use super::counting;
 use super::format::{Field, Slot};
 use super::sort::{self, Key, SHELL_MAX};
 
@@ -44,7 +45,7 @@ fn few(page: &mut [u8]) {
 #[inline(never)]
 fn many(page: &mut [u8]) {
     let mut slide = Slide::new(page);
-    sort::counting_sort(page, |page, keys| slide.records(page, keys));
+    counting::sort(page, |page, keys| slide.records(page, keys));
     slide.finish(page);
 }
 

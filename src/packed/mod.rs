@@ -4,6 +4,7 @@
 
 mod check;
 mod compact;
+mod counting;
 mod error;
 mod format;
 mod page;

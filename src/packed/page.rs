@@ -117,7 +117,7 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
     }
 
     /// The entry of `slot`, if it holds a record.
-    pub(super) fn occupied(&self, slot: u16) -> Result<Slot, PageError> {
+    fn occupied(&self, slot: u16) -> Result<Slot, PageError> {
         (usize::from(slot) < self.field(Field::Slots))
             .then(|| Slot::get(self.as_bytes(), slot.into()))
             .filter(|entry| *entry != Slot::VACANT)
@@ -324,7 +324,7 @@ impl<B: AsRef<[u8]>> fmt::Debug for SlottedPage<B> {
 }
 
 /// Checks that a page can have `size` bytes.
-pub(super) fn check_size(size: usize) -> Result<(), PageError> {
+fn check_size(size: usize) -> Result<(), PageError> {
     if PAGE_SIZES.contains(&size) {
         Ok(())
     } else {

@@ -1,17 +1,14 @@
 //! Puts a page's records in order of falling offset.
 //!
 //! A general sort spends its time here on mispredicted comparisons. Offsets are distinct and spread
-//! over a known range, so both sorts below can do nearly all their work without a branch on a key.
+//! over a known range, so the Shell sort here and the counting sort for fuller pages do nearly all
+//! their work without a branch on a key.
 
 use super::format::{self, Slot};
 use core::hint::select_unpredictable;
 
 /// The most records that the Shell sort takes.
 pub(super) const SHELL_MAX: usize = 48;
-/// The ranges of offsets that the counting pass tells apart.
-const BANDS: usize = 256;
-/// The most records in a window. A band spans at most 128 bytes, so a window holds three or more.
-const WINDOW: usize = 384;
 
 /// A record's offset and slot number, packed so that rising keys are falling offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +22,7 @@ impl Key {
 
     /// The key of `slot`, whose number is `number`.
     #[inline]
-    fn new(slot: Slot, number: usize) -> Self {
+    pub(super) fn new(slot: Slot, number: usize) -> Self {
         Self(!((slot.offset() << 16 | number) as i32))
     }
 
@@ -139,7 +136,7 @@ fn place<const GAP: usize>(keys: &mut [Key], mut at: usize, key: Key) {
 
 /// Sorts keys that are near their places.
 #[inline]
-fn insertion_sort(keys: &mut [Key]) {
+pub(super) fn insertion_sort(keys: &mut [Key]) {
     let mut last = Key::FIRST;
     for at in 0..keys.len() {
         if keys[at] < last {
@@ -148,101 +145,4 @@ fn insertion_sort(keys: &mut [Key]) {
             last = keys[at];
         }
     }
-}
-
-/// Maps a record to its band: `offset * 256 / page_size`, counted from the page's end.
-#[derive(Clone, Copy)]
-struct Bands {
-    /// `2^32 * 256 / page_size`, rounded up. It gives the exact quotient for any 15-bit offset.
-    scale: u64,
-}
-
-impl Bands {
-    /// The map for pages of `page_size` bytes.
-    #[inline]
-    fn new(page_size: usize) -> Self {
-        let scale = ((BANDS as u64) << 32).div_ceil(page_size as u64);
-        Self { scale }
-    }
-
-    /// The band of `slot`, or [`BANDS`] if it has no bytes.
-    #[inline]
-    fn of(self, slot: Slot) -> usize {
-        let band = !(((slot.offset() as u64 * self.scale) >> 32) as u8);
-        select_unpredictable(slot.len() != 0, band.into(), BANDS)
-    }
-}
-
-/// Sorts any number of records by one counting pass and an insertion sort.
-///
-/// `visit` gets the keys a window at a time, from the page's end down; up to 384 records are one
-/// window. It may move the records that it is given towards the end, where no later window looks.
-#[inline]
-pub(super) fn counting_sort(page: &mut [u8], mut visit: impl FnMut(&mut [u8], &[Key])) {
-    let bands = Bands::new(page.len());
-    // First each band's count, then the rank of its next record. The last entry takes the slots
-    // that are to be ignored, and sends their keys beyond those of the window.
-    let mut ranks = [0u16; BANDS + 1];
-    let mut keys = [Key::LAST; WINDOW + 1];
-    for slot in format::slots(page) {
-        ranks[bands.of(slot)] += 1;
-    }
-    let total = counts_to_ranks(&mut ranks);
-
-    let (mut first, mut done) = (0, 0);
-    while done < total {
-        let (end, reach) = if total - done <= WINDOW {
-            (BANDS, total)
-        } else {
-            let fits = |rank: &u16| usize::from(*rank) <= done + WINDOW;
-            let end = first + ranks[first..BANDS].partition_point(fits) - 1;
-            (end, ranks[end].into())
-        };
-        ranks[BANDS] = reach as u16;
-        if total <= WINDOW {
-            scatter(page, &mut ranks, &mut keys, 0, |slot| bands.of(slot));
-        } else {
-            scatter(page, &mut ranks, &mut keys, done, |slot| {
-                let band = bands.of(slot);
-                select_unpredictable((first..end).contains(&band), band, BANDS)
-            });
-        }
-        let window = &mut keys[..reach - done];
-        insertion_sort(window);
-        visit(page, window);
-        (first, done) = (end, reach);
-    }
-}
-
-/// Puts each slot's key at the next rank of its band, in a window that starts at rank `done`.
-#[inline]
-fn scatter(
-    page: &[u8],
-    ranks: &mut [u16; BANDS + 1],
-    keys: &mut [Key; WINDOW + 1],
-    done: usize,
-    band: impl Fn(Slot) -> usize,
-) {
-    for (number, slot) in format::slots(page).enumerate() {
-        let rank = &mut ranks[band(slot)];
-        keys[(usize::from(*rank) - done).min(WINDOW)] = Key::new(slot, number);
-        *rank += 1;
-    }
-}
-
-/// Replaces each band's count by the sum of those before it, and returns the sum of all.
-#[inline]
-fn counts_to_ranks(counts: &mut [u16; BANDS + 1]) -> usize {
-    /// Multiplying by this sums four 16-bit lanes into those above. No sum reaches 2^16.
-    const LANES: u64 = 0x0001_0001_0001_0001;
-    let mut total = 0;
-    for four in counts.as_chunks_mut::<4>().0 {
-        let [a, b, c, d] = four.map(u64::from);
-        let lanes = a | b << 16 | c << 32 | d << 48;
-        let sums = lanes.wrapping_mul(LANES);
-        let ranks = (sums << 16) + total * LANES;
-        *four = [0, 16, 32, 48].map(|shift| (ranks >> shift) as u16);
-        total += sums >> 48;
-    }
-    total as usize
 }
