@@ -1,5 +1,60 @@
-//! A zone allocator for kernels.
+//! A zone allocator for kernels, in the line of FreeBSD's UMA: slabs under per-CPU bucket caches.
+//!
+//! ```no_run
+//! #[global_allocator]
+//! static HEAP: umalloc::Heap = umalloc::Heap::new();
+//!
+//! # let (start, len) = (core::ptr::null_mut(), 0);
+//! // SAFETY: nothing else uses this memory.
+//! unsafe { HEAP.add_region(start, len) }?;
+//! # Ok::<(), umalloc::RegionError>(())
+//! ```
+//!
+//! [`Heap`] knows no hardware, and must not be used by interrupt handlers; `KernelHeap` may be.
+//! Both are a [`HeapOn`] some [`platform`], and can grow from a [`source`]. A [`Zone`] is a named
+//! cache of one kind of object in such a heap.
 
 #![no_std]
+#![cfg_attr(feature = "nightly", feature(allocator_api))]
 
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+// The layers, from the bottom. Each uses only those before it.
+pub mod platform;
+
+pub mod size_class;
+
+mod extent;
+
+mod keg;
+
+mod cache;
+
+mod zone;
+
+mod heap;
+#[cfg(feature = "std")]
+pub mod hosted;
 pub mod packed;
+
+/// Sources: where a heap borrows memory when its regions run out.
+pub mod source {
+    #[cfg(feature = "linked_list_allocator")]
+    pub use crate::extent::LinkedListSource;
+    pub use crate::extent::{NoSource, Policy, Source, SourceError};
+}
+
+pub use extent::{RegionError, StaticMemory};
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
+pub use heap::KernelHeap;
+pub use heap::{Byte, Heap, HeapOn, TooManyHooks, Totals};
+pub use zone::{
+    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Reclaim, Zone,
+    ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneStats, uma_zalloc, uma_zalloc_arg,
+    uma_zfree, uma_zfree_arg,
+};

@@ -1,0 +1,183 @@
+//! A bucket: an array of item pointers, in the heap's own memory.
+
+use core::ptr::NonNull;
+
+use super::depot::Depot;
+use crate::extent::Extents;
+use crate::keg::Item;
+use crate::platform::{CACHE_LINE, Platform};
+
+/// What a CPU keeps about its bucket, off the hit path.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    /// The depot of a named zone. A size class's may move, and is found by its slot.
+    pub(super) depot: Option<NonNull<Depot>>,
+    /// What each place costs the CPU's budget.
+    pub(super) weight: u32,
+    /// The last miss found the bucket full, not empty.
+    pub(super) overflowed: bool,
+}
+
+/// What comes before the places.
+#[repr(C)]
+struct Header {
+    /// The next bucket in a depot's list.
+    next: Option<Bucket>,
+    /// See [`Label`].
+    label: Label,
+    /// Places.
+    depth: u16,
+    /// Places that hold items, from the first.
+    len: u16,
+}
+
+/// The owner of a bucket. Dropping one leaks it.
+pub(super) struct Bucket(NonNull<Header>);
+
+impl Bucket {
+    /// The most places in a bucket.
+    pub(super) const MAX_DEPTH: usize = 2048;
+
+    /// The size of a bucket with `depth` places: whole cache lines, which no other CPU shares.
+    const fn bytes(depth: usize) -> usize {
+        (size_of::<Header>() + depth * size_of::<Item>()).next_multiple_of(CACHE_LINE)
+    }
+
+    /// An empty bucket with `depth` places, at most [`Bucket::MAX_DEPTH`], if memory is free.
+    pub(super) fn new<P: Platform>(extents: &Extents, depth: usize, label: Label) -> Option<Self> {
+        let header = extents
+            .alloc_metadata::<P>(Self::bytes(depth), CACHE_LINE)?
+            .cast();
+        // SAFETY: the block is fresh, aligned and large enough.
+        unsafe {
+            header.write(Header {
+                next: None,
+                label,
+                depth: depth as u16,
+                len: 0,
+            });
+        }
+        Some(Self(header))
+    }
+
+    /// Frees the bucket, which came from `extents`, and forgets its items.
+    pub(super) fn free<P: Platform>(self, extents: &Extents) {
+        // SAFETY: we own the block, and `new` gave it this size.
+        unsafe { extents.free_metadata::<P>(self.0.cast(), Self::bytes(self.depth())) }
+    }
+
+    /// The bucket whose places start at `places` and hold `len` items.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns that bucket.
+    #[inline]
+    pub(super) unsafe fn from_places(places: NonNull<Item>, len: usize) -> Self {
+        // SAFETY: the header is just before the places.
+        let mut bucket = Self(unsafe { places.cast::<Header>().sub(1) });
+        bucket.header_mut().len = len as u16;
+        bucket
+    }
+
+    /// The header.
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: we own the bucket.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The header, to change.
+    #[inline]
+    fn header_mut(&mut self) -> &mut Header {
+        // SAFETY: we own the bucket.
+        unsafe { self.0.as_mut() }
+    }
+
+    /// The first place.
+    #[inline]
+    pub(super) fn places(&self) -> NonNull<Item> {
+        // SAFETY: the places follow the header.
+        unsafe { self.0.add(1).cast() }
+    }
+
+    /// What its CPU keeps about it.
+    #[inline]
+    pub(super) fn label(&mut self) -> &mut Label {
+        &mut self.header_mut().label
+    }
+
+    /// Places.
+    #[inline]
+    pub(super) fn depth(&self) -> usize {
+        self.header().depth.into()
+    }
+
+    /// Items.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.header().len.into()
+    }
+
+    /// The items, oldest first.
+    #[inline]
+    pub(super) fn items(&self) -> &[Item] {
+        // SAFETY: that many places hold items.
+        unsafe { core::slice::from_raw_parts(self.places().as_ptr(), self.len()) }
+    }
+
+    /// Adds as many of the last of `items` as there is room for, and returns how many.
+    #[inline]
+    pub(super) fn append(&mut self, items: &[Item]) -> usize {
+        let count = items.len().min(self.depth() - self.len());
+        // SAFETY: there is room, and `items` is borrowed, so it is not in this bucket.
+        unsafe {
+            let end = self.places().add(self.len()).as_ptr();
+            end.copy_from_nonoverlapping(items.as_ptr().add(items.len() - count), count);
+        }
+        self.header_mut().len += count as u16;
+        count
+    }
+
+    /// Forgets the newest `count` items, at most all.
+    #[inline]
+    pub(super) fn drop_newest(&mut self, count: usize) {
+        self.header_mut().len = self.len().saturating_sub(count) as u16;
+    }
+
+    /// Forgets the oldest `count` items, at most all.
+    #[inline]
+    pub(super) fn drop_oldest(&mut self, count: usize) {
+        let old_len = self.len();
+        self.drop_newest(count);
+        // SAFETY: both runs are among the old items.
+        unsafe {
+            self.places()
+                .copy_from(self.places().add(old_len - self.len()), self.len())
+        };
+    }
+}
+
+/// A stack of buckets.
+pub(super) struct BucketList(Option<Bucket>);
+
+impl BucketList {
+    /// An empty stack.
+    pub(super) const fn new() -> Self {
+        Self(None)
+    }
+
+    /// Adds `bucket`.
+    #[inline]
+    pub(super) fn push(&mut self, mut bucket: Bucket) {
+        bucket.header_mut().next = self.0.take();
+        self.0 = Some(bucket);
+    }
+
+    /// Removes the newest bucket.
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Bucket> {
+        let mut bucket = self.0.take()?;
+        self.0 = bucket.header_mut().next.take();
+        Some(bucket)
+    }
+}

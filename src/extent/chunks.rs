@@ -1,0 +1,230 @@
+//! Borrowing chunks from a source, and giving them back.
+
+use core::alloc::Layout;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use super::ranges::Ranges;
+use super::region::{Loan, Plan};
+use super::source::{Policy, Source};
+use super::{Extents, PAGE, QUANTUM, SourceError};
+use crate::platform::Platform;
+use crate::platform::fault::no_unwind;
+use crate::platform::sync::Ordering;
+
+/// Free ranges are discarded in pieces of at least this size.
+const DISCARD_MIN: usize = 64 << 10;
+
+/// Which wholly free chunks go back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// Those that have not been used since the last such call.
+    Idle,
+    /// Those shorter than this.
+    Below(usize),
+}
+
+impl Release {
+    /// Every one.
+    pub(crate) const ALL: Self = Self::Below(usize::MAX);
+}
+
+/// Extents together with the source that feeds them.
+pub(crate) struct Memory<'a, P> {
+    /// The extents.
+    pub(crate) extents: &'a Extents,
+    /// Their source, the same for as long as they have a chunk.
+    pub(crate) source: &'a dyn Source,
+    /// The platform of their lock.
+    pub(crate) platform: PhantomData<fn() -> P>,
+}
+
+impl<P> Clone for Memory<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P> Copy for Memory<'_, P> {}
+
+impl<P: Platform> Memory<'_, P> {
+    /// The source's policy.
+    pub(crate) fn policy(self) -> Policy {
+        no_unwind(|| self.source.policy())
+    }
+
+    /// Roughly the memory that is still to be had. Slabs and caches are sized by it, so they
+    /// scale with the heap and shrink as it fills.
+    pub(crate) fn room(self) -> usize {
+        // Relaxed: an estimate. A source is expected to lend as much again as it has.
+        let free = self.extents.free.load(Ordering::Relaxed);
+        let lent = self.extents.lent.load(Ordering::Relaxed);
+        free.saturating_add(lent.max(self.policy().plenty))
+    }
+
+    /// Borrows a chunk in which a block of `need` fits.
+    pub(crate) fn grow(self, need: Layout) -> Result<(), SourceError> {
+        let least = Plan::chunk_size_for(need).filter(|&size| size <= isize::MAX as usize);
+        let least = least.ok_or(SourceError::TooLarge)?;
+        let policy = self.policy();
+        if policy.max_chunk == 0 {
+            return Err(SourceError::Exhausted);
+        }
+        let mut result = Err(SourceError::Nested);
+        self.extents.source_calls.run::<P>(&mut || {
+            // Relaxed: only the chunk's size depends on it.
+            let usual = self.extents.lent.load(Ordering::Relaxed) / 2;
+            let usual = usual.max(policy.min_chunk).min(policy.max_chunk);
+            // Free chunks too short for this request would only sit beside the new one.
+            self.return_chunks(Release::Below(least));
+            let mut size = usual.min(isize::MAX as usize);
+            loop {
+                size = (size & !(PAGE - 1)).max(least);
+                result = self.borrow(size, policy.zeroed);
+                if result != Err(SourceError::Exhausted) || size == least {
+                    break;
+                }
+                size /= 2;
+            }
+        });
+        result
+    }
+
+    /// Asks the source for `size` bytes, and makes them a region.
+    fn borrow(self, size: usize, zeroed: bool) -> Result<(), SourceError> {
+        let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
+        let chunk = self.source.acquire(layout).ok_or(SourceError::Exhausted)?;
+        let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
+            Err(SourceError::Misaligned)
+        } else if chunk.len() < size {
+            Err(SourceError::Short)
+        } else {
+            let loan = Some(Loan { chunk, layout });
+            // SAFETY: the source lends the chunk to us alone, and is truthful about zeroing.
+            unsafe {
+                self.extents
+                    .add::<P>(chunk.as_ptr().cast(), chunk.len(), loan, zeroed)
+            }
+            .map_err(SourceError::Region)
+        };
+        if result.is_err() {
+            // SAFETY: this is what was lent, and it was never used.
+            unsafe { self.source.release(chunk, layout) };
+        }
+        result
+    }
+
+    /// Gives wholly free chunks back, unless the caller is inside the source.
+    pub(crate) fn shrink(self, which: Release) {
+        if self.extents.has_chunks() {
+            self.extents
+                .source_calls
+                .run::<P>(&mut || self.return_chunks(which));
+        }
+    }
+
+    /// Gives wholly free chunks back, looking at one region for each hold of the lock.
+    fn return_chunks(self, which: Release) {
+        let mut below = Some(usize::MAX).filter(|_| self.extents.has_chunks());
+        while let Some(address) = below {
+            let loan;
+            (below, loan) = self.unlink_if_free(&mut self.extents.lock::<P>(), address, which);
+            if let Some(Loan { chunk, layout }) = loan {
+                // SAFETY: this is what was lent, and nothing leads to it any more.
+                unsafe { self.source.release(chunk, layout) };
+            }
+        }
+    }
+
+    /// Looks at the last region that starts at or below `address`. Returns where to look next,
+    /// and the region's loan if it was removed.
+    fn unlink_if_free(
+        self,
+        ranges: &mut Ranges,
+        address: usize,
+        which: Release,
+    ) -> (Option<usize>, Option<Loan>) {
+        let Some(area) = ranges.directory.at_or_below(address) else {
+            return (None, None);
+        };
+        // SAFETY: the header stays until the caller releases the chunk.
+        let region = unsafe { area.region.as_ref() };
+        let next = region.area.start.checked_sub(1);
+        let whole = ranges
+            .range_at(region, region.first)
+            .filter(|range| {
+                region.loan.is_some() && region.first + range.len() == region.limit.get()
+            })
+            .filter(|_| match which {
+                Release::Idle => region.idle.replace(true),
+                Release::Below(size) => region.len() < size,
+            });
+        let Some(range) = whole else {
+            return (next, None);
+        };
+        ranges.bins.remove(range);
+        ranges.recent.set(None);
+        ranges.directory.remove(region.area.start);
+        self.extents.hints.withdraw(region);
+        ranges.total -= region.len();
+        ranges.lent -= region.len();
+        (next, region.loan)
+    }
+
+    /// Tells a source that cares about the large free ranges in its chunks.
+    ///
+    /// Each range is allocated while the source has it, and all stay so until the end, so that
+    /// none is met twice.
+    pub(crate) fn discard(self) {
+        /// The start of a range that is being held.
+        struct Held {
+            /// The one held before.
+            next: Option<NonNull<Held>>,
+            /// The range's length.
+            len: usize,
+        }
+
+        if !self.policy().discards {
+            return;
+        }
+        self.extents.source_calls.run::<P>(&mut || {
+            let mut held = None;
+            while let Some((start, len, lent)) = self.take_largest() {
+                // SAFETY: the block is ours, and longer than its note. Part of a chunk is on loan.
+                unsafe {
+                    start.cast().write(Held { next: held, len });
+                    if lent {
+                        let unused = start.add(size_of::<Held>());
+                        self.source.discard(NonNull::slice_from_raw_parts(
+                            unused,
+                            len - size_of::<Held>(),
+                        ));
+                    }
+                }
+                held = Some(start.cast());
+            }
+            while let Some(start) = held {
+                // SAFETY: the note was written above, and the block is ours to free.
+                unsafe {
+                    let Held { next, len } = start.read();
+                    self.extents.free_metadata::<P>(start.cast(), len);
+                    held = next;
+                }
+            }
+        });
+    }
+
+    /// Allocates one of the largest free ranges whole, if it is worth discarding, and says
+    /// whether it is in a chunk.
+    fn take_largest(self) -> Option<(NonNull<u8>, usize, bool)> {
+        let mut ranges = self.extents.lock::<P>();
+        let len = ranges
+            .largest()
+            .map(|(_, len)| len)
+            .max()
+            .filter(|&len| len >= DISCARD_MIN)?;
+        let start = ranges.alloc(len, QUANTUM)?.start;
+        let lent = ranges.area(start.addr().get())?.region().loan.is_some();
+        Some((start, len, lent))
+    }
+}

@@ -1,0 +1,105 @@
+//! A source over a `linked_list_allocator` heap.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use linked_list_allocator::Heap;
+
+use super::PAGE;
+use super::source::{Policy, Source};
+use crate::platform::fault::no_unwind;
+use crate::platform::lock::Lock;
+use crate::platform::{Platform, Portable};
+
+/// Lends chunks of a [`linked_list_allocator::Heap`], which others may go on using.
+///
+/// `P` masks interrupts around the lock, and is the platform of the heap that it serves.
+///
+/// ```
+/// use core::mem::MaybeUninit;
+/// use umalloc::{HeapOn, platform::Portable, source::LinkedListSource};
+///
+/// static HEAP: HeapOn<Portable, LinkedListSource> = HeapOn::with_source(LinkedListSource::new());
+///
+/// let memory = vec![MaybeUninit::uninit(); 100 << 10].leak();
+/// // SAFETY: the lender is set up, not replaced.
+/// unsafe { HEAP.source().with(|list| list.init_from_slice(memory)) };
+/// HEAP.grow(1000)?;
+/// assert!(HEAP.source().free() < 99 << 10);
+/// # Ok::<(), umalloc::source::SourceError>(())
+/// ```
+pub struct LinkedListSource<P = Portable> {
+    /// The lender.
+    heap: Lock<Heap>,
+    /// The platform of the lock.
+    _platform: PhantomData<fn() -> P>,
+}
+
+impl<P: Platform> LinkedListSource<P> {
+    /// A source over an empty heap, to be set up through [`with`](Self::with).
+    #[must_use]
+    pub const fn new() -> Self {
+        Self::over(Heap::empty())
+    }
+
+    /// A source over `heap`.
+    const fn over(heap: Heap) -> Self {
+        Self {
+            heap: Lock::new(heap),
+            _platform: PhantomData,
+        }
+    }
+
+    /// Runs `work` on the lender, under its lock and with interrupts masked: to set it up, extend
+    /// it, allocate from it or read its figures. `work` must not allocate from the heap that this
+    /// source serves, which could deadlock.
+    ///
+    /// # Safety
+    ///
+    /// `work` does not replace the lender while any of its memory is on loan.
+    pub unsafe fn with<R>(&self, work: impl FnOnce(&mut Heap) -> R) -> R {
+        work(&mut self.heap.lock::<P>())
+    }
+
+    /// The lender's free bytes.
+    pub fn free(&self) -> usize {
+        self.heap.lock::<P>().free()
+    }
+}
+
+impl<P: Platform> Default for LinkedListSource<P> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<P: Platform> From<Heap> for LinkedListSource<P> {
+    fn from(heap: Heap) -> Self {
+        Self::over(heap)
+    }
+}
+
+impl<P> fmt::Debug for LinkedListSource<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LinkedListSource").finish_non_exhaustive()
+    }
+}
+
+// SAFETY: a chunk is an allocation of the lender, whose memory is `'static`.
+unsafe impl<P: Platform> Source for LinkedListSource<P> {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        let start = no_unwind(|| self.heap.lock::<P>().allocate_first_fit(layout)).ok()?;
+        Some(NonNull::slice_from_raw_parts(start, layout.size()))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
+        // SAFETY: the caller returns what `acquire` allocated with this layout.
+        unsafe { self.heap.lock::<P>().deallocate(chunk.cast(), layout) }
+    }
+
+    fn policy(&self) -> Policy {
+        Policy::new().chunk_sizes(2 * PAGE, 64 << 20)
+    }
+}

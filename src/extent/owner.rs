@@ -1,0 +1,117 @@
+//! From an address to the slab or block that it belongs to.
+
+use core::ptr::NonNull;
+
+use super::map::{Map, Mark};
+use super::region::Area;
+use super::{Extents, PAGE, QUANTUM};
+use crate::platform::{Fault, FaultKind, Platform};
+
+/// What holds a live item.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    /// A slab.
+    Slab {
+        /// The slab's first byte, with its region's provenance.
+        start: NonNull<u8>,
+        /// The tag of the slab's keg.
+        tag: u8,
+    },
+    /// A block of its own, of this many bytes.
+    Block(usize),
+}
+
+/// The size of the block that starts at `address`, outside any slab.
+pub(super) fn block_size(map: &Map, address: usize) -> Result<usize, FaultKind> {
+    if map.entry(address).as_slab().is_some() {
+        return Err(FaultKind::WrongSize);
+    }
+    match map.mark(address) {
+        _ if !address.is_multiple_of(QUANTUM) => Err(FaultKind::InteriorPointer),
+        Mark::Inside => Err(FaultKind::InteriorPointer),
+        Mark::FreeEdge => Err(FaultKind::DoubleFree),
+        Mark::Block => Ok(map.block_len(address)),
+        Mark::ShortBlock => Ok(map.block_len(address).saturating_sub(QUANTUM / 2)),
+    }
+}
+
+/// What holds the item at `address`, which `area` describes.
+#[inline]
+fn owner_in(area: &Area, address: usize) -> Result<Owner, FaultKind> {
+    match area.map.entry(address).as_slab() {
+        Some((tag, index)) => Ok(Owner::Slab {
+            start: area.region().pointer((address / PAGE - index) * PAGE),
+            tag,
+        }),
+        None => block_size(&area.map, address).map(Owner::Block),
+    }
+}
+
+impl Extents {
+    /// The area that describes `address`, if it can be found without the lock.
+    ///
+    /// # Safety
+    ///
+    /// The region that holds `address`, if any, stays until the result is dropped. Only the
+    /// area's map and its region's pointer are used.
+    #[inline]
+    unsafe fn hinted_area(&self, address: usize) -> Option<&Area> {
+        // SAFETY: a hint names only a region that holds the address.
+        self.hints
+            .find(address)
+            .map(|region| unsafe { &region.as_ref().area })
+    }
+
+    /// What holds the item at `address`. It takes no lock, but for extended memory and for the
+    /// smallest of very many regions.
+    ///
+    /// # Safety
+    ///
+    /// `address` is not in a wholly free chunk, which could go back to its source meanwhile.
+    #[inline]
+    pub(crate) unsafe fn owner<P: Platform>(&self, address: usize) -> Result<Owner, Fault> {
+        // SAFETY: by the caller's promise.
+        match unsafe { self.hinted_area(address) } {
+            Some(area) => owner_in(area, address),
+            None => self.owner_under_lock::<P>(address),
+        }
+        .map_err(|kind| Fault::new(kind, address))
+    }
+
+    /// [`Extents::owner`] by way of the directory.
+    #[cold]
+    fn owner_under_lock<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
+        let ranges = self.lock::<P>();
+        owner_in(
+            ranges.area(address).ok_or(FaultKind::ForeignPointer)?,
+            address,
+        )
+    }
+
+    /// Whether the block of `size` bytes at `start` is worth trying to resize in place: it is in no
+    /// slab, and if it must `grow`, free memory seems to follow it. This seldom takes the lock.
+    ///
+    /// # Safety
+    ///
+    /// The block is live.
+    #[inline]
+    pub(crate) unsafe fn may_resize<P: Platform>(
+        &self,
+        start: usize,
+        size: usize,
+        grow: bool,
+    ) -> bool {
+        // SAFETY: a live block keeps its region.
+        let Some(Area { map, .. }) = (unsafe { self.hinted_area(start) }) else {
+            return matches!(self.owner_under_lock::<P>(start), Ok(Owner::Block(_)));
+        };
+        let end = start + super::padded(size);
+        map.entry(start).as_slab().is_none()
+            && (!grow || !map.covers(end) || map.mark(end) == Mark::FreeEdge)
+    }
+
+    /// Whether `address` is among the blocks of some region, in use or not.
+    pub(crate) fn contains<P: Platform>(&self, address: usize) -> bool {
+        self.lock::<P>().area(address).is_some()
+    }
+}

@@ -1,0 +1,169 @@
+//! The interface of sources.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::PAGE;
+
+/// Lends a heap more memory, in chunks, and takes it back.
+///
+/// A source is called with none of the heap's locks held, from whatever context is allocating or
+/// reclaiming: on several CPUs at once, and from an interrupt handler that may have interrupted
+/// the source itself. A source with a lock therefore masks interrupts while it holds it.
+///
+/// It may allocate from the heap that it is growing. Such a request is served from free memory or
+/// refused; it does not come back to the source. A panic in a source aborts.
+///
+/// # Safety
+///
+/// A chunk that [`acquire`](Self::acquire) returns is valid for reads and writes, and is used by
+/// nothing else until it is passed to [`release`](Self::release), even if the source is moved
+/// meanwhile. If the source is dropped first, its chunks may die with it. [`policy`](Self::policy)
+/// is truthful about zeroing.
+pub unsafe trait Source: Sync {
+    /// Lends at least `layout`, whose size is a multiple of 4,096. A longer chunk is used whole.
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>>;
+
+    /// Takes back a chunk.
+    ///
+    /// # Safety
+    ///
+    /// `chunk` is exactly what `acquire` returned for `layout`, and is no longer in use.
+    unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout);
+
+    /// How the heap should size and treat chunks.
+    fn policy(&self) -> Policy {
+        Policy::new()
+    }
+
+    /// Hears that the contents of `unused`, part of a lent chunk, do not matter. A source that
+    /// maps pages on demand can drop them. It is called only if the policy
+    /// [`discards`](Policy::discards).
+    ///
+    /// # Safety
+    ///
+    /// `unused` is part of a chunk on loan, and nobody uses it during the call.
+    unsafe fn discard(&self, unused: NonNull<[u8]>) {
+        let _ = unused;
+    }
+}
+
+// SAFETY: it is the same source.
+unsafe impl<S: Source + ?Sized> Source for &S {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        S::acquire(self, layout)
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
+        // SAFETY: the contract is the same.
+        unsafe { S::release(self, chunk, layout) }
+    }
+
+    fn policy(&self) -> Policy {
+        S::policy(self)
+    }
+
+    unsafe fn discard(&self, unused: NonNull<[u8]>) {
+        // SAFETY: the contract is the same.
+        unsafe { S::discard(self, unused) }
+    }
+}
+
+/// How a heap sizes and treats the chunks of a [`Source`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Policy {
+    /// The smallest chunk to ask for first.
+    pub(crate) min_chunk: usize,
+    /// The largest chunk to ask for, unless one request needs more.
+    pub(crate) max_chunk: usize,
+    /// Memory that the source is expected to have.
+    pub(crate) plenty: usize,
+    /// A freed block of this size sends free chunks back at once.
+    pub(crate) huge: usize,
+    /// Chunks are zero.
+    pub(crate) zeroed: bool,
+    /// `discard` is worth calling.
+    pub(crate) discards: bool,
+}
+
+impl Policy {
+    /// Chunks of 16 KiB to 64 MiB, with unknown contents, that go back on reclaim.
+    pub const fn new() -> Self {
+        Self {
+            min_chunk: 4 * PAGE,
+            max_chunk: 64 << 20,
+            plenty: 0,
+            huge: usize::MAX,
+            zeroed: false,
+            discards: false,
+        }
+    }
+
+    /// Keeps chunks between these sizes. Each is half of all that is on loan, or what the request
+    /// needs if that is more. When the source refuses, smaller ones are tried.
+    pub const fn chunk_sizes(self, min: usize, max: usize) -> Self {
+        Self {
+            min_chunk: min,
+            max_chunk: max,
+            ..self
+        }
+    }
+
+    /// Sizes slabs and caches as if `bytes` more were free than the heap has borrowed so far.
+    pub const fn expects(self, bytes: usize) -> Self {
+        Self {
+            plenty: bytes,
+            ..self
+        }
+    }
+
+    /// Gives wholly free chunks back as soon as a block of `bytes` or more is freed, without
+    /// waiting for a reclaim.
+    pub const fn releases_after(self, bytes: usize) -> Self {
+        Self {
+            huge: bytes,
+            ..self
+        }
+    }
+
+    /// Promises that chunks are zero, which spares large zeroed blocks their clearing.
+    pub const fn zeroed(self) -> Self {
+        Self {
+            zeroed: true,
+            ..self
+        }
+    }
+
+    /// Asks for [`Source::discard`] on the large free ranges that a reclaim leaves.
+    pub const fn discards(self) -> Self {
+        Self {
+            discards: true,
+            ..self
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The source of a heap that has only the regions added to it.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct NoSource;
+
+// SAFETY: it lends nothing.
+unsafe impl Source for NoSource {
+    fn acquire(&self, _layout: Layout) -> Option<NonNull<[u8]>> {
+        None
+    }
+
+    unsafe fn release(&self, _chunk: NonNull<[u8]>, _layout: Layout) {}
+
+    fn policy(&self) -> Policy {
+        Policy::new().chunk_sizes(0, 0)
+    }
+}

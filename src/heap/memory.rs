@@ -1,0 +1,156 @@
+//! Giving a heap memory, and getting it back.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::mem::MaybeUninit;
+
+use super::HeapOn;
+use crate::cache::Reach;
+use crate::extent::{RegionError, Source, SourceError};
+use crate::platform::Platform;
+use crate::zone::Reclaim;
+
+/// A heap has no room for another low-memory hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TooManyHooks;
+
+impl fmt::Display for TooManyHooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the heap already has eight low-memory hooks")
+    }
+}
+
+impl core::error::Error for TooManyHooks {}
+
+impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
+    /// Gives the heap the `len` bytes at `start`, with any alignment.
+    ///
+    /// Any number of regions may be added, in any order, at any time, from any CPU. The first
+    /// 1.8% of each is set aside to describe the rest, and is written only as it is needed.
+    /// Regions that touch stay separate; see [`extend`](Self::extend).
+    ///
+    /// # Errors
+    ///
+    /// Names what is wrong with the region. Nothing has been written to it.
+    ///
+    /// # Safety
+    ///
+    /// Unless it is refused, the memory is valid for reads and writes, and nothing else uses it,
+    /// for as long as the heap or any of its blocks is in use. For a heap that has borrowed from a
+    /// source, that includes dropping it.
+    pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        self.domain().claim_initial();
+        // SAFETY: by the caller's promise.
+        unsafe { self.shared.extents.add::<P>(start, len, None, false) }
+    }
+
+    /// [`add_region`](Self::add_region) for memory that the caller owns for ever: bytes, or
+    /// `MaybeUninit` bytes.
+    ///
+    /// # Errors
+    ///
+    /// If the memory is too small to hold a block.
+    pub fn add_memory<B: Byte>(&self, memory: &'static mut [B]) -> Result<(), RegionError> {
+        // SAFETY: the reference is unique and for ever, so nobody will read what we leave there.
+        unsafe { self.add_region(memory.as_mut_ptr().cast(), memory.len()) }
+    }
+
+    /// Adds the `len` bytes at `end` to the region that ends there, so that one block may span
+    /// the old end. Steps may be of any size and number.
+    ///
+    /// It takes time in proportion to `len`, in short holds of the lock.
+    ///
+    /// # Errors
+    ///
+    /// Names what is wrong with the extension. Nothing has been written to it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`add_region`](Self::add_region), and the pointer that the region was added with is
+    /// valid for the new bytes too.
+    pub unsafe fn extend(&self, end: *mut u8, len: usize) -> Result<(), RegionError> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.shared.extents.extend::<P>(end.addr(), len) }
+    }
+
+    /// The heap's source.
+    pub fn source(&self) -> &S {
+        &self.source
+    }
+
+    /// Borrows a chunk with room for a block of `bytes` now, as a request would when it must.
+    ///
+    /// # Errors
+    ///
+    /// Says how the source refused or misbehaved, which a failed request cannot.
+    pub fn grow(&self, bytes: usize) -> Result<(), SourceError> {
+        let need = Layout::from_size_align(bytes, 1).map_err(|_| SourceError::TooLarge)?;
+        self.domain().memory().grow(need)
+    }
+
+    /// Frees cached memory in every zone that is not [`UNMANAGED`](crate::ZoneFlags::UNMANAGED),
+    /// and gives wholly free chunks back to the source.
+    ///
+    /// No request fails for want of this call: each reclaims what it can reach first.
+    pub fn reclaim(&self, level: Reclaim) {
+        self.domain().reclaim(level, Reach::Everyone);
+    }
+
+    /// The periodic call, for a timer every few seconds, on any one CPU: gives up what has been
+    /// cached or borrowed, but not needed, since the last call. It waits for nobody.
+    pub fn tick(&self) {
+        self.reclaim(Reclaim::Trim);
+    }
+
+    /// Empties the calling CPU's cache, before it goes offline or idles for long.
+    pub fn flush_this_cpu(&self) {
+        self.domain().caches().flush(None, Reach::Own);
+        self.domain().settle_depots();
+    }
+
+    /// Empties the cache of the CPU numbered `cpu`, which has gone offline.
+    ///
+    /// # Safety
+    ///
+    /// With the pinned guard, that CPU does not use the heap during the call, and the caller has
+    /// synchronised with its last use and will with its next.
+    pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
+        // SAFETY: by the caller's promise.
+        unsafe { self.domain().caches().flush_offline(cpu) };
+        self.domain().settle_depots();
+    }
+
+    /// Has `hook` called with what a request needs, when caches and source have not been enough.
+    ///
+    /// Hooks run in the order given, until the request is served, in its context and with no lock
+    /// held. They may free, allocate and add memory; a request that they make does not run them
+    /// again. A panic in one aborts.
+    ///
+    /// # Errors
+    ///
+    /// If the heap already has eight.
+    pub fn on_low_memory(&self, hook: fn(Layout)) -> Result<(), TooManyHooks> {
+        let mut hooks = self.shared.low_memory_hooks.lock::<P>();
+        *hooks
+            .iter_mut()
+            .find(|place| place.is_none())
+            .ok_or(TooManyHooks)? = Some(hook);
+        Ok(())
+    }
+}
+
+/// `u8` or `MaybeUninit<u8>`, for [`HeapOn::add_memory`]. This trait is sealed.
+pub trait Byte: sealed::Sealed {}
+
+impl Byte for u8 {}
+impl Byte for MaybeUninit<u8> {}
+
+/// Keeps [`Byte`] to types of one byte.
+mod sealed {
+    /// A type of one byte.
+    pub trait Sealed {}
+
+    impl Sealed for u8 {}
+    impl Sealed for core::mem::MaybeUninit<u8> {}
+}

@@ -1,0 +1,157 @@
+//! The heap: what a kernel holds, and makes its global allocator.
+
+#[cfg(any(feature = "allocator-api2", feature = "nightly"))]
+pub(crate) mod allocator;
+mod blocks;
+mod global;
+mod memory;
+mod report;
+mod route;
+mod sizeless;
+
+use core::fmt;
+use core::marker::PhantomData;
+
+pub use memory::{Byte, TooManyHooks};
+pub use report::Totals;
+
+use crate::cache::Reach;
+use crate::extent::{NoSource, Source, StaticMemory};
+use crate::platform::guard::{Port, Ports};
+use crate::platform::{Platform, Portable};
+use crate::zone::{Backing, Domain, HeapRef, Reclaim, Shared};
+
+/// The default heap: right on any number of CPUs, but not for interrupt handlers.
+///
+/// ```
+/// use core::alloc::{GlobalAlloc, Layout};
+///
+/// static HEAP: umalloc::Heap = umalloc::Heap::new();
+///
+/// HEAP.add_memory(vec![0; 100 << 10].leak())?;
+/// let layout = Layout::new::<[u64; 45]>();
+/// // SAFETY: the layout is not empty, and the block is freed with it.
+/// unsafe {
+///     let block = HEAP.alloc(layout);
+///     assert!(HEAP.contains(block));
+///     HEAP.dealloc(block, layout);
+/// }
+/// # Ok::<(), umalloc::RegionError>(())
+/// ```
+pub type Heap = HeapOn<Portable>;
+
+/// A heap that is safe in interrupt handlers, for a kernel on x86_64, aarch64 or riscv64.
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
+pub type KernelHeap<C = crate::platform::AnyCpu> = HeapOn<crate::platform::Kernel<C>>;
+
+/// A heap on platform `P` that grows from source `S`, with caches for CPUs numbered below `CPUS`.
+///
+/// It implements [`GlobalAlloc`](core::alloc::GlobalAlloc) for every size and alignment. Running
+/// out of memory returns null and leaves the heap usable.
+///
+/// A new heap is all zeroes, so a `static` one lands in `.bss`. It may be moved while it has live
+/// blocks. Dropping it gives wholly free chunks back to the source and leaks the rest.
+pub struct HeapOn<P: Platform, S: Source = NoSource, const CPUS: usize = 32> {
+    /// The way into each CPU's cache.
+    ports: Ports<[Port; CPUS]>,
+    /// The zones and the memory.
+    shared: Shared,
+    /// Where more memory comes from.
+    source: S,
+    /// The platform.
+    platform: PhantomData<fn() -> P>,
+}
+
+impl<P: Platform, const CPUS: usize> HeapOn<P, NoSource, CPUS> {
+    /// A heap with no memory yet.
+    #[must_use]
+    pub const fn new() -> Self {
+        // A constant is written straight to its place, even unoptimised, and spares a small stack.
+        const { Self::with_source(NoSource) }
+    }
+
+    /// A heap over `memory`, which works without any set-up call.
+    #[must_use]
+    pub const fn with_memory<const N: usize>(memory: &'static StaticMemory<N>) -> Self {
+        Self {
+            ports: const { Ports::new() },
+            shared: Shared::new(Some(&memory.0)),
+            source: NoSource,
+            platform: PhantomData,
+        }
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
+    /// A heap that borrows from `source` as it needs to. Regions may be added too.
+    #[must_use]
+    pub const fn with_source(source: S) -> Self {
+        Self {
+            ports: const { Ports::new() },
+            shared: const { Shared::new(None) },
+            source,
+            platform: PhantomData,
+        }
+    }
+
+    /// The heap, for the slow paths.
+    #[inline]
+    pub(crate) fn domain(&self) -> Domain<'_, P> {
+        Domain {
+            shared: &self.shared,
+            ports: &self.ports,
+            source: &self.source,
+            platform: PhantomData,
+        }
+    }
+}
+
+impl<P: Platform, const CPUS: usize> Default for HeapOn<P, NoSource, CPUS> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Drop for HeapOn<P, S, CPUS> {
+    fn drop(&mut self) {
+        // Without chunks there is nothing to give back, and the regions may be gone already.
+        if self.shared.extents.has_chunks() {
+            // SAFETY: the heap is borrowed mutably, so no CPU is using it.
+            (0..CPUS).for_each(|cpu| unsafe { self.domain().caches().flush_offline(cpu) });
+            self.domain().reclaim(Reclaim::DrainCpu, Reach::Own);
+        }
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> fmt::Debug for HeapOn<P, S, CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Heap").field(&self.totals()).finish()
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> HeapRef for &HeapOn<P, S, CPUS> {}
+
+// SAFETY: every copy of a reference is to the same heap.
+unsafe impl<P: Platform, S: Source, const CPUS: usize> Backing for &HeapOn<P, S, CPUS> {
+    type Platform = P;
+    type Heap = HeapOn<P, S, CPUS>;
+
+    #[inline(always)]
+    fn heap(&self) -> &Self::Heap {
+        self
+    }
+
+    #[inline(always)]
+    fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    #[inline]
+    fn domain(&self) -> Domain<'_, P> {
+        HeapOn::domain(self)
+    }
+}

@@ -1,0 +1,148 @@
+//! The same allocator in a process: threads stand in for CPUs, and memory comes from the OS.
+
+mod os;
+mod threads;
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Deref;
+
+pub use os::OsSource;
+pub use threads::Threads;
+
+use crate::HeapOn;
+use crate::platform::guard::Ports;
+use crate::zone::{Backing, Domain, HeapRef};
+
+/// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
+static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
+
+/// The process's one hosted heap. Every value is a handle on it, and dereferences to its
+/// [`HeapOn`] for reclaim and reports.
+///
+/// Each thread gets a cache on first use and gives it back when it ends. Thread-local destructors
+/// may still allocate after that. Like `malloc`, it is not for signal handlers.
+///
+/// ```
+/// use umalloc::hosted::HostedHeap;
+///
+/// #[global_allocator]
+/// static HEAP: HostedHeap = HostedHeap::new();
+///
+/// let squares: Vec<u64> = (0..1000).map(|n| n * n).collect();
+/// assert!(HEAP.contains(squares.as_ptr()));
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct HostedHeap;
+
+impl HostedHeap {
+    /// A handle on the heap, which takes memory only once it is used.
+    #[must_use]
+    pub const fn new() -> Self {
+        Self
+    }
+}
+
+impl Deref for HostedHeap {
+    type Target = HeapOn<Threads, OsSource, 0>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &HEAP
+    }
+}
+
+// SAFETY: every call goes to one `GlobalAlloc`, under the same contract.
+unsafe impl GlobalAlloc for HostedHeap {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see above.
+        unsafe { HEAP.alloc(layout) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: see above.
+        unsafe { HEAP.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see above.
+        unsafe { HEAP.alloc_zeroed(layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: see above.
+        unsafe { HEAP.realloc(block, layout, new_size) }
+    }
+}
+
+/// Makes a handle, by value or by reference, a [`HeapRef`].
+macro_rules! impl_heap_ref {
+    ($handle:ty) => {
+        impl HeapRef for $handle {}
+
+        // SAFETY: there is one hosted heap.
+        unsafe impl Backing for $handle {
+            type Platform = Threads;
+            type Heap = HeapOn<Threads, OsSource, 0>;
+
+            #[inline(always)]
+            fn heap(&self) -> &Self::Heap {
+                &HEAP
+            }
+
+            #[inline(always)]
+            fn ports(&self) -> &Ports {
+                HEAP.domain().ports
+            }
+
+            #[inline]
+            fn domain(&self) -> Domain<'_, Threads> {
+                HEAP.domain()
+            }
+        }
+    };
+}
+
+impl_heap_ref!(HostedHeap);
+impl_heap_ref!(&HostedHeap);
+
+#[cfg(any(feature = "allocator-api2", feature = "nightly"))]
+/// `Allocator`, by way of the heap.
+mod allocator {
+    use core::alloc::Layout;
+    use core::ptr::NonNull;
+
+    use super::{HEAP, HostedHeap};
+    use crate::heap::allocator::{Blocks, impl_allocator};
+
+    // SAFETY: every handle is on one heap that lives for ever, under the same contract.
+    unsafe impl Blocks for HostedHeap {
+        #[inline]
+        fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
+            HEAP.allocate_block(layout, zeroed)
+        }
+
+        #[inline]
+        unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
+            // SAFETY: see above.
+            unsafe { HEAP.deallocate_block(block, layout) }
+        }
+
+        #[inline]
+        unsafe fn resize_block(
+            &self,
+            block: NonNull<u8>,
+            old: Layout,
+            new: Layout,
+        ) -> Option<NonNull<[u8]>> {
+            // SAFETY: see above.
+            unsafe { HEAP.resize_block(block, old, new) }
+        }
+    }
+
+    impl_allocator!([] HostedHeap);
+}

@@ -1,0 +1,135 @@
+//! Linux: `mmap`, a thread-specific key, and `membarrier`.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+use std::sync::OnceLock;
+
+use crate::extent::GRANULE;
+
+/// What is set up once for the process, by the first thread to want a cache.
+struct Process {
+    /// The key whose destructor runs as a thread ends.
+    key: Option<libc::pthread_key_t>,
+    /// The kernel will run barriers on this process's threads.
+    barrier: bool,
+}
+
+/// See [`Process`]. Setting it up does not allocate.
+fn process() -> &'static Process {
+    /// Called as a thread ends.
+    extern "C" fn destructor(_value: *mut c_void) {
+        crate::hosted::threads::thread_exits();
+    }
+
+    /// The one value.
+    static PROCESS: OnceLock<Process> = OnceLock::new();
+    PROCESS.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: `key` is writable, and the destructor ignores its value.
+        let made = unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0;
+        Process {
+            key: made.then_some(key),
+            // Registering takes milliseconds once there are several threads, so it is done early.
+            barrier: membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED),
+        }
+    })
+}
+
+/// Runs a `membarrier` command, and says whether it worked.
+fn membarrier(command: c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Has `thread_exits` called as this thread ends, after Rust's thread-local destructors. Says
+/// whether it will be.
+pub(in crate::hosted) fn at_thread_exit() -> bool {
+    // SAFETY: the key is live, and any value but null arms its destructor.
+    process()
+        .key
+        .is_some_and(|key| unsafe { libc::pthread_setspecific(key, ptr::dangling()) } == 0)
+}
+
+/// Whether [`barrier_on_all_threads`] can work.
+pub(in crate::hosted) fn has_barrier() -> bool {
+    process().barrier
+}
+
+/// Runs a full memory barrier on every running thread of the process, and says whether it did.
+pub(in crate::hosted) fn barrier_on_all_threads() -> bool {
+    has_barrier() && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+}
+
+/// The size of the system's pages.
+fn page_size() -> usize {
+    // SAFETY: the call takes no pointers.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(GRANULE)
+}
+
+/// Maps `len` zeroed bytes anywhere.
+fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
+    let (access, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: a new anonymous mapping disturbs nothing.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// Maps `len` zeroed bytes. A large mapping starts on a granule if address space allows, so that
+/// no two compete for the heap's quick lookup.
+pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
+    let len = len.checked_next_multiple_of(page_size())?;
+    let padded = len
+        .checked_add(GRANULE)
+        .filter(|_| len >= GRANULE)
+        .and_then(map_anywhere);
+    let Some(padded) = padded else {
+        return map_anywhere(len);
+    };
+    let before = padded.addr().get().wrapping_neg() % GRANULE;
+    // SAFETY: these are the unused ends of the new mapping, in whole pages.
+    unsafe {
+        let start = padded.add(before);
+        unmap(NonNull::slice_from_raw_parts(padded, before));
+        unmap(NonNull::slice_from_raw_parts(
+            start.add(len),
+            GRANULE - before,
+        ));
+        Some(start)
+    }
+}
+
+/// Unmaps `memory`.
+///
+/// # Safety
+///
+/// It is from [`map`], and is not used again.
+pub(super) unsafe fn unmap(memory: NonNull<[u8]>) {
+    if !memory.is_empty() {
+        // SAFETY: by the caller's promise. A failure only leaks.
+        unsafe { libc::munmap(memory.as_ptr().cast(), memory.len()) };
+    }
+}
+
+/// Drops the whole pages in `memory`.
+///
+/// # Safety
+///
+/// It is mapped, and its contents do not matter.
+pub(super) unsafe fn discard(memory: NonNull<[u8]>) {
+    let page = page_size();
+    let before = memory.addr().get().wrapping_neg() % page;
+    let len = memory.len().saturating_sub(before) / page * page;
+    if len > 0 {
+        // SAFETY: the pages are within `memory`. A failure only leaves them resident.
+        unsafe {
+            libc::madvise(
+                memory.cast::<c_void>().byte_add(before).as_ptr(),
+                len,
+                libc::MADV_DONTNEED,
+            )
+        };
+    }
+}

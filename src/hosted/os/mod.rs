@@ -1,0 +1,54 @@
+//! What the hosted heap needs from the operating system.
+//!
+//! Building with `--cfg umalloc_portable` picks the implementation over `std` alone, so that it can
+//! be tested on Linux.
+
+#[cfg_attr(all(target_os = "linux", not(umalloc_portable)), path = "linux.rs")]
+#[cfg_attr(
+    not(all(target_os = "linux", not(umalloc_portable))),
+    path = "portable.rs"
+)]
+mod imp;
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+pub(super) use imp::{at_thread_exit, barrier_on_all_threads, has_barrier, map};
+
+use crate::extent::{GRANULE, Policy, Source};
+
+/// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
+const MAX_CHUNK: usize = if usize::BITS >= 64 { 1 << 30 } else { 64 << 20 };
+
+/// Memory from the operating system: `mmap` on Linux, and the system allocator elsewhere.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct OsSource;
+
+// SAFETY: each chunk is a fresh, zeroed mapping, which stays until it is released.
+unsafe impl Source for OsSource {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        let start =
+            (layout.align() <= 4096 && layout.size() > 0).then(|| imp::map(layout.size()))??;
+        Some(NonNull::slice_from_raw_parts(start, layout.size()))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
+        // SAFETY: the caller returns a whole mapping that is no longer in use.
+        unsafe { imp::unmap(chunk) }
+    }
+
+    fn policy(&self) -> Policy {
+        Policy::new()
+            .chunk_sizes(2 * GRANULE, MAX_CHUNK)
+            .expects(1 << 30)
+            .releases_after(256 << 20)
+            .zeroed()
+            .discards()
+    }
+
+    unsafe fn discard(&self, unused: NonNull<[u8]>) {
+        // SAFETY: the caller says that the contents do not matter.
+        unsafe { imp::discard(unused) }
+    }
+}

@@ -1,0 +1,75 @@
+//! Any system with `std`: the system allocator, and a thread-local destructor. There is no barrier,
+//! so an idle thread keeps its bounded cache.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::NonNull;
+use std::alloc::System;
+
+/// The alignment of a mapping. It is enough for the seats of threads.
+const ALIGN: usize = 4096;
+
+/// Gives back its thread's cache when dropped.
+struct Farewell;
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        crate::hosted::threads::thread_exits();
+    }
+}
+
+std::thread_local! {
+    /// Dropped as the thread ends.
+    static FAREWELL: Farewell = const { Farewell };
+}
+
+/// Has `thread_exits` called as this thread ends, and says whether it will be.
+pub(in crate::hosted) fn at_thread_exit() -> bool {
+    FAREWELL.try_with(|_| ()).is_ok()
+}
+
+/// There is no barrier.
+pub(in crate::hosted) fn has_barrier() -> bool {
+    false
+}
+
+/// There is no barrier.
+pub(in crate::hosted) fn barrier_on_all_threads() -> bool {
+    false
+}
+
+/// Allocates `len` zeroed bytes, which is not 0.
+pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
+    // Asking for more alignment than `malloc` gives would have every page written to zero it, so
+    // the mapping is aligned here, and the block's own pointer is kept just before it.
+    let layout = Layout::array::<u8>(len.checked_add(2 * ALIGN)?).ok()?;
+    // SAFETY: the layout is not empty, and has room for the pointer and `len` aligned bytes.
+    unsafe {
+        let block = NonNull::new(System.alloc_zeroed(layout))?;
+        let start = block.add(ALIGN + block.addr().get().wrapping_neg() % ALIGN);
+        start.cast::<NonNull<u8>>().sub(1).write(block);
+        Some(start)
+    }
+}
+
+/// Frees `memory`.
+///
+/// # Safety
+///
+/// It is all of what [`map`] gave, and is not used again.
+pub(super) unsafe fn unmap(memory: NonNull<[u8]>) {
+    // SAFETY: `map` stored the block's pointer there, and allocated it with this layout.
+    unsafe {
+        let block = memory.cast::<NonNull<u8>>().sub(1).read();
+        System.dealloc(
+            block.as_ptr(),
+            Layout::from_size_align_unchecked(memory.len() + 2 * ALIGN, 1),
+        );
+    }
+}
+
+/// Does nothing: the system allocator takes back only whole blocks.
+///
+/// # Safety
+///
+/// None is needed here.
+pub(super) unsafe fn discard(_memory: NonNull<[u8]>) {}

@@ -1,0 +1,162 @@
+//! Giving items back to a keg, and freeing slabs.
+
+use super::slab::{Slab, SlabList};
+use super::{Batch, Item, KegRef, NAMED, State, end_all};
+use crate::extent::{Owner, padded};
+use crate::platform::{Fault, FaultKind, Platform};
+
+impl State {
+    /// Takes the unused `slab`, which is in no list, out of the figures.
+    fn write_off(&mut self, slab: Slab) {
+        self.stats.slabs -= 1;
+        self.stats.bytes -= slab.geometry().len;
+        self.stats.free -= slab.geometry().count;
+    }
+}
+
+impl<P: Platform> KegRef<'_, P> {
+    /// Takes back the items of `batch`, which is left with unspecified contents.
+    ///
+    /// An item that is not a live one of this keg changes nothing, and is reported with no lock
+    /// held.
+    ///
+    /// # Safety
+    ///
+    /// The items are not used again.
+    pub(crate) unsafe fn release(&self, batch: &mut Batch) -> Result<(), Fault> {
+        let (mut spent, mut singles) = (SlabList::new(), 0);
+        {
+            let mut state = self.keg.0.lock::<P>();
+            for index in 0..batch.len() {
+                let item = batch[index];
+                // SAFETY: the caller gives the item up.
+                if unsafe { self.give(&mut state, item.addr().get(), &mut spent) }? {
+                    batch[singles] = item;
+                    singles += 1;
+                }
+            }
+            state.stats.bytes = state
+                .stats
+                .bytes
+                .saturating_sub(singles * padded(self.spec.size));
+        }
+        batch.truncate(singles);
+        // SAFETY: these slabs and items are ours alone now, and no lock is held.
+        unsafe {
+            while let Some(slab) = spent.pop() {
+                self.destroy(slab);
+            }
+            end_all(self.spec.life, batch.iter().copied());
+            self.free_singles(batch)
+        }
+    }
+
+    /// Returns the item at `address` to its slab, or says that it is a single one. A slab that the
+    /// keg will not keep goes to `spent`.
+    ///
+    /// # Safety
+    ///
+    /// The item is not used again.
+    #[inline]
+    unsafe fn give(
+        &self,
+        state: &mut State,
+        address: usize,
+        spent: &mut SlabList,
+    ) -> Result<bool, Fault> {
+        let (spec, fault) = (&self.spec, |kind| Fault::new(kind, address));
+        let misfit = |tag| match spec.tag.max(tag) {
+            NAMED => fault(FaultKind::WrongZone),
+            _ => fault(FaultKind::WrongSize),
+        };
+        // SAFETY: a live item keeps its chunk from being free.
+        let slab = match unsafe { self.memory.extents.owner::<P>(address) }? {
+            Owner::Block(size) if size == spec.size => return Ok(true),
+            Owner::Block(_) => return Err(misfit(0)),
+            Owner::Slab { tag, .. } if tag != spec.tag => return Err(misfit(tag)),
+            Owner::Slab { start, tag } => {
+                // SAFETY: the address map gave the slab, and this keg's lock is held.
+                unsafe { Slab::at(start, self.id()) }.ok_or(misfit(tag))?
+            }
+        };
+        slab.give(address, spec.size).map_err(fault)?;
+        state.stats.free += 1;
+        if slab.free() == 1 {
+            state.partial.push(slab);
+        }
+        if slab.is_unused() {
+            state.partial.remove(slab);
+            // A named zone's items may be dear to prepare, so its slabs wait for a reclaim.
+            if spec.tag == NAMED || state.unused.first().is_none() {
+                state.unused.push(slab);
+            } else {
+                state.write_off(slab);
+                spent.push(slab);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Frees unused slabs, as long as `keep` items stay free.
+    pub(crate) fn trim(&self, keep: usize) {
+        loop {
+            let mut state = self.keg.0.lock::<P>();
+            let spare = |slab: &Slab| state.stats.free - slab.free() >= keep;
+            let Some(slab) = state.unused.first().filter(spare) else {
+                return;
+            };
+            state.unused.remove(slab);
+            state.write_off(slab);
+            drop(state);
+            // SAFETY: the slab is ours alone now, and no lock is held.
+            unsafe { self.destroy(slab) };
+        }
+    }
+
+    /// Ends the life of an unused slab's items, and frees it.
+    ///
+    /// # Safety
+    ///
+    /// The slab is the caller's alone, and no lock is held.
+    unsafe fn destroy(&self, slab: Slab) {
+        let items = (0..slab.geometry().count).map(|index| slab.item(index, self.spec.size));
+        // SAFETY: by the caller's promise.
+        unsafe {
+            end_all(self.spec.life, items);
+            self.free_slab(slab);
+        }
+    }
+
+    /// Frees a slab's memory.
+    ///
+    /// # Safety
+    ///
+    /// The slab is the caller's alone, and is not used again.
+    pub(super) unsafe fn free_slab(&self, slab: Slab) {
+        let geometry = slab.geometry();
+        let tagged = geometry.tagged_pages(self.spec.size);
+        // SAFETY: the slab was allocated with these values.
+        unsafe {
+            self.memory
+                .extents
+                .lock::<P>()
+                .free_slab(slab.start(), geometry.len, tagged)
+        };
+    }
+
+    /// Frees the memory of single items.
+    ///
+    /// # Safety
+    ///
+    /// They are not used again.
+    pub(super) unsafe fn free_singles(&self, items: &[Item]) -> Result<(), Fault> {
+        for few in items.chunks(super::import::SINGLES) {
+            let mut ranges = self.memory.extents.lock::<P>();
+            for item in few {
+                // SAFETY: by the caller's promise.
+                unsafe { ranges.free(item.addr().get(), self.spec.size) }?;
+            }
+        }
+        Ok(())
+    }
+}

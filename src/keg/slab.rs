@@ -1,0 +1,216 @@
+//! A slab: a header, a bit for each free item, and the items, which it never touches.
+
+use core::ptr::NonNull;
+
+use super::geometry::Geometry;
+use super::{Batch, Item};
+use crate::platform::FaultKind;
+
+/// Bits in a word.
+const BITS: usize = usize::BITS as usize;
+
+/// The start of a slab.
+struct Header {
+    /// The neighbours in the keg's list, if the slab has a free item.
+    previous: Option<Slab>,
+    /// See `previous`.
+    next: Option<Slab>,
+    /// Tells the kegs of named zones apart.
+    keg_id: usize,
+    /// Where the items are.
+    geometry: Geometry,
+    /// Free items.
+    free: usize,
+    /// No word of the bitmap before this one has a free item.
+    cursor: usize,
+}
+
+/// A pointer to a slab.
+///
+/// # Invariants
+///
+/// The slab is alive, the pointer has its region's provenance, and whoever uses it holds its keg's
+/// lock or has the slab to itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Slab(NonNull<Header>);
+
+impl Slab {
+    /// The bytes before the first of `count` items, without alignment.
+    pub(super) const fn header_size(count: usize) -> usize {
+        size_of::<Header>() + count.div_ceil(BITS) * size_of::<usize>()
+    }
+
+    /// Makes a slab whose items are all free.
+    ///
+    /// # Safety
+    ///
+    /// `start` is a fresh block of `geometry.len` bytes.
+    pub(super) unsafe fn new(start: NonNull<u8>, geometry: Geometry, keg_id: usize) -> Self {
+        let (slab, count) = (Self(start.cast()), geometry.count);
+        // SAFETY: the geometry leaves room for the header and the bitmap.
+        unsafe {
+            slab.0.write(Header {
+                previous: None,
+                next: None,
+                keg_id,
+                geometry,
+                free: count,
+                cursor: 0,
+            });
+            slab.bitmap().write_bytes(0xff, count / BITS);
+            if count % BITS != 0 {
+                slab.bitmap()
+                    .add(count / BITS)
+                    .write((1 << (count % BITS)) - 1);
+            }
+        }
+        slab
+    }
+
+    /// The slab at `start`, if it belongs to the keg with `keg_id`.
+    ///
+    /// # Safety
+    ///
+    /// `start` is a live slab's, from the address map, and that keg's lock is held.
+    #[inline]
+    pub(super) unsafe fn at(start: NonNull<u8>, keg_id: usize) -> Option<Self> {
+        let header = start.cast::<Header>();
+        // SAFETY: this one field never changes, so it can be read whichever keg's it is.
+        (unsafe { (*header.as_ptr()).keg_id } == keg_id).then_some(Self(header))
+    }
+
+    /// The header. No caller keeps the reference past a change to it.
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: by the invariant.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The header, to change. No caller holds another reference to it.
+    #[inline]
+    fn header_mut(&mut self) -> &mut Header {
+        // SAFETY: by the invariant.
+        unsafe { self.0.as_mut() }
+    }
+
+    /// The first word of the bitmap.
+    #[inline]
+    fn bitmap(self) -> NonNull<usize> {
+        // SAFETY: the bitmap follows the header.
+        unsafe { self.0.add(1).cast() }
+    }
+
+    /// The slab's address.
+    #[inline]
+    pub(super) fn start(self) -> usize {
+        self.0.addr().get()
+    }
+
+    /// Where the items are.
+    #[inline]
+    pub(super) fn geometry(self) -> Geometry {
+        self.header().geometry
+    }
+
+    /// Free items.
+    #[inline]
+    pub(super) fn free(self) -> usize {
+        self.header().free
+    }
+
+    /// Whether every item is free.
+    #[inline]
+    pub(super) fn is_unused(self) -> bool {
+        self.free() == self.geometry().count
+    }
+
+    /// The item at `index`, which is below the count, for items of `size` bytes.
+    #[inline]
+    pub(super) fn item(self, index: usize, size: usize) -> Item {
+        // SAFETY: the item is inside the slab.
+        unsafe { self.0.cast().add(self.geometry().first + index * size) }
+    }
+
+    /// Moves `count` items, at most those that are free, to `batch`, lowest first.
+    #[inline]
+    pub(super) fn take(mut self, count: usize, size: usize, batch: &mut Batch) {
+        let (mut cursor, mut left) = (self.header().cursor, count);
+        while left > 0 {
+            // SAFETY: there are `left` more set bits at or after the cursor.
+            let word = unsafe { self.bitmap().add(cursor).as_mut() };
+            while *word != 0 && left > 0 {
+                batch.push(self.item(cursor * BITS + word.trailing_zeros() as usize, size));
+                *word &= *word - 1;
+                left -= 1;
+            }
+            cursor += usize::from(*word == 0);
+        }
+        let header = self.header_mut();
+        header.cursor = cursor;
+        header.free -= count;
+    }
+
+    /// Marks the item at `address` free. If it is no live item, nothing changes.
+    #[inline]
+    pub(super) fn give(mut self, address: usize, size: usize) -> Result<(), FaultKind> {
+        let Geometry { first, count, .. } = self.geometry();
+        let offset = address.wrapping_sub(self.start() + first);
+        let index = offset / size;
+        if index >= count || index * size != offset {
+            return Err(FaultKind::InteriorPointer);
+        }
+        // SAFETY: there is a bit for each item.
+        let word = unsafe { self.bitmap().add(index / BITS).as_mut() };
+        let bit = 1 << (index % BITS);
+        if *word & bit != 0 {
+            return Err(FaultKind::DoubleFree);
+        }
+        *word |= bit;
+        let header = self.header_mut();
+        header.cursor = header.cursor.min(index / BITS);
+        header.free += 1;
+        Ok(())
+    }
+}
+
+/// A doubly linked list of slabs.
+pub(super) struct SlabList(Option<Slab>);
+
+impl SlabList {
+    /// An empty list.
+    pub(super) const fn new() -> Self {
+        Self(None)
+    }
+
+    /// The newest slab.
+    #[inline]
+    pub(super) fn first(&self) -> Option<Slab> {
+        self.0
+    }
+
+    /// Adds `slab`, which is in no list.
+    pub(super) fn push(&mut self, mut slab: Slab) {
+        let next = self.0.replace(slab);
+        (slab.header_mut().previous, slab.header_mut().next) = (None, next);
+        if let Some(mut next) = next {
+            next.header_mut().previous = Some(slab);
+        }
+    }
+
+    /// Removes `slab`, which is in this list.
+    pub(super) fn remove(&mut self, slab: Slab) {
+        let Header { previous, next, .. } = *slab.header();
+        match previous {
+            Some(mut previous) => previous.header_mut().next = next,
+            None => self.0 = next,
+        }
+        if let Some(mut next) = next {
+            next.header_mut().previous = previous;
+        }
+    }
+
+    /// Removes the newest slab.
+    pub(super) fn pop(&mut self) -> Option<Slab> {
+        self.0.inspect(|&slab| self.remove(slab))
+    }
+}

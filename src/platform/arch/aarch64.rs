@@ -1,0 +1,25 @@
+//! The IRQ and FIQ masks of aarch64.
+
+use core::arch::asm;
+
+/// Masks IRQ and FIQ, and returns DAIF from before.
+#[inline]
+pub(super) fn mask() -> usize {
+    let daif: usize;
+    // SAFETY: changes only the masks. Without `nomem` it is also a compiler fence.
+    unsafe {
+        asm!("mrs {}, daif", "msr daifset, #3", out(reg) daif, options(nostack, preserves_flags));
+    }
+    daif
+}
+
+/// Puts DAIF back.
+///
+/// # Safety
+///
+/// `saved` is from the matching [`mask`].
+#[inline]
+pub(super) unsafe fn restore(saved: usize) {
+    // SAFETY: these were the masks when the caller changed them.
+    unsafe { asm!("msr daif, {}", in(reg) saved, options(nostack, preserves_flags)) };
+}

@@ -1,0 +1,120 @@
+//! Calls out to a user's code that may call back in: run side by side, but never nested.
+//!
+//! A source or a hook may allocate, and so come back to where it was called from. That must be
+//! refused, while the same call from another task must go ahead, and without waiting, since the
+//! first caller may be the code that it interrupted.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+use super::Platform;
+use super::fault::no_unwind;
+use super::lock::Lock;
+
+/// A caller this far down the same CPU's stack, or less, is taken to be nested.
+const NESTED_STACK: usize = 64 << 10;
+
+/// Calls in progress at once by callers without a task number. It bounds a recursion whose frames
+/// are too large for [`NESTED_STACK`].
+const MOST_CALLS: usize = 64;
+
+/// Looks taken by a caller that has neither a CPU nor a task number, before it is taken to be
+/// nested. It may be another CPU on a neighbouring stack, whose call soon ends.
+const PATIENCE: usize = 1 << 16;
+
+/// A call in progress, on its caller's stack.
+struct Call {
+    /// The call that began before this one.
+    next: Cell<Option<NonNull<Call>>>,
+    /// The caller's task.
+    task: Option<usize>,
+    /// The caller's CPU.
+    cpu: Option<usize>,
+}
+
+impl Call {
+    /// Whether this call may be running inside `outer`.
+    fn is_inside(&self, outer: &Self) -> bool {
+        if let (Some(this), Some(that)) = (self.task, outer.task) {
+            return this == that;
+        }
+        let depth = (&raw const *outer)
+            .addr()
+            .wrapping_sub((&raw const *self).addr());
+        self.cpu == outer.cpu && depth <= NESTED_STACK
+    }
+}
+
+/// The calls in progress, newest first.
+///
+/// # Invariants
+///
+/// Every listed call is alive, and its link is touched only under the list's lock.
+struct Calls(Cell<Option<NonNull<Call>>>);
+
+// SAFETY: by the invariant, the calls are used only under the lock.
+unsafe impl Send for Calls {}
+
+impl Calls {
+    /// The listed calls.
+    fn iter(&self) -> impl Iterator<Item = &Call> {
+        core::iter::successors(self.0.get(), |call| {
+            // SAFETY: listed calls are alive.
+            unsafe { call.as_ref() }.next.get()
+        })
+        // SAFETY: as above.
+        .map(|call| unsafe { call.as_ref() })
+    }
+}
+
+/// One kind of call out.
+pub(crate) struct Callout(Lock<Calls>);
+
+impl Callout {
+    /// No call in progress.
+    pub(crate) const fn new() -> Self {
+        Self(Lock::new(Calls(Cell::new(None))))
+    }
+
+    /// Runs `work` with no lock held, unless the caller is already inside such a call.
+    /// Returns whether it ran.
+    pub(crate) fn run<P: Platform>(&self, work: &mut dyn FnMut()) -> bool {
+        let call = Call {
+            next: Cell::new(None),
+            task: P::task(),
+            cpu: P::cpu(),
+        };
+        let mut patience = if call.task.or(call.cpu).is_none() {
+            PATIENCE
+        } else {
+            0
+        };
+        while !self.try_begin::<P>(&call) {
+            let Some(left) = patience.checked_sub(1) else {
+                return false;
+            };
+            patience = left;
+            P::relax();
+        }
+        // INVARIANT: nothing unwinds, so `call` is unlisted before it dies.
+        no_unwind(work);
+        let calls = self.0.lock::<P>();
+        let mut links = core::iter::once(&calls.0).chain(calls.iter().map(|call| &call.next));
+        if let Some(link) = links.find(|link| link.get() == Some(NonNull::from(&call))) {
+            link.set(call.next.get());
+        }
+        true
+    }
+
+    /// Lists `call` unless it is nested.
+    fn try_begin<P: Platform>(&self, call: &Call) -> bool {
+        let calls = self.0.lock::<P>();
+        let refused = calls.iter().enumerate().any(|(older, outer)| {
+            call.is_inside(outer) || (call.task.is_none() && older + 1 >= MOST_CALLS)
+        });
+        if !refused {
+            call.next.set(calls.0.replace(Some(NonNull::from(call))));
+        }
+        !refused
+    }
+}

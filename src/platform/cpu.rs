@@ -1,0 +1,61 @@
+//! The little that a kernel tells the ready-made kernel platforms.
+
+use super::fault::{self, Fault};
+
+/// A kernel's CPU numbers, as a hint: a stale or wrong answer only costs time.
+///
+/// A panic in any of these functions is fatal.
+pub trait Cpu: 'static {
+    /// This CPU's number, counted from 0, or `None` if it has none yet.
+    fn id() -> Option<usize>;
+
+    /// See [`Platform::task`](super::Platform::task).
+    #[inline]
+    fn task() -> Option<usize> {
+        None
+    }
+
+    /// See [`Platform::wait`](super::Platform::wait).
+    #[inline]
+    fn wait() -> bool {
+        false
+    }
+
+    /// See [`Platform::fatal`](super::Platform::fatal).
+    fn fatal(fault: &Fault) -> ! {
+        fault::halt(fault)
+    }
+}
+
+/// A kernel's promise that its CPU numbers are exact, which spares a hit its atomic operation.
+///
+/// # Safety
+///
+/// No two CPUs ever get the same number from [`Cpu::id`]. Between [`pin`](Self::pin) and
+/// [`unpin`](Self::unpin) the caller is neither moved to another CPU nor preempted by another
+/// task; interrupt handlers may run there, each to its end. `id` and `pin` do not use the heap.
+pub unsafe trait PinnedCpu: Cpu {
+    /// Disables preemption. Calls nest. A kernel that never preempts leaves it empty.
+    fn pin();
+
+    /// Undoes [`pin`](Self::pin). No lock is held, so it may switch tasks.
+    fn unpin();
+
+    /// See [`Platform::cross_call`](super::Platform::cross_call).
+    #[inline]
+    fn cross_call(work: &(dyn Fn() + Sync)) {
+        let _ = work;
+    }
+}
+
+/// No CPU numbers: caches are chosen by stack address. Right on any number of CPUs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AnyCpu;
+
+impl Cpu for AnyCpu {
+    #[inline]
+    fn id() -> Option<usize> {
+        None
+    }
+}

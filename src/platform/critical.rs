@@ -1,0 +1,31 @@
+//! The platform over the `critical-section` crate.
+
+use critical_section::RestoreState;
+
+use super::fault::no_unwind;
+use super::{Hinted, Platform};
+
+/// Locks with the `critical-section` crate: safe in interrupt handlers, on any target.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CriticalSection;
+
+// SAFETY: the hinted guard needs no promise. A critical section is exclusive across CPUs and
+// orders memory as a lock does, by that crate's contract.
+unsafe impl Platform for CriticalSection {
+    type Guard = Hinted;
+    type Interrupts = RestoreState;
+
+    #[inline]
+    fn mask_interrupts() -> RestoreState {
+        // SAFETY: a section that is never released only blocks others; `restore_interrupts`
+        // releases in reverse order, by its contract.
+        no_unwind(|| unsafe { critical_section::acquire() })
+    }
+
+    #[inline]
+    unsafe fn restore_interrupts(saved: RestoreState) {
+        // SAFETY: the caller passes the state of the innermost open section.
+        no_unwind(|| unsafe { critical_section::release(saved) });
+    }
+}

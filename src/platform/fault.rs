@@ -1,0 +1,94 @@
+//! Faults from which the heap cannot go on, and how they stop the program.
+
+use core::fmt;
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The block is already free.
+    DoubleFree,
+    /// The pointer is not in this heap's memory.
+    ForeignPointer,
+    /// The pointer is in this heap's memory, but not at the start of a live block.
+    InteriorPointer,
+    /// The block was freed with a size other than its own.
+    WrongSize,
+    /// The item was freed to a zone other than its own.
+    WrongZone,
+    /// A request with [`WAIT`](crate::AllocFlags::WAIT) found no item, and the platform cannot
+    /// wait.
+    CannotWait,
+    /// This build assumes LZCNT, and the CPU lacks it.
+    MissingLzcnt,
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DoubleFree => "double free",
+            Self::ForeignPointer => "free of a foreign pointer",
+            Self::InteriorPointer => "free of a pointer that starts no live block",
+            Self::WrongSize => "free with the wrong size",
+            Self::WrongZone => "free to the wrong zone",
+            Self::CannotWait => "a waiting request is out of memory, and the platform cannot wait",
+            Self::MissingLzcnt => "this build needs LZCNT, which the CPU lacks",
+        })
+    }
+}
+
+/// The report that goes to [`Platform::fatal`](super::Platform::fatal).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The zone's name; the heap's own blocks are in `"heap"`.
+    pub zone: &'static str,
+    /// The block's address, or 0 if no block is involved.
+    pub address: usize,
+}
+
+impl Fault {
+    /// The zone name of the heap's own blocks.
+    pub(crate) const HEAP: &'static str = "heap";
+
+    /// A fault at `address`, not yet blamed on a named zone.
+    pub(crate) const fn new(kind: FaultKind, address: usize) -> Self {
+        Self {
+            kind,
+            zone: Self::HEAP,
+            address,
+        }
+    }
+
+    /// The same fault, in the zone named `zone`.
+    pub(crate) const fn in_zone(self, zone: &'static str) -> Self {
+        Self { zone, ..self }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "umalloc: {} (zone {}", self.kind, self.zone)?;
+        if self.address != 0 {
+            write!(f, ", address {:#x}", self.address)?;
+        }
+        f.write_str(")")
+    }
+}
+
+impl core::error::Error for Fault {}
+
+/// Panics with `fault`. The C ABI turns any unwinding into an abort.
+#[cold]
+pub(crate) extern "C" fn halt(fault: &Fault) -> ! {
+    panic!("{fault}")
+}
+
+/// Runs a user's code where unwinding would be unsound, and aborts if it unwinds.
+#[inline(always)]
+#[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+pub(crate) extern "C" fn no_unwind<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}

@@ -1,0 +1,69 @@
+//! The hinted guard.
+
+use super::port::ROUTES;
+use super::sealed::Access;
+use super::{Guard, Port, PortState, Ports};
+use crate::platform::Platform;
+use crate::platform::sync::{self, AtomicU8, Ordering};
+
+/// Stack addresses that agree above this many bits are taken for one stack.
+const STACK_BITS: u32 = 14;
+
+/// An atomic try-lock for each cache. It needs no promise: a stale or wrong CPU number only costs
+/// time, and without one the cache is chosen by stack address.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Hinted;
+
+/// The entry that says which port this stack uses.
+///
+/// All stacks start on port 0 and move on when they collide, so one CPU has one cache however
+/// many stacks it runs, and many CPUs spread out. Relaxed accesses are enough for an entry, since
+/// every value is a safe one.
+#[inline(always)]
+fn route(ports: &Ports) -> &AtomicU8 {
+    let marker = core::mem::MaybeUninit::<u8>::uninit();
+    let stack = (marker.as_ptr().addr() >> STACK_BITS) as u32;
+    // Multiplying by 2^32 over the golden ratio spreads evenly spaced stacks.
+    let hash = stack.wrapping_mul(0x9e37_79b9) >> (u32::BITS - ROUTES.ilog2());
+    &ports.routes[hash as usize]
+}
+
+impl Guard for Hinted {}
+
+// SAFETY: `busy` is a lock, taken with acquire and opened with release ordering.
+unsafe impl Access for Hinted {
+    const PINS: bool = false;
+
+    #[inline(always)]
+    fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
+        let index = P::cpu().unwrap_or_else(|| route(ports).load(Ordering::Relaxed).into());
+        ports.by_cpu.get(index)
+    }
+
+    #[inline(always)]
+    fn try_enter<P: Platform>(port: &Port) -> bool {
+        !sync::test_and_set::<P>(&port.busy)
+    }
+
+    #[inline(always)]
+    fn leave(port: &Port) {
+        // Release: publishes the cache to the next `test_and_set`.
+        port.busy.store(false, Ordering::Release);
+    }
+
+    fn collided<P: Platform>(ports: &Ports) {
+        let route = route(ports);
+        let next = route.load(Ordering::Relaxed).wrapping_add(1);
+        let exists = usize::from(next) < ports.by_cpu.len();
+        route.store(if exists { next } else { 0 }, Ordering::Relaxed);
+    }
+
+    fn try_seize<P: Platform>(port: &Port, _state: &mut PortState) -> bool {
+        Self::try_enter::<P>(port)
+    }
+
+    fn unseize(port: &Port) {
+        Self::leave(port);
+    }
+}

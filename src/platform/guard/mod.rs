@@ -1,0 +1,69 @@
+//! Guards: how a request finds its CPU's cache and gets it to itself.
+
+mod hinted;
+mod pinned;
+mod port;
+
+pub use hinted::Hinted;
+pub use pinned::Pinned;
+pub(crate) use port::{Port, PortState, Ports};
+
+use super::Platform;
+
+/// What protects a CPU's cache: [`Hinted`] or [`Pinned`]. This trait is sealed.
+pub trait Guard: sealed::Access {}
+
+/// The mechanism of a guard, which only this crate can name.
+pub(crate) mod sealed {
+    use super::{Platform, Port, PortState, Ports};
+
+    /// How to find and enter ports.
+    ///
+    /// # Safety
+    ///
+    /// From a successful `try_enter` on the port that `find` or `attach` gave, or a successful
+    /// `try_seize`, until the matching release, nobody else is inside that port with `open` above
+    /// zero, and the holder sees all that earlier holders wrote.
+    pub unsafe trait Access: 'static {
+        /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
+        /// be reached from elsewhere only by [`Platform::cross_call`].
+        const PINS: bool;
+
+        /// The caller's port, for a hit.
+        fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
+
+        /// The caller's port, for the slow path.
+        #[inline]
+        fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
+            Self::find::<P>(ports)
+        }
+
+        /// Takes the guard of the caller's port, unless it is held.
+        fn try_enter<P: Platform>(port: &Port) -> bool;
+
+        /// Undoes `try_enter`.
+        fn leave(port: &Port);
+
+        /// Notes that the caller found its port busy.
+        #[inline]
+        fn collided<P: Platform>(_ports: &Ports) {}
+
+        /// Takes the guard of any port, whose lock the caller holds, if it can be had at once.
+        fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool;
+
+        /// Whether `try_seize` succeeds on a port that no hit is using.
+        #[inline]
+        fn can_seize() -> bool {
+            !Self::PINS
+        }
+
+        /// Undoes `try_seize`, before the lock is opened.
+        #[inline]
+        fn unseize(_port: &Port) {}
+
+        /// Every port that may have a cache.
+        fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
+            ports.by_cpu.iter()
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The one kind of lock: a spin lock held with interrupts masked.
+//!
+//! Locks are taken in this order, at most one of each kind, and dropped in reverse:
+//! port, depot, keg, extents. The registry, the callout lists and the low-memory hooks are each
+//! locked alone. No hook, source or fatal report runs under any of them.
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+
+use super::Platform;
+use super::sync::RawLock;
+
+/// Spins between two calls of [`Platform::relax`].
+const SPINS: u32 = 64;
+
+/// Interrupts are masked while this lives. Values are dropped in reverse order of creation.
+pub(crate) struct Masked<P: Platform> {
+    /// The state to restore.
+    saved: P::Interrupts,
+    /// The state belongs to this CPU.
+    _not_send: PhantomData<*mut ()>,
+}
+
+impl<P: Platform> Masked<P> {
+    /// Masks interrupts.
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self {
+            saved: P::mask_interrupts(),
+            _not_send: PhantomData,
+        }
+    }
+}
+
+impl<P: Platform> Drop for Masked<P> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: every `Masked` in this crate is scoped, so this is the innermost.
+        unsafe { P::restore_interrupts(self.saved) }
+    }
+}
+
+/// A value behind a lock. One lock is always used with one platform.
+pub(crate) struct Lock<T> {
+    /// Keeps other CPUs out.
+    raw: RawLock,
+    /// Touched only by the holder.
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the lock hands the value to one holder at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    /// An open lock around `value`.
+    pub(crate) const fn new(value: T) -> Self {
+        Self {
+            raw: RawLock::new(),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Masks interrupts and takes the lock.
+    #[inline]
+    pub(crate) fn lock<P: Platform>(&self) -> Locked<'_, T, P> {
+        let masked = Masked::new();
+        if !self.raw.try_lock() {
+            contend::<P>(&self.raw);
+        }
+        Locked {
+            lock: self,
+            _masked: masked,
+        }
+    }
+}
+
+/// Spins until `raw` is taken.
+#[cold]
+fn contend<P: Platform>(raw: &RawLock) {
+    loop {
+        for _ in 0..SPINS {
+            if !raw.is_locked() && raw.try_lock() {
+                return;
+            }
+            core::hint::spin_loop();
+        }
+        P::relax();
+    }
+}
+
+/// Proof that a [`Lock`] is held.
+pub(crate) struct Locked<'a, T, P: Platform> {
+    /// The held lock.
+    lock: &'a Lock<T>,
+    /// Dropped after the lock is opened.
+    _masked: Masked<P>,
+}
+
+impl<T, P: Platform> Deref for Locked<'_, T, P> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T, P: Platform> DerefMut for Locked<'_, T, P> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the lock is held, and this guard is borrowed mutably.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T, P: Platform> Drop for Locked<'_, T, P> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the lock is held.
+        unsafe { self.lock.raw.unlock() }
+    }
+}

@@ -1,0 +1,125 @@
+//! What the allocator needs to know about the machine: which CPU, interrupts and locks.
+//!
+//! | platform | guard | safe in interrupt handlers | you supply |
+//! |---|---|---|---|
+//! | [`Portable`] | hinted | no | nothing |
+//! | `Kernel` | hinted | yes | nothing, or a CPU number ([`Cpu`]) |
+//! | `PinnedKernel` | pinned | yes | a CPU number and pinning ([`PinnedCpu`]) |
+//! | `CriticalSection` | hinted | yes | an implementation of the `critical-section` crate |
+//!
+//! Anything else implements [`Platform`].
+
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
+mod arch;
+pub(crate) mod callout;
+mod cpu;
+#[cfg(feature = "critical-section")]
+mod critical;
+pub(crate) mod fault;
+pub(crate) mod guard;
+pub(crate) mod lock;
+mod portable;
+pub(crate) mod sync;
+
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
+pub use arch::{Kernel, PinnedKernel};
+pub use cpu::{AnyCpu, Cpu, PinnedCpu};
+#[cfg(feature = "critical-section")]
+pub use critical::CriticalSection;
+pub use fault::{Fault, FaultKind};
+pub use guard::{Guard, Hinted, Pinned};
+pub use portable::Portable;
+
+/// The size of a cache line on most hardware.
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// The machine under a heap. It is a type, never a value, so every call is direct.
+///
+/// # Safety
+///
+/// - No function unwinds, and none but [`wait`](Self::wait), [`unpin`](Self::unpin),
+///   [`cross_call`](Self::cross_call) and [`fatal`](Self::fatal) uses the heap.
+/// - With the [`Pinned`] guard, no two CPUs ever get the same number from [`cpu`](Self::cpu), and
+///   between [`pin`](Self::pin) and [`unpin`](Self::unpin) the caller is neither moved to another
+///   CPU nor preempted by another task. Interrupt handlers may run there, each to its end.
+/// - On a target without compare-and-swap, [`mask_interrupts`](Self::mask_interrupts) also keeps
+///   out every other CPU, and orders memory as a lock does.
+pub unsafe trait Platform: Sized + 'static {
+    /// What protects a CPU's cache: [`Hinted`] or [`Pinned`].
+    type Guard: Guard;
+
+    /// The interrupt state that masking saves.
+    type Interrupts: Copy;
+
+    /// Masks the interrupts whose handlers use the heap. Calls nest, one for each lock taken.
+    fn mask_interrupts() -> Self::Interrupts;
+
+    /// Undoes [`mask_interrupts`](Self::mask_interrupts).
+    ///
+    /// # Safety
+    ///
+    /// `saved` comes from the caller's latest call that has not been undone.
+    unsafe fn restore_interrupts(saved: Self::Interrupts);
+
+    /// This CPU's number, or `None` if it has none yet.
+    ///
+    /// A number beyond the heap's `CPUS` is slow, never unsound.
+    #[inline]
+    fn cpu() -> Option<usize> {
+        None
+    }
+
+    /// Keeps the caller on this CPU. Only the [`Pinned`] guard calls it. Calls nest.
+    #[inline]
+    fn pin() {}
+
+    /// Undoes [`pin`](Self::pin). No lock is held, so it may switch tasks.
+    #[inline]
+    fn unpin() {}
+
+    /// A number that differs between tasks, if the platform has tasks.
+    ///
+    /// It tells a source that allocates from another task that is growing the heap. Without it
+    /// the two are told apart by CPU number and stack address.
+    #[inline]
+    fn task() -> Option<usize> {
+        None
+    }
+
+    /// Called now and then while spinning, possibly with interrupts masked.
+    #[inline]
+    fn relax() {
+        core::hint::spin_loop();
+    }
+
+    /// Sleeps until memory may have been freed, for a request with
+    /// [`WAIT`](crate::AllocFlags::WAIT). Returns `false` if the caller cannot sleep.
+    #[inline]
+    fn wait() -> bool {
+        false
+    }
+
+    /// Runs `work` on every other CPU, and returns when all have finished.
+    ///
+    /// Only an explicit reclaim or a waiting request calls it, and only with the [`Pinned`]
+    /// guard. By default it does nothing, and other CPUs flush when they next use the heap.
+    #[inline]
+    fn cross_call(work: &(dyn Fn() + Sync)) {
+        let _ = work;
+    }
+
+    /// Reports a fault from which the heap cannot go on. No lock is held.
+    ///
+    /// By default it panics without unwinding.
+    fn fatal(fault: &Fault) -> ! {
+        fault::halt(fault)
+    }
+}

@@ -1,0 +1,121 @@
+//! The atomic types, and the few read-modify-write operations, for every target.
+
+pub(crate) use core::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering, compiler_fence,
+};
+
+pub(crate) use imp::{RawLock, add, test_and_set};
+
+/// With compare-and-swap.
+#[cfg(target_has_atomic = "8")]
+#[allow(
+    clippy::extra_unused_type_parameters,
+    reason = "the other implementation needs the platform"
+)]
+mod imp {
+    use spin::mutex::SpinMutex;
+
+    use super::{AtomicBool, AtomicUsize, Ordering};
+    use crate::platform::Platform;
+
+    /// Keeps other CPUs out, once interrupts are masked.
+    pub(crate) struct RawLock(SpinMutex<()>);
+
+    impl RawLock {
+        /// An open lock, all zeroes.
+        pub(crate) const fn new() -> Self {
+            Self(SpinMutex::new(()))
+        }
+
+        /// Takes the lock if it is open.
+        #[inline]
+        pub(crate) fn try_lock(&self) -> bool {
+            self.0.try_lock().map(core::mem::forget).is_some()
+        }
+
+        /// Whether the lock seems to be held. Reads only, so that waiters share the line.
+        #[inline]
+        pub(crate) fn is_locked(&self) -> bool {
+            self.0.is_locked()
+        }
+
+        /// Opens the lock.
+        ///
+        /// # Safety
+        ///
+        /// The caller holds it.
+        #[inline]
+        pub(crate) unsafe fn unlock(&self) {
+            // SAFETY: the caller holds the lock, and `try_lock` forgot its guard.
+            unsafe { self.0.force_unlock() }
+        }
+    }
+
+    /// Sets `flag` and returns what it was.
+    #[inline]
+    pub(crate) fn test_and_set<P: Platform>(flag: &AtomicBool) -> bool {
+        // Acquire: whoever cleared the flag published its work with a release store.
+        flag.swap(true, Ordering::Acquire)
+    }
+
+    /// Adds to `counter`, wrapping.
+    #[inline]
+    pub(crate) fn add<P: Platform>(counter: &AtomicUsize, amount: usize) {
+        // Relaxed: a counter guards no data.
+        counter.fetch_add(amount, Ordering::Relaxed);
+    }
+}
+
+/// Without compare-and-swap, where [`Platform`](super::Platform) promises that masking keeps
+/// everyone out and orders memory. That is why relaxed accesses are enough here.
+#[cfg(not(target_has_atomic = "8"))]
+mod imp {
+    use super::{AtomicBool, AtomicUsize, Ordering};
+    use crate::platform::Platform;
+    use crate::platform::lock::Masked;
+
+    /// Nothing: the mask is the lock.
+    pub(crate) struct RawLock;
+
+    impl RawLock {
+        /// An open lock.
+        pub(crate) const fn new() -> Self {
+            Self
+        }
+
+        /// Always succeeds.
+        pub(crate) fn try_lock(&self) -> bool {
+            true
+        }
+
+        /// Nobody else can hold it.
+        pub(crate) fn is_locked(&self) -> bool {
+            false
+        }
+
+        /// Does nothing.
+        ///
+        /// # Safety
+        ///
+        /// The caller holds the lock.
+        pub(crate) unsafe fn unlock(&self) {}
+    }
+
+    /// Sets `flag` and returns what it was.
+    pub(crate) fn test_and_set<P: Platform>(flag: &AtomicBool) -> bool {
+        let _masked = Masked::<P>::new();
+        // Acquire: the flag is cleared outside the mask, by a release store.
+        let was = flag.load(Ordering::Acquire);
+        if !was {
+            flag.store(true, Ordering::Relaxed);
+        }
+        was
+    }
+
+    /// Adds to `counter`, wrapping.
+    pub(crate) fn add<P: Platform>(counter: &AtomicUsize, amount: usize) {
+        let _masked = Masked::<P>::new();
+        let sum = counter.load(Ordering::Relaxed).wrapping_add(amount);
+        counter.store(sum, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,160 @@
+//! The heap's size classes: 8-byte steps to 128 bytes, then eight for each doubling to 32 KiB.
+//!
+//! ```
+//! use umalloc::size_class::SizeClass;
+//!
+//! assert_eq!(SizeClass::of(360).map(SizeClass::size), Some(384));
+//! assert_eq!(SizeClass::of(40_000), None);
+//! ```
+
+mod scan;
+
+use crate::platform::{Fault, FaultKind, Platform};
+
+/// The number of classes.
+pub(crate) const CLASSES: usize = 80;
+
+/// The size of the largest class.
+pub(crate) const MAX_SIZE: usize = 32 << 10;
+
+/// Sizes up to this are looked up in a table.
+pub(crate) const SHORT_CUT: usize = 1 << 10;
+
+/// Items of every class above [`SHORT_CUT`] are aligned to this at least.
+pub(crate) const COMMON_ALIGN: usize = 128;
+
+/// No class is aligned to more than this.
+pub(crate) const MAX_ALIGN: usize = 4096;
+
+/// Set before the scan, so that it never sees zero, and so that the sizes to 128 fall out of the
+/// same formula as the rest.
+const FLOOR: u32 = 1 << 6;
+
+/// The class of `last + 1` bytes, given the highest set bit of `last | FLOOR`.
+///
+/// Wrapping, because a CPU without LZCNT gives nonsense for `bit` and must not panic here.
+#[inline(always)]
+const fn formula(last: u32, bit: u32) -> u32 {
+    let step = last.wrapping_shr(bit.wrapping_sub(3));
+    step.wrapping_add(bit.wrapping_sub(FLOOR.ilog2()).wrapping_mul(8))
+}
+
+/// The class index of `last + 1` bytes, which is at most [`MAX_SIZE`].
+#[inline(always)]
+pub(crate) fn index_by_scan(last: usize) -> usize {
+    let last = last as u32;
+    formula(last, scan::highest_bit(last | FLOOR)) as usize
+}
+
+/// For each `(size - 1) / 8` under the short cut, the class index times `scale`.
+pub(crate) const fn short_cut_table(scale: usize) -> [u16; SHORT_CUT / 8] {
+    let mut table = [0; SHORT_CUT / 8];
+    let mut step = 0;
+    while step < table.len() {
+        let last = step as u32 * 8;
+        table[step] = (formula(last, (last | FLOOR).ilog2()) as usize * scale) as u16;
+        step += 1;
+    }
+    table
+}
+
+/// Stops at the fatal hook if this CPU would compute wrong classes.
+#[inline]
+pub(crate) fn check_cpu<P: Platform>() {
+    if !scan::cpu_is_supported() {
+        P::fatal(&Fault::new(FaultKind::MissingLzcnt, 0));
+    }
+}
+
+/// One of the sizes to which the heap rounds small requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SizeClass(u8);
+
+impl SizeClass {
+    /// The smallest class that holds `size` bytes, or `None` if that is more than the largest.
+    #[inline]
+    #[must_use]
+    pub fn of(size: usize) -> Option<Self> {
+        let last = size.saturating_sub(1);
+        (last < MAX_SIZE).then(|| Self::at(index_by_scan(last)))?
+    }
+
+    /// Every class, from the smallest.
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> + ExactSizeIterator + Clone {
+        (0..CLASSES as u8).map(Self)
+    }
+
+    /// The class at `index` in [`all`](Self::all).
+    #[inline]
+    pub(crate) const fn at(index: usize) -> Option<Self> {
+        if index < CLASSES {
+            Some(Self(index as u8))
+        } else {
+            None
+        }
+    }
+
+    /// This class's position in [`all`](Self::all).
+    #[inline]
+    #[must_use]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The bytes in each item.
+    #[inline]
+    #[must_use]
+    pub const fn size(self) -> usize {
+        let index = self.index();
+        if index < 8 {
+            (index + 1) * 8
+        } else {
+            (index % 8 + 9) << (index / 8 + 2)
+        }
+    }
+
+    /// The alignment of every item.
+    ///
+    /// It is the largest power of two that divides the size, up to 4,096. Above 1 KiB, sizes that
+    /// are not powers of two stop at 128, which keeps the gaps between such items small.
+    #[inline]
+    #[must_use]
+    pub const fn align(self) -> usize {
+        let size = self.size();
+        let natural = size & size.wrapping_neg();
+        let cap = if size <= SHORT_CUT || natural == size {
+            MAX_ALIGN
+        } else {
+            COMMON_ALIGN
+        };
+        if natural < cap { natural } else { cap }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_agrees_with_a_plain_loop() {
+        let table = short_cut_table(1);
+        for size in 1..=MAX_SIZE {
+            let (mut index, mut class_size) = (0, 8_usize);
+            while class_size < size {
+                class_size += ((1 << class_size.ilog2()) / 8).max(8);
+                index += 1;
+            }
+            let class = SizeClass::of(size).unwrap();
+            assert_eq!((class.index(), class.size()), (index, class_size), "{size}");
+            let last = size as u32 - 1;
+            assert_eq!(formula(last, scan::by_table(last | FLOOR)) as usize, index);
+            if size <= SHORT_CUT {
+                assert_eq!(usize::from(table[(size - 1) / 8]), index);
+            }
+        }
+        assert_eq!(SizeClass::of(0), SizeClass::of(1));
+        assert_eq!(SizeClass::of(MAX_SIZE), SizeClass::all().last());
+        assert_eq!(SizeClass::of(MAX_SIZE + 1), None);
+        assert_eq!(SizeClass::of(usize::MAX), None);
+    }
+}

@@ -1,0 +1,198 @@
+//! A domain: all the zones of one heap, with the caches and the memory that they share.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::marker::PhantomData;
+
+use super::flow::{Flow, Supply};
+use super::registry::Registry;
+use crate::cache::{Caches, ClassDepots, Depot, Line};
+use crate::extent::{Claimable, Extents, Memory, Source};
+use crate::keg::{Keg, KegRef, Slabs, Spec};
+use crate::platform::callout::Callout;
+use crate::platform::guard::Ports;
+use crate::platform::lock::Lock;
+use crate::platform::sync::AtomicUsize;
+use crate::platform::{Fault, Platform};
+use crate::size_class::{CLASSES, SizeClass};
+
+/// Larger classes have no slabs: a header would cost them more than the address map does.
+const MAX_SLAB_CLASS: usize = 2048;
+
+/// Hears what a request needs, before it fails.
+type LowMemoryHook = fn(Layout);
+
+/// The most low-memory hooks.
+const LOW_MEMORY_HOOKS: usize = 8;
+
+/// A handle on the heap that a zone, context or pool lives in: a reference to any
+/// [`HeapOn`](crate::HeapOn), or a `HostedHeap`. This trait is sealed.
+pub trait HeapRef: Copy + Send + Sync + sealed::Backing {}
+
+/// What a [`HeapRef`] gives, which only this crate can name.
+pub(crate) mod sealed {
+    use super::{Domain, GlobalAlloc, Platform, Ports};
+
+    /// The parts of a heap.
+    ///
+    /// # Safety
+    ///
+    /// Every copy of a value gives the parts of one heap, every time.
+    pub unsafe trait Backing {
+        /// The heap's platform.
+        type Platform: Platform;
+
+        /// The heap.
+        type Heap: GlobalAlloc;
+
+        /// The heap, for blocks of any size.
+        fn heap(&self) -> &Self::Heap;
+
+        /// The ports, for a hit.
+        fn ports(&self) -> &Ports;
+
+        /// Everything, for the slow path.
+        fn domain(&self) -> Domain<'_, Self::Platform>;
+    }
+}
+
+/// The zone of one size class, on cache lines of its own.
+#[repr(align(64))]
+struct Class {
+    /// Its depot.
+    depot: Depot,
+    /// Its keg.
+    keg: Keg,
+}
+
+impl ClassDepots for [Class; CLASSES] {
+    fn depot(&self, index: usize) -> &Depot {
+        &self[index.min(CLASSES - 1)].depot
+    }
+}
+
+/// What a heap holds besides its ports and source. Nothing points into it, so it may move.
+pub(crate) struct Shared {
+    /// The zones of the size classes.
+    classes: [Class; CLASSES],
+    /// The raw memory.
+    pub(crate) extents: Extents,
+    /// The named zones.
+    pub(super) registry: Registry,
+    /// CPUs with a cache.
+    active: AtomicUsize,
+    /// Memory to claim on first use.
+    initial: Option<&'static Claimable>,
+    /// What to call before a request fails.
+    pub(crate) low_memory_hooks: Lock<[Option<LowMemoryHook>; LOW_MEMORY_HOOKS]>,
+    /// Calls of those hooks in progress.
+    pub(super) low_memory_calls: Callout,
+    /// Reclaims of named zones in progress, which run `fini` hooks.
+    pub(super) reclaim_calls: Callout,
+    /// Calls of limit actions in progress.
+    pub(super) limit_calls: Callout,
+}
+
+impl Shared {
+    /// A heap with nothing in it; all zeroes without `initial` memory.
+    pub(crate) const fn new(initial: Option<&'static Claimable>) -> Self {
+        Self {
+            classes: [const {
+                Class {
+                    depot: Depot::new(),
+                    keg: Keg::new(),
+                }
+            }; CLASSES],
+            extents: Extents::new(),
+            registry: Registry::new(),
+            active: AtomicUsize::new(0),
+            initial,
+            low_memory_hooks: Lock::new([None; LOW_MEMORY_HOOKS]),
+            low_memory_calls: Callout::new(),
+            reclaim_calls: Callout::new(),
+            limit_calls: Callout::new(),
+        }
+    }
+}
+
+/// A borrowed heap, whatever its source and number of CPUs, so that slow paths exist once.
+pub struct Domain<'a, P> {
+    /// The zones and the memory.
+    pub(crate) shared: &'a Shared,
+    /// The ports.
+    pub(crate) ports: &'a Ports,
+    /// The source.
+    pub(crate) source: &'a dyn Source,
+    /// The platform.
+    pub(crate) platform: PhantomData<fn() -> P>,
+}
+
+impl<P> Clone for Domain<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P> Copy for Domain<'_, P> {}
+
+impl<'a, P: Platform> Domain<'a, P> {
+    /// The heap's memory.
+    pub(crate) fn memory(&self) -> Memory<'a, P> {
+        Memory {
+            extents: &self.shared.extents,
+            source: self.source,
+            platform: PhantomData,
+        }
+    }
+
+    /// The heap's caches.
+    pub(crate) fn caches(&self) -> Caches<'a, P> {
+        Caches {
+            ports: self.ports,
+            active: &self.shared.active,
+            classes: &self.shared.classes,
+            memory: self.memory(),
+        }
+    }
+
+    /// Takes the memory that the heap was made with, if that is still to do. Says whether the heap
+    /// has any such memory.
+    pub(crate) fn claim_initial(&self) -> bool {
+        self.shared
+            .initial
+            .inspect(|memory| self.shared.extents.claim::<P>(memory))
+            .is_some()
+    }
+
+    /// The zone of `class`.
+    pub(crate) fn class(&self, class: SizeClass) -> Flow<'a, P> {
+        let (Class { depot, keg }, size) = (&self.shared.classes[class.index()], class.size());
+        Flow {
+            domain: *self,
+            name: Fault::HEAP,
+            line: Line {
+                slot: class.index(),
+                depot,
+                weight: size,
+                limits: None,
+            },
+            supply: Supply::Keg(KegRef {
+                keg,
+                spec: Spec {
+                    size,
+                    align: class.align(),
+                    tag: class.index() as u8,
+                    slabs: if size <= MAX_SLAB_CLASS {
+                        Slabs::Earned
+                    } else {
+                        Slabs::Never
+                    },
+                    reserve: 0,
+                    life: None,
+                },
+                memory: self.memory(),
+            }),
+            life: None,
+            record: None,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The flags of requests and of zones.
+
+bitflags::bitflags! {
+    /// How one request is to be served.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct AllocFlags: u32 {
+        /// Zero the item, before `ctor` sees it. Refused where items keep state between uses.
+        const ZERO = 1 << 0;
+        /// Dip into the zone's reserve, if no other item can be had at once.
+        const USE_RESERVE = 1 << 1;
+        /// Use only items that the zone already has: take no memory for new ones.
+        const NO_GROW = 1 << 2;
+        /// At the limit or out of memory, retry after
+        /// [`Platform::wait`](crate::platform::Platform::wait) until an item comes free. Where the
+        /// platform cannot wait, that is fatal. A failing hook still fails the request.
+        const WAIT = 1 << 3;
+    }
+}
+
+bitflags::bitflags! {
+    /// How a zone behaves.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct ZoneFlags: u32 {
+        /// Zero each item when its memory joins the zone, not on every allocation. Refused where
+        /// items keep state between uses.
+        const ZERO_FIRST = 1 << 0;
+        /// Never give slabs back until the zone is destroyed, so that a freed item's memory stays
+        /// an item of this zone, with the bytes that it had.
+        const NEVER_FREE = 1 << 1;
+        /// Keep no free items in buckets: every request takes locks.
+        const NO_BUCKETS = 1 << 2;
+        /// Align items to a 64-byte cache line, so that no two share one.
+        const CACHE_ALIGN = 1 << 3;
+        /// Leave the zone's depot and slabs out of the heap's reclaims. Its own still work.
+        const UNMANAGED = 1 << 4;
+    }
+}

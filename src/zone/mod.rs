@@ -1,0 +1,31 @@
+//! Zones: one kind of item each, with a life cycle, limits and a reserve.
+//!
+//! The heap's size classes and named zones share one slow path, [`flow::Flow`]. A class lives in
+//! the heap's value; a named zone is a [`Zone`] that points to a record in the heap's memory.
+
+mod config;
+mod control;
+mod domain;
+mod error;
+mod flags;
+mod flow;
+mod handle;
+mod hooks;
+mod reclaim;
+mod record;
+mod registry;
+mod request;
+mod shortage;
+mod stats;
+
+pub use config::ZoneConfig;
+pub use domain::HeapRef;
+pub(crate) use domain::{Domain, Shared, sealed::Backing};
+pub use error::{AllocError, ZoneError, ZoneInUse};
+pub use flags::{AllocFlags, ZoneFlags};
+pub use handle::Zone;
+pub use hooks::{HookError, Hooks, ItemStore, NoHooks};
+pub use reclaim::Reclaim;
+pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
+pub(crate) use stats::ZoneTable;
+pub use stats::{ZoneKind, ZoneStats};

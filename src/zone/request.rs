@@ -1,0 +1,213 @@
+//! Requests to a zone: `uma_zalloc`, `uma_zfree` and their kin.
+
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+
+use super::{AllocError, AllocFlags, HeapRef, Hooks, Zone};
+use crate::cache;
+use crate::platform::sync::Ordering;
+use crate::platform::{Fault, FaultKind, Platform};
+
+/// Allocates an item from `zone`.
+///
+/// # Errors
+///
+/// Names the cause: no memory, the zone's limit, a failing hook, or zeroing that is refused.
+#[inline]
+pub fn uma_zalloc<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: all hooks accept a null argument.
+    unsafe { uma_zalloc_arg(zone, ptr::null_mut(), flags) }
+}
+
+/// Allocates an item from `zone`, and passes `arg` to its `ctor`.
+///
+/// # Errors
+///
+/// As for [`uma_zalloc`].
+///
+/// # Safety
+///
+/// `arg` is null, or what the zone's hooks document.
+#[inline]
+pub unsafe fn uma_zalloc_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    arg: *mut (),
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    let item = if flags.contains(AllocFlags::ZERO) {
+        zone.take_zeroed(flags)
+    } else {
+        zone.take(flags)
+    }?;
+    // SAFETY: the item is free and prepared, and the caller vouches for `arg`.
+    if unsafe { zone.hooks.ctor(item, arg) }.is_err() {
+        // SAFETY: nobody else has seen the item.
+        return Err(unsafe { zone.ctor_failed(item) });
+    }
+    Ok(item)
+}
+
+/// Frees an item to `zone`, on any CPU. It never fails and needs no memory.
+///
+/// # Safety
+///
+/// `item` is a live item of this zone, and is not used again. If the zone's items keep state, it
+/// is in the state that `init` leaves, once `dtor` has run.
+#[inline]
+pub unsafe fn uma_zfree<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, item: NonNull<u8>) {
+    // SAFETY: by the caller's promise, and all hooks accept a null argument.
+    unsafe { uma_zfree_arg(zone, item, ptr::null_mut()) }
+}
+
+/// Frees an item to `zone`, and passes `arg` to its `dtor`.
+///
+/// # Safety
+///
+/// As for [`uma_zfree`]; `arg` is null, or what the zone's hooks document.
+#[inline]
+pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    item: NonNull<u8>,
+    arg: *mut (),
+) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        zone.hooks.dtor(item, arg);
+        zone.put(item);
+    }
+}
+
+impl<H: HeapRef, L: Hooks> Zone<H, L> {
+    /// The offset of the zone's slot.
+    #[inline(always)]
+    fn offset(&self) -> usize {
+        // Acquire: pairs with the store that publishes it.
+        self.offset.load(Ordering::Acquire)
+    }
+
+    /// Takes a free item.
+    #[inline(always)]
+    fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        // SAFETY: the offset is this zone's, in its own heap.
+        match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset()) } {
+            Some(item) => Ok(item),
+            None => self.take_slowly(flags),
+        }
+    }
+
+    /// Takes a free item after a miss.
+    #[cold]
+    #[inline(never)]
+    fn take_slowly(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        loop {
+            match self.flow_or_start() {
+                Ok(zone) => return zone.alloc(flags),
+                Err(AllocError::OutOfMemory) if flags.contains(AllocFlags::WAIT) => {
+                    if !H::Platform::wait() {
+                        H::Platform::fatal(
+                            &Fault::new(FaultKind::CannotWait, 0).in_zone(self.config.name),
+                        );
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Takes a free item and zeroes it.
+    fn take_zeroed(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        if self.keeps_state() {
+            return Err(AllocError::ZeroingRefused);
+        }
+        let item = self.take(flags)?;
+        // SAFETY: the item is ours, is from a keg, and has this size.
+        unsafe { item.write_bytes(0, self.config.size) };
+        Ok(item)
+    }
+
+    /// Puts back a free item.
+    ///
+    /// # Safety
+    ///
+    /// It is this zone's, and is not used again.
+    #[inline(always)]
+    unsafe fn put(&self, item: NonNull<u8>) {
+        // SAFETY: by the caller's promise; the offset is this zone's, in its own heap.
+        unsafe {
+            if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
+                self.put_slowly(item);
+            }
+        }
+    }
+
+    /// Puts back a free item after a miss.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn put_slowly(&self, item: NonNull<u8>) {
+        match self.flow() {
+            // SAFETY: by the caller's promise.
+            Some(zone) => unsafe { zone.free(item) },
+            // The zone has never had an item.
+            None => H::Platform::fatal(
+                &Fault::new(FaultKind::WrongZone, item.addr().get()).in_zone(self.config.name),
+            ),
+        }
+    }
+
+    /// Keeps an item whose `ctor` failed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    unsafe fn ctor_failed(&self, item: NonNull<u8>) -> AllocError {
+        // SAFETY: by the caller's promise.
+        unsafe { self.put(item) };
+        self.flow().inspect(|zone| zone.count_failure());
+        AllocError::CtorFailed
+    }
+
+    /// Fills `places` with items, all or none, and returns them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`uma_zalloc`]. The items allocated so far are freed again.
+    pub fn alloc_bulk<'a>(
+        &self,
+        places: &'a mut [MaybeUninit<NonNull<u8>>],
+        flags: AllocFlags,
+    ) -> Result<&'a mut [NonNull<u8>], AllocError> {
+        for done in 0..places.len() {
+            match uma_zalloc(self, flags) {
+                Ok(item) => places[done].write(item),
+                Err(error) => {
+                    // SAFETY: these places hold items that nobody else has seen.
+                    unsafe { self.free_bulk(places[..done].assume_init_ref()) };
+                    return Err(error);
+                }
+            };
+        }
+        // SAFETY: every place was written.
+        Ok(unsafe { places.assume_init_mut() })
+    }
+
+    /// Frees `items`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`uma_zfree`], for each.
+    pub unsafe fn free_bulk(&self, items: &[NonNull<u8>]) {
+        // SAFETY: by the caller's promise.
+        items
+            .iter()
+            .rev()
+            .for_each(|&item| unsafe { uma_zfree(self, item) });
+    }
+}
