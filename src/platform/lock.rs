@@ -64,6 +64,8 @@ impl<T> Lock<T> {
     /// Masks interrupts and takes the lock.
     #[inline]
     pub(crate) fn lock<P: Platform>(&self) -> Locked<'_, T, P> {
+        #[cfg(feature = "_trace-locks")]
+        P::lock_taken((&raw const *self).addr(), core::any::type_name::<T>());
         let masked = Masked::new();
         if !self.raw.try_lock() {
             contend::<P>(&self.raw);

@@ -116,6 +116,12 @@ pub unsafe trait Platform: Sized + 'static {
         let _ = work;
     }
 
+    /// Is told of each lock taken: its address, and the type that it guards.
+    #[cfg(feature = "_trace-locks")]
+    #[doc(hidden)]
+    #[inline(always)]
+    fn lock_taken(_address: usize, _guarded: &'static str) {}
+
     /// Reports a fault from which the heap cannot go on. No lock is held.
     ///
     /// By default it panics without unwinding.
