@@ -3,6 +3,7 @@
 //! A task is a module with an `Args` and a `run`, and a variant of [`Task`].
 //! A CI step is a function and a line in [`ci::STEPS`].
 
+mod bench;
 mod build_std;
 mod ci;
 mod command;
@@ -20,12 +21,15 @@ use clap::Parser;
 enum Task {
     /// Run everything that CI runs, or some of its steps.
     Test(ci::Args),
+    /// Measure beside other allocators, and rewrite docs/performance.md.
+    Bench(bench::Args),
 }
 
 /// Runs the task that the command line names.
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => ci::run(&args),
+        Task::Bench(args) => bench::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::bench;
 use crate::command::{Run, cargo};
 use crate::paths;
 
@@ -49,7 +50,7 @@ pub fn doc() -> Result<()> {
 ///
 /// Some build scripts run again when `RUSTC_BOOTSTRAP` changes, hence the folder of its own.
 fn linter(args: &str) -> Command {
-    let mut cargo = cargo(args);
+    let mut cargo = bench::cargo_without_c(args);
     cargo
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_TARGET_DIR", paths::scratch("lint"));

@@ -2,6 +2,7 @@
 
 mod hosted;
 mod lint;
+mod stress;
 
 use std::time::Instant;
 
@@ -19,6 +20,8 @@ pub const STEPS: &[Step] = &[
     Step("check", "the library builds with no features, and with each alone", lint::check),
     Step("doc", "no warnings in the documentation, private items included", lint::doc),
     Step("test", "cargo test", hosted::test),
+    Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
+    Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("test-32", "the library's tests as a 32-bit program", hosted::test_32_bit),
 ];
 

@@ -1,0 +1,113 @@
+//! `instructions`: what a hit costs.
+
+use std::array;
+use std::hint::black_box;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use umalloc::hosted::HostedHeap;
+use umalloc::{HeapRef, NoHooks, Zone, ZoneConfig};
+use umalloc_stress::bare::Bare;
+use umalloc_stress::classes::Shipped;
+use umalloc_stress::subject::{Align, Block, Subject};
+
+use super::{Count, count, discard, record, rows};
+use crate::contender::{Contender, Hosted, Plain};
+use crate::output::{Report, Section, Table, Verdict};
+use crate::simulated::{self, Simulated};
+use crate::zones::sockets::{counted_zfree, open};
+
+/// Blocks that are allocated, then freed, in a stretch: few enough to stay in any bucket.
+const BLOCKS: usize = 4;
+
+/// The most instructions for a heap's hit on a small block, each way.
+const HEAP_TARGET: f64 = 26.;
+
+/// The most instructions for a zone's hit on a pinned platform, each way.
+const ZONE_TARGET: f64 = 16.;
+
+/// The results of `instructions`.
+#[derive(Serialize, Deserialize)]
+pub struct Hits(Vec<Count>);
+
+/// Counts every kind of hit.
+pub fn run() -> Result<Hits> {
+    count("hits").map(Hits)
+}
+
+/// Makes the hits that are counted.
+pub fn probe() -> Result<()> {
+    Contender::Heap.entry()?;
+    Simulated::boot(64 << 20)?;
+    heap_hits::<Hosted>("hosted");
+    heap_hits::<Simulated>("pinned kernel");
+    heap_hits::<Plain>("heap");
+    heap_hits::<Bare<Shipped>>("bare");
+    zone_hits("hosted zone", HostedHeap::new())?;
+    zone_hits("pinned kernel zone", &simulated::HEAP)?;
+    zone_hits("heap zone", Plain::heap())?;
+    Ok(())
+}
+
+/// Makes hits on `S`, at a size below the short cut's limit and at one above it.
+fn heap_hits<S: Subject>(name: &str) {
+    for size in [360, 5000] {
+        let layout = Align::eight().layout(black_box(size));
+        // SAFETY: the size is not zero.
+        let allocate = || unsafe { Block::new::<S>(layout) };
+        // SAFETY: `hits` passes each block from `allocate` once.
+        let free = |block: Block| unsafe { block.free::<S>(layout) };
+        hits(&format!("{name}, {size} bytes"), allocate, free);
+    }
+}
+
+/// Makes hits on a zone without hooks in `heap`.
+fn zone_hits(row: &str, heap: impl HeapRef) -> Result<()> {
+    let zone = Zone::create(heap, ZoneConfig::new("socket", 360), NoHooks)?;
+    // SAFETY: `hits` passes each item from `open` once.
+    let free = |item: Block| unsafe { counted_zfree(&zone, item.as_ptr()) };
+    hits(row, || open(&zone), free);
+    Ok(())
+}
+
+/// Warms a bucket up, and then records allocations and frees that stay within it.
+fn hits(row: &str, allocate: impl Fn() -> Block, free: impl Fn(Block)) {
+    for _ in 0..1000 {
+        (array::from_fn::<_, BLOCKS, _>(|_| allocate()).into_iter()).for_each(&free);
+    }
+    discard();
+    let blocks: [_; BLOCKS] = array::from_fn(|_| allocate());
+    record(row, "allocate", BLOCKS);
+    blocks.into_iter().for_each(&free);
+    record(row, "free", BLOCKS);
+}
+
+/// The verdict on the dearer direction of `row`.
+fn verdict(hits: Option<&Hits>, row: &str, bound: f64) -> Verdict {
+    let counts = hits.iter().flat_map(|hits| &hits.0);
+    let counts = counts.filter(|count| count.row == row);
+    let dearer = counts.map(|count| count.instructions).reduce(f64::max);
+    Verdict::at_most(format!("instructions for a hit, {row}"), dearer, bound)
+}
+
+/// The verdicts on the heap's hit with a run-time size.
+pub fn heap_targets(hits: Option<&Hits>) -> [Verdict; 2] {
+    ["hosted, 360 bytes", "pinned kernel, 360 bytes"].map(|row| verdict(hits, row, HEAP_TARGET))
+}
+
+impl Report for Hits {
+    fn sections(&self) -> Vec<Section> {
+        let mut table = Table::new("hit", ["allocate", "free"]);
+        for row in rows(&self.0) {
+            table.row(&row[0].row, row.iter().map(|count| count.instructions));
+        }
+        let caption = "Instructions in one out-of-line call, `ret` included";
+        vec![Section::table("instructions", caption, &table)]
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        let zones = ["hosted zone", "pinned kernel zone"];
+        let zones = zones.map(|row| verdict(Some(self), row, ZONE_TARGET));
+        heap_targets(Some(self)).into_iter().chain(zones).collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! The performance page's charts: dot plots, with a row for each workload.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use crate::compare::Compare;
+use crate::space::{Space, heading};
+
+/// The width of a chart, in pixels.
+const WIDTH: i32 = 800;
+
+/// The height of a row.
+const ROW: i32 = 28;
+
+/// The left and right edges of the plot.
+const EDGES: (i32, i32) = (140, WIDTH - 30);
+
+/// The top of the plot, below the title and the legend.
+const TOP: i32 = 72;
+
+/// Okabe and Ito's colours, which colour-blind readers can tell apart.
+const COLOURS: [RGBColor; 5] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+];
+
+/// A dot plot.
+struct Plot<'a> {
+    /// Says what the figures are.
+    title: &'a str,
+    /// Says how to read the axis.
+    axis: &'a str,
+    /// The name of each series of dots.
+    series: Vec<&'a str>,
+    /// The label of each row, and its figure in each series.
+    rows: Vec<(String, Vec<Option<f64>>)>,
+    /// Whether the figures are ratios, on a logarithmic axis with a line at 1, or percentages.
+    ratios: bool,
+}
+
+/// Writes every chart into `folder`.
+pub fn draw(folder: &Path, compare: &Compare, space: &Space) -> Result<()> {
+    let speed = |title, ours, series: Vec<&'static str>| {
+        let races = compare.races.iter().map(|race| {
+            let ratios = series.iter().map(|peer| race.ratio(peer, ours));
+            (race.name.clone(), ratios.collect())
+        });
+        let mean = |peer: &&str| Some(compare.mean_ratio(peer, ours)?.0);
+        let means = ("mean of first 11".into(), series.iter().map(mean).collect());
+        Plot {
+            title,
+            axis: "the peer's time over umalloc's: right of the line, umalloc is faster",
+            rows: races.chain([means]).collect(),
+            series,
+            ratios: true,
+        }
+    };
+    let peers = vec!["mimalloc", "snmalloc", "jemalloc", "glibc", "talc"];
+    speed("HostedHeap against other allocators", "hosted", peers)
+        .save(&folder.join("hosted.svg"))?;
+    let peers = vec!["talc", "rlsf", "buddy", "linked-list"];
+    speed(
+        "Plain Heap::new() against other no_std heaps",
+        "heap",
+        peers,
+    )
+    .save(&folder.join("heap.svg"))?;
+
+    let column = |index: usize| space.rows.iter().map(|row| Some(row.1[index])).collect();
+    let cases = space.cases.iter().enumerate();
+    let plot = Plot {
+        title: "Space, by region / largest request",
+        axis: "percent of the region requested at the first refusal: further right is better",
+        series: space.rows.iter().map(|row| row.0.as_str()).collect(),
+        rows: (cases.map(|(index, case)| (heading(case), column(index)))).collect(),
+        ratios: false,
+    };
+    plot.save(&folder.join("space.svg"))
+}
+
+impl Plot<'_> {
+    /// The marks of the axis, which reach past every figure on both sides.
+    fn ticks(&self) -> Result<Vec<f64>> {
+        let figures = || self.rows.iter().flat_map(|row| row.1.iter().flatten());
+        let low = figures().copied().fold(f64::INFINITY, f64::min);
+        let high = figures().copied().fold(0., f64::max);
+        ensure!(low > 0. && low <= high, "no figures for `{}`", self.title);
+        if !self.ratios {
+            let tens = (low / 10.) as u32..=10;
+            return Ok(tens.map(|ten| f64::from(10 * ten)).collect());
+        }
+        let powers = low.min(0.5).log2().floor() as i32..=high.max(2.).log2().ceil() as i32;
+        Ok(powers.map(|power| 2f64.powi(power)).collect())
+    }
+
+    /// Draws the plot into the SVG file `file`.
+    fn save(&self, file: &Path) -> Result<()> {
+        let ticks = self.ticks()?;
+        let scale = |value: f64| if self.ratios { value.ln() } else { value };
+        let (low, high) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
+        let span = f64::from(EDGES.1 - EDGES.0);
+        let x = |value| EDGES.0 + ((scale(value) - low) / (high - low) * span) as i32;
+        let bottom = TOP + ROW * self.rows.len() as i32;
+
+        let area = SVGBackend::new(file, (WIDTH as u32, bottom as u32 + 56)).into_drawing_area();
+        let text = |text: &str, size: u32, side, place| {
+            let style = TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center));
+            area.draw_text(text, &style, place)
+        };
+        let mark = |series: usize, (x, y): (i32, i32)| {
+            let style = COLOURS[series % COLOURS.len()].filled();
+            let shape = |corners: Vec<(i32, i32)>| {
+                let corners: Vec<_> = corners.iter().map(|at| (x + at.0, y + at.1)).collect();
+                area.draw(&Polygon::new(corners, style))
+            };
+            match series % COLOURS.len() {
+                0 => area.draw(&Circle::new((x, y), 5, style)),
+                1 => shape(vec![(-4, -4), (4, -4), (4, 4), (-4, 4)]),
+                2 => shape(vec![(0, -6), (5, 4), (-5, 4)]),
+                3 => shape(vec![(0, -6), (5, 0), (0, 6), (-5, 0)]),
+                _ => shape(vec![(0, 6), (5, -4), (-5, -4)]),
+            }
+        };
+
+        area.fill(&WHITE)?;
+        text(self.title, 22, HPos::Center, (WIDTH / 2, 20))?;
+        text(self.axis, 16, HPos::Center, (WIDTH / 2, bottom + 40))?;
+        for (series, name) in self.series.iter().enumerate() {
+            let left = EDGES.0 + 10 + 125 * series as i32;
+            mark(series, (left, TOP - 20))?;
+            text(name, 16, HPos::Left, (left + 12, TOP - 20))?;
+        }
+        for top in (TOP..bottom).step_by(2 * ROW as usize) {
+            let stripe = RGBColor(244, 244, 244).filled();
+            area.draw(&Rectangle::new([(10, top), (EDGES.1, top + ROW)], stripe))?;
+        }
+        for &tick in &ticks {
+            let style = match self.ratios && tick == 1. {
+                true => BLACK.stroke_width(2),
+                false => RGBColor(205, 205, 205).stroke_width(1),
+            };
+            area.draw(&PathElement::new(
+                [(x(tick), TOP), (x(tick), bottom)],
+                style,
+            ))?;
+            text(&tick.to_string(), 15, HPos::Center, (x(tick), bottom + 14))?;
+        }
+        for (row, (label, figures)) in self.rows.iter().enumerate() {
+            let middle = TOP + ROW * row as i32 + ROW / 2;
+            text(label, 16, HPos::Right, (EDGES.0 - 12, middle))?;
+            for (series, figure) in figures.iter().enumerate() {
+                // Each series has its own height in the row, so that close figures stay visible.
+                let y = middle + 4 * series as i32 - 2 * (figures.len() as i32 - 1);
+                figure
+                    .map(|figure| mark(series, (x(figure), y)))
+                    .transpose()?;
+            }
+        }
+        Ok(area.present()?)
+    }
+}

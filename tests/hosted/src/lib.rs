@@ -1,0 +1,18 @@
+//! The workloads, peers and statistics behind `umalloc-stress` and the criterion benches.
+//!
+//! Everything here that is timed is generic over a [`subject::Subject`], and so is compiled into
+//! the program that names the allocator, as a `#[global_allocator]` is.
+
+pub mod bare;
+pub mod checked;
+pub mod classes;
+pub mod json_edit;
+pub mod ministat;
+pub mod peers;
+pub mod race;
+pub mod region;
+pub mod sizes;
+pub mod space;
+pub mod subject;
+pub mod trial;
+pub mod workload;

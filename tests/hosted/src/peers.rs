@@ -1,0 +1,183 @@
+//! The allocators that manage a fixed region, behind one interface. Those without a lock of their
+//! own get a `spin` lock.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::mem;
+use std::ptr::{self, NonNull};
+
+use spin::mutex::SpinMutex;
+use umalloc::HeapOn;
+use umalloc::platform::Platform;
+
+use crate::region::Region;
+
+/// An allocator that is given its memory.
+pub trait RegionHeap: GlobalAlloc + Sized {
+    /// A heap without memory.
+    fn empty() -> Self;
+
+    /// Gives the heap its memory.
+    ///
+    /// # Safety
+    /// The region is the heap's alone, and outlives it.
+    unsafe fn give(&self, region: &Region);
+}
+
+/// Gives `heap` a region of `size` bytes that is never freed.
+pub fn give_for_ever(heap: &impl RegionHeap, size: usize) {
+    let region = Region::new(size);
+    // SAFETY: the region is fresh and is never freed.
+    unsafe { heap.give(&region) };
+    mem::forget(region);
+}
+
+/// A heap together with its region.
+pub struct OnRegion<H> {
+    /// Declared first, so that it is dropped before its memory.
+    heap: Box<H>,
+    /// The heap's memory.
+    region: Region,
+}
+
+impl<H: RegionHeap> OnRegion<H> {
+    /// A fresh heap on `size` bytes.
+    pub fn new(size: usize) -> Self {
+        let (heap, region) = (Box::new(H::empty()), Region::new(size));
+        // SAFETY: both are fresh, and the region is dropped after the heap.
+        unsafe { heap.give(&region) };
+        Self { heap, region }
+    }
+
+    /// The heap.
+    pub fn heap(&self) -> &H {
+        &self.heap
+    }
+
+    /// The region's size in bytes.
+    pub fn size(&self) -> usize {
+        self.region.size()
+    }
+}
+
+impl<P: Platform, const CPUS: usize> RegionHeap for HeapOn<P, umalloc::source::NoSource, CPUS> {
+    fn empty() -> Self {
+        Self::new()
+    }
+
+    unsafe fn give(&self, region: &Region) {
+        // SAFETY: the region is the heap's alone, and outlives it.
+        unsafe { self.add_region(region.start(), region.size()) }.expect("umalloc takes a region");
+    }
+}
+
+/// talc, with its own `GlobalAlloc` over a `spin` lock.
+pub type Talc = talc::TalcLock<SpinMutex<()>, talc::source::Manual>;
+
+impl RegionHeap for Talc {
+    fn empty() -> Self {
+        Self::new(talc::source::Manual)
+    }
+
+    unsafe fn give(&self, region: &Region) {
+        // SAFETY: the region is the heap's alone, and outlives it.
+        unsafe { self.lock().claim(region.start(), region.size()) }.expect("talc takes a region");
+    }
+}
+
+/// A lockless allocator behind a `spin` lock.
+pub struct Locked<H>(pub SpinMutex<H>);
+
+/// rlsf, with a word of second-level lists as in its own global allocator.
+pub type Rlsf = Locked<rlsf::Tlsf<'static, usize, usize, 27, { usize::BITS as usize }>>;
+
+/// buddy_system_allocator.
+pub type Buddy = Locked<buddy_system_allocator::Heap<32>>;
+
+/// linked_list_allocator.
+pub type LinkedList = Locked<linked_list_allocator::Heap>;
+
+impl RegionHeap for Rlsf {
+    fn empty() -> Self {
+        Self(SpinMutex::new(rlsf::Tlsf::new()))
+    }
+
+    unsafe fn give(&self, region: &Region) {
+        let memory = ptr::slice_from_raw_parts_mut(region.start(), region.size());
+        let memory = NonNull::new(memory).expect("a region is not null");
+        // SAFETY: the region is the heap's alone, and outlives it.
+        unsafe { self.0.lock().insert_free_block_ptr(memory) }.expect("rlsf takes a region");
+    }
+}
+
+// SAFETY: each method is rlsf's method of the same contract, under the lock.
+unsafe impl GlobalAlloc for Rlsf {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        or_null(self.0.lock().allocate(layout))
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block is live, and has this alignment.
+        unsafe { (self.0.lock()).deallocate(NonNull::new_unchecked(block), layout.align()) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the block is live, and the caller vouches for the new size.
+        or_null(unsafe {
+            let layout = Layout::from_size_align_unchecked(size, layout.align());
+            (self.0.lock()).reallocate(NonNull::new_unchecked(block), layout)
+        })
+    }
+}
+
+impl RegionHeap for Buddy {
+    fn empty() -> Self {
+        Self(SpinMutex::new(buddy_system_allocator::Heap::new()))
+    }
+
+    unsafe fn give(&self, region: &Region) {
+        // SAFETY: the region is the heap's alone, and outlives it.
+        unsafe { (self.0.lock()).init(region.start().expose_provenance(), region.size()) }
+    }
+}
+
+impl RegionHeap for LinkedList {
+    fn empty() -> Self {
+        Self(SpinMutex::new(linked_list_allocator::Heap::empty()))
+    }
+
+    unsafe fn give(&self, region: &Region) {
+        // SAFETY: the region is the heap's alone, and outlives it.
+        unsafe { self.0.lock().init(region.start(), region.size()) }
+    }
+}
+
+/// Implements `GlobalAlloc` for a peer that has no `realloc`, from the names of its two methods.
+macro_rules! without_realloc {
+    ($peer:ty, $alloc:ident, $dealloc:ident) => {
+        // SAFETY: each method is the peer's method of the same contract, under the lock.
+        unsafe impl GlobalAlloc for $peer {
+            #[inline]
+            unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+                or_null(self.0.lock().$alloc(layout).ok())
+            }
+
+            #[inline]
+            unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+                // SAFETY: the block is live, and has this layout.
+                unsafe { (self.0.lock()).$dealloc(NonNull::new_unchecked(block), layout) }
+            }
+        }
+    };
+}
+
+without_realloc!(Buddy, alloc, dealloc);
+without_realloc!(LinkedList, allocate_first_fit, deallocate);
+
+/// `GlobalAlloc`'s form of an answer.
+#[inline(always)]
+fn or_null(block: Option<NonNull<u8>>) -> *mut u8 {
+    block.map_or(ptr::null_mut(), NonNull::as_ptr)
+}

@@ -1,0 +1,176 @@
+//! How much of a region an allocator can fill. Nothing here depends on time.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ptr::NonNull;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use umalloc::Heap;
+
+use crate::peers::{OnRegion, RegionHeap};
+use crate::region::PAGE;
+use crate::sizes::spread;
+
+/// Fills of one heap that a figure is the mean of.
+pub const ROUNDS: usize = 5;
+
+/// A column of the space table.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Case {
+    /// The region's size in bytes.
+    pub region: usize,
+    /// The largest request.
+    pub largest: u32,
+    /// The percentage that umalloc must reach.
+    pub target: f64,
+}
+
+/// The columns of the space table.
+pub const CASES: [Case; 6] = [
+    Case::new(16 << 10, 256, 75.),
+    Case::new(100 << 10, 1 << 10, 85.),
+    Case::new(1 << 20, 4 << 10, 88.),
+    Case::new(16 << 20, 128, 84.),
+    Case::new(16 << 20, 1 << 10, 90.),
+    Case::new(64 << 20, 64 << 10, 94.),
+];
+
+/// The order in which a full heap is emptied between rounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emptying {
+    /// As the blocks come.
+    Unsorted,
+    /// By address. It changes no figure of an allocator that coalesces at once, and saves those
+    /// with a linear free from taking quadratic time.
+    ByAddress,
+}
+
+impl Case {
+    /// A column.
+    const fn new(region: usize, largest: u32, target: f64) -> Self {
+        Self {
+            region,
+            largest,
+            target,
+        }
+    }
+
+    /// Allocates three times for each random free until `H` first refuses. Gives the requested
+    /// live bytes as a percentage of the region, averaged over [`ROUNDS`] on the same heap.
+    pub fn fill<H: RegionHeap>(self, emptying: Emptying) -> f64 {
+        let owner = OnRegion::<H>::new(self.region);
+        let (heap, rng) = (owner.heap(), &mut Rng::with_seed(0));
+        let mut total = 0;
+        for _ in 0..ROUNDS {
+            let mut live = Vec::new();
+            for request in 1.. {
+                let layout = layout(spread(rng, 8, self.largest) as usize, 8);
+                // SAFETY: the size is not zero.
+                let Some(block) = NonNull::new(unsafe { heap.alloc(layout) }) else {
+                    break;
+                };
+                live.push((block, layout));
+                if request % 3 == 0 {
+                    let (block, layout) = live.swap_remove(rng.u32(..live.len() as u32) as usize);
+                    // SAFETY: the block was live with this layout.
+                    unsafe { heap.dealloc(block.as_ptr(), layout) };
+                }
+            }
+            if emptying == Emptying::ByAddress {
+                live.sort_unstable_by_key(|&(block, _)| block);
+            }
+            for (block, layout) in live {
+                total += layout.size() as u64;
+                // SAFETY: as above.
+                unsafe { heap.dealloc(block.as_ptr(), layout) };
+            }
+        }
+        100. * total as f64 / (ROUNDS * self.region) as f64
+    }
+}
+
+/// The size of the heap that blocks of one size fill.
+pub const ONE_SIZE_REGION: usize = 8 << 20;
+
+/// The percentage that they must reach.
+pub const ONE_SIZE_TARGET: f64 = 90.;
+
+/// How well blocks of one size fill a heap, counted at their usable size.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OneSize {
+    /// The size of each request.
+    pub size: usize,
+    /// Its alignment.
+    pub align: usize,
+    /// The percentage of a fresh heap.
+    pub fresh: f64,
+    /// The percentage of a heap that all the sizes before it have filled and left.
+    pub reused: f64,
+}
+
+/// Fills umalloc with each of a range of sizes, in an order that jumps between small and large.
+pub fn one_size_fills() -> Vec<OneSize> {
+    let sizes = [
+        360, 8, 70_000, 24, 32_768, 64, 2_049, 16, 20_000, 100, 5_000, 1_000,
+    ];
+    let layouts = sizes.map(|size| layout(size, 8));
+    let layouts = layouts.into_iter().chain([layout(PAGE, PAGE)]);
+    let reused = OnRegion::new(ONE_SIZE_REGION);
+    fill_with(&reused, layout(48, 8));
+    let measure = |layout: Layout| OneSize {
+        size: layout.size(),
+        align: layout.align(),
+        fresh: fill_with(&OnRegion::new(ONE_SIZE_REGION), layout),
+        reused: fill_with(&reused, layout),
+    };
+    layouts.map(measure).collect()
+}
+
+/// Fills a heap with blocks of `layout`, and frees them in random order. Gives the percentage.
+fn fill_with(owner: &OnRegion<Heap>, layout: Layout) -> f64 {
+    let heap = owner.heap();
+    // SAFETY: no size is zero.
+    let allocate = || NonNull::new(unsafe { heap.alloc(layout) });
+    let mut live: Vec<_> = std::iter::from_fn(allocate).collect();
+    Rng::with_seed(0).shuffle(&mut live);
+    let mut usable = 0;
+    for block in live {
+        // SAFETY: the block is live with this layout.
+        unsafe {
+            usable += heap.usable_size(block);
+            heap.dealloc(block.as_ptr(), layout);
+        }
+    }
+    100. * usable as f64 / owner.size() as f64
+}
+
+/// A layout that is known to be valid.
+fn layout(size: usize, align: usize) -> Layout {
+    Layout::from_size_align(size, align).expect("a small size and a power of two")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peers::Buddy;
+
+    #[test]
+    fn umalloc_reaches_its_row_of_the_space_table() {
+        let row = CASES.map(|case| (case.fill::<Heap>(Emptying::Unsorted), case.target));
+        let reached = row.iter().all(|(filled, target)| filled >= target);
+        assert!(reached, "(filled, target): {row:.1?}");
+    }
+
+    #[test]
+    fn blocks_of_one_size_fill_the_heap() {
+        let mut fills = one_size_fills();
+        fills.retain(|fill| fill.fresh.min(fill.reused) < ONE_SIZE_TARGET);
+        assert!(fills.is_empty(), "{fills:#.1?}");
+    }
+
+    #[test]
+    fn powers_of_two_fill_three_quarters() {
+        let filled = CASES[2].fill::<Buddy>(Emptying::ByAddress);
+        assert!((74.0..76.0).contains(&filled), "{filled}");
+    }
+}

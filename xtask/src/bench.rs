@@ -1,0 +1,159 @@
+//! `cargo xtask bench`: measures umalloc beside its peers, and rewrites docs/performance.md.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result};
+
+use crate::command::{Run, cargo, command, rustc};
+use crate::paths;
+use crate::tools::{self, Tool};
+
+/// What counts instructions.
+pub const VALGRIND: Tool = Tool::program("valgrind", "valgrind");
+
+/// The subcommands whose results the page shows, with their options.
+const RUNS: &[&str] = &[
+    "compare --rounds 41",
+    "size-classes --slice 2",
+    "post-increment --rounds 41",
+    "zones --rounds 41",
+    "masked",
+    "locks",
+    "space",
+    "instructions",
+    "scaling",
+];
+
+/// What to measure.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Build the program, print its path, and measure nothing.
+    #[arg(long)]
+    build_only: bool,
+    /// Run only this `umalloc-stress` command line, and leave the page alone.
+    #[arg(trailing_var_arg = true, conflicts_with = "build_only")]
+    command: Vec<OsString>,
+}
+
+/// Builds the program, and runs what `args` asks for.
+pub fn run(args: &Args) -> Result<()> {
+    let program = build()?;
+    if args.build_only {
+        println!("{}", program.display());
+        return Ok(());
+    }
+    if !args.command.is_empty() {
+        return command(&program).args(&args.command).run();
+    }
+
+    let results = paths::scratch("bench").join("results");
+    fs::create_dir_all(&results)?;
+    for line in RUNS {
+        eprintln!("$ umalloc-stress {line} --json");
+        let words: Vec<_> = line.split(' ').collect();
+        let json = command(&program).args(&words).arg("--json").read()?;
+        fs::write(results.join(format!("{}.json", words[0])), json)?;
+    }
+    fs::write(results.join("machine.md"), machine()?)?;
+    fs::write(results.join("store-code.md"), store_code(&program)?)?;
+    let mut page = command(&program);
+    (page.arg("page").arg(&results).arg("docs/performance.md")).run()?;
+    eprintln!("The JSON is in {}.", results.display());
+    Ok(())
+}
+
+/// Builds `umalloc-stress` with the C peers and the charts, and gives its path.
+fn build() -> Result<PathBuf> {
+    tools::require(&[
+        Tool::program("c++", "g++"),
+        Tool::program("cmake", "cmake"),
+        Tool::program("make", "make"),
+        Tool::program("objdump", "binutils"),
+        VALGRIND,
+    ])?;
+    let folder = paths::scratch("bench");
+    cargo("rustc --release --package umalloc-stress --bin umalloc-stress --all-features")
+        .env("CARGO_TARGET_DIR", &folder)
+        // Under full RELRO, rustc calls C functions through the global offset table even when
+        // they are linked in. That costs the C peers up to a tenth, and umalloc nothing.
+        .args(["--", "-Crelro-level=partial", "--cfg=direct_calls"])
+        .run()?;
+    Ok(folder.join(format!("release/umalloc-stress{}", env::consts::EXE_SUFFIX)))
+}
+
+/// Cargo for a subcommand that links nothing. It reads the C peers' Rust, and compiles none of
+/// their C, which would take minutes.
+pub fn cargo_without_c(args: &str) -> Command {
+    // Without a compiler, cargo itself says so.
+    let host = rustc("--print host-tuple").unwrap_or_else(|_| "unknown".into());
+    let [jemalloc, mimalloc] = ["jemalloc", "mimalloc"]
+        .map(|library| format!("--config target.{host}.{library}.rustc-link-lib=[]"));
+    let mut cargo = cargo(&args.replacen(' ', &format!(" {jemalloc} {mimalloc} "), 1));
+    // snmalloc's build script cannot be overridden like those two, but it only runs cmake.
+    cargo.env("CMAKE", "true");
+    cargo
+}
+
+/// A sentence on the hardware, the compiler and the peers' versions.
+fn machine() -> Result<String> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let field = |name| {
+        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+        Some(fields.find(|field| field.0.trim() == name)?.1.trim())
+    };
+    let model = field("model name").unwrap_or(env::consts::ARCH);
+    let clock = field("cpu MHz").and_then(|text| text.parse::<f64>().ok());
+    let clock = clock.map_or(String::new(), |mhz| format!(" at {:.1} GHz", mhz / 1e3));
+    let is_virtual = field("flags").is_some_and(|flags| flags.contains("hypervisor"));
+    let kind = if is_virtual { "virtual " } else { "" };
+
+    let tree = "tree --package umalloc-stress --all-features --depth 1 --prefix none";
+    let tree = cargo(tree).read()?;
+    let is_peer = |line: &&str| {
+        ["alloc", "talc", "rlsf"]
+            .iter()
+            .any(|part| line.contains(part))
+    };
+    let peers = tree.lines().filter(|line| !line.starts_with("umalloc"));
+    Ok(format!(
+        "Measured on {} {kind}cores ({model}{clock}) under {}, with {}.\n\nPeers: {}.\n",
+        thread::available_parallelism()?,
+        env::consts::OS,
+        rustc("--version")?,
+        peers.filter(is_peer).collect::<Vec<_>>().join(", "),
+    ))
+}
+
+/// The machine code of the two stores that `post-increment` compares, side by side.
+fn store_code(program: &Path) -> Result<String> {
+    let [ours, rival] = ["post_increment_store", "reload_store"].map(|symbol| {
+        let listing = command("objdump")
+            .args(["--no-show-raw-insn", &format!("--disassemble={symbol}")])
+            .arg(program)
+            .read()?;
+        let mut lines = vec![format!("{symbol}:")];
+        for (_, instruction) in listing.lines().filter_map(|line| line.split_once(":\t")) {
+            // Addresses and their symbols say nothing here, and change with every build.
+            let instruction = instruction.split('#').next().unwrap_or_default().trim();
+            lines.push(match instruction.split_once(' ') {
+                Some((jump, _)) if instruction.ends_with('>') => format!("  {jump:<6} ..."),
+                _ => format!("  {instruction}"),
+            });
+            if instruction.starts_with("ret") {
+                return Ok(lines);
+            }
+        }
+        None.with_context(|| format!("objdump does not show {symbol} to its end"))
+    });
+    let (ours, rival) = (ours?, rival?);
+    let mut text = String::from("```text\n");
+    for index in 0..ours.len().max(rival.len()) {
+        let [left, right] = [&ours, &rival].map(|lines| lines.get(index).map_or("", |line| line));
+        text += format!("{left:<44}{right}").trim_end();
+        text.push('\n');
+    }
+    Ok(text + "```\n")
+}

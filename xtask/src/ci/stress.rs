@@ -1,0 +1,28 @@
+//! The steps that run `umalloc-stress` as users build it. None depends on how fast the machine is.
+
+use anyhow::Result;
+
+use crate::bench::VALGRIND;
+use crate::command::{Run, cargo};
+use crate::tools;
+
+/// Runs the default command, then the stress test and the checks that are counts.
+pub fn run() -> Result<()> {
+    cargo("run --release").run()?;
+    ["stress", "masked", "locks --check"]
+        .into_iter()
+        .try_for_each(stress)
+}
+
+/// Checks callgrind's counts of the hit path, and of heaps of growing size.
+pub fn instructions() -> Result<()> {
+    tools::require(&[VALGRIND])?;
+    ["instructions --check", "scaling --check"]
+        .into_iter()
+        .try_for_each(stress)
+}
+
+/// Runs the subcommand `line`.
+fn stress(line: &str) -> Result<()> {
+    cargo(&format!("run --quiet --release -- {line}")).run()
+}
