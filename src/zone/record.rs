@@ -20,6 +20,10 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 /// A cache zone's items are not the heap's memory, so each costs a budget at most this.
 const FOREIGN_WEIGHT: usize = 256;
 
+/// In a zone without buckets, items this large have no slabs, so that each one that is freed
+/// reaches the heap at once instead of waiting for its neighbours.
+const MIN_UNPINNED: usize = 1024;
+
 /// The state of a named zone. Its block also holds the hooks, and any extents of its own.
 #[repr(align(64))]
 pub(crate) struct Record {
@@ -208,6 +212,10 @@ impl<'a, P: Platform> Domain<'a, P> {
                 tag: NAMED,
                 slabs: if record.items_to_keep() > 0 {
                     Slabs::Always
+                } else if config.flags.contains(ZoneFlags::NO_BUCKETS)
+                    && config.stride() >= MIN_UNPINNED
+                {
+                    Slabs::Never
                 } else {
                     Slabs::Earned
                 },
