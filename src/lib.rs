@@ -36,6 +36,8 @@ mod zone;
 mod heap;
 #[cfg(feature = "std")]
 pub mod hosted;
+
+pub mod context;
 pub mod packed;
 
 /// Sources: where a heap borrows memory when its regions run out.

@@ -3,12 +3,25 @@
 //! `cargo bench --features std --bench packed [-- PART...]`, where a part is a name in [`PARTS`].
 
 mod compaction;
+mod contexts;
 mod internals;
 mod paired;
+mod pool;
 mod table;
 
+use umalloc::hosted::HostedHeap;
+
+/// `bumpalo` gets its memory from the same heap as a context does.
+#[global_allocator]
+static HEAP: HostedHeap = HostedHeap::new();
+
 /// The benchmarks by name.
-const PARTS: [(&str, fn()); 2] = [("compaction", compaction::run), ("table", table::run)];
+const PARTS: [(&str, fn()); 4] = [
+    ("contexts", contexts::run),
+    ("compaction", compaction::run),
+    ("table", table::run),
+    ("pool", pool::run),
+];
 
 fn main() -> Result<(), String> {
     let names = PARTS.map(|(name, _)| name);

@@ -1,0 +1,87 @@
+//! Contexts that belong to another.
+
+use super::node::Node;
+use super::{Context, ContextConfig, ContextError};
+use crate::{Heap, HeapRef};
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ops::Deref;
+use core::ptr::NonNull;
+
+/// A context below another. It counts towards its parent's limit, and never outlives its parent's
+/// next reset.
+///
+/// Dropping it frees its memory at once; after [`keep`](Self::keep), that is left to the parent.
+/// It shares accounts with its parent, so it cannot go to another thread on its own:
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl Send) {}
+/// fn spawn(process: &umalloc::context::Context) {
+///     send(process.child("thread").unwrap());
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Child<'parent, H: HeapRef = &'static Heap> {
+    /// The context. No `&mut` to it is given out, since that could be swapped for a root.
+    context: Context<H>,
+    /// Keeps the parent from being reset, dropped or sent away.
+    parent: PhantomData<&'parent Context<H>>,
+}
+
+impl<H: HeapRef> Context<H> {
+    /// Makes a context below this one, from a name or a [`ContextConfig`].
+    ///
+    /// # Errors
+    /// Those of [`Context::new`], or a limit above the child leaves no room for its first block.
+    pub fn child(&self, config: impl Into<ContextConfig>) -> Result<Child<'_, H>, ContextError> {
+        let parent = self.node();
+        Node::create(parent.heap, config.into(), Some(parent)).map(Child::new)
+    }
+
+    /// Takes back the newest child called `name` that was left to this context by [`Child::keep`].
+    pub fn take_child(&mut self, name: &str) -> Option<Child<'_, H>> {
+        // SAFETY: children are live. None has a handle, since each handle borrows `self`.
+        let get = |child: NonNull<Node<H>>| unsafe { child.as_ref() };
+        let first = self.node().children.first().map(get);
+        core::iter::successors(first, |child| child.siblings.next().map(get))
+            .find(|child| child.config.name == name)
+            .map(|child| Child::new(child.this))
+    }
+}
+
+impl<'parent, H: HeapRef> Child<'parent, H> {
+    /// The one handle of `node`, whose parent is borrowed for `'parent`.
+    fn new(node: NonNull<Node<H>>) -> Self {
+        Self {
+            context: Context { node },
+            parent: PhantomData,
+        }
+    }
+
+    /// As [`Context::reset`].
+    pub fn reset(&mut self) {
+        self.context.reset();
+    }
+
+    /// As [`Context::take_child`].
+    pub fn take_child(&mut self, name: &str) -> Option<Child<'_, H>> {
+        self.context.take_child(name)
+    }
+
+    /// Leaves this context to its parent, whose reset or drop will free it.
+    pub fn keep(self) -> &'parent Context<H> {
+        let node = ManuallyDrop::new(self).context.node;
+        // SAFETY: a context is a transparent pointer to its node, as the field `this` is. That
+        // field never changes, and the node lives while the parent is borrowed.
+        unsafe { &*(&raw const (*node.as_ptr()).this).cast::<Context<H>>() }
+    }
+}
+
+impl<H: HeapRef> Deref for Child<'_, H> {
+    type Target = Context<H>;
+
+    #[inline]
+    fn deref(&self) -> &Context<H> {
+        &self.context
+    }
+}

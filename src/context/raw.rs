@@ -1,0 +1,166 @@
+//! Allocating, resizing and freeing a context's chunks.
+
+use super::chunk::{Class, GRAIN, Header, MAX_SMALL};
+use super::{Context, ContextError, block};
+use crate::HeapRef;
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+impl<H: HeapRef> Context<H> {
+    /// Allocates a chunk, which lives until it is freed or the context is reset or dropped.
+    ///
+    /// Any alignment works, and so does a size of zero.
+    ///
+    /// # Errors
+    /// The heap is exhausted, a limit would be exceeded, or the layout is too large.
+    #[inline]
+    pub fn alloc(&self, layout: Layout) -> Result<NonNull<u8>, ContextError> {
+        if layout.align() <= GRAIN
+            && let Some(class) = Class::of(layout.size())
+            && let Some(chunk) = self.node().chunks.take(class)
+        {
+            return Ok(chunk);
+        }
+        self.alloc_slow(layout)
+    }
+
+    /// As [`alloc`](Self::alloc), with `layout.size()` bytes set to zero.
+    ///
+    /// # Errors
+    /// Those of [`alloc`](Self::alloc).
+    #[inline]
+    pub fn alloc_zeroed(&self, layout: Layout) -> Result<NonNull<u8>, ContextError> {
+        let chunk = self.alloc(layout)?;
+        // SAFETY: the chunk is new, and has that many bytes.
+        unsafe { chunk.write_bytes(0, layout.size()) };
+        Ok(chunk)
+    }
+
+    /// Frees a chunk early. A small one waits for the next request of its class, and a large one
+    /// goes back to the heap.
+    ///
+    /// # Safety
+    /// `chunk` is a pointer that this context returned, not one made from a reference, and has
+    /// not been freed by any means. It is not used again.
+    #[inline]
+    pub unsafe fn free(&self, chunk: NonNull<u8>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match Header::read(chunk) {
+                Header::Small(class) => self.node().chunks.give(chunk, class),
+                _ => self.free_slow(chunk),
+            }
+        }
+    }
+
+    /// Makes a chunk fit `layout`, moving it if need be. Its bytes are kept, up to the new size.
+    ///
+    /// Shrinking without a stricter alignment never fails.
+    ///
+    /// # Errors
+    /// Those of [`alloc`](Self::alloc). The chunk is then as it was.
+    ///
+    /// # Safety
+    /// As for [`free`](Self::free), except that `chunk` stays valid on an error.
+    #[inline]
+    pub unsafe fn realloc(
+        &self,
+        chunk: NonNull<u8>,
+        layout: Layout,
+    ) -> Result<NonNull<u8>, ContextError> {
+        // SAFETY: the caller's promise.
+        let (header, usable) = unsafe { (Header::read(chunk), self.usable_size(chunk)) };
+        if matches!(header, Header::Large) && layout.align() <= GRAIN {
+            // SAFETY: the caller's promise, and the chunk is large.
+            return unsafe { self.node().resize_large(chunk, layout.size()) };
+        }
+        let fits = layout.size() <= usable && chunk.addr().get() & (layout.align() - 1) == 0;
+        // A chunk that fits moves only if that gives much memory back.
+        if fits && usable - layout.size() <= MAX_SMALL.max(usable / 2) {
+            return Ok(chunk);
+        }
+        let new = match self.alloc(layout) {
+            Err(_) if fits => return Ok(chunk),
+            result => result?,
+        };
+        // SAFETY: both chunks are live and have the bytes copied. The caller gives up the old one.
+        unsafe {
+            new.copy_from_nonoverlapping(chunk, usable.min(layout.size()));
+            self.free(chunk);
+        }
+        Ok(new)
+    }
+
+    /// The bytes that a chunk offers: at least those that were asked for.
+    ///
+    /// # Safety
+    /// `chunk` is a pointer that this context returned, and has not been freed by any means.
+    #[inline]
+    pub unsafe fn usable_size(&self, chunk: NonNull<u8>) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (outer, class) = outermost(chunk);
+            let size = class.map_or_else(|| block::large_size(outer), Class::size);
+            size - chunk.offset_from_unsigned(outer)
+        }
+    }
+
+    /// Serves a request that needs a block or padding.
+    #[cold]
+    fn alloc_slow(&self, layout: Layout) -> Result<NonNull<u8>, ContextError> {
+        let node = self.node();
+        // A layout's size and alignment cannot overflow when added.
+        let size = layout.size() + layout.align().saturating_sub(GRAIN);
+        let outer = match Class::of(size) {
+            Some(class) => match node.chunks.take(class) {
+                Some(chunk) => chunk,
+                None => node.refill(class)?,
+            },
+            None => node.alloc_large(size)?,
+        };
+        let distance = outer.addr().get().wrapping_neg() & (layout.align() - 1);
+        if distance == 0 {
+            return Ok(outer);
+        }
+        // SAFETY: the outer chunk is aligned to the grain, so the distance is at least a header's
+        // size and at most the padding that was added.
+        unsafe {
+            let chunk = outer.add(distance);
+            Header::Inside(distance).write(chunk);
+            Ok(chunk)
+        }
+    }
+
+    /// Frees a chunk that is large or padded.
+    ///
+    /// # Safety
+    /// As for [`Self::free`].
+    #[cold]
+    unsafe fn free_slow(&self, chunk: NonNull<u8>) {
+        // SAFETY: the caller's promise, which covers the chunk around this one.
+        unsafe {
+            match outermost(chunk) {
+                (outer, Some(class)) => self.node().chunks.give(outer, class),
+                (outer, None) => self.node().free_large(outer),
+            }
+        }
+    }
+}
+
+/// The chunk that `chunk` lies in, or else itself, with its class unless it is large.
+///
+/// # Safety
+/// `chunk` is live.
+#[inline]
+unsafe fn outermost(mut chunk: NonNull<u8>) -> (NonNull<u8>, Option<Class>) {
+    loop {
+        // SAFETY: a live chunk has a header, and one that lies inside another keeps that one live.
+        unsafe {
+            match Header::read(chunk) {
+                Header::Small(class) => return (chunk, Some(class)),
+                Header::Large => return (chunk, None),
+                Header::Inside(distance) => chunk = chunk.sub(distance),
+            }
+        }
+    }
+}
