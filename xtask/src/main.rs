@@ -4,11 +4,13 @@
 //! A CI step is a function and a line in [`ci::STEPS`].
 
 mod bench;
+mod boot;
 mod build_std;
 mod ci;
 mod command;
 mod paths;
 mod rust_src;
+mod sysroot;
 mod tools;
 
 use std::process::ExitCode;
@@ -19,6 +21,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build the test kernel, boot it in QEMU and check what it reports.
+    Boot(boot::Args),
     /// Run everything that CI runs, or some of its steps.
     Test(ci::Args),
     /// Measure beside other allocators, and rewrite docs/performance.md.
@@ -28,6 +32,7 @@ enum Task {
 /// Runs the task that the command line names.
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Boot(args) => boot::run(&args),
         Task::Test(args) => ci::run(&args),
         Task::Bench(args) => bench::run(&args),
     };

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use crate::bench;
 use crate::command::{Run, cargo};
-use crate::paths;
+use crate::{boot, paths};
 
 /// Checks the formatting.
 pub fn format() -> Result<()> {
-    cargo("fmt --all --check").run()
+    cargo("fmt --all --check").run()?;
+    cargo(&format!("fmt --all --check {}", boot::PACKAGE)).run()
 }
 
 /// Runs clippy with features on and off, since each hides code from the other.

@@ -1,7 +1,9 @@
 //! `cargo xtask test`: all of CI, as a list of named, timed steps.
 
 mod hosted;
+mod kernel;
 mod lint;
+mod micro;
 mod stress;
 
 use std::time::Instant;
@@ -22,6 +24,9 @@ pub const STEPS: &[Step] = &[
     Step("test", "cargo test", hosted::test),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
+    Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
+    Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
+    Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("test-32", "the library's tests as a 32-bit program", hosted::test_32_bit),
 ];
 

@@ -1,0 +1,94 @@
+//! umalloc on a microcontroller: a heap over a static array, locked by `critical-section`.
+//!
+//! It needs no compare-and-swap, no 64-bit atomics and no init call.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+#[cfg_attr(target_arch = "arm", path = "cortex_m.rs")]
+#[cfg_attr(target_arch = "riscv32", path = "riscv32.rs")]
+mod arch;
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::vec::Vec;
+use core::hint::black_box;
+
+use semihosting::{println, process};
+use umalloc::platform::CriticalSection;
+use umalloc::source::NoSource;
+use umalloc::{HeapOn, Reclaim, StaticMemory};
+
+/// The heap's size in bytes.
+const SIZE: usize = 16 << 10;
+
+/// The heap's memory.
+static MEMORY: StaticMemory<SIZE> = StaticMemory::new();
+
+/// The heap, with room for one CPU's cache.
+#[global_allocator]
+static HEAP: HeapOn<CriticalSection, NoSource, 1> = HeapOn::with_memory(&MEMORY);
+
+/// Critical sections for one core. A board's support crate usually supplies this.
+struct OneCore;
+critical_section::set_impl!(OneCore);
+
+// SAFETY: with one core, nothing else runs while interrupts are masked. Both are compiler barriers.
+unsafe impl critical_section::Impl for OneCore {
+    unsafe fn acquire() -> usize {
+        arch::mask_interrupts()
+    }
+
+    unsafe fn release(state: usize) {
+        // SAFETY: `critical_section` passes what the matching `acquire` returned.
+        unsafe { arch::restore_interrupts(state) }
+    }
+}
+
+/// Uses the heap, exhausts it, and checks that it all comes back.
+extern "C" fn main() -> ! {
+    for _ in 0..3 {
+        use_collections();
+        let taken = exhaust();
+        println!("exhausted after {taken} of {SIZE} bytes");
+        assert!(taken > SIZE / 2);
+    }
+    HEAP.reclaim(Reclaim::DrainCpu);
+    let totals = HEAP.totals();
+    assert_eq!((totals.used, totals.cached), (0, 0));
+    println!("passed");
+    process::exit(0)
+}
+
+/// Builds a map of strings, thins it out and reads it back.
+fn use_collections() {
+    let mut map: BTreeMap<u32, _> = (0..100).map(|key| (key, format!("{key}"))).collect();
+    black_box(&mut map).retain(|key, _| key % 2 == 0);
+    assert!(map.keys().copied().eq((0..100).step_by(2)));
+    assert!(map.iter().all(|(key, text)| text.parse() == Ok(*key)));
+}
+
+/// Allocates until the heap refuses, checks every block, and returns how many bytes it got.
+fn exhaust() -> usize {
+    let mut blocks = Vec::with_capacity(SIZE / 128);
+    loop {
+        let (size, tag) = (128 + blocks.len() * 37 % 128, blocks.len() as u8);
+        let mut block = Vec::new();
+        if block.try_reserve_exact(size).is_err() {
+            break;
+        }
+        block.resize(size, tag);
+        blocks.push(black_box(block));
+    }
+    for (tag, block) in (0..).zip(&blocks) {
+        assert!(block.iter().all(|&byte| byte == tag));
+    }
+    blocks.iter().map(Vec::len).sum()
+}
+
+/// Where the CPU's exceptions lead.
+extern "C" fn fault() -> ! {
+    panic!("the CPU raised an exception");
+}

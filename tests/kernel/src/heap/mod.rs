@@ -1,0 +1,84 @@
+//! The kernel's heap: all that umalloc asks of a kernel is in this folder.
+//!
+//! The hinted guard needs only [`Cpu`]. The pinned guard, whose hits use no atomic operation, also
+//! needs [`PinnedCpu`]. With either, interrupt handlers may allocate and free.
+
+#[cfg_attr(feature = "small-heap", path = "borrowed.rs")]
+#[cfg_attr(not(feature = "small-heap"), path = "regions.rs")]
+mod memory;
+
+use umalloc::HeapOn;
+use umalloc::platform::{Cpu, Fault, PinnedCpu};
+
+pub use self::memory::{capacity, init, unused};
+use crate::machine::MAX_CPUS;
+use crate::{Exit, arch, scheduler, smp};
+
+/// Masks interrupts around shared locks, and takes the CPU number as a hint.
+#[cfg(not(feature = "pinned"))]
+type Platform = umalloc::platform::Kernel<ThisCpu>;
+/// Masks interrupts around shared locks, and relies on the scheduler to stay on one CPU.
+#[cfg(feature = "pinned")]
+type Platform = umalloc::platform::PinnedKernel<ThisCpu>;
+
+/// The guard's name, for the console.
+pub const GUARD: &str = if cfg!(feature = "pinned") {
+    "pinned"
+} else {
+    "hinted"
+};
+
+/// The heap's type. With the hinted guard and no source, it is `KernelHeap<ThisCpu>`.
+pub type Heap = HeapOn<Platform, memory::Source, MAX_CPUS>;
+
+/// The heap. It has no memory until [`init`].
+#[global_allocator]
+pub static HEAP: Heap = memory::empty_heap();
+
+/// The kernel's answers to the allocator's questions.
+pub struct ThisCpu;
+
+impl Cpu for ThisCpu {
+    #[inline]
+    fn id() -> Option<usize> {
+        // Each CPU has its number from its first line of Rust. A kernel that allocates earlier
+        // than that answers `None` until then.
+        Some(arch::cpu_number())
+    }
+
+    fn task() -> Option<usize> {
+        Some(crate::stack::current())
+    }
+
+    fn wait() -> bool {
+        // Sleep for a tick. A handler, or a pinned task, must not.
+        let may_sleep = arch::interrupts_unmasked() && arch::pin_depth() == 0;
+        if may_sleep {
+            arch::wait_for_interrupt();
+        }
+        may_sleep
+    }
+
+    fn fatal(fault: &Fault) -> ! {
+        crate::shut_down(Exit::Fatal, format_args!("fatal: {fault}"))
+    }
+}
+
+// SAFETY: `_start` gives each CPU a number of its own. The timer switches no task whose pin depth
+// is above zero, nothing else switches tasks, and handlers run to their end. Neither `id` nor `pin`
+// allocates.
+unsafe impl PinnedCpu for ThisCpu {
+    #[inline]
+    fn pin() {
+        scheduler::pin();
+    }
+
+    #[inline]
+    fn unpin() {
+        scheduler::unpin();
+    }
+
+    fn cross_call(work: &(dyn Fn() + Sync)) {
+        smp::call_others(work);
+    }
+}

@@ -1,0 +1,40 @@
+//! The usual set-up: the heap gets every free range of the firmware's memory map.
+
+use core::ptr;
+
+pub use umalloc::source::NoSource as Source;
+
+use super::{HEAP, Heap};
+use crate::machine::MemoryMap;
+
+/// A heap with no memory.
+pub const fn empty_heap() -> Heap {
+    Heap::new()
+}
+
+/// Gives the heap all of `map`.
+///
+/// # Safety
+/// The map's ranges are mapped RAM that nothing else uses, now or later.
+pub unsafe fn init(map: &MemoryMap) {
+    for range in map.ranges() {
+        let start = ptr::with_exposed_provenance_mut(range.start);
+        // SAFETY: by the caller's promise.
+        match unsafe { HEAP.add_region(start, range.len()) } {
+            Ok(()) => println!("region: {range:x?}"),
+            // Real maps have slivers that are too small to use.
+            Err(error) => println!("skipped {range:x?}: {error}"),
+        }
+    }
+}
+
+/// All the bytes that the heap can ever have.
+pub fn capacity() -> usize {
+    let ranges = crate::machine().memory.ranges();
+    ranges.iter().map(|range| range.len()).sum()
+}
+
+/// The bytes that are neither in use, nor cached, nor the heap's own records.
+pub fn unused() -> usize {
+    HEAP.totals().free
+}

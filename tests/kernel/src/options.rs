@@ -1,0 +1,22 @@
+//! The kernel's command line.
+
+/// What the words on the command line ask for.
+#[derive(Default)]
+pub struct Options {
+    /// `preempt`: run more tasks than CPUs, so that each timer tick switches and moves them.
+    pub preempt: bool,
+}
+
+impl Options {
+    /// Reads `command_line`. Panics at a word that it does not know.
+    pub fn parse(command_line: &str) -> Self {
+        let mut options = Self::default();
+        for word in command_line.split_whitespace() {
+            match word {
+                "preempt" => options.preempt = true,
+                _ => panic!("unknown kernel option `{word}`"),
+            }
+        }
+        options
+    }
+}

@@ -1,0 +1,65 @@
+//! What the kernel runs. Every task goes through every scenario, in step with the others, while
+//! timer handlers allocate and free. A failed check panics.
+
+mod accounts;
+mod block;
+mod churn;
+mod collections;
+mod counter;
+mod exhaustion;
+pub mod interrupts;
+mod sockets;
+mod worker;
+mod zones;
+
+use self::worker::Worker;
+use crate::machine::Machine;
+use crate::{Exit, arch, scheduler};
+
+/// A name to report, and what each task does.
+type Scenario = (&'static str, fn(&mut Worker));
+
+/// Every scenario, in order.
+const SCENARIOS: &[Scenario] = &[
+    ("sockets", sockets::on_the_heap),
+    ("zones", zones::run),
+    ("collections", collections::run),
+    ("churn", churn::run),
+    ("handoff", churn::hand_off),
+    ("interrupts", interrupts::provoke),
+    ("exhaustion", exhaustion::run),
+    ("recovery", churn::run),
+];
+
+/// Sets the scenarios up, on CPU 0, before any other CPU runs.
+pub fn prepare(machine: &Machine) {
+    let cpus = machine.cpus.len();
+    let spare_tasks = if machine.options.preempt {
+        cpus / 2 + 1
+    } else {
+        0
+    };
+    for _ in 0..spare_tasks {
+        scheduler::spawn(work);
+    }
+    worker::plan(cpus + spare_tasks);
+    accounts::open();
+}
+
+/// The life of every task.
+pub extern "C" fn work() -> ! {
+    let mut worker = Worker::join();
+    for (name, scenario) in SCENARIOS {
+        scenario(&mut worker);
+        worker.one_does(|| println!("ok: {name}"));
+    }
+    worker.one_does(|| {
+        interrupts::finish();
+        churn::finish();
+        accounts::close();
+        crate::shut_down(Exit::Passed, format_args!("passed"));
+    });
+    loop {
+        arch::wait_for_interrupt();
+    }
+}

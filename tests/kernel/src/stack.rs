@@ -1,0 +1,27 @@
+//! Stacks. Each CPU's two are static, because it needs them before there is a heap.
+
+use core::mem::MaybeUninit;
+
+use crate::machine::MAX_CPUS;
+
+/// Room for one stack, aligned to its size.
+#[repr(C, align(32768))]
+pub struct Stack(MaybeUninit<[u8; 32768]>);
+
+/// One CPU's stacks, in the order that the assembly code expects.
+#[repr(C)]
+pub struct CpuStacks {
+    /// Where its interrupt handlers run.
+    interrupt: Stack,
+    /// The stack of the task that boots it, which may later move to another CPU.
+    boot: Stack,
+}
+
+/// Every CPU's stacks. Only assembly code names this.
+pub static mut STACKS: MaybeUninit<[CpuStacks; MAX_CPUS]> = MaybeUninit::uninit();
+
+/// A number for the stack that this runs on, and so for the running task or handler.
+pub fn current() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr() / size_of::<Stack>()
+}

@@ -1,0 +1,163 @@
+//! Judging a boot by its serial output and its exit status.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Args;
+use super::kernel::Guard;
+use super::qemu::Outcome;
+
+/// The kernel's exit status when every scenario passed.
+const PASSED: i32 = 33;
+/// Its status when the allocator called the fatal hook.
+const FATAL: i32 = 37;
+
+/// What every passing boot must report as done.
+const SCENARIOS: &[&str] = &[
+    "sockets",
+    "zones",
+    "collections",
+    "churn",
+    "handoff",
+    "interrupts",
+    "exhaustion",
+    "recovery",
+    "everything came back",
+];
+
+/// Checks that the boot ended as `args` expect.
+pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
+    let status = if args.expect_fatal.is_some() {
+        FATAL
+    } else {
+        PASSED
+    };
+    ensure!(
+        outcome.status == Some(status),
+        "QEMU's exit status is {}, not {status}",
+        outcome
+            .status
+            .map_or("a signal".into(), |status| status.to_string())
+    );
+    match &args.expect_fatal {
+        Some(fault) => {
+            let report = value(outcome, "fatal")?;
+            ensure!(
+                report.contains(fault),
+                "the fatal hook did not name `{fault}`"
+            );
+            Ok(())
+        }
+        None => check_passed(args, outcome),
+    }
+}
+
+/// Checks that the kernel ran on the machine asked for, did everything, and proved something.
+fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
+    let pinned = args.build.guard == Guard::Pinned;
+    let guard = if pinned { "pinned" } else { "hinted" };
+    let banner = format!(
+        "boot: {}, {} CPUs, {guard} guard",
+        args.build.arch.name(),
+        args.cpus
+    );
+    let scenarios = SCENARIOS.iter().map(|name| format!("ok: {name}"));
+    for line in scenarios.chain([banner, "passed".into()]) {
+        ensure!(
+            outcome.serial.contains(&line),
+            "the kernel did not print `{line}`"
+        );
+    }
+
+    let in_table = |line: &String| line.starts_with("tcpcb ");
+    ensure!(
+        outcome.serial.iter().any(in_table),
+        "the kernel did not print the zone table"
+    );
+
+    let several = args.cpus > 1;
+    for (name, wanted) in [
+        ("interrupts inside the allocator", true),
+        ("blocks allocated by handlers", true),
+        ("interrupts while pinned", pinned),
+        ("freed on another CPU", several),
+        ("task moves inside the allocator", several && args.preempt),
+    ] {
+        let count: u64 = value(outcome, name)?.parse()?;
+        ensure!(count > 0 || !wanted, "the kernel counted no {name}");
+    }
+    Ok(())
+}
+
+/// The rest of the first line that starts with `name` and a colon.
+fn value<'a>(outcome: &'a Outcome, name: &str) -> Result<&'a str> {
+    (outcome.serial.iter())
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        .with_context(|| format!("the kernel did not print `{name}:`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a good boot with the options [`OPTIONS`] prints.
+    fn good() -> Outcome {
+        let mut serial: Vec<_> = SCENARIOS.iter().map(|name| format!("ok: {name}")).collect();
+        serial.extend(
+            [
+                "boot: x86_64, 4 CPUs, pinned guard",
+                "interrupts inside the allocator: 7",
+                "blocks allocated by handlers: 7",
+                "interrupts while pinned: 7",
+                "freed on another CPU: 7",
+                "task moves inside the allocator: 7",
+                "tcpcb 464 4000",
+                "passed",
+            ]
+            .map(String::from),
+        );
+        let status = Some(PASSED);
+        Outcome { status, serial }
+    }
+
+    /// A boot that wants every count.
+    const OPTIONS: &str = "--guard pinned --preempt";
+
+    fn passes(options: &str, outcome: &Outcome) -> bool {
+        check(&Args::from_words(options).unwrap(), outcome).is_ok()
+    }
+
+    #[test]
+    fn every_line_and_count_is_needed() {
+        assert!(passes(OPTIONS, &good()));
+        for index in 0..good().serial.len() {
+            let mut outcome = good();
+            let line = outcome.serial.remove(index);
+            assert!(!passes(OPTIONS, &outcome), "passed without `{line}`");
+            if let Some(name) = line.strip_suffix('7') {
+                outcome.serial.push(format!("{name}0"));
+                assert!(!passes(OPTIONS, &outcome), "passed with `{name}0`");
+            }
+        }
+    }
+
+    #[test]
+    fn the_status_and_the_machine_must_match() {
+        for status in [None, Some(0), Some(1), Some(35), Some(FATAL)] {
+            assert!(!passes(OPTIONS, &Outcome { status, ..good() }));
+        }
+        assert!(!passes("--guard hinted", &good()));
+        assert!(!passes("--guard pinned --cpus 16", &good()));
+    }
+
+    #[test]
+    fn an_expected_fault_must_be_the_one_named() {
+        let serial = vec!["fatal: this CPU lacks LZCNT".into()];
+        let outcome = Outcome {
+            status: Some(FATAL),
+            serial,
+        };
+        assert!(passes("--expect-fatal LZCNT", &outcome));
+        assert!(!passes("--expect-fatal double", &outcome));
+        assert!(!passes("--expect-fatal LZCNT", &good()));
+    }
+}

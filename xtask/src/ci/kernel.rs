@@ -1,0 +1,61 @@
+//! The steps that check and boot the test kernel.
+
+use anyhow::{Context, Result};
+
+use crate::boot::{self, Arch, PACKAGE};
+use crate::command::Run;
+use crate::{sysroot, tools};
+
+/// The options of each boot. Those that share a build are neighbours.
+const BOOTS: &[&str] = &[
+    "--cpus 1",
+    "--cpus 4",
+    "--cpus 16",
+    "--cpus 4 --preempt",
+    "--cpus 4 --memory 4096",
+    "--guard pinned --cpus 1",
+    "--guard pinned --cpus 4",
+    "--guard pinned --cpus 16",
+    "--guard pinned --cpus 4 --preempt",
+    "--guard pinned --lzcnt --model max",
+    "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
+    "--small-heap --cpus 2",
+    "--arch aarch64",
+    "--arch aarch64 --guard pinned --preempt",
+    "--arch riscv64",
+    "--arch riscv64 --guard pinned --preempt",
+];
+
+/// Runs clippy and rustdoc on the kernel, for each architecture, with features on and off.
+pub fn lint() -> Result<()> {
+    sysroot::prepare(&Arch::ALL.map(Arch::target))?;
+    for arch in Arch::ALL {
+        let cargo = |args: &str, flags| {
+            sysroot::cargo(
+                &arch.folder(),
+                arch.target(),
+                &format!("{args} {PACKAGE}"),
+                flags,
+            )
+        };
+        for args in ["clippy", "clippy --all-features"] {
+            cargo(args, &[])?.args(["--", "-D", "warnings"]).run()?;
+        }
+        cargo("rustdoc", &[])?
+            .args(["--", "-D", "warnings"])
+            .run()?;
+    }
+    Ok(())
+}
+
+/// Makes each of the [`BOOTS`].
+pub fn boot() -> Result<()> {
+    tools::require(&Arch::ALL.map(Arch::tool))?;
+    sysroot::prepare(&Arch::ALL.map(Arch::target))?;
+    for options in BOOTS {
+        eprintln!("\n$ cargo xtask boot {options}");
+        boot::run(&boot::Args::from_words(options)?)
+            .with_context(|| format!("cargo xtask boot {options}"))?;
+    }
+    Ok(())
+}

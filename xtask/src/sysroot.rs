@@ -1,0 +1,113 @@
+//! `core` and `alloc` for bare-metal targets, built once and shared.
+//!
+//! With `-Zbuild-std`, clippy, rustdoc and every set of compiler flags would each build their own.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::command::{self, Run};
+use crate::{build_std, paths};
+
+/// The manifest of an empty crate, whose dependencies are all that is wanted of it.
+const MANIFEST: &str = r#"
+[package]
+name = "empty"
+edition = "2024"
+[lib]
+path = "empty.rs"
+[workspace]
+"#;
+
+/// Cargo with `args`, for the bare-metal `target`: a name, or a file at the top of the checkout.
+///
+/// The output goes to [`paths::scratch`]`(folder)`, and `flags` go to the compiler.
+pub fn cargo(folder: &str, target: &str, args: &str, flags: &[&str]) -> Result<Command> {
+    prepare(&[target])?;
+    let sysroot = format!("--sysroot={}", sysroot(target)?.display());
+    let flags = [&[sysroot.as_str()], flags].concat().join("\x1f");
+    let mut cargo = command::cargo(args);
+    if target.ends_with(".json") {
+        cargo.arg("-Zjson-target-spec").env("RUSTC_BOOTSTRAP", "1");
+    }
+    cargo
+        .args(["--target", target])
+        .env("CARGO_ENCODED_RUSTFLAGS", &flags)
+        .env("CARGO_ENCODED_RUSTDOCFLAGS", &flags)
+        .env("CARGO_TARGET_DIR", paths::scratch(folder));
+    Ok(cargo)
+}
+
+/// Builds the libraries of those `targets` that lack them, side by side.
+pub fn prepare(targets: &[&str]) -> Result<()> {
+    let mut missing = Vec::new();
+    for &target in targets {
+        if !sysroot(target)?.exists() {
+            missing.push(target);
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+
+    eprintln!("Building core and alloc for {}.", missing.join(", "));
+    let libraries = build(&missing)?;
+    for target in missing {
+        // Filled under another name, so that an interrupted run leaves no half of one.
+        let sysroot = sysroot(target)?;
+        let staging = sysroot.with_added_extension("new");
+        let folder = staging.join("lib/rustlib").join(name(target)).join("lib");
+        fs::create_dir_all(&folder)?;
+        let built = paths::scratch("sysroot-build").join(name(target));
+        for library in libraries.iter().filter(|path| path.starts_with(&built)) {
+            let file = library.file_name().context("a library has no name")?;
+            fs::copy(library, folder.join(file))?;
+        }
+        fs::rename(staging, sysroot)?;
+    }
+    Ok(())
+}
+
+/// What cargo and the compiler call `target`.
+pub fn name(target: &str) -> &str {
+    target.trim_end_matches(".json")
+}
+
+/// Builds the libraries of `targets`, and returns their files.
+fn build(targets: &[&str]) -> Result<Vec<PathBuf>> {
+    let folder = paths::scratch("sysroot-build");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("Cargo.toml"), MANIFEST)?;
+    fs::write(folder.join("empty.rs"), "#![no_std]")?;
+
+    let args = "build --release -Zjson-target-spec -Zbuild-std-features=compiler-builtins-mem \
+                --message-format json-render-diagnostics";
+    let messages = build_std::cargo("sysroot-build", "core,alloc", args)?
+        .args(targets.iter().flat_map(|target| ["--target", target]))
+        .arg("--manifest-path")
+        .arg(folder.join("Cargo.toml"))
+        .env("CARGO_ENCODED_RUSTFLAGS", "")
+        .read()?;
+
+    let mut libraries = Vec::new();
+    for message in messages.lines() {
+        let message: Value = serde_json::from_str(message)?;
+        let files = message["filenames"].as_array().into_iter().flatten();
+        libraries.extend(files.filter_map(Value::as_str).map(PathBuf::from));
+    }
+    Ok(libraries)
+}
+
+/// Where `target`'s libraries go. A new compiler, or a changed target file, gets a new place.
+fn sysroot(target: &str) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    command::rustc("--version")?.hash(&mut hasher);
+    if target.ends_with(".json") {
+        fs::read(paths::root().join(target))?.hash(&mut hasher);
+    }
+    Ok(paths::scratch("sysroots").join(format!("{}-{:x}", name(target), hasher.finish())))
+}
