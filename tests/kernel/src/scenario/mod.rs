@@ -5,9 +5,11 @@ mod accounts;
 mod block;
 mod churn;
 mod collections;
+mod contexts;
 mod counter;
 mod exhaustion;
 pub mod interrupts;
+mod packed;
 mod sockets;
 mod worker;
 mod zones;
@@ -24,6 +26,9 @@ const SCENARIOS: &[Scenario] = &[
     ("sockets", sockets::on_the_heap),
     ("zones", zones::run),
     ("collections", collections::run),
+    ("contexts", contexts::run),
+    ("slotted page", packed::page),
+    ("packed pool", packed::pool),
     ("churn", churn::run),
     ("handoff", churn::hand_off),
     ("interrupts", interrupts::provoke),
