@@ -55,6 +55,7 @@ pub use extent::{RegionError, StaticMemory};
 ))]
 pub use heap::KernelHeap;
 pub use heap::{Byte, Heap, HeapOn, TooManyHooks, Totals};
+pub use platform::inconsistency::Inconsistency;
 pub use zone::{
     AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Reclaim, Zone,
     ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneStats, uma_zalloc, uma_zalloc_arg,

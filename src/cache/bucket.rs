@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::depot::Depot;
-use crate::extent::Extents;
+use crate::extent::{Extents, Owner};
 use crate::keg::Item;
 use crate::platform::{CACHE_LINE, Platform};
 
@@ -77,6 +77,31 @@ impl Bucket {
         let mut bucket = Self(unsafe { places.cast::<Header>().sub(1) });
         bucket.header_mut().len = len as u16;
         bucket
+    }
+
+    /// The depth and the weight of the bucket whose places start at `places`, which may be any
+    /// pointer, if the address map has a block of that bucket's size there.
+    ///
+    /// # Safety
+    ///
+    /// If there is such a block, nobody is writing to its header.
+    pub(super) unsafe fn inspect<P: Platform>(
+        extents: &Extents,
+        places: *mut Item,
+    ) -> Option<(usize, usize)> {
+        let header = places.cast::<Header>().wrapping_sub(1);
+        let Ok(Owner::Block(size @ CACHE_LINE..)) = extents.owner_under_lock::<P>(header.addr())
+        else {
+            return None;
+        };
+        // SAFETY: the block has room for a header, and by the caller's promise.
+        let (depth, weight) = unsafe { ((*header).depth.into(), (*header).label.weight) };
+        (Self::bytes(depth) == size).then_some((depth, weight as usize))
+    }
+
+    /// [`Bucket::places`] of a bucket that may be no more than a damaged link.
+    pub(super) fn unchecked_places(&self) -> *mut Item {
+        self.0.as_ptr().wrapping_add(1).cast()
     }
 
     /// The header.
@@ -164,6 +189,15 @@ impl BucketList {
     /// An empty stack.
     pub(super) const fn new() -> Self {
         Self(None)
+    }
+
+    /// The buckets, newest first. A bucket's link is read only when the next one is asked for.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Bucket> {
+        let mut last: Option<&Bucket> = None;
+        core::iter::from_fn(move || {
+            last = Some(last.map_or(&self.0, |last| &last.header().next).as_ref()?);
+            last
+        })
     }
 
     /// Adds `bucket`.

@@ -204,6 +204,15 @@ impl Depot {
         self.with_stats::<P, _>(|stats| core::mem::replace(&mut stats.surplus, stats.cached))
     }
 
+    /// Shows `work` the full buckets, the empty ones and the figures, under the lock.
+    pub(super) fn with_lists<P: Platform, R>(
+        &self,
+        work: impl FnOnce(&BucketList, &BucketList, &DepotStats) -> R,
+    ) -> R {
+        let state = self.0.lock::<P>();
+        work(&state.full, &state.empty, &state.stats)
+    }
+
     /// Frees the empty buckets.
     pub(crate) fn free_empty_buckets<P: Platform>(&self, extents: &Extents) {
         let mut empty = core::mem::replace(&mut self.0.lock::<P>().empty, BucketList::new());

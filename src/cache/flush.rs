@@ -25,7 +25,7 @@ pub(crate) enum Reach {
 
 impl<P: Platform> Caches<'_, P> {
     /// Runs `work` on the cache of `port`, with only its lock held.
-    fn lock<R>(&self, port: &Port, work: impl FnOnce(&mut Cache<P>) -> R) -> R {
+    pub(super) fn lock<R>(&self, port: &Port, work: impl FnOnce(&mut Cache<P>) -> R) -> R {
         let state = &mut *port.state.lock::<P>();
         work(&mut Cache {
             caches: self,
@@ -36,7 +36,7 @@ impl<P: Platform> Caches<'_, P> {
 
     /// Runs `work` on this CPU's cache, with its lock and guard held. Returns `None` if there is
     /// no such cache, or if a hit is using it.
-    fn guard_own(&self, work: &mut dyn FnMut(&mut Cache<P>) -> bool) -> Option<bool> {
+    pub(super) fn guard_own(&self, work: &mut dyn FnMut(&mut Cache<P>) -> bool) -> Option<bool> {
         super::pinned::<P, _>(|| {
             let port = P::Guard::attach::<P>(self.ports)?;
             self.lock(port, |cache| {
@@ -95,7 +95,7 @@ impl<P: Platform> Caches<'_, P> {
     }
 
     /// The ports that have a table, or had one a moment ago.
-    fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
+    pub(super) fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
         // Relaxed: a table that is being made just now has nothing in it yet.
         P::Guard::all(self.ports).filter(|port| !port.table.load(Ordering::Relaxed).is_null())
     }

@@ -4,6 +4,7 @@
 //! guard, one budget and one flush serve every kind of zone.
 
 mod bucket;
+mod check;
 mod cpu;
 mod depot;
 mod flush;

@@ -73,6 +73,15 @@ impl Slot {
         self.requests.load(Ordering::Relaxed)
     }
 
+    /// The base, the top and the end, for the consistency check.
+    pub(super) fn cursors(&self) -> [*mut Item; 3] {
+        [
+            self.base.get(),
+            self.top.load(Ordering::Relaxed),
+            self.end.get(),
+        ]
+    }
+
     /// Items in the bucket.
     pub(super) fn len(&self) -> usize {
         (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr()) / size_of::<Item>()

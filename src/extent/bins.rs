@@ -4,6 +4,8 @@
 //! word, for the block that follows it. A range of one quantum has room only for the links, so
 //! the low bit of its last word says that it is one.
 
+mod check;
+
 use core::ptr::{self, NonNull};
 
 use super::QUANTUM;

@@ -266,6 +266,26 @@ impl Map {
         }
     }
 
+    /// The first marked address from `from` up to `end`, both quantum boundaries in this map.
+    pub(super) fn first_mark(&self, mut from: usize, end: usize) -> Option<usize> {
+        while from < end {
+            let Some(page) = self.readable(from) else {
+                let pages = SECTION - self.page(from)? % SECTION;
+                from = (from / PAGE + pages).checked_mul(PAGE)?;
+                continue;
+            };
+            // SAFETY: the page is readable.
+            let (word, shift) = unsafe { self.mark_word(page, from) };
+            let later = word.load(Ordering::Relaxed) >> shift;
+            if later != 0 {
+                let found = from + later.trailing_zeros() as usize / 2 * QUANTUM;
+                return Some(found).filter(|&found| found < end);
+            }
+            from = from.checked_add((MARKS_PER_WORD - shift / 2) * QUANTUM)?;
+        }
+        None
+    }
+
     /// The length of the block that starts at `address`, which is not a slab: up to the next mark
     /// in its page, or else what the page's entry says.
     pub(super) fn block_len(&self, address: usize) -> usize {

@@ -6,6 +6,7 @@
 
 mod add;
 mod bins;
+mod check;
 mod chunks;
 mod directory;
 mod error;

@@ -80,7 +80,7 @@ impl Extents {
 
     /// [`Extents::owner`] by way of the directory.
     #[cold]
-    fn owner_under_lock<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
+    pub(crate) fn owner_under_lock<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
         let ranges = self.lock::<P>();
         owner_in(
             ranges.area(address).ok_or(FaultKind::ForeignPointer)?,

@@ -3,6 +3,7 @@
 #[cfg(any(feature = "allocator-api2", feature = "nightly"))]
 pub(crate) mod allocator;
 mod blocks;
+mod check;
 mod global;
 mod memory;
 mod report;

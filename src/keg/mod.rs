@@ -3,6 +3,7 @@
 //! A keg takes memory only from free extents. When there is none, its zone reclaims and grows.
 
 mod batch;
+mod check;
 mod geometry;
 mod import;
 mod release;

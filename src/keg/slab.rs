@@ -1,5 +1,7 @@
 //! A slab: a header, a bit for each free item, and the items, which it never touches.
 
+mod check;
+
 use core::ptr::NonNull;
 
 use super::geometry::Geometry;

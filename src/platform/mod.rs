@@ -21,6 +21,7 @@ mod cpu;
 mod critical;
 pub(crate) mod fault;
 pub(crate) mod guard;
+pub(crate) mod inconsistency;
 pub(crate) mod lock;
 mod portable;
 pub(crate) mod sync;

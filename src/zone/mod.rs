@@ -3,6 +3,7 @@
 //! The heap's size classes and named zones share one slow path, [`flow::Flow`]. A class lives in
 //! the heap's value; a named zone is a [`Zone`] that points to a record in the heap's memory.
 
+mod check;
 mod config;
 mod control;
 mod domain;

@@ -70,6 +70,13 @@ impl Registry {
         self.0.lock::<P>().0.get().is_none()
     }
 
+    /// Whether a destroyed zone's record is still held.
+    pub(super) fn has_retired<P: Platform>(&self) -> bool {
+        let head = self.0.lock::<P>();
+        core::iter::successors(follow(&head.0), |record| follow(&record.listing.next))
+            .any(|record| record.listing.retired.get())
+    }
+
     /// Lists `record` with an unused slot, and has it hold its primary, if `wanted` says so.
     /// `publish` then runs under the same hold of the lock.
     ///

@@ -1,0 +1,174 @@
+//! `check` passes on a sound heap, and names what a misuse has broken.
+
+use std::alloc::{GlobalAlloc, Layout};
+
+use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
+
+use crate::fatal::{CPU, Heap, heap, layout};
+
+/// Asserts that `heap` fails its check with `words`, and returns the address that it names.
+#[track_caller]
+fn finding(heap: &Heap, words: &str) -> usize {
+    let error = heap.check().expect_err("the damage went unnoticed");
+    assert!(error.to_string().contains(words), "{error}");
+    error.address
+}
+
+#[test]
+fn a_heap_in_ordinary_use_is_consistent() {
+    for bytes in [4 << 10, 100 << 10, 16 << 20] {
+        let memory = vec![0_u8; 2 * bytes].leak().as_mut_ptr();
+        let (heap, mut rng) = (&Heap::new(), fastrand::Rng::with_seed(bytes as u64));
+        assert_eq!(heap.check(), Ok(()));
+        unsafe { heap.add_region(memory, bytes) }.unwrap();
+        let primary = Zone::create(heap, ZoneConfig::new("primary", 72), NoHooks).unwrap();
+        let secondary = primary.create_secondary(ZoneConfig::new("secondary", 40), NoHooks);
+        let zones = [primary, secondary.unwrap()];
+        let (mut blocks, mut items) = (Vec::<(*mut u8, Layout)>::new(), Vec::new());
+        for step in 0..6000 {
+            CPU.set(rng.usize(..3));
+            let bits = rng.u32(3..18);
+            let size = rng.usize(1..1 << bits);
+            match rng.u8(..8) {
+                0..3 => {
+                    let layout = Layout::from_size_align(size, 1 << rng.u32(..bits)).unwrap();
+                    blocks.push((unsafe { heap.alloc(layout) }, layout));
+                    blocks.pop_if(|(block, _)| block.is_null());
+                }
+                3..6 if !blocks.is_empty() => {
+                    let (block, old) = blocks.swap_remove(rng.usize(..blocks.len()));
+                    match rng
+                        .bool()
+                        .then(|| unsafe { heap.realloc(block, old, size) })
+                    {
+                        Some(new) if !new.is_null() => {
+                            blocks.push((new, Layout::from_size_align(size, old.align()).unwrap()));
+                        }
+                        _ => unsafe { heap.dealloc(block, old) },
+                    }
+                }
+                6 => {
+                    let zone = &zones[step % 2];
+                    items.extend(uma_zalloc(zone, AllocFlags::empty()).map(|item| (zone, item)));
+                }
+                _ => drop(
+                    items
+                        .pop()
+                        .inspect(|&(zone, item)| unsafe { uma_zfree(zone, item) }),
+                ),
+            }
+            match step {
+                2000 => unsafe { heap.extend(memory.add(bytes), bytes) }.unwrap(),
+                4000 => heap.reclaim(Reclaim::DrainCpu),
+                _ if step % 150 == 0 => assert_eq!(heap.check(), Ok(()), "{bytes}, step {step}"),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn a_keg_that_outlives_its_primary_zone_is_consistent() {
+    let heap = heap(1 << 20);
+    let primary = Zone::new(heap, ZoneConfig::new("primary", 72));
+    let secondary = primary
+        .create_secondary(ZoneConfig::new("secondary", 72), NoHooks)
+        .unwrap();
+    secondary.reserve(10).unwrap();
+    drop(primary);
+    assert_eq!(heap.check(), Ok(()));
+}
+
+#[test]
+fn an_item_cached_twice_is_found_however_far_apart() {
+    for (between, cpu) in [(0, 0), (0, 1), (700, 0), (700, 1)] {
+        CPU.set(0);
+        let heap = heap(16 << 20);
+        let zone = Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("twice", 64))));
+        let items = [(); 1000].map(|()| uma_zalloc(zone, AllocFlags::empty()).unwrap());
+        unsafe { zone.free_bulk(&items[..=between]) };
+        assert_eq!(heap.check(), Ok(()));
+        CPU.set(cpu);
+        unsafe { uma_zfree(zone, items[between]) };
+        assert_eq!(
+            finding(heap, "cached twice (zone twice"),
+            items[between].addr().get()
+        );
+    }
+}
+
+#[test]
+fn a_stray_pointer_in_a_bucket_is_found() {
+    let mut foreign = 0_u128;
+    for case in 0..4 {
+        let heap = heap(16 << 20);
+        let [freed, live] = [(); 2].map(|()| unsafe { heap.alloc(layout(64)) });
+        unsafe { heap.dealloc(freed, layout(64)) };
+        heap.reclaim(Reclaim::DrainCpu);
+        let strays = [
+            (freed, 64),
+            (live.wrapping_add(8), 64),
+            (live, 128),
+            ((&raw mut foreign).cast(), 64),
+        ];
+        let (stray, size) = strays[case];
+        unsafe { heap.dealloc(stray, layout(size)) };
+        assert_eq!(finding(heap, "not one that its keg has lent"), stray.addr());
+    }
+}
+
+#[test]
+fn a_write_to_a_free_range_is_found() {
+    const LEN: usize = 64 << 10;
+    for (offset, words) in [
+        (0, "link"),
+        (15, "link"),
+        (16, "length"),
+        (LEN - 1, "length"),
+    ] {
+        let heap = heap(1 << 20);
+        let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(LEN)) });
+        unsafe { heap.dealloc(block, layout(LEN)) };
+        assert_eq!(heap.check(), Ok(()));
+        unsafe { *block.add(offset) ^= 0x40 };
+        assert_eq!(finding(heap, words), block.addr());
+    }
+}
+
+#[test]
+fn a_write_to_any_word_of_a_slabs_header_is_found() {
+    let heap = heap(1 << 20);
+    let zone = Zone::new(heap, ZoneConfig::new("slabbed", 64));
+    zone.prealloc(1).unwrap();
+    let item = uma_zalloc(&zone, AllocFlags::empty()).unwrap().as_ptr();
+    let slab = item.map_addr(|address| address & !4095).cast::<usize>();
+    for word in 0..6 {
+        let saved = unsafe { slab.add(word).replace(1) };
+        finding(heap, "zone slabbed");
+        unsafe { slab.add(word).write(saved) };
+        assert_eq!(heap.check(), Ok(()));
+    }
+}
+
+#[test]
+fn an_overrun_of_buckets_and_tables_is_found() {
+    let memory = vec![0_usize; 1 << 17].leak().as_mut_ptr_range();
+    let heap = Heap::new();
+    unsafe { heap.add_region(memory.start.cast(), size_of::<usize>() << 17) }.unwrap();
+    let block = unsafe { heap.alloc(layout(64)) };
+    unsafe { heap.dealloc(block, layout(64)) };
+    // The bucket is where the block's address is kept, and a slot is where that place's end is.
+    let find = |value| {
+        (0..1 << 17)
+            .map(|index| memory.start.wrapping_add(index))
+            .find(|&word| unsafe { *word } == value)
+    };
+    let place = find(block.addr()).unwrap();
+    let top = find(place.wrapping_add(1).addr()).unwrap();
+    for (word, words) in [(place, "cached item"), (top, "bucket is damaged")] {
+        let saved = unsafe { word.replace(8) };
+        finding(&heap, words);
+        unsafe { word.write(saved) };
+        assert_eq!(heap.check(), Ok(()));
+    }
+}

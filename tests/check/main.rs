@@ -1,0 +1,10 @@
+//! What finds memory bugs in every build: the consistency check, and the checks on slow paths.
+//!
+//! These tests misuse the heap on purpose, and know where its blocks lie without `debug`.
+
+#![cfg(not(any(feature = "debug", miri)))]
+#![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
+
+mod consistency;
+mod fatal;
+mod slow_paths;
