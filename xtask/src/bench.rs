@@ -33,8 +33,11 @@ pub struct Args {
     /// Build the program, print its path, and measure nothing.
     #[arg(long)]
     build_only: bool,
+    /// Rewrite the page from the last run's JSON, and measure nothing.
+    #[arg(long, conflicts_with = "build_only")]
+    page_only: bool,
     /// Run only this `umalloc-stress` command line, and leave the page alone.
-    #[arg(trailing_var_arg = true, conflicts_with = "build_only")]
+    #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
     command: Vec<OsString>,
 }
 
@@ -51,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let results = paths::scratch("bench").join("results");
     fs::create_dir_all(&results)?;
-    for line in RUNS {
+    for line in RUNS.iter().filter(|_| !args.page_only) {
         eprintln!("$ umalloc-stress {line} --json");
         let words: Vec<_> = line.split(' ').collect();
         let json = command(&program).args(&words).arg("--json").read()?;

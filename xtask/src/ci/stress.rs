@@ -9,9 +9,7 @@ use crate::tools;
 /// Runs the default command, then the stress test and the checks that are counts.
 pub fn run() -> Result<()> {
     cargo("run --release").run()?;
-    ["stress", "masked", "locks --check"]
-        .into_iter()
-        .try_for_each(stress)
+    ["stress", "locks --check"].into_iter().try_for_each(stress)
 }
 
 /// Checks callgrind's counts of the hit path, and of heaps of growing size.

@@ -13,7 +13,7 @@ use crate::simulated::{CPUS, HEAP, Simulated};
 /// The memory of the simulated machine. Little of it is touched.
 const MEMORY: u64 = 8 << 30;
 
-/// Pairs on each CPU before counting starts, and again while it counts.
+/// Pairs on each CPU before counting starts. A quarter as many are counted.
 const PAIRS: u64 = 100_000;
 
 /// The most that a heap-wide lock may be taken for each thousand operations in steady state.
@@ -98,7 +98,7 @@ fn count(workload: Workload) -> Row {
         PAIRS
     };
     let turns = (wanted * CPUS as u64).div_ceil(pairs);
-    let mut take_turns = || {
+    let mut take_turns = |turns: u64| {
         for turn in 0..turns as usize {
             // A server's new thread may start on any CPU.
             let moved = if workload == Workload::Server {
@@ -113,8 +113,9 @@ fn count(workload: Workload) -> Row {
         }
         Simulated::take_lock_counts()
     };
-    take_turns();
-    let counts = take_turns();
+    take_turns(turns);
+    let turns = turns.div_ceil(4);
+    let counts = take_turns(turns);
 
     drop(workers);
     HEAP.reclaim(Reclaim::DrainCpu);

@@ -22,8 +22,8 @@ use umalloc_stress::subject::{Align, Block};
 use crate::count::scaling::{LIVE, ROOM};
 use crate::output::{Report, Section, Table, figure, progress};
 
-/// Times that the same calls are made.
-const REPEATS: usize = 5;
+/// Times that the same calls are made again.
+const REPEATS: usize = 4;
 
 /// A platform whose masking only reads the clock.
 struct Stopwatch;

@@ -26,6 +26,15 @@ const HEAP_TARGET: f64 = 26.;
 /// The most instructions for a zone's hit on a pinned platform, each way.
 const ZONE_TARGET: f64 = 16.;
 
+/// The hits that have no target, and the counts on x86_64 that they must not slip past.
+const CEILINGS: [(&str, f64); 5] = [
+    ("hosted, 5000 bytes", 34.),
+    ("pinned kernel, 5000 bytes", 42.),
+    ("heap, 360 bytes", 41.),
+    ("heap, 5000 bytes", 49.),
+    ("heap zone", 35.),
+];
+
 /// The results of `instructions`.
 #[derive(Serialize, Deserialize)]
 pub struct Hits(Vec<Count>);
@@ -106,8 +115,9 @@ impl Report for Hits {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let zones = ["hosted zone", "pinned kernel zone"];
-        let zones = zones.map(|row| verdict(Some(self), row, ZONE_TARGET));
-        heap_targets(Some(self)).into_iter().chain(zones).collect()
+        let zones = ["hosted zone", "pinned kernel zone"].map(|row| (row, ZONE_TARGET));
+        let others = zones.into_iter().chain(CEILINGS);
+        let others = others.map(|(row, bound)| verdict(Some(self), row, bound));
+        heap_targets(Some(self)).into_iter().chain(others).collect()
     }
 }

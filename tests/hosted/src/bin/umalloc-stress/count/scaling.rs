@@ -17,7 +17,7 @@ use crate::output::{Report, Section, Table, Verdict, figure};
 /// The numbers of live blocks.
 pub const LIVE: [usize; 3] = [10_000, 100_000, 1_000_000];
 
-/// The region's bytes for each live block, so that every heap is about as full as the others.
+/// The region's bytes for each live block.
 pub const ROOM: usize = 384;
 
 /// The most that the dearest number of live blocks may cost over the cheapest.
@@ -36,6 +36,9 @@ const ORDERS: [(&str, Order); 3] = [
     ("oldest first", |_| ()),
 ];
 
+/// The row whose region grows with the number of blocks. The others have the largest throughout.
+const IN_PROPORTION: &str = "random, with the region in proportion";
+
 /// The results of `scaling`.
 #[derive(Serialize, Deserialize)]
 pub struct Scaling(Vec<Count>);
@@ -47,9 +50,14 @@ pub fn run() -> Result<Scaling> {
 
 /// Fills a fresh heap, frees half in an unfriendly order, refills the holes, and frees it all.
 pub fn probe() -> Result<()> {
-    for (name, order) in ORDERS {
+    for (name, order) in ORDERS.into_iter().chain([(IN_PROPORTION, ORDERS[0].1)]) {
         for live in LIVE {
-            let owner = OnRegion::<Heap>::new(live * ROOM);
+            let room_for = if name == IN_PROPORTION {
+                live
+            } else {
+                LIVE[LIVE.len() - 1]
+            };
+            let owner = OnRegion::<Heap>::new(room_for * ROOM);
             let (heap, align, rng) = (owner.heap(), Align::eight(), &mut Rng::with_seed(0));
             let mut allocate = || {
                 let size = spread(rng, 8, 1 << 10);
@@ -109,9 +117,11 @@ impl Report for Scaling {
         let verdict = |row: &[Count]| {
             let costs = || row.iter().map(|count| count.instructions);
             let spread = Statistics::max(costs()) / Statistics::min(costs());
-            let what = format!("dearest heap size over cheapest, {}", row[0].row);
+            let what = format!("dearest number of blocks over cheapest, {}", row[0].row);
             Verdict::at_most(what, Some(spread), TARGET)
         };
-        rows(&self.0).map(verdict).collect()
+        // A small region also changes how much is cached, so that row varies two things at once.
+        let same_region = rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
+        same_region.map(verdict).collect()
     }
 }

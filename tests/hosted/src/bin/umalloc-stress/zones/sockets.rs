@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use umalloc::hosted::HostedHeap;
-use umalloc::{AllocFlags, HeapRef, HookError, Hooks, Zone, uma_zalloc, uma_zfree};
+use umalloc::{AllocError, AllocFlags, HeapRef, HookError, Hooks, Zone, uma_zalloc, uma_zfree};
 use umalloc_stress::subject::Block;
 use umalloc_stress::workload::{Worker, padded};
 
@@ -53,13 +53,13 @@ impl Hooks for Lifecycle {
 #[inline(always)]
 pub fn open<H: HeapRef, L: Hooks>(zone: &Zone<H, L>) -> Block {
     // SAFETY: no zone's items are empty.
-    unsafe { Block::written(counted_zalloc(zone)) }
+    unsafe { Block::written(counted_zalloc(zone).map_or(ptr::null_mut(), NonNull::as_ptr)) }
 }
 
-/// [`uma_zalloc`] out of line, with null for a refusal.
+/// [`uma_zalloc`] out of line.
 #[inline(never)]
-fn counted_zalloc<H: HeapRef, L: Hooks>(zone: &Zone<H, L>) -> *mut u8 {
-    uma_zalloc(zone, AllocFlags::empty()).map_or(ptr::null_mut(), NonNull::as_ptr)
+fn counted_zalloc<H: HeapRef, L: Hooks>(zone: &Zone<H, L>) -> Result<NonNull<u8>, AllocError> {
+    uma_zalloc(zone, AllocFlags::empty())
 }
 
 /// [`uma_zfree`] out of line.
