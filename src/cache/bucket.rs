@@ -18,6 +18,15 @@ pub(super) struct Label {
     pub(super) overflowed: bool,
 }
 
+impl Label {
+    /// The label of a bucket that was made for a depot, and so is on no CPU's budget.
+    pub(super) const DEPOT: Self = Self {
+        depot: None,
+        weight: 0,
+        overflowed: false,
+    };
+}
+
 /// What comes before the places.
 #[repr(C)]
 struct Header {

@@ -23,9 +23,11 @@ const STREAM_BYTES: usize = 64 << 10;
 const MAX_BYTES: usize = 1 << 20;
 /// No bucket takes more than this part of its CPU's budget.
 const SHARE: usize = 4;
-/// A full budget makes room for a bucket that has one on every so many refusals. Each time would
-/// make buckets chase each other out.
-const REFUSALS: u8 = 8;
+/// A new bucket takes no more than this part of its CPU's budget, so that many can start.
+const FIRST_SHARE: usize = 64;
+/// A full budget makes room for a bucket once in so many refusals. Each time would make buckets
+/// chase each other out.
+const REFUSALS: u8 = 32;
 
 /// One CPU's cache.
 ///
@@ -39,6 +41,8 @@ pub(super) struct Cache<'a, P> {
     pub(super) port: &'a Port,
     /// The port's state.
     pub(super) state: &'a mut PortState,
+    /// A bucket with items has gone to its depot, which may now be over its capacity.
+    pub(super) evicted: bool,
 }
 
 impl<'a, P: Platform> Cache<'a, P> {
@@ -121,6 +125,7 @@ impl<'a, P: Platform> Cache<'a, P> {
             return false;
         };
         let label = *bucket.label();
+        self.evicted |= bucket.len() > 0;
         self.state.charged -= bucket.depth() * label.weight as usize;
         let depot = match label.depot {
             // SAFETY: a named zone is destroyed only after taking its buckets, under this lock.
@@ -168,7 +173,7 @@ impl<'a, P: Platform> Cache<'a, P> {
         });
         let (depth, swung) = known.unwrap_or((0, false));
         let wanted = match depth {
-            0 => (FIRST_BYTES / line.weight).clamp(2, FIRST_DEPTH),
+            0 => (FIRST_BYTES.min(budget / FIRST_SHARE) / line.weight).clamp(2, FIRST_DEPTH),
             _ if swung || (depth < 2 * BATCH && depth * line.weight < STREAM_BYTES) => 2 * depth,
             _ => depth,
         };
@@ -180,7 +185,9 @@ impl<'a, P: Platform> Cache<'a, P> {
         let bytes = extra * line.weight;
         if self.state.charged + bytes > budget {
             self.state.refusals = self.state.refusals.wrapping_add(1);
-            let insist = depth == 0 || self.state.refusals.is_multiple_of(REFUSALS);
+            // A cache that is over its budget already is under pressure, and gives way at once.
+            let insist =
+                self.state.charged > budget || self.state.refusals.is_multiple_of(REFUSALS);
             if !(insist && self.make_room(bytes, budget, line.slot)) {
                 return;
             }

@@ -1,6 +1,6 @@
 //! A zone's depot: the full and empty buckets that all CPUs share, and its count of items.
 
-use super::bucket::{Bucket, BucketList};
+use super::bucket::{Bucket, BucketList, Label};
 use super::limits::Limits;
 use crate::extent::Extents;
 use crate::keg::{BATCH, Batch, Item};
@@ -54,8 +54,8 @@ impl State {
         let count = take(bucket.items());
         bucket.drop_newest(count);
         match bucket.len() {
-            // A deeper one came whole from a CPU, and would never be filled again.
-            0 if bucket.depth() > BATCH => bucket.free::<P>(extents),
+            // Only those made here are kept, so there are never more than the depot has needed.
+            0 if bucket.label().weight > 0 => bucket.free::<P>(extents),
             0 => self.empty.push(bucket),
             _ => self.full.push(bucket),
         }
@@ -79,18 +79,13 @@ impl State {
     }
 
     /// An empty bucket with room for `count` items.
-    fn vacant<P: Platform>(
-        &mut self,
-        extents: &Extents,
-        count: usize,
-        like: &mut Bucket,
-    ) -> Option<Bucket> {
+    fn vacant<P: Platform>(&mut self, extents: &Extents, count: usize) -> Option<Bucket> {
         match self.empty.pop() {
             Some(bucket) if bucket.depth() >= count => return Some(bucket),
             Some(shallow) => shallow.free::<P>(extents),
             None => {}
         }
-        Bucket::new::<P>(extents, count, *like.label())
+        Bucket::new::<P>(extents, count, Label::DEPOT)
     }
 }
 
@@ -159,9 +154,7 @@ impl Depot {
             stats.trips = stats.trips.wrapping_add(1);
             let fits = stats.cached + count <= capacity
                 && limits.is_none_or(|limits| limits.spare_places(stats) >= count);
-            let vacant = fits
-                .then(|| state.vacant::<P>(extents, count, bucket))
-                .flatten();
+            let vacant = fits.then(|| state.vacant::<P>(extents, count)).flatten();
             let items = &bucket.items()[first..first + count];
             if let Some(mut vacant) = vacant {
                 vacant.append(items);

@@ -31,6 +31,7 @@ impl<P: Platform> Caches<'_, P> {
             caches: self,
             port,
             state,
+            evicted: false,
         })
     }
 

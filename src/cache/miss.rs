@@ -13,9 +13,11 @@ fn transfer(depth: usize) -> usize {
 
 impl<P: Platform> Caches<'_, P> {
     /// Finds an item after a miss. If neither bucket nor depot has one, says how many to import.
-    pub(crate) fn refill(&self, line: &Line) -> Result<Item, usize> {
+    ///
+    /// `settle` brings the depots back within their capacity.
+    pub(crate) fn refill(&self, line: &Line, settle: &dyn Fn()) -> Result<Item, usize> {
         let (budget, extents) = (self.budget(), self.memory.extents);
-        let from_bucket = self.enter_for(line, budget, &mut |cache| {
+        let from_bucket = self.enter_for(line, budget, settle, &mut |cache| {
             // The hit may have missed only because the port was closed or busy.
             if let Some(item) = cache.slot(line.slot).and_then(|slot| slot.pop()) {
                 return Some(Ok(item));
@@ -41,10 +43,12 @@ impl<P: Platform> Caches<'_, P> {
 
     /// Caches `item` after a miss, if it can. Items that leave the zone instead, perhaps `item`
     /// itself, go to the empty `excess`, and are no longer counted.
-    pub(crate) fn stash(&self, line: &Line, item: Item, excess: &mut Batch) {
+    ///
+    /// `settle` is as for [`Caches::refill`].
+    pub(crate) fn stash(&self, line: &Line, item: Item, settle: &dyn Fn(), excess: &mut Batch) {
         let (budget, extents) = (self.budget(), self.memory.extents);
         let capacity = self.depot_capacity(line);
-        let cached = self.enter_for(line, budget, &mut |cache| {
+        let cached = self.enter_for(line, budget, settle, &mut |cache| {
             let push = |cache: &Cache<P>| cache.slot(line.slot).is_some_and(|slot| slot.push(item));
             if !push(cache) {
                 cache.adapt(line, true, budget);
@@ -71,22 +75,28 @@ impl<P: Platform> Caches<'_, P> {
         }
     }
 
-    /// Runs `work` on this CPU's cache, unless `line` could have no bucket there.
+    /// Runs `work` on this CPU's cache, unless `line` could have no bucket there. If that evicts
+    /// other buckets, `settle` is called afterwards, with no lock held.
     fn enter_for<R>(
         &self,
         line: &Line,
         budget: usize,
+        settle: &dyn Fn(),
         work: &mut dyn FnMut(&mut Cache<P>) -> Option<R>,
     ) -> Option<R> {
         let unbucketed = line.limits.is_some_and(|limits| limits.max_depth() == 0);
         if unbucketed || (budget == 0 && self.active() == 0) {
             return None;
         }
-        let mut result = None;
+        let (mut result, mut evicted) = (None, false);
         self.enter_own(&mut |cache| {
             result = work(cache);
+            evicted = cache.evicted;
             Some(())
         });
+        if evicted {
+            settle();
+        }
         result
     }
 }

@@ -31,7 +31,7 @@ const MIN_BUDGET: usize = 4 << 10;
 /// No CPU's buckets hold more than this.
 const MAX_BUDGET: usize = 16 << 20;
 /// One depot may hold this part of the memory still to be had.
-const DEPOT_SHARE: usize = 16;
+const DEPOT_SHARE: usize = 128;
 /// One depot holds at most this many bytes for each CPU with a cache.
 const DEPOT_BYTES: usize = 1 << 20;
 /// One depot holds at most this many items for each CPU with a cache. Each may pin a slab.

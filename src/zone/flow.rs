@@ -54,7 +54,10 @@ impl<'a, P: Platform> Flow<'a, P> {
                 .depot
                 .with_stats::<P, _>(|stats| stats.requests = stats.requests.wrapping_add(1));
         }
-        let refilled = self.domain.caches().refill(&self.line);
+        let refilled = self
+            .domain
+            .caches()
+            .refill(&self.line, &|| self.domain.settle_depots());
         let result = refilled.or_else(|want| self.import(want, flags));
         result
             .or_else(|error| self.persist(error, flags))
@@ -140,7 +143,12 @@ impl<'a, P: Platform> Flow<'a, P> {
     /// `item` is a live item of this zone, and is not used again.
     pub(crate) unsafe fn free(&self, item: Item) {
         let mut excess = Batch::new();
-        self.domain.caches().stash(&self.line, item, &mut excess);
+        self.domain.caches().stash(
+            &self.line,
+            item,
+            &|| self.domain.settle_depots(),
+            &mut excess,
+        );
         // SAFETY: these were free items of this zone.
         unsafe { self.release(&mut excess) };
         self.loosen();

@@ -164,14 +164,14 @@ impl<P: Platform> Domain<'_, P> {
         level.finish(self.memory());
     }
 
-    /// Brings the size classes' depots back within their capacity, after a cache was flushed.
+    /// Brings the size classes' depots back within their capacity, after CPUs' buckets joined them.
     pub(crate) fn settle_depots(&self) {
         for class in SizeClass::all() {
             let zone = self.class(class);
-            zone.evict(
-                zone.in_depot()
-                    .saturating_sub(self.caches().depot_capacity(&zone.line)),
-            );
+            let cached = zone.in_depot();
+            if cached > 0 {
+                zone.evict(cached.saturating_sub(self.caches().depot_capacity(&zone.line)));
+            }
         }
     }
 }
