@@ -2,7 +2,6 @@
 
 use core::alloc::Layout;
 use core::marker::PhantomData;
-use core::ptr::NonNull;
 
 use super::ranges::Ranges;
 use super::region::{Loan, Plan};
@@ -11,9 +10,6 @@ use super::{Extents, PAGE, QUANTUM, SourceError};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::platform::sync::Ordering;
-
-/// Free ranges are discarded in pieces of at least this size.
-const DISCARD_MIN: usize = 64 << 10;
 
 /// Which wholly free chunks go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,62 +165,5 @@ impl<P: Platform> Memory<'_, P> {
         ranges.total -= region.len();
         ranges.lent -= region.len();
         (next, region.loan)
-    }
-
-    /// Tells a source that cares about the large free ranges in its chunks.
-    ///
-    /// Each range is allocated while the source has it, and all stay so until the end, so that
-    /// none is met twice.
-    pub(crate) fn discard(self) {
-        /// The start of a range that is being held.
-        struct Held {
-            /// The one held before.
-            next: Option<NonNull<Held>>,
-            /// The range's length.
-            len: usize,
-        }
-
-        if !self.policy().discards {
-            return;
-        }
-        self.extents.source_calls.run::<P>(&mut || {
-            let mut held = None;
-            while let Some((start, len, lent)) = self.take_largest() {
-                // SAFETY: the block is ours, and longer than its note. Part of a chunk is on loan.
-                unsafe {
-                    start.cast().write(Held { next: held, len });
-                    if lent {
-                        let unused = start.add(size_of::<Held>());
-                        self.source.discard(NonNull::slice_from_raw_parts(
-                            unused,
-                            len - size_of::<Held>(),
-                        ));
-                    }
-                }
-                held = Some(start.cast());
-            }
-            while let Some(start) = held {
-                // SAFETY: the note was written above, and the block is ours to free.
-                unsafe {
-                    let Held { next, len } = start.read();
-                    self.extents.free_metadata::<P>(start.cast(), len);
-                    held = next;
-                }
-            }
-        });
-    }
-
-    /// Allocates one of the largest free ranges whole, if it is worth discarding, and says
-    /// whether it is in a chunk.
-    fn take_largest(self) -> Option<(NonNull<u8>, usize, bool)> {
-        let mut ranges = self.extents.lock::<P>();
-        let len = ranges
-            .largest()
-            .map(|(_, len)| len)
-            .max()
-            .filter(|&len| len >= DISCARD_MIN)?;
-        let start = ranges.alloc(len, QUANTUM)?.start;
-        let lent = ranges.area(start.addr().get())?.region().loan.is_some();
-        Some((start, len, lent))
     }
 }

@@ -9,6 +9,7 @@ mod bins;
 mod check;
 mod chunks;
 mod directory;
+mod discard;
 mod error;
 mod extend;
 mod hints;

@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use super::bins::{Bins, Range};
 use super::directory::Directory;
+use super::discard::Parked;
 use super::map::{Entry, Map, Mark};
 use super::region::{Area, Region};
 use super::{Block, PAGE, QUANTUM, padded};
@@ -24,6 +25,8 @@ pub(crate) struct Ranges {
     pub(super) directory: Directory,
     /// The area that was last looked up. Cleared whenever an area moves or goes.
     pub(super) recent: Cell<Option<NonNull<Area>>>,
+    /// The newest piece that a discard under way has finished with.
+    pub(super) parked: Option<NonNull<Parked>>,
     /// Bytes in all regions.
     pub(super) total: usize,
     /// Bytes in the regions that a source lent.
@@ -42,6 +45,7 @@ impl Ranges {
             bins: Bins::new(),
             directory: Directory::new(),
             recent: Cell::new(None),
+            parked: None,
             total: 0,
             lent: 0,
             large: 0,

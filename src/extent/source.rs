@@ -38,7 +38,8 @@ pub unsafe trait Source: Sync {
 
     /// Hears that the contents of `unused`, part of a lent chunk, do not matter. A source that
     /// maps pages on demand can drop them. It is called only if the policy
-    /// [`discards`](Policy::discards).
+    /// [`discards`](Policy::discards). Requests cannot have that memory during the call, so it
+    /// comes in pieces of about an eighth of what is free.
     ///
     /// # Safety
     ///

@@ -29,7 +29,7 @@ impl<P: Platform> Domain<'_, P> {
         relieve: &dyn Fn(Reach),
         attempt: &mut dyn FnMut() -> bool,
     ) {
-        if self.claim_initial() && attempt() {
+        if (self.claim_initial() | memory.unpark()) && attempt() {
             return;
         }
         // Emptying the caches cannot help a request that is larger than the heap.
