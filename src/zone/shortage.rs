@@ -32,7 +32,7 @@ impl<P: Platform> Domain<'_, P> {
         if (self.claim_initial() | memory.unpark()) && attempt() {
             return;
         }
-        // Emptying the caches cannot help a request that is larger than the heap.
+        // A request that is larger than the heap goes to the source first.
         let could_fit = need.size() < memory.extents.lock::<P>().total();
         for reach in [Reach::Own, Reach::Others]
             .into_iter()
@@ -48,6 +48,15 @@ impl<P: Platform> Domain<'_, P> {
             .any(|_| attempt())
         {
             return;
+        }
+        // A cache that was busy has been asked to flush by now, and the chunks that caches pin may
+        // be what the source lacks for a larger one.
+        if could_fit || memory.extents.has_chunks() {
+            relieve(Reach::Others);
+            memory.unpark();
+            if attempt() || (!could_fit && memory.grow(need).is_ok() && attempt()) {
+                return;
+            }
         }
         let hooks = *self.shared.low_memory_hooks.lock::<P>();
         for hook in hooks.into_iter().flatten() {
