@@ -97,11 +97,12 @@ impl<P: Platform> KegRef<'_, P> {
         Ok(false)
     }
 
-    /// Frees unused slabs, as long as `keep` items stay free.
-    pub(crate) fn trim(&self, keep: usize) {
+    /// Frees unused slabs, as long as `keep` items stay free. That is asked under the lock, for
+    /// each slab, since a reserve may be set meanwhile.
+    pub(crate) fn trim(&self, keep: &dyn Fn() -> usize) {
         loop {
             let mut state = self.keg.0.lock::<P>();
-            let spare = |slab: &Slab| state.stats.free - slab.free() >= keep;
+            let spare = |slab: &Slab| state.stats.free - slab.free() >= keep();
             let Some(slab) = state.unused.first().filter(spare) else {
                 return;
             };

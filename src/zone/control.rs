@@ -128,10 +128,14 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         if new_reserve && result.is_ok() {
             // Relaxed: see the field.
             record.reserve.store(items, Ordering::Relaxed);
+            // This takes the keg's lock, so a trim sees the reserve or still sees `stocking`.
+            first.keg().map(|keg| keg.stats());
         }
         sync::add::<H::Platform>(&record.stocking, items.wrapping_neg());
         if result.is_err() {
-            first.keg().inspect(|keg| keg.trim(record.items_to_keep()));
+            first
+                .keg()
+                .inspect(|keg| keg.trim(&|| record.items_to_keep()));
         }
         result
     }

@@ -86,10 +86,10 @@ impl<P: Platform> Flow<'_, P> {
             .depot
             .free_empty_buckets::<P>(&self.domain.shared.extents);
         if let Some(keg) = self.keg() {
-            keg.trim(
+            keg.trim(&|| {
                 self.record
-                    .map_or(0, |record| record.keg_record().items_to_keep()),
-            );
+                    .map_or(0, |record| record.keg_record().items_to_keep())
+            });
         }
     }
 

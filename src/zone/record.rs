@@ -146,7 +146,7 @@ impl<'a, P: Platform> Domain<'a, P> {
             let zone = self.named(record);
             zone.shed(Depth::All);
             if let Some(keg) = zone.keg().filter(|_| record.primary.is_none()) {
-                keg.trim(0);
+                keg.trim(&|| 0);
                 record.extents.inspect(|_| keg.memory.shrink(Release::ALL));
             }
             (record.callbacks, record.size)
