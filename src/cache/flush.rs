@@ -46,7 +46,8 @@ impl<P: Platform> Caches<'_, P> {
                     return None;
                 }
                 let result = work(cache);
-                P::Guard::leave(port);
+                // SAFETY: it was entered above.
+                unsafe { P::Guard::leave(port) };
                 Some(result)
             })
         })
@@ -86,7 +87,8 @@ impl<P: Platform> Caches<'_, P> {
                     return None;
                 }
                 let done = cache.flush_step(&mut slots, whole);
-                P::Guard::unseize(port);
+                // SAFETY: it was seized above.
+                unsafe { P::Guard::unseize(port) };
                 Some(done)
             });
             if step != Some(false) {

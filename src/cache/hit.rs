@@ -33,7 +33,8 @@ unsafe fn with_slot<P: Platform, R>(
         } else {
             None
         };
-        P::Guard::leave(port);
+        // SAFETY: it was entered above.
+        unsafe { P::Guard::leave(port) };
         result
     })
 }

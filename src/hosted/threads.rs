@@ -185,7 +185,7 @@ unsafe impl Access for Seated {
     }
 
     #[inline(always)]
-    fn leave(port: &Port) {
+    unsafe fn leave(port: &Port) {
         port.busy.store(false, Ordering::Release);
     }
 

@@ -47,7 +47,7 @@ unsafe impl Access for Hinted {
     }
 
     #[inline(always)]
-    fn leave(port: &Port) {
+    unsafe fn leave(port: &Port) {
         // Release: publishes the cache to the next `test_and_set`.
         port.busy.store(false, Ordering::Release);
     }
@@ -63,7 +63,8 @@ unsafe impl Access for Hinted {
         Self::try_enter::<P>(port)
     }
 
-    fn unseize(port: &Port) {
-        Self::leave(port);
+    unsafe fn unseize(port: &Port) {
+        // SAFETY: seizing took the guard.
+        unsafe { Self::leave(port) };
     }
 }

@@ -11,6 +11,16 @@ pub(crate) use port::{Port, PortState, Ports};
 use super::Platform;
 
 /// What protects a CPU's cache: [`Hinted`] or [`Pinned`]. This trait is sealed.
+///
+/// Safe code cannot open a guard that another CPU holds:
+///
+/// ```compile_fail,E0133
+/// use umalloc::{HeapRef, platform::{Guard, Portable}};
+///
+/// fn open<G: Guard>(heap: impl HeapRef) {
+///     G::leave(G::find::<Portable>(heap.ports()).unwrap());
+/// }
+/// ```
 pub trait Guard: sealed::Access {}
 
 /// The mechanism of a guard, which only this crate can name.
@@ -42,7 +52,12 @@ pub(crate) mod sealed {
         fn try_enter<P: Platform>(port: &Port) -> bool;
 
         /// Undoes `try_enter`.
-        fn leave(port: &Port);
+        ///
+        /// # Safety
+        ///
+        /// The caller holds the guard. Generic code outside this crate can reach this function
+        /// through a bound, although it cannot name the trait.
+        unsafe fn leave(port: &Port);
 
         /// Notes that the caller found its port busy.
         #[inline]
@@ -58,8 +73,12 @@ pub(crate) mod sealed {
         }
 
         /// Undoes `try_seize`, before the lock is opened.
+        ///
+        /// # Safety
+        ///
+        /// The caller has seized the port.
         #[inline]
-        fn unseize(_port: &Port) {}
+        unsafe fn unseize(_port: &Port) {}
 
         /// Every port that may have a cache.
         fn all(ports: &Ports) -> impl Iterator<Item = &Port> {

@@ -36,7 +36,7 @@ unsafe impl Access for Pinned {
     }
 
     #[inline(always)]
-    fn leave(port: &Port) {
+    unsafe fn leave(port: &Port) {
         compiler_fence(Ordering::SeqCst);
         port.busy.store(false, Ordering::Relaxed);
     }
