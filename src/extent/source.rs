@@ -31,7 +31,8 @@ pub unsafe trait Source: Sync {
     /// `chunk` is exactly what `acquire` returned for `layout`, and is no longer in use.
     unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout);
 
-    /// How the heap should size and treat chunks.
+    /// How the heap should size and treat chunks. Most slow paths ask, so this is quick and,
+    /// unlike the other methods, does not use the heap.
     fn policy(&self) -> Policy {
         Policy::new()
     }

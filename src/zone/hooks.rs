@@ -25,6 +25,10 @@ impl core::error::Error for HookError {}
 /// the heap keeps, wherever memory is taken or reclaimed, which may be in another task's
 /// allocation or in an interrupt handler; a panic in them aborts. A panic in `ctor` or `dtor`
 /// leaks the item.
+///
+/// Safe code chooses a zone's size and alignment. Hooks that touch an item rely on both, so their
+/// type, and any zone that would show them through [`hooks`](super::Zone::hooks), stay private to
+/// the module that makes the zone.
 pub trait Hooks: Clone + Send + Sync + 'static {
     /// Whether a free item holds state that its next user relies on. Such items are never zeroed.
     /// Hooks without an `init` can say no.
