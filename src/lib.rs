@@ -57,7 +57,7 @@ pub use heap::KernelHeap;
 pub use heap::{Byte, Heap, HeapOn, TooManyHooks, Totals};
 pub use platform::inconsistency::Inconsistency;
 pub use zone::{
-    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Reclaim, Zone,
-    ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneStats, uma_zalloc, uma_zalloc_arg,
-    uma_zfree, uma_zfree_arg,
+    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Pool, PoolBox, Pooled,
+    Reclaim, Rejected, TypedZone, Zone, ZoneBox, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse,
+    ZoneKind, ZoneStats, init, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg,
 };

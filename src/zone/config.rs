@@ -56,6 +56,22 @@ impl ZoneConfig {
         }
     }
 
+    /// A zone called `name`, of items with the size and alignment of `T`.
+    pub const fn of<T>(name: &'static str) -> Self {
+        Self::new(name, 0).fitting::<T>()
+    }
+
+    /// This, with items at least as large and as aligned as `T`. A bad alignment stays bad.
+    pub(super) const fn fitting<T>(mut self) -> Self {
+        if self.size < size_of::<T>() {
+            self.size = size_of::<T>();
+        }
+        if self.align < align_of::<T>() && self.align.is_power_of_two() {
+            self.align = align_of::<T>();
+        }
+        self
+    }
+
     /// Aligns items to `align` bytes, a power of two up to 64 KiB.
     pub const fn align(self, align: usize) -> Self {
         Self { align, ..self }

@@ -105,6 +105,11 @@ impl<Z> ZoneInUse<Z> {
         Self { zone, live }
     }
 
+    /// The same report, of the zone that `wrap` makes of this one.
+    pub(super) fn map<Y>(self, wrap: impl FnOnce(Z) -> Y) -> ZoneInUse<Y> {
+        ZoneInUse::new(wrap(self.zone), self.live)
+    }
+
     /// How many items are in use.
     pub fn live(&self) -> usize {
         self.live

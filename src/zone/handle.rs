@@ -48,7 +48,7 @@ pub struct Zone<H: HeapRef, L: Hooks = NoHooks> {
 }
 
 /// Stops, at compile time in a `static`, if `checked` is an error.
-const fn expect_valid(checked: Result<(), ZoneError>) {
+pub(super) const fn expect_valid(checked: Result<(), ZoneError>) {
     if let Err(error) = checked {
         panic!("{}", error.message());
     }

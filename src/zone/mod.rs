@@ -18,6 +18,7 @@ mod registry;
 mod request;
 mod shortage;
 mod stats;
+mod typed;
 
 pub use config::ZoneConfig;
 pub use domain::HeapRef;
@@ -30,3 +31,4 @@ pub use reclaim::Reclaim;
 pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 pub(crate) use stats::ZoneTable;
 pub use stats::{ZoneKind, ZoneStats};
+pub use typed::{Pool, PoolBox, Pooled, Rejected, TypedZone, ZoneBox, init};
