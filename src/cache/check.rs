@@ -110,7 +110,8 @@ impl<P: Platform> Caches<'_, P> {
                     return Ok(());
                 }
                 let result = cache.show(line.slot, visit);
-                P::Guard::unseize(port);
+                // SAFETY: it was seized above.
+                unsafe { P::Guard::unseize(port) };
                 result
             })?;
         }
