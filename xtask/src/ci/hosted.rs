@@ -8,16 +8,17 @@ use crate::tools::{self, Tool};
 
 /// Runs the tests of every package.
 pub fn test() -> Result<()> {
-    cargo("test --workspace").run()
+    cargo("test --workspace --no-fail-fast").run()
 }
 
-/// Runs the library's tests with 32-bit pointers.
+/// Runs the tests of the library and of `umalloc-stress` with 32-bit pointers.
 pub fn test_32_bit() -> Result<()> {
     tools::require(&[
         Tool::program("cc", "gcc"),
         Tool::probed("libgcc.a", "gcc-multilib", tools::has_32_bit_library),
         Tool::probed("crt1.o", "libc6-dev-i386", tools::has_32_bit_library),
     ])?;
-    let args = "test --package umalloc --features std --tests --target i686-unknown-linux-gnu";
+    let args = "test --package umalloc --package umalloc-stress --tests --no-fail-fast \
+                --target i686-unknown-linux-gnu";
     build_std::cargo("i686", "std", args)?.run()
 }

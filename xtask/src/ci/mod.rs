@@ -27,7 +27,7 @@ pub const STEPS: &[Step] = &[
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
-    Step("test-32", "the library's tests as a 32-bit program", hosted::test_32_bit),
+    Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
 ];
 
 /// Which steps to run.
