@@ -5,6 +5,8 @@
 pub struct Options {
     /// `preempt`: run more tasks than CPUs, so that each timer tick switches and moves them.
     pub preempt: bool,
+    /// `overflow`: end by writing past a block, which the `debug` feature should report.
+    pub overflow: bool,
 }
 
 impl Options {
@@ -14,6 +16,7 @@ impl Options {
         for word in command_line.split_whitespace() {
             match word {
                 "preempt" => options.preempt = true,
+                "overflow" => options.overflow = true,
                 _ => panic!("unknown kernel option `{word}`"),
             }
         }

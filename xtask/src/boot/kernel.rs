@@ -35,6 +35,9 @@ pub struct Build {
     /// Give the heap no regions, only a 100 KiB linked_list_allocator heap as its source.
     #[arg(long)]
     pub small_heap: bool,
+    /// Turn on umalloc's `debug` feature.
+    #[arg(long)]
+    pub debug: bool,
 }
 
 impl Build {
@@ -42,6 +45,7 @@ impl Build {
     pub fn run(&self) -> Result<PathBuf> {
         let features = [
             (self.guard == Guard::Pinned, " --features pinned"),
+            (self.debug, " --features debug"),
             (self.small_heap, " --features small-heap"),
         ];
         let mut args = format!("build --release {PACKAGE}");

@@ -33,6 +33,9 @@ pub struct Args {
     /// Run more tasks than CPUs, so that timer ticks switch them and move them between CPUs.
     #[arg(long)]
     preempt: bool,
+    /// End by writing one byte past a block, for --debug to find.
+    #[arg(long)]
+    overflow: bool,
     /// Pass only if the allocator's fatal hook reports a fault with this text.
     #[arg(long, value_name = "TEXT")]
     expect_fatal: Option<String>,
@@ -80,9 +83,13 @@ pub fn run(args: &Args) -> Result<()> {
             "-m",
             &args.memory.to_string(),
         ]);
-    if args.preempt {
-        qemu.args(["-append", "preempt"]);
-    }
+    let words = [(args.preempt, "preempt "), (args.overflow, "overflow ")];
+    let command_line: String = words
+        .iter()
+        .filter(|word| word.0)
+        .map(|word| word.1)
+        .collect();
+    qemu.args(["-append", command_line.trim_end()]);
 
     let start = Instant::now();
     let outcome = qemu::run(&mut qemu, Duration::from_secs(args.time_limit))?;

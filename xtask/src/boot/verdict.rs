@@ -48,6 +48,13 @@ pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
                 report.contains(fault),
                 "the fatal hook did not name `{fault}`"
             );
+            if args.overflow {
+                let block = value(outcome, "overflowing")?;
+                ensure!(
+                    report.contains(block),
+                    "the fatal hook did not name {block}"
+                );
+            }
             Ok(())
         }
         None => check_passed(args, outcome),

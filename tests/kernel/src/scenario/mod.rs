@@ -9,6 +9,7 @@ mod contexts;
 mod counter;
 mod exhaustion;
 pub mod interrupts;
+mod overflow;
 mod packed;
 mod sockets;
 mod worker;
@@ -62,6 +63,9 @@ pub extern "C" fn work() -> ! {
         interrupts::finish();
         churn::finish();
         accounts::close();
+        if crate::machine().options.overflow {
+            overflow::plant();
+        }
         crate::shut_down(Exit::Passed, format_args!("passed"));
     });
     loop {
