@@ -261,8 +261,8 @@ impl Map {
     #[inline]
     pub(super) fn set_entry(&self, address: usize, entry: Entry) {
         if let Some(page) = self.writable(address) {
-            // SAFETY: the page is readable now.
-            unsafe { self.word(page) }.store(entry.0, Ordering::Relaxed);
+            // SAFETY: the page is readable now. Release: pairs with `block_len`.
+            unsafe { self.word(page) }.store(entry.0, Ordering::Release);
         }
     }
 
@@ -292,6 +292,11 @@ impl Map {
         let Some(page) = self.readable(address) else {
             return 0;
         };
+        // A region's last block has no mark after it until `extend` adds one, and a later block
+        // may then take the entry over. So the entry is read first. Acquire: if it is that later
+        // block's, the mark is seen too.
+        // SAFETY: a readable page's entry is initialised.
+        let entry = unsafe { self.word(page) }.load(Ordering::Acquire);
         let first = address % PAGE / QUANTUM;
         let mut quantum = first + 1;
         while quantum < PAGE / QUANTUM {
@@ -303,6 +308,6 @@ impl Map {
             }
             quantum += MARKS_PER_WORD - shift / 2;
         }
-        self.entry(address).0
+        entry
     }
 }
