@@ -35,6 +35,16 @@ impl Lender {
         }
     }
 
+    /// Makes the calls of `acquire` in `failing` fail, counted from 0.
+    pub fn fail(&self, failing: Range<usize>) {
+        self.accounts.lock().unwrap().failing = failing;
+    }
+
+    /// Calls of `acquire` so far.
+    pub fn calls(&self) -> usize {
+        self.accounts.lock().unwrap().calls
+    }
+
     /// Bytes on loan.
     pub fn lent(&self) -> usize {
         let accounts = self.accounts.lock().unwrap();

@@ -1,4 +1,10 @@
 //! Shows that the allocator holds up wherever it is interrupted and whatever fails under it.
 
+mod failure;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod interrupts;
+mod ledger;
 mod lender;
 mod shortage;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod stepper;
