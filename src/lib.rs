@@ -40,6 +40,14 @@ pub mod hosted;
 pub mod context;
 pub mod packed;
 
+/// Leak hunting and failure injection: the types of [`HeapOn::live_items`] and
+/// [`HeapOn::inject_failures`].
+#[cfg(feature = "debug")]
+pub mod debug {
+    pub use crate::zone::debug::failures::Failures;
+    pub use crate::zone::debug::live::{LiveItem, LiveItems, LiveZone, Moment};
+}
+
 /// Sources: where a heap borrows memory when its regions run out.
 pub mod source {
     #[cfg(feature = "linked_list_allocator")]

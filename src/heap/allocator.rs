@@ -7,6 +7,17 @@ use super::HeapOn;
 use super::route::Route;
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::zone::debug;
+
+/// The bytes that may be used in a block of `layout`.
+#[inline]
+fn usable_size(layout: Layout) -> usize {
+    if debug::ON || layout.size() == 0 {
+        layout.size()
+    } else {
+        Route::of(layout).size()
+    }
+}
 
 /// `Allocator` without its error type, so that one implementation serves both traits.
 ///
@@ -104,11 +115,7 @@ pub(crate) use impl_allocator;
 unsafe impl<P: Platform, S: Source, const CPUS: usize> Blocks for HeapOn<P, S, CPUS> {
     #[inline]
     fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
-        let size = if layout.size() == 0 {
-            0
-        } else {
-            Route::of(layout).size()
-        };
+        let size = usable_size(layout);
         let usable = Layout::from_size_align(size, layout.align()).ok()?;
         // SAFETY: a layout that reaches the heap is not empty.
         let start = unsafe {
@@ -140,7 +147,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> Blocks for HeapOn<P, S, C
         unsafe {
             if kept > 0 && old.align() == new.align() {
                 let start = self.realloc(block.as_ptr(), old, new.size());
-                return NonNull::new(ptr::slice_from_raw_parts_mut(start, Route::of(new).size()));
+                return NonNull::new(ptr::slice_from_raw_parts_mut(start, usable_size(new)));
             }
             let moved = self.allocate_block(new, false)?;
             moved.cast::<u8>().copy_from_nonoverlapping(block, kept);

@@ -8,11 +8,15 @@ use super::route::{Route, slot_of};
 use crate::cache;
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// A block of `layout` from this CPU's bucket.
     #[inline(always)]
     fn hit(&self, layout: Layout) -> Option<NonNull<u8>> {
+        if debug::ON {
+            return None;
+        }
         // SAFETY: the offset is a size class's, and the ports are this platform's.
         unsafe { cache::pop::<P>(&self.ports, slot_of(layout)?) }
     }
@@ -22,7 +26,13 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(never)]
     extern "C" fn alloc_slowly(size: usize, align: usize, zeroed: bool, heap: &Self) -> *mut u8 {
         let layout = Layout::from_size_align(size, align).ok();
-        let block = layout.and_then(|layout| heap.domain().alloc(layout, zeroed));
+        let block = layout.and_then(|layout| {
+            if debug::ON {
+                heap.domain().alloc_framed(layout, zeroed)
+            } else {
+                heap.domain().alloc(layout, zeroed)
+            }
+        });
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
@@ -96,6 +106,9 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         // SAFETY: the caller gives up a live block of this layout, which is not null.
         unsafe {
             let block = NonNull::new_unchecked(block);
+            if debug::ON {
+                return self.domain().free_framed(block, Some(layout.size()));
+            }
             if !slot_of(layout).is_some_and(|offset| cache::push::<P>(&self.ports, offset, block)) {
                 Self::dealloc_slowly(block, layout.size(), layout.align(), self);
             }
@@ -119,6 +132,14 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         let Ok(new) = Layout::from_size_align(new_size, layout.align()) else {
             return ptr::null_mut();
         };
+        if debug::ON {
+            // SAFETY: by the caller's promise, and a live block is not null.
+            let moved = unsafe {
+                self.domain()
+                    .move_framed(NonNull::new_unchecked(block), layout.size(), new)
+            };
+            return moved.map_or(ptr::null_mut(), NonNull::as_ptr);
+        }
         if slot_of(layout).is_some_and(|offset| slot_of(new) == Some(offset)) {
             return block;
         }

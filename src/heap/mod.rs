@@ -4,6 +4,8 @@
 pub(crate) mod allocator;
 mod blocks;
 mod check;
+#[cfg(feature = "debug")]
+mod debug;
 mod global;
 mod memory;
 mod report;

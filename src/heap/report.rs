@@ -6,7 +6,7 @@ use super::HeapOn;
 use crate::extent::Source;
 use crate::platform::Platform;
 use crate::size_class::{MAX_SIZE, SizeClass};
-use crate::zone::{ZoneStats, ZoneTable};
+use crate::zone::{ZoneStats, ZoneTable, debug};
 
 /// Where a heap's bytes are. The figures are exact while nobody is using the heap, and then
 /// `used`, `cached`, `free` and `metadata` add up to `total`.
@@ -52,9 +52,17 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
                 .cached
                 .saturating_add((zone.cached + zone.free).saturating_mul(bytes_each));
         }
+        let quarantined = if debug::ON {
+            self.domain().large_in_quarantine()
+        } else {
+            0
+        };
+        totals.cached = totals.cached.saturating_add(quarantined);
         let ranges = self.shared.extents.lock::<P>();
         totals.total = ranges.total();
-        totals.used = totals.used.saturating_add(ranges.large);
+        totals.used = totals
+            .used
+            .saturating_add(ranges.large.saturating_sub(quarantined));
         totals.free = ranges.free_bytes();
         totals.largest_free = ranges
             .largest()

@@ -7,6 +7,7 @@ use super::route::Route;
 use crate::cache::{self, slot_offset};
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Frees `block` without its layout, as C's `free` does. The size comes from the address map.
@@ -18,6 +19,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     pub unsafe fn free(&self, block: NonNull<u8>) {
         // SAFETY: by the caller's promise; the offset is that of the block's class.
         unsafe {
+            if debug::ON {
+                return self.domain().free_framed(block, None);
+            }
             let route = self.domain().route_of(block);
             let push = |index| cache::push::<P>(&self.ports, slot_offset(index), block);
             if !route.class().is_some_and(|class| push(class.index())) {
@@ -46,6 +50,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// `block` is a live block that this heap allocated, not a zone's item.
     #[inline]
     pub unsafe fn usable_size(&self, block: NonNull<u8>) -> usize {
+        if debug::ON {
+            return self.domain().framed_size(block, None);
+        }
         // SAFETY: by the caller's promise.
         unsafe { self.domain().route_of(block) }.size()
     }

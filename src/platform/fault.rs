@@ -21,11 +21,21 @@ pub enum FaultKind {
     CannotWait,
     /// This build assumes LZCNT, and the CPU lacks it.
     MissingLzcnt,
+    /// A byte after the block's end was written. Only the `debug` feature finds this and the next
+    /// three.
+    Overflow,
+    /// A byte before the block's start was written.
+    Underflow,
+    /// The block was written after it was freed.
+    WriteAfterFree,
+    /// What is kept about a block was overwritten. The address is that of the damage.
+    Corruption,
 }
 
-impl fmt::Display for FaultKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl FaultKind {
+    /// The fault in words.
+    pub(crate) const fn words(self) -> &'static str {
+        match self {
             Self::DoubleFree => "double free",
             Self::ForeignPointer => "free of a foreign pointer",
             Self::InteriorPointer => "free of a pointer that starts no live block",
@@ -33,7 +43,17 @@ impl fmt::Display for FaultKind {
             Self::WrongZone => "free to the wrong zone",
             Self::CannotWait => "a waiting request is out of memory, and the platform cannot wait",
             Self::MissingLzcnt => "this build needs LZCNT, which the CPU lacks",
-        })
+            Self::Overflow => "overflow",
+            Self::Underflow => "underflow",
+            Self::WriteAfterFree => "write after free",
+            Self::Corruption => "a block's bookkeeping was overwritten",
+        }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.words())
     }
 }
 
@@ -47,6 +67,9 @@ pub struct Fault {
     pub zone: &'static str,
     /// The block's address, or 0 if no block is involved.
     pub address: usize,
+    /// With the `debug` feature, how far from the block's start the first damaged byte or the
+    /// interior pointer is. For the latter, `address` is the pointer.
+    pub offset: Option<isize>,
 }
 
 impl Fault {
@@ -59,6 +82,15 @@ impl Fault {
             kind,
             zone: Self::HEAP,
             address,
+            offset: None,
+        }
+    }
+
+    /// The same fault, `offset` bytes from the block's start.
+    pub(crate) const fn at_offset(self, offset: isize) -> Self {
+        Self {
+            offset: Some(offset),
+            ..self
         }
     }
 
@@ -73,6 +105,9 @@ impl fmt::Display for Fault {
         write!(f, "umalloc: {} (zone {}", self.kind, self.zone)?;
         if self.address != 0 {
             write!(f, ", address {:#x}", self.address)?;
+        }
+        if let Some(offset) = self.offset {
+            write!(f, ", offset {offset}")?;
         }
         f.write_str(")")
     }

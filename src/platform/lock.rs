@@ -1,7 +1,7 @@
 //! The one kind of lock: a spin lock held with interrupts masked.
 //!
 //! Locks are taken in this order, at most one of each kind, and dropped in reverse:
-//! port, depot, keg, extents. The registry, the callout lists and the low-memory hooks are each
+//! the `debug` ledger or a port, depot, keg, extents. The registry, the callout lists and the low-memory hooks are each
 //! locked alone. No hook, source or fatal report runs under any of them.
 
 use core::cell::UnsafeCell;

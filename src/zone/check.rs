@@ -45,6 +45,9 @@ impl<P: Platform> Domain<'_, P> {
             (ranges.check()?, ranges.large)
         };
         self.caches().check_tables()?;
+        if super::debug::ON {
+            self.check_ledger()?;
+        }
         let (mut slabs, mut bytes) = (0, large);
         let mut add = |zone: Flow<P>| {
             let keg = zone.check().map_err(|error| error.in_zone(zone.name))?;

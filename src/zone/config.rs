@@ -160,6 +160,9 @@ impl ZoneConfig {
 
     /// The distance between items in the keg.
     pub(super) fn stride(&self) -> usize {
+        if super::debug::ON {
+            return self.frame().len;
+        }
         self.size.max(1).next_multiple_of(self.keg_align())
     }
 }

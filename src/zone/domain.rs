@@ -3,6 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::marker::PhantomData;
 
+use super::debug::{self, Ledger};
 use super::flow::{Flow, Supply};
 use super::registry::Registry;
 use crate::cache::{Caches, ClassDepots, Depot, Line};
@@ -90,6 +91,8 @@ pub(crate) struct Shared {
     pub(super) reclaim_calls: Callout,
     /// Calls of limit actions in progress.
     pub(super) limit_calls: Callout,
+    /// What the `debug` feature knows.
+    pub(super) ledger: Ledger,
 }
 
 impl Shared {
@@ -110,6 +113,7 @@ impl Shared {
             low_memory_calls: Callout::new(),
             reclaim_calls: Callout::new(),
             limit_calls: Callout::new(),
+            ledger: Ledger::new(),
         }
     }
 }
@@ -187,7 +191,7 @@ impl<'a, P: Platform> Domain<'a, P> {
                         Slabs::Never
                     },
                     reserve: 0,
-                    life: None,
+                    life: debug::class_life::<P>(class),
                 },
                 memory: self.memory(),
             }),

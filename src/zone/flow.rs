@@ -73,6 +73,9 @@ impl<'a, P: Platform> Flow<'a, P> {
 
     /// Tries for one item, without spending memory on buckets.
     pub(super) fn retry(&self, flags: AllocFlags) -> Result<Item, AllocError> {
+        if super::debug::ON {
+            self.end_quarantine();
+        }
         let cached = self.line.depot.take_one::<P>(&self.domain.shared.extents);
         cached.map_or_else(|| self.import(1, flags), Ok)
     }

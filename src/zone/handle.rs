@@ -182,6 +182,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             zero: if zero_first { self.config.size } else { 0 },
             as_store: self.as_store,
         };
+        // SAFETY: the primary is held, as above.
+        let plugged = unsafe {
+            super::debug::framed::<H::Platform, _>(plugged, &self.config, keeps_state, primary)
+        };
         let domain = self.heap.domain();
         let record = domain.new_record(&self.config, plugged, keeps_state, primary);
         let record = record.ok_or(ZoneError::OutOfMemory)?;

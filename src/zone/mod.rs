@@ -6,6 +6,7 @@
 mod check;
 mod config;
 mod control;
+pub(crate) mod debug;
 mod domain;
 mod error;
 mod flags;

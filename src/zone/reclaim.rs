@@ -78,6 +78,9 @@ impl<P: Platform> Flow<'_, P> {
 
     /// Sends items from the depot out of the zone, and frees empty buckets and unused slabs.
     pub(super) fn shed(&self, depth: Depth) {
+        if super::debug::ON {
+            self.end_quarantine();
+        }
         self.evict(match depth {
             Depth::Surplus => self.line.depot.take_surplus::<P>(),
             Depth::All => self.in_depot(),
@@ -145,6 +148,9 @@ impl<P: Platform> Domain<'_, P> {
                 level.inspect(|&level| zone.finish_own_memory(level));
             }
         });
+        if super::debug::ON {
+            self.end_quarantine();
+        }
         // `fini` hooks free into this CPU's cache.
         if reach.is_some() {
             self.caches().flush(None, Reach::Own);

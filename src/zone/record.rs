@@ -4,6 +4,7 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
+use super::debug::Quarantine;
 use super::domain::Domain;
 use super::flow::{Flow, Supply};
 use super::hooks::Callbacks;
@@ -46,6 +47,8 @@ pub(crate) struct Record {
     pub(super) primary: Option<NonNull<Record>>,
     /// Whether free items must keep their bytes.
     pub(super) keeps_state: bool,
+    /// Its freed items, with the `debug` feature.
+    pub(super) quarantine: Quarantine,
     /// Its hooks.
     callbacks: NonNull<dyn Callbacks>,
     /// The memory from its own source.
@@ -126,6 +129,7 @@ impl<'a, P: Platform> Domain<'a, P> {
                 stocking: AtomicUsize::new(0),
                 primary,
                 keeps_state,
+                quarantine: Quarantine::new(),
                 callbacks: callbacks_place,
                 extents,
                 size: padded(layout.size()),

@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
-use super::{AllocError, AllocFlags, HeapRef, Hooks, Zone};
+use super::{AllocError, AllocFlags, HeapRef, Hooks, Zone, debug};
 use crate::cache;
 use crate::platform::sync::Ordering;
 use crate::platform::{Fault, FaultKind, Platform};
@@ -73,6 +73,9 @@ pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
     item: NonNull<u8>,
     arg: *mut (),
 ) {
+    if debug::ON {
+        zone.verify(item);
+    }
     // SAFETY: by the caller's promise.
     unsafe {
         zone.hooks.dtor(item, arg);
@@ -91,6 +94,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Takes a free item.
     #[inline(always)]
     fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        if debug::ON {
+            return self.take_framed(flags);
+        }
         // SAFETY: the offset is this zone's, in its own heap.
         match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset()) } {
             Some(item) => Ok(item),
@@ -101,7 +107,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Takes a free item after a miss.
     #[cold]
     #[inline(never)]
-    fn take_slowly(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+    pub(super) fn take_slowly(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         loop {
             match self.flow_or_start() {
                 Ok(zone) => return zone.alloc(flags),
@@ -137,7 +143,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     unsafe fn put(&self, item: NonNull<u8>) {
         // SAFETY: by the caller's promise; the offset is this zone's, in its own heap.
         unsafe {
-            if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
+            if debug::ON {
+                self.put_framed(item);
+            } else if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
                 self.put_slowly(item);
             }
         }

@@ -96,7 +96,12 @@ impl<P: Platform> Flow<'_, P> {
             .unwrap_or_default();
         let (in_buckets, hits) = self.domain.caches().census(&self.line);
         let depot = self.line.depot.with_stats::<P, _>(|stats| *stats);
-        let cached = depot.cached + in_buckets;
+        let quarantined = if super::debug::ON {
+            self.in_quarantine()
+        } else {
+            0
+        };
+        let cached = depot.cached + in_buckets + quarantined;
         ZoneStats {
             used: depot.items.saturating_sub(cached),
             cached,

@@ -1,0 +1,16 @@
+//! The `debug` feature. The test harness itself runs on it, as the global allocator.
+
+#![cfg(not(miri))]
+#![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
+
+mod blocks;
+mod failures;
+#[path = "../check/fatal.rs"]
+mod fatal;
+mod faults;
+mod hosted;
+mod leaks;
+mod zones;
+
+#[global_allocator]
+static HEAP: umalloc::hosted::HostedHeap = umalloc::hosted::HostedHeap::new();

@@ -1,0 +1,183 @@
+//! Zones keep their promises: state, zeroes, limits, reserves, and stores' items untouched.
+
+use std::alloc::GlobalAlloc;
+use std::mem::MaybeUninit;
+use std::num::NonZero;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use umalloc::platform::FaultKind;
+use umalloc::{
+    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Reclaim, Zone,
+    ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree,
+};
+
+use crate::fatal::{fault_of, heap, layout};
+
+/// Keeps each item's address in it, and counts the items that have it, and the `dtor` calls.
+#[derive(Clone, Default)]
+struct Stamp(Arc<[AtomicUsize; 2]>);
+
+impl Hooks for Stamp {
+    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+        unsafe { item.cast().write(item) };
+        self.0[0].fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    unsafe fn fini(&self, item: NonNull<u8>) {
+        assert_eq!(unsafe { item.cast::<NonNull<u8>>().read() }, item);
+        self.0[0].fetch_sub(1, SeqCst);
+    }
+
+    unsafe fn dtor(&self, _: NonNull<u8>, _: *mut ()) {
+        self.0[1].fetch_add(1, SeqCst);
+    }
+}
+
+/// Any item of `zone`.
+fn take<H: HeapRef, L: Hooks>(zone: &Zone<H, L>) -> NonNull<u8> {
+    uma_zalloc(zone, AllocFlags::empty()).unwrap()
+}
+
+/// Takes and frees items of `zone` until many have been reused, showing each to `look`.
+fn cycle<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, look: impl Fn(NonNull<u8>)) {
+    for _ in 0..700 {
+        let item = take(zone);
+        look(item);
+        unsafe { uma_zfree(zone, item) };
+    }
+    assert_eq!(zone.stats().used, 0);
+}
+
+#[test]
+fn constructed_state_is_not_poisoned() {
+    let (heap, stamp) = (heap(1 << 20), Stamp::default());
+    let is_stamped =
+        |item: NonNull<u8>| assert_eq!(unsafe { item.cast::<NonNull<u8>>().read() }, item);
+    let stamped = Zone::with_hooks(heap, ZoneConfig::new("stamped", 24), stamp.clone());
+    let heir = stamped
+        .create_secondary(ZoneConfig::new("heir", 16), NoHooks)
+        .unwrap();
+    let plain = Zone::new(heap, ZoneConfig::new("plain", 24));
+    let guest = plain
+        .create_secondary(ZoneConfig::new("guest", 16), stamp.clone())
+        .unwrap();
+    for _ in 0..2 {
+        cycle(&stamped, is_stamped);
+        cycle(&heir, is_stamped);
+        cycle(&guest, is_stamped);
+        guest.reclaim(Reclaim::DrainCpu);
+        cycle(&plain, |item| unsafe { item.write_bytes(1, 24) });
+        assert_eq!(heap.check(), Ok(()));
+    }
+    drop((stamped, heir, plain, guest));
+    assert_eq!((stamp.0[0].load(SeqCst), heap.totals().used), (0, 0));
+}
+
+#[test]
+fn a_zone_with_state_still_has_red_zones_and_runs_no_dtor_on_a_bad_free() {
+    let stamp = Stamp::default();
+    let zone = Zone::with_hooks(heap(1 << 20), ZoneConfig::new("stamped", 24), stamp.clone());
+    let [freed, overrun] = [take(&zone), take(&zone)];
+    unsafe { uma_zfree(&zone, freed) };
+    unsafe { overrun.add(24).write(0) };
+    assert_eq!(
+        fault_of(|| unsafe { uma_zfree(&zone, freed) }).kind,
+        FaultKind::DoubleFree
+    );
+    assert_eq!(
+        fault_of(|| unsafe { uma_zfree(&zone, overrun) }).kind,
+        FaultKind::Overflow
+    );
+    assert_eq!(stamp.0[1].load(SeqCst), 1);
+}
+
+#[test]
+fn zero_first_and_never_free_items_keep_their_bytes() {
+    let heap = heap(1 << 20);
+    let [zeroed, stable] = [ZoneFlags::ZERO_FIRST, ZoneFlags::NEVER_FREE]
+        .map(|flags| Zone::new(heap, ZoneConfig::new("kept", 40).flags(flags)));
+    cycle(&zeroed, |item| {
+        assert_eq!(unsafe { item.cast::<[u8; 40]>().read() }, [0; 40])
+    });
+    let item = take(&stable);
+    unsafe { uma_zfree(&stable, item) };
+    unsafe { item.write_bytes(9, 40) };
+    cycle(&stable, |_| ());
+    heap.reclaim(Reclaim::DrainCpu);
+    assert_eq!(unsafe { item.cast::<[u8; 40]>().read() }, [9; 40]);
+}
+
+#[test]
+fn the_quarantine_gives_way_to_a_limit_and_to_a_destroy() {
+    let zone = Zone::new(heap(1 << 20), ZoneConfig::new("few", 0).max_items(2));
+    let first = take(&zone);
+    for _ in 0..10 {
+        let last = take(&zone);
+        assert_eq!(
+            uma_zalloc(&zone, AllocFlags::empty()),
+            Err(AllocError::LimitReached)
+        );
+        unsafe { uma_zfree(&zone, last) };
+    }
+    unsafe { uma_zfree(&zone, first) };
+    zone.destroy().unwrap();
+}
+
+#[test]
+fn a_reserve_needs_no_memory() {
+    let heap = heap(100 << 10);
+    let zone = Zone::new(heap, ZoneConfig::new("reserved", 1500));
+    zone.reserve(2).unwrap();
+    while !unsafe { heap.alloc(layout(1)) }.is_null() {}
+    while uma_zalloc(&zone, AllocFlags::empty()).is_ok() {}
+    for _ in 0..3 {
+        let items = [(); 2].map(|()| uma_zalloc(&zone, AllocFlags::USE_RESERVE).unwrap());
+        unsafe { zone.free_bulk(&items) };
+    }
+}
+
+/// Hands out the numbers from 1, which would crash anyone who followed them.
+#[derive(Clone, Default)]
+struct Numbers(Arc<AtomicUsize>);
+
+impl Hooks for Numbers {}
+
+unsafe impl ItemStore for Numbers {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+        places[0].write(NonNull::without_provenance(
+            NonZero::<usize>::MIN.saturating_add(self.0.fetch_add(1, SeqCst)),
+        ));
+        1
+    }
+
+    unsafe fn release(&self, _: &[NonNull<u8>]) {}
+}
+
+#[test]
+fn cache_zones_are_checked_without_touching_their_items() {
+    let heap = heap(1 << 20);
+    let empty = heap.totals();
+    let [one, other] = ["one", "other"]
+        .map(|name| Zone::cache(heap, ZoneConfig::new(name, 4096), Numbers::default()));
+    let item = take(&one);
+    assert_eq!(take(&other), item, "two stores may have equal items");
+    assert_eq!(
+        Vec::from_iter(heap.live_items(..).by_zone().map(|sum| sum.zone)),
+        ["one", "other"]
+    );
+    unsafe { uma_zfree(&one, item) };
+    let fault = fault_of(|| unsafe { uma_zfree(&one, item) });
+    assert_eq!(
+        (fault.kind, fault.zone, fault.address),
+        (FaultKind::DoubleFree, "one", 1)
+    );
+    unsafe { uma_zfree(&other, item) };
+    cycle(&one, |_| ());
+    assert_eq!(heap.check(), Ok(()));
+    drop((one, other));
+    heap.reclaim(Reclaim::DrainCpu);
+    assert_eq!(heap.totals(), empty);
+}
