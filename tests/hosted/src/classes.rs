@@ -181,7 +181,12 @@ unsafe impl Classify for Shipped {
 
     #[inline(always)]
     fn class(size: usize) -> usize {
-        SizeClass::of(size).map_or(0, |class| class.index())
+        // The bare bucket makes the same test, so in place this one is free.
+        if size.wrapping_sub(1) >= LARGEST {
+            return 0;
+        }
+        // SAFETY: every size from 1 to `LARGEST` has a class.
+        unsafe { SizeClass::of(size).unwrap_unchecked() }.index()
     }
 }
 

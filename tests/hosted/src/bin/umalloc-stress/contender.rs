@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use spin::mutex::SpinMutex;
 use umalloc::hosted::HostedHeap;
 use umalloc_stress::bare::Bare;
-use umalloc_stress::classes::Shipped;
+use umalloc_stress::classes::Table as ClassTable;
 use umalloc_stress::peers::{self, Locked, give_for_ever};
 use umalloc_stress::subject::Subject;
 use umalloc_stress::workload::{Sockets, Team, Workload, team};
@@ -91,7 +91,7 @@ impl Contender {
         Ok(match self {
             Self::Hosted => Entry::of::<Hosted>(),
             Self::Heap => Plain::entry(),
-            Self::Bare => Entry::of::<Bare<Shipped>>(),
+            Self::Bare => Entry::of::<Bare<ClassTable<false>>>(),
             #[cfg(feature = "c-peers")]
             Self::Mimalloc => Entry::of::<Mimalloc>(),
             #[cfg(feature = "c-peers")]

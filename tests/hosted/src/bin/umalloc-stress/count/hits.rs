@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use umalloc::hosted::HostedHeap;
 use umalloc::{HeapRef, NoHooks, Zone, ZoneConfig};
 use umalloc_stress::bare::Bare;
-use umalloc_stress::classes::Shipped;
+use umalloc_stress::classes::Table as ClassTable;
 use umalloc_stress::subject::{Align, Block, Subject};
 
 use super::{Count, count, discard, record, rows};
@@ -51,7 +51,7 @@ pub fn probe() -> Result<()> {
     heap_hits::<Hosted>("hosted");
     heap_hits::<Simulated>("pinned kernel");
     heap_hits::<Plain>("heap");
-    heap_hits::<Bare<Shipped>>("bare");
+    heap_hits::<Bare<ClassTable<false>>>("bare");
     zone_hits("hosted zone", HostedHeap::new())?;
     zone_hits("pinned kernel zone", &simulated::HEAP)?;
     zone_hits("heap zone", Plain::heap())?;

@@ -149,7 +149,11 @@ impl Plot<'_> {
                 [(x(tick), TOP), (x(tick), bottom)],
                 style,
             ))?;
-            text(&tick.to_string(), 15, HPos::Center, (x(tick), bottom + 14))?;
+            let label = match tick {
+                ..1. => format!("1/{}", tick.recip()),
+                _ => tick.to_string(),
+            };
+            text(&label, 15, HPos::Center, (x(tick), bottom + 14))?;
         }
         for (row, (label, figures)) in self.rows.iter().enumerate() {
             let middle = TOP + ROW * row as i32 + ROW / 2;
