@@ -66,7 +66,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         totals.free = ranges.free_bytes();
         totals.largest_free = ranges
             .largest()
-            .map(|(start, len)| largest_in(start, len))
+            .map(|(start, len)| largest_in(start, len).saturating_sub(debug::FRAME_OVERHEAD))
             .max()
             .unwrap_or(0);
         totals.metadata = (totals.total - totals.free)

@@ -126,3 +126,11 @@ fn the_default_heap_stays_small() {
         size_of::<umalloc::Heap>()
     );
 }
+
+#[test]
+fn the_largest_free_block_leaves_room_for_its_frame() {
+    let heap = heap(1 << 20);
+    let largest = Layout::from_size_align(heap.totals().largest_free, 8).unwrap();
+    assert!(largest.size() > 1 << 19);
+    assert!(!unsafe { heap.alloc(largest) }.is_null());
+}

@@ -30,6 +30,13 @@ pub(super) use quarantine::Quarantine;
 /// Whether the feature is on.
 pub(crate) const ON: bool = cfg!(feature = "debug");
 
+/// Bytes that a frame adds to a block aligned to 8 or less.
+pub(crate) const FRAME_OVERHEAD: usize = if ON {
+    frame::Frame::new(0, 8, 8).len
+} else {
+    0
+};
+
 /// A `T` with the feature, and nothing without.
 pub(super) struct IfOn<T>([T; ON as usize]);
 
