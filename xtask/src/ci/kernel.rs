@@ -20,6 +20,7 @@ const BOOTS: &[&str] = &[
     "--guard pinned --lzcnt --model max",
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
     "--small-heap --cpus 2",
+    "--debug --cpus 2 --overflow --expect-fatal overflow",
     "--arch aarch64",
     "--arch aarch64 --guard pinned --preempt",
     "--arch riscv64",
