@@ -1,0 +1,231 @@
+//! The flags of requests and of zones, and colouring.
+
+use std::collections::HashSet;
+use std::thread;
+
+use umalloc::platform::Portable;
+use umalloc::{AllocError, AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags};
+
+use crate::rig::pinned::{SLEEP, Tasks};
+use crate::rig::{
+    Count, Ledger, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, refusal, take, take_all,
+    try_take,
+};
+
+on_every_heap!(
+    zero_wipes_used_items,
+    zeroing_is_refused_where_items_keep_state,
+    no_grow_uses_only_what_the_zone_has,
+    zero_first_zeroes_new_memory,
+    never_free_keeps_slabs,
+    no_buckets_caches_nothing,
+    cache_align_shares_no_line,
+    unmanaged_is_left_to_its_owner,
+    slabs_are_coloured,
+);
+
+/// A zone of 100-byte items with `flags`.
+fn flagged<H: Rig>(heap: H, flags: ZoneFlags) -> Zone<H> {
+    Zone::new(heap, ZoneConfig::new("flagged", 100).flags(flags))
+}
+
+fn zero_wipes_used_items<H: Rig>(heap: H) {
+    let zone = flagged(heap, ZoneFlags::empty());
+    take(&zone, 300)
+        .iter()
+        .for_each(|item| item.fill(100, 0xff));
+    let zeroed = (0..300).map(|_| try_take(&zone, AllocFlags::ZERO).unwrap());
+    assert!(
+        Vec::from_iter(zeroed)
+            .iter()
+            .all(|item| item.is_all(100, 0))
+    );
+}
+
+fn zeroing_is_refused_where_items_keep_state<H: Rig>(heap: H) {
+    let (config, refused) = (
+        ZoneConfig::new("kept", 64),
+        Some(AllocError::ZeroingRefused),
+    );
+    let zone = Zone::with_hooks(heap, config, Ledger::default());
+    assert_eq!(refusal(&zone, AllocFlags::ZERO), refused);
+    drop(take(&zone, 1));
+    assert_eq!(refusal(&zone, AllocFlags::ZERO), refused);
+    let secondary = zone.create_secondary(config, umalloc::NoHooks).unwrap();
+    assert_eq!(refusal(&secondary, AllocFlags::ZERO), refused);
+    let lazy = Zone::with_hooks(heap, config.flags(ZoneFlags::ZERO_FIRST), Ledger::default());
+    assert_eq!(refusal(&lazy, PLAIN), refused);
+}
+
+fn no_grow_uses_only_what_the_zone_has<H: Rig>(heap: H) {
+    let zone = flagged(heap, ZoneFlags::empty());
+    assert_eq!(
+        refusal(&zone, AllocFlags::NO_GROW),
+        Some(AllocError::OutOfMemory)
+    );
+    drop(take(&zone, 50));
+    let before = zone.stats();
+    let items = take_all(&zone, AllocFlags::NO_GROW);
+    assert_eq!(items.len(), before.cached + before.free);
+    assert_eq!(zone.stats().bytes, before.bytes);
+}
+
+fn zero_first_zeroes_new_memory<H: Rig>(heap: H) {
+    let dirty = flagged(heap, ZoneFlags::empty());
+    take(&dirty, 3000)
+        .iter()
+        .for_each(|item| item.fill(100, 0xff));
+    drop(dirty);
+    let zone = flagged(heap, ZoneFlags::ZERO_FIRST);
+    let mut items = take(&zone, 3000);
+    assert!(items.iter().all(|item| item.is_all(100, 0)));
+    items.pop().unwrap().fill(100, 7);
+    let again = take_all(&zone, AllocFlags::NO_GROW);
+    assert!(
+        !again.iter().all(|item| item.is_all(100, 0)),
+        "only new memory is zeroed"
+    );
+}
+
+fn never_free_keeps_slabs<H: Rig>(heap: H) {
+    let zone = flagged(heap, ZoneFlags::NEVER_FREE);
+    let items = take(&zone, 1000);
+    items.iter().for_each(|item| item.fill(100, 9));
+    let (filled, bytes) = (
+        HashSet::<usize>::from_iter(items.iter().map(|item| item.addr())),
+        zone.stats().bytes,
+    );
+    drop(items);
+    zone.reclaim(Reclaim::DrainCpu);
+    heap.facts().reclaim(Reclaim::DrainCpu);
+    assert_eq!(zone.stats().bytes, bytes);
+    let again = take_all(&zone, AllocFlags::NO_GROW);
+    let intact = again
+        .iter()
+        .filter(|item| filled.contains(&item.addr()) && item.is_all(100, 9));
+    assert_eq!(intact.count(), 1000);
+}
+
+fn no_buckets_caches_nothing<H: Rig>(heap: H) {
+    let zone = flagged(heap, ZoneFlags::NO_BUCKETS);
+    zone.set_max_cached(None).unwrap();
+    let items = take(&zone, 200);
+    assert_eq!((zone.stats().used, zone.stats().cached), (200, 0));
+    drop(items);
+    assert_eq!((zone.stats().used, zone.stats().cached), (0, 0));
+}
+
+fn cache_align_shares_no_line<H: Rig>(heap: H) {
+    let zone = flagged(heap, ZoneFlags::CACHE_ALIGN);
+    assert!(take(&zone, 1000).iter().all(|item| item.addr() % 64 == 0));
+}
+
+fn unmanaged_is_left_to_its_owner<H: Rig>(heap: H) {
+    let (unmanaged, managed) = (
+        flagged(heap, ZoneFlags::UNMANAGED),
+        flagged(heap, ZoneFlags::empty()),
+    );
+    let sharer = unmanaged.create_secondary(ZoneConfig::new("sharer", 100), umalloc::NoHooks);
+    unmanaged.prealloc(3000).unwrap();
+    drop((
+        take(&unmanaged, 500),
+        take(&managed, 500),
+        take(&sharer.as_ref().unwrap(), 5),
+    ));
+    let before = unmanaged.stats();
+    for level in [
+        Reclaim::Trim,
+        Reclaim::Trim,
+        Reclaim::Drain,
+        Reclaim::DrainCpu,
+    ] {
+        heap.facts().reclaim(level);
+    }
+    let after = unmanaged.stats();
+    assert_eq!((after.cached, after.bytes), (before.cached, before.bytes));
+    assert_eq!(managed.stats().bytes, 0);
+    unmanaged.reclaim(Reclaim::DrainCpu);
+    assert_eq!(unmanaged.stats().bytes, 0);
+}
+
+fn slabs_are_coloured<H: Rig>(heap: H) {
+    let zone = Zone::new(
+        heap,
+        ZoneConfig::new("hue", 1000).flags(ZoneFlags::NEVER_FREE),
+    );
+    zone.prealloc(300).unwrap();
+    let items = take_all(&zone, AllocFlags::NO_GROW);
+    let places: HashSet<usize> = items.iter().map(|item| item.addr()).collect();
+    let stride = places
+        .iter()
+        .flat_map(|a| places.iter().map(|b| a.abs_diff(*b)))
+        .filter(|&gap| gap > 0)
+        .min()
+        .unwrap();
+    let firsts = places
+        .iter()
+        .filter(|&place| !places.contains(&(place - stride)));
+    let colours: HashSet<usize> = firsts.map(|place| place % 4096).collect();
+    assert!(colours.len() >= 3, "{colours:?}");
+}
+
+/// Has a request wait on a zone that can serve no more, while another CPU frees an item.
+fn wait_for_a_free(zone: &Zone<impl Rig>, sleeps: &Count, sleep: fn()) {
+    let mut items = take_all(zone, PLAIN);
+    let last = items.pop().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            crate::rig::pinned::migrate(1);
+            while sleeps.get() < 3 {
+                thread::yield_now();
+            }
+            drop(last);
+        });
+        SLEEP.set(Some(sleep));
+        assert_eq!(refusal(zone, AllocFlags::WAIT), None);
+    });
+    assert!(sleeps.get() >= 3);
+}
+
+#[test]
+fn wait_sleeps_at_the_limit() {
+    static SLEEPS: Count = Count::new();
+    let zone = Zone::new(
+        heap_of::<Tasks>(1 << 20),
+        ZoneConfig::new("few", 64).max_items(64),
+    );
+    wait_for_a_free(&zone, &SLEEPS, || SLEEPS.bump());
+}
+
+#[test]
+fn wait_sleeps_when_memory_is_out() {
+    static SLEEPS: Count = Count::new();
+    let zone = Zone::new(heap_of::<Tasks>(256 << 10), ZoneConfig::new("all", 512));
+    wait_for_a_free(&zone, &SLEEPS, || SLEEPS.bump());
+}
+
+#[test]
+fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
+    let zone = Zone::new(
+        heap_of::<Tasks>(16 << 20),
+        ZoneConfig::new("few", 64).max_items(64),
+    );
+    beside_idle_cpu(
+        || drop(take(&zone, 64)),
+        || {
+            let items = (0..64).map(|_| try_take(&zone, AllocFlags::WAIT).unwrap());
+            let _items = Vec::from_iter(items);
+            assert_eq!(zone.stats().used, 64);
+        },
+    );
+}
+
+#[test]
+fn wait_is_fatal_where_the_platform_cannot() {
+    let zone = Zone::new(
+        heap_of::<Portable>(64 << 10),
+        ZoneConfig::new("doomed", 512),
+    );
+    let words = last_words(|| drop(take_all(&zone, AllocFlags::WAIT)));
+    assert!(words.contains("cannot wait (zone doomed)"), "{words}");
+}

@@ -1,0 +1,17 @@
+//! Named zones, through the public interface: on `Heap`, `HostedHeap` and a pinned platform.
+
+#[macro_use]
+mod rig;
+
+mod config;
+mod destroy;
+mod flags;
+mod hooks;
+mod in_place;
+mod limits;
+mod model;
+mod pool;
+mod reserve;
+mod stats;
+mod supply;
+mod typed;

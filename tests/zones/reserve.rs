@@ -1,0 +1,115 @@
+//! Preallocation and the reserve, on heaps small enough to exhaust.
+
+use std::alloc::Layout;
+use std::sync::Mutex;
+
+use umalloc::{AllocError, AllocFlags, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig};
+
+use crate::rig::{PLAIN, Rig, on_all_cpus, pinned, refusal, take, take_all, try_take};
+
+on_fixed_heaps!(
+    512 << 10;
+    the_reserve_holds_when_the_heap_is_exhausted,
+    the_reserve_serves_every_cpu,
+    a_free_to_a_sharing_zone_restores_the_reserve,
+    the_limit_binds_the_reserve,
+    a_reserve_that_does_not_fit_changes_nothing,
+    preallocated_items_need_no_memory,
+    a_request_takes_back_what_other_zones_cache,
+);
+
+/// A request that may use the reserve.
+const URGENT: AllocFlags = AllocFlags::USE_RESERVE;
+
+/// Leaks all the memory that the heap can find.
+fn exhaust(heap: impl Rig) {
+    heap.facts().reclaim(Reclaim::DrainCpu);
+    for size in [4096, 512, 64, 8] {
+        let layout = Layout::from_size_align(size, 8).unwrap();
+        // SAFETY: the layout is not empty.
+        while !unsafe { heap.facts().alloc(layout) }.is_null() {}
+    }
+}
+
+/// A zone with a reserve of 50.
+fn reserved<H: Rig>(heap: H) -> Zone<H> {
+    let zone = Zone::new(heap, ZoneConfig::new("reserved", 300));
+    zone.reserve(50).unwrap();
+    zone
+}
+
+fn the_reserve_holds_when_the_heap_is_exhausted<H: Rig>(heap: H) {
+    let (zone, typed) = (reserved(heap), TypedZone::new(heap, "typed"));
+    typed.reserve(1).unwrap();
+    exhaust(heap);
+    let _ordinary = take_all(&zone, PLAIN);
+    for _ in 0..3 {
+        assert_eq!(refusal(&zone, PLAIN), Some(AllocError::OutOfMemory));
+        assert_eq!(take_all(&zone, URGENT).len(), 50);
+        exhaust(heap);
+    }
+    let _ordinary = Vec::from_iter(std::iter::from_fn(|| typed.alloc(1).ok()));
+    assert_eq!(*typed.alloc_with_flags(2, URGENT).unwrap(), 2);
+}
+
+fn the_reserve_serves_every_cpu<H: Rig>(heap: H) {
+    let zone = reserved(heap);
+    let ordinary = Mutex::new(take_all(&zone, PLAIN));
+    exhaust(heap);
+    ordinary.lock().unwrap().extend(take_all(&zone, PLAIN));
+    on_all_cpus(&|_| {
+        for _ in 0..100 {
+            let items = (0..50 / pinned::CPUS).map(|_| try_take(&zone, URGENT).unwrap());
+            drop(Vec::from_iter(items));
+        }
+    });
+    assert_eq!(take_all(&zone, URGENT).len(), 50);
+}
+
+fn a_free_to_a_sharing_zone_restores_the_reserve<H: Rig>(heap: H) {
+    let zone = reserved(heap);
+    let sharer = zone
+        .create_secondary(ZoneConfig::new("sharer", 300), NoHooks)
+        .unwrap();
+    let mut ordinary = take_all(&sharer, PLAIN);
+    exhaust(heap);
+    ordinary.extend(take_all(&sharer, PLAIN));
+    drop(take_all(&sharer, URGENT));
+    let urgent = take_all(&zone, URGENT);
+    assert_eq!(urgent.len(), 50);
+    ordinary.truncate(ordinary.len() - 5);
+    assert_eq!(take_all(&zone, URGENT).len(), 5);
+}
+
+fn the_limit_binds_the_reserve<H: Rig>(heap: H) {
+    let zone = reserved(heap);
+    zone.set_max_items(Some(10)).unwrap();
+    assert_eq!(take_all(&zone, URGENT).len(), 10);
+}
+
+fn a_reserve_that_does_not_fit_changes_nothing<H: Rig>(heap: H) {
+    let zone = reserved(heap);
+    assert_eq!(zone.reserve(10_000), Err(AllocError::OutOfMemory));
+    assert!(heap.facts().serves(200 << 10));
+    assert!((50..200).contains(&zone.stats().free), "{:?}", zone.stats());
+    zone.reserve(0).unwrap();
+    zone.reclaim(Reclaim::Drain);
+    assert_eq!(zone.stats().bytes, 0);
+}
+
+fn preallocated_items_need_no_memory<H: Rig>(heap: H) {
+    let zone = reserved(heap);
+    zone.prealloc(400).unwrap();
+    let bytes = zone.stats().bytes;
+    let _items = take(&zone, 400);
+    assert_eq!(zone.stats().bytes, bytes);
+    assert!(zone.stats().free >= 50);
+}
+
+fn a_request_takes_back_what_other_zones_cache<H: Rig>(heap: H) {
+    let [first, second] =
+        ["first", "second"].map(|name| Zone::new(heap, ZoneConfig::new(name, 300)));
+    let count = take_all(&first, PLAIN).len();
+    assert!(count * 300 > 450 << 10, "{count}");
+    assert!(take_all(&second, PLAIN).len() >= count - count / 50);
+}
