@@ -113,6 +113,13 @@ pub unsafe fn __field<T, I: Init<T>>(field: *mut T, init: I) -> impl Sized + use
     Built(field)
 }
 
+/// For [`in_place!`](crate::in_place): gives a closure its type, with the lifetimes of `T` inferred.
+#[doc(hidden)]
+#[inline]
+pub fn __writer<T, F: FnOnce(&mut MaybeUninit<T>)>(write: F) -> F {
+    write
+}
+
 /// For [`in_place!`](crate::in_place): has the compiler check a closure, which never runs.
 #[doc(hidden)]
 #[inline]
@@ -131,7 +138,7 @@ macro_rules! in_place {
         // The caller's code stays outside the closure, where it could return early, and outside
         // the `unsafe` blocks.
         let ($($field,)+) = ($($crate::in_place!(@value $field $($init)?),)+);
-        let write = move |place: &mut ::core::mem::MaybeUninit<$type>| {
+        let write = $crate::init::__writer::<$type, _>(move |place| {
             let place = place.as_mut_ptr();
             // A literal must name each field once, and a reference to a field must be aligned.
             #[allow(unreachable_code, clippy::diverging_sub_expression)]
@@ -143,7 +150,7 @@ macro_rules! in_place {
                 // SAFETY: the field is aligned, and is a part of the place that has no value yet.
                 unsafe { $crate::init::__field(&raw mut (*place).$field, $field) },
             )+));
-        };
+        });
         // SAFETY: it writes every field.
         unsafe { $crate::init::from_fn(write) }
     }};
