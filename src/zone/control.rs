@@ -53,6 +53,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Changes the maximum of items in buckets, and empties them; `None` is no limit. A zone with
     /// [`NO_BUCKETS`](ZoneFlags::NO_BUCKETS) stays without.
     ///
+    /// With the pinned guard, what other CPUs hold stays cached until it is used or reclaimed.
+    ///
     /// # Errors
     ///
     /// If this is the zone's first use, and it cannot be set up.

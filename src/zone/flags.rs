@@ -32,6 +32,7 @@ bitflags::bitflags! {
         /// Align items to a 64-byte cache line, so that no two share one.
         const CACHE_ALIGN = 1 << 3;
         /// Leave the zone's depot and slabs out of the heap's reclaims. Its own still work.
+        /// Secondary zones on its keg are unmanaged too.
         const UNMANAGED = 1 << 4;
     }
 }

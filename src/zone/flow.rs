@@ -58,7 +58,9 @@ impl<'a, P: Platform> Flow<'a, P> {
             .domain
             .caches()
             .refill(&self.line, &|| self.domain.settle_depots());
-        let result = refilled.or_else(|want| self.import(want, flags));
+        let result = refilled
+            .and_then(|item| self.admit(item).ok_or(1))
+            .or_else(|want| self.import(want, flags));
         result
             .or_else(|error| self.persist(error, flags))
             .inspect_err(|_| self.count_failure())
@@ -77,7 +79,30 @@ impl<'a, P: Platform> Flow<'a, P> {
             self.end_quarantine();
         }
         let cached = self.line.depot.take_one::<P>(&self.domain.shared.extents);
-        cached.map_or_else(|| self.import(1, flags), Ok)
+        let admitted = cached.and_then(|item| self.admit(item));
+        admitted.map_or_else(|| self.import(1, flags), Ok)
+    }
+
+    /// Passes on the cached `item`, or another once the zone has shed what it has beyond its limit.
+    ///
+    /// A CPU that was out of reach when the limit was lowered brings such items to the depot later.
+    #[inline]
+    fn admit(&self, mut item: Item) -> Option<Item> {
+        while self.is_over_limit() {
+            // SAFETY: the item has left the caches, and nobody else has seen it.
+            unsafe { self.free_uncached(item) };
+            item = self.line.depot.take_one::<P>(&self.domain.shared.extents)?;
+        }
+        Some(item)
+    }
+
+    /// Whether the zone has more items than a lowered limit allows. It is tight all that time.
+    #[inline]
+    pub(super) fn is_over_limit(&self) -> bool {
+        let Line { depot, limits, .. } = self.line;
+        limits.is_some_and(|limits| {
+            limits.is_tight() && depot.with_stats::<P, _>(|stats| stats.items > limits.max_items())
+        })
     }
 
     /// Brings up to `want` items into the zone: one for the caller, the rest for this CPU's bucket.
@@ -122,6 +147,7 @@ impl<'a, P: Platform> Flow<'a, P> {
                         batch.push(item);
                         // Frees must reach the keg now, to make the reserve whole again.
                         self.tighten();
+                        self.for_each_on_keg(&|zone| _ = zone.tighten());
                     }
                     None => imported?,
                 }

@@ -117,10 +117,12 @@ impl<P: Platform> Flow<'_, P> {
         }
     }
 
-    /// Whether the heap's reclaims include this zone.
+    /// Whether the heap's reclaims include this zone. Through it they would trim its keg.
     fn is_managed(&self) -> bool {
-        self.record
-            .is_none_or(|record| !record.config.flags.contains(ZoneFlags::UNMANAGED))
+        self.record.is_none_or(|record| {
+            let flags = record.config.flags | record.keg_record().config.flags;
+            !flags.contains(ZoneFlags::UNMANAGED)
+        })
     }
 }
 

@@ -183,6 +183,7 @@ impl<P: Platform> Flow<'_, P> {
     /// Lets a tight zone use buckets again, once it is clear of its limit and its reserve is whole.
     pub(super) fn loosen(&self) {
         if let Some(limits) = self.line.limits.filter(|limits| limits.is_tight())
+            && !self.is_over_limit()
             && self
                 .keg()
                 .is_none_or(|keg| keg.spec.reserve == 0 || keg.stats().free >= keg.spec.reserve)
@@ -207,6 +208,16 @@ impl<P: Platform> Flow<'_, P> {
         result
     }
 
+    /// Runs `work` on each named zone that uses this one's keg.
+    pub(super) fn for_each_on_keg(&self, work: &dyn Fn(&Flow<P>)) {
+        let keg_of = |zone: &Flow<P>| zone.keg().map(|keg| core::ptr::from_ref(keg.keg));
+        self.domain.for_each_named(&mut |zone| {
+            if keg_of(zone) == keg_of(self) {
+                work(zone);
+            }
+        });
+    }
+
     /// Makes room in the keg's memory until `attempt` says that it is done.
     pub(super) fn recover(&self, attempt: &mut dyn FnMut() -> bool) {
         let Some(keg) = self.keg() else { return };
@@ -215,14 +226,9 @@ impl<P: Platform> Flow<'_, P> {
             if core::ptr::eq(keg.memory.extents, &domain.shared.extents) {
                 return domain.relieve(reach);
             }
-            domain.for_each_named(&mut |zone| {
-                if zone
-                    .keg()
-                    .is_some_and(|other| core::ptr::eq(other.keg, keg.keg))
-                {
-                    domain.caches().flush(Some(&zone.line), reach);
-                    zone.shed(Depth::All);
-                }
+            self.for_each_on_keg(&|zone| {
+                domain.caches().flush(Some(&zone.line), reach);
+                zone.shed(Depth::All);
             });
         };
         domain.recover(keg.memory, keg.need(), &relieve, attempt);

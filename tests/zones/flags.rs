@@ -130,7 +130,7 @@ fn unmanaged_is_left_to_its_owner<H: Rig>(heap: H) {
     drop((
         take(&unmanaged, 500),
         take(&managed, 500),
-        take(&sharer.as_ref().unwrap(), 5),
+        take(sharer.as_ref().unwrap(), 5),
     ));
     let before = unmanaged.stats();
     for level in [
@@ -144,6 +144,7 @@ fn unmanaged_is_left_to_its_owner<H: Rig>(heap: H) {
     let after = unmanaged.stats();
     assert_eq!((after.cached, after.bytes), (before.cached, before.bytes));
     assert_eq!(managed.stats().bytes, 0);
+    drop(sharer);
     unmanaged.reclaim(Reclaim::DrainCpu);
     assert_eq!(unmanaged.stats().bytes, 0);
 }

@@ -185,6 +185,7 @@ fn a_zone_agrees_with_its_model<H: Rig>(heap: H) {
             model.apply(heap, step);
             model.check();
         }
+        heap.facts().assert_consistent();
         drop(model);
         zone.destroy().unwrap();
         ledger.assert_closed();

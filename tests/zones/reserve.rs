@@ -3,15 +3,14 @@
 use std::alloc::Layout;
 use std::sync::Mutex;
 
-use umalloc::{AllocError, AllocFlags, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig};
+use umalloc::{AllocError, AllocFlags, Heap, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig};
 
-use crate::rig::{PLAIN, Rig, on_all_cpus, pinned, refusal, take, take_all, try_take};
+use crate::rig::{PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take};
 
 on_fixed_heaps!(
     512 << 10;
     the_reserve_holds_when_the_heap_is_exhausted,
     the_reserve_serves_every_cpu,
-    a_free_to_a_sharing_zone_restores_the_reserve,
     the_limit_binds_the_reserve,
     a_reserve_that_does_not_fit_changes_nothing,
     preallocated_items_need_no_memory,
@@ -66,19 +65,30 @@ fn the_reserve_serves_every_cpu<H: Rig>(heap: H) {
     assert_eq!(take_all(&zone, URGENT).len(), 50);
 }
 
-fn a_free_to_a_sharing_zone_restores_the_reserve<H: Rig>(heap: H) {
+#[test]
+fn a_free_to_a_sharing_zone_restores_the_reserve() {
+    let heap: &Heap = heap_of(16 << 20);
     let zone = reserved(heap);
     let sharer = zone
         .create_secondary(ZoneConfig::new("sharer", 300), NoHooks)
         .unwrap();
-    let mut ordinary = take_all(&sharer, PLAIN);
-    exhaust(heap);
-    ordinary.extend(take_all(&sharer, PLAIN));
-    drop(take_all(&sharer, URGENT));
-    let urgent = take_all(&zone, URGENT);
+    let mut ordinary = take(&sharer, 100);
+    let dip = URGENT | AllocFlags::NO_GROW;
+    let _spare = (
+        take_all(&sharer, AllocFlags::NO_GROW),
+        take_all(&zone, AllocFlags::NO_GROW),
+    );
+    // The sharer has a bucket again, in which a free would stay.
+    ordinary.pop();
+    ordinary.extend(take(&sharer, 1));
+    let urgent = take_all(&zone, dip);
     assert_eq!(urgent.len(), 50);
     ordinary.truncate(ordinary.len() - 5);
-    assert_eq!(take_all(&zone, URGENT).len(), 5);
+    assert_eq!(
+        refusal(&sharer, AllocFlags::NO_GROW),
+        Some(AllocError::OutOfMemory)
+    );
+    assert_eq!(take_all(&zone, dip).len(), 5);
 }
 
 fn the_limit_binds_the_reserve<H: Rig>(heap: H) {

@@ -29,6 +29,8 @@ pub trait Facts: GlobalAlloc + Sync {
     fn reclaim(&self, level: Reclaim);
     /// See [`HeapOn::totals`].
     fn totals(&self) -> Totals;
+    /// Panics unless [`HeapOn::check`] passes.
+    fn assert_consistent(&self);
     /// See [`HeapOn::contains`].
     fn has(&self, item: *const u8) -> bool;
     /// The row of the zone called `name` in [`HeapOn::zones`].
@@ -36,8 +38,9 @@ pub trait Facts: GlobalAlloc + Sync {
     /// See [`HeapOn::zone_table`].
     fn table(&self) -> String;
 
-    /// The bytes that are not free after a full reclaim, but for those that describe chunks.
+    /// The bytes that are not free after a full reclaim, in a heap that is consistent.
     fn taken(&self) -> usize {
+        self.assert_consistent();
         self.reclaim(Reclaim::DrainCpu);
         self.totals().total - self.totals().free
     }
@@ -61,6 +64,10 @@ impl<P: Platform, S: umalloc::source::Source, const N: usize> Facts for HeapOn<P
 
     fn totals(&self) -> Totals {
         self.totals()
+    }
+
+    fn assert_consistent(&self) {
+        self.check().unwrap();
     }
 
     fn has(&self, item: *const u8) -> bool {
