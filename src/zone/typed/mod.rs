@@ -3,6 +3,8 @@
 mod boxed;
 mod forward;
 pub mod init;
+#[cfg(doctest)]
+mod misuse;
 mod pool;
 mod rejected;
 mod zone;

@@ -1,0 +1,136 @@
+//! Misuse of the safe interface that must not build, each beside a twin that does.
+//!
+//! The twins differ only in the two strings after `builds` and `fails`. Stable rustdoc ignores the
+//! error codes; with `RUSTC_BOOTSTRAP=1` it checks them.
+
+/// Makes two doctests of `before`, one of two endings, and a prelude.
+macro_rules! twins {
+    ($name:ident, $before:literal, builds $good:literal, fails $code:ident $bad:literal) => {
+        #[doc = concat!("```no_run\n", twins!(), $before, "\n", $good, "\n```")]
+        #[doc = concat!("```compile_fail,", stringify!($code), "\n", twins!(), $before, "\n", $bad, "\n```")]
+        mod $name {}
+    };
+    () => {
+        "use std::{cell::Cell, marker::PhantomPinned, rc::Rc};
+use umalloc::{init::Init, *};
+static HEAP: Heap = Heap::new();
+#[derive(Default)]
+struct Kept<T>(T);
+impl<T: Default + Send + 'static> Pooled for Kept<T> {
+    fn create() -> Result<impl Init<Self>, HookError> { Ok(Self::default()) }
+}
+"
+    };
+}
+
+twins!(use_after_free,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+let boxed = zone.alloc(1).unwrap();
+let value: &i32 = &boxed;",
+    builds "dbg!(value); drop(boxed);",
+    fails E0505 "drop(boxed); dbg!(value);");
+
+twins!(double_free,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+let boxed = zone.alloc(1).unwrap();",
+    builds "drop(boxed);",
+    fails E0382 "drop(boxed); drop(boxed);");
+
+twins!(box_outlives_zone,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+let boxed = zone.alloc(1).unwrap();",
+    builds "drop(boxed); zone.destroy().unwrap();",
+    fails E0505 "zone.destroy().unwrap(); drop(boxed);");
+
+twins!(leak_outlives_zone,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+let leaked = ZoneBox::leak(zone.alloc(1).unwrap());",
+    builds "*leaked = 2; drop(zone);",
+    fails E0505 "drop(zone); *leaked = 2;");
+
+twins!(zone_outlives_heap,
+    "let heap = Heap::new();
+let zone = TypedZone::<u8, _>::new(&heap, \"z\");",
+    builds "drop(zone); drop(heap);",
+    fails E0505 "drop(heap); drop(zone);");
+
+twins!(value_outlives_what_it_borrows,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+let text = String::new();
+let boxed = zone.alloc(&text).unwrap();",
+    builds "drop(boxed); drop(text);",
+    fails E0505 "drop(text); drop(boxed);");
+
+twins!(sending_what_is_not_send,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+fn send(_: impl Send) {}",
+    builds "send(zone.alloc(Cell::new(1)).unwrap());",
+    fails E0277 "send(zone.alloc(Rc::new(1)).unwrap());");
+
+twins!(sharing_what_is_not_sync,
+    "let zone = TypedZone::new(&HEAP, \"z\");
+fn share(_: impl Sync) {}",
+    builds "share(zone.alloc(1).unwrap());",
+    fails E0277 "share(zone.alloc(Cell::new(1)).unwrap());");
+
+twins!(pinning_in_a_heap_that_may_die,
+    "let heap = Heap::new();",
+    builds "let zone = TypedZone::new(&HEAP, \"z\"); let _pinned = zone.pin(1);",
+    fails E0597 "let zone = TypedZone::new(&heap, \"z\"); let _pinned = zone.pin(1);");
+
+twins!(moving_a_pinned_value,
+    "let zone = TypedZone::new(&HEAP, \"z\");",
+    builds "std::mem::take(&mut *zone.pin(1).unwrap());",
+    fails E0596 "std::mem::take(&mut *zone.pin(PhantomPinned).unwrap());");
+
+twins!(bad_static_zone,
+    "const CONFIG: ZoneConfig = ZoneConfig::of::<u8>(\"z\");",
+    builds "static ZONE: TypedZone<u8, &Heap> = TypedZone::with_config(&HEAP, CONFIG.align(32));",
+    fails E0080 "static ZONE: TypedZone<u8, &Heap> = TypedZone::with_config(&HEAP, CONFIG.align(24));");
+
+twins!(zeroed_static_pool,
+    "const fn pool(flags: ZoneFlags) -> Pool<Kept<u8>, &'static Heap> {
+    Pool::with_config(&HEAP, ZoneConfig::new(\"p\", 1).flags(flags))
+}",
+    builds "static POOL: Pool<Kept<u8>, &Heap> = pool(ZoneFlags::NEVER_FREE);",
+    fails E0080 "static POOL: Pool<Kept<u8>, &Heap> = pool(ZoneFlags::ZERO_FIRST);");
+
+twins!(loan_outlives_pool,
+    "let pool = Pool::<Kept<u8>, _>::new(&HEAP, \"p\");
+let loan = pool.get().unwrap();",
+    builds "drop(loan); drop(pool);",
+    fails E0505 "drop(pool); drop(loan);");
+
+twins!(pooling_what_is_not_send,
+    "impl Pooled for Object {
+    fn create() -> Result<impl Init<Self>, HookError> { Ok(Self(Default::default())) }
+}",
+    builds "struct Object(Cell<u8>);",
+    fails E0277 "struct Object(Rc<u8>);");
+
+twins!(sharing_a_loan_that_is_not_sync,
+    "fn share(_: impl Sync) {}",
+    builds "share(Pool::<Kept<u8>, _>::new(&HEAP, \"p\").get().unwrap());",
+    fails E0277 "share(Pool::<Kept<Cell<u8>>, _>::new(&HEAP, \"p\").get().unwrap());");
+
+twins!(weakening_a_pools_type,
+    "type Any = Kept<Option<for<'a> fn(&'a u8)>>;
+fn view(pool: Pool<Any, &Heap>) -> Pool<Seen, &Heap> { pool }",
+    builds "type Seen = Any;",
+    fails E0308 "type Seen = Kept<Option<fn(&'static u8)>>;");
+
+twins!(leaving_a_field_out,
+    "struct Pair { a: u8, b: u8 }",
+    builds "in_place!(Pair { a: 1, b: 2 });",
+    fails E0063 "in_place!(Pair { a: 1 });");
+
+twins!(building_a_misaligned_field,
+    "in_place!(Pair { a: 1, b: 2 });",
+    builds "#[repr(C)] struct Pair { a: u8, b: u32 }",
+    fails E0793 "#[repr(C, packed)] struct Pair { a: u8, b: u32 }");
+
+twins!(hiding_unsafe_code_in_a_field,
+    "struct One { a: u8 }
+let pointer = &raw const *Box::leak(Box::new(1_u8));",
+    builds "in_place!(One { a: unsafe { *pointer } });",
+    fails E0133 "in_place!(One { a: *pointer });");
