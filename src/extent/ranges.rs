@@ -11,6 +11,11 @@ use super::region::{Area, Region};
 use super::{Block, PAGE, QUANTUM, padded};
 use crate::platform::{Fault, FaultKind};
 
+/// A block this long may be a short-lived buffer, which smaller blocks should not settle behind.
+const BULKY: usize = 2 * PAGE;
+/// Blocks this many times shorter than a bulky one keep away from it.
+const SHY: usize = 8;
+
 /// Everything under the extent lock.
 ///
 /// # Invariants
@@ -33,6 +38,8 @@ pub(crate) struct Ranges {
     pub(super) lent: usize,
     /// Bytes in blocks too large for a size class, as tallied by their allocator.
     pub(crate) large: usize,
+    /// The end and the length of the latest [`BULKY`] block. Only a hint: it may be gone.
+    bulky: (usize, usize),
 }
 
 // SAFETY: the pointers are to memory that the heap owns, used only through this value.
@@ -49,6 +56,7 @@ impl Ranges {
             total: 0,
             lent: 0,
             large: 0,
+            bulky: (0, 0),
         }
     }
 
@@ -166,13 +174,21 @@ impl Ranges {
     /// As [`Ranges::alloc`], but only from a free range of at most `most` bytes.
     pub(crate) fn alloc_within(&mut self, size: usize, align: usize, most: usize) -> Option<Block> {
         let len = size.checked_next_multiple_of(QUANTUM)?;
-        let (range, start) = self
+        let (range, mut start) = self
             .bins
             .find(len, align)
             .filter(|found| found.0.len() <= most)?;
         let region = self.region(start)?;
-        let (low, end) = (range.start(), start + len);
+        let low = range.start();
         let high = low + self.bins.remove(range);
+        // Right behind a much larger block, this one would split the range when that is freed, so
+        // it takes the far end. Not in memory known to be zero, which is used from the bottom up.
+        if low == self.bulky.0 && len <= self.bulky.1 / SHY && high <= region.untouched.get() {
+            start = (high - len) & !(align - 1);
+        } else if len >= BULKY {
+            self.bulky = (start + len, len);
+        }
+        let end = start + len;
         // SAFETY: the range was free, and these are the parts that the block leaves.
         unsafe {
             self.list(region, low, start);
