@@ -13,3 +13,6 @@ mod page_model;
 mod page_stack;
 mod pool;
 mod pool_model;
+#[cfg(target_os = "linux")]
+#[path = "../common/stack.rs"]
+mod stack;

@@ -1,0 +1,81 @@
+//! What a heap takes besides its memory: stack, and room in the kernel's image.
+
+use std::hint::black_box;
+
+use umalloc::platform::{Platform, Portable};
+use umalloc::source::{LinkedListSource, NoSource, Policy};
+use umalloc::{Heap, HeapOn, Reclaim, StaticMemory};
+
+use crate::stack::depth;
+use crate::support::sim::{PinnedSim, on_cpu};
+use crate::support::{Arena, KIB, Lender, MIB, Shadow, on_both_guards};
+
+/// A kernel's stack.
+const STACK: usize = 16 * KIB;
+
+#[test]
+fn building_a_heap_fits_a_16_kib_stack() {
+    let used = depth(|| {
+        let heap = Heap::new();
+        black_box(&heap);
+    });
+    println!("{used} bytes of stack");
+    assert!(used <= STACK, "{used} bytes");
+}
+
+fn adding_a_region_and_the_deepest_slow_path_fit_a_16_kib_stack<P: Platform>() {
+    let lender = Lender::with_policy(256 * KIB, Policy::new().discards());
+    let (arena, heap) = (Arena::new(MIB), HeapOn::<P, _>::with_source(&lender));
+    heap.on_low_memory(|_| ()).unwrap();
+    // The test's own frames count too, so the figure errs on the high side.
+    let used = depth(|| {
+        arena.give(&heap, 0..MIB / 2).unwrap();
+        arena.extend(&heap, MIB / 2..MIB).unwrap();
+        let mut shadow = Shadow::new(&heap);
+        for (cpu, size) in [(0, 128), (1, 2048), (0, 40 * KIB), (1, 360)] {
+            on_cpu(Some(cpu), || {
+                // Each fill goes through every step before a failure, from within a realloc too.
+                shadow.exhaust(size, 8);
+                let mut block = shadow.take(0);
+                block.resize(&heap, 3 * size);
+                shadow.adopt(block);
+                shadow.clear();
+            });
+        }
+        heap.tick();
+        heap.reclaim(Reclaim::DrainCpu);
+        assert_eq!(heap.totals().used, 0);
+    });
+    println!("{used} bytes of stack");
+    assert!(used <= STACK, "{used} bytes");
+}
+
+on_both_guards!(adding_a_region_and_the_deepest_slow_path_fit_a_16_kib_stack);
+
+#[test]
+fn a_static_heap_for_64_cpus_lands_in_bss() {
+    unsafe extern "C" {
+        /// The linker's name for the start of `.bss`.
+        static __bss_start: u8;
+        /// And for its end.
+        static _end: u8;
+    }
+    static HINTED: HeapOn<Portable, NoSource, 64> = HeapOn::new();
+    static PINNED: HeapOn<PinnedSim, NoSource, 64> = HeapOn::new();
+    static MEMORY: StaticMemory<MIB> = StaticMemory::new();
+    static BORROWING: HeapOn<Portable, LinkedListSource, 64> =
+        HeapOn::with_source(LinkedListSource::new());
+    static DATA: std::sync::Mutex<u8> = std::sync::Mutex::new(1);
+
+    let bss = (&raw const __bss_start).addr()..(&raw const _end).addr();
+    assert!(!bss.contains(&(&raw const DATA).addr()));
+    assert!(bss.contains(&(&raw const HINTED).addr()));
+    assert!(bss.contains(&(&raw const PINNED).addr()));
+    assert!(bss.contains(&(&raw const MEMORY).addr()));
+    assert!(bss.contains(&(&raw const BORROWING).addr()));
+}
+
+#[test]
+fn the_default_heap_is_at_most_16_kib() {
+    assert!(size_of::<Heap>() <= 16 * KIB, "{}", size_of::<Heap>());
+}

@@ -1,0 +1,24 @@
+//! The heap, through the public interface.
+
+#![cfg_attr(feature = "nightly", feature(allocator_api))]
+
+mod allocator;
+mod classes;
+mod critical;
+mod exhaustion;
+mod extend;
+#[cfg(target_os = "linux")]
+mod footprint;
+mod idle;
+mod interrupts;
+mod layouts;
+mod model;
+mod reclaim;
+mod regions;
+mod sources;
+#[cfg(target_os = "linux")]
+#[path = "../common/stack.rs"]
+mod stack;
+mod support;
+mod threads;
+mod totals;

@@ -1,0 +1,141 @@
+//! Seeded random programs against the shadow model.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use umalloc::platform::{Platform, Portable};
+use umalloc::source::Policy;
+use umalloc::{HeapOn, Reclaim, RegionError};
+
+use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
+use crate::support::{Arena, KIB, Lender, MIB, Shadow, any_size, totals};
+
+/// The places where a region may start, each with room to be extended.
+const LOTS: usize = 4;
+/// The size of each.
+const LOT: usize = 512 * KIB;
+
+/// One step of a program.
+#[derive(Clone, Debug)]
+enum Op {
+    /// Seeded allocations, frees and reallocations of up to `2^bits` bytes.
+    Churn { seed: u64, steps: usize, bits: u32 },
+    /// Many blocks of one size, which earn slabs and deep buckets.
+    Burst { count: usize, size: usize },
+    /// Free one block in every so many.
+    Thin(usize),
+    /// Start the region of a lot, or extend it.
+    Memory { lot: usize, seed: u64 },
+    /// Reclaim.
+    Reclaim(Reclaim),
+    /// Flush this CPU's cache.
+    Flush,
+}
+
+/// A step, with the CPU that takes it: none yet, one of four, or one beyond the maximum.
+fn any_step() -> impl Strategy<Value = (Option<usize>, Op)> {
+    let levels = vec![Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu];
+    let op = prop_oneof![
+        6 => (any::<u64>(), 1..120_usize, 4..18_u32)
+            .prop_map(|(seed, steps, bits)| Op::Churn { seed, steps, bits }),
+        2 => (1..250_usize, prop_oneof![1..130_usize, 1..5000_usize])
+            .prop_map(|(count, size)| Op::Burst { count, size }),
+        2 => (1..4_usize).prop_map(Op::Thin),
+        4 => (0..LOTS, any::<u64>()).prop_map(|(lot, seed)| Op::Memory { lot, seed }),
+        2 => prop::sample::select(levels).prop_map(Op::Reclaim),
+        1 => Just(Op::Flush),
+    ];
+    let cpus = vec![
+        Some(0),
+        Some(0),
+        Some(0),
+        Some(1),
+        Some(2),
+        Some(3),
+        Some(99),
+        None,
+    ];
+    (prop::sample::select(cpus), op)
+}
+
+/// Runs `program` on a heap whose source has `credit` bytes.
+fn run<P: Platform>(program: &[(Option<usize>, Op)], credit: usize, zeroed: bool) {
+    let policy = Policy::new().discards();
+    let lender = Lender::with_policy(credit, if zeroed { policy.zeroed() } else { policy });
+    let (arena, heap) = (Arena::new(LOTS * LOT), HeapOn::<P, _>::with_source(&lender));
+    // A twin gets the same memory and no requests, and so knows what "all returned" means.
+    let (twin_arena, twin) = (Arena::new(LOTS * LOT), HeapOn::<P>::new());
+    let (mut shadow, mut ends) = (Shadow::new(&heap), [None; LOTS]);
+    for (cpu, op) in program {
+        on_cpu(*cpu, || match *op {
+            Op::Churn { seed, steps, bits } => {
+                let mut rng = fastrand::Rng::with_seed(seed);
+                (0..steps).for_each(|_| shadow.step(&mut rng, bits));
+            }
+            Op::Burst { count, size } => {
+                (0..count)
+                    .map_while(|_| shadow.alloc(size, 1))
+                    .for_each(drop);
+            }
+            Op::Thin(nth) => (0..shadow.count())
+                .step_by(nth)
+                .rev()
+                .for_each(|i| shadow.free(i)),
+            Op::Memory { lot, seed } => {
+                let mut rng = fastrand::Rng::with_seed(seed);
+                let start = ends[lot].unwrap_or(lot * LOT + rng.usize(..5000));
+                let len = any_size(&mut rng, 19).max(any_size(&mut rng, 19));
+                let part = start..(start + len).min((lot + 1) * LOT - 1);
+                let added = match ends[lot] {
+                    None => [
+                        arena.give(&heap, part.clone()),
+                        twin_arena.give(&twin, part.clone()),
+                    ],
+                    Some(_) => [
+                        arena.extend(&heap, part.clone()),
+                        twin_arena.extend(&twin, part.clone()),
+                    ],
+                };
+                match added {
+                    [Ok(()), Ok(())] => ends[lot] = Some(part.end),
+                    _ => assert_eq!(added, [Err(RegionError::TooSmall); 2]),
+                }
+            }
+            Op::Reclaim(level) => heap.reclaim(level),
+            Op::Flush => heap.flush_this_cpu(),
+        });
+        let totals = totals(&heap);
+        assert_eq!(totals.used, shadow.used());
+        assert_eq!(totals.total, twin.totals().total + lender.lent());
+    }
+    shadow.clear();
+    heap.reclaim(Reclaim::DrainCpu);
+    assert_eq!((totals(&heap), lender.lent()), (twin.totals(), 0));
+    for (lot, end) in ends.into_iter().enumerate() {
+        assert!(arena.is_untouched(end.unwrap_or(lot * LOT)..(lot + 1) * LOT));
+    }
+}
+
+/// A fixed seed and few cases, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
+fn config() -> Config {
+    proptest::test_runner::contextualize_config(Config {
+        cases: 32,
+        rng_seed: RngSeed::Fixed(0x756d61),
+        failure_persistence: None,
+        ..Config::default()
+    })
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn blocks_are_disjoint_aligned_kept_and_returned(
+        program in prop::collection::vec(any_step(), 1..40),
+        credit in prop::sample::select(vec![0, 100 * KIB, 16 * MIB]),
+        zeroed: bool,
+    ) {
+        run::<Portable>(&program, credit, zeroed);
+        run::<HintedSim>(&program, credit, zeroed);
+        run::<PinnedSim>(&program, credit, zeroed);
+    }
+}

@@ -1,0 +1,151 @@
+//! A source that keeps accounts, and misbehaves on request.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard};
+
+use umalloc::source::{Policy, Source};
+
+use super::{PAGE, layout, sim};
+
+/// A way to get a loan wrong.
+#[derive(Clone, Copy, Debug)]
+pub enum Misdeed {
+    /// Lend nothing.
+    Refuse,
+    /// Lend a chunk that starts this many bytes past a page.
+    Misalign(usize),
+    /// Lend only this many bytes.
+    Shorten(usize),
+    /// Lend this many bytes more than asked, which is allowed.
+    Lengthen(usize),
+}
+
+/// What a [`Lender`] has done, and will do.
+#[derive(Default)]
+pub struct Accounts {
+    /// The most bytes on loan at once.
+    pub limit: usize,
+    /// Bytes on loan.
+    pub lent: usize,
+    /// The size asked for by each call of `acquire`.
+    pub asked: Vec<usize>,
+    /// Bytes that were discarded.
+    pub discarded: usize,
+    /// What the next loan gets wrong.
+    pub next: Option<Misdeed>,
+    /// The length and layout of the chunk at each address.
+    loans: BTreeMap<usize, (usize, Layout)>,
+}
+
+/// Lends the system's memory, and checks that it gets back exactly what it lent.
+pub struct Lender {
+    /// The accounts.
+    accounts: Mutex<Accounts>,
+    /// The policy.
+    policy: Policy,
+}
+
+impl Lender {
+    /// Lends up to `limit` bytes under the default policy.
+    pub fn new(limit: usize) -> Self {
+        Self::with_policy(limit, Policy::new())
+    }
+
+    /// Lends up to `limit` bytes under `policy`.
+    pub fn with_policy(limit: usize, policy: Policy) -> Self {
+        Self {
+            accounts: Mutex::new(Accounts {
+                limit,
+                ..Accounts::default()
+            }),
+            policy,
+        }
+    }
+
+    /// The accounts.
+    pub fn accounts(&self) -> MutexGuard<'_, Accounts> {
+        self.accounts.lock().unwrap()
+    }
+
+    /// Bytes on loan.
+    pub fn lent(&self) -> usize {
+        self.accounts().lent
+    }
+
+    /// Calls of `acquire` so far.
+    pub fn calls(&self) -> usize {
+        self.accounts().asked.len()
+    }
+
+    /// The accounts, for a call from the heap, which must hold no lock and may be interrupted.
+    fn enter(&self) -> MutexGuard<'_, Accounts> {
+        assert!(!sim::is_masked(), "the source was called under a lock");
+        sim::window();
+        self.accounts()
+    }
+}
+
+/// The system's block behind a chunk of `asked`, with room for any misdeed.
+fn backing(asked: Layout) -> Layout {
+    layout(asked.size() + 2 * PAGE, PAGE)
+}
+
+// SAFETY: each chunk is within a block of its own, and is zero if the policy says so.
+unsafe impl Source for Lender {
+    fn acquire(&self, asked: Layout) -> Option<NonNull<[u8]>> {
+        let mut accounts = self.enter();
+        assert!(asked.size().is_multiple_of(PAGE) && asked.align() <= PAGE);
+        accounts.asked.push(asked.size());
+        let (offset, len) = match accounts.next.take() {
+            _ if asked.size() > accounts.limit.saturating_sub(accounts.lent) => return None,
+            Some(Misdeed::Refuse) => return None,
+            Some(Misdeed::Misalign(offset)) => (offset, asked.size()),
+            Some(Misdeed::Shorten(len)) => (0, len),
+            Some(Misdeed::Lengthen(extra)) => (0, asked.size() + extra),
+            None => (0, asked.size()),
+        };
+        let dirt = if self.policy == self.policy.zeroed() {
+            0
+        } else {
+            0xc3
+        };
+        // SAFETY: the block is not empty, and has room for the chunk.
+        let start = unsafe {
+            let start = NonNull::new(System.alloc(backing(asked)))?.add(offset);
+            start.write_bytes(dirt, len);
+            start
+        };
+        accounts.lent += len;
+        accounts.loans.insert(start.addr().get(), (len, asked));
+        Some(NonNull::slice_from_raw_parts(start, len))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, asked: Layout) {
+        let (mut accounts, address) = (self.enter(), chunk.addr().get());
+        assert_eq!(accounts.loans.remove(&address), Some((chunk.len(), asked)));
+        accounts.lent -= chunk.len();
+        // SAFETY: the chunk is ours again, and starts in the first page of its block.
+        unsafe {
+            chunk.cast::<u8>().write_bytes(0xdd, chunk.len());
+            System.dealloc(
+                chunk.cast::<u8>().sub(address % PAGE).as_ptr(),
+                backing(asked),
+            );
+        }
+    }
+
+    fn policy(&self) -> Policy {
+        self.policy
+    }
+
+    unsafe fn discard(&self, unused: NonNull<[u8]>) {
+        let (mut accounts, address) = (self.enter(), unused.addr().get());
+        let (start, (len, _)) = accounts.loans.range(..=address).next_back().unwrap();
+        assert!(address + unused.len() <= start + len, "not part of a chunk");
+        accounts.discarded += unused.len();
+        // SAFETY: the contents do not matter. Dropped pages read as zero.
+        unsafe { unused.cast::<u8>().write_bytes(0, unused.len()) };
+    }
+}

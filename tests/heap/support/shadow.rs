@@ -1,0 +1,262 @@
+//! The shadow model: every live block, with the contents that it must have.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+
+use umalloc::HeapOn;
+use umalloc::platform::Platform;
+use umalloc::source::Source;
+
+use super::{any_size, layout};
+
+/// A block's contents repeat after this many bytes. It is prime, so a shifted copy differs.
+const PERIOD: usize = 8191;
+
+/// Every block's contents are a window on these bytes.
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..2 * PERIOD).map(|_| rng.u8(..)).collect()
+});
+
+/// A live block, filled with known contents. Nothing here uses another allocator.
+#[derive(Debug)]
+pub struct Block {
+    /// Its first byte.
+    pub start: NonNull<u8>,
+    /// What it was asked for with.
+    pub layout: Layout,
+    /// Where in the noise its contents start.
+    phase: usize,
+}
+
+// SAFETY: the value owns the block.
+unsafe impl Send for Block {}
+
+impl Block {
+    /// Allocates and fills a block, after checking that it is aligned, and zero if `zeroed`.
+    pub fn new(heap: &impl GlobalAlloc, layout: Layout, zeroed: bool) -> Option<Self> {
+        assert!(layout.size() > 0);
+        // SAFETY: the layout is not empty.
+        let start = unsafe {
+            if zeroed {
+                heap.alloc_zeroed(layout)
+            } else {
+                heap.alloc(layout)
+            }
+        };
+        let phase = (start.addr() / 8 + layout.size()) % PERIOD;
+        let mut block = Self {
+            start: NonNull::new(start)?,
+            layout,
+            phase,
+        };
+        let is_zero = |part: &[u8]| *part == [0; PERIOD][..part.len()];
+        assert!(
+            !zeroed || block.bytes().chunks(PERIOD).all(is_zero),
+            "{block:?} is not zero"
+        );
+        block.fill();
+        Some(block)
+    }
+
+    /// The contents.
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the block is ours, and the tests' memory is always initialised.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.layout.size()) }
+    }
+
+    /// Checks the alignment, and writes the contents.
+    fn fill(&mut self) {
+        assert!(
+            self.address().is_multiple_of(self.layout.align()),
+            "{self:?} is misaligned"
+        );
+        for offset in (0..self.layout.size()).step_by(PERIOD) {
+            let len = PERIOD.min(self.layout.size() - offset);
+            // SAFETY: the block is ours, and both stretches have that length.
+            unsafe {
+                self.start
+                    .add(offset)
+                    .as_ptr()
+                    .copy_from(NOISE[self.phase..].as_ptr(), len)
+            };
+        }
+    }
+
+    /// Checks the first `len` bytes.
+    fn check(&self, len: usize) {
+        let kept = |part: &[u8]| *part == NOISE[self.phase..][..part.len()];
+        assert!(
+            self.bytes()[..len].chunks(PERIOD).all(kept),
+            "{self:?} lost its contents"
+        );
+    }
+
+    /// The address of the first byte.
+    pub fn address(&self) -> usize {
+        self.start.addr().get()
+    }
+
+    /// Reallocates the block, and says whether that worked. The contents must survive either way.
+    pub fn resize(&mut self, heap: &impl GlobalAlloc, size: usize) -> bool {
+        let kept = self.layout.size();
+        self.check(kept);
+        // SAFETY: the block is this heap's, with this layout, and the new size is a valid one.
+        let moved = NonNull::new(unsafe { heap.realloc(self.start.as_ptr(), self.layout, size) });
+        if let Some(start) = moved {
+            (self.start, self.layout) = (start, layout(size, self.layout.align()));
+        }
+        self.check(kept.min(self.layout.size()));
+        self.fill();
+        moved.is_some()
+    }
+
+    /// Checks and frees the block.
+    pub fn free(self, heap: &impl GlobalAlloc) {
+        self.check(self.layout.size());
+        // SAFETY: the block is this heap's, with this layout.
+        unsafe { heap.dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+/// Blocks of one heap, which must be disjoint. Dropping it checks and frees them.
+pub struct Shadow<'a, P: Platform, S: Source> {
+    /// The heap.
+    heap: &'a HeapOn<P, S>,
+    /// The blocks, each with its usable size.
+    live: Vec<(Block, usize)>,
+    /// The end of the block at each address.
+    ends: BTreeMap<usize, usize>,
+}
+
+impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
+    /// No blocks yet.
+    pub fn new(heap: &'a HeapOn<P, S>) -> Self {
+        Self {
+            heap,
+            live: Vec::new(),
+            ends: BTreeMap::new(),
+        }
+    }
+
+    /// The number of blocks.
+    pub fn count(&self) -> usize {
+        self.live.len()
+    }
+
+    /// The sum of their usable sizes.
+    pub fn used(&self) -> usize {
+        self.live.iter().map(|(_, usable)| usable).sum()
+    }
+
+    /// Takes charge of `block`, and returns its address.
+    pub fn adopt(&mut self, block: Block) -> usize {
+        // SAFETY: the block is live.
+        let usable = unsafe { self.heap.usable_size(block.start) };
+        assert!(
+            usable >= block.layout.size(),
+            "{block:?} has {usable} bytes"
+        );
+        let (start, end) = (block.address(), block.address() + usable);
+        let below = self.ends.range(..end).next_back();
+        assert!(
+            below.is_none_or(|(_, &other)| other <= start),
+            "{block:?} overlaps {below:x?}"
+        );
+        self.ends.insert(start, end);
+        self.live.push((block, usable));
+        start
+    }
+
+    /// Gives up the block at `index`, whose place the last one takes.
+    pub fn take(&mut self, index: usize) -> Block {
+        let (block, _) = self.live.swap_remove(index);
+        self.ends.remove(&block.address());
+        block
+    }
+
+    /// Allocates a block, and returns its address.
+    pub fn alloc(&mut self, size: usize, align: usize) -> Option<usize> {
+        Block::new(self.heap, layout(size, align), false).map(|block| self.adopt(block))
+    }
+
+    /// Allocates `count` blocks, all of which must be served.
+    #[track_caller]
+    pub fn alloc_many(&mut self, count: usize, size: usize) {
+        for nth in 0..count {
+            assert!(self.alloc(size, 8).is_some(), "block {nth} of {size} bytes");
+        }
+    }
+
+    /// Allocates blocks until one is refused, and returns the bytes served.
+    pub fn exhaust(&mut self, size: usize, align: usize) -> usize {
+        std::iter::from_fn(|| self.alloc(size, align)).count() * size
+    }
+
+    /// Frees the block at `index`.
+    pub fn free(&mut self, index: usize) {
+        self.take(index).free(self.heap);
+    }
+
+    /// Frees every block, the newest first.
+    pub fn clear(&mut self) {
+        (0..self.count()).rev().for_each(|index| self.free(index));
+    }
+
+    /// Does one random thing to the blocks, whose sizes go up to `2^bits`.
+    pub fn step(&mut self, rng: &mut fastrand::Rng, bits: u32) {
+        let index = rng.usize(..self.count().max(1));
+        match rng.u8(..if self.live.is_empty() { 5 } else { 12 }) {
+            kind @ 0..5 => {
+                let align = 1
+                    << if rng.u8(..4) == 0 {
+                        rng.u32(..bits.min(15))
+                    } else {
+                        3
+                    };
+                let block = Block::new(self.heap, layout(any_size(rng, bits), align), kind == 0);
+                block.map(|block| self.adopt(block));
+            }
+            5..7 => self.free(index),
+            7 => {
+                let block = self.take(index);
+                block.check(block.layout.size());
+                // SAFETY: the block is live, and is not used again.
+                unsafe { self.heap.free(block.start) };
+            }
+            8 => {
+                // Use all that `usable_size` promises, and free the block with that size.
+                let usable = self.live[index].1;
+                let mut block = self.take(index);
+                block.check(block.layout.size());
+                block.layout = layout(usable, block.layout.align());
+                block.fill();
+                block.free(self.heap);
+            }
+            kind => {
+                let mut block = self.take(index);
+                let near = rng.usize(block.layout.size().div_ceil(2)..=block.layout.size() * 3 / 2);
+                block.resize(
+                    self.heap,
+                    if kind == 9 {
+                        any_size(rng, bits)
+                    } else {
+                        near.min(1 << bits)
+                    },
+                );
+                assert!(self.heap.contains(block.start.as_ptr()));
+                self.adopt(block);
+            }
+        }
+    }
+}
+
+impl<P: Platform, S: Source> Drop for Shadow<'_, P, S> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.clear();
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The process's resident size.
+
+use std::hint::black_box;
+
+use umalloc::Reclaim;
+
+use crate::{HEAP, alone};
+
+/// Bytes in a mebibyte.
+const MIB: usize = 1 << 20;
+/// Bytes in a gibibyte.
+const GIB: usize = 1 << 30;
+
+/// The resident size, in bytes.
+fn resident() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status
+        .lines()
+        .find(|line| line.starts_with("VmRSS:"))
+        .unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<usize>()
+        .unwrap()
+        << 10
+}
+
+/// Written blocks of `sizes`, in turn, that add up to `bytes`.
+fn blocks(bytes: usize, sizes: [usize; 4]) -> Vec<[Vec<u8>; 4]> {
+    let count = bytes.div_ceil(sizes.iter().sum());
+    black_box(
+        (0..count)
+            .map(|_| sizes.map(|size| vec![1; size]))
+            .collect(),
+    )
+}
+
+#[test]
+fn a_gib_of_small_blocks_is_reused_and_then_given_back() {
+    let _alone = alone();
+    HEAP.reclaim(Reclaim::DrainCpu);
+    let start = resident();
+    let first = blocks(GIB, [64, 384, 1024, 2048]);
+    let (peak, borrowed) = (resident(), HEAP.totals().total);
+    assert!(peak > start + GIB - 16 * MIB);
+    drop(first);
+
+    // No reclaim, and other sizes.
+    let second = blocks(GIB / 4 * 3, [256, 1536, 3072, 8192]);
+    let again = resident();
+    assert!(HEAP.totals().total <= borrowed);
+    assert!(again < peak + 16 * MIB, "{peak} became {again}");
+    drop(second);
+
+    HEAP.reclaim(Reclaim::DrainCpu);
+    let end = resident();
+    println!("resident bytes: {start}, {peak}, {again}, {end}");
+    assert!(end < start + 16 * MIB, "{start} became {end}");
+}
+
+#[test]
+fn a_large_zeroed_block_is_not_touched() {
+    let _alone = alone();
+    HEAP.reclaim(Reclaim::DrainCpu);
+    let start = resident();
+    let zeroes = black_box(vec![0_u8; 512 * MIB]);
+    assert!(resident() < start + 16 * MIB);
+    assert!(zeroes.iter().step_by(MIB - 1).all(|&byte| byte == 0));
+}
