@@ -2,7 +2,7 @@
 
 use umalloc::platform::Portable;
 use umalloc::source::SourceError;
-use umalloc::{HeapOn, NoHooks, Zone, ZoneConfig};
+use umalloc::{HeapOn, NoHooks, TypedZone, Zone, ZoneConfig};
 
 use crate::support::{Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, layout};
 
@@ -152,5 +152,20 @@ fn zones_of_awkward_sizes_work() {
             }
         }
     }
+    assert_all_returned(&heap, before);
+}
+
+#[test]
+fn a_zone_of_a_zero_sized_type_works() {
+    let (_arena, heap) = Arena::with_heap::<Portable>(MIB);
+    let (before, zone) = (
+        heap.totals(),
+        TypedZone::<[u64; 0], _>::new(&heap, "nothing"),
+    );
+    let boxes: Vec<_> = (0..1000).map(|_| zone.alloc([]).unwrap()).collect();
+    assert!(boxes.iter().all(|value| value.as_ptr().is_aligned()));
+    assert_eq!(zone.stats().used, 1000);
+    drop(boxes);
+    drop(zone);
     assert_all_returned(&heap, before);
 }

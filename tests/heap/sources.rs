@@ -76,12 +76,12 @@ fn a_misaligned_short_or_missing_chunk_is_refused_by_name() {
         let lender = Lender::new(usize::MAX);
         let heap = heap_over(&lender);
         let mut shadow = Shadow::new(&heap);
+        lender.accounts().next = Some(misdeed);
+        assert_eq!((shadow.alloc(MIB, 8), lender.lent()), (None, 0));
         shadow.alloc_many(10, 360);
         let lent = lender.lent();
         lender.accounts().next = Some(misdeed);
         assert_eq!(heap.grow(MIB), Err(error));
-        lender.accounts().next = Some(misdeed);
-        assert_eq!(shadow.alloc(MIB, 8), None);
         assert_eq!(lender.lent(), lent, "{misdeed:?} was not given back");
         shadow.alloc_many(1, MIB);
     }

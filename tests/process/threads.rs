@@ -88,10 +88,8 @@ fn a_destructor_that_runs_after_the_cache_is_gone_may_allocate() {
     /// Has the destructor called, in its next round.
     fn arm() {
         // SAFETY: the key is live, and its value is never read.
-        assert_eq!(
-            unsafe { libc::pthread_setspecific(*KEY.wait(), std::ptr::dangling()) },
-            0
-        );
+        let status = unsafe { libc::pthread_setspecific(*KEY.wait(), std::ptr::dangling()) };
+        assert_eq!(status, 0);
     }
 
     extern "C" fn destructor(_: *mut libc::c_void) {
@@ -103,10 +101,8 @@ fn a_destructor_that_runs_after_the_cache_is_gone_may_allocate() {
 
     let (_alone, mut key) = (alone(), 0);
     // SAFETY: `key` is writable.
-    assert_eq!(
-        unsafe { libc::pthread_key_create(&mut key, Some(destructor)) },
-        0
-    );
+    let status = unsafe { libc::pthread_key_create(&mut key, Some(destructor)) };
+    assert_eq!(status, 0);
     KEY.set(key).unwrap();
     on_threads(1, |_| {
         work(10, 6);
