@@ -48,6 +48,9 @@ pub mod debug {
     pub use crate::zone::debug::live::{LiveItem, LiveItems, LiveZone, Moment};
 }
 
+#[cfg(doctest)]
+mod manual;
+
 /// Sources: where a heap borrows memory when its regions run out.
 pub mod source {
     #[cfg(feature = "linked_list_allocator")]

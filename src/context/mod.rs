@@ -160,8 +160,3 @@ impl<H: HeapRef> fmt::Debug for Context<H> {
         f.debug_tuple("Context").field(&self.usage()).finish()
     }
 }
-
-/// The manual's examples, as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/contexts-and-pages.md")]
-struct Manual;

@@ -12,6 +12,7 @@ mod footprint;
 mod idle;
 mod interrupts;
 mod layouts;
+mod manual;
 mod model;
 mod reclaim;
 mod regions;

@@ -1,0 +1,19 @@
+//! The README and the pages under `docs/`, so that their Rust snippets run as doctests.
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/contexts-and-pages.md")]
+mod contexts_and_pages {}
+
+#[doc = include_str!("../docs/contributing.md")]
+mod contributing {}
+
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding {}
+
+#[doc = include_str!("../docs/memory.md")]
+mod memory {}
+
+#[doc = include_str!("../docs/performance.md")]
+mod performance {}
