@@ -17,3 +17,6 @@ mod memory {}
 
 #[doc = include_str!("../docs/performance.md")]
 mod performance {}
+
+#[doc = include_str!("../docs/zones.md")]
+mod zones {}

@@ -41,11 +41,8 @@ fn every_size_gets_a_block_of_its_class() {
             size += 1;
             let block = Block::new(&heap, layout(size, 1), false).unwrap();
             // SAFETY: the block is live.
-            assert_eq!(
-                unsafe { heap.usable_size(block.start) },
-                class_size,
-                "{size}"
-            );
+            let usable = unsafe { heap.usable_size(block.start) };
+            assert_eq!(usable, class_size, "{size}");
             assert!(block.address().is_multiple_of(class.align()), "{size}");
             block.free(&heap);
         }
