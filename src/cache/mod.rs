@@ -25,13 +25,17 @@ use crate::platform::guard::sealed::Access;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
 /// All CPUs' buckets together may hold this part of the memory still to be had.
-const CPU_SHARE: usize = 8;
+const CPU_SHARE: usize = 32;
+/// In a small heap they may hold this part instead, up to [`SMALL_BUDGET`] for each CPU.
+const SMALL_SHARE: usize = 8;
+/// See [`SMALL_SHARE`].
+const SMALL_BUDGET: usize = 128 << 10;
 /// With a smaller budget than this, a cache's own table would outweigh it.
 const MIN_BUDGET: usize = 4 << 10;
 /// No CPU's buckets hold more than this.
-const MAX_BUDGET: usize = 16 << 20;
+const MAX_BUDGET: usize = 32 << 20;
 /// One depot may hold this part of the memory still to be had.
-const DEPOT_SHARE: usize = 128;
+const DEPOT_SHARE: usize = 256;
 /// One depot holds at most this many bytes for each CPU with a cache.
 const DEPOT_BYTES: usize = 1 << 20;
 /// One depot holds at most this many items for each CPU with a cache. Each may pin a slab.
@@ -97,7 +101,8 @@ impl<P: Platform> Caches<'_, P> {
 
     /// The bytes of items that one CPU's buckets may have room for.
     fn budget(&self) -> usize {
-        let budget = (self.memory.room() / CPU_SHARE / self.active().max(1)).min(MAX_BUDGET);
+        let room = self.memory.room() / self.active().max(1);
+        let budget = (room / CPU_SHARE).clamp((room / SMALL_SHARE).min(SMALL_BUDGET), MAX_BUDGET);
         if budget < MIN_BUDGET { 0 } else { budget }
     }
 

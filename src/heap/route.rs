@@ -20,6 +20,8 @@ pub(super) fn slot_of(layout: Layout) -> Option<usize> {
     if last < SHORT_CUT {
         return Some(OFFSETS[last / 8].into());
     }
+    // Not rare, but this keeps the path of the commonest sizes straight.
+    core::hint::cold_path();
     let aligned = || {
         layout.align() <= COMMON_ALIGN || (layout.align() <= MAX_ALIGN && last & (last + 1) == 0)
     };

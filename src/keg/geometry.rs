@@ -12,7 +12,7 @@ const WASTE: usize = 32;
 /// A keg's next slab is this much smaller than all that it holds, so a part-used one costs little.
 const GROWTH: usize = 8;
 /// Any keg may have a slab this much smaller than the memory still to be had.
-const ALLOWANCE: usize = 1024;
+const ALLOWANCE: usize = 4096;
 
 /// The layout of one slab.
 #[derive(Clone, Copy)]

@@ -9,6 +9,9 @@ use crate::platform::Platform;
 /// The most single items carved or freed in one hold of the extent lock.
 pub(super) const SINGLES: usize = 16;
 
+/// The most bytes of single items carved ahead of need. Those that go unused end as holes.
+const CARVED_BYTES: usize = 16 << 10;
+
 /// A free range up to this long is a hole: it may have no room for any slab.
 const HOLE: usize = 2 * PAGE;
 
@@ -110,9 +113,9 @@ impl<P: Platform> KegRef<'_, P> {
     /// The last is used first, and is the one most likely to have room to grow in place.
     fn carve(&self, want: usize, most: usize, batch: &mut Batch) -> Result<(), InitFailed> {
         let spec = &self.spec;
-        {
-            let mut ranges = self.memory.extents.lock::<P>();
-            while batch.len() < want.min(SINGLES)
+let want = want.min((CARVED_BYTES / spec.size).clamp(1, SINGLES));
+ { let mut ranges = self.memory.extents.lock::<P>();
+            while batch.len() < want
                 && let Some(block) = ranges.alloc_within(spec.size, spec.align, most)
             {
                 batch.push(block.start);

@@ -83,6 +83,15 @@ pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
     }
 }
 
+/// The result of a miss. With the pointer always in one register, a caller tests only that, where
+/// a `Result` would make the hit set and test a tag too.
+struct Taken {
+    /// The item, if there is one.
+    item: Option<NonNull<u8>>,
+    /// Otherwise, why not.
+    error: AllocError,
+}
+
 impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// The offset of the zone's slot.
     #[inline(always)]
@@ -100,13 +109,25 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         // SAFETY: the offset is this zone's, in its own heap.
         match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset()) } {
             Some(item) => Ok(item),
-            None => self.take_slowly(flags),
+            None => {
+                let Taken { item, error } = self.take_after_miss(flags);
+                item.ok_or(error)
+            }
+        }
+    }
+
+    /// [`Zone::take_slowly`], in a form that keeps its result off the hit path.
+    #[cold]
+    #[inline(never)]
+    fn take_after_miss(&self, flags: AllocFlags) -> Taken {
+        let result = self.take_slowly(flags);
+        Taken {
+            item: result.ok(),
+            error: result.err().unwrap_or(AllocError::OutOfMemory),
         }
     }
 
     /// Takes a free item after a miss.
-    #[cold]
-    #[inline(never)]
     pub(super) fn take_slowly(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         loop {
             match self.flow_or_start() {

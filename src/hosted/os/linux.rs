@@ -6,6 +6,9 @@ use std::sync::OnceLock;
 
 use crate::extent::GRANULE;
 
+/// The size of a transparent huge page on most systems; less than a granule.
+const HUGE_PAGE: usize = 2 << 20;
+
 /// What is set up once for the process, by the first thread to want a cache.
 struct Process {
     /// The key whose destructor runs as a thread ends.
@@ -78,7 +81,7 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
 }
 
 /// Maps `len` zeroed bytes. A large mapping starts on a granule if address space allows, so that
-/// no two compete for the heap's quick lookup.
+/// no two compete for the heap's quick lookup, and asks for huge pages.
 pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
     let len = len.checked_next_multiple_of(page_size())?;
     let padded = len
@@ -89,7 +92,8 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
         return map_anywhere(len);
     };
     let before = padded.addr().get().wrapping_neg() % GRANULE;
-    // SAFETY: these are the unused ends of the new mapping, in whole pages.
+    // SAFETY: these are the unused ends of the new mapping, in whole pages. The advice changes no
+    // contents.
     unsafe {
         let start = padded.add(before);
         unmap(NonNull::slice_from_raw_parts(padded, before));
@@ -97,6 +101,12 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
             start.add(len),
             GRANULE - before,
         ));
+        // Small programs stay within the first stretch, in small pages. A failure only costs time.
+        libc::madvise(
+            start.add(HUGE_PAGE).as_ptr().cast(),
+            len - HUGE_PAGE,
+            libc::MADV_HUGEPAGE,
+        );
         Some(start)
     }
 }

@@ -20,6 +20,9 @@ use crate::extent::{GRANULE, Policy, Source};
 /// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
 const MAX_CHUNK: usize = if usize::BITS >= 64 { 1 << 30 } else { 64 << 20 };
 
+/// What the system is taken to have, which sizes slabs and the threads' caches.
+const EXPECTED: usize = 4 * MAX_CHUNK;
+
 /// Memory from the operating system: `mmap` on Linux, and the system allocator elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -41,7 +44,7 @@ unsafe impl Source for OsSource {
     fn policy(&self) -> Policy {
         Policy::new()
             .chunk_sizes(2 * GRANULE, MAX_CHUNK)
-            .expects(1 << 30)
+            .expects(EXPECTED)
             .releases_after(256 << 20)
             .zeroed()
             .discards()
