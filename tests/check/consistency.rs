@@ -136,7 +136,7 @@ fn a_write_to_a_free_range_is_found() {
 }
 
 #[test]
-fn a_write_to_any_word_of_a_slabs_header_is_found() {
+fn a_write_to_a_slabs_header_is_found() {
     let heap = heap(1 << 20);
     let zone = Zone::new(heap, ZoneConfig::new("slabbed", 64));
     zone.prealloc(1).unwrap();

@@ -11,6 +11,15 @@ pub fn test() -> Result<()> {
     cargo("test --workspace --no-fail-fast").run()
 }
 
+/// Runs the `debug` feature's own tests and the stress test with it on. Other tests assume sizes
+/// that it changes.
+pub fn debug() -> Result<()> {
+    let test = "test --package umalloc --features std,debug,allocator-api2";
+    cargo(&format!("{test} --test debug")).run()?;
+    cargo(&format!("{test} --doc heap::debug")).run()?;
+    cargo("run --features umalloc/debug -- stress --operations 4000").run()
+}
+
 /// Runs the tests of the library and of `umalloc-stress` with 32-bit pointers.
 pub fn test_32_bit() -> Result<()> {
     tools::require(&[

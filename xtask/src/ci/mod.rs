@@ -22,6 +22,7 @@ pub const STEPS: &[Step] = &[
     Step("check", "the library builds with no features, and with each alone", lint::check),
     Step("doc", "no warnings in the documentation, private items included", lint::doc),
     Step("test", "cargo test", hosted::test),
+    Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
