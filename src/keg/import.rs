@@ -113,8 +113,9 @@ impl<P: Platform> KegRef<'_, P> {
     /// The last is used first, and is the one most likely to have room to grow in place.
     fn carve(&self, want: usize, most: usize, batch: &mut Batch) -> Result<(), InitFailed> {
         let spec = &self.spec;
-let want = want.min((CARVED_BYTES / spec.size).clamp(1, SINGLES));
- { let mut ranges = self.memory.extents.lock::<P>();
+        let want = want.min((CARVED_BYTES / spec.size).clamp(1, SINGLES));
+        {
+            let mut ranges = self.memory.extents.lock::<P>();
             while batch.len() < want
                 && let Some(block) = ranges.alloc_within(spec.size, spec.align, most)
             {

@@ -15,13 +15,14 @@ use crate::rig::{
 on_every_heap!(
     zero_wipes_used_items,
     zeroing_is_refused_where_items_keep_state,
-    no_grow_uses_only_what_the_zone_has,
     zero_first_zeroes_new_memory,
     never_free_keeps_slabs,
-    no_buckets_caches_nothing,
     cache_align_shares_no_line,
     unmanaged_is_left_to_its_owner,
-    slabs_are_coloured,
+    slabs_are_coloured;
+    without_debug:
+    no_grow_uses_only_what_the_zone_has,
+    no_buckets_caches_nothing,
 );
 
 /// A zone of 100-byte items with `flags`.

@@ -12,12 +12,13 @@ use crate::rig::pinned::{LOCKS_TAKEN, Tasks};
 use crate::rig::{Ledger, PLAIN, Rig, heap_of, last_words, on_all_cpus, refusal, take};
 
 on_every_heap!(
-    init_and_fini_run_once_and_ctor_and_dtor_each_time,
     the_life_cycle_holds_on_many_cpus,
     ctor_and_dtor_get_the_argument,
     a_failing_init_undoes_those_before_it,
+    hooks_may_allocate;
+    without_debug:
+    init_and_fini_run_once_and_ctor_and_dtor_each_time,
     a_failing_ctor_keeps_the_item,
-    hooks_may_allocate,
 );
 
 /// A zone of 200-byte items with `flags`, and its ledger.
@@ -149,6 +150,7 @@ fn hooks_may_allocate<H: Rig>(heap: H) {
 }
 
 #[test]
+#[cfg_attr(feature = "debug", ignore = "items are framed and quarantined")]
 fn a_zone_without_hooks_stores_none_and_hits_without_locks() {
     assert_eq!(size_of::<NoHooks>(), 0);
     let zone = Zone::new(heap_of::<Tasks>(16 << 20), ZoneConfig::new("bare", 64));

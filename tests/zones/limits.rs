@@ -18,9 +18,10 @@ on_every_heap!(
     the_limit_holds_on_many_cpus,
     the_limit_can_change,
     a_lowered_limit_covers_other_cpus_caches,
-    the_maximum_cached_holds,
     the_action_runs_at_the_limit_and_may_free,
-    bulk_is_all_or_nothing,
+    bulk_is_all_or_nothing;
+    without_debug:
+    the_maximum_cached_holds,
 );
 
 /// A zone of at most `items`.

@@ -145,7 +145,11 @@ impl<H: Rig> Model<'_, H> {
             (stats.used, stats.limit, stats.failures),
             (self.live.len(), self.limit, self.failures)
         );
-        assert!(stats.cached <= self.most_cached, "{stats:?}");
+        // With `debug`, the items in quarantine count as cached too.
+        assert!(
+            cfg!(feature = "debug") || stats.cached <= self.most_cached,
+            "{stats:?}"
+        );
         // Memory never runs out here, so only a request that may not grow could need the reserve.
         assert!(stats.free >= self.reserve, "{stats:?}");
         let prepared = self.zone.hooks().book().items.len();

@@ -12,11 +12,12 @@ use umalloc::{
 use crate::rig::{Rig, heap_of, on_all_cpus};
 
 on_every_heap!(
-    objects_stay_constructed_between_uses,
     objects_are_made_and_dropped_on_any_cpu,
     a_failing_create_fails_the_request,
     a_pool_refuses_zeroing,
-    a_pool_keeps_what_is_on_loan,
+    a_pool_keeps_what_is_on_loan;
+    without_debug:
+    objects_stay_constructed_between_uses,
 );
 
 thread_local! {

@@ -13,7 +13,8 @@ on_fixed_heaps!(
     the_reserve_serves_every_cpu,
     the_limit_binds_the_reserve,
     a_reserve_that_does_not_fit_changes_nothing,
-    preallocated_items_need_no_memory,
+    preallocated_items_need_no_memory;
+    without_debug:
     a_request_takes_back_what_other_zones_cache,
 );
 
@@ -66,6 +67,7 @@ fn the_reserve_serves_every_cpu<H: Rig>(heap: H) {
 }
 
 #[test]
+#[cfg_attr(feature = "debug", ignore = "items are framed and quarantined")]
 fn a_free_to_a_sharing_zone_restores_the_reserve() {
     let heap: &Heap = heap_of(16 << 20);
     let zone = reserved(heap);

@@ -10,9 +10,10 @@ use crate::rig::{Ledger, PLAIN, Rig, heap_of, on_all_cpus, take, take_all};
 
 on_every_heap!(
     figures_are_exact_at_rest,
-    depot_trips_count_only_misses,
     the_table_shows_the_figures,
-    trimming_follows_the_working_set,
+    trimming_follows_the_working_set;
+    without_debug:
+    depot_trips_count_only_misses,
 );
 
 fn figures_are_exact_at_rest<H: Rig>(heap: H) {

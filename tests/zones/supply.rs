@@ -20,11 +20,12 @@ on_every_heap!(
     a_cache_zone_never_touches_its_items,
     a_cache_zone_serves_many_cpus,
     a_cache_zone_has_no_keg,
-    a_zone_may_have_its_own_source,
     secondary_zones_share_a_keg,
     a_keg_lasts_as_long_as_its_last_zone,
     a_secondary_zone_must_fit,
-    a_failing_secondary_init_gives_the_items_back,
+    a_failing_secondary_init_gives_the_items_back;
+    without_debug:
+    a_zone_may_have_its_own_source,
 );
 
 /// A store of the numbers from 1 to 1,000, at which there is no memory: touching one crashes.

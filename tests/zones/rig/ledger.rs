@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use umalloc::{HookError, Hooks};
 
@@ -37,7 +37,8 @@ impl Ledger {
     /// What the hooks have seen.
     pub fn book(&self) -> MutexGuard<'_, Book> {
         assert!(holds_nothing(), "a hook runs with a lock or guard held");
-        self.0.lock().unwrap()
+        // A failed test must not turn into an abort when its zone is dropped.
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Checks that every `init` has had its `fini`, and every `ctor` its `dtor`.

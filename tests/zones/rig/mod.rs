@@ -102,6 +102,11 @@ impl Rig for HostedHeap {
     }
 }
 
+/// Runs `test` on a new heap of `BYTES`.
+pub fn with_fixed<P: Platform, const BYTES: usize>(test: fn(&'static HeapOn<P>)) {
+    test(heap_of(BYTES));
+}
+
 /// Runs `test` with the process's hosted heap to itself.
 pub fn with_hosted(test: fn(HostedHeap)) {
     static TURN: Mutex<()> = Mutex::new(());
@@ -111,34 +116,38 @@ pub fn with_hosted(test: fn(HostedHeap)) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
+/// Makes a module of tests, each of which passes its function to `$run`.
+///
+/// Those after `without_debug` count on freed items being used again at once, or on their spacing.
+macro_rules! tests_in {
+    ($module:ident, $run:expr; $($test:ident),+ $(; without_debug: $($plain:ident),+)? $(,)?) => {
+        mod $module {
+            $(#[test]
+            fn $test() {
+                $run(super::$test);
+            })+
+            $($(#[test]
+            #[cfg_attr(feature = "debug", ignore = "items are framed and quarantined")]
+            fn $plain() {
+                $run(super::$plain);
+            })+)?
+        }
+    };
+}
+
 /// Makes tests of each function: on `Heap` and the pinned platform, with `bytes` of memory.
 macro_rules! on_fixed_heaps {
-    ($bytes:expr; $($test:ident),+ $(,)?) => {
-        mod on_heap {
-            $(#[test]
-            fn $test() {
-                super::$test($crate::rig::heap_of::<umalloc::platform::Portable>($bytes));
-            })+
-        }
-        mod on_pinned {
-            $(#[test]
-            fn $test() {
-                super::$test($crate::rig::heap_of::<$crate::rig::pinned::Tasks>($bytes));
-            })+
-        }
+    ($bytes:expr; $($tests:tt)+) => {
+        tests_in!(on_heap, $crate::rig::with_fixed::<umalloc::platform::Portable, { $bytes }>; $($tests)+);
+        tests_in!(on_pinned, $crate::rig::with_fixed::<$crate::rig::pinned::Tasks, { $bytes }>; $($tests)+);
     };
 }
 
 /// Makes tests of each function: on `Heap`, the pinned platform and `HostedHeap`.
 macro_rules! on_every_heap {
-    ($($test:ident),+ $(,)?) => {
-        on_fixed_heaps!(16 << 20; $($test),+);
-        mod on_hosted {
-            $(#[test]
-            fn $test() {
-                $crate::rig::with_hosted(super::$test);
-            })+
-        }
+    ($($tests:tt)+) => {
+        on_fixed_heaps!(16 << 20; $($tests)+);
+        tests_in!(on_hosted, $crate::rig::with_hosted; $($tests)+);
     };
 }
 
