@@ -9,6 +9,10 @@ mod contexts_and_pages {}
 #[doc = include_str!("../docs/contributing.md")]
 mod contributing {}
 
+#[cfg(feature = "debug")]
+#[doc = include_str!("../docs/debugging.md")]
+mod debugging {}
+
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 

@@ -26,8 +26,3 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         self.domain().inject_failures(plan)
     }
 }
-
-/// The manual's examples, as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/debugging.md")]
-struct Manual;

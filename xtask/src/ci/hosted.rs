@@ -16,7 +16,7 @@ pub fn test() -> Result<()> {
 pub fn debug() -> Result<()> {
     let test = "test --package umalloc --features std,debug,allocator-api2";
     cargo(&format!("{test} --test debug")).run()?;
-    cargo(&format!("{test} --doc heap::debug")).run()?;
+    cargo(&format!("{test} --doc manual::debugging")).run()?;
     cargo("run --features umalloc/debug -- stress --operations 4000").run()
 }
 
