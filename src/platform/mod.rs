@@ -23,6 +23,9 @@ pub(crate) mod fault;
 pub(crate) mod guard;
 pub(crate) mod inconsistency;
 pub(crate) mod lock;
+#[cfg(loom)]
+#[doc(hidden)]
+pub mod model;
 mod portable;
 pub(crate) mod sync;
 

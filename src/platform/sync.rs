@@ -1,8 +1,11 @@
 //! The atomic types, and the few read-modify-write operations, for every target.
 
-pub(crate) use core::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering, compiler_fence,
-};
+#[cfg(not(loom))]
+pub(crate) use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+pub(crate) use core::sync::atomic::{Ordering, compiler_fence};
+
+#[cfg(loom)]
+pub(crate) use super::model::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 pub(crate) use imp::{RawLock, add, test_and_set};
 
@@ -13,10 +16,13 @@ pub(crate) use imp::{RawLock, add, test_and_set};
     reason = "the other implementation needs the platform"
 )]
 mod imp {
+    #[cfg(not(loom))]
     use spin::mutex::SpinMutex;
 
     use super::{AtomicBool, AtomicUsize, Ordering};
     use crate::platform::Platform;
+    #[cfg(loom)]
+    use crate::platform::model::SpinMutex;
 
     /// Keeps other CPUs out, once interrupts are masked.
     pub(crate) struct RawLock(SpinMutex<()>);

@@ -17,6 +17,9 @@ pub struct Block {
     fill: u8,
 }
 
+// SAFETY: a block owns its bytes, and any thread may free it.
+unsafe impl Send for Block {}
+
 impl Block {
     /// Takes over the live block at `start`, unless that is null, and fills it.
     ///

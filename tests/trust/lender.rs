@@ -52,6 +52,11 @@ impl Lender {
     }
 }
 
+/// `layout` aligned to a page, so that a heap lays out its chunks alike in every run.
+fn on_a_page(layout: Layout) -> Layout {
+    layout.align_to(4096).unwrap()
+}
+
 // SAFETY: each chunk is an allocation of its own, and is freed only when it comes back.
 unsafe impl Source for Lender {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
@@ -62,7 +67,7 @@ unsafe impl Source for Lender {
             return None;
         }
         // SAFETY: a chunk is never empty.
-        let start = NonNull::new(unsafe { System.alloc(layout) })?;
+        let start = NonNull::new(unsafe { System.alloc(on_a_page(layout)) })?;
         accounts.loans.push((start.addr().get(), layout));
         Some(NonNull::slice_from_raw_parts(start, layout.size()))
     }
@@ -73,7 +78,7 @@ unsafe impl Source for Lender {
         let index = loans.iter().position(|other| *other == loan);
         loans.swap_remove(index.expect("a chunk came back that is not on loan"));
         // SAFETY: `acquire` allocated it with this layout.
-        unsafe { System.dealloc(chunk.as_ptr().cast(), layout) };
+        unsafe { System.dealloc(chunk.as_ptr().cast(), on_a_page(layout)) };
     }
 
     fn policy(&self) -> Policy {

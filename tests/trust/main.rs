@@ -5,6 +5,9 @@ mod failure;
 mod interrupts;
 mod ledger;
 mod lender;
+#[cfg(loom)]
+mod models;
+mod races;
 mod shortage;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stepper;

@@ -4,6 +4,7 @@ mod hosted;
 mod kernel;
 mod lint;
 mod micro;
+mod races;
 mod stress;
 
 use std::time::Instant;
@@ -25,6 +26,8 @@ pub const STEPS: &[Step] = &[
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
+    Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),
+    Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),

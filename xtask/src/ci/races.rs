@@ -1,0 +1,27 @@
+//! The steps that look for races: ThreadSanitizer, and loom.
+
+use anyhow::Result;
+
+use crate::command::{self, Run};
+use crate::{build_std, paths};
+
+/// Runs the threaded tests under ThreadSanitizer, which must see the standard library too.
+pub fn sanitize() -> Result<()> {
+    let host = command::rustc("--print host-tuple")?;
+    let args = format!(
+        "test --package umalloc --features std --test trust --target {} -- races::",
+        host.trim()
+    );
+    build_std::cargo("tsan", "std", &args)?
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Zsanitizer=thread")
+        .env("TSAN_OPTIONS", "halt_on_error=1")
+        .run()
+}
+
+/// Explores the loom models.
+pub fn loom() -> Result<()> {
+    command::cargo("test --package umalloc --test trust -- models::")
+        .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=loom")
+        .env("CARGO_TARGET_DIR", paths::scratch("loom"))
+        .run()
+}
