@@ -56,7 +56,8 @@ fn pinned<P: Platform, R>(work: impl FnOnce() -> R) -> R {
     }
     let result = work();
     if P::Guard::PINS {
-        P::unpin();
+        // SAFETY: it matches the `pin` above.
+        unsafe { P::unpin() };
     }
     result
 }

@@ -34,12 +34,24 @@ pub trait Cpu: 'static {
 /// No two CPUs ever get the same number from [`Cpu::id`]. Between [`pin`](Self::pin) and
 /// [`unpin`](Self::unpin) the caller is neither moved to another CPU nor preempted by another
 /// task; interrupt handlers may run there, each to its end. `id` and `pin` do not use the heap.
+///
+/// Safe code cannot undo a pin that the heap relies on:
+///
+/// ```compile_fail,E0133
+/// fn undo<C: umalloc::platform::PinnedCpu>() {
+///     C::unpin();
+/// }
+/// ```
 pub unsafe trait PinnedCpu: Cpu {
     /// Disables preemption. Calls nest. A kernel that never preempts leaves it empty.
     fn pin();
 
     /// Undoes [`pin`](Self::pin). No lock is held, so it may switch tasks.
-    fn unpin();
+    ///
+    /// # Safety
+    ///
+    /// It matches the caller's latest `pin` that has not been undone.
+    unsafe fn unpin();
 
     /// See [`Platform::cross_call`](super::Platform::cross_call).
     #[inline]

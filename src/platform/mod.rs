@@ -86,8 +86,12 @@ pub unsafe trait Platform: Sized + 'static {
     fn pin() {}
 
     /// Undoes [`pin`](Self::pin). No lock is held, so it may switch tasks.
+    ///
+    /// # Safety
+    ///
+    /// It matches the caller's latest `pin` that has not been undone.
     #[inline]
-    fn unpin() {}
+    unsafe fn unpin() {}
 
     /// A number that differs between tasks, if the platform has tasks.
     ///

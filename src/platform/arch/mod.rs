@@ -76,8 +76,9 @@ unsafe impl<C: PinnedCpu> Platform for PinnedKernel<C> {
     }
 
     #[inline]
-    fn unpin() {
-        no_unwind(C::unpin);
+    unsafe fn unpin() {
+        // SAFETY: the contract is the same.
+        no_unwind(|| unsafe { C::unpin() });
     }
 
     fn cross_call(work: &(dyn Fn() + Sync)) {

@@ -68,7 +68,7 @@ unsafe impl<G: Guard> Platform for Sim<G> {
         PINNED.set(PINNED.get() + 1);
     }
 
-    fn unpin() {
+    unsafe fn unpin() {
         PINNED.set(PINNED.get() - 1);
     }
 

@@ -66,7 +66,7 @@ unsafe impl Platform for Tasks {
         }
     }
 
-    fn unpin() {
+    unsafe fn unpin() {
         if PINS.replace(PINS.get() - 1) == 1 {
             // Release: see `pin`.
             TAKEN[CPU.get()].store(false, Ordering::Release);

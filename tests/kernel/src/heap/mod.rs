@@ -74,7 +74,7 @@ unsafe impl PinnedCpu for ThisCpu {
     }
 
     #[inline]
-    fn unpin() {
+    unsafe fn unpin() {
         scheduler::unpin();
     }
 
