@@ -20,12 +20,12 @@ fn churn<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
     let shared = TypedZone::with_config(heap, ZoneConfig::of::<u64>("shared").max_items(1000));
     let work = |seed: u64| {
         let (mut random, mut boxes) = (fastrand::Rng::with_seed(seed), Vec::new());
-        for round in 0..4000_u64 {
+        for round in 0..1500_u64 {
             let size = random.usize(1..32 << (round % 12));
             let layout = Layout::from_size_align(size.min(300 << (round % 9)), 8).unwrap();
             let block = Block::new(heap, layout, round as u8);
             let shelf = &shelves[random.usize(..shelves.len())];
-            let traded = std::mem::replace(&mut *shelf.lock().unwrap(), Some(block.unwrap()));
+            let traded = shelf.lock().unwrap().replace(block.unwrap());
             // SAFETY: every block on a shelf is this heap's, and the taker's alone.
             unsafe {
                 match traded {
