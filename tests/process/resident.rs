@@ -56,7 +56,14 @@ fn a_gib_of_small_blocks_is_reused_and_then_given_back() {
     HEAP.reclaim(Reclaim::DrainCpu);
     let end = resident();
     println!("resident bytes: {start}, {peak}, {again}, {end}");
-    assert!(end < start + 16 * MIB, "{start} became {end}");
+    assert!(HEAP.totals().total < borrowed);
+    // Without Linux's calls only whole chunks go back, and the system allocator may keep them.
+    let slack = if cfg!(umalloc_portable) {
+        GIB / 4 * 3
+    } else {
+        16 * MIB
+    };
+    assert!(end < start + slack, "{start} became {end}");
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::build_std;
 use crate::command::{Run, cargo};
 use crate::tools::{self, Tool};
+use crate::{build_std, paths};
 
 /// Runs the tests of every package.
 pub fn test() -> Result<()> {
@@ -18,6 +18,26 @@ pub fn debug() -> Result<()> {
     cargo(&format!("{test} --test debug")).run()?;
     cargo(&format!("{test} --doc manual::debugging")).run()?;
     cargo("run --features umalloc/debug -- stress --operations 4000").run()
+}
+
+/// Tests the code that a stable build for Linux leaves out. One build serves both parts.
+pub fn variants() -> Result<()> {
+    for tests in ["--test process", "--test heap allocator::"] {
+        cargo(&format!(
+            "test --package umalloc --features nightly {tests}"
+        ))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTFLAGS", "--cfg umalloc_portable")
+        .env("CARGO_TARGET_DIR", paths::scratch("variants"))
+        .run()?;
+    }
+    Ok(())
+}
+
+/// Type-checks `HostedHeap` for a system that is not even Unix.
+pub fn windows() -> Result<()> {
+    let args = "check --package umalloc --features std --target x86_64-pc-windows-msvc";
+    build_std::cargo("windows", "std", args)?.run()
 }
 
 /// Runs the tests of the library and of `umalloc-stress` with 32-bit pointers.

@@ -14,7 +14,8 @@ const BOARDS: [(&str, &str, &str); 3] = [
     (
         "riscv32imac-unknown-none-elf",
         "qemu-system-riscv32",
-        "-machine virt -bios none",
+        // RAM from 2 GiB to the top of the address space, of which little is touched.
+        "-machine virt -bios none -m 2G",
     ),
     (
         "thumbv7em-none-eabihf",

@@ -24,6 +24,8 @@ pub const STEPS: &[Step] = &[
     Step("doc", "no warnings in the documentation, private items included", lint::doc),
     Step("test", "cargo test", hosted::test),
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
+    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
+    Step("windows", "the library with std compiles for Windows", hosted::windows),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),

@@ -10,6 +10,8 @@ extern crate alloc;
 #[cfg_attr(target_arch = "arm", path = "cortex_m.rs")]
 #[cfg_attr(target_arch = "riscv32", path = "riscv32.rs")]
 mod arch;
+#[cfg(target_arch = "riscv32")]
+mod top;
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -55,6 +57,8 @@ extern "C" fn main() -> ! {
         println!("exhausted after {taken} of {SIZE} bytes");
         assert!(taken > SIZE / 2);
     }
+    #[cfg(target_arch = "riscv32")]
+    top::run();
     HEAP.reclaim(Reclaim::DrainCpu);
     let totals = HEAP.totals();
     assert_eq!((totals.used, totals.cached), (0, 0));
