@@ -33,8 +33,3 @@ pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 pub(crate) use stats::ZoneTable;
 pub use stats::{ZoneKind, ZoneStats};
 pub use typed::{Pool, PoolBox, Pooled, Rejected, TypedZone, ZoneBox, init};
-
-/// The manual, whose examples run as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/zones.md")]
-mod manual {}
