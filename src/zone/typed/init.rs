@@ -125,7 +125,7 @@ pub fn __writer<T, F: FnOnce(&mut MaybeUninit<T>)>(write: F) -> F {
 #[inline]
 pub fn __check<T>(_: *mut T, _: impl FnOnce(&T) -> T) {}
 
-/// An [`Init`](crate::init::Init) for a struct, written like its literal.
+/// An [`Init`] for a struct, written like its literal.
 ///
 /// Each field is given a value or an `Init`. The expressions are evaluated at once, and the fields
 /// are written later, in the order given; a panic then drops those already written. Packed structs
