@@ -49,6 +49,11 @@ impl Limits {
         self.max_cached.store(items, Ordering::Relaxed);
     }
 
+    /// Whether there is a limit on the items that buckets may hold.
+    pub(crate) fn has_max_cached(&self) -> bool {
+        self.max_cached.load(Ordering::Relaxed) != usize::MAX
+    }
+
     /// Whether the zone keeps no items in buckets just now.
     pub(crate) fn is_tight(&self) -> bool {
         self.tight.load(Ordering::Relaxed)

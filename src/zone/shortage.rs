@@ -197,6 +197,9 @@ impl<P: Platform> Flow<'_, P> {
     /// Finds memory for an item, as far as `flags` allow.
     fn out_of_memory(&self, flags: AllocFlags) -> Result<Item, AllocError> {
         if self.keg().is_none() || flags.contains(AllocFlags::NO_GROW) {
+            if super::debug::ON {
+                self.lift_quarantine();
+            }
             self.domain.caches().flush(Some(&self.line), Reach::Others);
             return self.retry(flags);
         }

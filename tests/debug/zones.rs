@@ -127,6 +127,27 @@ fn the_quarantine_gives_way_to_a_limit_and_to_a_destroy() {
 }
 
 #[test]
+fn the_quarantine_gives_way_to_no_grow_a_maximum_cached_and_a_shared_reserve() {
+    let heap = heap(1 << 20);
+    let config = ZoneConfig::new("lean", 300);
+    let all = |zone, flags| Vec::from_iter(std::iter::from_fn(|| uma_zalloc(zone, flags).ok()));
+    let [plain, lean, reserved] =
+        [config, config.max_cached(4), config].map(|config| Zone::new(heap, config));
+    for zone in [&plain, &lean] {
+        unsafe { zone.free_bulk(&[(); 20].map(|()| take(zone))) };
+    }
+    assert!(lean.stats().cached <= 4);
+    assert!(all(&plain, AllocFlags::NO_GROW).len() >= 20);
+
+    reserved.reserve(3).unwrap();
+    let sharer = reserved.create_secondary(config, NoHooks).unwrap();
+    let urgent = AllocFlags::USE_RESERVE | AllocFlags::NO_GROW;
+    let items = all(&sharer, urgent);
+    unsafe { sharer.free_bulk(&items[..2]) };
+    assert_eq!(all(&reserved, urgent).len(), 2);
+}
+
+#[test]
 fn a_reserve_needs_no_memory() {
     let heap = heap(100 << 10);
     let zone = Zone::new(heap, ZoneConfig::new("reserved", 1500));

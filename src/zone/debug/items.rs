@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use super::entry::{Entry, Facts, Home, State};
 use super::ledger::Clerk;
 use super::life::is_poisoned;
-use super::quarantine::MOST_ITEMS;
+use super::quarantine::{MOST_ITEMS, Queue};
 use crate::extent::padded;
 use crate::keg::{Batch, Item};
 use crate::platform::{Fault, FaultKind, Platform};
@@ -95,10 +95,28 @@ impl<'a, P: Platform> Flow<'a, P> {
                 return self.free(item);
             };
             clerk.hold(item, None);
+            // A zone that limits what it caches, or whose reserve is short, holds nothing back.
+            let eager = record.limits.has_max_cached() || keg.stats().free < keg.spec.reserve;
             let room = keg.memory.room();
-            while let Some((frame, _)) = clerk.discharge(&|queue| queue.is_over(room), &|| ()) {
-                self.free(frame);
-            }
+            self.free_held(&clerk, &|queue| eager || queue.is_over(room));
+        }
+    }
+
+    /// Frees the oldest items in this zone's quarantine, as long as they are `due`.
+    fn free_held(&self, clerk: &Clerk<P>, due: &dyn Fn(&Queue) -> bool) {
+        let frames = core::iter::from_fn(|| clerk.discharge(due, &|| ()));
+        // Bounded, since other CPUs may go on freeing.
+        for (frame, _) in frames.take(2 * MOST_ITEMS) {
+            // SAFETY: the frame is this zone's, and nothing leads to it any more.
+            unsafe { self.free(frame) };
+        }
+    }
+
+    /// Empties a named zone's quarantine into its buckets, for a request that may not grow: a keg
+    /// would give single items' memory away.
+    pub(in crate::zone) fn lift_quarantine(&self) {
+        if let Some(record) = self.record {
+            self.free_held(&self.clerk(record), &|_| true);
         }
     }
 
