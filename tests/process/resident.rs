@@ -50,7 +50,9 @@ fn a_gib_of_small_blocks_is_reused_and_then_given_back() {
     let second = blocks(GIB / 4 * 3, [256, 1536, 3072, 8192]);
     let again = resident();
     assert!(HEAP.totals().total <= borrowed);
-    assert!(again < peak + 16 * MIB, "{peak} became {again}");
+    // A 32-bit heap's chunks are equal, so the untouched end of the last may be used first.
+    let slack = if usize::BITS < 64 { 64 * MIB } else { 16 * MIB };
+    assert!(again < peak + slack, "{peak} became {again}");
     drop(second);
 
     HEAP.reclaim(Reclaim::DrainCpu);
