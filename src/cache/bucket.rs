@@ -75,17 +75,25 @@ impl Bucket {
         unsafe { extents.free_metadata::<P>(self.0.cast(), Self::bytes(self.depth())) }
     }
 
-    /// The bucket whose places start at `places` and hold `len` items.
+    /// The bucket whose places start at `places` .
     ///
     /// # Safety
     ///
     /// The caller owns that bucket.
     #[inline]
-    pub(super) unsafe fn from_places(places: NonNull<Item>, len: usize) -> Self {
+    pub(super) unsafe fn from_places(places: NonNull<Item>) -> Self {
         // SAFETY: the header is just before the places.
-        let mut bucket = Self(unsafe { places.cast::<Header>().sub(1) });
-        bucket.header_mut().len = len as u16;
-        bucket
+        Self(unsafe { places.cast::<Header>().sub(1) })
+    }
+
+    /// Notes that the first `len` places hold items.
+    ///
+    /// # Safety
+    ///
+    /// They do.
+    #[inline]
+    pub(super) unsafe fn set_len(&mut self, len: usize) {
+        self.header_mut().len = len as u16;
     }
 
     /// The depth and the weight of the bucket whose places start at `places`, which may be any

@@ -26,8 +26,11 @@ impl<P: Platform> Cache<'_, P> {
         }
         // SAFETY: the port's lock keeps its buckets alive, and hits touch no header.
         let shape = unsafe { Bucket::inspect::<P>(self.caches.memory.extents, base) };
-        let spanned = shape
-            .filter(|&(depth, _)| (base..=end).contains(&top) && end == base.wrapping_add(depth));
+        let spanned = shape.filter(|&(depth, _)| {
+            (base..=end).contains(&top)
+                && (end == base.wrapping_add(depth) || slot.is_parked())
+                && slot.len() <= depth
+        });
         let cost = spanned.map(|(depth, weight)| depth.saturating_mul(weight));
         cost.ok_or(Inconsistency::new("a CPU's bucket is damaged", base.addr()))
     }

@@ -25,9 +25,9 @@ const MAX_BYTES: usize = 1 << 20;
 const SHARE: usize = 4;
 /// A new bucket takes no more than this part of its CPU's budget, so that many can start.
 const FIRST_SHARE: usize = 64;
-/// A full budget makes room for a bucket once in so many refusals. Each time would make buckets
-/// chase each other out.
-const REFUSALS: u8 = 32;
+/// A cache with a full budget looks for unused buckets once in so many refusals, which gives the
+/// others time to be used.
+const REFUSALS: u8 = 128;
 
 /// One CPU's cache.
 ///
@@ -136,18 +136,29 @@ impl<'a, P: Platform> Cache<'a, P> {
         true
     }
 
-    /// Evicts other buckets than the one at `spared`, in turn, until `bytes` more fit `budget`,
-    /// and says whether they do.
-    fn make_room(&mut self, bytes: usize, budget: usize, spared: usize) -> bool {
-        let mut evicted = 0;
+    /// Visits the next few buckets in turn, but for the one at `spared`. Those that have not been
+    /// used since the last visit are evicted, and so is any while more than `limit` is charged.
+    fn sweep(&mut self, spared: usize, limit: usize) {
+        let mut visited = 0;
         for _ in 0..self.state.slots {
-            if self.state.charged + bytes <= budget || evicted == super::FLUSH_STEP {
+            let index = (self.state.hand + 1) % self.state.slots;
+            self.state.hand = index;
+            let Some(slot) = self
+                .slot(index)
+                .filter(|slot| index != spared && slot.depth() > 0)
+            else {
+                continue;
+            };
+            if slot.is_parked() || self.state.charged > limit {
+                self.evict(index);
+            } else {
+                slot.park();
+            }
+            visited += 1;
+            if visited == super::FLUSH_STEP {
                 break;
             }
-            self.state.hand = (self.state.hand + 1) % self.state.slots;
-            evicted += usize::from(self.state.hand != spared && self.evict(self.state.hand));
         }
-        self.state.charged + bytes <= budget
     }
 
     /// Fits the bucket of `line` to demand, after it was found full (`overflowed`) or empty.
@@ -185,14 +196,12 @@ impl<'a, P: Platform> Cache<'a, P> {
         let bytes = extra * line.weight;
         if self.state.charged + bytes > budget {
             self.state.refusals = self.state.refusals.wrapping_add(1);
-            // A cache that is over its budget already is under pressure, and gives way at once.
-            let insist =
-                self.state.charged > budget || self.state.refusals.is_multiple_of(REFUSALS);
-            if !(insist && self.make_room(bytes, budget, line.slot)) {
-                return;
+            // The budget wavers with free memory, so only a cache well over it is under pressure.
+            let limit = budget + budget / 4;
+            if self.state.charged > limit || self.state.refusals.is_multiple_of(REFUSALS) {
+                self.sweep(line.slot, limit);
             }
-        }
-        if extra > 0 {
+        } else if extra > 0 {
             self.deepen(line, depth, extra, overflowed);
         }
     }

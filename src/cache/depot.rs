@@ -7,6 +7,12 @@ use crate::keg::{BATCH, Batch, Item};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
 
+/// The places in a bucket that is made for items that come one by one.
+const LOOSE_DEPTH: usize = 28;
+
+/// The most items that a depot may hold, and its zone's own limits.
+type Bounds<'a> = (usize, Option<&'a Limits>);
+
 /// A depot's figures.
 #[derive(Clone, Copy)]
 pub(crate) struct DepotStats {
@@ -40,6 +46,12 @@ struct State {
 unsafe impl Send for State {}
 
 impl State {
+    /// Whether `count` more items would be within `bounds`.
+    fn has_room(&self, count: usize, (capacity, limits): Bounds) -> bool {
+        self.stats.cached + count <= capacity
+            && limits.is_none_or(|limits| limits.spare_places(&self.stats) >= count)
+    }
+
     /// Offers `take` the items of the newest full bucket, and drops as many of the last as it
     /// says it took.
     #[inline]
@@ -135,14 +147,43 @@ impl Depot {
         item
     }
 
-    /// Moves `count` items, at most a batch, out of a CPU's full `bucket`: into the depot if it
-    /// then holds at most `capacity`, else out of the zone and into the empty `excess`.
+    /// Takes `item` from a caller without a bucket, if that is within `bounds`.
+    /// If not, the item leaves the zone.
+    pub(super) fn put_one<P: Platform>(
+        &self,
+        extents: &Extents,
+        item: Item,
+        bounds: Bounds,
+    ) -> bool {
+        let mut state = self.0.lock::<P>();
+        let mut bucket = None;
+        if state.has_room(1, bounds) {
+            bucket = state.full.pop();
+            if let Some(full) = bucket.take_if(|bucket| bucket.len() == bucket.depth()) {
+                state.full.push(full);
+            }
+            let depth = bounds.0.min(LOOSE_DEPTH);
+            bucket = bucket
+                .or_else(|| state.empty.pop())
+                .or_else(|| Bucket::new::<P>(extents, depth, Label::DEPOT));
+        }
+        let Some(mut bucket) = bucket else {
+            state.stats.items = state.stats.items.saturating_sub(1);
+            return false;
+        };
+        state.stats.cached += bucket.append(&[item]);
+        state.full.push(bucket);
+        true
+    }
+
+    /// Moves `count` items, at most a batch, out of a CPU's full `bucket`: into the depot if that
+    /// is within `bounds`, else out of the zone and into the empty `excess`.
     pub(super) fn spill<P: Platform>(
         &self,
         extents: &Extents,
         bucket: &mut Bucket,
         count: usize,
-        (capacity, limits): (usize, Option<&Limits>),
+        bounds: Bounds,
         excess: &mut Batch,
     ) {
         // The oldest are coldest, but in a deep bucket closing their gap would cost more.
@@ -152,8 +193,7 @@ impl Depot {
             let mut state = self.0.lock::<P>();
             let stats = &mut state.stats;
             stats.trips = stats.trips.wrapping_add(1);
-            let fits = stats.cached + count <= capacity
-                && limits.is_none_or(|limits| limits.spare_places(stats) >= count);
+            let fits = state.has_room(count, bounds);
             let vacant = fits.then(|| state.vacant::<P>(extents, count)).flatten();
             let items = &bucket.items()[first..first + count];
             if let Some(mut vacant) = vacant {

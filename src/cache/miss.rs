@@ -18,8 +18,8 @@ impl<P: Platform> Caches<'_, P> {
     pub(crate) fn refill(&self, line: &Line, settle: &dyn Fn()) -> Result<Item, usize> {
         let (budget, extents) = (self.budget(), self.memory.extents);
         let from_bucket = self.enter_for(line, budget, settle, &mut |cache| {
-            // The hit may have missed only because the port was closed or busy.
-            if let Some(item) = cache.slot(line.slot).and_then(|slot| slot.pop()) {
+            // The hit may have missed only because the port was closed or busy, or the slot parked.
+            if let Some(item) = cache.slot(line.slot).and_then(|slot| slot.unpark().pop()) {
                 return Some(Ok(item));
             }
             cache.adapt(line, false, budget);
@@ -49,7 +49,11 @@ impl<P: Platform> Caches<'_, P> {
         let (budget, extents) = (self.budget(), self.memory.extents);
         let capacity = self.depot_capacity(line);
         let cached = self.enter_for(line, budget, settle, &mut |cache| {
-            let push = |cache: &Cache<P>| cache.slot(line.slot).is_some_and(|slot| slot.push(item));
+            let push = |cache: &Cache<P>| {
+                cache
+                    .slot(line.slot)
+                    .is_some_and(|slot| slot.unpark().push(item))
+            };
             if !push(cache) {
                 cache.adapt(line, true, budget);
                 if !push(cache) {
@@ -68,9 +72,13 @@ impl<P: Platform> Caches<'_, P> {
             }
             Some(())
         });
-        if cached.is_none() {
-            line.depot
-                .with_stats::<P, _>(|stats| stats.items = stats.items.saturating_sub(1));
+        // A heap too small for CPUs' buckets has none in its depots either.
+        let capacity = if budget == 0 { 0 } else { capacity };
+        if cached.is_none()
+            && !line
+                .depot
+                .put_one::<P>(extents, item, (capacity, line.limits))
+        {
             excess.push(item);
         }
     }

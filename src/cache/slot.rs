@@ -14,7 +14,8 @@ use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 ///
 /// # Invariants
 ///
-/// `base <= top <= end` are in the slot's bucket, and the places below `top` hold items.
+/// `base <= top <= end` are in the slot's bucket, and the places below `top` hold items. In a
+/// parked slot all three are equal, so that every request misses, and the bucket has the count.
 #[repr(C)]
 pub(super) struct Slot {
     /// The place for the next item freed.
@@ -82,21 +83,60 @@ impl Slot {
         ]
     }
 
+    /// The bucket, for a look at its header, which no hit touches.
+    fn peek(&self) -> Option<Bucket> {
+        // SAFETY: the slot owns the bucket, and the port's lock is held.
+        NonNull::new(self.base.get()).map(|places| unsafe { Bucket::from_places(places) })
+    }
+
+    /// The bucket, with its count brought up to date. The caller installs it again or clears the slot.
+    #[inline]
+    fn bucket(&self) -> Option<Bucket> {
+        let (mut bucket, len) = (self.peek()?, self.len());
+        // SAFETY: that many places hold items.
+        unsafe { bucket.set_len(len) };
+        Some(bucket)
+    }
+
+    /// Whether the bucket has been parked, and not used since.
+    pub(super) fn is_parked(&self) -> bool {
+        !self.base.get().is_null() && self.base.get() == self.end.get()
+    }
+
+    /// Makes the next request miss. Hits leave no trace, so this is how a bucket is found unused.
+    pub(super) fn park(&self) {
+        if self.bucket().is_some() {
+            self.top.store(self.base.get(), Ordering::Relaxed);
+            self.end.set(self.base.get());
+        }
+    }
+
+    /// Lets hits use the bucket again.
+    pub(super) fn unpark(&self) -> &Self {
+        self.with_bucket(|_| ());
+        self
+    }
+
     /// Items in the bucket.
     pub(super) fn len(&self) -> usize {
-        (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr()) / size_of::<Item>()
+        match self.peek().filter(|_| self.is_parked()) {
+            Some(bucket) => bucket.len(),
+            None => {
+                (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr())
+                    / size_of::<Item>()
+            }
+        }
     }
 
     /// Places in the bucket; 0 without one.
     pub(super) fn depth(&self) -> usize {
-        (self.end.get().addr() - self.base.get().addr()) / size_of::<Item>()
+        self.peek().map_or(0, |bucket| bucket.depth())
     }
 
     /// Runs `work` on the bucket, if there is one.
     #[inline]
     pub(super) fn with_bucket<R>(&self, work: impl FnOnce(&mut Bucket) -> R) -> Option<R> {
-        // SAFETY: the slot owns the bucket, and `install` takes it back.
-        let mut bucket = unsafe { Bucket::from_places(NonNull::new(self.base.get())?, self.len()) };
+        let mut bucket = self.bucket()?;
         let result = work(&mut bucket);
         self.install(bucket);
         Some(result)
@@ -104,8 +144,7 @@ impl Slot {
 
     /// Takes the bucket out, with the hits that it served.
     pub(super) fn take(&self) -> Option<(Bucket, usize)> {
-        // SAFETY: the slot owns the bucket, and forgets it here.
-        let bucket = unsafe { Bucket::from_places(NonNull::new(self.base.get())?, self.len()) };
+        let bucket = self.bucket()?;
         let requests = self.requests();
         self.top.store(ptr::null_mut(), Ordering::Relaxed);
         self.base.set(ptr::null_mut());

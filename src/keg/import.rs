@@ -2,7 +2,7 @@
 
 use super::geometry::Geometry;
 use super::slab::Slab;
-use super::{Batch, InitFailed, Item, KegRef, Slabs, State, begin_all};
+use super::{Batch, InitFailed, Item, KegRef, NAMED, Slabs, State, begin_all};
 use crate::extent::{PAGE, padded};
 use crate::platform::Platform;
 
@@ -18,19 +18,28 @@ const HOLE: usize = 2 * PAGE;
 /// With less than this still to be had, holes are filled before another slab is made.
 const SCARCE: usize = 512 << 20;
 
+/// So many CPUs at once get slabs of their own from a keg. More share them.
+const TAKERS: usize = 4;
+
 impl State {
+    /// A listed, part-used slab for `taker`, which is 0 if any will do.
+    ///
+    /// CPUs that take runs from one slab in turn slow each other down for as long as they use them,
+    /// since the hardware's prefetcher runs on into the other's cache lines.
+    fn pick(&mut self, taker: usize) -> Option<Slab> {
+        let suited = |(nth, slab): (usize, Slab)| {
+            (taker == 0 || nth == TAKERS || slab.suits(taker)).then_some(slab)
+        };
+        let partial = self.partial.iter().enumerate().find_map(suited);
+        partial.or_else(|| self.unused.pop().inspect(|&slab| self.partial.push(slab)))
+    }
+
     /// Moves up to `want` items to `batch`, leaving `keep` free.
-    fn take(&mut self, want: usize, keep: usize, size: usize, batch: &mut Batch) {
+    fn take(&mut self, want: usize, keep: usize, size: usize, taker: usize, batch: &mut Batch) {
         let mut left = want.min(self.stats.free.saturating_sub(keep));
         while left > 0 {
-            if self.partial.first().is_none()
-                && let Some(slab) = self.unused.pop()
-            {
-                self.partial.push(slab);
-            }
-            let Some(slab) = self.partial.first() else {
-                break;
-            };
+            let Some(slab) = self.pick(taker) else { break };
+            slab.set_taker(taker);
             let count = left.min(slab.free());
             slab.take(count, size, batch);
             if slab.free() == 0 {
@@ -53,17 +62,22 @@ impl<P: Platform> KegRef<'_, P> {
         expand: bool,
         batch: &mut Batch,
     ) -> Result<(), InitFailed> {
-        let spec = &self.spec;
+        let (spec, room) = (&self.spec, self.memory.room());
+        // Only where memory is ample, and never at the cost of items that were set aside.
+        let apart = expand && want > 1 && room >= SCARCE && spec.tag != NAMED;
+        let taker = apart
+            .then(|| P::task().or_else(P::cpu))
+            .flatten()
+            .map_or(0, |id| id.wrapping_add(1));
         loop {
             let held = {
                 let mut state = self.keg.0.lock::<P>();
-                state.take(want, spec.reserve, spec.size, batch);
+                state.take(want, spec.reserve, spec.size, taker, batch);
                 state.stats.bytes
             };
             if !batch.is_empty() || !expand {
                 return Ok(());
             }
-            let room = self.memory.room();
             let Some(geometry) = Geometry::choose(spec, held, room) else {
                 return self.carve(want, usize::MAX, batch);
             };
@@ -90,7 +104,7 @@ impl<P: Platform> KegRef<'_, P> {
         self.keg
             .0
             .lock::<P>()
-            .take(1, 0, self.spec.size, &mut batch);
+            .take(1, 0, self.spec.size, 0, &mut batch);
         batch.pop()
     }
 

@@ -25,6 +25,8 @@ struct Header {
     free: usize,
     /// No word of the bitmap before this one has a free item.
     cursor: usize,
+    /// The CPU that is working its way through the slab's fresh items, or 0.
+    taker: usize,
 }
 
 /// A pointer to a slab.
@@ -58,6 +60,7 @@ impl Slab {
                 geometry,
                 free: count,
                 cursor: 0,
+                taker: 0,
             });
             slab.bitmap().write_bytes(0xff, count / BITS);
             if count % BITS != 0 {
@@ -120,6 +123,18 @@ impl Slab {
         self.header().free
     }
 
+    /// Whether `taker` can have items from here without their lying next to another's fresh ones.
+    #[inline]
+    pub(super) fn suits(self, taker: usize) -> bool {
+        [0, taker].contains(&self.header().taker)
+    }
+
+    /// Notes who is taking the slab's items.
+    #[inline]
+    pub(super) fn set_taker(mut self, taker: usize) {
+        self.header_mut().taker = taker;
+    }
+
     /// Whether every item is free.
     #[inline]
     pub(super) fn is_unused(self) -> bool {
@@ -171,6 +186,7 @@ impl Slab {
         let header = self.header_mut();
         header.cursor = header.cursor.min(index / BITS);
         header.free += 1;
+        header.taker = 0;
         Ok(())
     }
 }
@@ -188,6 +204,12 @@ impl SlabList {
     #[inline]
     pub(super) fn first(&self) -> Option<Slab> {
         self.0
+    }
+
+    /// The slabs, newest first.
+    #[inline]
+    pub(super) fn iter(&self) -> impl Iterator<Item = Slab> + use<> {
+        core::iter::successors(self.0, |slab| slab.header().next)
     }
 
     /// Adds `slab`, which is in no list.
