@@ -101,7 +101,7 @@ impl<P: Platform> Caches<'_, P> {
     }
 
     /// The bytes of items that one CPU's buckets may have room for.
-    fn budget(&self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         let room = self.memory.room() / self.active().max(1);
         let budget = (room / CPU_SHARE).clamp((room / SMALL_SHARE).min(SMALL_BUDGET), MAX_BUDGET);
         if budget < MIN_BUDGET { 0 } else { budget }

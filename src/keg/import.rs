@@ -185,7 +185,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// Allocates a slab, in the next colour.
     fn new_slab(&self, geometry: Geometry) -> Option<Slab> {
         let spec = &self.spec;
-        let geometry = geometry.coloured(spec, self.stats().made as usize);
+        let geometry = geometry.coloured(spec, self.stats().made as usize + usize::from(spec.tag));
         let (align, tagged) = (spec.align.max(PAGE), geometry.tagged_pages(spec.size));
         let start =
             self.memory

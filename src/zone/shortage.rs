@@ -40,7 +40,7 @@ impl<P: Platform> Domain<'_, P> {
         {
             relieve(reach);
             if attempt() {
-                return;
+                return self.grow_if_cramped(memory);
             }
         }
         if (0..GROWTHS)
@@ -68,6 +68,21 @@ impl<P: Platform> Domain<'_, P> {
             if attempt() || (memory.grow(need).is_ok() && attempt()) {
                 return;
             }
+        }
+    }
+
+    /// Borrows another chunk if emptying the caches freed less than they will soon hold again, and
+    /// the source expects to have plenty. A heap that just fits its workload would otherwise empty
+    /// them over and over.
+    fn grow_if_cramped(&self, memory: Memory<P>) {
+        let wanted = self.caches().budget().min(memory.policy().plenty);
+        let (free, total) = {
+            let ranges = memory.extents.lock::<P>();
+            (ranges.free_bytes(), ranges.total())
+        };
+        if free < wanted.min(total / 2) {
+            // The request is served, so a refusal only costs time later.
+            let _ = memory.grow(Layout::new::<u8>());
         }
     }
 
