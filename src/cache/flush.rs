@@ -118,9 +118,11 @@ impl<P: Platform> Caches<'_, P> {
         }
         self.flush_own(slots.clone());
         if reach == Reach::Everyone && P::Guard::PINS {
-            // The caller may have moved since, to a CPU that the cross-call leaves out.
-            P::cross_call(&|| self.flush_own(slots.clone()));
-            self.flush_own(slots.clone());
+            // Pinned, so that the CPU which the cross-call leaves out is the one flushed here.
+            super::pinned::<P, _>(|| {
+                P::cross_call(&|| self.flush_own(slots.clone()));
+                self.flush_own(slots.clone());
+            });
         }
         reach == Reach::Own || flush_others()
     }

@@ -125,7 +125,7 @@ unsafe impl Platform for Threads {
     type Interrupts = ();
 
     #[inline]
-    fn mask_interrupts() {}
+    unsafe fn mask_interrupts() {}
 
     #[inline]
     unsafe fn restore_interrupts((): ()) {}

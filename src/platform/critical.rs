@@ -17,9 +17,8 @@ unsafe impl Platform for CriticalSection {
     type Interrupts = RestoreState;
 
     #[inline]
-    fn mask_interrupts() -> RestoreState {
-        // SAFETY: a section that is never released only blocks others; `restore_interrupts`
-        // releases in reverse order, by its contract.
+    unsafe fn mask_interrupts() -> RestoreState {
+        // SAFETY: the caller releases sections in reverse order, by this function's contract.
         no_unwind(|| unsafe { critical_section::acquire() })
     }
 

@@ -27,7 +27,8 @@ impl<P: Platform> Masked<P> {
     #[inline]
     pub(crate) fn new() -> Self {
         Self {
-            saved: P::mask_interrupts(),
+            // SAFETY: every `Masked` in this crate is scoped, and its drop undoes this.
+            saved: unsafe { P::mask_interrupts() },
             _not_send: PhantomData,
         }
     }

@@ -64,7 +64,11 @@ pub unsafe trait Platform: Sized + 'static {
     type Interrupts: Copy;
 
     /// Masks the interrupts whose handlers use the heap. Calls nest, one for each lock taken.
-    fn mask_interrupts() -> Self::Interrupts;
+    ///
+    /// # Safety
+    ///
+    /// The caller undoes it on this CPU, before anything that was masked earlier is undone.
+    unsafe fn mask_interrupts() -> Self::Interrupts;
 
     /// Undoes [`mask_interrupts`](Self::mask_interrupts).
     ///
@@ -118,7 +122,7 @@ pub unsafe trait Platform: Sized + 'static {
     /// Runs `work` on every other CPU, and returns when all have finished.
     ///
     /// Only an explicit reclaim or a waiting request calls it, and only with the [`Pinned`]
-    /// guard. By default it does nothing, and other CPUs flush when they next use the heap.
+    /// guard, while pinned. By default it does nothing, and other CPUs flush when they next use the heap.
     #[inline]
     fn cross_call(work: &(dyn Fn() + Sync)) {
         let _ = work;

@@ -17,7 +17,7 @@ unsafe impl Platform for Portable {
     type Interrupts = ();
 
     #[inline(always)]
-    fn mask_interrupts() {
+    unsafe fn mask_interrupts() {
         #[cfg(not(target_has_atomic = "8"))]
         {
             unsafe extern "Rust" {

@@ -24,7 +24,7 @@ unsafe impl Platform for Watched {
     type Guard = Hinted;
     type Interrupts = ();
 
-    fn mask_interrupts() {
+    unsafe fn mask_interrupts() {
         LOCKS.set(LOCKS.get() + 1);
     }
 

@@ -20,7 +20,8 @@ struct Masking(Lender);
 
 /// Runs `work` with interrupts masked.
 fn masked<R>(work: impl FnOnce() -> R) -> R {
-    let saved = Stepped::<Hinted>::mask_interrupts();
+    // SAFETY: it is undone below.
+    let saved = unsafe { Stepped::<Hinted>::mask_interrupts() };
     let result = work();
     // SAFETY: this is the innermost mask.
     unsafe { Stepped::<Hinted>::restore_interrupts(saved) };

@@ -29,7 +29,7 @@ unsafe impl<G: Guard> Platform for TwoCpus<G> {
     type Guard = G;
     type Interrupts = ();
 
-    fn mask_interrupts() {}
+    unsafe fn mask_interrupts() {}
 
     unsafe fn restore_interrupts((): ()) {}
 

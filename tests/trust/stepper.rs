@@ -48,7 +48,7 @@ unsafe impl<G: Guard> Platform for Stepped<G> {
     type Guard = G;
     type Interrupts = bool;
 
-    fn mask_interrupts() -> bool {
+    unsafe fn mask_interrupts() -> bool {
         let was = MASKED.replace(true);
         compiler_fence(SeqCst);
         was

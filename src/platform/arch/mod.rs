@@ -27,7 +27,7 @@ macro_rules! forward_to_cpu {
         type Interrupts = usize;
 
         #[inline]
-        fn mask_interrupts() -> usize {
+        unsafe fn mask_interrupts() -> usize {
             interrupts::mask()
         }
 

@@ -46,7 +46,7 @@ unsafe impl<G: Guard> Platform for Sim<G> {
     type Guard = G;
     type Interrupts = usize;
 
-    fn mask_interrupts() -> usize {
+    unsafe fn mask_interrupts() -> usize {
         window();
         let saved = MASKED.replace(MASKED.get() + 1);
         compiler_fence(Ordering::SeqCst);

@@ -44,7 +44,7 @@ unsafe impl Platform for Tasks {
     type Guard = Pinned;
     type Interrupts = ();
 
-    fn mask_interrupts() {
+    unsafe fn mask_interrupts() {
         LOCKS.set(LOCKS.get() + 1);
         LOCKS_TAKEN.set(LOCKS_TAKEN.get() + 1);
     }

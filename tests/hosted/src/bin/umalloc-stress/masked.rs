@@ -47,7 +47,7 @@ unsafe impl Platform for Stopwatch {
     type Guard = Hinted;
     type Interrupts = Option<Instant>;
 
-    fn mask_interrupts() -> Option<Instant> {
+    unsafe fn mask_interrupts() -> Option<Instant> {
         let outer = LOG.with_borrow_mut(|log| {
             log.depth += 1;
             log.depth == 1

@@ -139,7 +139,7 @@ impl fmt::Display for Table {
 #[derive(Serialize)]
 pub struct Verdict {
     /// What the figure is.
-    what: String,
+    pub what: String,
     /// The figure, unless this run could not measure it.
     measured: Option<f64>,
     /// The target, in words.

@@ -60,7 +60,7 @@ unsafe impl Platform for Simulated {
     type Guard = Pinned;
     type Interrupts = ();
 
-    fn mask_interrupts() {}
+    unsafe fn mask_interrupts() {}
 
     unsafe fn restore_interrupts((): ()) {}
 
