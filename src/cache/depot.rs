@@ -85,7 +85,7 @@ impl State {
     ) -> usize {
         self.withdraw::<P>(extents, |items| {
             let taken = &items[items.len().saturating_sub(most)..];
-            taken.iter().for_each(|&item| batch.push(item));
+            batch.extend(taken);
             taken.len()
         })
     }
@@ -201,7 +201,7 @@ impl Depot {
                 state.full.push(vacant);
                 state.stats.cached += count;
             } else {
-                items.iter().for_each(|&item| excess.push(item));
+                excess.extend(items);
                 state.stats.items = state.stats.items.saturating_sub(count);
             }
         }

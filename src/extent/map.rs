@@ -54,6 +54,12 @@ impl Entry {
         Self(index << 16 | (tag as usize) << 8 | 1)
     }
 
+    /// The page's index in its slab, if it has one and that has `tag`.
+    #[inline]
+    pub(super) fn page_in_slab_of(self, tag: u8) -> Option<usize> {
+        (self.0 as u16 == Self::slab(tag, 0).0 as u16).then_some(self.0 >> 16)
+    }
+
     /// The keg's tag and the page's index in its slab, if it has one.
     #[inline]
     pub(super) const fn as_slab(self) -> Option<(u8, usize)> {
@@ -249,7 +255,7 @@ impl Map {
     }
 
     /// The entry of the page of `address`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn entry(&self, address: usize) -> Entry {
         Entry(self.readable(address).map_or(0, |page| {
             // SAFETY: a readable page's entry is initialised.

@@ -32,7 +32,7 @@ pub use error::{RegionError, SourceError};
 pub(crate) use hints::GRANULE;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
-pub(crate) use owner::Owner;
+pub(crate) use owner::{Owner, SlabFinder};
 pub use source::{NoSource, Policy, Source};
 
 use crate::platform::Platform;

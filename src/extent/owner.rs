@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::map::{Map, Mark};
-use super::region::Area;
+use super::region::{Area, Region};
 use super::{Extents, PAGE, QUANTUM};
 use crate::platform::{Fault, FaultKind, Platform};
 
@@ -47,7 +47,38 @@ fn owner_in(area: &Area, address: usize) -> Result<Owner, FaultKind> {
     }
 }
 
+/// Finds slabs in one region, for a batch of items that mostly lie in the same.
+#[derive(Clone, Copy)]
+pub(crate) struct SlabFinder<'a> {
+    /// A copy of the region's first map.
+    map: Map,
+    /// The region.
+    region: &'a Region,
+}
+
+impl SlabFinder<'_> {
+    /// The first byte of the slab with `tag` that holds `address`, if this region has one.
+    #[inline(always)]
+    pub(crate) fn find(&self, address: usize, tag: u8) -> Option<NonNull<u8>> {
+        let index = self.map.entry(address).page_in_slab_of(tag)?;
+        Some(self.region.pointer((address / PAGE - index) * PAGE))
+    }
+}
+
 impl Extents {
+    /// A finder for the region of `address`, if that can be found without the lock.
+    ///
+    /// # Safety
+    ///
+    /// The region that holds `address`, if any, stays until the result is dropped.
+    pub(crate) unsafe fn slab_finder(&self, address: usize) -> Option<SlabFinder<'_>> {
+        // SAFETY: by the caller's promise; a finder uses only the map and the region's pointer.
+        unsafe { self.hinted_area(address) }.map(|area| SlabFinder {
+            map: area.map,
+            region: area.region(),
+        })
+    }
+
     /// The area that describes `address`, if it can be found without the lock.
     ///
     /// # Safety

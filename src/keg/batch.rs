@@ -37,6 +37,18 @@ impl Batch {
         }
     }
 
+    /// Adds `items`. Every caller has counted that there is room.
+    #[inline]
+    pub(crate) fn extend(&mut self, items: &[Item]) {
+        debug_assert!(self.len + items.len() <= BATCH);
+        // SAFETY: every place is written.
+        unsafe {
+            self.fill(items.len(), |places| {
+                places.write_copy_of_slice(&items[..places.len()]).len()
+            })
+        };
+    }
+
     /// Removes the last item.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Item> {

@@ -1,8 +1,8 @@
 //! Giving items back to a keg, and freeing slabs.
 
-use super::slab::{Slab, SlabList};
+use super::slab::{Slab, SlabList, Stride};
 use super::{Batch, Item, KegRef, NAMED, State, end_all};
-use crate::extent::{Owner, padded};
+use crate::extent::{Owner, SlabFinder, padded};
 use crate::platform::{Fault, FaultKind, Platform};
 
 impl State {
@@ -27,12 +27,29 @@ impl<P: Platform> KegRef<'_, P> {
         let (mut spent, mut singles) = (SlabList::new(), 0);
         {
             let mut state = self.keg.0.lock::<P>();
-            for index in 0..batch.len() {
-                let item = batch[index];
-                // SAFETY: the caller gives the item up.
-                if unsafe { self.give(&mut state, item.addr().get(), &mut spent) }? {
-                    batch[singles] = item;
-                    singles += 1;
+            let (items, mut finder) = (&mut **batch, None::<SlabFinder>);
+            let (stride, tag, id) = (Stride::new(self.spec.size), self.spec.tag, self.id());
+            for index in 0..items.len() {
+                let address = items[index].addr().get();
+                let start = finder.and_then(|finder| finder.find(address, tag));
+                // SAFETY: the address map gave the slab, and this keg's lock is held.
+                let slab = match start.and_then(|start| unsafe { Slab::at(start, id) }) {
+                    Some(slab) => slab,
+                    // SAFETY: no item's memory is freed before the loop ends, so each keeps its region.
+                    None => match unsafe { self.look_up(address, &mut finder) }? {
+                        Some(slab) => slab,
+                        None => {
+                            items.swap(singles, index);
+                            singles += 1;
+                            continue;
+                        }
+                    },
+                };
+                slab.give(address, stride)
+                    .map_err(|kind| Fault::new(kind, address))?;
+                state.stats.free += 1;
+                if slab.free() == 1 || slab.is_unused() {
+                    self.relist(&mut state, slab, &mut spent);
                 }
             }
             state.stats.bytes = state
@@ -51,50 +68,55 @@ impl<P: Platform> KegRef<'_, P> {
         }
     }
 
-    /// Returns the item at `address` to its slab, or says that it is a single one. A slab that the
-    /// keg will not keep goes to `spent`.
+    /// The slab of the item at `address`, or `None` if it is a single one. Points `finder` at its
+    /// region.
     ///
     /// # Safety
     ///
-    /// The item is not used again.
-    #[inline]
-    unsafe fn give(
-        &self,
-        state: &mut State,
+    /// The keg's lock is held, and the item's region stays for as long as `finder` is used.
+    #[inline(never)]
+    unsafe fn look_up<'a>(
+        &'a self,
         address: usize,
-        spent: &mut SlabList,
-    ) -> Result<bool, Fault> {
+        finder: &mut Option<SlabFinder<'a>>,
+    ) -> Result<Option<Slab>, Fault> {
         let (spec, fault) = (&self.spec, |kind| Fault::new(kind, address));
         let misfit = |tag| match spec.tag.max(tag) {
             NAMED => fault(FaultKind::WrongZone),
             _ => fault(FaultKind::WrongSize),
         };
-        // SAFETY: a live item keeps its chunk from being free.
-        let slab = match unsafe { self.memory.extents.owner::<P>(address) }? {
-            Owner::Block(size) if size == spec.size => return Ok(true),
-            Owner::Block(_) => return Err(misfit(0)),
-            Owner::Slab { tag, .. } if tag != spec.tag => return Err(misfit(tag)),
-            Owner::Slab { start, tag } => {
-                // SAFETY: the address map gave the slab, and this keg's lock is held.
-                unsafe { Slab::at(start, self.id()) }.ok_or(misfit(tag))?
+        let extents = self.memory.extents;
+        // SAFETY: by the caller's promise, and the address map gives the slab.
+        unsafe {
+            match extents.owner::<P>(address)? {
+                Owner::Block(size) if size == spec.size => Ok(None),
+                Owner::Block(_) => Err(misfit(0)),
+                Owner::Slab { tag, .. } if tag != spec.tag => Err(misfit(tag)),
+                Owner::Slab { start, tag } => {
+                    *finder = extents.slab_finder(address);
+                    Slab::at(start, self.id()).map(Some).ok_or(misfit(tag))
+                }
             }
-        };
-        slab.give(address, spec.size).map_err(fault)?;
-        state.stats.free += 1;
+        }
+    }
+
+    /// Moves `slab`, which has just got an item back, to the list that it now belongs in. One that
+    /// the keg will not keep goes to `spent`.
+    #[inline(never)]
+    fn relist(&self, state: &mut State, slab: Slab, spent: &mut SlabList) {
         if slab.free() == 1 {
             state.partial.push(slab);
         }
         if slab.is_unused() {
             state.partial.remove(slab);
             // A named zone's items may be dear to prepare, so its slabs wait for a reclaim.
-            if spec.tag == NAMED || state.unused.first().is_none() {
+            if self.spec.tag == NAMED || state.unused.first().is_none() {
                 state.unused.push(slab);
             } else {
                 state.write_off(slab);
                 spent.push(slab);
             }
         }
-        Ok(false)
     }
 
     /// Frees unused slabs, as long as `keep` items stay free. That is asked under the lock, for

@@ -2,6 +2,7 @@
 
 mod check;
 
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::geometry::Geometry;
@@ -27,6 +28,31 @@ struct Header {
     cursor: usize,
     /// The CPU that is working its way through the slab's fresh items, or 0.
     taker: usize,
+}
+
+/// The distance between items, ready to divide by.
+#[derive(Clone, Copy)]
+pub(super) struct Stride {
+    /// In bytes.
+    size: usize,
+    /// Just over 2^32 divided by that.
+    inverse: u64,
+}
+
+impl Stride {
+    /// The stride of items of `size` bytes.
+    pub(super) fn new(size: usize) -> Self {
+        Self {
+            size,
+            inverse: u64::from(u32::MAX / u32::try_from(size).unwrap_or(u32::MAX)) + 1,
+        }
+    }
+
+    /// `offset` over the stride, if it is a multiple of it below 4 GiB, as every item's is.
+    #[inline]
+    fn whole_in(self, offset: usize) -> usize {
+        ((offset as u64).wrapping_mul(self.inverse) >> 32) as usize
+    }
 }
 
 /// A pointer to a slab.
@@ -148,20 +174,30 @@ impl Slab {
         unsafe { self.0.cast().add(self.geometry().first + index * size) }
     }
 
-    /// Moves `count` items, at most those that are free, to `batch`, lowest first.
+    /// Moves `count` items to `batch`, lowest first: at least one, and at most as many as are free
+    /// and as it has room for.
     #[inline]
     pub(super) fn take(mut self, count: usize, size: usize, batch: &mut Batch) {
-        let (mut cursor, mut left) = (self.header().cursor, count);
-        while left > 0 {
-            // SAFETY: there are `left` more set bits at or after the cursor.
-            let word = unsafe { self.bitmap().add(cursor).as_mut() };
-            while *word != 0 && left > 0 {
-                batch.push(self.item(cursor * BITS + word.trailing_zeros() as usize, size));
-                *word &= *word - 1;
-                left -= 1;
+        let (mut cursor, first) = (self.header().cursor, self.item(0, size));
+        let fill = |places: &mut [MaybeUninit<Item>]| {
+            // SAFETY: a set bit for each place is at or after the cursor, and stands for an item.
+            unsafe {
+                let mut word = self.bitmap().add(cursor).read();
+                for place in &mut *places {
+                    while word == 0 {
+                        self.bitmap().add(cursor).write(0);
+                        cursor += 1;
+                        word = self.bitmap().add(cursor).read();
+                    }
+                    place.write(first.add((cursor * BITS + word.trailing_zeros() as usize) * size));
+                    word &= word - 1;
+                }
+                self.bitmap().add(cursor).write(word);
             }
-            cursor += usize::from(*word == 0);
-        }
+            places.len()
+        };
+        // SAFETY: it writes every place.
+        unsafe { batch.fill(count, fill) };
         let header = self.header_mut();
         header.cursor = cursor;
         header.free -= count;
@@ -169,11 +205,11 @@ impl Slab {
 
     /// Marks the item at `address` free. If it is no live item, nothing changes.
     #[inline]
-    pub(super) fn give(mut self, address: usize, size: usize) -> Result<(), FaultKind> {
+    pub(super) fn give(mut self, address: usize, stride: Stride) -> Result<(), FaultKind> {
         let Geometry { first, count, .. } = self.geometry();
         let offset = address.wrapping_sub(self.start() + first);
-        let index = offset / size;
-        if index >= count || index * size != offset {
+        let index = stride.whole_in(offset);
+        if index >= count || index * stride.size != offset {
             return Err(FaultKind::InteriorPointer);
         }
         // SAFETY: there is a bit for each item.
@@ -184,7 +220,7 @@ impl Slab {
         }
         *word |= bit;
         let header = self.header_mut();
-        header.cursor = header.cursor.min(index / BITS);
+        header.cursor = 0;
         header.free += 1;
         header.taker = 0;
         Ok(())
