@@ -7,9 +7,6 @@ use crate::keg::{BATCH, Batch, Item};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
 
-/// The places in a bucket that is made for items that come one by one.
-const LOOSE_DEPTH: usize = 28;
-
 /// The most items that a depot may hold, and its zone's own limits.
 type Bounds<'a> = (usize, Option<&'a Limits>);
 
@@ -46,12 +43,6 @@ struct State {
 unsafe impl Send for State {}
 
 impl State {
-    /// Whether `count` more items would be within `bounds`.
-    fn has_room(&self, count: usize, (capacity, limits): Bounds) -> bool {
-        self.stats.cached + count <= capacity
-            && limits.is_none_or(|limits| limits.spare_places(&self.stats) >= count)
-    }
-
     /// Offers `take` the items of the newest full bucket, and drops as many of the last as it
     /// says it took.
     #[inline]
@@ -90,14 +81,48 @@ impl State {
         })
     }
 
-    /// An empty bucket with room for `count` items.
-    fn vacant<P: Platform>(&mut self, extents: &Extents, count: usize) -> Option<Bucket> {
+    /// Takes `items`, at most a batch, if that is within `bounds` and there is a bucket for them.
+    /// If not, they leave the zone.
+    fn deposit<P: Platform>(
+        &mut self,
+        extents: &Extents,
+        items: &[Item],
+        (capacity, limits): Bounds,
+    ) -> bool {
+        let count = items.len();
+        let allowed = self.stats.cached + count <= capacity
+            && limits.is_none_or(|limits| limits.spare_places(&self.stats) >= count);
+        let Some(mut bucket) = allowed
+            .then(|| self.bucket_for::<P>(extents, count, capacity))
+            .flatten()
+        else {
+            self.stats.items = self.stats.items.saturating_sub(count);
+            return false;
+        };
+        self.stats.cached += bucket.append(items);
+        self.full.push(bucket);
+        true
+    }
+
+    /// A bucket, in no list, with room for `count` more items, for a depot that holds `capacity`.
+    fn bucket_for<P: Platform>(
+        &mut self,
+        extents: &Extents,
+        count: usize,
+        capacity: usize,
+    ) -> Option<Bucket> {
+        let has_room = |bucket: &Bucket| bucket.depth() - bucket.len() >= count;
+        match self.full.pop() {
+            Some(bucket) if has_room(&bucket) => return Some(bucket),
+            Some(full) => self.full.push(full),
+            None => {}
+        }
         match self.empty.pop() {
-            Some(bucket) if bucket.depth() >= count => return Some(bucket),
+            Some(bucket) if has_room(&bucket) => return Some(bucket),
             Some(shallow) => shallow.free::<P>(extents),
             None => {}
         }
-        Bucket::new::<P>(extents, count, Label::DEPOT)
+        Bucket::new::<P>(extents, capacity.min(BATCH), Label::DEPOT)
     }
 }
 
@@ -155,25 +180,7 @@ impl Depot {
         item: Item,
         bounds: Bounds,
     ) -> bool {
-        let mut state = self.0.lock::<P>();
-        let mut bucket = None;
-        if state.has_room(1, bounds) {
-            bucket = state.full.pop();
-            if let Some(full) = bucket.take_if(|bucket| bucket.len() == bucket.depth()) {
-                state.full.push(full);
-            }
-            let depth = bounds.0.min(LOOSE_DEPTH);
-            bucket = bucket
-                .or_else(|| state.empty.pop())
-                .or_else(|| Bucket::new::<P>(extents, depth, Label::DEPOT));
-        }
-        let Some(mut bucket) = bucket else {
-            state.stats.items = state.stats.items.saturating_sub(1);
-            return false;
-        };
-        state.stats.cached += bucket.append(&[item]);
-        state.full.push(bucket);
-        true
+        self.0.lock::<P>().deposit::<P>(extents, &[item], bounds)
     }
 
     /// Moves `count` items, at most a batch, out of a CPU's full `bucket`: into the depot if that
@@ -193,16 +200,9 @@ impl Depot {
             let mut state = self.0.lock::<P>();
             let stats = &mut state.stats;
             stats.trips = stats.trips.wrapping_add(1);
-            let fits = state.has_room(count, bounds);
-            let vacant = fits.then(|| state.vacant::<P>(extents, count)).flatten();
             let items = &bucket.items()[first..first + count];
-            if let Some(mut vacant) = vacant {
-                vacant.append(items);
-                state.full.push(vacant);
-                state.stats.cached += count;
-            } else {
+            if !state.deposit::<P>(extents, items, bounds) {
                 excess.extend(items);
-                state.stats.items = state.stats.items.saturating_sub(count);
             }
         }
         if oldest {
