@@ -183,10 +183,17 @@ impl<'a, P: Platform> Cache<'a, P> {
             })
         });
         let (depth, swung) = known.unwrap_or((0, false));
+        let shallow = depth < 2 * BATCH && depth * line.weight < STREAM_BYTES;
         let wanted = match depth {
             0 => (FIRST_BYTES.min(budget / FIRST_SHARE) / line.weight).clamp(2, FIRST_DEPTH),
-            _ if swung || (depth < 2 * BATCH && depth * line.weight < STREAM_BYTES) => 2 * depth,
+            _ if swung || shallow => 2 * depth,
             _ => depth,
+        };
+        // Having a bucket at all matters most, so the last of the budget is kept for first ones.
+        let allowance = if depth == 0 {
+            budget
+        } else {
+            budget - budget / SHARE
         };
         let extra = if most < 2 {
             0
@@ -194,12 +201,14 @@ impl<'a, P: Platform> Cache<'a, P> {
             wanted.min(most).saturating_sub(depth)
         };
         let bytes = extra * line.weight;
-        if self.state.charged + bytes > budget {
+        // The budget wavers with free memory, so only a cache well over it is under pressure.
+        let pressed = self.state.charged > budget + budget / 8;
+        if pressed || (extra > 0 && self.state.charged + bytes > allowance) {
             self.state.refusals = self.state.refusals.wrapping_add(1);
-            // The budget wavers with free memory, so only a cache well over it is under pressure.
-            let limit = budget + budget / 4;
-            if self.state.charged > limit || self.state.refusals.is_multiple_of(REFUSALS) {
-                self.sweep(line.slot, limit);
+            if pressed {
+                self.sweep(line.slot, budget - budget / SHARE);
+            } else if self.state.refusals.is_multiple_of(REFUSALS) {
+                self.sweep(line.slot, usize::MAX);
             }
         } else if extra > 0 {
             self.deepen(line, depth, extra, overflowed);

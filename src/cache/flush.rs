@@ -118,11 +118,7 @@ impl<P: Platform> Caches<'_, P> {
         }
         self.flush_own(slots.clone());
         if reach == Reach::Everyone && P::Guard::PINS {
-            // Pinned, so that the CPU which the cross-call leaves out is the one flushed here.
-            super::pinned::<P, _>(|| {
-                P::cross_call(&|| self.flush_own(slots.clone()));
-                self.flush_own(slots.clone());
-            });
+            P::cross_call(&|| self.flush_own(slots.clone()));
         }
         reach == Reach::Own || flush_others()
     }

@@ -36,6 +36,8 @@ const MIN_BUDGET: usize = 4 << 10;
 const MAX_BUDGET: usize = 32 << 20;
 /// One depot may hold this part of the memory still to be had.
 const DEPOT_SHARE: usize = 256;
+/// That share is for each CPU with a cache, up to this many.
+const DEPOT_CPUS: usize = 4;
 /// One depot holds at most this many bytes for each CPU with a cache.
 const DEPOT_BYTES: usize = 1 << 20;
 /// One depot holds at most this many items for each CPU with a cache. Each may pin a slab.
@@ -102,14 +104,18 @@ impl<P: Platform> Caches<'_, P> {
 
     /// The bytes of items that one CPU's buckets may have room for.
     pub(crate) fn budget(&self) -> usize {
-        let room = self.memory.room() / self.active().max(1);
-        let budget = (room / CPU_SHARE).clamp((room / SMALL_SHARE).min(SMALL_BUDGET), MAX_BUDGET);
+        let cpus = self.active().max(1);
+        let budget = (self.memory.ease() / cpus / CPU_SHARE).clamp(
+            (self.memory.room() / cpus / SMALL_SHARE).min(SMALL_BUDGET),
+            MAX_BUDGET,
+        );
         if budget < MIN_BUDGET { 0 } else { budget }
     }
 
     /// The items that the depot of `line` may be brought up to.
     pub(crate) fn depot_capacity(&self, line: &Line) -> usize {
         let each_cpu = (DEPOT_BYTES / line.weight).min(DEPOT_ITEMS);
-        (self.memory.room() / DEPOT_SHARE / line.weight).min(each_cpu * self.active().max(1))
+        let cpus = self.active().max(1);
+        (self.memory.room() / DEPOT_SHARE * cpus.min(DEPOT_CPUS) / line.weight).min(each_cpu * cpus)
     }
 }

@@ -58,6 +58,17 @@ impl<P: Platform> Memory<'_, P> {
         free.saturating_add(lent.max(self.policy().plenty))
     }
 
+    /// [`Memory::room`], scaled down by the part of the heap that is taken. Cached items that are
+    /// given up late leave holes that there is no time left to fill.
+    pub(crate) fn ease(self) -> usize {
+        // Relaxed: an estimate.
+        let total = self.extents.total.load(Ordering::Relaxed);
+        let taken = total.saturating_sub(self.extents.free.load(Ordering::Relaxed));
+        let room = self.room();
+        let sixteenth = room.saturating_add(taken) / 16 + 1;
+        room / 16 * room.div_ceil(sixteenth).min(16)
+    }
+
     /// Borrows a chunk in which a block of `need` fits.
     pub(crate) fn grow(self, need: Layout) -> Result<(), SourceError> {
         let least = Plan::chunk_size_for(need).filter(|&size| size <= isize::MAX as usize);

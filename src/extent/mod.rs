@@ -87,6 +87,8 @@ pub(crate) struct Extents {
     ranges: Lock<Ranges>,
     /// A copy of the free bytes, for estimates without the lock.
     free: AtomicUsize,
+    /// A copy of the bytes in all regions, likewise.
+    total: AtomicUsize,
     /// A copy of the bytes on loan, likewise.
     lent: AtomicUsize,
     /// Calls to the source in progress.
@@ -101,6 +103,7 @@ impl Extents {
         Self {
             ranges: Lock::new(Ranges::new()),
             free: AtomicUsize::new(0),
+            total: AtomicUsize::new(0),
             lent: AtomicUsize::new(0),
             source_calls: Callout::new(),
             hints: Hints::new(),
@@ -175,6 +178,9 @@ impl<P: Platform> Drop for LockedRanges<'_, P> {
         self.extents
             .free
             .store(self.ranges.free_bytes(), Ordering::Relaxed);
+        self.extents
+            .total
+            .store(self.ranges.total, Ordering::Relaxed);
         self.extents.lent.store(self.ranges.lent, Ordering::Relaxed);
     }
 }

@@ -27,13 +27,15 @@ impl<P: Platform> KegRef<'_, P> {
         let (mut spent, mut singles) = (SlabList::new(), 0);
         {
             let mut state = self.keg.0.lock::<P>();
-            let (items, mut finder) = (&mut **batch, None::<SlabFinder>);
+            let (items, mut finder, mut last) = (&mut **batch, None::<SlabFinder>, None::<Slab>);
             let (stride, tag, id) = (Stride::new(self.spec.size), self.spec.tag, self.id());
             for index in 0..items.len() {
                 let address = items[index].addr().get();
-                let start = finder.and_then(|finder| finder.find(address, tag));
-                // SAFETY: the address map gave the slab, and this keg's lock is held.
-                let slab = match start.and_then(|start| unsafe { Slab::at(start, id) }) {
+                let same =
+                    last.filter(|slab| address.wrapping_sub(slab.start()) < slab.geometry().len);
+                // SAFETY: the address map gives the slab, and this keg's lock is held.
+                let found = same.or_else(|| unsafe { Slab::at(finder?.find(address, tag)?, id) });
+                let slab = match found {
                     Some(slab) => slab,
                     // SAFETY: no item's memory is freed before the loop ends, so each keeps its region.
                     None => match unsafe { self.look_up(address, &mut finder) }? {
@@ -48,6 +50,7 @@ impl<P: Platform> KegRef<'_, P> {
                 slab.give(address, stride)
                     .map_err(|kind| Fault::new(kind, address))?;
                 state.stats.free += 1;
+                last = Some(slab);
                 if slab.free() == 1 || slab.is_unused() {
                     self.relist(&mut state, slab, &mut spent);
                 }

@@ -119,10 +119,11 @@ pub unsafe trait Platform: Sized + 'static {
         false
     }
 
-    /// Runs `work` on every other CPU, and returns when all have finished.
+    /// Runs `work` on every CPU, and returns when all have finished. A kernel whose tasks never
+    /// move between CPUs may leave the caller's out.
     ///
     /// Only an explicit reclaim or a waiting request calls it, and only with the [`Pinned`]
-    /// guard, while pinned. By default it does nothing, and other CPUs flush when they next use the heap.
+    /// guard. By default it does nothing, and other CPUs flush when they next use the heap.
     #[inline]
     fn cross_call(work: &(dyn Fn() + Sync)) {
         let _ = work;
