@@ -13,6 +13,9 @@ mod contributing {}
 #[doc = include_str!("../docs/debugging.md")]
 mod debugging {}
 
+#[doc = include_str!("../docs/design.md")]
+mod design {}
+
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 

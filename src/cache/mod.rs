@@ -38,6 +38,9 @@ const MAX_BUDGET: usize = 32 << 20;
 const DEPOT_SHARE: usize = 256;
 /// That share is for each CPU with a cache, up to this many.
 const DEPOT_CPUS: usize = 4;
+/// With no other CPU to pass items to, a depot holds only this part: cached items pin slabs and
+/// keep free ranges apart.
+const LONE_SHARE: usize = 2048;
 /// One depot holds at most this many bytes for each CPU with a cache.
 const DEPOT_BYTES: usize = 1 << 20;
 /// One depot holds at most this many items for each CPU with a cache. Each may pin a slab.
@@ -116,6 +119,7 @@ impl<P: Platform> Caches<'_, P> {
     pub(crate) fn depot_capacity(&self, line: &Line) -> usize {
         let each_cpu = (DEPOT_BYTES / line.weight).min(DEPOT_ITEMS);
         let cpus = self.active().max(1);
-        (self.memory.room() / DEPOT_SHARE * cpus.min(DEPOT_CPUS) / line.weight).min(each_cpu * cpus)
+        let share = if cpus == 1 { LONE_SHARE } else { DEPOT_SHARE };
+        (self.memory.room() / share * cpus.min(DEPOT_CPUS) / line.weight).min(each_cpu * cpus)
     }
 }

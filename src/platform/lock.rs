@@ -1,8 +1,9 @@
 //! The one kind of lock: a spin lock held with interrupts masked.
 //!
 //! Locks are taken in this order, at most one of each kind, and dropped in reverse:
-//! the `debug` ledger or a port, depot, keg, extents. The registry, the callout lists and the low-memory hooks are each
-//! locked alone. No hook, source or fatal report runs under any of them.
+//! the `debug` ledger or a port, depot, keg, extents. The registry, the callout lists and the
+//! low-memory hooks are each locked alone.
+//! No hook, source or fatal report runs under any of them.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;

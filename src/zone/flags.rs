@@ -27,7 +27,8 @@ bitflags::bitflags! {
         /// Never give slabs back until the zone is destroyed, so that a freed item's memory stays
         /// an item of this zone, with the bytes that it had.
         const NEVER_FREE = 1 << 1;
-        /// Keep no free items in buckets: every request takes locks.
+        /// Keep no free items in buckets: every request takes locks. Items of 1 KiB or more then
+        /// take no slabs either, unless the zone must keep some free.
         const NO_BUCKETS = 1 << 2;
         /// Align items to a 64-byte cache line, so that no two share one.
         const CACHE_ALIGN = 1 << 3;
