@@ -6,9 +6,13 @@ use crate::command::{Run, cargo};
 use crate::tools::{self, Tool};
 use crate::{build_std, paths};
 
-/// Runs the tests of every package.
+/// Runs the tests of every package, and the examples that those built.
 pub fn test() -> Result<()> {
-    cargo("test --workspace --no-fail-fast").run()
+    cargo("test --workspace --no-fail-fast").run()?;
+    for example in ["contexts", "frame_cache", "packed", "zones"] {
+        cargo(&format!("run --quiet --example {example}")).run()?;
+    }
+    Ok(())
 }
 
 /// Runs the `debug` feature's own tests and the stress test with it on. Other tests assume sizes
