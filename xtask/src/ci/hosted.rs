@@ -16,10 +16,11 @@ pub fn test() -> Result<()> {
 }
 
 /// Runs the `debug` feature's own tests and the stress test with it on. Other tests assume sizes
-/// that it changes.
+/// that it changes. The same build checks the counting of requests.
 pub fn debug() -> Result<()> {
-    let test = "test --package umalloc --features std,debug,allocator-api2";
+    let test = "test --package umalloc --features std,debug,count-requests,allocator-api2";
     cargo(&format!("{test} --test debug")).run()?;
+    cargo(&format!("{test} --test zones stats::")).run()?;
     cargo(&format!("{test} --doc manual::debugging")).run()?;
     cargo("run --features umalloc/debug -- stress --operations 4000").run()
 }
