@@ -2,7 +2,7 @@
 
 use super::geometry::Geometry;
 use super::slab::Slab;
-use super::{Batch, InitFailed, Item, KegRef, NAMED, Slabs, State, begin_all};
+use super::{Batch, InitFailed, Item, KegRef, Slabs, State, begin_all};
 use crate::extent::{PAGE, padded};
 use crate::platform::Platform;
 
@@ -63,8 +63,8 @@ impl<P: Platform> KegRef<'_, P> {
         batch: &mut Batch,
     ) -> Result<(), InitFailed> {
         let (spec, room) = (&self.spec, self.memory.room());
-        // Only where memory is ample, and never at the cost of items that were set aside.
-        let apart = expand && want > 1 && room >= SCARCE && spec.tag != NAMED;
+        // Only where memory is ample, and not in a keg that must keep its slabs or set items aside.
+        let apart = expand && want > 1 && room >= SCARCE && spec.slabs == Slabs::Earned;
         let taker = apart
             .then(|| P::task().or_else(P::cpu))
             .flatten()

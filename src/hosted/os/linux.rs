@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use crate::extent::GRANULE;
 
-/// The size of a transparent huge page on most systems; less than a granule.
+/// The size of a transparent huge page on most systems; at most half a granule.
 const HUGE_PAGE: usize = 2 << 20;
 
 /// What is set up once for the process, by the first thread to want a cache.
@@ -101,10 +101,11 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
             start.add(len),
             GRANULE - before,
         ));
-        // Small programs stay within the first stretch, in small pages. A failure only costs time.
+        // Both ends keep small pages: small programs stay within the first, and the last word is
+        // written at once. A failure only costs time.
         libc::madvise(
             start.add(HUGE_PAGE).as_ptr().cast(),
-            len - HUGE_PAGE,
+            len - 2 * HUGE_PAGE,
             libc::MADV_HUGEPAGE,
         );
         Some(start)
