@@ -23,6 +23,8 @@ mod source;
 
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
+// The estimates guard no data, so loom does not model them: each load would multiply its schedules.
+use core::sync::atomic::AtomicUsize;
 
 pub(crate) use add::Claimable;
 pub use add::StaticMemory;
@@ -38,7 +40,7 @@ pub use source::{NoSource, Policy, Source};
 use crate::platform::Platform;
 use crate::platform::callout::Callout;
 use crate::platform::lock::{Lock, Locked};
-use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::sync::Ordering;
 use hints::Hints;
 use ranges::Ranges;
 
