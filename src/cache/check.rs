@@ -8,7 +8,7 @@ use super::slot::Slot;
 use super::{Caches, Line};
 use crate::keg::Item;
 use crate::platform::Platform;
-use crate::platform::guard::sealed::Access;
+use crate::platform::guard::Access;
 use crate::platform::inconsistency::{Inconsistency, ensure};
 
 /// Cached items that are compared with all the others in one pass. They are on the stack.

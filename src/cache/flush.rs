@@ -5,8 +5,8 @@ use core::ops::Range;
 use super::cpu::Cache;
 use super::{Caches, FLUSH_STEP, Line};
 use crate::platform::Platform;
+use crate::platform::guard::Access;
 use crate::platform::guard::Port;
-use crate::platform::guard::sealed::Access;
 use crate::platform::sync::Ordering;
 
 /// Every slot.

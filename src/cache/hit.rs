@@ -6,8 +6,8 @@
 use super::slot::Slot;
 use crate::keg::Item;
 use crate::platform::Platform;
+use crate::platform::guard::Access;
 use crate::platform::guard::Ports;
-use crate::platform::guard::sealed::Access;
 use crate::platform::sync::Ordering;
 
 /// Runs `work` on this CPU's slot at byte `offset`, if the cache is free and has one.

@@ -20,8 +20,8 @@ pub(crate) use limits::Limits;
 
 use crate::extent::Memory;
 use crate::platform::Platform;
+use crate::platform::guard::Access;
 use crate::platform::guard::Ports;
-use crate::platform::guard::sealed::Access;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
 /// All CPUs' buckets together may hold this part of the memory still to be had.

@@ -6,7 +6,7 @@ use super::error::ContextError;
 pub(super) const MIN_BLOCK: usize = 512;
 
 /// A context's name, block sizes and limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct ContextConfig {
     /// The name in reports and errors.

@@ -4,7 +4,7 @@ use super::config::MIN_BLOCK;
 use core::fmt;
 
 /// Why a [`Context`](super::Context) refused a request. Nothing has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ContextError {
     /// The heap has no block for the request.

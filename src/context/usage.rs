@@ -7,7 +7,7 @@ use core::fmt;
 use core::ptr::NonNull;
 
 /// What one context holds. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Usage {
     /// The context's name.

@@ -26,8 +26,8 @@ use crate::platform::{Platform, Portable};
 /// let memory = vec![MaybeUninit::uninit(); 100 << 10].leak();
 /// // SAFETY: the lender is set up, not replaced.
 /// unsafe { HEAP.source().with(|list| list.init_from_slice(memory)) };
-/// HEAP.grow(1000)?;
-/// assert!(HEAP.source().free() < 99 << 10);
+/// HEAP.add_chunk(1000)?;
+/// assert!(HEAP.source().free_bytes() < 99 << 10);
 /// # Ok::<(), umalloc::source::SourceError>(())
 /// ```
 pub struct LinkedListSource<P = Portable> {
@@ -64,7 +64,7 @@ impl<P: Platform> LinkedListSource<P> {
     }
 
     /// The lender's free bytes.
-    pub fn free(&self) -> usize {
+    pub fn free_bytes(&self) -> usize {
         self.heap.lock::<P>().free()
     }
 }

@@ -20,14 +20,13 @@ mod owner;
 mod ranges;
 mod region;
 mod source;
+mod static_memory;
 
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 // The estimates guard no data, so loom does not model them: each load would multiply its schedules.
 use core::sync::atomic::AtomicUsize;
 
-pub(crate) use add::Claimable;
-pub use add::StaticMemory;
 pub(crate) use chunks::{Memory, Release};
 pub use error::{RegionError, SourceError};
 #[cfg(feature = "std")]
@@ -36,6 +35,8 @@ pub(crate) use hints::GRANULE;
 pub use linked_list::LinkedListSource;
 pub(crate) use owner::{Owner, SlabFinder};
 pub use source::{NoSource, Policy, Source};
+pub(crate) use static_memory::Claimable;
+pub use static_memory::StaticMemory;
 
 use crate::platform::Platform;
 use crate::platform::callout::Callout;

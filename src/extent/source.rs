@@ -72,7 +72,7 @@ unsafe impl<S: Source + ?Sized> Source for &S {
 }
 
 /// How a heap sizes and treats the chunks of a [`Source`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Policy {
     /// The smallest chunk to ask for first.

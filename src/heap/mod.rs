@@ -8,6 +8,7 @@ mod check;
 mod debug;
 mod global;
 mod memory;
+mod reclaim;
 mod report;
 mod route;
 mod sizeless;
@@ -15,7 +16,8 @@ mod sizeless;
 use core::fmt;
 use core::marker::PhantomData;
 
-pub use memory::{Byte, TooManyHooks};
+pub use memory::Byte;
+pub use reclaim::TooManyHooks;
 pub use report::Totals;
 
 use crate::cache::Reach;
@@ -44,12 +46,16 @@ use crate::zone::{Backing, Domain, HeapRef, Reclaim, Shared};
 pub type Heap = HeapOn<Portable>;
 
 /// A heap that is safe in interrupt handlers, for a kernel on x86_64, aarch64 or riscv64.
+///
+/// `C` gives [CPU numbers](crate::platform::Cpu), which are optional. `S` and `CPUS` are as for
+/// [`HeapOn`], which has the methods.
 #[cfg(any(
     target_arch = "x86_64",
     target_arch = "aarch64",
     target_arch = "riscv64"
 ))]
-pub type KernelHeap<C = crate::platform::AnyCpu> = HeapOn<crate::platform::Kernel<C>>;
+pub type KernelHeap<C = crate::platform::AnyCpu, S = NoSource, const CPUS: usize = 32> =
+    HeapOn<crate::platform::Kernel<C>, S, CPUS>;
 
 /// A heap on platform `P` that grows from source `S`, with caches for CPUs numbered below `CPUS`.
 ///

@@ -10,7 +10,7 @@ use crate::zone::{ZoneStats, ZoneTable, debug};
 
 /// Where a heap's bytes are. The figures are exact while nobody is using the heap, and then
 /// `used`, `cached`, `free` and `metadata` add up to `total`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Totals {
     /// All regions and borrowed chunks.

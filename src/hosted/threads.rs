@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{HEAP, os};
 use crate::extent::PAGE;
-use crate::platform::guard::sealed::Access;
+use crate::platform::guard::Access;
 use crate::platform::guard::{Port, PortState, Ports};
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicPtr, Ordering, compiler_fence};

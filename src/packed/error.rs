@@ -3,7 +3,7 @@
 use core::fmt;
 
 /// Why a [`SlottedPage`](super::SlottedPage) refused a request. The page is unchanged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PageError {
     /// The page is not between 1 KiB and 32 KiB.
@@ -42,7 +42,7 @@ pub enum PageError {
 }
 
 /// The rule that a page image breaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Corruption {
     /// The image does not start with the format's mark.

@@ -58,7 +58,7 @@ impl fmt::Display for FaultKind {
 }
 
 /// The report that goes to [`Platform::fatal`](super::Platform::fatal).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Fault {
     /// What went wrong.

@@ -5,7 +5,7 @@ use core::fmt;
 use super::Fault;
 
 /// The first broken rule that [`HeapOn::check`](crate::HeapOn::check) found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Inconsistency {
     /// What is wrong, in words that may change between versions.

@@ -1,5 +1,7 @@
 //! The heap's size classes: 8-byte steps to 128 bytes, then eight for each doubling to 32 KiB.
 //!
+//! A later version may choose other classes. Ask here, and do not copy the sizes.
+//!
 //! ```
 //! use umalloc::size_class::SizeClass;
 //!

@@ -1,6 +1,6 @@
 //! A domain: all the zones of one heap, with the caches and the memory that they share.
 
-use core::alloc::{GlobalAlloc, Layout};
+use core::alloc::Layout;
 use core::marker::PhantomData;
 
 use super::debug::{self, Ledger};
@@ -24,37 +24,6 @@ type LowMemoryHook = fn(Layout);
 
 /// The most low-memory hooks.
 const LOW_MEMORY_HOOKS: usize = 8;
-
-/// A handle on the heap that a zone, context or pool lives in: a reference to any
-/// [`HeapOn`](crate::HeapOn), or a `HostedHeap`. This trait is sealed.
-pub trait HeapRef: Copy + Send + Sync + sealed::Backing {}
-
-/// What a [`HeapRef`] gives, which only this crate can name.
-pub(crate) mod sealed {
-    use super::{Domain, GlobalAlloc, Platform, Ports};
-
-    /// The parts of a heap.
-    ///
-    /// # Safety
-    ///
-    /// Every copy of a value gives the parts of one heap, every time.
-    pub unsafe trait Backing {
-        /// The heap's platform.
-        type Platform: Platform;
-
-        /// The heap.
-        type Heap: GlobalAlloc;
-
-        /// The heap, for blocks of any size.
-        fn heap(&self) -> &Self::Heap;
-
-        /// The ports, for a hit.
-        fn ports(&self) -> &Ports;
-
-        /// Everything, for the slow path.
-        fn domain(&self) -> Domain<'_, Self::Platform>;
-    }
-}
 
 /// The zone of one size class, on cache lines of its own.
 #[repr(align(64))]
@@ -119,7 +88,7 @@ impl Shared {
 }
 
 /// A borrowed heap, whatever its source and number of CPUs, so that slow paths exist once.
-pub struct Domain<'a, P> {
+pub(crate) struct Domain<'a, P> {
     /// The zones and the memory.
     pub(crate) shared: &'a Shared,
     /// The ports.

@@ -23,7 +23,7 @@ pub enum ZoneKind {
 }
 
 /// The figures of a zone or size class. They are exact while nobody is using it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ZoneStats {
     /// The zone's name; `"heap"` for a size class.

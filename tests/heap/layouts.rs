@@ -65,7 +65,7 @@ fn sizes_near_isize_max_are_null_and_change_nothing() {
         assert!(Block::new(&heap, layout(1, MAX / 2 + 1), false).is_none());
     }
     for bytes in [MAX, MAX + 1, usize::MAX] {
-        assert_eq!(heap.grow(bytes), Err(SourceError::TooLarge));
+        assert_eq!(heap.add_chunk(bytes), Err(SourceError::TooLarge));
     }
     assert_all_returned(&heap, before);
 }

@@ -11,6 +11,7 @@ mod extend;
 mod footprint;
 mod idle;
 mod interrupts;
+mod layers;
 mod layouts;
 mod manual;
 mod model;

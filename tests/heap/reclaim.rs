@@ -60,7 +60,7 @@ fn each_level_frees_more_than_the_one_before<P: Platform>() {
 fn a_zone_is_reclaimed_alone_or_with_all<P: Platform>() {
     let heap = roomy_heap::<P>();
     // A heap empties its caches before it grows, so it does that now.
-    heap.grow(4 * MIB).unwrap();
+    heap.add_chunk(4 * MIB).unwrap();
     let zones = ["one", "other"].map(|name| {
         let zone = Zone::create(&heap, ZoneConfig::new(name, 200), NoHooks).unwrap();
         on_cpu(Some(1), || {

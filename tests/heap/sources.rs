@@ -81,7 +81,7 @@ fn a_misaligned_short_or_missing_chunk_is_refused_by_name() {
         shadow.alloc_many(10, 360);
         let lent = lender.lent();
         lender.accounts().next = Some(misdeed);
-        assert_eq!(heap.grow(MIB), Err(error));
+        assert_eq!(heap.add_chunk(MIB), Err(error));
         assert_eq!(lender.lent(), lent, "{misdeed:?} was not given back");
         shadow.alloc_many(1, MIB);
     }
@@ -92,7 +92,7 @@ fn a_longer_chunk_is_used_whole_and_goes_back_as_it_came() {
     let lender = Lender::new(MIB);
     lender.accounts().next = Some(Misdeed::Lengthen(1001));
     let heap = heap_over(&lender);
-    heap.grow(100).unwrap();
+    heap.add_chunk(100).unwrap();
     assert_eq!(heap.totals().total, 16 * KIB + 1001);
     assert_all_returned(&heap, Totals::default());
 }
@@ -115,14 +115,14 @@ fn a_chunk_that_the_heap_already_has_is_refused_and_harms_nothing() {
     let mut shadow = Shadow::new(&heap);
     assert!(shadow.exhaust(500, 4) > 48 * KIB);
     assert_eq!(
-        heap.grow(1),
+        heap.add_chunk(1),
         Err(SourceError::Region(RegionError::Overlaps))
     );
 }
 
 #[test]
 fn a_heap_without_a_source_says_so() {
-    assert_eq!(Heap::new().grow(1), Err(SourceError::Exhausted));
+    assert_eq!(Heap::new().add_chunk(1), Err(SourceError::Exhausted));
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_source_that_allocates_from_its_heap_is_served_or_refused() {
             .unwrap()
             .extend(served.map(|block| block.is_some()));
         assert_eq!(shadow.alloc(64 * MIB, 8), None);
-        assert_eq!(HEAP.grow(1), Err(SourceError::Nested));
+        assert_eq!(HEAP.add_chunk(1), Err(SourceError::Nested));
         shadow.clear();
         HEAP.reclaim(Reclaim::DrainCpu);
         DEPTH.fetch_sub(1, Relaxed);
@@ -248,7 +248,7 @@ fn a_linked_list_heap_lends_chunks_and_stays_usable() {
             list.allocate_first_fit(layout(1000, 8))
         })
     };
-    let free = heap.source().free();
+    let free = heap.source().free_bytes();
     for size in [64, 1024, 16] {
         let served = shadow.exhaust(size, 8);
         assert!(served > 75 * KIB, "{served} bytes in blocks of {size}");
@@ -259,5 +259,5 @@ fn a_linked_list_heap_lends_chunks_and_stays_usable() {
     shadow.alloc_many(1, 80 * KIB);
     shadow.clear();
     assert_all_returned(&heap, Totals::default());
-    assert_eq!(heap.source().free(), free);
+    assert_eq!(heap.source().free_bytes(), free);
 }

@@ -236,7 +236,7 @@ const CONFIG: ZoneConfig = ZoneConfig::new("first", 1000);
 fn at_every_hook(kind: Call, scenario: impl Fn(&Heap, &Witness) -> usize) {
     at_every_call(3, |failing| {
         let heap = Heap::with_source(Lender::new(usize::MAX));
-        heap.grow(1 << 20).unwrap();
+        heap.add_chunk(1 << 20).unwrap();
         let witness = Witness::failing(kind, failing);
         let failures = scenario(&heap, &witness);
         assert_all_comes_back(&heap);

@@ -75,7 +75,7 @@ fn explore<G: Guard>(name: &str, preemptions: usize, scenario: fn(&Heap<G>)) {
         counter.fetch_add(1, Relaxed);
         let run = move || {
             let heap = Heap::<G>::with_source(Lender::new(usize::MAX));
-            heap.grow(256 << 10).unwrap();
+            heap.add_chunk(256 << 10).unwrap();
             scenario(&heap);
             on_second_cpu(|| heap.flush_this_cpu());
             assert_all_comes_back(&heap);

@@ -26,7 +26,7 @@ fn serves(heap: &impl GlobalAlloc, size: usize) -> bool {
 #[test]
 fn caches_give_up_the_chunks_that_a_larger_one_needs() {
     let heap = HeapOn::<Portable, _>::with_source(Lender::new(1 << 20));
-    heap.grow(500 << 10).unwrap();
+    heap.add_chunk(500 << 10).unwrap();
     assert!(serves(&heap, 64));
     assert!(heap.totals().cached > 0);
     assert!(serves(&heap, 900 << 10));
@@ -67,7 +67,7 @@ fn a_heap_serves_requests_while_its_source_discards() {
         }
     }
 
-    HEAP.grow(4 << 20).unwrap();
+    HEAP.add_chunk(4 << 20).unwrap();
     // SAFETY: the layout is not empty. The block stays, and keeps the chunk on loan.
     assert!(!unsafe { HEAP.alloc(Layout::new::<u64>()) }.is_null());
     HEAP.reclaim(Reclaim::DrainCpu);

@@ -3,7 +3,7 @@
 use core::fmt;
 
 /// Why a [`PackedPool`](super::PackedPool) refused a request. Every record is as it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PoolError {
     /// The page size is not between 1 KiB and 32 KiB.

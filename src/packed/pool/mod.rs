@@ -52,7 +52,7 @@ pub struct PackedPool<H: HeapRef = &'static Heap> {
 }
 
 /// What a [`PackedPool`] holds. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PoolStats {
     /// The number of records.

@@ -1,7 +1,7 @@
 //! The hinted guard.
 
+use super::Access;
 use super::port::ROUTES;
-use super::sealed::Access;
 use super::{Guard, Port, PortState, Ports};
 use crate::platform::Platform;
 use crate::platform::sync::{self, AtomicU8, Ordering};

@@ -12,77 +12,68 @@ use super::Platform;
 
 /// What protects a CPU's cache: [`Hinted`] or [`Pinned`]. This trait is sealed.
 ///
-/// Safe code cannot open a guard that another CPU holds:
-///
-/// ```compile_fail,E0133
-/// use umalloc::{HeapRef, platform::{Guard, Portable}};
-///
-/// fn open<G: Guard>(heap: impl HeapRef) {
-///     G::leave(G::find::<Portable>(heap.ports()).unwrap());
+/// ```compile_fail,E0624
+/// fn mechanism<G: umalloc::platform::Guard>() -> bool {
+///     G::can_seize()
 /// }
 /// ```
-pub trait Guard: sealed::Access {}
+#[expect(private_bounds, reason = "it seals the trait, and hides the mechanism")]
+pub trait Guard: Access {}
 
-/// The mechanism of a guard, which only this crate can name.
-pub(crate) mod sealed {
-    use super::{Platform, Port, PortState, Ports};
+/// How to find and enter ports.
+///
+/// # Safety
+///
+/// From a successful `try_enter` on the port that `find` or `attach` gave, or a successful
+/// `try_seize`, until the matching release, nobody else is inside that port with `open` above
+/// zero, and the holder sees all that earlier holders wrote.
+pub(crate) unsafe trait Access: 'static {
+    /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
+    /// be reached from elsewhere only by [`Platform::cross_call`].
+    const PINS: bool;
 
-    /// How to find and enter ports.
+    /// The caller's port, for a hit.
+    fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
+
+    /// The caller's port, for the slow path.
+    #[inline]
+    fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
+        Self::find::<P>(ports)
+    }
+
+    /// Takes the guard of the caller's port, unless it is held.
+    fn try_enter<P: Platform>(port: &Port) -> bool;
+
+    /// Undoes `try_enter`.
     ///
     /// # Safety
     ///
-    /// From a successful `try_enter` on the port that `find` or `attach` gave, or a successful
-    /// `try_seize`, until the matching release, nobody else is inside that port with `open` above
-    /// zero, and the holder sees all that earlier holders wrote.
-    pub unsafe trait Access: 'static {
-        /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
-        /// be reached from elsewhere only by [`Platform::cross_call`].
-        const PINS: bool;
+    /// The caller holds the guard.
+    unsafe fn leave(port: &Port);
 
-        /// The caller's port, for a hit.
-        fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
+    /// Notes that the caller found its port busy.
+    #[inline]
+    fn collided<P: Platform>(_ports: &Ports) {}
 
-        /// The caller's port, for the slow path.
-        #[inline]
-        fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
-            Self::find::<P>(ports)
-        }
+    /// Takes the guard of any port, whose lock the caller holds, if it can be had at once.
+    fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool;
 
-        /// Takes the guard of the caller's port, unless it is held.
-        fn try_enter<P: Platform>(port: &Port) -> bool;
+    /// Whether `try_seize` succeeds on a port that no hit is using.
+    #[inline]
+    fn can_seize() -> bool {
+        !Self::PINS
+    }
 
-        /// Undoes `try_enter`.
-        ///
-        /// # Safety
-        ///
-        /// The caller holds the guard. Generic code outside this crate can reach this function
-        /// through a bound, although it cannot name the trait.
-        unsafe fn leave(port: &Port);
+    /// Undoes `try_seize`, before the lock is opened.
+    ///
+    /// # Safety
+    ///
+    /// The caller has seized the port.
+    #[inline]
+    unsafe fn unseize(_port: &Port) {}
 
-        /// Notes that the caller found its port busy.
-        #[inline]
-        fn collided<P: Platform>(_ports: &Ports) {}
-
-        /// Takes the guard of any port, whose lock the caller holds, if it can be had at once.
-        fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool;
-
-        /// Whether `try_seize` succeeds on a port that no hit is using.
-        #[inline]
-        fn can_seize() -> bool {
-            !Self::PINS
-        }
-
-        /// Undoes `try_seize`, before the lock is opened.
-        ///
-        /// # Safety
-        ///
-        /// The caller has seized the port.
-        #[inline]
-        unsafe fn unseize(_port: &Port) {}
-
-        /// Every port that may have a cache.
-        fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-            ports.by_cpu.iter()
-        }
+    /// Every port that may have a cache.
+    fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
+        ports.by_cpu.iter()
     }
 }

@@ -1,6 +1,6 @@
 //! The pinned guard.
 
-use super::sealed::Access;
+use super::Access;
 use super::{Guard, Port, PortState, Ports};
 use crate::platform::Platform;
 use crate::platform::sync::{Ordering, compiler_fence};

@@ -12,7 +12,7 @@ pub(super) const ROUTES: usize = 128;
 /// A hit holds only the guard. Everything else holds the lock too, which lets another CPU read
 /// the cache, or take from it what no hit can be using.
 #[repr(C, align(64))]
-pub struct Port {
+pub(crate) struct Port {
     /// Set while a guard is held.
     pub(crate) busy: AtomicBool,
     /// Bytes of `table` that a hit may use. Zero sends every request down the slow path.
@@ -25,7 +25,7 @@ pub struct Port {
 }
 
 /// The locked part of a [`Port`].
-pub struct PortState {
+pub(crate) struct PortState {
     /// Slots in the table.
     pub(crate) slots: usize,
     /// Bytes of items that the buckets have room for.
@@ -66,7 +66,7 @@ impl Port {
 }
 
 /// A heap's ports.
-pub struct Ports<A: ?Sized = [Port]> {
+pub(crate) struct Ports<A: ?Sized = [Port]> {
     /// For callers without a CPU number: the port for each hash of a stack address.
     pub(super) routes: [AtomicU8; ROUTES],
     /// One port for each CPU number.

@@ -7,7 +7,7 @@ use crate::zone::Domain;
 ///
 /// A request is an allocation or a reallocation from the heap, or an allocation from one of its
 /// zones without [`WAIT`](crate::AllocFlags::WAIT).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Failures {
     /// The request this far ahead fails; none if it is 0.

@@ -13,7 +13,7 @@ use crate::zone::Domain;
 pub struct Moment(u64);
 
 /// A block or an item that has been allocated and not freed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct LiveItem {
     /// Its zone's name; the heap's own blocks are in `"heap"`.
@@ -27,7 +27,7 @@ pub struct LiveItem {
 }
 
 /// The live items of all zones with one name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct LiveZone {
     /// The name.

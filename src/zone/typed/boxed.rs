@@ -109,8 +109,8 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     ///
     /// This box does not free it, and does not use it after that.
     #[inline]
-    unsafe fn item(&self) -> LiveItem<'z, H> {
-        LiveItem(self.value.cast(), self.zone)
+    unsafe fn item(&self) -> OwnedItem<'z, H> {
+        OwnedItem(self.value.cast(), self.zone)
     }
 }
 
@@ -148,9 +148,9 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
 }
 
 /// The owner of a live item of a zone, but not of what is in it.
-struct LiveItem<'z, H: HeapRef>(NonNull<u8>, &'z Zone<H>);
+struct OwnedItem<'z, H: HeapRef>(NonNull<u8>, &'z Zone<H>);
 
-impl<H: HeapRef> Drop for LiveItem<'_, H> {
+impl<H: HeapRef> Drop for OwnedItem<'_, H> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the item is ours, and its zone keeps no state.

@@ -38,5 +38,5 @@ pub fn capacity() -> usize {
 
 /// The bytes that the source has not lent.
 pub fn unused() -> usize {
-    HEAP.source().free()
+    HEAP.source().free_bytes()
 }
