@@ -43,7 +43,7 @@ impl Hooks for FrameStore {}
 
 // SAFETY: `import` counts the places that it writes, and a frame is taken until it is released.
 unsafe impl ItemStore for FrameStore {
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
         let mut frames = PHYSICAL.lock().unwrap();
         frames.visits += 1;
         let free = frames

@@ -110,7 +110,7 @@ struct Vnode {
 struct VnodeHooks;
 
 impl Hooks for VnodeHooks {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         let vnode = Vnode {
             generation: 0,
             inode: 0,

@@ -40,6 +40,10 @@ pub mod hosted;
 pub mod context;
 pub mod packed;
 
+#[cfg(feature = "capi")]
+#[doc(hidden)]
+pub mod capi;
+
 /// Leak hunting and failure injection: the types of [`HeapOn::live_items`] and
 /// [`HeapOn::inject_failures`].
 #[cfg(feature = "debug")]

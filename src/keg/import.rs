@@ -60,6 +60,7 @@ impl<P: Platform> KegRef<'_, P> {
         &self,
         want: usize,
         expand: bool,
+        may_wait: bool,
         batch: &mut Batch,
     ) -> Result<(), InitFailed> {
         let (spec, room) = (&self.spec, self.memory.room());
@@ -79,18 +80,18 @@ impl<P: Platform> KegRef<'_, P> {
                 return Ok(());
             }
             let Some(geometry) = Geometry::choose(spec, held, room) else {
-                return self.carve(want, usize::MAX, batch);
+                return self.carve(want, usize::MAX, may_wait, batch);
             };
             let singles = spec.slabs != Slabs::Always;
             if singles && room < SCARCE {
-                self.carve(want, HOLE, batch)?;
+                self.carve(want, HOLE, may_wait, batch)?;
                 if !batch.is_empty() {
                     return Ok(());
                 }
             }
-            if !self.add_slab(geometry)? {
+            if !self.add_slab(geometry, may_wait)? {
                 return if singles {
-                    self.carve(want, usize::MAX, batch)
+                    self.carve(want, usize::MAX, may_wait, batch)
                 } else {
                     Ok(())
                 };
@@ -116,7 +117,8 @@ impl<P: Platform> KegRef<'_, P> {
                 return Ok(true);
             }
             let geometry = Geometry::choose(&self.spec, stats.bytes, self.memory.room());
-            if !self.add_slab(geometry.unwrap_or_else(|| Geometry::smallest(&self.spec)))? {
+            let geometry = geometry.unwrap_or_else(|| Geometry::smallest(&self.spec));
+            if !self.add_slab(geometry, false)? {
                 return Ok(false);
             }
         }
@@ -125,7 +127,13 @@ impl<P: Platform> KegRef<'_, P> {
     /// Fills the empty `batch` with single items, from free ranges of at most `most` bytes.
     ///
     /// The last is used first, and is the one most likely to have room to grow in place.
-    fn carve(&self, want: usize, most: usize, batch: &mut Batch) -> Result<(), InitFailed> {
+    fn carve(
+        &self,
+        want: usize,
+        most: usize,
+        may_wait: bool,
+        batch: &mut Batch,
+    ) -> Result<(), InitFailed> {
         let spec = &self.spec;
         let want = want.min((CARVED_BYTES / spec.size).clamp(1, SINGLES));
         {
@@ -137,7 +145,7 @@ impl<P: Platform> KegRef<'_, P> {
             }
         }
         // SAFETY: the blocks are fresh, and no lock is held.
-        if let Err(failed) = unsafe { begin_all(spec.life, batch.iter().copied()) } {
+        if let Err(failed) = unsafe { begin_all(spec.life, batch.iter().copied(), may_wait) } {
             // SAFETY: nobody else has seen them.
             let freed = unsafe { self.free_singles(batch) };
             debug_assert!(freed.is_ok());
@@ -152,7 +160,7 @@ impl<P: Platform> KegRef<'_, P> {
 
     /// Adds a slab of `geometry`, or the smallest if the keg must have one. Says whether there was
     /// memory for it.
-    fn add_slab(&self, geometry: Geometry) -> Result<bool, InitFailed> {
+    fn add_slab(&self, geometry: Geometry, may_wait: bool) -> Result<bool, InitFailed> {
         let spec = &self.spec;
         let fallback = || {
             Some(spec)
@@ -168,7 +176,7 @@ impl<P: Platform> KegRef<'_, P> {
         let Geometry { len, count, .. } = slab.geometry();
         let items = (0..count).map(|index| slab.item(index, spec.size));
         // SAFETY: the slab is ours alone, and no lock is held.
-        if let Err(failed) = unsafe { begin_all(spec.life, items) } {
+        if let Err(failed) = unsafe { begin_all(spec.life, items, may_wait) } {
             // SAFETY: nobody else has seen it.
             unsafe { self.free_slab(slab) };
             return Err(failed);

@@ -24,12 +24,12 @@ pub(crate) const NAMED: u8 = u8::MAX;
 
 /// What happens to an item when its memory joins a zone and when it leaves.
 pub(crate) trait Life {
-    /// Prepares `item`, and says whether that worked.
+    /// Prepares `item`, for a caller that `may_wait`, and says whether that worked.
     ///
     /// # Safety
     ///
     /// `item` is the caller's, and not prepared. No lock or guard is held.
-    unsafe fn begin(&self, item: Item) -> bool;
+    unsafe fn begin(&self, item: Item, may_wait: bool) -> bool;
 
     /// Undoes [`Life::begin`].
     ///
@@ -50,9 +50,11 @@ pub(crate) struct InitFailed;
 pub(crate) unsafe fn begin_all(
     life: Option<&dyn Life>,
     items: impl Iterator<Item = Item> + Clone,
+    may_wait: bool,
 ) -> Result<(), InitFailed> {
     // SAFETY: by the caller's promise.
-    let failed = life.and_then(|life| items.clone().position(|item| !unsafe { life.begin(item) }));
+    let fails = |life: &dyn Life, item| !unsafe { life.begin(item, may_wait) };
+    let failed = life.and_then(|life| items.clone().position(|item| fails(life, item)));
     let Some(prepared) = failed else {
         return Ok(());
     };

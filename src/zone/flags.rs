@@ -17,6 +17,13 @@ bitflags::bitflags! {
     }
 }
 
+impl AllocFlags {
+    /// What a hook is told of the request that it runs for.
+    pub(super) const fn for_hook(may_wait: bool) -> Self {
+        if may_wait { Self::WAIT } else { Self::empty() }
+    }
+}
+
 bitflags::bitflags! {
     /// How a zone behaves.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

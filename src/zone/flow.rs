@@ -138,9 +138,10 @@ impl<'a, P: Platform> Flow<'a, P> {
     /// Fills the empty `batch` with up to `want` prepared items from the supply.
     fn fetch(&self, want: usize, flags: AllocFlags, batch: &mut Batch) -> Result<(), InitFailed> {
         let expand = !flags.contains(AllocFlags::NO_GROW);
+        let may_wait = flags.contains(AllocFlags::WAIT);
         match &self.supply {
             Supply::Keg(keg) => {
-                let imported = keg.import(want, expand, batch);
+                let imported = keg.import(want, expand, may_wait, batch);
                 let may_dip = flags.contains(AllocFlags::USE_RESERVE) && batch.is_empty();
                 match may_dip.then(|| keg.take_reserved()).flatten() {
                     Some(item) => {
@@ -154,12 +155,14 @@ impl<'a, P: Platform> Flow<'a, P> {
             }
             // SAFETY: a store initialises as many places as it says.
             Supply::Store(store) if expand => unsafe {
-                batch.fill(want, |places| no_unwind(|| store.import(places)));
+                let flags = AllocFlags::for_hook(may_wait);
+                batch.fill(want, |places| no_unwind(|| store.import(places, flags)));
             },
             Supply::Store(_) => {}
         }
         // SAFETY: the items are ours, and no lock is held.
-        unsafe { keg::begin_all(self.life, batch.iter().copied()) }.inspect_err(|InitFailed| {
+        let begun = unsafe { keg::begin_all(self.life, batch.iter().copied(), may_wait) };
+        begun.inspect_err(|InitFailed| {
             // SAFETY: nobody else has seen them, and their preparation has been undone.
             unsafe { self.return_to_supply(batch) };
         })

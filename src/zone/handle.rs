@@ -241,6 +241,30 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         })
     }
 
+    /// Gives back every free item, and returns how many are in use. With none, the zone must be
+    /// dropped next, and other CPUs' reclaims and reports are given time to leave it.
+    #[cfg(feature = "capi")]
+    pub(crate) fn retire(&mut self) -> usize {
+        use crate::platform::Platform;
+
+        /// Bounds the wait, since the caller may have interrupted such a reclaim.
+        const LOOKS: usize = 1 << 14;
+
+        let live = self.wind_down();
+        if let Some(record) = self.record().filter(|_| live == 0) {
+            let registry = &self.heap.domain().shared.registry;
+            // SAFETY: the zone holds its record.
+            let record = unsafe { record.as_ref() };
+            registry.retire::<H::Platform>(record);
+            for _ in (0..LOOKS).take_while(|_| registry.is_visited::<H::Platform>(record)) {
+                if !H::Platform::wait() {
+                    H::Platform::relax();
+                }
+            }
+        }
+        live
+    }
+
     /// Destroys the zone and gives all its memory back, as dropping it does.
     ///
     /// It waits for nobody. If a reclaim or a report on another CPU is at this zone just then,

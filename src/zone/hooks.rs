@@ -4,6 +4,7 @@ use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
+use super::AllocFlags;
 use crate::keg::{Item, Life};
 use crate::platform::fault::no_unwind;
 
@@ -36,7 +37,8 @@ pub trait Hooks: Clone + Send + Sync + 'static {
         true
     }
 
-    /// Runs once, when the item's memory joins the zone.
+    /// Runs once, when the item's memory joins the zone. `flags` are for any request that the hook
+    /// makes: they have [`WAIT`](AllocFlags::WAIT) if its caller may sleep.
     ///
     /// # Errors
     ///
@@ -45,8 +47,8 @@ pub trait Hooks: Clone + Send + Sync + 'static {
     /// # Safety
     ///
     /// `item` is an item of the zone, with any contents, that nothing else is using.
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
-        let _ = item;
+    unsafe fn init(&self, item: NonNull<u8>, flags: AllocFlags) -> Result<(), HookError> {
+        let _ = (item, flags);
         Ok(())
     }
 
@@ -106,8 +108,9 @@ impl Hooks for NoHooks {
 /// [`import`](Self::import) initialises as many places as it says. The items are what the zone's
 /// hooks expect, and none is given out again before it is released.
 pub unsafe trait ItemStore: Sync {
-    /// Writes items to the first of `places`, and returns how many; 0 if it has none.
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize;
+    /// Writes items to the first of `places`, and returns how many; 0 if it has none. `flags` are
+    /// as for [`Hooks::init`].
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], flags: AllocFlags) -> usize;
 
     /// Takes items back.
     ///
@@ -151,13 +154,15 @@ impl<L: Hooks> Callbacks for Plugged<L> {
 }
 
 impl<L: Hooks> Life for Plugged<L> {
-    unsafe fn begin(&self, item: Item) -> bool {
+    unsafe fn begin(&self, item: Item, may_wait: bool) -> bool {
         // SAFETY: the item is the caller's, and `zero` is at most its size.
         no_unwind(|| unsafe {
             if self.zero > 0 {
                 item.write_bytes(0, self.zero);
             }
-            self.hooks.init(item).is_ok()
+            self.hooks
+                .init(item, AllocFlags::for_hook(may_wait))
+                .is_ok()
         })
     }
 

@@ -116,6 +116,16 @@ impl Registry {
         record.listing.retired.set(true);
     }
 
+    /// Whether a reclaim or a report holds `record`.
+    #[cfg(feature = "capi")]
+    pub(super) fn is_visited<P: Platform>(&self, record: &Record) -> bool {
+        let head = self.0.lock::<P>();
+        let secondaries =
+            core::iter::successors(follow(&head.0), |other| follow(&other.listing.next))
+                .filter(|other| other.primary == Some(record.into()));
+        record.listing.holders.get() > 1 + secondaries.count()
+    }
+
     /// Holds and returns the first zone after `record`, or the first of all.
     fn hold_next<P: Platform>(&self, record: Option<&Record>) -> Option<NonNull<Record>> {
         let head = self.0.lock::<P>();

@@ -20,7 +20,7 @@ use crate::fatal::{fault_of, heap, layout};
 struct Stamp(Arc<[AtomicUsize; 2]>);
 
 impl Hooks for Stamp {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         unsafe { item.cast().write(item) };
         self.0[0].fetch_add(1, SeqCst);
         Ok(())
@@ -167,7 +167,7 @@ struct Numbers(Arc<AtomicUsize>);
 impl Hooks for Numbers {}
 
 unsafe impl ItemStore for Numbers {
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
         places[0].write(NonNull::without_provenance(
             NonZero::<usize>::MIN.saturating_add(self.0.fetch_add(1, SeqCst)),
         ));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders of each layer, from the bottom.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["platform"],
     &["size_class"],
     &["extent"],
@@ -13,6 +13,7 @@ const LAYERS: [&[&str]; 8] = [
     &["zone"],
     &["heap"],
     &["hosted", "context", "packed"],
+    &["capi"],
 ];
 
 /// The layer of `name`. What the crate's root exports by any other name counts as the heap's.

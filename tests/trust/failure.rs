@@ -141,7 +141,7 @@ impl Witness {
 }
 
 impl Hooks for Witness {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         self.call(Call::Init)?;
         assert!(self.0.lock().unwrap().prepared.insert(item.addr().get()));
         Ok(())
@@ -166,7 +166,7 @@ impl Hooks for Witness {
 
 // SAFETY: the items are numbers, each out once at a time, which the hooks never follow.
 unsafe impl ItemStore for Witness {
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
         if self.call(Call::Import).is_err() {
             return 0;
         }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 
 use umalloc::{
-    AllocError, Heap, HookError, Hooks, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags,
+    AllocError, AllocFlags, Heap, HookError, Hooks, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags,
     uma_zalloc_arg, uma_zfree_arg,
 };
 
@@ -117,9 +117,9 @@ impl<H: Rig> Greedy<H> {
 // SAFETY (each call): the ledger has no needs.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "see above")]
 impl<H: Rig> Hooks for Greedy<H> {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, flags: AllocFlags) -> Result<(), HookError> {
         self.work();
-        unsafe { self.2.init(item) }
+        unsafe { self.2.init(item, flags) }
     }
 
     unsafe fn fini(&self, item: NonNull<u8>) {
@@ -165,7 +165,7 @@ fn a_zone_without_hooks_stores_none_and_hits_without_locks() {
 struct Panicky(bool);
 
 impl Hooks for Panicky {
-    unsafe fn init(&self, _: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, _: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         assert!(!self.0, "init gives up");
         Ok(())
     }

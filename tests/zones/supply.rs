@@ -51,7 +51,7 @@ impl Hooks for Numbers {}
 
 // SAFETY: it counts the places that it writes, and a number is in the set or given out.
 unsafe impl ItemStore for Numbers {
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
         assert!(holds_nothing());
         self.1.bump();
         let mut free = self.0.lock().unwrap();

@@ -60,7 +60,7 @@ impl<P: Platform> Poison<P> {
 }
 
 impl<P: Platform> Life for Poison<P> {
-    unsafe fn begin(&self, start: Item) -> bool {
+    unsafe fn begin(&self, start: Item, _may_wait: bool) -> bool {
         // SAFETY: the frame is the caller's.
         unsafe { self.frame.poison(start) };
         true
@@ -111,16 +111,19 @@ impl<C: Callbacks, P: Platform> Callbacks for Framed<C, P> {
 }
 
 impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
-    unsafe fn begin(&self, start: Item) -> bool {
+    unsafe fn begin(&self, start: Item, may_wait: bool) -> bool {
         // SAFETY: the frame is the caller's, holds the item, and is poisoned when the flags say.
         unsafe {
             if self.poisoned_outside {
                 self.poison.end(start);
             }
             let item = start.add(self.poison.frame.front);
-            let begun = self.hooks.life().is_none_or(|life| life.begin(item));
+            let begun = self
+                .hooks
+                .life()
+                .is_none_or(|life| life.begin(item, may_wait));
             if self.poisoned_inside || (self.poisoned_outside && !begun) {
-                self.poison.begin(start);
+                self.poison.frame.poison(start);
             }
             begun
         }
@@ -136,7 +139,7 @@ impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
                 life.end(start.add(self.poison.frame.front));
             }
             if self.poisoned_outside {
-                self.poison.begin(start);
+                self.poison.frame.poison(start);
             }
         }
     }

@@ -41,7 +41,7 @@ impl<T> Clone for Objects<T> {
 }
 
 impl<T: Pooled> Hooks for Objects<T> {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         // SAFETY: the item is ours, and a pool's items fit `T`.
         T::create()?.init(unsafe { item.cast::<MaybeUninit<T>>().as_mut() });
         Ok(())

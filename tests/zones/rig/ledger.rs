@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use umalloc::{HookError, Hooks};
+use umalloc::{AllocFlags, HookError, Hooks};
 
 use super::pinned::holds_nothing;
 
@@ -50,7 +50,7 @@ impl Ledger {
 }
 
 impl Hooks for Ledger {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         let mut book = self.book();
         if book.init_fails_at == Some(book.inits) {
             return Err(HookError);

@@ -46,7 +46,7 @@ impl Object {
 }
 
 impl Hooks for Object {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         INITS.add(1);
         // SAFETY: the item is ours, aligned, and this long.
         unsafe {

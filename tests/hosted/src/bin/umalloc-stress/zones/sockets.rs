@@ -24,7 +24,7 @@ pub static CONSTRUCTED: AtomicUsize = AtomicUsize::new(0);
 pub struct Lifecycle;
 
 impl Hooks for Lifecycle {
-    unsafe fn init(&self, item: NonNull<u8>) -> Result<(), HookError> {
+    unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
         CONSTRUCTED.fetch_add(1, Ordering::Relaxed);
         // SAFETY: the item is ours, and has a second word.
         unsafe { item.cast::<u64>().add(1).write(CLOSED) };

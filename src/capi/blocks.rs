@@ -1,0 +1,172 @@
+//! `kmalloc` and its kin: blocks that are freed without their size. The contracts are those in the
+//! header.
+
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each has the contract of the C function that calls it"
+)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+
+use super::abi::{M_USE_RESERVE, M_ZERO};
+use super::refusal::request_flags;
+use super::{Library, Refusal};
+use crate::cache::Reach;
+use crate::extent::Source;
+use crate::platform::{Fault, FaultKind, Platform};
+use crate::zone::{AllocFlags, debug};
+
+/// The alignment of every block, however small: that of `max_align_t`.
+const ALIGN: usize = 16;
+
+/// The layout of a block of `size` bytes aligned to `align`. An empty one takes a byte, so that its
+/// address is its own.
+#[inline(always)]
+fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
+    if !align.is_power_of_two() {
+        return Err(Refusal::Invalid("the alignment is not a power of two"));
+    }
+    let plain = Layout::from_size_align(size.max(1), ALIGN).map_err(|_| Refusal::Unserved)?;
+    if align <= ALIGN {
+        return Ok(plain);
+    }
+    // A resize takes every block for a plain one, so this must have a plain one's usable size.
+    // With `debug` that is exact, and rounding would hide overflows.
+    let plain = if debug::ON {
+        plain
+    } else {
+        plain.pad_to_align()
+    };
+    plain.align_to(align).map_err(|_| Refusal::Unserved)
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
+    /// The block of `size` bytes that `attempt` gives, after waiting if `flags` ask for that.
+    #[inline(always)]
+    fn serve(
+        self,
+        size: usize,
+        flags: c_int,
+        attempt: impl Fn() -> *mut u8,
+    ) -> Result<NonNull<u8>, Refusal> {
+        let may_wait = request_flags(flags, M_USE_RESERVE)?.contains(AllocFlags::WAIT);
+        match NonNull::new(attempt()) {
+            Some(block) => Ok(block),
+            None if may_wait => self.wait_for(size, &attempt),
+            None => Err(Refusal::Unserved),
+        }
+    }
+
+    /// Repeats `attempt` until it gives a block, unless the whole heap is less than `size`.
+    #[cold]
+    fn wait_for(self, size: usize, attempt: &dyn Fn() -> *mut u8) -> Result<NonNull<u8>, Refusal> {
+        let heap = self.heap.domain();
+        while size < heap.shared.extents.lock::<P>().total() {
+            heap.caches().flush(None, Reach::Everyone);
+            if let Some(block) = NonNull::new(attempt()) {
+                return Ok(block);
+            }
+            if !P::wait() {
+                P::fatal(&Fault::new(FaultKind::CannotWait, 0));
+            }
+        }
+        Err(Refusal::Unserved)
+    }
+
+    /// Zeroes the live `block` from byte `start` to its usable size, if `flags` ask for that.
+    #[inline(always)]
+    unsafe fn zero_from(self, block: NonNull<u8>, start: usize, flags: c_int) {
+        if flags & M_ZERO != 0 {
+            // SAFETY: the block is live, and callers start within it.
+            unsafe { (block.add(start)).write_bytes(0, self.heap.usable_size(block) - start) };
+        }
+    }
+
+    /// A block of `size` bytes aligned to `align`. A refusal is not explained.
+    #[inline(always)]
+    pub fn try_alloc(
+        self,
+        size: usize,
+        align: usize,
+        flags: c_int,
+    ) -> Result<NonNull<u8>, Refusal> {
+        let layout = layout(size, align)?;
+        // SAFETY: the layout is not empty, and the block that it gives has that size.
+        unsafe {
+            let block = self.serve(size, flags, || match flags & M_ZERO {
+                0 => self.heap.alloc(layout),
+                _ => self.heap.alloc_zeroed(layout),
+            })?;
+            self.zero_from(block, layout.size(), flags);
+            Ok(block)
+        }
+    }
+
+    /// What C gets for the `result` of `call`.
+    #[inline(always)]
+    fn block(self, call: &'static str, result: Result<NonNull<u8>, Refusal>) -> *mut c_void {
+        let result = result.map(|block| block.as_ptr().cast());
+        self.answer(call, result, ptr::null_mut())
+    }
+
+    /// `kmalloc`.
+    #[inline(always)]
+    pub fn alloc(self, size: usize, flags: c_int) -> *mut c_void {
+        self.block("kmalloc", self.try_alloc(size, ALIGN, flags))
+    }
+
+    /// `kmalloc_aligned`.
+    pub fn alloc_aligned(self, size: usize, align: usize, flags: c_int) -> *mut c_void {
+        self.block("kmalloc_aligned", self.try_alloc(size, align, flags))
+    }
+
+    /// `kcalloc`. A product that overflows is as large as can be, and so is refused.
+    #[inline(always)]
+    pub fn alloc_array(self, count: usize, size: usize, flags: c_int) -> *mut c_void {
+        let size = count.saturating_mul(size);
+        self.block("kcalloc", self.try_alloc(size, ALIGN, flags | M_ZERO))
+    }
+
+    /// `krealloc`.
+    #[inline(always)]
+    pub unsafe fn realloc(self, block: *mut c_void, size: usize, flags: c_int) -> *mut c_void {
+        let Some(live) = NonNull::new(block.cast()) else {
+            return self.block("krealloc", self.try_alloc(size, ALIGN, flags));
+        };
+        // SAFETY: by the caller's promise. A block may be resized with its usable size, and every
+        // block's is that of a plain layout.
+        unsafe {
+            if size == 0 {
+                self.free(block);
+                return ptr::null_mut();
+            }
+            let old = Layout::from_size_align_unchecked(self.heap.usable_size(live), ALIGN);
+            let attempt = || match self.heap.realloc(live.as_ptr(), old, size) {
+                moved if moved.is_null() && size <= old.size() => live.as_ptr(),
+                moved => moved,
+            };
+            let resized = layout(size, ALIGN).and_then(|_| self.serve(size, flags, attempt));
+            let resized = resized.inspect(|&new| self.zero_from(new, old.size().min(size), flags));
+            self.block("krealloc", resized)
+        }
+    }
+
+    /// `kfree`.
+    #[inline(always)]
+    pub unsafe fn free(self, block: *mut c_void) {
+        if let Some(block) = NonNull::new(block) {
+            // SAFETY: by the caller's promise.
+            unsafe { self.heap.free(block.cast()) }
+        }
+    }
+
+    /// `ksize`.
+    #[inline(always)]
+    pub unsafe fn usable_size(self, block: *const c_void) -> usize {
+        // SAFETY: by the caller's promise.
+        NonNull::new(block.cast_mut())
+            .map_or(0, |block| unsafe { self.heap.usable_size(block.cast()) })
+    }
+}

@@ -1,0 +1,277 @@
+//! The exported functions. `umalloc.h` is generated from their signatures and comments.
+
+/// Exports the functions of `umalloc.h` over a `static` heap, for a Rust kernel with C code in it.
+///
+/// `complain` is a `fn(fmt::Arguments)` that shows one line, which says why a call was refused. Use
+/// the macro once in a program. Regions and platform hooks stay the Rust code's business, so the
+/// header's functions for those are left out.
+///
+/// ```
+/// use core::ffi::{c_int, c_void};
+/// use umalloc::{Heap, StaticMemory};
+///
+/// static MEMORY: StaticMemory<{ 1 << 20 }> = StaticMemory::new();
+/// static HEAP: Heap = Heap::with_memory(&MEMORY);
+///
+/// umalloc::export_c!(HEAP, |line| eprintln!("{line}"));
+///
+/// unsafe extern "C" {
+///     safe fn kmalloc(size: usize, flags: c_int) -> *mut c_void;
+/// }
+/// assert!(HEAP.contains(kmalloc(360, 0)));
+/// ```
+#[macro_export]
+macro_rules! export_c {
+    ($heap:path, $complain:expr $(,)?) => {
+        const _: () = {
+            use ::core::ffi::{c_char, c_int, c_void};
+            use ::core::ptr::null_mut;
+            use $crate::capi::abi::*;
+
+            static UMALLOC_NAMES: $crate::capi::Names = $crate::capi::Names::new();
+            const UMALLOC_COMPLAIN: fn(::core::fmt::Arguments<'_>) = $complain;
+            // Named here, where no `unsafe` block could hide a `static mut`.
+            const _: fn() = || _ = &$heap;
+
+            macro_rules! library {
+                () => {
+                    $crate::capi::Library {
+                        heap: &$heap,
+                        names: &UMALLOC_NAMES,
+                        complain: UMALLOC_COMPLAIN,
+                    }
+                };
+            }
+
+            // The header's functions begin.
+
+            /// Makes a zone of items with `size` bytes. `align` is a mask, such as `UMA_ALIGN_PTR`, up to
+            /// 0xffff. Any hook may be NULL. The name is copied, up to 63 bytes.
+            ///
+            /// Returns NULL, and says why, for a bad argument, an unsupported flag or no memory.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zcreate(
+                name: *const c_char,
+                size: usize,
+                ctor: uma_ctor,
+                dtor: uma_dtor,
+                uminit: uma_init,
+                fini: uma_fini,
+                align: c_int,
+                flags: u32,
+            ) -> uma_zone_t {
+                let life = (ctor, dtor, uminit, fini);
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zcreate(name, size, life, align, flags) }
+            }
+
+            /// Makes a zone on the keg of `primary`. Its items have had the primary's `init`; `zinit` runs
+            /// as it takes them from the keg, and `zfini` as it gives them back. Fails as `uma_zcreate`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zsecond_create(
+                name: *const c_char,
+                ctor: uma_ctor,
+                dtor: uma_dtor,
+                zinit: uma_init,
+                zfini: uma_fini,
+                primary: uma_zone_t,
+            ) -> uma_zone_t {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zsecond_create(name, (ctor, dtor, zinit, zfini), primary) }
+            }
+
+            /// Makes per-CPU caches over the items of `zimport` and `zrelease`, which are given `arg`.
+            /// `flags` may have `UMA_ZONE_UNMANAGED` and `UMA_ZONE_NOBUCKET`. Fails as `uma_zcreate`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zcache_create(
+                name: *const c_char,
+                size: c_int,
+                ctor: uma_ctor,
+                dtor: uma_dtor,
+                zinit: uma_init,
+                zfini: uma_fini,
+                zimport: uma_import,
+                zrelease: uma_release,
+                arg: *mut c_void,
+                flags: c_int,
+            ) -> uma_zone_t {
+                let (life, store) = ((ctor, dtor, zinit, zfini), (zimport, zrelease, arg));
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zcache_create(name, size, life, store, flags) }
+            }
+
+            /// Destroys `zone`, which nobody else is using, and frees its memory. NULL does nothing. With
+            /// items in use it says how many, and the zone stays usable.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zdestroy(zone: uma_zone_t) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zdestroy(zone) }
+            }
+
+            /// Allocates an item, with `M_*` flags. With `M_WAITOK`, only a failing hook or a bad argument
+            /// gives NULL.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zalloc(zone: uma_zone_t, flags: c_int) -> *mut c_void {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zalloc(zone, null_mut(), flags) }
+            }
+
+            /// `uma_zalloc`, with `arg` for the `ctor`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zalloc_arg(
+                zone: uma_zone_t,
+                arg: *mut c_void,
+                flags: c_int,
+            ) -> *mut c_void {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zalloc(zone, arg, flags) }
+            }
+
+            /// Frees a live item of `zone`, on any CPU. NULL does nothing.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zfree(zone: uma_zone_t, item: *mut c_void) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zfree(zone, item, null_mut()) }
+            }
+
+            /// `uma_zfree`, with `arg` for the `dtor`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zfree_arg(
+                zone: uma_zone_t,
+                item: *mut c_void,
+                arg: *mut c_void,
+            ) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zfree(zone, item, arg) }
+            }
+
+            /// Limits the items in use to exactly `nitems`, and returns that. 0 or less is no limit.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_max(zone: uma_zone_t, nitems: c_int) -> c_int {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().set_max(zone, nitems) }
+            }
+
+            /// The limit on items in use, or 0 if there is none.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_get_max(zone: uma_zone_t) -> c_int {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().get_max(zone) }
+            }
+
+            /// Limits the free items in all of the zone's buckets. Less than 0 is no limit.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_maxcache(zone: uma_zone_t, nitems: c_int) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().set_maxcache(zone, nitems) }
+            }
+
+            /// The items in use. It is exact while nobody is using the zone.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_get_cur(zone: uma_zone_t) -> c_int {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().get_cur(zone) }
+            }
+
+            /// Sets `nitems` aside, at once, for requests with `M_USE_RESERVE`. If that fails it says why,
+            /// and the reserve stays as it was.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_reserve(zone: uma_zone_t, nitems: c_int) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().reserve(zone, nitems) }
+            }
+
+            /// Takes memory for `nitems` requests now, besides the reserve, or says why it cannot.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_prealloc(zone: uma_zone_t, nitems: c_int) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().prealloc(zone, nitems) }
+            }
+
+            /// Frees what the heap and all managed zones have cached. `req` is a `UMA_RECLAIM_*` value.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn uma_reclaim(req: c_int) {
+                library!().reclaim(req)
+            }
+
+            /// `uma_reclaim` for one zone, even an unmanaged one.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_reclaim(zone: uma_zone_t, req: c_int) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().zone_reclaim(zone, req) }
+            }
+
+            /// Allocates `size` bytes aligned to 16, with `M_*` flags. Size 0 gives a block too. With
+            /// `M_WAITOK`, only bad flags or a size beyond the whole heap give NULL.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn kmalloc(size: usize, flags: c_int) -> *mut c_void {
+                library!().alloc(size, flags)
+            }
+
+            /// `kmalloc`, aligned to `align` bytes: a power of two, and not a mask.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn kmalloc_aligned(
+                size: usize,
+                align: usize,
+                flags: c_int,
+            ) -> *mut c_void {
+                library!().alloc_aligned(size, align, flags)
+            }
+
+            /// `kmalloc` of `count` times `size` bytes, all zero. A product that overflows gives NULL.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn kcalloc(count: usize, size: usize, flags: c_int) -> *mut c_void {
+                library!().alloc_array(count, size, flags)
+            }
+
+            /// Resizes `block`, which may move to any address aligned to 16. NULL is allocated anew, and
+            /// size 0 frees the block and returns NULL. A failure leaves the block as it was, and making
+            /// one smaller never fails. New bytes are zero if this and all earlier calls had `M_ZERO`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn krealloc(
+                block: *mut c_void,
+                size: usize,
+                flags: c_int,
+            ) -> *mut c_void {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().realloc(block, size, flags) }
+            }
+
+            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn kfree(block: *mut c_void) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().free(block) }
+            }
+
+            /// The bytes of a live block that may be used: at least what was asked for. 0 for NULL.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn ksize(block: *const c_void) -> usize {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().usable_size(block) }
+            }
+
+            /// Hands `print` a table of the zones and size classes, like that of `vmstat -z`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn umalloc_print_stats(print: umalloc_print, arg: *mut c_void) {
+                // SAFETY: by the caller's promise.
+                unsafe { library!().print_stats(print, arg) }
+            }
+
+            /// Where the heap's bytes are.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn umalloc_get_totals() -> umalloc_totals {
+                library!().totals()
+            }
+
+            /// Checks all of the heap's structures, while nobody is using it. Returns 0, or says what is
+            /// wrong and returns -1.
+            #[unsafe(no_mangle)]
+            pub extern "C" fn umalloc_check() -> c_int {
+                library!().check()
+            }
+
+            // The header's functions end.
+        };
+    };
+}

@@ -1,0 +1,138 @@
+//! C's callbacks, as a zone's hooks and store.
+
+use core::ffi::{c_int, c_void};
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+
+use super::abi::{
+    M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import, uma_init,
+    uma_release,
+};
+use crate::keg::BATCH;
+use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
+
+/// What the `arg` of [`Hooks::ctor`] points to.
+pub(super) struct Request {
+    /// The caller's argument.
+    pub(super) arg: *mut c_void,
+    /// The caller's flags.
+    pub(super) flags: c_int,
+}
+
+/// The four hooks of an item's life, as C gives them.
+pub type LifeCycle = (uma_ctor, uma_dtor, uma_init, uma_fini);
+
+/// A cache zone's store, and the argument of both its functions.
+pub type Store = (uma_import, uma_release, *mut c_void);
+
+/// A zone's callbacks. Whoever made the zone vouches that they suit its items, on any CPU.
+#[derive(Clone, Copy)]
+pub(super) struct Callbacks {
+    /// Bytes in an item, not negative.
+    pub(super) size: c_int,
+    /// Items are zeroed before `init`.
+    pub(super) zero_first: bool,
+    /// The hooks.
+    pub(super) life: LifeCycle,
+    /// The store, if this is a cache zone.
+    pub(super) store: Store,
+}
+
+// SAFETY: the store's argument is only passed back to its functions, which work on any CPU.
+unsafe impl Send for Callbacks {}
+// SAFETY: as above.
+unsafe impl Sync for Callbacks {}
+
+/// What C's hooks are told of `flags`.
+fn waiting(flags: AllocFlags) -> c_int {
+    if flags.contains(AllocFlags::WAIT) {
+        M_WAITOK
+    } else {
+        M_NOWAIT
+    }
+}
+
+/// The result of a hook that returned `status`, if there is a hook.
+#[inline]
+fn outcome(status: Option<c_int>) -> Result<(), HookError> {
+    match status {
+        None | Some(0) => Ok(()),
+        Some(_) => Err(HookError),
+    }
+}
+
+impl Hooks for Callbacks {
+    fn keeps_state(&self) -> bool {
+        let (_, _, init, fini) = self.life;
+        self.zero_first || init.is_some() || fini.is_some()
+    }
+
+    unsafe fn init(&self, item: NonNull<u8>, flags: AllocFlags) -> Result<(), HookError> {
+        let (_, _, init, _) = self.life;
+        // SAFETY: the item is ours and has this size, and the zone's maker vouches for the hook.
+        unsafe {
+            if self.zero_first {
+                item.write_bytes(0, self.size as usize);
+            }
+            outcome(init.map(|init| init(item.as_ptr().cast(), self.size, waiting(flags))))
+        }
+    }
+
+    unsafe fn fini(&self, item: NonNull<u8>) {
+        if let (_, _, _, Some(fini)) = self.life {
+            // SAFETY: the zone's maker vouches for the hook.
+            unsafe { fini(item.as_ptr().cast(), self.size) }
+        }
+    }
+
+    /// `arg` points to a [`Request`]. These zones are private, so nobody passes null.
+    #[inline]
+    unsafe fn ctor(&self, item: NonNull<u8>, arg: *mut ()) -> Result<(), HookError> {
+        let (ctor, ..) = self.life;
+        // SAFETY: as said above, and the zone's maker vouches for the hook.
+        outcome(ctor.map(|ctor| unsafe {
+            let Request { arg, flags } = arg.cast::<Request>().read();
+            ctor(item.as_ptr().cast(), self.size, arg, flags)
+        }))
+    }
+
+    #[inline]
+    unsafe fn dtor(&self, item: NonNull<u8>, arg: *mut ()) {
+        if let (_, Some(dtor), ..) = self.life {
+            // SAFETY: the zone's maker vouches for the hook.
+            unsafe { dtor(item.as_ptr().cast(), self.size, arg.cast()) }
+        }
+    }
+}
+
+// SAFETY: `import` counts only places that it has written, and the zone's maker vouches for the
+// items.
+unsafe impl ItemStore for Callbacks {
+    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], flags: AllocFlags) -> usize {
+        let (Some(import), _, arg) = self.store else {
+            return 0;
+        };
+        // A count that is out of range, or a null item, must not reach a bucket.
+        let (mut items, most) = ([ptr::null_mut(); BATCH], places.len().min(BATCH) as c_int);
+        // SAFETY: there are that many places, and the zone's maker vouches for the function.
+        let count = unsafe { import(arg, items.as_mut_ptr(), most, UMA_ANYDOMAIN, waiting(flags)) };
+        let items = items.into_iter().take(count.clamp(0, most) as usize);
+        (items.filter_map(NonNull::new).zip(places)).fold(0, |count, (item, place)| {
+            place.write(item.cast());
+            count + 1
+        })
+    }
+
+    unsafe fn release(&self, items: &[NonNull<u8>]) {
+        let (_, Some(release), arg) = self.store else {
+            return;
+        };
+        for items in items.chunks(BATCH) {
+            // C may write to the array, so it gets a copy.
+            let mut copy = [ptr::null_mut(); BATCH];
+            (copy.iter_mut().zip(items)).for_each(|(place, item)| *place = item.as_ptr().cast());
+            // SAFETY: the items came from this store, whose maker vouches for the function.
+            unsafe { release(arg, copy.as_mut_ptr(), items.len() as c_int) };
+        }
+    }
+}

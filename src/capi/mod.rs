@@ -1,0 +1,50 @@
+//! The C interface, over any heap. Only [`export_c!`](crate::export_c) is for users: the rest is
+//! public so that its expansion can reach it.
+
+pub mod abi;
+mod blocks;
+mod export;
+mod hooks;
+mod names;
+mod refusal;
+mod report;
+mod zones;
+
+use core::fmt;
+
+pub use names::Names;
+pub use refusal::Refusal;
+pub use report::print_lines;
+
+use crate::HeapOn;
+use crate::extent::Source;
+use crate::platform::Platform;
+
+/// What the exported functions work with. It is made anew in each, from constants.
+pub struct Library<P: Platform, S: Source + 'static, const CPUS: usize> {
+    /// The heap.
+    pub heap: &'static HeapOn<P, S, CPUS>,
+    /// The zones' names, used with this heap alone.
+    pub names: &'static Names,
+    /// Shows a line that says why a call was refused.
+    pub complain: fn(fmt::Arguments<'_>),
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Clone for Library<P, S, CPUS> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Copy for Library<P, S, CPUS> {}
+
+impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
+    /// The value of `result`, or else `instead`, once the refusal of `call` has been explained.
+    #[inline(always)]
+    fn answer<T>(self, call: &'static str, result: Result<T, Refusal>, instead: T) -> T {
+        result.unwrap_or_else(|refusal| {
+            refusal.explain(call, self.complain);
+            instead
+        })
+    }
+}

@@ -1,0 +1,312 @@
+//! The functions of zone(9). Their contracts are those in the header.
+
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each has the contract of the C function that calls it"
+)]
+
+use core::alloc::Layout;
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr::{self, NonNull};
+
+use super::abi::{
+    M_NOVM, M_USE_RESERVE, M_ZERO, UMA_ALIGN_CACHE, UMA_RECLAIM_DRAIN, UMA_RECLAIM_DRAIN_CPU,
+    UMA_RECLAIM_TRIM, UMA_ZONE_NOBUCKET, UMA_ZONE_NOFREE, UMA_ZONE_UNMANAGED, UMA_ZONE_ZINIT,
+    uma_zone_t,
+};
+use super::hooks::{Callbacks, LifeCycle, Request, Store};
+use super::refusal::request_flags;
+use super::{Library, Refusal};
+use crate::HeapOn;
+use crate::extent::{Source, padded};
+use crate::platform::Platform;
+use crate::zone::{Reclaim, Zone, ZoneConfig, ZoneError, ZoneFlags, uma_zalloc_arg, uma_zfree_arg};
+
+/// What a `uma_zone_t` points to.
+type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;
+
+/// The store of a zone that has a keg.
+const NO_STORE: Store = (None, None, ptr::null_mut());
+
+/// The `UMA_ZONE_*` flags as ours, if only `UMA_ZONE_UNMANAGED`, `UMA_ZONE_NOBUCKET` and `allowed`
+/// ones are set. `UMA_ZONE_ZINIT` is left to the hooks.
+fn zone_flags(flags: u32, allowed: u32) -> Result<ZoneFlags, Refusal> {
+    let unsupported = flags & !(UMA_ZONE_UNMANAGED | UMA_ZONE_NOBUCKET | allowed);
+    if unsupported != 0 {
+        return Err(Refusal::Flags(unsupported));
+    }
+    let mut ours = ZoneFlags::empty();
+    ours.set(ZoneFlags::UNMANAGED, flags & UMA_ZONE_UNMANAGED != 0);
+    ours.set(ZoneFlags::NO_BUCKETS, flags & UMA_ZONE_NOBUCKET != 0);
+    ours.set(ZoneFlags::NEVER_FREE, flags & UMA_ZONE_NOFREE != 0);
+    Ok(ours)
+}
+
+/// The level that `UMA_RECLAIM_*` names.
+fn level(request: c_int) -> Result<Reclaim, Refusal> {
+    match request {
+        UMA_RECLAIM_DRAIN => Ok(Reclaim::Drain),
+        UMA_RECLAIM_DRAIN_CPU => Ok(Reclaim::DrainCpu),
+        UMA_RECLAIM_TRIM => Ok(Reclaim::Trim),
+        _ => Err(Refusal::Invalid("the request is no UMA_RECLAIM_* value")),
+    }
+}
+
+/// `items` as a count.
+fn count(items: c_int) -> Result<usize, Refusal> {
+    usize::try_from(items).map_err(|_| Refusal::Invalid("the number of items is negative"))
+}
+
+/// `figure`, or the largest `int` if it is more.
+fn saturated(figure: usize) -> c_int {
+    figure.try_into().unwrap_or(c_int::MAX)
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
+    /// The block that holds a zone.
+    const HANDLE: Layout = Layout::new::<CZone<P, S, CPUS>>();
+
+    /// The zone behind `handle`, which is null or a live zone of this library.
+    #[inline(always)]
+    unsafe fn zone<'a>(handle: uma_zone_t) -> Result<&'a CZone<P, S, CPUS>, Refusal> {
+        // SAFETY: by the caller's promise.
+        unsafe { handle.cast::<CZone<P, S, CPUS>>().as_ref() }
+            .ok_or(Refusal::Invalid("the zone is NULL"))
+    }
+
+    /// A configuration for items of `size` bytes, called `name`, which is null or a C string.
+    unsafe fn config(self, name: *const c_char, size: c_int) -> Result<ZoneConfig, Refusal> {
+        if name.is_null() {
+            return Err(Refusal::Invalid("the name is NULL"));
+        }
+        let size = usize::try_from(size).map_err(|_| Refusal::Invalid("the size is negative"))?;
+        // SAFETY: by the caller's promise.
+        let name = unsafe { CStr::from_ptr(name) };
+        let name = self.names.keep(name, self.heap.domain());
+        let name = name.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
+        Ok(ZoneConfig::new(name, size))
+    }
+
+    /// Moves a zone that was `made` to a block of its own.
+    fn handle(self, made: Result<CZone<P, S, CPUS>, ZoneError>) -> Result<uma_zone_t, Refusal> {
+        let zone = made.map_err(Refusal::Zone)?;
+        let layout = Layout::from_size_align(padded(Self::HANDLE.size()), Self::HANDLE.align());
+        let block = (layout.ok()).and_then(|layout| self.heap.domain().alloc_block(layout, false));
+        let block = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?.start;
+        // SAFETY: the block is fresh, and has a zone's layout.
+        unsafe { block.cast().write(zone) };
+        Ok(block.as_ptr().cast())
+    }
+
+    /// `uma_zcreate`.
+    pub unsafe fn zcreate(
+        self,
+        name: *const c_char,
+        size: usize,
+        life: LifeCycle,
+        mask: c_int,
+        flags: u32,
+    ) -> uma_zone_t {
+        let create = || {
+            let ours = zone_flags(flags, UMA_ZONE_ZINIT | UMA_ZONE_NOFREE)?;
+            // The hooks take the size as an `int`.
+            let size = c_int::try_from(size).map_err(|_| Refusal::Zone(ZoneError::SizeTooLarge))?;
+            // SAFETY: by the caller's promise.
+            let config = unsafe { self.config(name, size) }?;
+            let config = match usize::try_from(mask) {
+                _ if mask == UMA_ALIGN_CACHE => config.flags(ours | ZoneFlags::CACHE_ALIGN),
+                Ok(mask) if (mask + 1).is_power_of_two() => config.flags(ours).align(mask + 1),
+                _ => {
+                    let reason = "the alignment is not a mask, one less than a power of two";
+                    return Err(Refusal::Invalid(reason));
+                }
+            };
+            let hooks = Callbacks {
+                size,
+                zero_first: flags & UMA_ZONE_ZINIT != 0,
+                life,
+                store: NO_STORE,
+            };
+            self.handle(Zone::create(self.heap, config, hooks))
+        };
+        self.answer("uma_zcreate", create(), ptr::null_mut())
+    }
+
+    /// `uma_zsecond_create`.
+    pub unsafe fn zsecond_create(
+        self,
+        name: *const c_char,
+        life: LifeCycle,
+        primary: uma_zone_t,
+    ) -> uma_zone_t {
+        // SAFETY: by the caller's promise.
+        let create = || unsafe {
+            let primary = Self::zone(primary)?;
+            let hooks = Callbacks {
+                zero_first: false,
+                life,
+                ..*primary.hooks()
+            };
+            let config = self.config(name, hooks.size)?.align(1);
+            self.handle(primary.create_secondary(config, hooks))
+        };
+        self.answer("uma_zsecond_create", create(), ptr::null_mut())
+    }
+
+    /// `uma_zcache_create`.
+    pub unsafe fn zcache_create(
+        self,
+        name: *const c_char,
+        size: c_int,
+        life: LifeCycle,
+        store: Store,
+        flags: c_int,
+    ) -> uma_zone_t {
+        let create = || {
+            let flags = zone_flags(flags as u32, 0)?;
+            let (Some(_), Some(_), _) = store else {
+                return Err(Refusal::Invalid("zimport or zrelease is NULL"));
+            };
+            // SAFETY: by the caller's promise.
+            let config = unsafe { self.config(name, size) }?.flags(flags);
+            let hooks = Callbacks {
+                size,
+                zero_first: false,
+                life,
+                store,
+            };
+            self.handle(Zone::create_cache(self.heap, config, hooks))
+        };
+        self.answer("uma_zcache_create", create(), ptr::null_mut())
+    }
+
+    /// `uma_zdestroy`.
+    pub unsafe fn zdestroy(self, handle: uma_zone_t) {
+        let Some(mut zone) = NonNull::new(handle.cast::<CZone<P, S, CPUS>>()) else {
+            return;
+        };
+        // SAFETY: the caller has the zone alone, and `Library::handle` made its block.
+        unsafe {
+            let live = zone.as_mut().retire();
+            if live > 0 {
+                return Refusal::InUse(live).explain("uma_zdestroy", self.complain);
+            }
+            zone.drop_in_place();
+            let extents = &self.heap.domain().shared.extents;
+            extents.free_metadata::<P>(zone.cast(), Self::HANDLE.size());
+        }
+    }
+
+    /// `uma_zalloc_arg`.
+    #[inline(always)]
+    pub unsafe fn zalloc(self, zone: uma_zone_t, arg: *mut c_void, flags: c_int) -> *mut c_void {
+        // SAFETY: by the caller's promise. The hooks take a request, and an item has their size.
+        let alloc = || unsafe {
+            let (zone, mut request) = (Self::zone(zone)?, Request { arg, flags });
+            let ours = request_flags(flags, M_NOVM | M_USE_RESERVE)?;
+            let item = uma_zalloc_arg(zone, (&raw mut request).cast(), ours);
+            let item = item.map_err(|_| Refusal::Unserved)?;
+            if flags & M_ZERO != 0 {
+                item.write_bytes(0, zone.hooks().size as usize);
+            }
+            Ok(item.as_ptr().cast())
+        };
+        self.answer("uma_zalloc", alloc(), ptr::null_mut())
+    }
+
+    /// `uma_zfree_arg`.
+    #[inline(always)]
+    pub unsafe fn zfree(self, zone: uma_zone_t, item: *mut c_void, arg: *mut c_void) {
+        if let Some(item) = NonNull::new(item) {
+            // SAFETY: by the caller's promise.
+            let freed = unsafe {
+                Self::zone(zone).map(|zone| uma_zfree_arg(zone, item.cast(), arg.cast()))
+            };
+            self.answer("uma_zfree", freed, ());
+        }
+    }
+
+    /// Runs `work` on the zone behind `handle`, as for [`Library::zone`], for the C function `call`.
+    unsafe fn control<T: Default>(
+        self,
+        call: &'static str,
+        handle: uma_zone_t,
+        work: impl FnOnce(&CZone<P, S, CPUS>) -> Result<T, Refusal>,
+    ) -> T {
+        // SAFETY: by the caller's promise.
+        let zone = unsafe { Self::zone(handle) };
+        self.answer(call, zone.and_then(work), T::default())
+    }
+
+    /// `uma_zone_set_max`.
+    pub unsafe fn set_max(self, zone: uma_zone_t, items: c_int) -> c_int {
+        let limit = count(items).ok().filter(|&limit| limit > 0);
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.control("uma_zone_set_max", zone, |zone| {
+                zone.set_max_items(limit).map_err(Refusal::Failed)?;
+                Ok(items.max(0))
+            })
+        }
+    }
+
+    /// `uma_zone_get_max`.
+    pub unsafe fn get_max(self, zone: uma_zone_t) -> c_int {
+        let limit = |zone: &CZone<P, S, CPUS>| Ok(zone.stats().limit.map_or(0, saturated));
+        // SAFETY: by the caller's promise.
+        unsafe { self.control("uma_zone_get_max", zone, limit) }
+    }
+
+    /// `uma_zone_set_maxcache`.
+    pub unsafe fn set_maxcache(self, zone: uma_zone_t, items: c_int) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.control("uma_zone_set_maxcache", zone, |zone| {
+                (zone.set_max_cached(count(items).ok())).map_err(Refusal::Failed)
+            });
+        }
+    }
+
+    /// `uma_zone_get_cur`.
+    pub unsafe fn get_cur(self, zone: uma_zone_t) -> c_int {
+        let used = |zone: &CZone<P, S, CPUS>| Ok(saturated(zone.stats().used));
+        // SAFETY: by the caller's promise.
+        unsafe { self.control("uma_zone_get_cur", zone, used) }
+    }
+
+    /// `uma_zone_reserve`.
+    pub unsafe fn reserve(self, zone: uma_zone_t, items: c_int) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.control("uma_zone_reserve", zone, |zone| {
+                zone.reserve(count(items)?).map_err(Refusal::Failed)
+            });
+        }
+    }
+
+    /// `uma_prealloc`.
+    pub unsafe fn prealloc(self, zone: uma_zone_t, items: c_int) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.control("uma_prealloc", zone, |zone| {
+                zone.prealloc(count(items)?).map_err(Refusal::Failed)
+            });
+        }
+    }
+
+    /// `uma_zone_reclaim`.
+    pub unsafe fn zone_reclaim(self, zone: uma_zone_t, request: c_int) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.control("uma_zone_reclaim", zone, |zone| {
+                level(request).map(|level| zone.reclaim(level))
+            });
+        }
+    }
+
+    /// `uma_reclaim`.
+    pub fn reclaim(self, request: c_int) {
+        let done = level(request).map(|level| self.heap.reclaim(level));
+        self.answer("uma_reclaim", done, ());
+    }
+}
