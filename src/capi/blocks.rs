@@ -43,27 +43,31 @@ fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// The block of `size` bytes that `attempt` gives, after waiting if `flags` ask for that.
+    /// The block of `layout` that `attempt` gives, after waiting if `flags` ask for that.
     #[inline(always)]
     fn serve(
         self,
-        size: usize,
+        layout: Layout,
         flags: c_int,
         attempt: impl Fn() -> *mut u8,
     ) -> Result<NonNull<u8>, Refusal> {
         let may_wait = request_flags(flags, M_USE_RESERVE)?.contains(AllocFlags::WAIT);
         match NonNull::new(attempt()) {
             Some(block) => Ok(block),
-            None if may_wait => self.wait_for(size, &attempt),
+            None if may_wait => self.wait_for(layout, &attempt),
             None => Err(Refusal::Unserved),
         }
     }
 
-    /// Repeats `attempt` until it gives a block, unless the whole heap is less than `size`.
+    /// Repeats `attempt` until it gives a block, unless the whole heap could not hold `layout`.
     #[cold]
-    fn wait_for(self, size: usize, attempt: &dyn Fn() -> *mut u8) -> Result<NonNull<u8>, Refusal> {
+    fn wait_for(
+        self,
+        layout: Layout,
+        attempt: &dyn Fn() -> *mut u8,
+    ) -> Result<NonNull<u8>, Refusal> {
         let heap = self.heap.domain();
-        while size < heap.shared.extents.lock::<P>().total() {
+        while layout.pad_to_align().size() < heap.shared.extents.lock::<P>().total() {
             heap.caches().flush(None, Reach::Everyone);
             if let Some(block) = NonNull::new(attempt()) {
                 return Ok(block);
@@ -95,7 +99,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let layout = layout(size, align)?;
         // SAFETY: the layout is not empty, and the block that it gives has that size.
         unsafe {
-            let block = self.serve(size, flags, || match flags & M_ZERO {
+            let block = self.serve(layout, flags, || match flags & M_ZERO {
                 0 => self.heap.alloc(layout),
                 _ => self.heap.alloc_zeroed(layout),
             })?;
@@ -139,7 +143,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // block's is that of a plain layout.
         unsafe {
             if size == 0 {
-                self.free(block);
+                let freed = request_flags(flags, M_USE_RESERVE).map(|_| self.free(block));
+                self.answer("krealloc", freed, ());
                 return ptr::null_mut();
             }
             let old = Layout::from_size_align_unchecked(self.heap.usable_size(live), ALIGN);
@@ -147,7 +152,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 moved if moved.is_null() && size <= old.size() => live.as_ptr(),
                 moved => moved,
             };
-            let resized = layout(size, ALIGN).and_then(|_| self.serve(size, flags, attempt));
+            let resized = layout(size, ALIGN).and_then(|new| self.serve(new, flags, attempt));
             let resized = resized.inspect(|&new| self.zero_from(new, old.size().min(size), flags));
             self.block("krealloc", resized)
         }

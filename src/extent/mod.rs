@@ -95,7 +95,7 @@ pub(crate) struct Extents {
     /// A copy of the bytes on loan, likewise.
     lent: AtomicUsize,
     /// Calls to the source in progress.
-    source_calls: Callout,
+    pub(crate) source_calls: Callout,
     /// The way to a region without the lock.
     hints: Hints,
 }

@@ -1,6 +1,8 @@
 //! The same allocator in a process: threads stand in for CPUs, and memory comes from the OS.
 
+mod fork;
 mod os;
+mod seat;
 mod threads;
 
 use core::alloc::{GlobalAlloc, Layout};
@@ -20,7 +22,8 @@ static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
 /// [`HeapOn`] for reclaim and reports.
 ///
 /// Each thread gets a cache on first use and gives it back when it ends. Thread-local destructors
-/// may still allocate after that. Like `malloc`, it is not for signal handlers.
+/// may still allocate after that. On Linux, so may the child of a `fork`. Like `malloc`, it is not
+/// for signal handlers.
 ///
 /// ```
 /// use umalloc::hosted::HostedHeap;

@@ -1,117 +1,13 @@
-//! The hosted platform: a port for each thread.
+//! The hosted platform: threads as CPUs.
 
-use core::cell::Cell;
 use core::ptr;
 use std::io::Write;
 use std::time::Duration;
 
-use super::{HEAP, os};
-use crate::extent::PAGE;
-use crate::platform::guard::Access;
-use crate::platform::guard::{Port, PortState, Ports};
-use crate::platform::lock::Lock;
-use crate::platform::sync::{AtomicPtr, Ordering, compiler_fence};
+use super::{HEAP, fork, os, seat};
+use crate::platform::guard::{Access, Port, PortState, Ports};
+use crate::platform::sync::{Ordering, compiler_fence};
 use crate::platform::{Fault, Guard, Platform};
-
-/// A port that one thread has at a time. Seats are never freed, so that other threads can visit
-/// one even if its thread ends without notice.
-#[repr(C, align(128))]
-struct Seat {
-    /// The port; first, so that a pointer to the seat is one to the port.
-    port: Port,
-    /// The seat made before this one.
-    older: Option<&'static Seat>,
-    /// The next vacant seat. Relaxed: it is used under the lock of [`VACANT`].
-    next_vacant: AtomicPtr<Seat>,
-}
-
-impl Seat {
-    /// A seat with a closed port.
-    const fn new(older: Option<&'static Seat>) -> Self {
-        Self {
-            port: Port::new(),
-            older,
-            next_vacant: AtomicPtr::new(ptr::null_mut()),
-        }
-    }
-}
-
-/// The seat of every thread that has none. Its port never opens, so each hit misses.
-static NO_SEAT: Seat = Seat::new(None);
-/// The newest seat.
-static NEWEST: AtomicPtr<Seat> = AtomicPtr::new(ptr::null_mut());
-/// The first seat that no thread has.
-static VACANT: Lock<Option<&'static Seat>> = Lock::new(None);
-
-std::thread_local! {
-    /// This thread's seat.
-    static SEAT: Cell<&'static Seat> = const { Cell::new(&NO_SEAT) };
-    /// This thread has tried for a seat, and will not again: it has one, or is ending.
-    static ASKED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// This thread's seat.
-#[inline(always)]
-fn seat() -> &'static Seat {
-    SEAT.try_with(Cell::get).unwrap_or(&NO_SEAT)
-}
-
-/// Adds `seat` to the `vacant` ones.
-fn vacate(vacant: &mut Option<&'static Seat>, seat: &'static Seat) {
-    let next = vacant.replace(seat).map_or(ptr::null(), ptr::from_ref);
-    seat.next_vacant.store(next.cast_mut(), Ordering::Relaxed);
-}
-
-/// Takes a vacant seat, making a page of them if there is none.
-fn take_seat() -> Option<&'static Seat> {
-    loop {
-        {
-            let mut vacant = VACANT.lock::<Threads>();
-            if let Some(seat) = *vacant {
-                // SAFETY: seats live for ever.
-                *vacant = unsafe { seat.next_vacant.load(Ordering::Relaxed).as_ref() };
-                return Some(seat);
-            }
-        }
-        let page = os::map(PAGE)?.cast::<Seat>();
-        let mut vacant = VACANT.lock::<Threads>();
-        for index in 0..PAGE / size_of::<Seat>() {
-            // SAFETY: the page is fresh, aligned and never unmapped. Relaxed: the lock orders writers.
-            let seat = unsafe {
-                page.add(index)
-                    .write(Seat::new(NEWEST.load(Ordering::Relaxed).as_ref()));
-                page.add(index).as_ref()
-            };
-            // Release: publishes the seat to `Access::all`.
-            NEWEST.store(ptr::from_ref(seat).cast_mut(), Ordering::Release);
-            vacate(&mut vacant, seat);
-        }
-    }
-}
-
-/// Gives this thread a seat, the first time that it asks.
-#[cold]
-fn sit_down() {
-    // Registering the exit call may allocate, which must find that the thread has asked.
-    if ASKED.try_with(|asked| asked.replace(true)) == Ok(false)
-        && os::at_thread_exit()
-        && let Some(seat) = take_seat()
-        && SEAT.try_with(|own| own.set(seat)).is_err()
-    {
-        vacate(&mut VACANT.lock::<Threads>(), seat);
-    }
-}
-
-/// Gives back this thread's cache and seat. Its later requests go straight to the depots.
-pub(super) fn thread_exits() {
-    let seat = seat();
-    if !ptr::eq(seat, &NO_SEAT) {
-        HEAP.flush_this_cpu();
-        if SEAT.try_with(|own| own.set(&NO_SEAT)).is_ok() {
-            vacate(&mut VACANT.lock::<Threads>(), seat);
-        }
-    }
-}
 
 /// The platform of [`HostedHeap`](super::HostedHeap), which is the only heap that it works for.
 #[derive(Debug)]
@@ -119,19 +15,24 @@ pub(super) fn thread_exits() {
 pub struct Threads;
 
 // SAFETY: its guard makes its own arrangements, targets with `std` have compare-and-swap, and
-// nothing unwinds or allocates.
+// nothing unwinds. Only the first mask may allocate, as it registers the fork handlers, and it
+// does so before any lock or guard is held.
 unsafe impl Platform for Threads {
     type Guard = Seated;
-    type Interrupts = ();
+    type Interrupts = fork::Pass;
 
     #[inline]
-    unsafe fn mask_interrupts() {}
+    unsafe fn mask_interrupts() -> fork::Pass {
+        fork::enter()
+    }
 
     #[inline]
-    unsafe fn restore_interrupts((): ()) {}
+    unsafe fn restore_interrupts(pass: fork::Pass) {
+        fork::leave(pass);
+    }
 
     fn task() -> Option<usize> {
-        ASKED.try_with(|asked| ptr::from_ref(asked).addr()).ok()
+        seat::thread_number()
     }
 
     fn relax() {
@@ -166,15 +67,16 @@ unsafe impl Access for Seated {
 
     #[inline(always)]
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ptr::addr_eq(ports, HEAP.domain().ports).then(|| &seat().port)
+        ptr::addr_eq(ports, HEAP.domain().ports).then(|| &seat::current().port)
     }
 
     fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
-        let is_seated = |port: &&Port| !ptr::eq(*port, &NO_SEAT.port);
-        Some(Self::find::<P>(ports)?).filter(is_seated).or_else(|| {
-            sit_down();
-            Self::find::<P>(ports).filter(is_seated)
-        })
+        Self::find::<P>(ports)?;
+        let seat = seat::own().or_else(|| {
+            seat::sit_down();
+            seat::own()
+        });
+        Some(&seat?.port)
     }
 
     #[inline(always)]
@@ -202,9 +104,7 @@ unsafe impl Access for Seated {
     }
 
     fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-        // SAFETY: seats live for ever. Acquire: pairs with `take_seat`.
-        let newest = unsafe { NEWEST.load(Ordering::Acquire).as_ref() };
-        let newest = newest.filter(|_| ptr::addr_eq(ports, HEAP.domain().ports));
-        core::iter::successors(newest, |seat| seat.older).map(|seat| &seat.port)
+        let is_hosted = ptr::addr_eq(ports, HEAP.domain().ports);
+        (seat::all().take_while(move |_| is_hosted)).map(|seat| &seat.port)
     }
 }

@@ -106,6 +106,17 @@ impl Callout {
         true
     }
 
+    /// Unlists the calls of other tasks, which a fork has left behind, before their stacks are used
+    /// again.
+    #[cfg(feature = "std")]
+    pub(crate) fn forget_other_tasks<P: Platform>(&self) {
+        let (task, calls) = (P::task(), self.0.lock::<P>());
+        // A task is never inside two calls of one kind.
+        let own = calls.iter().find(|call| call.task == task);
+        own.inspect(|call| call.next.set(None));
+        calls.0.set(own.map(NonNull::from));
+    }
+
     /// Lists `call` unless it is nested.
     fn try_begin<P: Platform>(&self, call: &Call) -> bool {
         let calls = self.0.lock::<P>();

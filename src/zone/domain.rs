@@ -85,6 +85,17 @@ impl Shared {
             ledger: Ledger::new(),
         }
     }
+
+    /// Every kind of call out.
+    #[cfg(feature = "std")]
+    pub(crate) fn callouts(&self) -> [&Callout; 4] {
+        [
+            &self.extents.source_calls,
+            &self.low_memory_calls,
+            &self.reclaim_calls,
+            &self.limit_calls,
+        ]
+    }
 }
 
 /// A borrowed heap, whatever its source and number of CPUs, so that slow paths exist once.

@@ -6,6 +6,7 @@
 mod bench;
 mod boot;
 mod build_std;
+mod capi;
 mod ci;
 mod command;
 mod paths;
@@ -27,6 +28,8 @@ enum Task {
     Test(ci::Args),
     /// Measure beside other allocators, and rewrite docs/performance.md.
     Bench(bench::Args),
+    /// Write umalloc.h, libumalloc.a and libumalloc_hosted.so to target/capi/.
+    Capi(capi::Args),
 }
 
 /// Runs the task that the command line names.
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::Boot(args) => boot::run(&args),
         Task::Test(args) => ci::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Capi(args) => capi::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

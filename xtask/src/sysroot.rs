@@ -90,7 +90,8 @@ fn build(targets: &[&str]) -> Result<Vec<PathBuf>> {
         .args(targets.iter().flat_map(|target| ["--target", target]))
         .arg("--manifest-path")
         .arg(folder.join("Cargo.toml"))
-        .env("CARGO_ENCODED_RUSTFLAGS", "")
+        // As in a toolchain's own libraries, for link-time optimisation.
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes")
         .read()?;
 
     let mut libraries = Vec::new();

@@ -1,4 +1,4 @@
-//! Linux: `mmap`, a thread-specific key, and `membarrier`.
+//! Linux: `mmap`, a thread-specific key, fork handlers and `membarrier`.
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
@@ -18,10 +18,11 @@ struct Process {
 }
 
 /// See [`Process`]. Setting it up does not allocate.
+#[inline]
 fn process() -> &'static Process {
     /// Called as a thread ends.
     extern "C" fn destructor(_value: *mut c_void) {
-        crate::hosted::threads::thread_exits();
+        crate::hosted::seat::thread_exits();
     }
 
     /// The one value.
@@ -38,10 +39,35 @@ fn process() -> &'static Process {
     })
 }
 
+/// Runs `call`, and leaves `errno` as it was: C's `free` must not change it.
+fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
+    // SAFETY: this is the calling thread's `errno`.
+    unsafe {
+        let errno = libc::__errno_location();
+        let (saved, result) = (*errno, call());
+        *errno = saved;
+        result
+    }
+}
+
+/// Forks are watched.
+pub(in crate::hosted) const FORKS: bool = true;
+
+/// Has these called `before` every fork, and after it in the `parent` and the `child`. If there is
+/// no memory for that, a child may wait for ever for a lock.
+pub(in crate::hosted) fn at_fork(
+    before: extern "C" fn(),
+    parent: extern "C" fn(),
+    child: extern "C" fn(),
+) {
+    // SAFETY: the handlers are safe to call.
+    keeping_errno(|| unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) });
+}
+
 /// Runs a `membarrier` command, and says whether it worked.
 fn membarrier(command: c_int) -> bool {
     // SAFETY: the call takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    keeping_errno(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 })
 }
 
 /// Has `thread_exits` called as this thread ends, after Rust's thread-local destructors. Says
@@ -54,6 +80,7 @@ pub(in crate::hosted) fn at_thread_exit() -> bool {
 }
 
 /// Whether [`barrier_on_all_threads`] can work.
+#[inline]
 pub(in crate::hosted) fn has_barrier() -> bool {
     process().barrier
 }
@@ -76,7 +103,7 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
     );
     // SAFETY: a new anonymous mapping disturbs nothing.
-    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
+    let start = keeping_errno(|| unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) });
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 
@@ -103,13 +130,23 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
         ));
         // Both ends keep small pages: small programs stay within the first, and the last word is
         // written at once. A failure only costs time.
-        libc::madvise(
-            start.add(HUGE_PAGE).as_ptr().cast(),
+        advise(
+            start.add(HUGE_PAGE),
             len - 2 * HUGE_PAGE,
             libc::MADV_HUGEPAGE,
         );
         Some(start)
     }
+}
+
+/// Gives the kernel `advice` on the `len` bytes at `start`.
+///
+/// # Safety
+///
+/// They are whole mapped pages, and the caller can bear what the advice does to them.
+unsafe fn advise(start: NonNull<u8>, len: usize, advice: c_int) {
+    // SAFETY: by the caller's promise.
+    keeping_errno(|| unsafe { libc::madvise(start.as_ptr().cast(), len, advice) });
 }
 
 /// Unmaps `memory`.
@@ -120,7 +157,7 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
 pub(super) unsafe fn unmap(memory: NonNull<[u8]>) {
     if !memory.is_empty() {
         // SAFETY: by the caller's promise. A failure only leaks.
-        unsafe { libc::munmap(memory.as_ptr().cast(), memory.len()) };
+        keeping_errno(|| unsafe { libc::munmap(memory.as_ptr().cast(), memory.len()) });
     }
 }
 
@@ -135,12 +172,6 @@ pub(super) unsafe fn discard(memory: NonNull<[u8]>) {
     let len = memory.len().saturating_sub(before) / page * page;
     if len > 0 {
         // SAFETY: the pages are within `memory`. A failure only leaves them resident.
-        unsafe {
-            libc::madvise(
-                memory.cast::<c_void>().byte_add(before).as_ptr(),
-                len,
-                libc::MADV_DONTNEED,
-            )
-        };
+        unsafe { advise(memory.cast().add(before), len, libc::MADV_DONTNEED) };
     }
 }

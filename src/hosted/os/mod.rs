@@ -13,7 +13,7 @@ mod imp;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-pub(super) use imp::{at_thread_exit, barrier_on_all_threads, has_barrier, map};
+pub(super) use imp::{FORKS, at_fork, at_thread_exit, barrier_on_all_threads, has_barrier, map};
 
 use crate::extent::{GRANULE, Policy, Source};
 

@@ -13,7 +13,7 @@ struct Farewell;
 
 impl Drop for Farewell {
     fn drop(&mut self) {
-        crate::hosted::threads::thread_exits();
+        crate::hosted::seat::thread_exits();
     }
 }
 
@@ -26,6 +26,12 @@ std::thread_local! {
 pub(in crate::hosted) fn at_thread_exit() -> bool {
     FAREWELL.try_with(|_| ()).is_ok()
 }
+
+/// Forks are not watched.
+pub(in crate::hosted) const FORKS: bool = false;
+
+/// Does nothing.
+pub(in crate::hosted) fn at_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
 
 /// There is no barrier.
 pub(in crate::hosted) fn has_barrier() -> bool {

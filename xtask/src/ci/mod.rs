@@ -1,5 +1,6 @@
 //! `cargo xtask test`: all of CI, as a list of named, timed steps.
 
+mod c;
 mod hosted;
 mod kernel;
 mod lint;
@@ -32,6 +33,8 @@ pub const STEPS: &[Step] = &[
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
+    Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
+    Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
 ];

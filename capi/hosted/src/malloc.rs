@@ -1,0 +1,134 @@
+//! The functions that glibc's manual asks of a replacement for `malloc`. None prints anything.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+
+use umalloc::capi::{Library, Names, Refusal};
+use umalloc::hosted::{OsSource, Threads};
+
+use crate::HEAP;
+
+/// The heap, with refusals that only set `errno`.
+#[inline(always)]
+fn library() -> Library<Threads, OsSource, 0> {
+    /// No zone is made here.
+    static NAMES: Names = Names::new();
+    Library {
+        heap: &HEAP,
+        names: &NAMES,
+        complain: |_| (),
+    }
+}
+
+/// The size of the system's pages.
+fn page_size() -> usize {
+    // SAFETY: the call takes no pointers, and cannot fail for this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Allocates `size` bytes aligned to 16. Size 0 gives a block too. A failure sets `ENOMEM`.
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc(size: usize) -> *mut c_void {
+    library().alloc(size, 0)
+}
+
+/// Frees `block`, and leaves `errno` alone.
+///
+/// # Safety
+///
+/// It is null, or a live block that is not used again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free(block: *mut c_void) {
+    // SAFETY: by the caller's promise.
+    unsafe { library().free(block) }
+}
+
+/// [`malloc`] of `count` times `size` zero bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    library().alloc_array(count, size, 0)
+}
+
+/// Resizes `block`. Null is allocated anew, and size 0 frees the block and returns null.
+///
+/// # Safety
+///
+/// As for [`free`], but that the block stays live if this fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: by the caller's promise.
+    unsafe { library().realloc(block, size, 0) }
+}
+
+/// [`realloc`] to `count` times `size` bytes.
+///
+/// # Safety
+///
+/// As for [`realloc`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn reallocarray(
+    block: *mut c_void,
+    count: usize,
+    size: usize,
+) -> *mut c_void {
+    // SAFETY: by the caller's promise. A product that overflows is too large to be served.
+    unsafe { library().realloc(block, count.saturating_mul(size), 0) }
+}
+
+/// [`malloc`], aligned to `align`. One that is not a power of two sets `EINVAL`.
+#[unsafe(no_mangle)]
+pub extern "C" fn aligned_alloc(align: usize, size: usize) -> *mut c_void {
+    library().alloc_aligned(size, align, 0)
+}
+
+/// [`aligned_alloc`] under its older name.
+#[unsafe(no_mangle)]
+pub extern "C" fn memalign(align: usize, size: usize) -> *mut c_void {
+    library().alloc_aligned(size, align, 0)
+}
+
+/// [`aligned_alloc`] to at least a pointer's size. It returns its error, and then changes neither
+/// `*place` nor `errno`.
+///
+/// # Safety
+///
+/// `place` is writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn posix_memalign(
+    place: *mut *mut c_void,
+    align: usize,
+    size: usize,
+) -> c_int {
+    if align < size_of::<*mut c_void>() {
+        return libc::EINVAL;
+    }
+    // SAFETY: by the caller's promise.
+    let store = |block: NonNull<u8>| unsafe { ptr::write(place, block.as_ptr().cast()) };
+    let stored = library().try_alloc(size, align, 0).map(store);
+    stored.map_or_else(Refusal::errno, |()| 0)
+}
+
+/// [`malloc`], aligned to a page.
+#[unsafe(no_mangle)]
+pub extern "C" fn valloc(size: usize) -> *mut c_void {
+    library().alloc_aligned(size, page_size(), 0)
+}
+
+/// [`valloc`] of whole pages, and at least one.
+#[unsafe(no_mangle)]
+pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
+    let page = page_size();
+    let pages = size.max(1).div_ceil(page);
+    library().alloc_aligned(pages.saturating_mul(page), page, 0)
+}
+
+/// The bytes of `block` that may be used, or 0 for null.
+///
+/// # Safety
+///
+/// It is null or a live block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
+    // SAFETY: by the caller's promise.
+    unsafe { library().usable_size(block) }
+}

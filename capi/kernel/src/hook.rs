@@ -1,0 +1,48 @@
+//! A place for a C function that may be set at any time.
+
+use core::marker::PhantomData;
+use core::mem::transmute_copy;
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering};
+
+/// Holds an `F`.
+///
+/// # Invariants
+///
+/// `F` is an optional function pointer, and the place holds one.
+pub(crate) struct Hook<F>(AtomicPtr<()>, PhantomData<fn(F) -> F>);
+
+impl<F: Copy> Hook<F> {
+    /// No function.
+    ///
+    /// # Safety
+    ///
+    /// `F` is an `Option` of a function pointer.
+    pub(crate) const unsafe fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+
+    /// Replaces the function. Release: whoever calls it sees what was set up for it.
+    pub(crate) fn set(&self, function: F) {
+        // SAFETY: by the invariant, it has the layout of a pointer.
+        (self.0).store(unsafe { transmute_copy(&function) }, Ordering::Release);
+    }
+
+    /// The function. Acquire: pairs with [`Hook::set`].
+    #[inline(always)]
+    pub(crate) fn get(&self) -> F {
+        // SAFETY: by the invariant.
+        unsafe { transmute_copy(&self.0.load(Ordering::Acquire)) }
+    }
+}
+
+/// Declares an empty [`Hook`] for each type, which must be an optional function pointer.
+macro_rules! hooks {
+    ($($(#[$doc:meta])* $name:ident: $function:ty;)*) => {$(
+        $(#[$doc])*
+        // SAFETY: every use of this macro names a type from `setup`, and those are such.
+        pub(crate) static $name: $crate::hook::Hook<$function> = unsafe { $crate::hook::Hook::new() };
+    )*};
+}
+
+pub(crate) use hooks;

@@ -1,0 +1,142 @@
+//! Regions and platform hooks. The header is generated from this file, so its comments are for C
+//! programmers.
+
+#![allow(non_camel_case_types, reason = "they are C's names")]
+
+use core::ffi::{c_char, c_int, c_void};
+use core::fmt::Display;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use umalloc::capi::abi::umalloc_print;
+
+use crate::{HEAP, machine, source};
+
+/// Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
+/// only costs time. It must not use the heap.
+pub type umalloc_cpu_hook = Option<unsafe extern "C" fn() -> c_int>;
+
+/// Returns a number that differs between tasks, such as the address of the current one. It must
+/// not use the heap.
+pub type umalloc_task_hook = Option<unsafe extern "C" fn() -> usize>;
+
+/// Masks the interrupts whose handlers use the heap, and returns the state before. Calls nest. It
+/// must not use the heap.
+pub type umalloc_mask_hook = Option<unsafe extern "C" fn() -> usize>;
+
+/// Restores the `state` that a `umalloc_mask_hook` returned. It must not use the heap.
+pub type umalloc_restore_hook = Option<unsafe extern "C" fn(state: usize)>;
+
+/// Sleeps until memory may have been freed, and returns 1. Returns 0 if the caller cannot sleep.
+pub type umalloc_wait_hook = Option<unsafe extern "C" fn() -> c_int>;
+
+/// Stops the kernel, as the heap cannot go on. No lock is held.
+pub type umalloc_fatal_hook = Option<unsafe extern "C" fn(report: *const c_char)>;
+
+/// Lends the heap `size` bytes aligned to 16, or returns NULL. `size` is a multiple of 4,096.
+/// It runs with no lock held, on any CPU, and in interrupt handlers that allocate.
+pub type umalloc_acquire_hook = Option<unsafe extern "C" fn(size: usize) -> *mut c_void>;
+
+/// Takes back exactly what a `umalloc_acquire_hook` lent.
+pub type umalloc_release_hook = Option<unsafe extern "C" fn(chunk: *mut c_void, size: usize)>;
+
+/// 0 for success. Otherwise says why `call` failed, and gives -1.
+fn status(call: &str, result: Result<(), impl Display>) -> c_int {
+    let complain = |error| machine::complain(format_args!("umalloc: {call}: {error}"));
+    result.map_err(complain).map_or(-1, |()| 0)
+}
+
+/// Gives the heap the `size` bytes at `start`, for ever. Any number of regions may be added, at any
+/// time. Returns 0, or says why the region is refused and returns -1.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_add_region(start: *mut c_void, size: usize) -> c_int {
+    // SAFETY: by the caller's promise.
+    status("umalloc_add_region", unsafe {
+        HEAP.add_region(start.cast(), size)
+    })
+}
+
+/// Adds the `size` bytes at `end` to the region that ends there. Returns as `umalloc_add_region`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_extend_region(end: *mut c_void, size: usize) -> c_int {
+    // SAFETY: by the caller's promise.
+    status("umalloc_extend_region", unsafe {
+        HEAP.extend(end.cast(), size)
+    })
+}
+
+/// Has the heap borrow chunks as it needs them, and give free ones back on `uma_reclaim`. Returns
+/// 0. With a NULL hook, or a second time, it says so and returns -1.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_source(
+    acquire: umalloc_acquire_hook,
+    release: umalloc_release_hook,
+) -> c_int {
+    /// Relaxed: it only picks one caller.
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+
+    let result = if acquire.is_none() || release.is_none() {
+        Err("a hook is NULL")
+    } else if TAKEN.swap(true, Ordering::Relaxed) {
+        Err("the heap already has a source")
+    } else {
+        source::RELEASE.set(release);
+        source::ACQUIRE.set(acquire);
+        Ok(())
+    };
+    status("umalloc_set_source", result)
+}
+
+/// Replaces the masking of interrupts, which by default is the architecture's own. Call it before
+/// other CPUs or handlers use the heap. Returns 0. With a NULL hook it says so and returns -1.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_interrupt_hooks(
+    mask: umalloc_mask_hook,
+    restore: umalloc_restore_hook,
+) -> c_int {
+    let result = mask.and(restore).ok_or("a hook is NULL").map(|_| {
+        machine::RESTORE.set(restore);
+        machine::MASK.set(mask);
+    });
+    status("umalloc_set_interrupt_hooks", result)
+}
+
+/// Gives each CPU numbered below 64 its own cache. Without it, caches are chosen by stack address,
+/// which is right on any number of CPUs too.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_cpu_hook(hook: umalloc_cpu_hook) {
+    machine::CPU.set(hook);
+}
+
+/// Lets the heap tell a source that allocates from another task that is growing the heap. Without
+/// it, they are told apart by CPU number and stack address.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_task_hook(hook: umalloc_task_hook) {
+    machine::TASK.set(hook);
+}
+
+/// Lets requests with `M_WAITOK` wait. Without it, one that finds no memory is fatal.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_wait_hook(hook: umalloc_wait_hook) {
+    machine::WAIT.set(hook);
+}
+
+/// Has `print` show why a call was refused. Call it before other CPUs or handlers use the heap.
+/// Without it, nothing is shown.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_print_hook(print: umalloc_print, arg: *mut c_void) {
+    machine::PRINT_ARG.store(arg, Ordering::Relaxed);
+    machine::PRINT.set(print);
+}
+
+/// Has `hook` told of a fault, such as a double free. Without it, or if it returns, the report is
+/// printed and an undefined instruction runs.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_fatal_hook(hook: umalloc_fatal_hook) {
+    machine::FATAL.set(hook);
+}
+
+/// Empties the calling CPU's cache, before it goes offline or idles for long.
+#[unsafe(no_mangle)]
+extern "C" fn umalloc_flush_this_cpu() {
+    HEAP.flush_this_cpu();
+}

@@ -1,0 +1,100 @@
+/* A C kernel on libumalloc.a: kmalloc and a zone, used by a task and by its timer interrupt. */
+#include "machine.h"
+#include "umalloc.h"
+
+static void die(const char *report) {
+    print("FAIL: "), print(report), print("\n");
+    power_off(0);
+}
+
+#define CHECK(condition) ((condition) ? (void)0 : die(#condition))
+
+static void show(void *arg, const char *text) { (void)arg, print(text); }
+static void add_region(void *start, size_t size) { CHECK(umalloc_add_region(start, size) == 0); }
+
+struct socket {
+    int lock; /* Made once by init, and kept while the item is free. */
+    int port;
+    char buffer[352];
+};
+
+enum { UNLOCKED = 0x10c4, LIMIT = 500, TICKS = 500 };
+
+static uma_zone_t sockets;
+
+static int socket_init(void *mem, int size, int flags) {
+    (void)size, (void)flags;
+    ((struct socket *)mem)->lock = UNLOCKED;
+    return 0;
+}
+
+static int socket_ctor(void *mem, int size, void *port, int flags) {
+    (void)size, (void)flags;
+    ((struct socket *)mem)->port = *(int *)port;
+    return 0;
+}
+
+/* What one context holds. */
+struct holdings {
+    uint32_t random;
+    struct held { struct socket *socket; unsigned char *block; int size; } held[64];
+};
+
+/* Checks and frees a socket and a block. */
+static void drop(struct held *held) {
+    CHECK(!held->socket || (held->socket->port == held->size && held->socket->lock == UNLOCKED));
+    for (int n = 0; n < held->size; n += 61) CHECK(held->block[n] == (unsigned char)held->size);
+    uma_zfree(sockets, held->socket);
+    kfree(held->block);
+}
+
+/* Replaces a socket and a block at random. */
+static void churn(struct holdings *own) {
+    uint32_t random = own->random = own->random * 1664525 + 1013904223;
+    struct held *held = &own->held[random >> 26];
+    drop(held);
+    held->size = 1 + (int)((random >> 8) % (16u << (random >> 22) % 13));
+    held->socket = uma_zalloc_arg(sockets, &held->size, M_NOWAIT);
+    held->block = krealloc(kmalloc(10, M_NOWAIT), (size_t)held->size, M_NOWAIT);
+    CHECK(held->socket && held->block && ksize(held->block) >= (size_t)held->size);
+    for (int n = 0; n < held->size; n += 61) held->block[n] = (unsigned char)held->size;
+}
+
+static struct holdings task = {.random = 1}, handler = {.random = 2};
+static volatile int ticks;
+
+static void tick(void) { churn(&handler), ticks++; }
+
+static void reach_the_limit(void) {
+    static void *items[LIMIT];
+    int port = 0;
+    for (int n = 0; n < LIMIT; n++) CHECK((items[n] = uma_zalloc_arg(sockets, &port, M_NOWAIT)));
+    CHECK(!uma_zalloc_arg(sockets, &port, M_NOWAIT) && uma_zone_get_cur(sockets) == LIMIT);
+    for (int n = 0; n < LIMIT; n++) uma_zfree(sockets, items[n]);
+}
+
+void kmain(const struct start_info *info) {
+    umalloc_set_print_hook(show, NULL);
+    umalloc_set_fatal_hook(die);
+    for_free_memory(info, add_region);
+
+    sockets = uma_zcreate("socket", sizeof(struct socket), socket_ctor, NULL, socket_init, NULL,
+                          UMA_ALIGN_PTR, 0);
+    CHECK(sockets && uma_zone_set_max(sockets, LIMIT) == LIMIT);
+    reach_the_limit();
+
+    start_timer(tick);
+    for (int round = 0; ticks < TICKS || round < 20000; round++) {
+        churn(&task);
+        if (round % 1000 == 0) uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+    }
+    stop_timer();
+    umalloc_print_stats(show, NULL);
+
+    for (int n = 0; n < 64; n++) drop(&task.held[n]), drop(&handler.held[n]);
+    uma_zdestroy(sockets);
+    uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+    CHECK(umalloc_check() == 0 && umalloc_get_totals().used == 0);
+    print("PASS\n");
+    power_off(1);
+}

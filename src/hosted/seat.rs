@@ -1,0 +1,138 @@
+//! Seats: the port of each thread, from its first request to its end.
+
+use core::cell::Cell;
+use core::ptr;
+use core::sync::atomic::AtomicBool;
+
+use super::{HEAP, Threads, os};
+use crate::extent::PAGE;
+use crate::platform::guard::Port;
+use crate::platform::lock::Lock;
+use crate::platform::sync::{AtomicPtr, Ordering};
+
+/// A port that one thread has at a time. Seats are never freed, so that other threads can visit
+/// one even if its thread ends without notice.
+#[repr(C, align(128))]
+pub(super) struct Seat {
+    /// The port; first, so that a pointer to the seat is one to the port.
+    pub(super) port: Port,
+    /// Its thread is behind the [gate](super::fork).
+    pub(super) inside: AtomicBool,
+    /// The seat made before this one.
+    older: Option<&'static Seat>,
+    /// The next vacant seat. Relaxed: it is used under the lock of [`VACANT`].
+    next_vacant: AtomicPtr<Seat>,
+}
+
+impl Seat {
+    /// A seat with a closed port.
+    const fn new(older: Option<&'static Seat>) -> Self {
+        Self {
+            port: Port::new(),
+            inside: AtomicBool::new(false),
+            older,
+            next_vacant: AtomicPtr::new(ptr::null_mut()),
+        }
+    }
+}
+
+/// The seat of every thread that has none. Its port never opens, so each hit misses.
+static NO_SEAT: Seat = Seat::new(None);
+/// The newest seat.
+static NEWEST: AtomicPtr<Seat> = AtomicPtr::new(ptr::null_mut());
+/// The first seat that no thread has.
+static VACANT: Lock<Option<&'static Seat>> = Lock::new(None);
+
+std::thread_local! {
+    /// This thread's seat.
+    static SEAT: Cell<&'static Seat> = const { Cell::new(&NO_SEAT) };
+    /// This thread has tried for a seat, and will not again: it has one, or is ending.
+    static ASKED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// This thread's seat, or [`NO_SEAT`].
+#[inline(always)]
+pub(super) fn current() -> &'static Seat {
+    SEAT.try_with(Cell::get).unwrap_or(&NO_SEAT)
+}
+
+/// This thread's seat, if it has one.
+#[inline]
+pub(super) fn own() -> Option<&'static Seat> {
+    Some(current()).filter(|&seat| !ptr::eq(seat, &NO_SEAT))
+}
+
+/// Every seat, taken or vacant.
+pub(super) fn all() -> impl Iterator<Item = &'static Seat> {
+    // SAFETY: seats live for ever. Acquire: pairs with `take_seat`.
+    let newest = unsafe { NEWEST.load(Ordering::Acquire).as_ref() };
+    core::iter::successors(newest, |seat| seat.older)
+}
+
+/// A number that no other live thread has.
+pub(super) fn thread_number() -> Option<usize> {
+    ASKED.try_with(|asked| ptr::from_ref(asked).addr()).ok()
+}
+
+/// Makes exactly those seats vacant that `is_free` picks, none of which any thread has.
+pub(super) fn vacate_only(is_free: impl Fn(&Seat) -> bool) {
+    let mut vacant = VACANT.lock::<Threads>();
+    *vacant = None;
+    (all().filter(|seat| is_free(seat))).for_each(|seat| vacate(&mut vacant, seat));
+}
+
+/// Adds `seat` to the `vacant` ones.
+fn vacate(vacant: &mut Option<&'static Seat>, seat: &'static Seat) {
+    let next = vacant.replace(seat).map_or(ptr::null(), ptr::from_ref);
+    seat.next_vacant.store(next.cast_mut(), Ordering::Relaxed);
+}
+
+/// Takes a vacant seat, making a page of them if there is none.
+fn take_seat() -> Option<&'static Seat> {
+    loop {
+        {
+            let mut vacant = VACANT.lock::<Threads>();
+            if let Some(seat) = *vacant {
+                // SAFETY: seats live for ever.
+                *vacant = unsafe { seat.next_vacant.load(Ordering::Relaxed).as_ref() };
+                return Some(seat);
+            }
+        }
+        let page = os::map(PAGE)?.cast::<Seat>();
+        let mut vacant = VACANT.lock::<Threads>();
+        for index in 0..PAGE / size_of::<Seat>() {
+            // SAFETY: the page is fresh, aligned and never unmapped. Relaxed: the lock orders writers.
+            let seat = unsafe {
+                page.add(index)
+                    .write(Seat::new(NEWEST.load(Ordering::Relaxed).as_ref()));
+                page.add(index).as_ref()
+            };
+            // Release: publishes the seat to `all`.
+            NEWEST.store(ptr::from_ref(seat).cast_mut(), Ordering::Release);
+            vacate(&mut vacant, seat);
+        }
+    }
+}
+
+/// Gives this thread a seat, the first time that it asks.
+#[cold]
+pub(super) fn sit_down() {
+    // Registering the exit call may allocate, which must find that the thread has asked.
+    if ASKED.try_with(|asked| asked.replace(true)) == Ok(false)
+        && os::at_thread_exit()
+        && let Some(seat) = take_seat()
+        && SEAT.try_with(|own| own.set(seat)).is_err()
+    {
+        vacate(&mut VACANT.lock::<Threads>(), seat);
+    }
+}
+
+/// Gives back this thread's cache and seat. Its later requests go straight to the depots.
+pub(super) fn thread_exits() {
+    if let Some(seat) = own() {
+        HEAP.flush_this_cpu();
+        if SEAT.try_with(|own| own.set(&NO_SEAT)).is_ok() {
+            vacate(&mut VACANT.lock::<Threads>(), seat);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `umalloc.h`, generated from the Rust that defines it.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::paths;
+
+/// What comes before each exported function.
+const EXPORT: &str = "#[unsafe(no_mangle)]";
+
+/// The text of `file` in the checkout, without what only a file's start may have.
+fn items(file: &str) -> Result<String> {
+    let text = fs::read_to_string(paths::root().join(file)).with_context(|| file.to_owned())?;
+    let is_item = |line: &&str| !line.starts_with("//!") && !line.starts_with("#![");
+    Ok(text
+        .lines()
+        .filter(is_item)
+        .flat_map(|line| [line, "\n"])
+        .collect())
+}
+
+/// The header's text.
+pub fn generate() -> Result<String> {
+    // cbindgen does not look into macros, so it is given the functions of `export_c!` as a file.
+    let exports = items("src/capi/export.rs")?;
+    let exports = (exports.split_once("// The header's functions begin."))
+        .and_then(|(_, rest)| rest.split_once("// The header's functions end."))
+        .context("src/capi/export.rs lacks its two marks")?
+        .0;
+    let setup = items("capi/kernel/src/setup.rs")?.replace(
+        EXPORT,
+        &format!("///\n/// Only libumalloc.a has this.\n{EXPORT}"),
+    );
+    let source = paths::scratch("capi").join("header.rs");
+    fs::create_dir_all(paths::scratch("capi"))?;
+    fs::write(&source, items("src/capi/abi.rs")? + exports + &setup)?;
+
+    let config = cbindgen::Config::from_file(paths::root().join("capi/cbindgen.toml"));
+    let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);
+    let mut header = Vec::new();
+    builder.with_src(source).generate()?.write(&mut header);
+    Ok(String::from_utf8(header)?)
+}
+
+/// Writes the header beside the plain or the `debug` libraries, and gives its path.
+pub fn write(debug: bool) -> Result<PathBuf> {
+    let file = super::folder(debug)?.join("umalloc.h");
+    fs::write(&file, generate()?)?;
+    Ok(file)
+}
+
+/// The functions that `header` declares.
+pub fn functions(header: &str) -> Vec<&str> {
+    let is_declaration = |line: &&str| {
+        line.starts_with(|first: char| first.is_ascii_lowercase()) && !line.starts_with("typedef")
+    };
+    (header.lines().filter(is_declaration))
+        .filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn finds_functions_and_nothing_else() {
+        let header = "#define A(x) x\n * See b(1).\ntypedef int (*c)(void);\nvoid *d(int e,\n    int f);\n\
+                      struct g {\nstruct g h(void);\n";
+        assert_eq!(super::functions(header), ["d", "h"]);
+    }
+}

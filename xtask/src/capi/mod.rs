@@ -1,0 +1,81 @@
+//! `cargo xtask capi`: the C header and libraries.
+
+pub mod archive;
+pub mod header;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::boot::Arch;
+use crate::command::{Run, cargo};
+use crate::paths;
+
+/// The hosted library's file.
+const HOSTED: &str = "libumalloc_hosted.so";
+
+/// What to build.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The architecture of libumalloc.a. Any but x86_64 goes to a folder of its name.
+    #[arg(long, value_enum, default_value = "x86_64")]
+    arch: Arch,
+    /// Turn on the `debug` feature, and write to target/capi/debug/.
+    #[arg(long)]
+    debug: bool,
+}
+
+/// Writes the header and both libraries.
+pub fn run(args: &Args) -> Result<()> {
+    let mut written = vec![
+        header::write(args.debug)?,
+        archive::build(args.arch, args.debug)?,
+    ];
+    if cfg!(target_os = "linux") {
+        written.push(hosted(args.debug)?);
+    } else {
+        eprintln!("{HOSTED} is left out: it is only for Linux.");
+    }
+    written
+        .iter()
+        .for_each(|file| println!("{}", file.display()));
+    Ok(())
+}
+
+/// Where the plain or the `debug` build goes. The folder exists afterwards.
+pub fn folder(debug: bool) -> Result<PathBuf> {
+    let folder = paths::target().join(if debug { "capi/debug" } else { "capi" });
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// The cargo arguments for the plain or the `debug` build.
+fn features(debug: bool) -> &'static str {
+    if debug {
+        "--features umalloc/debug"
+    } else {
+        ""
+    }
+}
+
+/// Builds the hosted library, and gives its path.
+pub fn hosted(debug: bool) -> Result<PathBuf> {
+    ensure!(cfg!(target_os = "linux"), "{HOSTED} is only for Linux");
+    let scratch = paths::scratch(if debug { "capi-debug" } else { "capi" });
+    cargo(&format!(
+        "build --profile capi --package umalloc-hosted {}",
+        features(debug)
+    ))
+    // glibc asks this model of a replacement for `malloc`: the others may allocate.
+    .env("CARGO_ENCODED_RUSTFLAGS", "-Ztls-model=initial-exec")
+    .env("RUSTC_BOOTSTRAP", "1")
+    .env("CARGO_TARGET_DIR", &scratch)
+    .run()?;
+    // Renamed into place, so that a process that has the old one mapped lives on.
+    let library = folder(debug)?.join(HOSTED);
+    let staging = library.with_added_extension("new");
+    fs::copy(scratch.join("capi").join(HOSTED), &staging)?;
+    fs::rename(staging, &library)?;
+    Ok(library)
+}
