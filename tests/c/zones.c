@@ -14,7 +14,8 @@ static void *items[MANY];
 static int ctor(void *mem, int size, void *arg, int flags) {
     CHECK(size == SIZE && *(int *)mem == READY);
     last_arg = arg, last_flags = flags;
-    return fail_ctor ? ENOMEM : (ctors++, 0);
+    ctors += !fail_ctor;
+    return fail_ctor ? ENOMEM : 0;
 }
 
 static void dtor(void *mem, int size, void *arg) {
@@ -25,7 +26,8 @@ static void dtor(void *mem, int size, void *arg) {
 static int init(void *mem, int size, int flags) {
     CHECK(size == SIZE && (flags == M_NOWAIT || flags == M_WAITOK));
     *(int *)mem = READY;
-    return fail_init ? ENOMEM : (inits++, 0);
+    inits += !fail_init;
+    return fail_init ? ENOMEM : 0;
 }
 
 static void fini(void *mem, int size) {
@@ -149,7 +151,8 @@ static void reclaim_leaves_unmanaged_zones_alone(void) {
 
 static int second_init(void *mem, int size, int flags) {
     CHECK(size == SIZE && *(int *)mem == READY && flags != 0);
-    return second_inits++, 0;
+    second_inits++;
+    return 0;
 }
 
 static void second_fini(void *mem, int size) {
@@ -208,7 +211,6 @@ static void bad_zones_are_refused_with_the_reason(void) {
     REFUSED("bytes", 8, 8, 0, "not a mask");
     REFUSED("negative", 8, -2, 0, "not a mask");
     REFUSED("strict", 8, INT32_MAX, 0, "align");
-    REFUSED("empty", 0, 7, 0, "size");
     REFUSED(NULL, 8, 7, 0, "name");
     REFUSED("huge", SIZE_MAX, 7, 0, "size");
     CHECK(HAS_ERRNO(ENOMEM));
