@@ -10,6 +10,7 @@ mod capi;
 mod ci;
 mod command;
 mod paths;
+mod programs;
 mod rust_src;
 mod sysroot;
 mod tools;
@@ -30,6 +31,8 @@ enum Task {
     Bench(bench::Args),
     /// Write umalloc.h, libumalloc.a and libumalloc_hosted.so to target/capi/.
     Capi(capi::Args),
+    /// Run real programs on libumalloc_hosted.so, and on glibc, jemalloc and mimalloc.
+    Programs(programs::Args),
 }
 
 /// Runs the task that the command line names.
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Task::Test(args) => ci::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Capi(args) => capi::run(&args),
+        Task::Programs(args) => programs::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -13,6 +13,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
+use crate::programs;
+
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
 pub struct Step(&'static str, &'static str, fn() -> Result<()>);
 
@@ -35,6 +37,7 @@ pub const STEPS: &[Step] = &[
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
     Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
+    Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
 ];

@@ -1,0 +1,131 @@
+//! The programs' figures and targets, as Markdown.
+
+use anyhow::{Context, Result};
+
+use super::process::Usage;
+
+/// A program's name, and for each allocator its runs. umalloc is first, and glibc second.
+pub type Row = (&'static str, Vec<Vec<Usage>>);
+
+/// The middle one of `values`.
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+/// The time of the allocator at `peer` over umalloc's: the median of the rounds' ratios.
+fn ratio((_, runs): &Row, peer: usize) -> f64 {
+    median(
+        runs[peer]
+            .iter()
+            .zip(&runs[0])
+            .map(|(theirs, ours)| theirs.seconds / ours.seconds),
+    )
+}
+
+/// The peak memory of the allocator at `index`.
+fn memory((_, runs): &Row, index: usize) -> f64 {
+    median(runs[index].iter().map(|run| run.mebibytes))
+}
+
+/// The tables for the allocators with these `names`.
+pub fn render(names: &[&str], rows: &[Row]) -> String {
+    let cells = |cell: &dyn Fn(usize) -> String| {
+        (0..names.len())
+            .map(|index| cell(index) + " | ")
+            .collect::<String>()
+    };
+    let mean = |peer| {
+        (rows.iter().map(|row| ratio(row, peer).ln()).sum::<f64>() / rows.len() as f64).exp()
+    };
+    let mut lines = vec![
+        format!("| program | {}", cells(&|index| names[index].into())),
+        format!("|---|{}", "---:|".repeat(names.len())),
+    ];
+    for row in rows {
+        let time = |index| match index {
+            0 => format!("{:.2} s", median(row.1[0].iter().map(|run| run.seconds))),
+            _ => format!("{:.2}", ratio(row, index)),
+        };
+        let cell = |index| format!("{}, {:.0} MiB", time(index), memory(row, index));
+        lines.push(format!("| {} | {}", row.0, cells(&cell)));
+    }
+    lines.push(format!(
+        "| geometric mean | {}",
+        cells(&|peer| format!("{:.2}", mean(peer)))
+    ));
+
+    let worst = rows
+        .iter()
+        .map(|row| ratio(row, 1))
+        .fold(f64::INFINITY, f64::min);
+    let behind = 1.0 / (1..names.len()).map(mean).fold(f64::INFINITY, f64::min);
+    let largest = rows
+        .iter()
+        .map(|row| memory(row, 0) / memory(row, 1))
+        .fold(0.0, f64::max);
+    lines.push("\n| target | measured | met |\n|---|---:|---|".into());
+    for (target, figure, met) in [
+        (
+            "glibc's time over ours is at least 1 on each",
+            worst,
+            worst >= 1.0,
+        ),
+        (
+            "our mean time over the best peer's is at most 1.05",
+            behind,
+            behind <= 1.05,
+        ),
+        (
+            "our peak memory over glibc's is at most 1.25 on each",
+            largest,
+            largest <= 1.25,
+        ),
+    ] {
+        lines.push(format!(
+            "| {target} | {figure:.3} | {} |",
+            if met { "yes" } else { "**no**" }
+        ));
+    }
+    lines
+        .iter()
+        .map(|line| line.trim_end())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// `page` with `table` between its two marks.
+pub fn fill(page: &str, table: &str) -> Result<String> {
+    let (begin, end) = ("<!-- begin programs -->\n", "<!-- end programs -->");
+    let (before, rest) = page
+        .split_once(begin)
+        .context("the page has no place for the table")?;
+    let (_, after) = rest
+        .split_once(end)
+        .context("the table's place has no end")?;
+    Ok(format!("{before}{begin}{table}\n{end}{after}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_miss_is_shown_as_one() {
+        let runs = |seconds, mebibytes| vec![Usage { seconds, mebibytes }];
+        let rows = [
+            ("one", vec![runs(1.0, 10.0), runs(8.0, 10.0)]),
+            ("two", vec![runs(2.0, 12.0), runs(1.0, 10.0)]),
+        ];
+        let table = render(&["umalloc", "glibc"], &rows);
+        assert!(
+            table.contains(
+                "| two | 2.00 s, 12 MiB | 0.50, 10 MiB |\n| geometric mean | 1.00 | 2.00 |"
+            )
+        );
+        for verdict in ["| 0.500 | **no** |", "| 0.500 | yes |", "| 1.200 | yes |"] {
+            assert!(table.contains(verdict), "{table}");
+        }
+    }
+}
