@@ -3,6 +3,10 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+#[cfg(feature = "capi")]
+#[doc = include_str!("../docs/c.md")]
+mod c {}
+
 #[doc = include_str!("../docs/contexts-and-pages.md")]
 mod contexts_and_pages {}
 

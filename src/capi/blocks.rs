@@ -10,12 +10,13 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
-use super::abi::{M_USE_RESERVE, M_ZERO};
+use super::abi::{M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
 use super::refusal::request_flags;
 use super::{Library, Refusal};
 use crate::cache::Reach;
 use crate::extent::Source;
 use crate::platform::{Fault, FaultKind, Platform};
+use crate::size_class::MAX_SIZE;
 use crate::zone::{AllocFlags, debug};
 
 /// The alignment of every block, however small: that of `max_align_t`.
@@ -40,6 +41,12 @@ fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
         plain.pad_to_align()
     };
     plain.align_to(align).map_err(|_| Refusal::Unserved)
+}
+
+/// Whether a request is for a size class, with no flag that matters if it is served at once.
+#[inline(always)]
+fn is_plain(size: usize, flags: c_int) -> bool {
+    (1..=MAX_SIZE).contains(&size) && matches!(flags, 0 | M_NOWAIT | M_WAITOK)
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
@@ -89,7 +96,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     }
 
     /// A block of `size` bytes aligned to `align`. A refusal is not explained.
-    #[inline(always)]
+    #[inline(never)]
     pub fn try_alloc(
         self,
         size: usize,
@@ -118,6 +125,25 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `kmalloc`.
     #[inline(always)]
     pub fn alloc(self, size: usize, flags: c_int) -> *mut c_void {
+        match self.hit(size, flags) {
+            Some(block) => block.as_ptr().cast(),
+            None => self.alloc_slowly(size, flags),
+        }
+    }
+
+    /// A block of `size` bytes from this CPU's bucket, if the request is plain.
+    #[inline(always)]
+    fn hit(self, size: usize, flags: c_int) -> Option<NonNull<u8>> {
+        if !is_plain(size, flags) {
+            return None;
+        }
+        self.heap.hit(Layout::from_size_align(size, ALIGN).ok()?)
+    }
+
+    /// `kmalloc`, after a miss.
+    #[cold]
+    #[inline(never)]
+    fn alloc_slowly(self, size: usize, flags: c_int) -> *mut c_void {
         self.block("kmalloc", self.try_alloc(size, ALIGN, flags))
     }
 
@@ -130,24 +156,55 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     #[inline(always)]
     pub fn alloc_array(self, count: usize, size: usize, flags: c_int) -> *mut c_void {
         let size = count.saturating_mul(size);
-        self.block("kcalloc", self.try_alloc(size, ALIGN, flags | M_ZERO))
+        let block = match self.hit(size, flags & !M_ZERO) {
+            // SAFETY: the block is fresh.
+            Some(block) => Ok(block).inspect(|&block| unsafe { self.zero_from(block, 0, M_ZERO) }),
+            None => self.try_alloc(size, ALIGN, flags | M_ZERO),
+        };
+        self.block("kcalloc", block)
+    }
+
+    /// The layout that the live `block` is resized with: any block may be resized with its usable
+    /// size, and that is a plain layout's.
+    #[inline(always)]
+    unsafe fn layout_of(self, block: NonNull<u8>) -> Layout {
+        // SAFETY: the block is live, and so its size is in range.
+        unsafe { Layout::from_size_align_unchecked(self.heap.usable_size(block), ALIGN) }
     }
 
     /// `krealloc`.
     #[inline(always)]
     pub unsafe fn realloc(self, block: *mut c_void, size: usize, flags: c_int) -> *mut c_void {
+        let quick = match NonNull::new(block.cast()) {
+            None => self.hit(size, flags),
+            // SAFETY: by the caller's promise, and the size is in range.
+            Some(live) if is_plain(size, flags) => unsafe {
+                NonNull::new(self.heap.realloc(live.as_ptr(), self.layout_of(live), size))
+            },
+            Some(_) => None,
+        };
+        // SAFETY: by the caller's promise; an attempt that failed left the block live.
+        quick.map_or_else(
+            || unsafe { self.realloc_slowly(block, size, flags) },
+            |new| new.as_ptr().cast(),
+        )
+    }
+
+    /// `krealloc`, in every case.
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_slowly(self, block: *mut c_void, size: usize, flags: c_int) -> *mut c_void {
         let Some(live) = NonNull::new(block.cast()) else {
             return self.block("krealloc", self.try_alloc(size, ALIGN, flags));
         };
-        // SAFETY: by the caller's promise. A block may be resized with its usable size, and every
-        // block's is that of a plain layout.
+        // SAFETY: by the caller's promise, and the size is checked before each attempt.
         unsafe {
             if size == 0 {
                 let freed = request_flags(flags, M_USE_RESERVE).map(|_| self.free(block));
                 self.answer("krealloc", freed, ());
                 return ptr::null_mut();
             }
-            let old = Layout::from_size_align_unchecked(self.heap.usable_size(live), ALIGN);
+            let old = self.layout_of(live);
             let attempt = || match self.heap.realloc(live.as_ptr(), old, size) {
                 moved if moved.is_null() && size <= old.size() => live.as_ptr(),
                 moved => moved,

@@ -37,7 +37,6 @@ macro_rules! export_c {
                 () => {
                     $crate::capi::Library {
                         heap: &$heap,
-                        names: &UMALLOC_NAMES,
                         complain: UMALLOC_COMPLAIN,
                     }
                 };
@@ -62,7 +61,7 @@ macro_rules! export_c {
             ) -> uma_zone_t {
                 let life = (ctor, dtor, uminit, fini);
                 // SAFETY: by the caller's promise.
-                unsafe { library!().zcreate(name, size, life, align, flags) }
+                unsafe { library!().zcreate(&UMALLOC_NAMES, name, size, life, align, flags) }
             }
 
             /// Makes a zone on the keg of `primary`. Its items have had the primary's `init`; `zinit` runs
@@ -77,7 +76,14 @@ macro_rules! export_c {
                 primary: uma_zone_t,
             ) -> uma_zone_t {
                 // SAFETY: by the caller's promise.
-                unsafe { library!().zsecond_create(name, (ctor, dtor, zinit, zfini), primary) }
+                unsafe {
+                    library!().zsecond_create(
+                        &UMALLOC_NAMES,
+                        name,
+                        (ctor, dtor, zinit, zfini),
+                        primary,
+                    )
+                }
             }
 
             /// Makes per-CPU caches over the items of `zimport` and `zrelease`, which are given `arg`.
@@ -97,7 +103,7 @@ macro_rules! export_c {
             ) -> uma_zone_t {
                 let (life, store) = ((ctor, dtor, zinit, zfini), (zimport, zrelease, arg));
                 // SAFETY: by the caller's promise.
-                unsafe { library!().zcache_create(name, size, life, store, flags) }
+                unsafe { library!().zcache_create(&UMALLOC_NAMES, name, size, life, store, flags) }
             }
 
             /// Destroys `zone`, which nobody else is using, and frees its memory. NULL does nothing. With

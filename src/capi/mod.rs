@@ -20,12 +20,11 @@ use crate::HeapOn;
 use crate::extent::Source;
 use crate::platform::Platform;
 
-/// What the exported functions work with. It is made anew in each, from constants.
+/// What the exported functions work with. It is made anew in each, from constants, and travels in
+/// two registers.
 pub struct Library<P: Platform, S: Source + 'static, const CPUS: usize> {
     /// The heap.
     pub heap: &'static HeapOn<P, S, CPUS>,
-    /// The zones' names, used with this heap alone.
-    pub names: &'static Names,
     /// Shows a line that says why a call was refused.
     pub complain: fn(fmt::Arguments<'_>),
 }

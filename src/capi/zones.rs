@@ -16,7 +16,7 @@ use super::abi::{
 };
 use super::hooks::{Callbacks, LifeCycle, Request, Store};
 use super::refusal::request_flags;
-use super::{Library, Refusal};
+use super::{Library, Names, Refusal};
 use crate::HeapOn;
 use crate::extent::{Source, padded};
 use crate::platform::Platform;
@@ -75,14 +75,20 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     }
 
     /// A configuration for items of `size` bytes, called `name`, which is null or a C string.
-    unsafe fn config(self, name: *const c_char, size: c_int) -> Result<ZoneConfig, Refusal> {
+    /// `names` is used with this heap alone.
+    unsafe fn config(
+        self,
+        names: &'static Names,
+        name: *const c_char,
+        size: c_int,
+    ) -> Result<ZoneConfig, Refusal> {
         if name.is_null() {
             return Err(Refusal::Invalid("the name is NULL"));
         }
         let size = usize::try_from(size).map_err(|_| Refusal::Invalid("the size is negative"))?;
         // SAFETY: by the caller's promise.
         let name = unsafe { CStr::from_ptr(name) };
-        let name = self.names.keep(name, self.heap.domain());
+        let name = names.keep(name, self.heap.domain());
         let name = name.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
         Ok(ZoneConfig::new(name, size))
     }
@@ -101,6 +107,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `uma_zcreate`.
     pub unsafe fn zcreate(
         self,
+        names: &'static Names,
         name: *const c_char,
         size: usize,
         life: LifeCycle,
@@ -112,7 +119,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             // The hooks take the size as an `int`.
             let size = c_int::try_from(size).map_err(|_| Refusal::Zone(ZoneError::SizeTooLarge))?;
             // SAFETY: by the caller's promise.
-            let config = unsafe { self.config(name, size) }?;
+            let config = unsafe { self.config(names, name, size) }?;
             let config = match usize::try_from(mask) {
                 _ if mask == UMA_ALIGN_CACHE => config.flags(ours | ZoneFlags::CACHE_ALIGN),
                 Ok(mask) if (mask + 1).is_power_of_two() => config.flags(ours).align(mask + 1),
@@ -135,6 +142,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `uma_zsecond_create`.
     pub unsafe fn zsecond_create(
         self,
+        names: &'static Names,
         name: *const c_char,
         life: LifeCycle,
         primary: uma_zone_t,
@@ -147,7 +155,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 life,
                 ..*primary.hooks()
             };
-            let config = self.config(name, hooks.size)?.align(1);
+            let config = self.config(names, name, hooks.size)?.align(1);
             self.handle(primary.create_secondary(config, hooks))
         };
         self.answer("uma_zsecond_create", create(), ptr::null_mut())
@@ -156,6 +164,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `uma_zcache_create`.
     pub unsafe fn zcache_create(
         self,
+        names: &'static Names,
         name: *const c_char,
         size: c_int,
         life: LifeCycle,
@@ -168,7 +177,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 return Err(Refusal::Invalid("zimport or zrelease is NULL"));
             };
             // SAFETY: by the caller's promise.
-            let config = unsafe { self.config(name, size) }?.flags(flags);
+            let config = unsafe { self.config(names, name, size) }?.flags(flags);
             let hooks = Callbacks {
                 size,
                 zero_first: false,

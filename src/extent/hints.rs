@@ -30,7 +30,7 @@ struct Hint {
 
 impl Hint {
     /// The region, if it holds `address`.
-    #[inline]
+    #[inline(always)]
     fn read(&self, address: usize) -> Option<NonNull<Region>> {
         // Acquire throughout: the fields are at least as new as the first version, and if any is
         // newer, its release store shows the second load a later version.
@@ -84,15 +84,20 @@ impl Hints {
     /// The region whose first area describes `address`, if it has a hint.
     #[inline]
     pub(super) fn find(&self, address: usize) -> Option<NonNull<Region>> {
-        let guess = &self.guesses[address / GRANULE % GUESSES];
-        self.hints[usize::from(guess.load(Ordering::Relaxed)) % HINTS]
-            .read(address)
-            .or_else(|| self.search(address, guess))
+        self.guess(address).or_else(|| self.search(address))
     }
 
-    /// Tries every hint, and corrects `guess`.
+    /// [`Hints::find`], if the hint that last served the granule of `address` does so again.
+    #[inline(always)]
+    pub(super) fn guess(&self, address: usize) -> Option<NonNull<Region>> {
+        let guess = self.guesses[address / GRANULE % GUESSES].load(Ordering::Relaxed);
+        self.hints[usize::from(guess) % HINTS].read(address)
+    }
+
+    /// Tries every hint, and corrects the guess.
     #[cold]
-    fn search(&self, address: usize, guess: &AtomicU8) -> Option<NonNull<Region>> {
+    fn search(&self, address: usize) -> Option<NonNull<Region>> {
+        let guess = &self.guesses[address / GRANULE % GUESSES];
         self.hints.iter().zip(0..).find_map(|(hint, index)| {
             let region = hint.read(address)?;
             guess.store(index, Ordering::Relaxed);

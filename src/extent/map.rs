@@ -189,6 +189,17 @@ impl Map {
         (word.load(Ordering::Acquire) & bit != 0).then_some(page)
     }
 
+    /// The entry of the page where the live block at `address` starts.
+    ///
+    /// # Safety
+    ///
+    /// This map describes the block, so its section is zeroed.
+    #[inline(always)]
+    pub(super) unsafe fn entry_of_live(&self, address: usize) -> Entry {
+        // SAFETY: by the caller's promise.
+        Entry(unsafe { self.word(address / PAGE - self.first_page) }.load(Ordering::Relaxed))
+    }
+
     /// The index of the page of `address`, if it is described, with its tables made ready.
     /// The extent lock is held.
     #[inline]

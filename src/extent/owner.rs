@@ -93,6 +93,20 @@ impl Extents {
             .map(|region| unsafe { &region.as_ref().area })
     }
 
+    /// The tag of the slab that holds the item at `address`, if that is known at a glance.
+    ///
+    /// # Safety
+    ///
+    /// The item is live.
+    #[inline(always)]
+    pub(crate) unsafe fn slab_tag(&self, address: usize) -> Option<u8> {
+        // SAFETY: a hint names only a region whose first area describes the address, and the item
+        // keeps that region.
+        let entry =
+            unsafe { (self.hints.guess(address)?.as_ref().area.map).entry_of_live(address) };
+        Some(entry.as_slab()?.0)
+    }
+
     /// What holds the item at `address`. It takes no lock, but for extended memory and for the
     /// smallest of very many regions.
     ///

@@ -13,7 +13,7 @@ use crate::zone::debug;
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// A block of `layout` from this CPU's bucket.
     #[inline(always)]
-    fn hit(&self, layout: Layout) -> Option<NonNull<u8>> {
+    pub(crate) fn hit(&self, layout: Layout) -> Option<NonNull<u8>> {
         if debug::ON {
             return None;
         }

@@ -3,10 +3,10 @@
 use core::ptr::NonNull;
 
 use super::HeapOn;
-use super::route::Route;
 use crate::cache::{self, slot_offset};
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::size_class::SizeClass;
 use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
@@ -17,29 +17,58 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// `block` is a live block that this heap allocated, not a zone's item, and is not used again.
     #[inline]
     pub unsafe fn free(&self, block: NonNull<u8>) {
-        // SAFETY: by the caller's promise; the offset is that of the block's class.
+        // SAFETY: by the caller's promise.
         unsafe {
             if debug::ON {
                 return self.domain().free_framed(block, None);
             }
-            let route = self.domain().route_of(block);
-            let push = |index| cache::push::<P>(&self.ports, slot_offset(index), block);
-            if !route.class().is_some_and(|class| push(class.index())) {
-                self.free_slowly(block, route);
+            if !self
+                .slab_class(block)
+                .is_some_and(|class| self.push(class, block))
+            {
+                Self::free_slowly(block, self);
             }
         }
     }
 
-    /// Frees after a miss.
+    /// The class of the live `block`, if it is in a slab that is quickly found.
     ///
     /// # Safety
     ///
-    /// As for [`HeapOn::free`], and `route` is the block's.
+    /// It is a live block of this heap.
+    #[inline(always)]
+    unsafe fn slab_class(&self, block: NonNull<u8>) -> Option<SizeClass> {
+        // SAFETY: by the caller's promise.
+        SizeClass::at(unsafe { self.shared.extents.slab_tag(block.addr().get()) }?.into())
+    }
+
+    /// Puts `block` in this CPU's bucket for `class`, and says whether that had room.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::free`], and the class is the block's.
+    #[inline(always)]
+    unsafe fn push(&self, class: SizeClass, block: NonNull<u8>) -> bool {
+        // SAFETY: by the caller's promise; the ports are this platform's.
+        unsafe { cache::push::<P>(&self.ports, slot_offset(class.index()), block) }
+    }
+
+    /// Frees a block that is in no slab, or whose bucket is full. The C ABI, which cannot unwind,
+    /// lets this be a tail call.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::free`].
     #[cold]
     #[inline(never)]
-    unsafe fn free_slowly(&self, block: NonNull<u8>, route: Route) {
+    unsafe extern "C" fn free_slowly(block: NonNull<u8>, heap: &Self) {
         // SAFETY: by the caller's promise.
-        unsafe { self.domain().free(block, route) }
+        unsafe {
+            let route = heap.domain().route_of(block);
+            if !route.class().is_some_and(|class| heap.push(class, block)) {
+                heap.domain().free(block, route);
+            }
+        }
     }
 
     /// The bytes of `block` that may be used: at least what was asked for. The block may be freed
@@ -54,7 +83,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             return self.domain().framed_size(block, None);
         }
         // SAFETY: by the caller's promise.
-        unsafe { self.domain().route_of(block) }.size()
+        unsafe {
+            self.slab_class(block)
+                .map_or_else(|| self.domain().route_of(block).size(), SizeClass::size)
+        }
     }
 
     /// Whether `pointer` is in the memory that this heap hands out, in use or not.

@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
-use umalloc::capi::{Library, Names, Refusal};
+use umalloc::capi::{Library, Refusal};
 use umalloc::hosted::{OsSource, Threads};
 
 use crate::HEAP;
@@ -11,11 +11,8 @@ use crate::HEAP;
 /// The heap, with refusals that only set `errno`.
 #[inline(always)]
 fn library() -> Library<Threads, OsSource, 0> {
-    /// No zone is made here.
-    static NAMES: Names = Names::new();
     Library {
         heap: &HEAP,
-        names: &NAMES,
         complain: |_| (),
     }
 }

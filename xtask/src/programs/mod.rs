@@ -18,7 +18,7 @@ use crate::{capi, paths};
 /// The size of the inputs for comparing outputs, which the `debug` build must get through.
 const CHECK_SCALE: u32 = 1;
 /// The size of the inputs for measuring.
-const MEASURE_SCALE: u32 = 25;
+const MEASURE_SCALE: u32 = 5;
 
 /// What to run.
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["rounds", "page"])]
     check: bool,
     /// How often each program runs on each allocator.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Rewrite the figures in docs/c.md.
     #[arg(long)]
