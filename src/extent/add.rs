@@ -3,7 +3,7 @@
 use super::ranges::Ranges;
 use super::region::{Loan, Plan};
 use super::{Extents, RegionError};
-use crate::platform::Platform;
+use crate::platform::{Platform, asan};
 use crate::size_class;
 
 impl Ranges {
@@ -49,6 +49,8 @@ impl Extents {
         if ranges.overlaps(plan.start(), plan.last) {
             return Err(RegionError::Overlaps);
         }
+        // An earlier heap may have had this memory.
+        asan::unpoison(start.addr(), len);
         // SAFETY: the memory is ours, and in no other region. All of its blocks are unmarked.
         unsafe {
             let region = plan.build(loan, zeroed).as_ref();

@@ -9,6 +9,7 @@ mod check;
 use core::ptr::{self, NonNull};
 
 use super::QUANTUM;
+use crate::platform::asan;
 
 /// The number of bins. The last takes every range from about 4 GiB up.
 const BINS: usize = 208;
@@ -19,15 +20,37 @@ const PROBES: usize = 8;
 /// The bit that marks a range of one quantum.
 const TINY: usize = 1;
 
-/// The first quantum of a free range.
-#[repr(C, align(16))]
-struct Links {
-    /// The next range in the bin.
-    next: Option<Range>,
-    /// Puts `previous` in the quantum's last word.
-    _padding: [usize; QUANTUM / size_of::<usize>() - 2],
-    /// The previous range in the bin, or null, with the [`TINY`] bit.
-    previous: *mut Links,
+/// Bytes in a word.
+const WORD: usize = size_of::<usize>();
+/// Where a range keeps the next one in its bin, as an `Option<Range>`.
+const NEXT: usize = 0;
+/// Where it keeps a pointer to the previous one, or null, with the [`TINY`] bit: in its first
+/// quantum's last word.
+const PREVIOUS: usize = QUANTUM - WORD;
+
+/// The first quantum of a free range: [`NEXT`] and [`PREVIOUS`].
+struct Links;
+
+/// Reads the word `offset` bytes from `start`.
+///
+/// # Safety
+///
+/// It is a `T` in a free range, and the lock is held.
+#[inline(always)]
+unsafe fn peek<T, U>(start: NonNull<U>, offset: usize) -> T {
+    // SAFETY: by the caller's promise.
+    unsafe { asan::with_word(start.byte_add(offset).cast(), |word| word.read()) }
+}
+
+/// Writes the word `offset` bytes from `start`.
+///
+/// # Safety
+///
+/// It is an aligned place in a free range, and the lock is held.
+#[inline(always)]
+unsafe fn poke<T, U>(start: NonNull<U>, offset: usize, value: T) {
+    // SAFETY: by the caller's promise.
+    unsafe { asan::with_word(start.byte_add(offset).cast(), |word| word.write(value)) }
 }
 
 /// A free range.
@@ -61,7 +84,7 @@ impl Range {
     pub(super) unsafe fn ending_at(end: NonNull<u8>) -> Self {
         // SAFETY: a free range's last word is its length, or a pointer with the `TINY` bit.
         unsafe {
-            let last = end.cast::<*mut Links>().sub(1).read().addr();
+            let last = peek::<*mut Links, _>(end.sub(WORD), 0).addr();
             Self(
                 end.sub(if last & TINY == 0 { last } else { QUANTUM })
                     .cast(),
@@ -78,13 +101,11 @@ impl Range {
     /// The length in bytes.
     #[inline]
     pub(super) fn len(self) -> usize {
-        // SAFETY: a listed range has links, and unless it is tiny, its length after them.
-        unsafe {
-            if self.0.as_ref().previous.addr() & TINY == 0 {
-                self.0.add(1).cast::<usize>().read()
-            } else {
-                QUANTUM
-            }
+        if self.back_link().addr() & TINY == 0 {
+            // SAFETY: a listed range that is not tiny has its length after its links.
+            unsafe { peek(self.0, QUANTUM) }
+        } else {
+            QUANTUM
         }
     }
 
@@ -92,15 +113,22 @@ impl Range {
     #[inline]
     fn next(self) -> Option<Self> {
         // SAFETY: a listed range has links.
-        unsafe { self.0.as_ref() }.next
+        unsafe { peek(self.0, NEXT) }
+    }
+
+    /// The link to the previous range in the bin, with the [`TINY`] bit.
+    #[inline]
+    fn back_link(self) -> *mut Links {
+        // SAFETY: a listed range has links.
+        unsafe { peek(self.0, PREVIOUS) }
     }
 
     /// Points the range back at `previous`.
     #[inline]
-    fn set_previous(mut self, previous: *mut Links) {
+    fn set_previous(self, previous: *mut Links) {
+        let link = previous.map_addr(|address| address | self.back_link().addr() & TINY);
         // SAFETY: a listed range has links, which the lock makes ours.
-        let link = unsafe { &mut self.0.as_mut().previous };
-        *link = previous.map_addr(|address| address | link.addr() & TINY);
+        unsafe { poke(self.0, PREVIOUS, link) };
     }
 
     /// The lowest address in the range at which `len` bytes fit with alignment `align`.
@@ -155,14 +183,12 @@ impl Bins {
         let next = self.heads[bin].replace(range);
         // SAFETY: the memory is ours. A range that is not tiny has a second quantum.
         unsafe {
-            range.0.write(Links {
-                next,
-                _padding: [0; _],
-                previous: ptr::without_provenance_mut(if len == QUANTUM { TINY } else { 0 }),
-            });
+            let tiny = if len == QUANTUM { TINY } else { 0 };
+            poke(start, NEXT, next);
+            poke(start, PREVIOUS, ptr::without_provenance_mut::<Links>(tiny));
             if len > QUANTUM {
-                range.0.add(1).cast::<usize>().write(len);
-                start.add(len).cast::<usize>().sub(1).write(len);
+                poke(start, QUANTUM, len);
+                poke(start, len - WORD, len);
             }
         }
         if let Some(next) = next {
@@ -176,16 +202,13 @@ impl Bins {
     #[inline]
     pub(super) fn remove(&mut self, range: Range) -> usize {
         let (len, next) = (range.len(), range.next());
-        // SAFETY: a listed range has links.
-        let previous = unsafe { range.0.as_ref() }
-            .previous
-            .map_addr(|address| address & !TINY);
+        let previous = range.back_link().map_addr(|address| address & !TINY);
         if let Some(next) = next {
             next.set_previous(previous);
         }
-        // SAFETY: a range's neighbours in its bin are listed too.
-        if let Some(previous) = unsafe { previous.as_mut() } {
-            previous.next = next;
+        if let Some(previous) = NonNull::new(previous) {
+            // SAFETY: a range's neighbours in its bin are listed too.
+            unsafe { poke(previous, NEXT, next) };
         } else {
             let bin = bin_of(len);
             self.heads[bin] = next;

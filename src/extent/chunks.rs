@@ -7,9 +7,9 @@ use super::ranges::Ranges;
 use super::region::{Loan, Plan};
 use super::source::{Policy, Source};
 use super::{Extents, PAGE, QUANTUM, SourceError};
-use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::platform::sync::Ordering;
+use crate::platform::{Platform, asan};
 
 /// Which wholly free chunks go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,6 +137,7 @@ impl<P: Platform> Memory<'_, P> {
             let loan;
             (below, loan) = self.unlink_if_free(&mut self.extents.lock::<P>(), address, which);
             if let Some(Loan { chunk, layout }) = loan {
+                asan::unpoison(chunk.addr().get(), chunk.len());
                 // SAFETY: this is what was lent, and nothing leads to it any more.
                 unsafe { self.source.release(chunk, layout) };
             }

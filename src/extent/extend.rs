@@ -12,7 +12,7 @@ use super::map::Map;
 use super::ranges::Ranges;
 use super::region::{Area, Region, aligned_end, last_address};
 use super::{Extents, PAGE, QUANTUM, RegionError};
-use crate::platform::Platform;
+use crate::platform::{Platform, asan};
 
 /// Pages that one added area describes.
 const AREA_PAGES: usize = 16;
@@ -51,6 +51,7 @@ impl Extension {
             return Err(RegionError::Busy);
         }
         region.last.set(last);
+        asan::unpoison(end, len);
 
         let old_limit = region.limit.get();
         let places = (aligned_end(last) - old_limit) / AREA_BYTES;

@@ -9,7 +9,7 @@ use super::discard::Parked;
 use super::map::{Entry, Map, Mark};
 use super::region::{Area, Region};
 use super::{Block, PAGE, QUANTUM, padded};
-use crate::platform::{Fault, FaultKind};
+use crate::platform::{Fault, FaultKind, asan};
 
 /// A block this long may be a short-lived buffer, which smaller blocks should not settle behind.
 const BULKY: usize = 2 * PAGE;
@@ -159,6 +159,7 @@ impl Ranges {
             },
         );
         let end = start + len;
+        asan::unpoison(start, len);
         if start % PAGE + len >= PAGE || end == region.limit.get() {
             map.set_entry(start, Entry::length(len));
         }
@@ -235,6 +236,7 @@ impl Ranges {
     ///
     /// It is unused memory of `region`, unmarked but for its start.
     pub(super) unsafe fn merge(&mut self, region: &Region, start: usize, end: usize) {
+        asan::poison(start, end - start);
         let (mut low, mut high) = (start, end);
         if let Some(range) = self.range_at(region, end) {
             high += self.bins.remove(range);

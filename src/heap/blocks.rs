@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::route::Route;
 use crate::extent::{Owner, Release};
-use crate::platform::{Fault, FaultKind, Platform};
+use crate::platform::{Fault, FaultKind, Platform, asan};
 use crate::size_class::{self, SizeClass};
 use crate::zone::{AllocFlags, Domain};
 
@@ -26,7 +26,11 @@ impl<P: Platform> Domain<'_, P> {
             )
         };
         let item = match Route::of(layout) {
-            Route::Cached(class) => self.class(class).alloc(AllocFlags::empty()).ok()?,
+            Route::Cached(class) => {
+                let item = self.class(class).alloc(AllocFlags::empty()).ok()?;
+                asan::unpoison(item.addr().get(), class.size());
+                item
+            }
             Route::Aligned(class) => {
                 let block = carved(class.size(), class.align(), false);
                 let zone = self.class(class);

@@ -7,7 +7,7 @@ use super::HeapOn;
 use super::route::{Route, slot_of};
 use crate::cache;
 use crate::extent::Source;
-use crate::platform::Platform;
+use crate::platform::{Platform, asan};
 use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
@@ -18,7 +18,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             return None;
         }
         // SAFETY: the offset is a size class's, and the ports are this platform's.
-        unsafe { cache::pop::<P>(&self.ports, slot_of(layout)?) }
+        let block = unsafe { cache::pop::<P>(&self.ports, slot_of(layout)?) }?;
+        if asan::ON {
+            asan::unpoison(block.addr().get(), Route::of(layout).size());
+        }
+        Some(block)
     }
 
     /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call.
@@ -108,6 +112,9 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
             let block = NonNull::new_unchecked(block);
             if debug::ON {
                 return self.domain().free_framed(block, Some(layout.size()));
+            }
+            if asan::ON {
+                asan::poison(block.addr().get(), Route::of(layout).size());
             }
             if !slot_of(layout).is_some_and(|offset| cache::push::<P>(&self.ports, offset, block)) {
                 Self::dealloc_slowly(block, layout.size(), layout.align(), self);

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::HeapOn;
 use crate::cache::{self, slot_offset};
 use crate::extent::Source;
-use crate::platform::Platform;
+use crate::platform::{Platform, asan};
 use crate::size_class::SizeClass;
 use crate::zone::debug;
 
@@ -21,6 +21,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         unsafe {
             if debug::ON {
                 return self.domain().free_framed(block, None);
+            }
+            if asan::ON {
+                asan::poison(block.addr().get(), self.usable_size(block));
             }
             if !self
                 .slab_class(block)

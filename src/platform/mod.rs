@@ -15,6 +15,7 @@
     target_arch = "riscv64"
 ))]
 mod arch;
+pub(crate) mod asan;
 pub(crate) mod callout;
 mod cpu;
 #[cfg(feature = "critical-section")]

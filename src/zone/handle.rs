@@ -159,7 +159,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// The record, if the zone has been used.
-    fn record(&self) -> Option<NonNull<Record>> {
+    pub(super) fn record(&self) -> Option<NonNull<Record>> {
         // Acquire: pairs with the store in `start`.
         NonNull::new(self.record.load(Ordering::Acquire))
     }
@@ -179,7 +179,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
         let plugged = Plugged {
             hooks: self.hooks.clone(),
-            zero: if zero_first { self.config.size } else { 0 },
+            size: self.config.size,
+            zero_first,
             as_store: self.as_store,
         };
         // SAFETY: the primary is held, as above.

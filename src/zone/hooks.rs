@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use super::AllocFlags;
 use crate::keg::{Item, Life};
+use crate::platform::asan;
 use crate::platform::fault::no_unwind;
 
 /// A hook could not do its work.
@@ -136,8 +137,10 @@ pub(super) trait Callbacks: Sync {
 pub(super) struct Plugged<L> {
     /// The hooks.
     pub(super) hooks: L,
-    /// Bytes to zero before `init`.
-    pub(super) zero: usize,
+    /// Bytes in an item.
+    pub(super) size: usize,
+    /// Items are zeroed before `init`.
+    pub(super) zero_first: bool,
     /// The hooks as a store, for a cache zone.
     pub(super) as_store: Option<AsStore<L>>,
 }
@@ -145,7 +148,7 @@ pub(super) struct Plugged<L> {
 impl<L: Hooks> Callbacks for Plugged<L> {
     fn life(&self) -> Option<&dyn Life> {
         let has_hooks = core::any::TypeId::of::<L>() != core::any::TypeId::of::<NoHooks>();
-        (has_hooks || self.zero > 0).then_some(self)
+        (has_hooks || self.zero_first).then_some(self)
     }
 
     fn store(&self) -> Option<&dyn ItemStore> {
@@ -155,10 +158,11 @@ impl<L: Hooks> Callbacks for Plugged<L> {
 
 impl<L: Hooks> Life for Plugged<L> {
     unsafe fn begin(&self, item: Item, may_wait: bool) -> bool {
-        // SAFETY: the item is the caller's, and `zero` is at most its size.
+        asan::unpoison(item.addr().get(), self.size);
+        // SAFETY: the item is the caller's, and one that is zeroed is a keg's, with this size.
         no_unwind(|| unsafe {
-            if self.zero > 0 {
-                item.write_bytes(0, self.zero);
+            if self.zero_first {
+                item.write_bytes(0, self.size);
             }
             self.hooks
                 .init(item, AllocFlags::for_hook(may_wait))
@@ -167,6 +171,7 @@ impl<L: Hooks> Life for Plugged<L> {
     }
 
     unsafe fn end(&self, item: Item) {
+        asan::unpoison(item.addr().get(), self.size);
         // SAFETY: the item is the caller's, and `init` succeeded on it.
         no_unwind(|| unsafe { self.hooks.fini(item) });
     }

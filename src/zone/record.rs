@@ -69,6 +69,11 @@ impl Record {
         self.primary().unwrap_or(self)
     }
 
+    /// Whether its free items are poisoned, by the `debug` feature or AddressSanitizer.
+    pub(super) fn is_poisoned(&self) -> bool {
+        self.keg_record().config.allows_poison(self.keeps_state)
+    }
+
     /// Its hooks.
     pub(super) fn callbacks(&self) -> &dyn Callbacks {
         // SAFETY: they are in the record's block.

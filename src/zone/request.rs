@@ -3,10 +3,11 @@
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
+use super::record::Record;
 use super::{AllocError, AllocFlags, HeapRef, Hooks, Zone, debug};
 use crate::cache;
 use crate::platform::sync::Ordering;
-use crate::platform::{Fault, FaultKind, Platform};
+use crate::platform::{Fault, FaultKind, Platform, asan};
 
 /// Allocates an item from `zone`.
 ///
@@ -107,12 +108,24 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             return self.take_framed(flags);
         }
         // SAFETY: the offset is this zone's, in its own heap.
-        match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset()) } {
-            Some(item) => Ok(item),
+        let item = match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset()) } {
+            Some(item) => item,
             None => {
                 let Taken { item, error } = self.take_after_miss(flags);
-                item.ok_or(error)
+                item.ok_or(error)?
             }
+        };
+        self.tell_sanitizer(item, asan::unpoison);
+        Ok(item)
+    }
+
+    /// Calls `mark` on `item` under AddressSanitizer, if the zone's free items may be poisoned.
+    #[inline(always)]
+    fn tell_sanitizer(&self, item: NonNull<u8>, mark: fn(usize, usize)) {
+        // SAFETY: the zone holds its record.
+        let is_poisoned = |record: NonNull<Record>| unsafe { record.as_ref() }.is_poisoned();
+        if asan::ON && self.record().is_some_and(is_poisoned) {
+            mark(item.addr().get(), self.config.size);
         }
     }
 
@@ -165,8 +178,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         // SAFETY: by the caller's promise; the offset is this zone's, in its own heap.
         unsafe {
             if debug::ON {
-                self.put_framed(item);
-            } else if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
+                return self.put_framed(item);
+            }
+            self.tell_sanitizer(item, asan::poison);
+            if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
                 self.put_slowly(item);
             }
         }

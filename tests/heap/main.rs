@@ -22,5 +22,7 @@ mod sources;
 #[path = "../common/stack.rs"]
 mod stack;
 mod support;
+#[path = "../common/tape.rs"]
+mod tape;
 mod threads;
 mod totals;

@@ -1,13 +1,12 @@
-//! Seeded random programs against the shadow model.
+//! Programs of allocations, regions and reclaims against the shadow model.
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::Policy;
 use umalloc::{HeapOn, Reclaim, RegionError};
 
 use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
 use crate::support::{Arena, KIB, Lender, MIB, Shadow, any_size, totals};
+use crate::tape::{Tape, run_seeded};
 
 /// The places where a region may start, each with room to be extended.
 const LOTS: usize = 4;
@@ -32,19 +31,8 @@ enum Op {
 }
 
 /// A step, with the CPU that takes it: none yet, one of four, or one beyond the maximum.
-fn any_step() -> impl Strategy<Value = (Option<usize>, Op)> {
-    let levels = vec![Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu];
-    let op = prop_oneof![
-        6 => (any::<u64>(), 1..120_usize, 4..18_u32)
-            .prop_map(|(seed, steps, bits)| Op::Churn { seed, steps, bits }),
-        2 => (1..250_usize, prop_oneof![1..130_usize, 1..5000_usize])
-            .prop_map(|(count, size)| Op::Burst { count, size }),
-        2 => (1..4_usize).prop_map(Op::Thin),
-        4 => (0..LOTS, any::<u64>()).prop_map(|(lot, seed)| Op::Memory { lot, seed }),
-        2 => prop::sample::select(levels).prop_map(Op::Reclaim),
-        1 => Just(Op::Flush),
-    ];
-    let cpus = vec![
+fn step(tape: &mut Tape<'_>) -> (Option<usize>, Op) {
+    let cpu = tape.pick(&[
         Some(0),
         Some(0),
         Some(0),
@@ -53,8 +41,26 @@ fn any_step() -> impl Strategy<Value = (Option<usize>, Op)> {
         Some(3),
         Some(99),
         None,
-    ];
-    (prop::sample::select(cpus), op)
+    ]);
+    let op = match tape.within(0..17) {
+        0..6 => Op::Churn {
+            seed: tape.within(0..1 << 16) as u64,
+            steps: tape.within(1..120),
+            bits: tape.within(4..18) as u32,
+        },
+        6..8 => Op::Burst {
+            count: tape.within(1..250),
+            size: tape.mix(&[(1, 1..130), (1, 1..5000)]),
+        },
+        8..10 => Op::Thin(tape.within(1..4)),
+        10..14 => Op::Memory {
+            lot: tape.within(0..LOTS),
+            seed: tape.within(0..1 << 16) as u64,
+        },
+        14..16 => Op::Reclaim(tape.pick(&[Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu])),
+        _ => Op::Flush,
+    };
+    (cpu, op)
 }
 
 /// Runs `program` on a heap whose source has `credit` bytes.
@@ -115,27 +121,16 @@ fn run<P: Platform>(program: &[(Option<usize>, Op)], credit: usize, zeroed: bool
     }
 }
 
-/// A fixed seed and few cases, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
-fn config() -> Config {
-    proptest::test_runner::contextualize_config(Config {
-        cases: 32,
-        rng_seed: RngSeed::Fixed(0x756d61),
-        failure_persistence: None,
-        ..Config::default()
-    })
+/// Runs the program on `tape`, on the platform and with the source that it picks.
+pub fn follow(mut tape: Tape<'_>) {
+    let platforms = [run::<Portable>, run::<HintedSim>, run::<PinnedSim>];
+    let run = tape.pick(&platforms);
+    let (credit, zeroed) = (tape.pick(&[0, 100 * KIB, 16 * MIB]), tape.flag());
+    let program: Vec<_> = std::iter::from_fn(|| tape.goes_on().then(|| step(&mut tape))).collect();
+    run(&program, credit, zeroed);
 }
 
-proptest! {
-    #![proptest_config(config())]
-
-    #[test]
-    fn blocks_are_disjoint_aligned_kept_and_returned(
-        program in prop::collection::vec(any_step(), 1..40),
-        credit in prop::sample::select(vec![0, 100 * KIB, 16 * MIB]),
-        zeroed: bool,
-    ) {
-        run::<Portable>(&program, credit, zeroed);
-        run::<HintedSim>(&program, credit, zeroed);
-        run::<PinnedSim>(&program, credit, zeroed);
-    }
+#[test]
+fn blocks_are_disjoint_aligned_kept_and_returned() {
+    run_seeded(96, 200, follow);
 }

@@ -11,6 +11,7 @@ pub fn with_heap(bytes: usize, test: impl FnOnce(&Heap)) {
     // SAFETY: nothing else uses the memory, and it outlives the heap.
     unsafe { heap.add_region(memory.as_mut_ptr(), bytes) }.unwrap();
     test(&heap);
+    heap.check().unwrap();
     heap.reclaim(Reclaim::Drain);
     assert_eq!(heap.totals().used, 0, "memory was not given back");
 }

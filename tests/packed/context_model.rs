@@ -1,7 +1,7 @@
 //! A tree of contexts against a plain list of what each chunk should hold.
 
-use crate::common::{cases, layout, pattern, with_heap};
-use proptest::prelude::*;
+use crate::common::{layout, pattern, with_heap};
+use crate::tape::{Tape, run_seeded};
 use std::alloc::Layout;
 use std::ptr::NonNull;
 use umalloc::Heap;
@@ -55,20 +55,20 @@ impl<'a, 'h> Chunk<'a, 'h> {
     }
 }
 
-/// A step.
-fn step() -> impl Strategy<Value = Step> {
-    let request = || {
-        let size = prop_oneof![12 => 0..200usize, 3 => 0..5000usize, 1 => 8100..8300usize, 1 => 0..30_000usize];
-        let align = prop_oneof![4 => 0..4u32, 1 => 4..14u32];
-        (size, align).prop_map(|(size, align)| layout(size, 1 << align))
+/// The next step on `tape`, or `None` for a reset.
+fn step(tape: &mut Tape<'_>) -> Option<Step> {
+    let request = |tape: &mut Tape<'_>| {
+        let size = tape.mix(&[(12, 0..200), (3, 0..5000), (1, 8100..8300), (1, 0..30_000)]);
+        layout(size, 1 << tape.mix(&[(4, 0..4), (1, 4..14)]))
     };
-    let index = || 0..1000usize;
-    prop_oneof![
-        10 => (index(), request(), any::<bool>()).prop_map(|(a, b, c)| Step::Alloc(a, b, c)),
-        5 => (index(), request()).prop_map(|(a, b)| Step::Realloc(a, b)),
-        6 => index().prop_map(Step::Free),
-        1 => (index(), 400..60_000usize).prop_map(|(a, b)| Step::Child(a, b)),
-    ]
+    let index = tape.within(0..256);
+    Some(match tape.within(0..111) {
+        0 => return None,
+        1..51 => Step::Alloc(index, request(tape), tape.flag()),
+        51..76 => Step::Realloc(index, request(tape)),
+        76..106 => Step::Free(index),
+        _ => Step::Child(index, tape.within(400..60_000)),
+    })
 }
 
 /// Applies `step`.
@@ -144,25 +144,24 @@ fn run(root: &Context<&Heap>, steps: Vec<Step>) {
     }
 }
 
-proptest! {
-    #![proptest_config(cases(64))]
+/// Runs the program on `tape`, below a root that it describes.
+pub fn follow(mut tape: Tape<'_>) {
+    let (first, limit) = (tape.within(512..10_000), tape.within(10_000..400_000));
+    with_heap(tape.pick(&[100_000, 2 << 20]), |heap| {
+        let config = ContextConfig::new("root")
+            .blocks(first, 1 << 16)
+            .limit(limit);
+        let mut root = Context::new(heap, config).unwrap();
+        let fresh = root.usage();
+        while tape.goes_on() {
+            run(&root, std::iter::from_fn(|| step(&mut tape)).collect());
+            root.reset();
+            assert!(root.tree().eq([fresh]));
+        }
+    });
+}
 
-    #[test]
-    fn contexts_behave_like_their_model(
-        heap_size in prop_oneof![Just(100_000usize), Just(2 << 20)],
-        first in 512..10_000usize,
-        limit in 10_000..400_000usize,
-        rounds in prop::collection::vec(prop::collection::vec(step(), 0..200), 1..4),
-    ) {
-        with_heap(heap_size, |heap| {
-            let config = ContextConfig::new("root").blocks(first, 1 << 16).limit(limit);
-            let mut root = Context::new(heap, config).unwrap();
-            let fresh = root.usage();
-            for steps in rounds {
-                run(&root, steps);
-                root.reset();
-                assert!(root.tree().eq([fresh]));
-            }
-        });
-    }
+#[test]
+fn contexts_behave_like_their_model() {
+    run_seeded(64, 2400, follow);
 }

@@ -16,3 +16,5 @@ mod pool_model;
 #[cfg(target_os = "linux")]
 #[path = "../common/stack.rs"]
 mod stack;
+#[path = "../common/tape.rs"]
+mod tape;

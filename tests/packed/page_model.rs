@@ -1,8 +1,7 @@
 //! A slotted page against a vector of optional records.
 
-use crate::common::{cases, pattern};
-use crate::page::Page;
-use proptest::prelude::*;
+use crate::common::pattern;
+use crate::tape::{Tape, run_seeded};
 use umalloc::packed::{PageError, SlottedPage};
 
 /// One call. Slots are taken modulo a little more than the number in use.
@@ -72,22 +71,27 @@ impl Model {
     }
 }
 
-/// A step, and whether it uses a scratch page.
-fn step() -> impl Strategy<Value = (Step, bool)> {
-    let len = || prop_oneof![30 => 0..12usize, 10 => 0..200usize, 1 => 0..3000usize];
-    let step = prop_oneof![
-        40 => len().prop_map(Step::Insert),
-        1 => (-1..6isize).prop_map(Step::Fill),
-        30 => (0..10_000usize, len()).prop_map(|(slot, len)| Step::Update(slot, len)),
-        16 => (0..10_000usize).prop_map(Step::Remove),
-        2 => Just(Step::Compact),
-        2 => Just(Step::Reopen),
-    ];
-    (step, any::<bool>())
+/// The next step on `tape`.
+fn step(tape: &mut Tape<'_>) -> Step {
+    let len = |tape: &mut Tape<'_>| tape.mix(&[(30, 0..12), (10, 0..200), (1, 0..3000)]);
+    match tape.within(0..91) {
+        0..40 => Step::Insert(len(tape)),
+        40 => Step::Fill(tape.within(0..7) as isize - 1),
+        41..71 => Step::Update(tape.within(0..10_000), len(tape)),
+        71..87 => Step::Remove(tape.within(0..10_000)),
+        87..89 => Step::Compact,
+        _ => Step::Reopen,
+    }
 }
 
 /// Applies `step` to both, and checks that they answer alike. Returns whether it was refused.
-fn apply(page: &mut Page, model: &mut Model, step: Step, scratch: bool, seed: usize) -> bool {
+fn apply(
+    page: &mut SlottedPage<Vec<u8>>,
+    model: &mut Model,
+    step: Step,
+    scratch: bool,
+    seed: usize,
+) -> bool {
     let mut scratch = scratch.then(|| vec![0xee; model.size]);
     let pick = |slot: usize| (slot % (model.slots.len() + 2)) as u16;
     match step {
@@ -136,27 +140,35 @@ fn apply(page: &mut Page, model: &mut Model, step: Step, scratch: bool, seed: us
     }
 }
 
-proptest! {
-    #![proptest_config(cases(96))]
-
-    #[test]
-    fn a_page_behaves_like_its_model(
-        size in prop_oneof![Just(1024usize), Just(8192), 1024..3000usize, 1024..=32768usize],
-        steps in prop::collection::vec(step(), 0..600),
-    ) {
-        let mut page = Page::new(vec![0xff; size]).unwrap();
-        let mut model = Model { size, slots: Vec::new() };
-        for (seed, (step, scratch)) in steps.into_iter().enumerate() {
-            let before = page.as_bytes().to_vec();
-            if apply(&mut page, &mut model, step, scratch, seed) {
-                prop_assert!(page.as_bytes() == before, "a refusal changed the page");
-            }
-            let slots = (0..).zip(&model.slots);
-            let records = slots.filter_map(|(slot, record)| Some((slot, record.as_deref()?)));
-            prop_assert_eq!(page.len(), records.clone().count());
-            prop_assert!(page.iter().eq(records));
-            prop_assert_eq!(page.free_bytes(), model.free());
+/// Runs the program on `tape`, on a page whose size it picks.
+pub fn follow(mut tape: Tape<'_>) {
+    let size = tape.mix(&[
+        (1, 1024..1025),
+        (1, 8192..8193),
+        (1, 1024..3000),
+        (1, 1024..32769),
+    ]);
+    let mut page = SlottedPage::new(vec![0xff; size]).unwrap();
+    let mut model = Model {
+        size,
+        slots: Vec::new(),
+    };
+    let steps = std::iter::from_fn(|| tape.goes_on().then(|| (step(&mut tape), tape.flag())));
+    for (seed, (step, scratch)) in steps.enumerate() {
+        let before = page.as_bytes().to_vec();
+        if apply(&mut page, &mut model, step, scratch, seed) {
+            assert!(page.as_bytes() == before, "a refusal changed the page");
         }
-        prop_assert!(SlottedPage::open(page.as_bytes()).is_ok());
+        let slots = (0..).zip(&model.slots);
+        let records = slots.filter_map(|(slot, record)| Some((slot, record.as_deref()?)));
+        assert_eq!(page.len(), records.clone().count());
+        assert!(page.iter().eq(records));
+        assert_eq!(page.free_bytes(), model.free());
     }
+    assert!(SlottedPage::open(page.as_bytes()).is_ok());
+}
+
+#[test]
+fn a_page_behaves_like_its_model() {
+    run_seeded(96, 2800, follow);
 }

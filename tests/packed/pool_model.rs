@@ -1,7 +1,7 @@
 //! A packed pool against a list of handles and records.
 
-use crate::common::{cases, pattern, with_heap};
-use proptest::prelude::*;
+use crate::common::{pattern, with_heap};
+use crate::tape::{Tape, run_seeded};
 use std::collections::HashSet;
 use umalloc::Heap;
 use umalloc::packed::{Handle, PackedPool, PoolError};
@@ -26,17 +26,17 @@ struct Model {
     issued: HashSet<Handle>,
 }
 
-/// A step.
-fn step() -> impl Strategy<Value = Step> {
-    let len = || prop_oneof![6 => 0..40usize, 6 => 0..300usize, 1 => 0..1100usize];
-    prop_oneof![
-        30 => (1..40usize, len()).prop_map(|(count, len)| Step::Insert(count, len)),
-        30 => (0..10_000usize, len()).prop_map(|(index, len)| Step::Update(index, len)),
-        5 => (0..10_000usize).prop_map(Step::Reverse),
-        25 => (1..40usize, 0..10_000usize).prop_map(|(count, stride)| Step::Remove(count, stride)),
-        4 => Just(Step::Compact),
-        1 => Just(Step::Clear),
-    ]
+/// The next step on `tape`.
+fn step(tape: &mut Tape<'_>) -> Step {
+    let len = |tape: &mut Tape<'_>| tape.mix(&[(6, 0..40), (6, 0..300), (1, 0..1100)]);
+    match tape.within(0..95) {
+        0..30 => Step::Insert(tape.within(1..40), len(tape)),
+        30..60 => Step::Update(tape.within(0..10_000), len(tape)),
+        60..65 => Step::Reverse(tape.within(0..10_000)),
+        65..90 => Step::Remove(tape.within(1..40), tape.within(0..10_000)),
+        90..94 => Step::Compact,
+        _ => Step::Clear,
+    }
 }
 
 /// Checks that storing `len` bytes was refused only for a reason. Returns what a success gave.
@@ -92,34 +92,39 @@ fn apply(pool: &mut PackedPool<&Heap>, model: &mut Model, step: Step, tight: boo
     }
 }
 
-proptest! {
-    #![proptest_config(cases(64))]
-
-    #[test]
-    fn a_pool_behaves_like_its_model(
-        tight: bool,
-        size in prop_oneof![3 => Just(1024usize), 2 => 1024..3000usize, 1 => Just(8192)],
-        steps in prop::collection::vec(step(), 0..150),
-    ) {
-        with_heap(if tight { 64 << 10 } else { 8 << 20 }, |heap| {
-            let mut pool = PackedPool::with_page_size(heap, size).unwrap();
-            let mut model = Model::default();
-            for step in steps {
-                apply(&mut pool, &mut model, step, tight);
-                for (handle, record) in &model.live {
-                    assert!(pool.get(*handle) == Ok(record));
-                }
-                let stats = pool.stats();
-                assert_eq!(pool.len(), model.live.len());
-                assert_eq!(stats.live, model.live.iter().map(|(_, record)| record.len()).sum());
-                assert!(stats.pages <= stats.records, "an empty page was kept");
+/// Runs the program on `tape`, on a pool that it describes.
+pub fn follow(mut tape: Tape<'_>) {
+    let tight = tape.flag();
+    let size = tape.mix(&[(3, 1024..1025), (2, 1024..3000), (1, 8192..8193)]);
+    with_heap(if tight { 64 << 10 } else { 16 << 20 }, |heap| {
+        let mut pool = PackedPool::with_page_size(heap, size).unwrap();
+        let mut model = Model::default();
+        while tape.goes_on() {
+            apply(&mut pool, &mut model, step(&mut tape), tight);
+            for (handle, record) in &model.live {
+                assert!(pool.get(*handle) == Ok(record));
             }
-            let mut listed: Vec<_> = pool.iter().map(|(handle, bytes)| (handle, bytes.to_vec())).collect();
-            listed.sort();
-            model.live.sort();
-            assert!(listed == model.live);
-            let valid = model.issued.iter().filter(|handle| pool.contains(**handle));
-            assert_eq!(valid.count(), model.live.len());
-        });
-    }
+            let stats = pool.stats();
+            assert_eq!(pool.len(), model.live.len());
+            assert_eq!(
+                stats.live,
+                model.live.iter().map(|(_, record)| record.len()).sum()
+            );
+            assert!(stats.pages <= stats.records, "an empty page was kept");
+        }
+        let mut listed: Vec<_> = pool
+            .iter()
+            .map(|(handle, bytes)| (handle, bytes.to_vec()))
+            .collect();
+        listed.sort();
+        model.live.sort();
+        assert!(listed == model.live);
+        let valid = model.issued.iter().filter(|handle| pool.contains(**handle));
+        assert_eq!(valid.count(), model.live.len());
+    });
+}
+
+#[test]
+fn a_pool_behaves_like_its_model() {
+    run_seeded(64, 640, follow);
 }

@@ -7,6 +7,9 @@ mod ledger;
 mod lender;
 #[cfg(loom)]
 mod models;
+// Not `cfg(asan)`: if the build script missed the sanitizer, these must fail rather than vanish.
+#[cfg(umalloc_expects_asan)]
+mod poison;
 mod races;
 mod shortage;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -14,4 +14,6 @@ mod pool;
 mod reserve;
 mod stats;
 mod supply;
+#[path = "../common/tape.rs"]
+mod tape;
 mod typed;

@@ -1,12 +1,14 @@
 //! Random operations on a zone, against a shadow model that knows only what is in use.
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use umalloc::{AllocError, AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags};
 
 use crate::rig::{Held, Ledger, PLAIN, Rig, pinned, try_take};
+use crate::tape::{Tape, run_seeded};
 
 on_every_heap!(a_zone_agrees_with_its_model);
+
+/// With more live items than this none is added, so that memory never runs out.
+const MOST_LIVE: usize = 2000;
 
 /// One step.
 #[derive(Clone, Debug)]
@@ -31,22 +33,21 @@ enum Step {
     FailCtor,
 }
 
-/// Any step.
-fn steps() -> impl Strategy<Value = Step> {
-    use proptest::sample::select;
-    let flags = select(&[PLAIN, PLAIN, AllocFlags::USE_RESERVE, AllocFlags::NO_GROW][..]);
-    let level = select(&[Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu][..]);
-    prop_oneof![
-        8 => (1..80_usize, flags).prop_map(|(count, flags)| Step::Take(count, flags)),
-        7 => (1..80_usize, 0..500_usize).prop_map(|(count, at)| Step::Free(count, at)),
-        4 => (0..pinned::CPUS).prop_map(Step::Migrate),
-        2 => (any::<bool>(), level).prop_map(|(all, level)| Step::Reclaim(all, level)),
-        2 => proptest::option::of(0..300_usize).prop_map(Step::Limit),
-        1 => (0..200_usize).prop_map(Step::Cache),
-        1 => (0..40_usize).prop_map(Step::Reserve),
-        1 => (0..100_usize).prop_map(Step::Prealloc),
-        1 => Just(Step::FailCtor),
-    ]
+/// The next step on `tape`.
+fn step(tape: &mut Tape<'_>) -> Step {
+    let flags = [PLAIN, PLAIN, AllocFlags::USE_RESERVE, AllocFlags::NO_GROW];
+    let levels = [Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu];
+    match tape.within(0..27) {
+        0..8 => Step::Take(tape.within(1..80), tape.pick(&flags)),
+        8..15 => Step::Free(tape.within(1..80), tape.within(0..500)),
+        15..19 => Step::Migrate(tape.within(0..pinned::CPUS)),
+        19..21 => Step::Reclaim(tape.flag(), tape.pick(&levels)),
+        21..23 => Step::Limit(tape.flag().then(|| tape.within(0..300))),
+        23 => Step::Cache(tape.within(0..200)),
+        24 => Step::Reserve(tape.within(0..40)),
+        25 => Step::Prealloc(tape.within(0..100)),
+        _ => Step::FailCtor,
+    }
 }
 
 /// A zone, and what must be true of it.
@@ -102,6 +103,7 @@ impl<H: Rig> Model<'_, H> {
     fn apply(&mut self, heap: H, step: Step) {
         let zone = self.zone;
         match step {
+            Step::Take(..) if self.live.len() > MOST_LIVE => {}
             Step::Take(count, flags) => (0..count).for_each(|_| self.take(flags)),
             Step::Free(count, at) => {
                 let start = at % (self.live.len() + 1);
@@ -157,44 +159,34 @@ impl<H: Rig> Model<'_, H> {
     }
 }
 
-fn a_zone_agrees_with_its_model<H: Rig>(heap: H) {
-    let config = Config {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(4),
-        failure_persistence: None,
-        max_shrink_iters: 300,
-        ..Config::default()
+/// Runs the program on `tape`, on a zone of `heap` that it describes.
+pub fn follow<H: Rig>(heap: H, mut tape: Tape<'_>) {
+    pinned::migrate(0);
+    let size = tape.mix(&[(1, 0..300), (1, 300..3000)]);
+    let flags = ZoneFlags::from_bits_truncate(tape.mix(&[(2, 0..1), (1, 0..32)]) as u32);
+    let (before, ledger) = (heap.facts().taken(), Ledger::default());
+    let config = ZoneConfig::new("model", size).flags(flags - ZoneFlags::ZERO_FIRST);
+    let zone = Zone::with_hooks(heap, config, ledger.clone());
+    let mut model = Model {
+        zone: &zone,
+        size,
+        live: Vec::new(),
+        limit: None,
+        most_cached: usize::MAX,
+        reserve: 0,
+        failures: 0,
     };
-    let sizes = prop_oneof![0..300_usize, 300..3000_usize];
-    let flags = (0..32_u32, 0..3).prop_map(|(bits, odds)| match odds {
-        0 => ZoneFlags::from_bits_truncate(bits) - ZoneFlags::ZERO_FIRST,
-        _ => ZoneFlags::empty(),
-    });
-    let cases = (sizes, flags, proptest::collection::vec(steps(), 1..80));
-    let outcome = TestRunner::new(config).run(&cases, |(size, flags, steps)| {
-        pinned::migrate(0);
-        let (before, ledger) = (heap.facts().taken(), Ledger::default());
-        let config = ZoneConfig::new("model", size).flags(flags);
-        let zone = Zone::with_hooks(heap, config, ledger.clone());
-        let mut model = Model {
-            zone: &zone,
-            size,
-            live: Vec::new(),
-            limit: None,
-            most_cached: usize::MAX,
-            reserve: 0,
-            failures: 0,
-        };
-        for step in steps {
-            model.apply(heap, step);
-            model.check();
-        }
-        heap.facts().assert_consistent();
-        drop(model);
-        zone.destroy().unwrap();
-        ledger.assert_closed();
-        assert_eq!(heap.facts().taken(), before);
-        Ok(())
-    });
-    outcome.unwrap();
+    while tape.goes_on() {
+        model.apply(heap, step(&mut tape));
+        model.check();
+    }
+    heap.facts().assert_consistent();
+    drop(model);
+    zone.destroy().unwrap();
+    ledger.assert_closed();
+    assert_eq!(heap.facts().taken(), before);
+}
+
+fn a_zone_agrees_with_its_model<H: Rig>(heap: H) {
+    run_seeded(64, 240, |tape| follow(heap, tape));
 }

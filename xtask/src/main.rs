@@ -9,6 +9,7 @@ mod build_std;
 mod capi;
 mod ci;
 mod command;
+mod fuzz;
 mod paths;
 mod programs;
 mod rust_src;
@@ -18,6 +19,8 @@ mod tools;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::command::{Run, cargo};
 
 /// Builds, boots and checks umalloc.
 #[derive(Parser)]
@@ -33,6 +36,15 @@ enum Task {
     Capi(capi::Args),
     /// Run real programs on libumalloc_hosted.so, and on glibc, jemalloc and mimalloc.
     Programs(programs::Args),
+    /// Fuzz the heap, zones, contexts and pages against their shadow models.
+    Fuzz(fuzz::Args),
+    /// Make a billion checked requests in changing phases, and check that memory stays flat.
+    #[command(disable_help_flag = true)]
+    Soak {
+        /// Options for `umalloc-stress soak`; --help lists them.
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
 }
 
 /// Runs the task that the command line names.
@@ -43,6 +55,8 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Capi(args) => capi::run(&args),
         Task::Programs(args) => programs::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::Soak { options } => cargo("run --release -- soak").args(options).run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

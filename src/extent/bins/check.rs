@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use super::{BINS, BITS, Bins, Links, QUANTUM, Range, TINY, bin_of};
+use super::{BINS, BITS, Bins, QUANTUM, Range, TINY, bin_of, peek};
 use crate::platform::inconsistency::{Inconsistency, ensure};
 
 impl Range {
@@ -14,8 +14,8 @@ impl Range {
     pub(in crate::extent) unsafe fn is_intact(start: NonNull<u8>, len: usize) -> bool {
         // SAFETY: a free range has links, and if it has a second quantum, its length twice.
         unsafe {
-            let tiny = start.cast::<Links>().as_ref().previous.addr() & TINY != 0;
-            let says_len = |offset| start.add(offset).cast::<usize>().read() == len;
+            let tiny = Self::starting_at(start).back_link().addr() & TINY != 0;
+            let says_len = |offset| peek::<usize, _>(start, offset) == len;
             match len {
                 QUANTUM => tiny,
                 _ => !tiny && says_len(QUANTUM) && says_len(len - size_of::<usize>()),
@@ -41,8 +41,7 @@ impl Bins {
                 let start = range.start();
                 let leads_on = count > 0 && is_range(start);
                 ensure(leads_on, "a free range's link is damaged", before)?;
-                // SAFETY: it is a free range, so it has links.
-                let back = unsafe { range.0.as_ref() }.previous.addr() & !TINY;
+                let back = range.back_link().addr() & !TINY;
                 ensure(back == before, "a free range's link is damaged", start)?;
                 ensure(
                     bin_of(range.len()) == bin,

@@ -2,12 +2,17 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::OnceLock;
 
 use crate::extent::GRANULE;
 
 /// The size of a transparent huge page on most systems; at most half a granule.
 const HUGE_PAGE: usize = 2 << 20;
+
+/// The first so many bytes that a process maps keep small pages: rounding up to huge ones would
+/// add much to a small program's memory.
+const SMALL_START: usize = 16 << 20;
 
 /// What is set up once for the process, by the first thread to want a cache.
 struct Process {
@@ -110,6 +115,9 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
 /// Maps `len` zeroed bytes. A large mapping starts on a granule if address space allows, so that
 /// no two compete for the heap's quick lookup, and asks for huge pages.
 pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
+    /// Bytes of large mappings so far. Relaxed: it only picks a page size.
+    static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
     let len = len.checked_next_multiple_of(page_size())?;
     let padded = len
         .checked_add(GRANULE)
@@ -128,11 +136,13 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
             start.add(len),
             GRANULE - before,
         ));
-        // Both ends keep small pages: small programs stay within the first, and the last word is
-        // written at once. A failure only costs time.
+        // Both ends keep small pages, as a few words there are written at once. A failure only
+        // costs time.
+        let small = SMALL_START.saturating_sub(MAPPED.fetch_add(len, Ordering::Relaxed));
+        let small = small.max(HUGE_PAGE).min(len - HUGE_PAGE);
         advise(
-            start.add(HUGE_PAGE),
-            len - 2 * HUGE_PAGE,
+            start.add(small),
+            len - HUGE_PAGE - small,
             libc::MADV_HUGEPAGE,
         );
         Some(start)

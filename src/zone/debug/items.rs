@@ -5,7 +5,6 @@ use core::ptr::NonNull;
 
 use super::entry::{Entry, Facts, Home, State};
 use super::ledger::Clerk;
-use super::life::is_poisoned;
 use super::quarantine::{MOST_ITEMS, Queue};
 use crate::extent::padded;
 use crate::keg::{Batch, Item};
@@ -48,7 +47,7 @@ impl<'a, P: Platform> Flow<'a, P> {
             home: clerk.home,
             size: record.config.size,
             len: 0,
-            poisoned: is_poisoned(keg, record.keeps_state),
+            poisoned: record.is_poisoned(),
         };
         // SAFETY: what a keg gives is a frame, which is poisoned if the zone's are. What a store
         // gives is not touched, and its entry gets a fresh block.

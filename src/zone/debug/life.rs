@@ -12,15 +12,15 @@ use crate::zone::hooks::Callbacks;
 use crate::zone::record::Record;
 use crate::zone::{ItemStore, ZoneConfig, ZoneFlags};
 
-/// Whether a zone on the keg made with `keg` has its free items poisoned.
-pub(super) fn is_poisoned(keg: &ZoneConfig, keeps_state: bool) -> bool {
-    !keeps_state
-        && !keg
-            .flags
-            .intersects(ZoneFlags::ZERO_FIRST | ZoneFlags::NEVER_FREE)
-}
-
 impl ZoneConfig {
+    /// Whether a zone on the keg made with this may have its free items poisoned.
+    pub(in crate::zone) fn allows_poison(&self, keeps_state: bool) -> bool {
+        !keeps_state
+            && !self
+                .flags
+                .intersects(ZoneFlags::ZERO_FIRST | ZoneFlags::NEVER_FREE)
+    }
+
     /// The frame of each item in the keg.
     pub(in crate::zone) fn frame(&self) -> Frame {
         Frame::new(self.size, self.keg_align(), self.keg_align())
@@ -162,8 +162,8 @@ pub(in crate::zone) unsafe fn framed<P: Platform, C: Callbacks + 'static>(
     let framed = Framed::<C, P> {
         hooks,
         poison: Poison::new(config.name, keg.frame()),
-        poisoned_outside: primary.is_some_and(|primary| is_poisoned(keg, primary.keeps_state)),
-        poisoned_inside: is_poisoned(keg, keeps_state),
+        poisoned_outside: primary.is_some_and(|primary| primary.is_poisoned()),
+        poisoned_inside: keg.allows_poison(keeps_state),
     };
     #[cfg(not(feature = "debug"))]
     let framed = framed.hooks;

@@ -13,7 +13,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::programs;
+use crate::{fuzz, programs};
 
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
 pub struct Step(&'static str, &'static str, fn() -> Result<()>);
@@ -33,6 +33,8 @@ pub const STEPS: &[Step] = &[
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
+    Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
+    Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),

@@ -6,10 +6,16 @@ use crate::bench::VALGRIND;
 use crate::command::{Run, cargo};
 use crate::tools;
 
-/// Runs the default command, then the stress test and the checks that are counts.
+/// Runs the default command, then the stress test, a short soak and the checks that are counts.
 pub fn run() -> Result<()> {
     cargo("run --release").run()?;
-    ["stress", "locks --check"].into_iter().try_for_each(stress)
+    [
+        "stress",
+        "soak --seed 1 --operations 20000000",
+        "locks --check",
+    ]
+    .into_iter()
+    .try_for_each(stress)
 }
 
 /// Checks callgrind's counts of the hit path, and of heaps of growing size.

@@ -11,14 +11,28 @@ use serde::Serialize;
 
 use crate::sizes::spread;
 
-/// Times that all the threads end and new ones inherit their blocks.
-pub const GENERATIONS: u64 = 8;
+/// What one generation of threads asks for. When it ends, the next inherits its blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Phase {
+    /// The smallest and the largest usual size.
+    pub sizes: (u32, u32),
+    /// Some blocks are around the largest class, and a few are large.
+    pub outliers: bool,
+    /// The most blocks that a thread keeps.
+    pub most_live: usize,
+}
 
-/// The most blocks that a thread keeps.
-const MOST_LIVE: usize = 2048;
+impl Phase {
+    /// Blocks of every size.
+    pub const MIXED: Self = Self {
+        sizes: (1, 1 << 10),
+        outliers: true,
+        most_live: 2048,
+    };
+}
 
 /// What to run. The seed fixes each thread's choices, but not how the threads interleave.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Plan {
     /// The seed of all choices.
     pub seed: u64,
@@ -26,6 +40,9 @@ pub struct Plan {
     pub threads: usize,
     /// Operations for each thread, over all its generations.
     pub operations: u64,
+    /// The phase of each generation.
+    #[serde(skip)]
+    pub phases: Vec<Phase>,
 }
 
 /// What a run did.
@@ -94,6 +111,8 @@ struct Line<'a> {
     heap: &'a (dyn GlobalAlloc + Sync),
     /// Makes every choice.
     rng: Rng,
+    /// What it asks for now.
+    phase: Phase,
     /// The blocks that it keeps.
     live: Vec<Filled>,
     /// What it has done.
@@ -101,12 +120,15 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// Mostly a small size, sometimes one around the largest class, and rarely a large one.
+    /// A size of the present phase.
     fn size(&mut self) -> usize {
+        let Phase {
+            sizes, outliers, ..
+        } = self.phase;
         (match self.rng.u32(..2000) {
-            0 => spread(&mut self.rng, 64 << 10, 2 << 20),
-            1..100 => spread(&mut self.rng, 1 << 10, 64 << 10),
-            _ => spread(&mut self.rng, 1, 1 << 10),
+            0 if outliers => spread(&mut self.rng, 64 << 10, 2 << 20),
+            1..100 if outliers => spread(&mut self.rng, 1 << 10, 64 << 10),
+            _ => spread(&mut self.rng, sizes.0, sizes.1),
         }) as usize
     }
 
@@ -165,12 +187,12 @@ impl Line<'_> {
         Ok(())
     }
 
-    /// Does one thread's operations. The live set swings between nothing and [`MOST_LIVE`].
+    /// Does one thread's operations. The live set swings between nothing and the most.
     fn work(&mut self, operations: u64, post: Post<'_>, disturb: &dyn Fn(u32)) -> Result<()> {
-        let mut goal = MOST_LIVE;
+        let mut goal = self.phase.most_live;
         for _ in 0..operations {
             if self.live.len() == goal {
-                goal = self.rng.usize(..=MOST_LIVE);
+                goal = self.rng.usize(..=self.phase.most_live);
             }
             let chance = if self.live.len() < goal { 6 } else { 2 };
             if self.live.is_empty() || self.rng.u32(..10) < chance {
@@ -222,15 +244,16 @@ impl Plan {
     /// Runs on `heap`, and frees everything. Now and then a thread calls `disturb` with a random
     /// number, to reclaim. `progress` is called after each generation. An error names the seed.
     pub fn run(
-        self,
+        &self,
         heap: &(dyn GlobalAlloc + Sync),
         disturb: &(dyn Fn(u32) + Sync),
-        progress: &dyn Fn(),
+        progress: &mut dyn FnMut(),
     ) -> Result<Tally> {
         let mut seeds = Rng::with_seed(self.seed);
         let line = |_| Line {
             heap,
             rng: seeds.fork(),
+            phase: Phase::MIXED,
             live: Vec::new(),
             tally: Tally::default(),
         };
@@ -238,8 +261,9 @@ impl Plan {
         let boxes: &Vec<_> = &lines.iter().map(|_| Mutex::default()).collect();
         let failed = || format!("the stress test failed with --seed {}", self.seed);
 
-        for generation in 0..GENERATIONS {
-            let share = self.operations.saturating_add(generation) / GENERATIONS;
+        for (generation, &phase) in (0..).zip(&self.phases) {
+            let share = self.operations.saturating_add(generation) / self.phases.len() as u64;
+            lines.iter_mut().for_each(|line| line.phase = phase);
             thread::scope(|scope| {
                 let mut threads = Vec::new();
                 for (own, line) in lines.iter_mut().enumerate() {

@@ -70,9 +70,10 @@ fn run(fault: Fault) -> Result<Tally> {
         seed: 7,
         threads: 1,
         operations: 20_000,
+        phases: vec![Phase::MIXED; 8],
     };
     let heap = Faulty(fault, shared.as_mut_ptr().expose_provenance());
-    plan.run(&heap, &|_| (), &|| ())
+    plan.run(&heap, &|_| (), &mut || ())
 }
 
 #[test]

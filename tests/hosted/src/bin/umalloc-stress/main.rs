@@ -11,7 +11,9 @@ mod masked;
 mod output;
 #[cfg(feature = "charts")]
 mod page;
+mod resident;
 mod simulated;
+mod soak;
 mod sockloop;
 mod space;
 mod stress;
@@ -46,6 +48,8 @@ enum Command {
     Sockloop(sockloop::Args),
     /// Make random requests on many threads, and check every block's contents.
     Stress(stress::Args),
+    /// Make a billion checked requests in changing phases, and check that memory stays flat.
+    Soak(soak::Args),
     /// Compare speed, memory and latency with other allocators on all the workloads.
     Compare(compare::Args),
     /// Show how much of a region each allocator can fill.
@@ -85,6 +89,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
     match command.unwrap_or_else(|| Command::Sockloop(sockloop::Args::parse_from([""]))) {
         Command::Sockloop(args) => output.print(&sockloop::run(&args)?),
         Command::Stress(args) => output.print(&stress::run(&args)?),
+        Command::Soak(args) => output.print(&soak::run(&args)?),
         Command::Compare(args) => output.print(&compare::run(&args)?),
         Command::Space(args) => output.print(&space::run(&args)),
         Command::Zones(timing) => output.print(&zones::run(&timing)?),

@@ -5,10 +5,13 @@ use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 use umalloc::hosted::HostedHeap;
 use umalloc::{Heap, Reclaim};
-use umalloc_stress::checked::{GENERATIONS, Plan, Tally};
+use umalloc_stress::checked::{Phase, Plan, Tally};
 use umalloc_stress::peers::OnRegion;
 
 use crate::output::{Report, Section, Table, progress};
+
+/// Times that all the threads end and new ones inherit their blocks.
+const GENERATIONS: usize = 8;
 
 /// The memory of the plain heap, for each thread.
 const REGION_PER_THREAD: usize = 64 << 20;
@@ -59,7 +62,7 @@ macro_rules! stress {
             3 => heap.flush_this_cpu(),
             _ => heap.tick(),
         };
-        let tally = $plan.run(heap, &disturb, &|| $bar.inc(1))?;
+        let tally = $plan.run(heap, &disturb, &mut || $bar.inc(1))?;
         heap.reclaim(Reclaim::DrainCpu);
         let (seed, totals) = ($plan.seed, heap.totals());
         ensure!(
@@ -76,10 +79,11 @@ pub fn run(args: &Args) -> Result<Stress> {
         seed: args.seed.unwrap_or_else(|| fastrand::u32(..).into()),
         threads: args.threads.into(),
         operations: args.operations,
+        phases: vec![Phase::MIXED; GENERATIONS],
     };
     // Said first, since a crash could not say it.
     eprintln!("seed {}", plan.seed);
-    let bar = progress(args.allocators.len() * GENERATIONS as usize);
+    let bar = progress(args.allocators.len() * GENERATIONS);
     let mut runs = Vec::new();
     for target in &args.allocators {
         runs.push(match target {

@@ -2,11 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::RefCell;
+use std::env;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use umalloc_stress::trial::Trial;
 use umalloc_stress::workload::Workload;
 
 use crate::contender::Contender;
+use crate::resident;
 
 /// The longest that either measurement goes on. Only allocators with linear searches reach it.
 const LIMIT: Duration = Duration::from_millis(400);
@@ -79,7 +80,7 @@ pub fn child(
         _ => 200_000,
     };
     repeat(&mut trial, pairs);
-    let peak_kib = peak_resident_kib();
+    let peak_kib = resident::peak_kib();
 
     TIMING.store(true, Ordering::Relaxed);
     repeat(&mut trial, pairs.max(2_000));
@@ -114,13 +115,6 @@ fn repeat(trial: &mut Trial, pairs: u64) {
             break;
         }
     }
-}
-
-/// The process's peak resident size, on systems that have Linux's `/proc`.
-fn peak_resident_kib() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmHWM:")?;
-    rest.split_whitespace().next()?.parse().ok()
 }
 
 /// The allocator under observation.
