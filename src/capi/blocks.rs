@@ -22,6 +22,10 @@ use crate::zone::{AllocFlags, debug};
 /// The alignment of every block, however small: that of `max_align_t`.
 const ALIGN: usize = 16;
 
+/// No source lends more than this at once: half of what most 64-bit CPUs can address, or else half
+/// of all addresses.
+const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
+
 /// The layout of a block of `size` bytes aligned to `align`. An empty one takes a byte, so that its
 /// address is its own.
 #[inline(always)]
@@ -33,7 +37,7 @@ fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
     if align <= ALIGN {
         return Ok(plain);
     }
-    // A resize takes every block for a plain one, so this must have a plain one's usable size.
+    // With a plain block's usable size, this one can be resized in place.
     // With `debug` that is exact, and rounding would hide overflows.
     let plain = if debug::ON {
         plain
@@ -66,7 +70,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         }
     }
 
-    /// Repeats `attempt` until it gives a block, unless the whole heap could not hold `layout`.
+    /// Repeats `attempt` until it gives a block, unless the heap could never hold `layout`.
     #[cold]
     fn wait_for(
         self,
@@ -74,7 +78,11 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         attempt: &dyn Fn() -> *mut u8,
     ) -> Result<NonNull<u8>, Refusal> {
         let heap = self.heap.domain();
-        while layout.pad_to_align().size() < heap.shared.extents.lock::<P>().total() {
+        let most = || match heap.memory().policy().max_chunk {
+            0 => heap.shared.extents.largest_region::<P>(),
+            _ => ADDRESSABLE,
+        };
+        while layout.pad_to_align().size() <= most() {
             heap.caches().flush(None, Reach::Everyone);
             if let Some(block) = NonNull::new(attempt()) {
                 return Ok(block);
@@ -164,12 +172,36 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         self.block("kcalloc", block)
     }
 
-    /// The layout that the live `block` is resized with: any block may be resized with its usable
-    /// size, and that is a plain layout's.
+    /// Resizes the live `block` to `size` bytes, which make a plain layout, or returns null.
     #[inline(always)]
-    unsafe fn layout_of(self, block: NonNull<u8>) -> Layout {
-        // SAFETY: the block is live, and so its size is in range.
-        unsafe { Layout::from_size_align_unchecked(self.heap.usable_size(block), ALIGN) }
+    unsafe fn resize(self, block: NonNull<u8>, size: usize) -> *mut u8 {
+        // SAFETY: by the caller's promise. Any block may be resized with its usable size, which
+        // has the same class in a plain layout if it is a multiple of the alignment.
+        unsafe {
+            let usable = self.heap.usable_size(block);
+            if usable.is_multiple_of(ALIGN) {
+                let old = Layout::from_size_align_unchecked(usable, ALIGN);
+                return self.heap.realloc(block.as_ptr(), old, size);
+            }
+            self.move_block(block, usable, size)
+        }
+    }
+
+    /// [`Library::resize`] for a block of `usable` bytes that is not a plain one, such as Rust's.
+    #[cold]
+    #[inline(never)]
+    unsafe fn move_block(self, block: NonNull<u8>, usable: usize, size: usize) -> *mut u8 {
+        // SAFETY: by the caller's promise; both blocks have at least the smaller size.
+        unsafe {
+            let moved = self
+                .heap
+                .alloc(Layout::from_size_align_unchecked(size, ALIGN));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block.as_ptr(), usable.min(size));
+                self.heap.free(block);
+            }
+            moved
+        }
     }
 
     /// `krealloc`.
@@ -178,9 +210,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let quick = match NonNull::new(block.cast()) {
             None => self.hit(size, flags),
             // SAFETY: by the caller's promise, and the size is in range.
-            Some(live) if is_plain(size, flags) => unsafe {
-                NonNull::new(self.heap.realloc(live.as_ptr(), self.layout_of(live), size))
-            },
+            Some(live) if is_plain(size, flags) => unsafe { NonNull::new(self.resize(live, size)) },
             Some(_) => None,
         };
         // SAFETY: by the caller's promise; an attempt that failed left the block live.
@@ -204,13 +234,13 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 self.answer("krealloc", freed, ());
                 return ptr::null_mut();
             }
-            let old = self.layout_of(live);
-            let attempt = || match self.heap.realloc(live.as_ptr(), old, size) {
-                moved if moved.is_null() && size <= old.size() => live.as_ptr(),
+            let old = self.heap.usable_size(live);
+            let attempt = || match self.resize(live, size) {
+                moved if moved.is_null() && size <= old => live.as_ptr(),
                 moved => moved,
             };
             let resized = layout(size, ALIGN).and_then(|new| self.serve(new, flags, attempt));
-            let resized = resized.inspect(|&new| self.zero_from(new, old.size().min(size), flags));
+            let resized = resized.inspect(|&new| self.zero_from(new, old.min(size), flags));
             self.block("krealloc", resized)
         }
     }

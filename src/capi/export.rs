@@ -108,6 +108,9 @@ macro_rules! export_c {
 
             /// Destroys `zone`, which nobody else is using, and frees its memory. NULL does nothing. With
             /// items in use it says how many, and the zone stays usable.
+            ///
+            /// It waits for any reclaim or report that is at the zone, so that no hook runs afterwards but
+            /// for a secondary zone's sake. So it is not for interrupt handlers, hooks or print callbacks.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zdestroy(zone: uma_zone_t) {
                 // SAFETY: by the caller's promise.
@@ -208,7 +211,7 @@ macro_rules! export_c {
             }
 
             /// Allocates `size` bytes aligned to 16, with `M_*` flags. Size 0 gives a block too. With
-            /// `M_WAITOK`, only bad flags or a size beyond the whole heap give NULL.
+            /// `M_WAITOK`, only bad flags give NULL, or a size that no region or source could ever hold.
             #[unsafe(no_mangle)]
             pub extern "C" fn kmalloc(size: usize, flags: c_int) -> *mut c_void {
                 library!().alloc(size, flags)

@@ -118,16 +118,18 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let ours = zone_flags(flags, UMA_ZONE_ZINIT | UMA_ZONE_NOFREE)?;
             // The hooks take the size as an `int`.
             let size = c_int::try_from(size).map_err(|_| Refusal::Zone(ZoneError::SizeTooLarge))?;
-            // SAFETY: by the caller's promise.
-            let config = unsafe { self.config(names, name, size) }?;
-            let config = match usize::try_from(mask) {
-                _ if mask == UMA_ALIGN_CACHE => config.flags(ours | ZoneFlags::CACHE_ALIGN),
-                Ok(mask) if (mask + 1).is_power_of_two() => config.flags(ours).align(mask + 1),
+            let (ours, align) = match usize::try_from(mask) {
+                _ if mask == UMA_ALIGN_CACHE => (ours | ZoneFlags::CACHE_ALIGN, 1),
+                Ok(mask) if (mask + 1).is_power_of_two() => (ours, mask + 1),
                 _ => {
                     let reason = "the alignment is not a mask, one less than a power of two";
                     return Err(Refusal::Invalid(reason));
                 }
             };
+            // SAFETY: by the caller's promise.
+            let config = unsafe { self.config(names, name, size) }?
+                .flags(ours)
+                .align(align);
             let hooks = Callbacks {
                 size,
                 zero_first: flags & UMA_ZONE_ZINIT != 0,

@@ -155,6 +155,20 @@ impl Extents {
             && (!grow || !map.covers(end) || map.mark(end) == Mark::FreeEdge)
     }
 
+    /// The bytes of blocks in the largest region. It takes the lock once for each.
+    #[cfg(feature = "capi")]
+    pub(crate) fn largest_region<P: Platform>(&self) -> usize {
+        let at_or_below = |address| {
+            let ranges = self.lock::<P>();
+            let region = ranges.directory.at_or_below(address)?.region();
+            Some((region.area.start, region.limit.get() - region.first))
+        };
+        let regions = core::iter::successors(at_or_below(usize::MAX), |&(start, _)| {
+            at_or_below(start - 1)
+        });
+        regions.map(|(_, len)| len).max().unwrap_or(0)
+    }
+
     /// Whether `address` is among the blocks of some region, in use or not.
     pub(crate) fn contains<P: Platform>(&self, address: usize) -> bool {
         self.lock::<P>().area(address).is_some()

@@ -10,6 +10,11 @@ use crate::size_class::{self, COMMON_ALIGN, MAX_ALIGN, MAX_SIZE, SHORT_CUT, Size
 /// size folds to a constant offset.
 const OFFSETS: &[u16; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1));
 
+/// Has the compiler lay the calling branch out of line.
+#[cold]
+#[inline(always)]
+const fn cold_path() {}
+
 /// The offset of the slot whose every item suits `layout`, if there is one.
 ///
 /// On a CPU without an assumed LZCNT it is nonsense, but such a CPU never gets a table of slots.
@@ -21,7 +26,7 @@ pub(super) fn slot_of(layout: Layout) -> Option<usize> {
         return Some(OFFSETS[last / 8].into());
     }
     // Not rare, but this keeps the path of the commonest sizes straight.
-    core::hint::cold_path();
+    cold_path();
     let aligned = || {
         layout.align() <= COMMON_ALIGN || (layout.align() <= MAX_ALIGN && last & (last + 1) == 0)
     };

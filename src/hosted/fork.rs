@@ -3,6 +3,9 @@
 //! A thread passes a gate on its way to its outermost lock, where a kernel would mask interrupts.
 //! A fork shuts the gate, and waits until nobody is behind it. Hits take no lock and go on: one
 //! that a fork cuts off costs the child that thread's cache.
+//!
+//! A fork handler that was registered before the heap's first use runs with the gate shut, and must
+//! not wait for a thread that allocates.
 
 use core::cell::Cell;
 use core::ptr;
@@ -155,8 +158,7 @@ extern "C" fn open_in_child() {
     let is_own = |seat: &Seat| seat::own().is_some_and(|own| ptr::eq(own, seat));
     let is_cut_off = |seat: &Seat| seat.port.busy.load(Ordering::Relaxed);
     seat::vacate_only(|seat| !is_own(seat) && !is_cut_off(seat));
-    for callout in HEAP.domain().shared.callouts() {
-        callout.forget_other_tasks::<Threads>();
-    }
+    seat::own().inspect(|seat| seat.claim());
+    HEAP.domain().shared.forget_other_tasks::<Threads>();
     open();
 }

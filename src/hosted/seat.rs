@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 use core::ptr;
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::{HEAP, Threads, os};
 use crate::extent::PAGE;
@@ -18,6 +18,9 @@ pub(super) struct Seat {
     pub(super) port: Port,
     /// Its thread is behind the [gate](super::fork).
     pub(super) inside: AtomicBool,
+    /// Its thread's process and number, or zeroes. Relaxed: they are used under the lock of
+    /// [`VACANT`], or by a process's only thread.
+    owner: [AtomicI32; 2],
     /// The seat made before this one.
     older: Option<&'static Seat>,
     /// The next vacant seat. Relaxed: it is used under the lock of [`VACANT`].
@@ -30,9 +33,21 @@ impl Seat {
         Self {
             port: Port::new(),
             inside: AtomicBool::new(false),
+            owner: [const { AtomicI32::new(0) }; 2],
             older,
             next_vacant: AtomicPtr::new(ptr::null_mut()),
         }
+    }
+
+    /// Records that `thread` has the seat.
+    fn set_owner(&self, thread: [i32; 2]) {
+        (self.owner.iter().zip(thread))
+            .for_each(|(part, value)| part.store(value, Ordering::Relaxed));
+    }
+
+    /// Records that the caller has the seat.
+    pub(super) fn claim(&self) {
+        self.set_owner(os::this_thread());
     }
 }
 
@@ -83,8 +98,30 @@ pub(super) fn vacate_only(is_free: impl Fn(&Seat) -> bool) {
 
 /// Adds `seat` to the `vacant` ones.
 fn vacate(vacant: &mut Option<&'static Seat>, seat: &'static Seat) {
+    seat.set_owner([0; 2]);
     let next = vacant.replace(seat).map_or(ptr::null(), ptr::from_ref);
     seat.next_vacant.store(next.cast_mut(), Ordering::Relaxed);
+}
+
+/// Vacates the seats of threads that ended without notice, and says whether there were any. Their
+/// next threads inherit the caches.
+///
+/// glibc may call `free` after a thread's last destructor, and that may be its first request.
+fn vacate_abandoned() -> bool {
+    let vacated = all().filter(|seat| {
+        let mut vacant = VACANT.lock::<Threads>();
+        let owner = seat
+            .owner
+            .each_ref()
+            .map(|part| part.load(Ordering::Relaxed));
+        // Acquire: pairs with the end of the thread's last hit.
+        let is_abandoned = os::has_ended(owner) && !seat.port.busy.load(Ordering::Acquire);
+        if is_abandoned {
+            vacate(&mut vacant, seat);
+        }
+        is_abandoned
+    });
+    vacated.count() > 0
 }
 
 /// Takes a vacant seat, making a page of them if there is none.
@@ -95,8 +132,13 @@ fn take_seat() -> Option<&'static Seat> {
             if let Some(seat) = *vacant {
                 // SAFETY: seats live for ever.
                 *vacant = unsafe { seat.next_vacant.load(Ordering::Relaxed).as_ref() };
+                seat.claim();
                 return Some(seat);
             }
+        }
+        // Looking only as the seats double keeps the cost for each thread constant.
+        if all().count().is_power_of_two() && vacate_abandoned() {
+            continue;
         }
         let page = os::map(PAGE)?.cast::<Seat>();
         let mut vacant = VACANT.lock::<Threads>();

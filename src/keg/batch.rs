@@ -44,7 +44,10 @@ impl Batch {
         // SAFETY: every place is written.
         unsafe {
             self.fill(items.len(), |places| {
-                places.write_copy_of_slice(&items[..places.len()]).len()
+                let len = places.len();
+                (places.as_mut_ptr().cast::<Item>())
+                    .copy_from_nonoverlapping(items[..len].as_ptr(), len);
+                len
             })
         };
     }

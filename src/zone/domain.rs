@@ -86,15 +86,21 @@ impl Shared {
         }
     }
 
-    /// Every kind of call out.
+    /// Forgets every call out that another task was in, after a fork.
     #[cfg(feature = "std")]
-    pub(crate) fn callouts(&self) -> [&Callout; 4] {
-        [
+    pub(crate) fn forget_other_tasks<P: Platform>(&self) {
+        let heap = [
             &self.extents.source_calls,
             &self.low_memory_calls,
             &self.reclaim_calls,
             &self.limit_calls,
-        ]
+        ];
+        heap.into_iter().for_each(Callout::forget_other_tasks::<P>);
+        self.registry.for_each::<P>(|record| {
+            if let Some(extents) = record.own_extents() {
+                extents.source_calls.forget_other_tasks::<P>();
+            }
+        });
     }
 }
 

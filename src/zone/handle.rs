@@ -179,7 +179,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
         let plugged = Plugged {
             hooks: self.hooks.clone(),
-            size: self.config.size,
+            size: self.as_store.map_or(self.config.size, |_| 0),
             zero_first,
             as_store: self.as_store,
         };
@@ -243,13 +243,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// Gives back every free item, and returns how many are in use. With none, the zone must be
-    /// dropped next, and other CPUs' reclaims and reports are given time to leave it.
+    /// dropped next, and this waits until all reclaims and reports have left it.
     #[cfg(feature = "capi")]
     pub(crate) fn retire(&mut self) -> usize {
         use crate::platform::Platform;
-
-        /// Bounds the wait, since the caller may have interrupted such a reclaim.
-        const LOOKS: usize = 1 << 14;
 
         let live = self.wind_down();
         if let Some(record) = self.record().filter(|_| live == 0) {
@@ -257,7 +254,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             // SAFETY: the zone holds its record.
             let record = unsafe { record.as_ref() };
             registry.retire::<H::Platform>(record);
-            for _ in (0..LOOKS).take_while(|_| registry.is_visited::<H::Platform>(record)) {
+            while registry.is_visited::<H::Platform>(record) {
                 if !H::Platform::wait() {
                     H::Platform::relax();
                 }

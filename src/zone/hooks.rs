@@ -137,7 +137,7 @@ pub(super) trait Callbacks: Sync {
 pub(super) struct Plugged<L> {
     /// The hooks.
     pub(super) hooks: L,
-    /// Bytes in an item.
+    /// Bytes of the heap in an item: none in a cache zone.
     pub(super) size: usize,
     /// Items are zeroed before `init`.
     pub(super) zero_first: bool,

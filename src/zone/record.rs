@@ -74,6 +74,12 @@ impl Record {
         self.keg_record().config.allows_poison(self.keeps_state)
     }
 
+    /// The memory from its own source, if it has one.
+    pub(super) fn own_extents(&self) -> Option<&Extents> {
+        // SAFETY: they are in the record's block.
+        self.extents.map(|extents| unsafe { extents.as_ref() })
+    }
+
     /// Its hooks.
     pub(super) fn callbacks(&self) -> &dyn Callbacks {
         // SAFETY: they are in the record's block.
@@ -205,11 +211,10 @@ impl<'a, P: Platform> Domain<'a, P> {
     {
         let config = &record.config;
         let own = record
-            .extents
+            .own_extents()
             .zip(config.source)
             .map(|(extents, source)| Memory {
-                // SAFETY: they are in the record's block.
-                extents: unsafe { extents.as_ref() },
+                extents,
                 source,
                 platform: PhantomData,
             });

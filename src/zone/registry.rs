@@ -56,6 +56,13 @@ struct Head(Link);
 // SAFETY: the links are used only under the registry's lock.
 unsafe impl Send for Head {}
 
+impl Head {
+    /// Every listed record.
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        core::iter::successors(follow(&self.0), |record| follow(&record.listing.next))
+    }
+}
+
 /// The named zones of a heap, by falling slot.
 pub(super) struct Registry(Lock<Head>);
 
@@ -73,8 +80,14 @@ impl Registry {
     /// Whether a destroyed zone's record is still held.
     pub(super) fn has_retired<P: Platform>(&self) -> bool {
         let head = self.0.lock::<P>();
-        core::iter::successors(follow(&head.0), |record| follow(&record.listing.next))
-            .any(|record| record.listing.retired.get())
+        head.records().any(|record| record.listing.retired.get())
+    }
+
+    /// Shows `visit` every record, with the lock held. It may take another lock only if the caller
+    /// is the sole task, as after a fork.
+    #[cfg(feature = "std")]
+    pub(super) fn for_each<P: Platform>(&self, visit: impl Fn(&Record)) {
+        self.0.lock::<P>().records().for_each(visit);
     }
 
     /// Lists `record` with an unused slot, and has it hold its primary, if `wanted` says so.
@@ -95,9 +108,9 @@ impl Registry {
         }
         // Take the highest gap in the slots, or else the one above them all.
         let after = |link: &Link| follow(link).map_or(CLASSES, |record| record.listing.slot() + 1);
-        let mut records =
-            core::iter::successors(follow(&head.0), |record| follow(&record.listing.next));
-        let gap = records.find(|record| after(&record.listing.next) < record.listing.slot());
+        let gap = head
+            .records()
+            .find(|record| after(&record.listing.next) < record.listing.slot());
         let link = gap.map_or(&head.0, |record| &record.listing.next);
         // SAFETY: by the caller's promise.
         let new = unsafe { record.as_ref() };
@@ -120,9 +133,9 @@ impl Registry {
     #[cfg(feature = "capi")]
     pub(super) fn is_visited<P: Platform>(&self, record: &Record) -> bool {
         let head = self.0.lock::<P>();
-        let secondaries =
-            core::iter::successors(follow(&head.0), |other| follow(&other.listing.next))
-                .filter(|other| other.primary == Some(record.into()));
+        let secondaries = head
+            .records()
+            .filter(|other| other.primary == Some(record.into()));
         record.listing.holders.get() > 1 + secondaries.count()
     }
 

@@ -2,6 +2,7 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
+use core::slice;
 
 use super::record::Record;
 use super::{AllocError, AllocFlags, HeapRef, Hooks, Zone, debug};
@@ -233,13 +234,13 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 Ok(item) => places[done].write(item),
                 Err(error) => {
                     // SAFETY: these places hold items that nobody else has seen.
-                    unsafe { self.free_bulk(places[..done].assume_init_ref()) };
+                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) };
                     return Err(error);
                 }
             };
         }
         // SAFETY: every place was written.
-        Ok(unsafe { places.assume_init_mut() })
+        Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
     }
 
     /// Frees `items`.

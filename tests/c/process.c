@@ -13,8 +13,15 @@
 
 static char *earliest;
 
-/* This runs before any library's constructors. */
-static void allocate_first(void) { earliest = strdup("before main"); }
+static pthread_mutex_t early_lock = PTHREAD_MUTEX_INITIALIZER;
+static void take_early_lock(void) { pthread_mutex_lock(&early_lock); }
+static void drop_early_lock(void) { pthread_mutex_unlock(&early_lock); }
+
+/* This runs before the constructors of ordinary libraries, and before any request. */
+static void allocate_first(void) {
+    CHECK(pthread_atfork(take_early_lock, drop_early_lock, drop_early_lock) == 0);
+    earliest = strdup("before main");
+}
 __attribute__((used, section(".preinit_array"))) static void (*const FIRST)(void) = allocate_first;
 
 __attribute__((destructor)) static void allocate_last(void) { free(realloc(earliest, 5000)); }
@@ -117,6 +124,61 @@ static void a_threaded_process_forks(void) {
     run_threads(2, hold_locks, fork_from_two_threads);
 }
 
+static FILE *endless;
+
+static void *read_lines(void *unused) {
+    while (!stop) {
+        char *line = NULL;
+        size_t size = 0;
+        rewind(endless);
+        CHECK(getline(&line, &size, endless) > 0);
+        free(line);
+    }
+    return unused;
+}
+
+static void *flush_all(void *unused) {
+    while (!stop) fflush(NULL);
+    return unused;
+}
+
+static void *allocate_under_lock(void *unused) {
+    for (; !stop; sched_yield()) take_early_lock(), free(malloc(100000)), drop_early_lock();
+    return unused;
+}
+
+static void do_nothing(void) {}
+
+/* Each of these threads allocates while it holds a lock that fork needs, or that flush_all needs. */
+static void a_fork_takes_other_locks_before_the_heap(void) {
+    void *(*work[])(void *) = {read_lines, flush_all, allocate_under_lock};
+    pthread_t threads[COUNT(work)];
+    CHECK((endless = tmpfile()) != NULL && fprintf(endless, "%300000d", 0) > 0);
+    stop = 0, alarm(120);
+    for (size_t n = 0; n < COUNT(work); n++) CHECK(pthread_create(&threads[n], NULL, work[n], NULL) == 0);
+    for (int n = 0; n < 100; n++) CHECK(in_child(do_nothing) == 0);
+    stop = 1, alarm(0);
+    for (size_t n = 0; n < COUNT(work); n++) CHECK(pthread_join(threads[n], NULL) == 0);
+}
+
+static atomic_int idlers;
+static void *idle(void *unused) { return usleep(2000), idlers--, unused; }
+
+/* glibc frees the blocks of old stacks in such a thread, after its last destructor. */
+static void detached_threads_that_never_allocate_leave_nothing(void) {
+    size_t metadata = 0;
+    for (int wave = 0; wave < 200; wave++) {
+        pthread_t thread;
+        for (int n = 0; n < 20; n++) {
+            idlers++;
+            CHECK(pthread_create(&thread, NULL, idle, NULL) == 0 && pthread_detach(thread) == 0);
+        }
+        while (idlers > 0) usleep(1000);
+        if (wave == 0) metadata = PRELOADED(umalloc_get_totals)().metadata;
+    }
+    CHECK(PRELOADED(umalloc_get_totals)().metadata < metadata + (1 << 20));
+}
+
 /* Runs this program again with `mode`, `variable` and a cap on its address space. */
 static int again(char *mode, char *variable, rlim_t cap) {
     int status;
@@ -160,9 +222,11 @@ int main(int argc, char **argv) {
     }
     catch_complaints();
     RUN(blocks_from_before_main_are_ours);
+    RUN(detached_threads_that_never_allocate_leave_nothing);
     RUN(exiting_threads_allocate_and_leave_nothing);
     RUN(thousands_of_threads_live_at_once);
     RUN(a_threaded_process_forks);
+    RUN(a_fork_takes_other_locks_before_the_heap);
     RUN(a_cap_on_address_space_is_filled_and_survived);
     RUN(the_table_is_printed_on_request);
     CHECK(PRELOADED(umalloc_check)() == 0);

@@ -81,6 +81,20 @@ static void a_waiting_request_gets_what_is_freed_meanwhile(void) {
     CHECK(kmalloc(600000, M_NOWAIT) == NULL && kmalloc(600000, M_WAITOK) != NULL && hoard == NULL);
 }
 
+static int waits;
+static int count_wait(void) { return ++waits; }
+static void *acquire_late(size_t size) { return waits < 3 ? NULL : acquire(size); }
+
+static void a_waiting_request_outlasts_an_empty_source(void) {
+    umalloc_set_wait_hook(count_wait);
+    CHECK(umalloc_set_source(acquire_late, release) == 0 && kmalloc(32768, M_WAITOK) != NULL && waits == 3);
+}
+
+static void a_request_that_no_region_holds_does_not_wait(void) {
+    CHECK(umalloc_add_region(memory, 500000) == 0 && umalloc_add_region(memory + 500000, 500000) == 0);
+    CHECK(kmalloc(499000, M_WAITOK) == NULL && kmalloc(480000, M_WAITOK) != NULL);
+}
+
 static void leave_if_it_cannot_wait(const char *report) { _exit(!strstr(report, "cannot wait")); }
 
 static void waiting_without_a_hook_is_fatal(void) {
@@ -109,6 +123,8 @@ int main(void) {
     RUN_FRESH(a_source_is_called_unmasked_and_gets_everything_back);
     RUN_FRESH(each_cpu_has_a_cache_and_any_number_is_safe);
     RUN_FRESH(a_waiting_request_gets_what_is_freed_meanwhile);
+    RUN_FRESH(a_waiting_request_outlasts_an_empty_source);
+    RUN_FRESH(a_request_that_no_region_holds_does_not_wait);
     RUN_FRESH(waiting_without_a_hook_is_fatal);
     RUN_FRESH(a_fault_without_a_hook_is_printed_and_traps);
 }

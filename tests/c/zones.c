@@ -234,6 +234,25 @@ static void a_zone_in_use_survives_its_destruction(void) {
     CHECK(said(""));
 }
 
+static void *reclaim_all(void *unused) { return uma_reclaim(UMA_RECLAIM_DRAIN_CPU), unused; }
+
+static atomic_int stalled;
+
+static void stalling_fini(void *mem, int size) {
+    if (stalled++ == 0) usleep(300000);
+    fini(mem, size);
+}
+
+static void destruction_waits_for_a_reclaim_in_its_hooks(void) {
+    pthread_t thread;
+    uma_zone_t zone = uma_zcreate("slow", SIZE, NULL, NULL, init, stalling_fini, 7, 0);
+    uma_prealloc(zone, MANY);
+    CHECK(pthread_create(&thread, NULL, reclaim_all, NULL) == 0);
+    while (!stalled) usleep(1000);
+    uma_zdestroy(zone);
+    CHECK(inits == finis && pthread_join(thread, NULL) == 0);
+}
+
 static void count_rows(void *rows, const char *line) {
     CHECK(line[strlen(line) - 1] == '\n');
     *(int *)rows += strstr(line, "passing name") != NULL;
@@ -287,6 +306,7 @@ int main(void) {
     RUN(a_cache_zone_never_touches_its_items_and_caches_no_more_than_told);
     RUN(bad_zones_are_refused_with_the_reason);
     RUN(a_zone_in_use_survives_its_destruction);
+    RUN(destruction_waits_for_a_reclaim_in_its_hooks);
     RUN(the_table_has_copies_of_the_names);
     RUN(threads_trade_items);
     CHECK(umalloc_check() == 0 && said(""));

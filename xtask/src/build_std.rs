@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{command, paths, rust_src};
+use crate::{command, paths, toolchain};
 
 /// Cargo with `args`, building the standard `crates` (`"core,alloc"`, `"std"`) along the way.
 ///
@@ -16,7 +16,7 @@ pub fn cargo(folder: &str, crates: &str, args: &str) -> Result<Command> {
     cargo
         .env("RUSTC_BOOTSTRAP", "1")
         // Cargo has no public way to name a source outside the toolchain.
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_src::library()?)
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", toolchain::library()?)
         .env("CARGO_TARGET_DIR", paths::scratch(folder));
     Ok(cargo)
 }

@@ -92,6 +92,7 @@ fn fuzzer(name: &str, len: u32) -> Result<Command> {
             "--",
             "-len_control=0",
             "-timeout=120",
+            "-print_funcs=0",
             "-print_final_stats=1",
         ])
         .arg(format!("-max_len={len}"))

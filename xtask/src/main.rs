@@ -1,8 +1,9 @@
 //! The project's build tasks, run as `cargo xtask <task>`.
 //!
 //! A task is a module with an `Args` and a `run`, and a variant of [`Task`].
-//! A CI step is a function and a line in [`ci::STEPS`].
+//! A CI step is a function and a line in [`ci::LANES`].
 
+mod api;
 mod bench;
 mod boot;
 mod build_std;
@@ -10,10 +11,12 @@ mod capi;
 mod ci;
 mod command;
 mod fuzz;
+mod manifest;
 mod paths;
 mod programs;
-mod rust_src;
+mod size;
 mod sysroot;
+mod toolchain;
 mod tools;
 
 use std::process::ExitCode;
@@ -38,6 +41,10 @@ enum Task {
     Programs(programs::Args),
     /// Fuzz the heap, zones, contexts and pages against their shadow models.
     Fuzz(fuzz::Args),
+    /// Rewrite the listings of the Rust and C interfaces in api/.
+    Api,
+    /// Show the code that the heap adds to a kernel, beside talc's.
+    Size,
     /// Make a billion checked requests in changing phases, and check that memory stays flat.
     #[command(disable_help_flag = true)]
     Soak {
@@ -56,6 +63,8 @@ fn main() -> ExitCode {
         Task::Capi(args) => capi::run(&args),
         Task::Programs(args) => programs::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
+        Task::Api => api::run(),
+        Task::Size => size::run(),
         Task::Soak { options } => cargo("run --release -- soak").args(options).run(),
     };
     match outcome {

@@ -1,13 +1,14 @@
 //! Finding the system's tools, and installing the missing ones where `apt-get` can.
 
 use std::env;
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Run, command};
+use crate::paths;
 
 /// Something that a task needs from the system.
 #[derive(Clone, Copy)]
@@ -42,6 +43,10 @@ impl Tool {
 
 /// Makes sure that `tools` are there. Says what is missing before it installs anything.
 pub fn require(tools: &[Tool]) -> Result<()> {
+    if missing(tools).is_empty() {
+        return Ok(());
+    }
+    let _turn = take_turn()?;
     let absent = missing(tools);
     if absent.is_empty() {
         return Ok(());
@@ -54,6 +59,16 @@ pub fn require(tools: &[Tool]) -> Result<()> {
     let absent = missing(tools);
     ensure!(absent.is_empty(), "still missing {}", describe(&absent));
     Ok(())
+}
+
+/// Waits until no other task of this checkout is installing, and keeps them out while the result
+/// lives.
+pub fn take_turn() -> Result<File> {
+    let folder = paths::scratch("tools");
+    fs::create_dir_all(&folder)?;
+    let turn = File::create(folder.join("lock"))?;
+    turn.lock()?;
+    Ok(turn)
 }
 
 /// Whether `program` is in a folder of `PATH`.
@@ -87,15 +102,9 @@ fn describe(tools: &[Tool]) -> String {
     names.join(", ")
 }
 
-/// Installs the packages of `tools`, refreshing the package lists first, once in a run.
+/// Installs the packages of `tools`, refreshing the package lists first.
 fn install(tools: &[Tool]) -> Result<()> {
-    /// Relaxed: it only saves a repeated download, and guards no data.
-    static UPDATED: AtomicBool = AtomicBool::new(false);
-
-    if !UPDATED.load(Ordering::Relaxed) {
-        apt_get()?.arg("update").run()?;
-        UPDATED.store(true, Ordering::Relaxed);
-    }
+    apt_get()?.arg("update").run()?;
     apt_get()?
         .args(["install", "--yes", "--no-install-recommends"])
         .args(tools.iter().map(|tool| tool.package))

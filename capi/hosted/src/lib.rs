@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod fork;
 mod malloc;
 mod report;
 

@@ -14,6 +14,9 @@ use crate::HEAP;
 /// The lowest number for the copy of standard error: above those that scripts name.
 const COPY_FROM: c_int = 100;
 
+/// An array of C strings that ends in null.
+type Strings = *const *const c_char;
+
 /// A file's device and inode.
 type Identity = (libc::dev_t, libc::ino_t);
 
@@ -24,7 +27,7 @@ static COPY: OnceLock<(c_int, Identity)> = OnceLock::new();
 /// Runs as the library is loaded.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = prepare_table;
+static ON_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = prepare_table;
 
 /// Runs at exit.
 #[used]
@@ -58,12 +61,22 @@ fn identity(file: c_int) -> Option<Identity> {
 }
 
 /// Reads `UMALLOC_STATS`, and copies standard error if the table is wanted.
-extern "C" fn prepare_table() {
-    // SAFETY: the name is a C string, and so is a value.
-    let value = unsafe {
-        let value = libc::getenv(c"UMALLOC_STATS".as_ptr());
-        value.as_ref().map(|_| CStr::from_ptr(value).to_bytes())
+///
+/// # Safety
+///
+/// The arguments are those of `main`, as glibc passes them. `getenv` does not work yet.
+unsafe extern "C" fn prepare_table(_: c_int, _: Strings, environment: Strings) {
+    if cfg!(not(target_env = "gnu")) {
+        return;
+    }
+    // SAFETY: by the caller's promise.
+    let variable = |index| unsafe {
+        let text = *environment.add(index);
+        (!text.is_null()).then(|| CStr::from_ptr(text).to_bytes())
     };
+    let value = (0..)
+        .map_while(variable)
+        .find_map(|text| text.strip_prefix(b"UMALLOC_STATS="));
     match value {
         None | Some(b"" | b"0") => {}
         Some(b"1") => {

@@ -43,7 +43,7 @@ pub(crate) fn complain(line: fmt::Arguments<'_>) {
 
 /// Hands `report` to the fatal hook. If there is none, or it returns, shows it and traps.
 pub(crate) fn die(report: fmt::Arguments<'_>) -> ! {
-    /// Passes on the first piece of a report, which says what happened.
+    /// Passes on a line of a report. The first says what happened, and normally does not return.
     unsafe extern "C" fn fatal(_: *mut c_void, text: *const c_char) {
         // SAFETY: `print_lines` passes a C string, and whoever set the hook vouches for it.
         FATAL.get().inspect(|hook| unsafe { hook(text) });

@@ -26,7 +26,7 @@ pub type umalloc_mask_hook = Option<unsafe extern "C" fn() -> usize>;
 /// Restores the `state` that a `umalloc_mask_hook` returned. It must not use the heap.
 pub type umalloc_restore_hook = Option<unsafe extern "C" fn(state: usize)>;
 
-/// Sleeps until memory may have been freed, and returns 1. Returns 0 if the caller cannot sleep.
+/// Sleeps for a short while, such as a tick, and returns 1. Returns 0 if the caller cannot sleep.
 pub type umalloc_wait_hook = Option<unsafe extern "C" fn() -> c_int>;
 
 /// Stops the kernel, as the heap cannot go on. No lock is held.

@@ -84,6 +84,22 @@ pub(in crate::hosted) fn at_thread_exit() -> bool {
         .is_some_and(|key| unsafe { libc::pthread_setspecific(key, ptr::dangling()) } == 0)
 }
 
+/// The numbers of this process and this thread.
+pub(in crate::hosted) fn this_thread() -> [i32; 2] {
+    // SAFETY: the calls take no pointers.
+    unsafe { [libc::getpid(), libc::syscall(libc::SYS_gettid) as i32] }
+}
+
+/// Whether these are the numbers of a thread of this process that is certainly gone.
+pub(in crate::hosted) fn has_ended([process, thread]: [i32; 2]) -> bool {
+    // SAFETY: the calls take no pointers, and signal 0 is only a question.
+    keeping_errno(|| unsafe {
+        process == libc::getpid()
+            && libc::syscall(libc::SYS_tgkill, process, thread, 0) != 0
+            && *libc::__errno_location() == libc::ESRCH
+    })
+}
+
 /// Whether [`barrier_on_all_threads`] can work.
 #[inline]
 pub(in crate::hosted) fn has_barrier() -> bool {

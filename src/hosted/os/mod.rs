@@ -13,7 +13,10 @@ mod imp;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-pub(super) use imp::{FORKS, at_fork, at_thread_exit, barrier_on_all_threads, has_barrier, map};
+pub(super) use imp::{
+    FORKS, at_fork, at_thread_exit, barrier_on_all_threads, has_barrier, has_ended, map,
+    this_thread,
+};
 
 use crate::extent::{GRANULE, Policy, Source};
 

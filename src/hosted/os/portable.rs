@@ -27,6 +27,16 @@ pub(in crate::hosted) fn at_thread_exit() -> bool {
     FAREWELL.try_with(|_| ()).is_ok()
 }
 
+/// Threads have no numbers.
+pub(in crate::hosted) fn this_thread() -> [i32; 2] {
+    [0; 2]
+}
+
+/// No thread is known to be gone.
+pub(in crate::hosted) fn has_ended(_: [i32; 2]) -> bool {
+    false
+}
+
 /// Forks are not watched.
 pub(in crate::hosted) const FORKS: bool = false;
 

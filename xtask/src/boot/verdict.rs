@@ -19,6 +19,7 @@ const SCENARIOS: &[&str] = &[
     "contexts",
     "slotted page",
     "packed pool",
+    "C interface",
     "churn",
     "handoff",
     "interrupts",

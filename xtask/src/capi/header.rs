@@ -33,14 +33,16 @@ pub fn generate() -> Result<String> {
         EXPORT,
         &format!("///\n/// Only libumalloc.a has this.\n{EXPORT}"),
     );
-    let source = paths::scratch("capi").join("header.rs");
+    // Both lanes of CI come here.
+    let source = paths::scratch("capi").join(format!("header_{}.rs", std::process::id()));
     fs::create_dir_all(paths::scratch("capi"))?;
     fs::write(&source, items("src/capi/abi.rs")? + exports + &setup)?;
 
     let config = cbindgen::Config::from_file(paths::root().join("capi/cbindgen.toml"));
     let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);
     let mut header = Vec::new();
-    builder.with_src(source).generate()?.write(&mut header);
+    builder.with_src(&source).generate()?.write(&mut header);
+    fs::remove_file(source)?;
     Ok(String::from_utf8(header)?)
 }
 

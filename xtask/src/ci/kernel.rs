@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::boot::{self, Arch, PACKAGE};
+use crate::capi::archive;
 use crate::command::Run;
 use crate::{sysroot, tools};
 
@@ -28,6 +29,7 @@ const BOOTS: &[&str] = &[
 ];
 
 /// Runs clippy and rustdoc on the kernel, for each architecture, with features on and off.
+/// Then the same for the other bare-metal crates.
 pub fn lint() -> Result<()> {
     sysroot::prepare(&Arch::ALL.map(Arch::target))?;
     for arch in Arch::ALL {
@@ -45,6 +47,14 @@ pub fn lint() -> Result<()> {
         cargo("rustdoc", &[])?
             .args(["--", "-D", "warnings"])
             .run()?;
+        for task in ["clippy", "rustdoc --lib"] {
+            let args = format!("{task} {} -- -D warnings", archive::PACKAGE);
+            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?.run()?;
+        }
+    }
+    for feature in ["", "talc", "umalloc"] {
+        let args = format!("clippy {PACKAGE} --package size --features={feature} -- -D warnings");
+        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?.run()?;
     }
     Ok(())
 }

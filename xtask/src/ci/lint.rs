@@ -2,17 +2,19 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
 
-use crate::bench;
+use crate::capi::archive;
 use crate::command::{Run, cargo};
-use crate::{boot, paths};
+use crate::{bench, boot, manifest, paths};
 
 /// Checks the formatting.
 pub fn format() -> Result<()> {
     cargo("fmt --all --check").run()?;
-    cargo(&format!("fmt --all --check {}", boot::PACKAGE)).run()
+    for workspace in [boot::PACKAGE, archive::PACKAGE] {
+        cargo(&format!("fmt --all --check {workspace}")).run()?;
+    }
+    Ok(())
 }
 
 /// Runs clippy with features on and off, since each hides code from the other.
@@ -31,7 +33,7 @@ pub fn clippy() -> Result<()> {
 pub fn check() -> Result<()> {
     let bare = "check --package umalloc --no-default-features";
     linter(bare).run()?;
-    for feature in library_features()? {
+    for feature in manifest::features()? {
         linter(&format!("{bare} --features {feature}")).run()?;
     }
     Ok(())
@@ -56,15 +58,4 @@ fn linter(args: &str) -> Command {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_TARGET_DIR", paths::scratch("lint"));
     cargo
-}
-
-/// The names of the library's features.
-fn library_features() -> Result<Vec<String>> {
-    let metadata = cargo("metadata --no-deps --format-version 1").read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
-    let features = (metadata["packages"].as_array().into_iter().flatten())
-        .find(|package| package["name"] == "umalloc")
-        .and_then(|package| package["features"].as_object())
-        .context("cargo metadata does not list umalloc's features")?;
-    Ok(features.keys().cloned().collect())
 }

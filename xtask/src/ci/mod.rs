@@ -1,48 +1,60 @@
-//! `cargo xtask test`: all of CI, as a list of named, timed steps.
+//! `cargo xtask test`: all of CI, as two lanes of named, timed steps.
 
 mod c;
 mod hosted;
 mod kernel;
 mod lint;
 mod micro;
+mod package;
 mod races;
 mod stress;
 
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
 use std::time::Instant;
+use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::{fuzz, programs};
+use crate::command::command;
+use crate::{api, fuzz, paths, programs, size};
 
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
 pub struct Step(&'static str, &'static str, fn() -> Result<()>);
 
-/// Every step, quickest to fail first. Each one also works alone.
+/// Every step; each also works alone. The two lanes run side by side, because most steps keep only
+/// one core busy. Steps that write to the same place are in the same lane.
 #[rustfmt::skip]
-pub const STEPS: &[Step] = &[
+pub const LANES: [&[Step]; 2] = [&[
     Step("fmt", "all code is formatted", lint::format),
     Step("clippy", "no warnings in the workspace, with and without features", lint::clippy),
     Step("check", "the library builds with no features, and with each alone", lint::check),
     Step("doc", "no warnings in the documentation, private items included", lint::doc),
+    Step("api", "the Rust and C interfaces are those listed in api/", api::check),
     Step("test", "cargo test", hosted::test),
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
-    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
-    Step("windows", "the library with std compiles for Windows", hosted::windows),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
+    Step("package", "consumers of the package and of a git URL run, and so does cargo install", package::consume),
+    Step("oldest-rust", "a consumer runs on the minimum Rust version", package::oldest_rust),
+    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),
-    Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
     Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
+], &[
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
     Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
+    Step("size", "the heap adds under 32 KiB of code to a kernel", size::run),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
+    Step("windows", "the library with std compiles for Windows", hosted::windows),
+    Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
-];
+]];
 
 /// Which steps to run.
 #[derive(clap::Args)]
@@ -57,42 +69,85 @@ pub struct Args {
 
 /// Accepts the name of any step.
 fn step_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(STEPS.iter().map(|step| step.0))
+    PossibleValuesParser::new(LANES.into_iter().flatten().map(|step| step.0))
 }
+
+/// How a step ended: its name, its seconds, and whether it passed.
+type Outcome = (&'static str, f64, bool);
 
 /// Runs the chosen steps, going on after a failure, and prints how each one did.
 pub fn run(args: &Args) -> Result<()> {
-    let chosen = STEPS
-        .iter()
-        .filter(|step| args.only.is_empty() || args.only.iter().any(|name| name == step.0));
+    let is_chosen =
+        |step: &&Step| args.only.is_empty() || args.only.iter().any(|name| name == step.0);
+    let chosen: Vec<_> = LANES.into_iter().flatten().filter(is_chosen).collect();
     if args.list {
-        chosen.for_each(|Step(name, about, _)| println!("{name:<14} {about}"));
+        chosen
+            .iter()
+            .for_each(|Step(name, about, _)| println!("{name:<14} {about}"));
         return Ok(());
     }
-
-    let start = Instant::now();
-    let mut summary = String::new();
-    let mut failed = Vec::new();
-    for Step(name, about, check) in chosen {
-        eprintln!("\n== {name}: {about}");
-        let step_start = Instant::now();
-        let verdict = match check() {
-            Ok(()) => "ok",
-            Err(error) => {
-                eprintln!("error: {error:#}");
-                failed.push(*name);
-                "FAILED"
-            }
-        };
-        let seconds = step_start.elapsed().as_secs_f64();
-        summary += &format!("{name:<14} {seconds:>7.1} s  {verdict}\n");
+    if let [Step(_, _, check)] = chosen[..] {
+        return check();
     }
-    let seconds = start.elapsed().as_secs_f64();
-    println!("\n{summary}{:<14} {seconds:>7.1} s", "total");
+
+    // Steps rebuild the workspace, which replaces this program's file.
+    let program = paths::scratch("ci").join(format!("xtask{}", env::consts::EXE_SUFFIX));
+    fs::create_dir_all(paths::scratch("ci"))?;
+    fs::copy(env::current_exe()?, &program)?;
+    let start = Instant::now();
+    let outcomes = thread::scope(|scope| {
+        let run_lane = |lane: &'static [Step]| {
+            let steps = lane.iter().filter(is_chosen);
+            let program = &program;
+            scope.spawn(move || {
+                steps
+                    .map(|step| run_apart(program, step))
+                    .collect::<Result<Vec<_>>>()
+            })
+        };
+        let lanes = LANES.map(run_lane).into_iter();
+        lanes
+            .map(|lane| lane.join().ok().context("a lane panicked")?)
+            .collect::<Result<Vec<_>>>()
+    })?
+    .concat();
+
+    println!();
+    for (name, seconds, passed) in &outcomes {
+        println!(
+            "{name:<14} {seconds:>7.1} s  {}",
+            if *passed { "ok" } else { "FAILED" }
+        );
+    }
+    println!("{:<14} {:>7.1} s", "in all", start.elapsed().as_secs_f64());
+    let failed: Vec<_> = outcomes
+        .iter()
+        .filter(|outcome| !outcome.2)
+        .map(|outcome| outcome.0)
+        .collect();
     ensure!(
         failed.is_empty(),
         "some steps failed; repeat them with `cargo xtask test --only {}`",
         failed.join(",")
     );
     Ok(())
+}
+
+/// Runs `step` in a process of `program`, and shows its output in one piece when it ends.
+fn run_apart(program: &Path, Step(name, about, _): &Step) -> Result<Outcome> {
+    let path = program.with_file_name(format!("{name}.log"));
+    eprintln!("-- {name} has started, and writes to {}", path.display());
+    let (log, start) = (File::create(&path)?, Instant::now());
+    let mut step = command(program);
+    let status = step
+        .args(["test", "--only", name])
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .status()?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    let mut output = io::stderr().lock();
+    writeln!(output, "\n== {name}: {about}")?;
+    io::copy(&mut File::open(path)?, &mut output)?;
+    Ok((name, seconds, status.success()))
 }

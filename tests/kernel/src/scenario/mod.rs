@@ -8,6 +8,7 @@ mod collections;
 mod contexts;
 mod counter;
 mod exhaustion;
+mod exported;
 pub mod interrupts;
 mod overflow;
 mod packed;
@@ -30,6 +31,7 @@ const SCENARIOS: &[Scenario] = &[
     ("contexts", contexts::run),
     ("slotted page", packed::page),
     ("packed pool", packed::pool),
+    ("C interface", exported::run),
     ("churn", churn::run),
     ("handoff", churn::hand_off),
     ("interrupts", interrupts::provoke),

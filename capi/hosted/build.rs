@@ -1,0 +1,8 @@
+//! Has the library's initialisers run before any other library's. See `src/fork.rs`.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if std::env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,initfirst");
+    }
+}

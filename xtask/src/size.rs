@@ -1,0 +1,55 @@
+//! `cargo xtask size`: the code that a heap adds to a kernel.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::boot::{Arch, PACKAGE};
+use crate::capi::archive;
+use crate::command::{Run, command};
+use crate::tools::{self, Tool};
+use crate::{paths, sysroot};
+
+/// umalloc must add fewer bytes than this.
+const LIMIT: u64 = 32 << 10;
+
+/// Prints what umalloc and talc add at `opt-level = "s"`, and fails if ours is too much.
+pub fn run() -> Result<()> {
+    tools::require(&[Tool::program("size", "binutils")])?;
+    let mut table = String::from("| bytes added | umalloc | talc |\n|---|---:|---:|");
+    let mut most = 0;
+    for (label, profile) in [("without LTO", "small"), ("with LTO", "small-lto")] {
+        let bare = weigh(profile, "")?;
+        let (ours, talc) = (
+            weigh(profile, "umalloc")? - bare,
+            weigh(profile, "talc")? - bare,
+        );
+        table += &format!("\n| {label} | {ours} | {talc} |");
+        most = most.max(ours);
+    }
+    println!("{table}");
+    ensure!(
+        most < LIMIT,
+        "the heap adds {most} bytes, and the limit is {LIMIT}"
+    );
+    Ok(())
+}
+
+/// The bytes of code, constants and initialised data of `tests/kernel/size` with `feature`.
+fn weigh(profile: &str, feature: &str) -> Result<u64> {
+    let target = archive::target(Arch::X86_64);
+    let args =
+        format!("build --quiet {PACKAGE} --package size --profile {profile} --features={feature}");
+    sysroot::cargo("size", target, &args, &["-Crelocation-model=static"])?.read()?;
+    let program = paths::scratch("size")
+        .join(target)
+        .join(profile)
+        .join("size");
+    let table = command("size")
+        .arg("--format=berkeley")
+        .arg(program)
+        .read()?;
+    let row = table.lines().nth(1).context("size printed no figures")?;
+    row.split_whitespace()
+        .take(2)
+        .map(|bytes| Ok(bytes.parse::<u64>()?))
+        .sum()
+}
