@@ -77,7 +77,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         layout: Layout,
         attempt: &dyn Fn() -> *mut u8,
     ) -> Result<NonNull<u8>, Refusal> {
-        let heap = self.heap.domain();
+        let heap = self.heap.view();
         let most = || match heap.memory().policy().max_chunk {
             0 => heap.shared.extents.largest_region::<P>(),
             _ => ADDRESSABLE,

@@ -8,7 +8,7 @@ use core::{ptr, slice, str};
 
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::Domain;
+use crate::zone::HeapView;
 
 /// Bytes of names in a page.
 const PAGE: usize = 2000;
@@ -52,7 +52,7 @@ impl Names {
     pub(super) fn keep<P: Platform>(
         &'static self,
         name: &CStr,
-        heap: Domain<'static, P>,
+        heap: HeapView<'static, P>,
     ) -> Option<&'static str> {
         let name = &name.to_bytes()[..name.count_bytes().min(LONGEST)];
         let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -91,7 +91,7 @@ impl Names {
     }
 
     /// The page after this one, from `heap` unless another CPU is quicker.
-    fn add_page<P: Platform>(&self, heap: Domain<'static, P>) -> Option<&'static Self> {
+    fn add_page<P: Platform>(&self, heap: HeapView<'static, P>) -> Option<&'static Self> {
         let layout = Layout::new::<Self>().align_to(8).ok()?.pad_to_align();
         let block = heap.alloc_block(layout, false)?.start;
         // SAFETY: the block is fresh, and the heap lasts for ever. It is freed only if it was not

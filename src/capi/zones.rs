@@ -88,7 +88,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let size = usize::try_from(size).map_err(|_| Refusal::Invalid("the size is negative"))?;
         // SAFETY: by the caller's promise.
         let name = unsafe { CStr::from_ptr(name) };
-        let name = names.keep(name, self.heap.domain());
+        let name = names.keep(name, self.heap.view());
         let name = name.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
         Ok(ZoneConfig::new(name, size))
     }
@@ -97,7 +97,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     fn handle(self, made: Result<CZone<P, S, CPUS>, ZoneError>) -> Result<uma_zone_t, Refusal> {
         let zone = made.map_err(Refusal::Zone)?;
         let layout = Layout::from_size_align(padded(Self::HANDLE.size()), Self::HANDLE.align());
-        let block = (layout.ok()).and_then(|layout| self.heap.domain().alloc_block(layout, false));
+        let block = (layout.ok()).and_then(|layout| self.heap.view().alloc_block(layout, false));
         let block = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?.start;
         // SAFETY: the block is fresh, and has a zone's layout.
         unsafe { block.cast().write(zone) };
@@ -203,7 +203,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 return Refusal::InUse(live).explain("uma_zdestroy", self.complain);
             }
             zone.drop_in_place();
-            let extents = &self.heap.domain().shared.extents;
+            let extents = &self.heap.view().shared.extents;
             extents.free_metadata::<P>(zone.cast(), Self::HANDLE.size());
         }
     }

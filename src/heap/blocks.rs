@@ -7,7 +7,7 @@ use super::route::Route;
 use crate::extent::{Owner, Release};
 use crate::platform::{Fault, FaultKind, Platform, asan};
 use crate::size_class::{self, SizeClass};
-use crate::zone::{AllocFlags, Domain};
+use crate::zone::{AllocFlags, HeapView};
 
 /// The value of `result`; a fault is fatal. No lock is held.
 #[inline]
@@ -15,7 +15,7 @@ fn or_fatal<P: Platform, T>(result: Result<T, Fault>) -> T {
     result.unwrap_or_else(|fault| P::fatal(&fault))
 }
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Allocates a block of `layout`.
     pub(super) fn alloc(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
         size_class::check_cpu::<P>();

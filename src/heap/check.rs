@@ -22,6 +22,6 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// Says what is wrong, in which zone and where.
     pub fn check(&self) -> Result<(), Inconsistency> {
-        self.domain().check()
+        self.view().check()
     }
 }

@@ -32,9 +32,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let layout = Layout::from_size_align(size, align).ok();
         let block = layout.and_then(|layout| {
             if debug::ON {
-                heap.domain().alloc_framed(layout, zeroed)
+                heap.view().alloc_framed(layout, zeroed)
             } else {
-                heap.domain().alloc(layout, zeroed)
+                heap.view().alloc(layout, zeroed)
             }
         });
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
@@ -55,7 +55,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ) {
         // SAFETY: by the caller's promise.
         unsafe {
-            heap.domain().free(
+            heap.view().free(
                 block,
                 Route::of(Layout::from_size_align_unchecked(size, align)),
             )
@@ -70,7 +70,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(never)]
     unsafe fn resize(&self, block: NonNull<u8>, old: Layout, new: Layout) -> *mut u8 {
         // SAFETY: the block is live, and if it is resized, its old extent is not used again.
-        let in_place = || unsafe { self.domain().resize(block, Route::of(old), Route::of(new)) };
+        let in_place = || unsafe { self.view().resize(block, Route::of(old), Route::of(new)) };
         // Between size classes a cached block and a short copy beat the extent lock.
         let cached = slot_of(old).and_then(|_| self.hit(new));
         let moved = match cached {
@@ -111,7 +111,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         unsafe {
             let block = NonNull::new_unchecked(block);
             if debug::ON {
-                return self.domain().free_framed(block, Some(layout.size()));
+                return self.view().free_framed(block, Some(layout.size()));
             }
             if asan::ON {
                 asan::poison(block.addr().get(), Route::of(layout).size());
@@ -142,7 +142,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         if debug::ON {
             // SAFETY: by the caller's promise, and a live block is not null.
             let moved = unsafe {
-                self.domain()
+                self.view()
                     .move_framed(NonNull::new_unchecked(block), layout.size(), new)
             };
             return moved.map_or(ptr::null_mut(), NonNull::as_ptr);

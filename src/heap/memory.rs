@@ -24,7 +24,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// for as long as the heap or any of its blocks is in use. For a heap that has borrowed from a
     /// source, that includes dropping it.
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
-        self.domain().claim_initial();
+        self.view().claim_initial();
         // SAFETY: by the caller's promise.
         unsafe { self.shared.extents.add::<P>(start, len, None, false) }
     }
@@ -70,7 +70,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Says how the source refused or misbehaved, which a failed request cannot.
     pub fn add_chunk(&self, bytes: usize) -> Result<(), SourceError> {
         let need = Layout::from_size_align(bytes, 1).map_err(|_| SourceError::TooLarge)?;
-        self.domain().memory().grow(need)
+        self.view().memory().grow(need)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::cache::Reach;
 use crate::extent::{NoSource, Source, StaticMemory};
 use crate::platform::guard::{Port, Ports};
 use crate::platform::{Platform, Portable};
-use crate::zone::{Backing, Domain, HeapRef, Reclaim, Shared};
+use crate::zone::{Backing, HeapRef, HeapView, Reclaim, Shared};
 
 /// The default heap: right on any number of CPUs, but not for interrupt handlers.
 ///
@@ -109,8 +109,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// The heap, for the slow paths.
     #[inline]
-    pub(crate) fn domain(&self) -> Domain<'_, P> {
-        Domain {
+    pub(crate) fn view(&self) -> HeapView<'_, P> {
+        HeapView {
             shared: &self.shared,
             ports: &self.ports,
             source: &self.source,
@@ -130,8 +130,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Drop for HeapOn<P, S, CPUS> {
         // Without chunks there is nothing to give back, and the regions may be gone already.
         if self.shared.extents.has_chunks() {
             // SAFETY: the heap is borrowed mutably, so no CPU is using it.
-            (0..CPUS).for_each(|cpu| unsafe { self.domain().caches().flush_offline(cpu) });
-            self.domain().reclaim(Reclaim::DrainCpu, Reach::Own);
+            (0..CPUS).for_each(|cpu| unsafe { self.view().caches().flush_offline(cpu) });
+            self.view().reclaim(Reclaim::DrainCpu, Reach::Own);
         }
     }
 }
@@ -160,7 +160,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> Backing for &HeapOn<P, S,
     }
 
     #[inline]
-    fn domain(&self) -> Domain<'_, P> {
-        HeapOn::domain(self)
+    fn view(&self) -> HeapView<'_, P> {
+        HeapOn::view(self)
     }
 }

@@ -28,7 +28,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// No request fails for want of this call: each reclaims what it can reach first.
     pub fn reclaim(&self, level: Reclaim) {
-        self.domain().reclaim(level, Reach::Everyone);
+        self.view().reclaim(level, Reach::Everyone);
     }
 
     /// The periodic call, for a timer every few seconds, on any one CPU: gives up what has been
@@ -39,8 +39,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// Empties the calling CPU's cache, before it goes offline or idles for long.
     pub fn flush_this_cpu(&self) {
-        self.domain().caches().flush(None, Reach::Own);
-        self.domain().settle_depots();
+        self.view().caches().flush(None, Reach::Own);
+        self.view().settle_depots();
     }
 
     /// Empties the cache of the CPU numbered `cpu`, which has gone offline.
@@ -51,8 +51,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// synchronised with its last use and will with its next.
     pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
         // SAFETY: by the caller's promise.
-        unsafe { self.domain().caches().flush_offline(cpu) };
-        self.domain().settle_depots();
+        unsafe { self.view().caches().flush_offline(cpu) };
+        self.view().settle_depots();
     }
 
     /// Has `hook` called with what a request needs, when caches and source have not been enough.

@@ -42,9 +42,9 @@ fn largest_in(start: usize, len: usize) -> usize {
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Where the heap's bytes are.
     pub fn totals(&self) -> Totals {
-        self.domain().claim_initial();
+        self.view().claim_initial();
         let mut totals = Totals::default();
-        for (zone, bytes_each) in self.domain().stats() {
+        for (zone, bytes_each) in self.view().stats() {
             totals.used = totals
                 .used
                 .saturating_add(zone.used.saturating_mul(bytes_each));
@@ -53,7 +53,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
                 .saturating_add((zone.cached + zone.free).saturating_mul(bytes_each));
         }
         let quarantined = if debug::ON {
-            self.domain().large_in_quarantine()
+            self.view().large_in_quarantine()
         } else {
             0
         };
@@ -78,11 +78,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// The figures of every size class, from the smallest, and then of every named zone that has
     /// been used. No lock is held between two, so the caller may allocate.
     pub fn zones(&self) -> impl Iterator<Item = ZoneStats> {
-        self.domain().stats().map(|(zone, _)| zone)
+        self.view().stats().map(|(zone, _)| zone)
     }
 
     /// Those figures as a table like that of `vmstat -z`, without the unused size classes.
     pub fn zone_table(&self) -> impl fmt::Display {
-        ZoneTable(self.domain())
+        ZoneTable(self.view())
     }
 }

@@ -20,7 +20,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: by the caller's promise.
         unsafe {
             if debug::ON {
-                return self.domain().free_framed(block, None);
+                return self.view().free_framed(block, None);
             }
             if asan::ON {
                 asan::poison(block.addr().get(), self.usable_size(block));
@@ -67,9 +67,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe extern "C" fn free_slowly(block: NonNull<u8>, heap: &Self) {
         // SAFETY: by the caller's promise.
         unsafe {
-            let route = heap.domain().route_of(block);
+            let route = heap.view().route_of(block);
             if !route.class().is_some_and(|class| heap.push(class, block)) {
-                heap.domain().free(block, route);
+                heap.view().free(block, route);
             }
         }
     }
@@ -83,18 +83,18 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline]
     pub unsafe fn usable_size(&self, block: NonNull<u8>) -> usize {
         if debug::ON {
-            return self.domain().framed_size(block, None);
+            return self.view().framed_size(block, None);
         }
         // SAFETY: by the caller's promise.
         unsafe {
             self.slab_class(block)
-                .map_or_else(|| self.domain().route_of(block).size(), SizeClass::size)
+                .map_or_else(|| self.view().route_of(block).size(), SizeClass::size)
         }
     }
 
     /// Whether `pointer` is in the memory that this heap hands out, in use or not.
     pub fn contains<T: ?Sized>(&self, pointer: *const T) -> bool {
-        self.domain().claim_initial();
+        self.view().claim_initial();
         self.shared.extents.contains::<P>(pointer.addr())
     }
 }

@@ -159,6 +159,6 @@ extern "C" fn open_in_child() {
     let is_cut_off = |seat: &Seat| seat.port.busy.load(Ordering::Relaxed);
     seat::vacate_only(|seat| !is_own(seat) && !is_cut_off(seat));
     seat::own().inspect(|seat| seat.claim());
-    HEAP.domain().shared.forget_other_tasks::<Threads>();
+    HEAP.view().shared.forget_other_tasks::<Threads>();
     open();
 }

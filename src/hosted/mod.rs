@@ -13,7 +13,7 @@ pub use threads::Threads;
 
 use crate::HeapOn;
 use crate::platform::guard::Ports;
-use crate::zone::{Backing, Domain, HeapRef};
+use crate::zone::{Backing, HeapRef, HeapView};
 
 /// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
 static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
@@ -99,12 +99,12 @@ macro_rules! impl_heap_ref {
 
             #[inline(always)]
             fn ports(&self) -> &Ports {
-                HEAP.domain().ports
+                HEAP.view().ports
             }
 
             #[inline]
-            fn domain(&self) -> Domain<'_, Threads> {
-                HEAP.domain()
+            fn view(&self) -> HeapView<'_, Threads> {
+                HEAP.view()
             }
         }
     };

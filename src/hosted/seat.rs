@@ -60,7 +60,7 @@ static VACANT: Lock<Option<&'static Seat>> = Lock::new(None);
 
 std::thread_local! {
     /// This thread's seat.
-    static SEAT: Cell<&'static Seat> = const { Cell::new(&NO_SEAT) };
+    static SEAT: Cell<*const Seat> = const { Cell::new(&raw const NO_SEAT) };
     /// This thread has tried for a seat, and will not again: it has one, or is ending.
     static ASKED: Cell<bool> = const { Cell::new(false) };
 }
@@ -68,7 +68,8 @@ std::thread_local! {
 /// This thread's seat, or [`NO_SEAT`].
 #[inline(always)]
 pub(super) fn current() -> &'static Seat {
-    SEAT.try_with(Cell::get).unwrap_or(&NO_SEAT)
+    // SAFETY: it points to a seat, and those live for ever.
+    SEAT.try_with(|own| unsafe { &*own.get() }).unwrap_or(&NO_SEAT)
 }
 
 /// This thread's seat, if it has one.

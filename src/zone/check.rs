@@ -1,7 +1,7 @@
 //! The consistency check of all zones, and of their figures against the memory that they use.
 
-use super::domain::Domain;
 use super::flow::Flow;
+use super::view::HeapView;
 use crate::extent::padded;
 use crate::keg::KegStats;
 use crate::platform::Platform;
@@ -11,13 +11,13 @@ use crate::size_class::SizeClass;
 impl<P: Platform> Flow<'_, P> {
     /// Checks the zone. Returns the figures of its keg, if that is its own and in the heap's memory.
     fn check(&self) -> Result<KegStats, Inconsistency> {
-        let caches = self.domain.caches();
+        let caches = self.view.caches();
         let Some(keg) = self.keg() else {
             return caches
                 .check(&self.line, &|_| Ok(()))
                 .map(|_| KegStats::default());
         };
-        let in_heap = core::ptr::eq(keg.memory.extents, &self.domain.shared.extents);
+        let in_heap = core::ptr::eq(keg.memory.extents, &self.view.shared.extents);
         let survey = (!in_heap)
             .then(|| keg.memory.extents.lock::<P>().check())
             .transpose()?;
@@ -37,7 +37,7 @@ impl<P: Platform> Flow<'_, P> {
     }
 }
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Checks every structure, from the bottom layer up.
     pub(crate) fn check(&self) -> Result<(), Inconsistency> {
         let (survey, large) = {

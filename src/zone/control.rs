@@ -69,7 +69,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             zone.line
                 .depot
                 .with_stats::<H::Platform, _>(|stats| limits.set_max_cached(stats, items));
-            zone.domain.caches().flush(Some(&zone.line), Reach::Others);
+            zone.view.caches().flush(Some(&zone.line), Reach::Others);
             zone.shed(Depth::All);
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The slow path of every zone: from the buckets down to the keg or store, and back.
 
-use super::domain::Domain;
 use super::record::Record;
+use super::view::HeapView;
 use super::{AllocError, AllocFlags, ItemStore};
 use crate::cache::Line;
 use crate::keg::{self, Batch, InitFailed, Item, KegRef, Life};
@@ -19,7 +19,7 @@ pub(crate) enum Supply<'a, P> {
 /// A size class or a named zone, with all that it needs to work.
 pub(crate) struct Flow<'a, P> {
     /// Its heap.
-    pub(super) domain: Domain<'a, P>,
+    pub(super) view: HeapView<'a, P>,
     /// Its name.
     pub(super) name: &'static str,
     /// Its place in the caches.
@@ -55,9 +55,9 @@ impl<'a, P: Platform> Flow<'a, P> {
                 .with_stats::<P, _>(|stats| stats.requests = stats.requests.wrapping_add(1));
         }
         let refilled = self
-            .domain
+            .view
             .caches()
-            .refill(&self.line, &|| self.domain.settle_depots());
+            .refill(&self.line, &|| self.view.settle_depots());
         let result = refilled
             .and_then(|item| self.admit(item).ok_or(1))
             .or_else(|want| self.import(want, flags));
@@ -78,7 +78,7 @@ impl<'a, P: Platform> Flow<'a, P> {
         if super::debug::ON {
             self.end_quarantine();
         }
-        let cached = self.line.depot.take_one::<P>(&self.domain.shared.extents);
+        let cached = self.line.depot.take_one::<P>(&self.view.shared.extents);
         let admitted = cached.and_then(|item| self.admit(item));
         admitted.map_or_else(|| self.import(1, flags), Ok)
     }
@@ -91,7 +91,7 @@ impl<'a, P: Platform> Flow<'a, P> {
         while self.is_over_limit() {
             // SAFETY: the item has left the caches, and nobody else has seen it.
             unsafe { self.free_uncached(item) };
-            item = self.line.depot.take_one::<P>(&self.domain.shared.extents)?;
+            item = self.line.depot.take_one::<P>(&self.view.shared.extents)?;
         }
         Some(item)
     }
@@ -120,7 +120,7 @@ impl<'a, P: Platform> Flow<'a, P> {
         let fetched = self.fetch(allowed, flags, &mut batch);
         let (count, item) = (batch.len(), batch.pop());
         if !batch.is_empty() {
-            self.domain.caches().stock(&self.line, &mut batch);
+            self.view.caches().stock(&self.line, &mut batch);
         }
         let unused = allowed - count + batch.len();
         if unused > 0 || limits.is_some() {
@@ -175,12 +175,9 @@ impl<'a, P: Platform> Flow<'a, P> {
     /// `item` is a live item of this zone, and is not used again.
     pub(crate) unsafe fn free(&self, item: Item) {
         let mut excess = Batch::new();
-        self.domain.caches().stash(
-            &self.line,
-            item,
-            &|| self.domain.settle_depots(),
-            &mut excess,
-        );
+        self.view
+            .caches()
+            .stash(&self.line, item, &|| self.view.settle_depots(), &mut excess);
         // SAFETY: these were free items of this zone.
         unsafe { self.release(&mut excess) };
         self.loosen();

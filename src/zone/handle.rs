@@ -187,8 +187,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         let plugged = unsafe {
             super::debug::framed::<H::Platform, _>(plugged, &self.config, keeps_state, primary)
         };
-        let domain = self.heap.domain();
-        let record = domain.new_record(&self.config, plugged, keeps_state, primary);
+        let view = self.heap.view();
+        let record = view.new_record(&self.config, plugged, keeps_state, primary);
         let record = record.ok_or(ZoneError::OutOfMemory)?;
         let publish = |slot| {
             // Release: whoever sees either also sees the record, and the slot as its last zone
@@ -196,11 +196,11 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             self.record.store(record.as_ptr(), Ordering::Release);
             self.offset.store(slot_offset(slot), Ordering::Release);
         };
-        let registry = &domain.shared.registry;
+        let registry = &view.shared.registry;
         // SAFETY: the record is fresh. If it is not listed, nobody else has seen it.
         unsafe {
             if !registry.list::<H::Platform>(record, &|| self.record().is_none(), &publish) {
-                domain.free_record(record);
+                view.free_record(record);
             }
         }
         self.record().ok_or(ZoneError::OutOfMemory)
@@ -219,7 +219,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     pub(super) fn flow(&self) -> Option<Flow<'_, H::Platform>> {
         // SAFETY: the zone holds its record.
         self.record()
-            .map(|record| self.heap.domain().named(unsafe { record.as_ref() }))
+            .map(|record| self.heap.view().named(unsafe { record.as_ref() }))
     }
 
     /// The slow path, setting the zone up if this is its first use.
@@ -234,7 +234,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     fn wind_down(&mut self) -> usize {
         self.flow().map_or(0, |zone| {
             // SAFETY: the zone is borrowed mutably, so nobody is using it.
-            unsafe { zone.domain.caches().confiscate(&zone.line) };
+            unsafe { zone.view.caches().confiscate(&zone.line) };
             zone.shed(Depth::All);
             zone.line
                 .depot
@@ -250,7 +250,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
 
         let live = self.wind_down();
         if let Some(record) = self.record().filter(|_| live == 0) {
-            let registry = &self.heap.domain().shared.registry;
+            let registry = &self.heap.view().shared.registry;
             // SAFETY: the zone holds its record.
             let record = unsafe { record.as_ref() };
             registry.retire::<H::Platform>(record);
@@ -286,14 +286,11 @@ impl<H: HeapRef, L: Hooks> Drop for Zone<H, L> {
         if self.wind_down() == 0
             && let Some(record) = self.record()
         {
-            let domain = self.heap.domain();
+            let view = self.heap.view();
             // SAFETY: this is the zone's hold, and its last use of the record.
             unsafe {
-                domain
-                    .shared
-                    .registry
-                    .retire::<H::Platform>(record.as_ref());
-                domain.let_go(record);
+                view.shared.registry.retire::<H::Platform>(record.as_ref());
+                view.let_go(record);
             }
         }
     }

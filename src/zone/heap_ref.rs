@@ -2,7 +2,7 @@
 
 use core::alloc::GlobalAlloc;
 
-use super::Domain;
+use super::HeapView;
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
 
@@ -39,5 +39,5 @@ pub(crate) unsafe trait Backing {
     fn ports(&self) -> &Ports;
 
     /// Everything, for the slow path.
-    fn domain(&self) -> Domain<'_, Self::Platform>;
+    fn view(&self) -> HeapView<'_, Self::Platform>;
 }

@@ -1,8 +1,8 @@
 //! Reclaim: sending cached items and unused slabs back down.
 
 use super::ZoneFlags;
-use super::domain::Domain;
 use super::flow::Flow;
+use super::view::HeapView;
 use crate::cache::Reach;
 use crate::extent::{Memory, Release};
 use crate::keg::Batch;
@@ -60,7 +60,7 @@ impl<P: Platform> Flow<'_, P> {
         while count > 0 {
             self.line
                 .depot
-                .evict::<P>(&self.domain.shared.extents, count, &mut batch);
+                .evict::<P>(&self.view.shared.extents, count, &mut batch);
             count = if batch.is_empty() {
                 0
             } else {
@@ -87,7 +87,7 @@ impl<P: Platform> Flow<'_, P> {
         });
         self.line
             .depot
-            .free_empty_buckets::<P>(&self.domain.shared.extents);
+            .free_empty_buckets::<P>(&self.view.shared.extents);
         if let Some(keg) = self.keg() {
             keg.trim(&|| {
                 self.record
@@ -99,9 +99,7 @@ impl<P: Platform> Flow<'_, P> {
     /// Reclaims this zone alone.
     pub(super) fn reclaim(&self, level: Reclaim) {
         if level == Reclaim::DrainCpu {
-            self.domain
-                .caches()
-                .flush(Some(&self.line), Reach::Everyone);
+            self.view.caches().flush(Some(&self.line), Reach::Everyone);
         }
         self.shed(level.depth());
         self.finish_own_memory(level);
@@ -111,7 +109,7 @@ impl<P: Platform> Flow<'_, P> {
     fn finish_own_memory(&self, level: Reclaim) {
         let memory = self.keg().map(|keg| keg.memory);
         if let Some(own) =
-            memory.filter(|memory| !core::ptr::eq(memory.extents, &self.domain.shared.extents))
+            memory.filter(|memory| !core::ptr::eq(memory.extents, &self.view.shared.extents))
         {
             level.finish(own);
         }
@@ -126,7 +124,7 @@ impl<P: Platform> Flow<'_, P> {
     }
 }
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Runs `work` on each named zone, unless the caller is already inside such a round. So a
     /// `fini` hook that allocates cannot recurse.
     pub(super) fn for_each_named(&self, work: &mut dyn FnMut(&Flow<P>)) {

@@ -5,11 +5,11 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use super::debug::Quarantine;
-use super::domain::Domain;
 use super::flow::{Flow, Supply};
 use super::hooks::Callbacks;
 use super::reclaim::Depth;
 use super::registry::Listing;
+use super::view::HeapView;
 use super::{ZoneConfig, ZoneFlags};
 use crate::cache::{Depot, Limits, Line};
 use crate::extent::{Extents, Memory, Release, padded};
@@ -100,7 +100,7 @@ impl Record {
 /// Extents are large, so they are copied from here and never built on the stack.
 static NO_EXTENTS: Extents = Extents::new();
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// Makes a record that is not listed yet.
     pub(super) fn new_record<C: Callbacks + 'static>(
         &self,
@@ -190,7 +190,7 @@ impl<'a, P: Platform> Domain<'a, P> {
         };
         let own_keg = matches!(supply, Supply::Keg(_)) && record.primary.is_none();
         Flow {
-            domain: *self,
+            view: *self,
             name: record.config.name,
             line: Line {
                 slot: record.listing.slot(),

@@ -6,8 +6,8 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::domain::Domain;
 use super::record::Record;
+use super::view::HeapView;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
 use crate::size_class::CLASSES;
@@ -95,7 +95,7 @@ impl Registry {
     ///
     /// # Safety
     ///
-    /// The record is fresh, and if it is listed, it is freed only by [`Domain::let_go`].
+    /// The record is fresh, and if it is listed, it is freed only by [`HeapView::let_go`].
     pub(super) unsafe fn list<P: Platform>(
         &self,
         record: NonNull<Record>,
@@ -170,7 +170,7 @@ impl Registry {
     }
 }
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// Drops one hold on `record`, and frees it if that was the last.
     ///
     /// # Safety
@@ -192,7 +192,7 @@ impl<'a, P: Platform> Domain<'a, P> {
     /// A cursor before the first named zone.
     pub(super) fn named_zones(&self) -> NamedZones<'a, P> {
         NamedZones {
-            domain: *self,
+            view: *self,
             held: None,
             ended: false,
         }
@@ -202,7 +202,7 @@ impl<'a, P: Platform> Domain<'a, P> {
 /// A cursor over the named zones, which holds the record that it is at.
 pub(super) struct NamedZones<'a, P: Platform> {
     /// The heap.
-    domain: Domain<'a, P>,
+    view: HeapView<'a, P>,
     /// The record that it is at.
     held: Option<NonNull<Record>>,
     /// It has passed the last.
@@ -220,14 +220,14 @@ impl<P: Platform> NamedZones<'_, P> {
     fn move_to(&mut self, next: Option<NonNull<Record>>) {
         if let Some(record) = core::mem::replace(&mut self.held, next) {
             // SAFETY: this is the cursor's hold, and borrows of the record ended with `&mut self`.
-            unsafe { self.domain.let_go(record) };
+            unsafe { self.view.let_go(record) };
         }
     }
 
     /// Moves to the next zone.
     pub(super) fn advance(&mut self) -> Option<&Record> {
         if !self.ended {
-            self.move_to(self.domain.shared.registry.hold_next::<P>(self.current()));
+            self.move_to(self.view.shared.registry.hold_next::<P>(self.current()));
             self.ended = self.held.is_none();
         }
         self.current()

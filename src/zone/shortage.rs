@@ -2,9 +2,9 @@
 
 use core::alloc::Layout;
 
-use super::domain::Domain;
 use super::flow::Flow;
 use super::reclaim::Depth;
+use super::view::HeapView;
 use super::{AllocError, AllocFlags};
 use crate::cache::Reach;
 use crate::extent::{Block, Memory};
@@ -18,7 +18,7 @@ const GROWTHS: usize = 64;
 /// They are bounded because the caller may have interrupted the CPU that has it.
 const LOOKS: usize = 1 << 10;
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Makes room for `need` in `memory`, step by step, until `attempt` says that it is done:
     /// this CPU's caches, other CPUs' caches, the source, the low-memory hooks. `relieve` flushes
     /// and drains the zones that use that memory. No step waits for another CPU.
@@ -139,7 +139,7 @@ impl<P: Platform> Flow<'_, P> {
                 P::fatal(&Fault::new(FaultKind::CannotWait, 0).in_zone(self.name));
             }
             let only = Some(&self.line).filter(|_| result == Err(AllocError::LimitReached));
-            self.domain.caches().flush(only, Reach::Everyone);
+            self.view.caches().flush(only, Reach::Everyone);
             cross_called = true;
             match self.retry(flags) {
                 Ok(item) => return Ok(item),
@@ -171,7 +171,7 @@ impl<P: Platform> Flow<'_, P> {
             .on_limit
             .filter(|_| !core::mem::replace(acted, true))
         {
-            self.domain
+            self.view
                 .shared
                 .limit_calls
                 .run::<P>(&mut || action(self.name));
@@ -190,7 +190,7 @@ impl<P: Platform> Flow<'_, P> {
             limits.tighten(stats);
             limits.arriving()
         });
-        let caches = self.domain.caches();
+        let caches = self.view.caches();
         let flushed = caches.flush(Some(&self.line), Reach::Others) || caches.must_ask();
         flushed && arriving == 0 && limits.is_tight()
     }
@@ -215,7 +215,7 @@ impl<P: Platform> Flow<'_, P> {
             if super::debug::ON {
                 self.lift_quarantine();
             }
-            self.domain.caches().flush(Some(&self.line), Reach::Others);
+            self.view.caches().flush(Some(&self.line), Reach::Others);
             return self.retry(flags);
         }
         let mut result = Err(AllocError::OutOfMemory);
@@ -229,7 +229,7 @@ impl<P: Platform> Flow<'_, P> {
     /// Runs `work` on each named zone that uses this one's keg.
     pub(super) fn for_each_on_keg(&self, work: &dyn Fn(&Flow<P>)) {
         let keg_of = |zone: &Flow<P>| zone.keg().map(|keg| core::ptr::from_ref(keg.keg));
-        self.domain.for_each_named(&mut |zone| {
+        self.view.for_each_named(&mut |zone| {
             if keg_of(zone) == keg_of(self) {
                 work(zone);
             }
@@ -239,16 +239,16 @@ impl<P: Platform> Flow<'_, P> {
     /// Makes room in the keg's memory until `attempt` says that it is done.
     pub(super) fn recover(&self, attempt: &mut dyn FnMut() -> bool) {
         let Some(keg) = self.keg() else { return };
-        let domain = &self.domain;
+        let view = &self.view;
         let relieve = |reach| {
-            if core::ptr::eq(keg.memory.extents, &domain.shared.extents) {
-                return domain.relieve(reach);
+            if core::ptr::eq(keg.memory.extents, &view.shared.extents) {
+                return view.relieve(reach);
             }
             self.for_each_on_keg(&|zone| {
-                domain.caches().flush(Some(&zone.line), reach);
+                view.caches().flush(Some(&zone.line), reach);
                 zone.shed(Depth::All);
             });
         };
-        domain.recover(keg.memory, keg.need(), &relieve, attempt);
+        view.recover(keg.memory, keg.need(), &relieve, attempt);
     }
 }

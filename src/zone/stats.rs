@@ -3,8 +3,8 @@
 use core::fmt;
 
 use super::ZoneConfig;
-use super::domain::Domain;
 use super::flow::Flow;
+use super::view::HeapView;
 use crate::platform::Platform;
 use crate::size_class::SizeClass;
 
@@ -94,7 +94,7 @@ impl<P: Platform> Flow<'_, P> {
             .filter(|_| kind != ZoneKind::Secondary)
             .map(|keg| keg.stats())
             .unwrap_or_default();
-        let (in_buckets, hits) = self.domain.caches().census(&self.line);
+        let (in_buckets, hits) = self.view.caches().census(&self.line);
         let depot = self.line.depot.with_stats::<P, _>(|stats| *stats);
         let quarantined = if super::debug::ON {
             self.in_quarantine()
@@ -119,12 +119,12 @@ impl<P: Platform> Flow<'_, P> {
     fn heap_bytes_each(&self) -> usize {
         let in_heap = self
             .keg()
-            .filter(|keg| core::ptr::eq(keg.memory.extents, &self.domain.shared.extents));
+            .filter(|keg| core::ptr::eq(keg.memory.extents, &self.view.shared.extents));
         in_heap.map_or(0, |keg| keg.spec.size)
     }
 }
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// The figures of every size class and then of every named zone, each with the bytes of the
     /// heap that one item takes. No lock is held between two.
     pub(crate) fn stats(self) -> impl Iterator<Item = (ZoneStats, usize)> + 'a {
@@ -150,7 +150,7 @@ impl fmt::Display for OrDash {
 }
 
 /// Every named zone, and every size class that has been used, one to a line.
-pub(crate) struct ZoneTable<'a, P>(pub(crate) Domain<'a, P>);
+pub(crate) struct ZoneTable<'a, P>(pub(crate) HeapView<'a, P>);
 
 impl<P: Platform> fmt::Display for ZoneTable<'_, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -162,7 +162,11 @@ static void a_fork_takes_other_locks_before_the_heap(void) {
 }
 
 static atomic_int idlers;
-static void *idle(void *unused) { return usleep(2000), idlers--, unused; }
+static void *idle(void *unused) {
+    usleep(2000);
+    idlers--;
+    return unused;
+}
 
 /* glibc frees the blocks of old stacks in such a thread, after its last destructor. */
 static void detached_threads_that_never_allocate_leave_nothing(void) {

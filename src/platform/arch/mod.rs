@@ -52,7 +52,11 @@ macro_rules! forward_to_cpu {
         }
 
         fn fatal(fault: &Fault) -> ! {
-            match no_unwind(|| -> core::convert::Infallible { $cpu::fatal(fault) }) {}
+            /// The C ABI turns any unwinding into an abort.
+            extern "C" fn report<C: Cpu>(fault: &Fault) -> ! {
+                C::fatal(fault)
+            }
+            report::<$cpu>(fault)
         }
     };
 }

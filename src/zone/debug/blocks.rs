@@ -10,13 +10,13 @@ use super::quarantine::{MOST_ITEMS, Queue};
 use crate::extent::{QUANTUM, Release};
 use crate::platform::{Fault, Platform};
 use crate::size_class::{self, SizeClass};
-use crate::zone::{AllocFlags, Domain};
+use crate::zone::{AllocFlags, HeapView};
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// The clerk of the heap's blocks.
     pub(super) fn clerk(&self) -> Clerk<'a, P> {
         Clerk {
-            domain: *self,
+            view: *self,
             home: Home::Large,
             name: Fault::HEAP,
             extents: &self.shared.extents,

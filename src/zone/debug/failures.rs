@@ -1,7 +1,7 @@
 //! Failure injection.
 
 use crate::platform::Platform;
-use crate::zone::Domain;
+use crate::zone::HeapView;
 
 /// Which requests are to fail as if memory had run out.
 ///
@@ -75,7 +75,7 @@ impl Failures {
     }
 }
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Counts a request to the zone called `name`, and says whether it is to fail.
     pub(super) fn is_doomed(&self, name: &str) -> bool {
         self.with_book(|book| {

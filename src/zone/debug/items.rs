@@ -22,10 +22,10 @@ impl<'a, P: Platform> Flow<'a, P> {
     fn clerk(&self, record: &'a Record) -> Clerk<'a, P> {
         let keg = self.keg();
         Clerk {
-            domain: self.domain,
+            view: self.view,
             home: keg.map_or(Home::Store(record.into()), |_| Home::Keg(record.into())),
             name: self.name,
-            extents: keg.map_or(&self.domain.shared.extents, |keg| keg.memory.extents),
+            extents: keg.map_or(&self.view.shared.extents, |keg| keg.memory.extents),
             quarantine: Some(record.quarantine.get()),
         }
     }
@@ -62,7 +62,7 @@ impl<'a, P: Platform> Flow<'a, P> {
             }
             let layout = Layout::new::<[u64; ENTRY_SIZE / 8]>();
             loop {
-                match self.domain.alloc_block(layout, false) {
+                match self.view.alloc_block(layout, false) {
                     Some(block) => return Ok(clerk.enter(block.start, facts)),
                     None if !flags.contains(AllocFlags::WAIT) => break,
                     None if P::wait() => {}
@@ -87,7 +87,7 @@ impl<'a, P: Platform> Flow<'a, P> {
             let Some(keg) = self.keg() else {
                 let (entry, _) = clerk.verify(item, None, State::Freeing);
                 clerk.with_queue(|book, _| book.index.remove(clerk.home.key(item.addr().get())));
-                self.domain
+                self.view
                     .shared
                     .extents
                     .free_metadata::<P>(entry.cast(), ENTRY_SIZE);
@@ -141,7 +141,7 @@ impl<'a, P: Platform> Flow<'a, P> {
         let (clerk, home) = match self.record.map(|record| self.clerk(record)) {
             Some(clerk @ Clerk { home, .. }) => (clerk, home),
             None => (
-                self.domain.clerk(),
+                self.view.clerk(),
                 SizeClass::at(self.line.slot).map_or(Home::Large, Home::Class),
             ),
         };
@@ -167,7 +167,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         flags: AllocFlags,
     ) -> Result<NonNull<u8>, AllocError> {
         // A request that waits never fails for want of memory, so its caller need not expect it.
-        if !flags.contains(AllocFlags::WAIT) && self.heap.domain().is_doomed(self.config.name) {
+        if !flags.contains(AllocFlags::WAIT) && self.heap.view().is_doomed(self.config.name) {
             self.flow_or_start()?.count_failure();
             return Err(AllocError::OutOfMemory);
         }

@@ -13,7 +13,7 @@ use crate::keg::Item;
 use crate::platform::inconsistency::Inconsistency;
 use crate::platform::lock::Lock;
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::zone::Domain;
+use crate::zone::HeapView;
 
 /// A heap's ledger. Nothing points into it, so it may move.
 pub(crate) type Ledger = IfOn<Lock<Book>>;
@@ -93,7 +93,7 @@ impl Book {
 /// The ledger, as the heap or one zone uses it. Every fault is fatal, with no lock held.
 pub(super) struct Clerk<'a, P> {
     /// The heap.
-    pub(super) domain: Domain<'a, P>,
+    pub(super) view: HeapView<'a, P>,
     /// The zone, or [`Home::Large`] for all the heap's blocks.
     pub(super) home: Home,
     /// Its name.
@@ -113,7 +113,7 @@ impl<P: Platform> Clerk<'_, P> {
     /// Runs `work` on the book and this clerk's quarantine, under the lock.
     pub(super) fn with_queue<T>(&self, work: impl FnOnce(&Book, &Queue) -> Result<T, Fault>) -> T {
         let result = self
-            .domain
+            .view
             .with_book(|book| work(book, self.quarantine.unwrap_or(&book.quarantine)));
         self.or_fatal(result)
     }
@@ -127,7 +127,7 @@ impl<P: Platform> Clerk<'_, P> {
         // SAFETY: by the caller's promise.
         let entered = unsafe {
             let entry = Entry::write(place, facts);
-            self.domain.with_book(|book| {
+            self.view.with_book(|book| {
                 entry.as_ref().serial.set(book.serial);
                 book.serial += 1;
                 book.index.insert(entry)
@@ -146,7 +146,7 @@ impl<P: Platform> Clerk<'_, P> {
         state: State,
     ) -> (NonNull<Entry>, usize) {
         let address = item.addr().get();
-        let found = self.domain.with_book(|book| {
+        let found = self.view.with_book(|book| {
             let place = book.find(self.home, address)?;
             // SAFETY: it is in the index, and the lock is held.
             let entry = unsafe { place.as_ref() };
@@ -210,7 +210,7 @@ impl<P: Platform> Clerk<'_, P> {
     }
 }
 
-impl<P: Platform> Domain<'_, P> {
+impl<P: Platform> HeapView<'_, P> {
     /// Runs `work` under the ledger's lock.
     pub(super) fn with_book<T>(&self, work: impl FnOnce(&mut Book) -> T) -> T {
         work(&mut self.shared.ledger.get().lock::<P>())

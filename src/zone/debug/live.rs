@@ -6,7 +6,7 @@ use core::ops::{Bound, Range, RangeBounds};
 use super::entry::State;
 use super::index::Side;
 use crate::platform::Platform;
-use crate::zone::Domain;
+use crate::zone::HeapView;
 
 /// A point in one heap's history, between two requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,14 +45,14 @@ pub struct LiveZone {
 #[must_use]
 pub struct LiveItems<'a, P: Platform> {
     /// The heap.
-    domain: Domain<'a, P>,
+    view: HeapView<'a, P>,
     /// The serial numbers of the items to list.
     serials: Range<u64>,
     /// The key of the last entry seen.
     cursor: u128,
 }
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// Now.
     pub(crate) fn moment(&self) -> Moment {
         Moment(self.with_book(|book| book.serial))
@@ -65,7 +65,7 @@ impl<'a, P: Platform> Domain<'a, P> {
             Bound::Unbounded => open,
         };
         LiveItems {
-            domain: self,
+            view: self,
             serials: serial(during.start_bound(), 0)..serial(during.end_bound(), self.moment().0),
             cursor: 0,
         }
@@ -102,7 +102,7 @@ impl<P: Platform> Iterator for LiveItems<'_, P> {
 
     fn next(&mut self) -> Option<LiveItem> {
         loop {
-            let (key, state, item) = self.domain.clerk().with_queue(|book, _| {
+            let (key, state, item) = self.view.clerk().with_queue(|book, _| {
                 Ok(book.index.beside(self.cursor, Side::Above)?.map(|entry| {
                     let item = LiveItem {
                         zone: entry.zone(),

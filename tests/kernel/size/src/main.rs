@@ -11,6 +11,7 @@ use core::panic::PanicInfo;
 #[cfg(feature = "umalloc")]
 unsafe fn heap(start: *mut u8, len: usize) -> Option<&'static dyn GlobalAlloc> {
     /// The heap.
+    #[global_allocator]
     static HEAP: umalloc::KernelHeap = umalloc::KernelHeap::new();
     // SAFETY: the caller gives up the memory.
     unsafe { HEAP.add_region(start, len) }.ok()?;
@@ -22,6 +23,7 @@ unsafe fn heap(start: *mut u8, len: usize) -> Option<&'static dyn GlobalAlloc> {
 unsafe fn heap(start: *mut u8, len: usize) -> Option<&'static dyn GlobalAlloc> {
     use talc::source::Manual;
     /// The heap.
+    #[global_allocator]
     static HEAP: talc::TalcLock<spin::mutex::SpinMutex<()>, Manual> = talc::TalcLock::new(Manual);
     // SAFETY: the caller gives up the memory.
     unsafe { HEAP.lock().claim(start, len) }?;

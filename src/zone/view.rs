@@ -1,4 +1,4 @@
-//! A domain: all the zones of one heap, with the caches and the memory that they share.
+//! A view of all the zones of one heap, with the caches and the memory that they share.
 
 use core::alloc::Layout;
 use core::marker::PhantomData;
@@ -105,7 +105,7 @@ impl Shared {
 }
 
 /// A borrowed heap, whatever its source and number of CPUs, so that slow paths exist once.
-pub(crate) struct Domain<'a, P> {
+pub(crate) struct HeapView<'a, P> {
     /// The zones and the memory.
     pub(crate) shared: &'a Shared,
     /// The ports.
@@ -116,15 +116,15 @@ pub(crate) struct Domain<'a, P> {
     pub(crate) platform: PhantomData<fn() -> P>,
 }
 
-impl<P> Clone for Domain<'_, P> {
+impl<P> Clone for HeapView<'_, P> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<P> Copy for Domain<'_, P> {}
+impl<P> Copy for HeapView<'_, P> {}
 
-impl<'a, P: Platform> Domain<'a, P> {
+impl<'a, P: Platform> HeapView<'a, P> {
     /// The heap's memory.
     pub(crate) fn memory(&self) -> Memory<'a, P> {
         Memory {
@@ -157,7 +157,7 @@ impl<'a, P: Platform> Domain<'a, P> {
     pub(crate) fn class(&self, class: SizeClass) -> Flow<'a, P> {
         let (Class { depot, keg }, size) = (&self.shared.classes[class.index()], class.size());
         Flow {
-            domain: *self,
+            view: *self,
             name: Fault::HEAP,
             line: Line {
                 slot: class.index(),
