@@ -3,44 +3,37 @@
 #![no_std]
 #![no_main]
 
-use core::alloc::GlobalAlloc;
 use core::hint::black_box;
 use core::panic::PanicInfo;
 
-/// umalloc's heap for kernels, with the memory at `start`.
+#[cfg(any(feature = "talc", feature = "umalloc"))]
+extern crate alloc;
+
+/// umalloc's heap for kernels.
 #[cfg(feature = "umalloc")]
-unsafe fn heap(start: *mut u8, len: usize) -> Option<&'static dyn GlobalAlloc> {
-    /// The heap.
-    #[global_allocator]
-    static HEAP: umalloc::KernelHeap = umalloc::KernelHeap::new();
-    // SAFETY: the caller gives up the memory.
-    unsafe { HEAP.add_region(start, len) }.ok()?;
-    Some(&HEAP)
-}
+#[global_allocator]
+static HEAP: umalloc::KernelHeap = umalloc::KernelHeap::new();
 
-/// talc behind a spin lock, with the memory at `start`.
+/// talc behind a spin lock.
 #[cfg(all(feature = "talc", not(feature = "umalloc")))]
-unsafe fn heap(start: *mut u8, len: usize) -> Option<&'static dyn GlobalAlloc> {
-    use talc::source::Manual;
-    /// The heap.
-    #[global_allocator]
-    static HEAP: talc::TalcLock<spin::mutex::SpinMutex<()>, Manual> = talc::TalcLock::new(Manual);
-    // SAFETY: the caller gives up the memory.
-    unsafe { HEAP.lock().claim(start, len) }?;
-    Some(&HEAP)
-}
-
-/// No allocator.
-#[cfg(not(any(feature = "talc", feature = "umalloc")))]
-unsafe fn heap(_: *mut u8, _: usize) -> Option<&'static dyn GlobalAlloc> {
-    None
-}
+#[global_allocator]
+static HEAP: talc::TalcLock<spin::mutex::SpinMutex<()>, talc::source::Manual> =
+    talc::TalcLock::new(talc::source::Manual);
 
 /// The entry, with memory for the heap.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _start(start: *mut u8, len: usize) -> ! {
     // SAFETY: the caller gives up the memory.
-    black_box(unsafe { heap(start, len) });
+    #[cfg(feature = "umalloc")]
+    black_box(unsafe { HEAP.add_region(start, len) }.is_ok());
+    // SAFETY: as above.
+    #[cfg(all(feature = "talc", not(feature = "umalloc")))]
+    black_box(unsafe { HEAP.lock().claim(start, len) }.is_some());
+    #[cfg(any(feature = "talc", feature = "umalloc"))]
+    {
+        use alloc::alloc::{alloc, alloc_zeroed, dealloc, realloc};
+        black_box([alloc as *const (), alloc_zeroed as _, dealloc as _, realloc as _]);
+    }
     panic!("{len} bytes at {:#x}", start.addr())
 }
 
