@@ -154,10 +154,12 @@ static void a_fork_takes_other_locks_before_the_heap(void) {
     void *(*work[])(void *) = {read_lines, flush_all, allocate_under_lock};
     pthread_t threads[COUNT(work)];
     CHECK((endless = tmpfile()) != NULL && fprintf(endless, "%300000d", 0) > 0);
-    stop = 0, alarm(120);
+    stop = 0;
+    alarm(120);
     for (size_t n = 0; n < COUNT(work); n++) CHECK(pthread_create(&threads[n], NULL, work[n], NULL) == 0);
     for (int n = 0; n < 100; n++) CHECK(in_child(do_nothing) == 0);
-    stop = 1, alarm(0);
+    stop = 1;
+    alarm(0);
     for (size_t n = 0; n < COUNT(work); n++) CHECK(pthread_join(threads[n], NULL) == 0);
 }
 
