@@ -54,9 +54,7 @@ unsafe impl ItemStore for FrameStore {
         let mut count = 0;
         for (place, (index, taken)) in places.iter_mut().zip(free) {
             *taken = true;
-            place.write(NonNull::dangling().with_addr(
-                NonZero::new(BASE + index * FRAME).unwrap(),
-            ));
+            place.write(NonNull::dangling().with_addr(NonZero::new(BASE + index * FRAME).unwrap()));
             count += 1;
         }
         count

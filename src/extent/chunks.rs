@@ -7,7 +7,6 @@ use super::ranges::Ranges;
 use super::region::{Loan, Plan};
 use super::source::{Policy, Source};
 use super::{Extents, PAGE, QUANTUM, SourceError};
-use crate::platform::fault::no_unwind;
 use crate::platform::sync::Ordering;
 use crate::platform::{Platform, asan};
 
@@ -25,58 +24,21 @@ impl Release {
     pub(crate) const ALL: Self = Self::Below(usize::MAX);
 }
 
-/// Extents together with the source that feeds them.
-pub(crate) struct Memory<'a, P> {
+/// Extents, and the source that really lends to them.
+pub(super) struct Lender<'a, P> {
     /// The extents.
-    pub(crate) extents: &'a Extents,
+    pub(super) extents: &'a Extents,
     /// Their source, the same for as long as they have a chunk.
-    pub(crate) source: &'a dyn Source,
+    pub(super) source: &'a dyn Source,
     /// The platform of their lock.
-    pub(crate) platform: PhantomData<fn() -> P>,
+    pub(super) platform: PhantomData<fn() -> P>,
 }
 
-impl<P> Clone for Memory<'_, P> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<P> Copy for Memory<'_, P> {}
-
-impl<P: Platform> Memory<'_, P> {
-    /// The source's policy.
-    pub(crate) fn policy(self) -> Policy {
-        no_unwind(|| self.source.policy())
-    }
-
-    /// Roughly the memory that is still to be had. Slabs and caches are sized by it, so they
-    /// scale with the heap and shrink as it fills.
-    pub(crate) fn room(self) -> usize {
-        // Relaxed: an estimate. A source is expected to lend as much again as it has.
-        let free = self.extents.free.load(Ordering::Relaxed);
-        let lent = self.extents.lent.load(Ordering::Relaxed);
-        free.saturating_add(lent.max(self.policy().plenty))
-    }
-
-    /// [`Memory::room`], scaled down by the part of the heap that is taken. Cached items that are
-    /// given up late leave holes that there is no time left to fill.
-    pub(crate) fn ease(self) -> usize {
-        // Relaxed: an estimate.
-        let total = self.extents.total.load(Ordering::Relaxed);
-        let taken = total.saturating_sub(self.extents.free.load(Ordering::Relaxed));
-        let room = self.room();
-        let sixteenth = room.saturating_add(taken) / 16 + 1;
-        room / 16 * room.div_ceil(sixteenth).min(16)
-    }
-
+impl<P: Platform> Lender<'_, P> {
     /// Borrows a chunk in which a block of `need` fits.
-    pub(crate) fn grow(self, need: Layout) -> Result<(), SourceError> {
+    pub(super) fn grow(&self, need: Layout, policy: Policy) -> Result<(), SourceError> {
         let least = Plan::chunk_size_for(need).filter(|&size| size <= isize::MAX as usize);
         let least = least.ok_or(SourceError::TooLarge)?;
-        let policy = self.policy();
-        if policy.max_chunk == 0 {
-            return Err(SourceError::Exhausted);
-        }
         let mut result = Err(SourceError::Nested);
         self.extents.source_calls.run::<P>(&mut || {
             // Relaxed: only the chunk's size depends on it.
@@ -98,7 +60,7 @@ impl<P: Platform> Memory<'_, P> {
     }
 
     /// Asks the source for `size` bytes, and makes them a region.
-    fn borrow(self, size: usize, zeroed: bool) -> Result<(), SourceError> {
+    fn borrow(&self, size: usize, zeroed: bool) -> Result<(), SourceError> {
         let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
         let chunk = self.source.acquire(layout).ok_or(SourceError::Exhausted)?;
         let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
@@ -122,7 +84,7 @@ impl<P: Platform> Memory<'_, P> {
     }
 
     /// Gives wholly free chunks back, unless the caller is inside the source.
-    pub(crate) fn shrink(self, which: Release) {
+    pub(super) fn shrink(&self, which: Release) {
         if self.extents.has_chunks() {
             self.extents
                 .source_calls
@@ -131,7 +93,7 @@ impl<P: Platform> Memory<'_, P> {
     }
 
     /// Gives wholly free chunks back, looking at one region for each hold of the lock.
-    fn return_chunks(self, which: Release) {
+    fn return_chunks(&self, which: Release) {
         let mut below = Some(usize::MAX).filter(|_| self.extents.has_chunks());
         while let Some(address) = below {
             let loan;
@@ -147,7 +109,7 @@ impl<P: Platform> Memory<'_, P> {
     /// Looks at the last region that starts at or below `address`. Returns where to look next,
     /// and the region's loan if it was removed.
     fn unlink_if_free(
-        self,
+        &self,
         ranges: &mut Ranges,
         address: usize,
         which: Release,

@@ -5,7 +5,8 @@
 
 use core::ptr::NonNull;
 
-use super::{Memory, QUANTUM};
+use super::QUANTUM;
+use super::chunks::Lender;
 use crate::platform::Platform;
 
 /// Free ranges are discarded in pieces of at least this size.
@@ -22,12 +23,9 @@ pub(super) struct Parked {
     len: usize,
 }
 
-impl<P: Platform> Memory<'_, P> {
-    /// Tells a source that cares about the large free ranges in its chunks.
-    pub(crate) fn discard(self) {
-        if !self.policy().discards {
-            return;
-        }
+impl<P: Platform> Lender<'_, P> {
+    /// Tells the source about the large free ranges in its chunks.
+    pub(super) fn discard(&self) {
         self.extents.source_calls.run::<P>(&mut || {
             // Pieces that were taken back are met again, so the work is bounded by bytes.
             let mut left = self.extents.lock::<P>().free_bytes();
@@ -54,7 +52,7 @@ impl<P: Platform> Memory<'_, P> {
 
     /// Allocates about `most` bytes, or less, of the large free ranges, and says whether they are
     /// in a chunk.
-    fn take_piece(self, most: usize) -> Option<(NonNull<u8>, usize, bool)> {
+    fn take_piece(&self, most: usize) -> Option<(NonNull<u8>, usize, bool)> {
         let mut ranges = self.extents.lock::<P>();
         let largest = ranges.largest().map(|(_, len)| len).max()?;
         let len = match largest.checked_sub(MIN_PIECE)? {
@@ -67,7 +65,7 @@ impl<P: Platform> Memory<'_, P> {
     }
 
     /// Frees the parked pieces, one for each hold of the lock, and says whether there were any.
-    pub(crate) fn unpark(self) -> bool {
+    pub(super) fn unpark(&self) -> bool {
         let mut any = false;
         loop {
             let mut ranges = self.extents.lock::<P>();

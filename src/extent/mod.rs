@@ -16,6 +16,7 @@ mod hints;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
 mod map;
+mod memory;
 mod owner;
 mod ranges;
 mod region;
@@ -27,12 +28,13 @@ use core::ptr::NonNull;
 // The estimates guard no data, so loom does not model them: each load would multiply its schedules.
 use core::sync::atomic::AtomicUsize;
 
-pub(crate) use chunks::{Memory, Release};
+pub(crate) use chunks::Release;
 pub use error::{RegionError, SourceError};
 #[cfg(feature = "std")]
 pub(crate) use hints::GRANULE;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
+pub(crate) use memory::{Feed, Memory};
 pub(crate) use owner::{Owner, SlabFinder};
 pub use source::{NoSource, Policy, Source};
 pub(crate) use static_memory::Claimable;
@@ -175,7 +177,8 @@ impl<P: Platform> DerefMut for LockedRanges<'_, P> {
 }
 
 impl<P: Platform> Drop for LockedRanges<'_, P> {
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     fn drop(&mut self) {
         // Relaxed: readers want only estimates, and the lock is still held.
         self.extents

@@ -87,6 +87,8 @@ pub struct Policy {
     pub(crate) zeroed: bool,
     /// `discard` is worth calling.
     pub(crate) discards: bool,
+    /// It is not the policy of [`NoSource`], so chunks may be on loan.
+    pub(crate) lends: bool,
 }
 
 impl Policy {
@@ -99,6 +101,7 @@ impl Policy {
             huge: usize::MAX,
             zeroed: false,
             discards: false,
+            lends: true,
         }
     }
 
@@ -108,6 +111,7 @@ impl Policy {
         Self {
             min_chunk: min,
             max_chunk: max,
+            lends: true,
             ..self
         }
     }
@@ -165,7 +169,11 @@ unsafe impl Source for NoSource {
 
     unsafe fn release(&self, _chunk: NonNull<[u8]>, _layout: Layout) {}
 
+    #[inline]
     fn policy(&self) -> Policy {
-        Policy::new().chunk_sizes(0, 0)
+        Policy {
+            lends: false,
+            ..Policy::new().chunk_sizes(0, 0)
+        }
     }
 }

@@ -114,7 +114,6 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             shared: &self.shared,
             ports: &self.ports,
             source: &self.source,
-            platform: PhantomData,
         }
     }
 }

@@ -69,7 +69,8 @@ std::thread_local! {
 #[inline(always)]
 pub(super) fn current() -> &'static Seat {
     // SAFETY: it points to a seat, and those live for ever.
-    SEAT.try_with(|own| unsafe { &*own.get() }).unwrap_or(&NO_SEAT)
+    SEAT.try_with(|own| unsafe { &*own.get() })
+        .unwrap_or(&NO_SEAT)
 }
 
 /// This thread's seat, if it has one.

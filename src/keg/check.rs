@@ -6,7 +6,7 @@ use crate::extent::Owner;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
 
-impl<P: Platform> KegRef<'_, P> {
+impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
     /// The slab that `owner` names, if it is this keg's and its header is sound. The keg's lock
     /// is held.
     fn sound_slab(&self, owner: Owner) -> Option<Slab> {

@@ -53,7 +53,7 @@ impl State {
     }
 }
 
-impl<P: Platform> KegRef<'_, P> {
+impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
     /// Fills the empty `batch` with up to `want` items. It stays empty only if there is no memory,
     /// or if the keg has no free item and may not `expand`.
     pub(crate) fn import(
@@ -82,7 +82,7 @@ impl<P: Platform> KegRef<'_, P> {
             let Some(geometry) = Geometry::choose(spec, held, room) else {
                 return self.carve(want, usize::MAX, may_wait, batch);
             };
-            let singles = spec.slabs != Slabs::Always;
+            let singles = !self.needs_slabs();
             if singles && room < SCARCE {
                 self.carve(want, HOLE, may_wait, batch)?;
                 if !batch.is_empty() {
@@ -145,7 +145,7 @@ impl<P: Platform> KegRef<'_, P> {
             }
         }
         // SAFETY: the blocks are fresh, and no lock is held.
-        if let Err(failed) = unsafe { begin_all(spec.life, batch.iter().copied(), may_wait) } {
+        if let Err(failed) = unsafe { begin_all(self.life(), batch.iter().copied(), may_wait) } {
             // SAFETY: nobody else has seen them.
             let freed = unsafe { self.free_singles(batch) };
             debug_assert!(freed.is_ok());
@@ -162,11 +162,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// memory for it.
     fn add_slab(&self, geometry: Geometry, may_wait: bool) -> Result<bool, InitFailed> {
         let spec = &self.spec;
-        let fallback = || {
-            Some(spec)
-                .filter(|spec| spec.slabs == Slabs::Always)
-                .map(Geometry::smallest)
-        };
+        let fallback = || self.needs_slabs().then(|| Geometry::smallest(spec));
         let Some(slab) = self
             .new_slab(geometry)
             .or_else(|| self.new_slab(fallback()?))
@@ -176,7 +172,7 @@ impl<P: Platform> KegRef<'_, P> {
         let Geometry { len, count, .. } = slab.geometry();
         let items = (0..count).map(|index| slab.item(index, spec.size));
         // SAFETY: the slab is ours alone, and no lock is held.
-        if let Err(failed) = unsafe { begin_all(spec.life, items, may_wait) } {
+        if let Err(failed) = unsafe { begin_all(self.life(), items, may_wait) } {
             // SAFETY: nobody else has seen it.
             unsafe { self.free_slab(slab) };
             return Err(failed);

@@ -47,6 +47,7 @@ pub(crate) struct InitFailed;
 /// # Safety
 ///
 /// As for [`Life::begin`], for each item.
+#[inline]
 pub(crate) unsafe fn begin_all(
     life: Option<&dyn Life>,
     items: impl Iterator<Item = Item> + Clone,
@@ -68,6 +69,7 @@ pub(crate) unsafe fn begin_all(
 /// # Safety
 ///
 /// As for [`Life::end`], for each item.
+#[inline]
 pub(crate) unsafe fn end_all(life: Option<&dyn Life>, items: impl Iterator<Item = Item>) {
     if let Some(life) = life {
         // SAFETY: by the caller's promise.
@@ -148,8 +150,9 @@ impl Keg {
     }
 }
 
-/// A keg with all that it needs to work.
-pub(crate) struct KegRef<'a, P> {
+/// A keg with all that it needs to work. Unless it may be `ANY` zone's, it is a size class's, and
+/// what only named zones need compiles to nothing.
+pub(crate) struct KegRef<'a, P, const ANY: bool = true> {
     /// The keg.
     pub(crate) keg: &'a Keg,
     /// What it holds.
@@ -158,10 +161,20 @@ pub(crate) struct KegRef<'a, P> {
     pub(crate) memory: Memory<'a, P>,
 }
 
-impl<P: Platform> KegRef<'_, P> {
+impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
+    /// The items' life cycle. A size class has one only for the `debug` feature.
+    fn life(&self) -> Option<&dyn Life> {
+        self.spec.life.filter(|_| ANY || cfg!(feature = "debug"))
+    }
+
+    /// Whether it may not fall back on single items.
+    fn needs_slabs(&self) -> bool {
+        ANY && self.spec.slabs == Slabs::Always
+    }
+
     /// What this keg's slabs carry to tell them from others with the same tag.
     fn id(&self) -> usize {
-        if self.spec.tag == NAMED {
+        if ANY && self.spec.tag == NAMED {
             core::ptr::from_ref(self.keg).addr()
         } else {
             0
@@ -176,9 +189,10 @@ impl<P: Platform> KegRef<'_, P> {
     /// The least free extent with which the keg can get an item.
     pub(crate) fn need(&self) -> Layout {
         let Spec { size, align, .. } = self.spec;
-        let (size, align) = match self.spec.slabs {
-            Slabs::Always => (Geometry::smallest(&self.spec).len, align.max(PAGE)),
-            Slabs::Earned | Slabs::Never => (size, align),
+        let (size, align) = if self.needs_slabs() {
+            (Geometry::smallest(&self.spec).len, align.max(PAGE))
+        } else {
+            (size, align)
         };
         // Sizes and alignments of items are checked to be far below the limits of a layout.
         Layout::from_size_align(size, align).unwrap_or(Layout::new::<u8>())

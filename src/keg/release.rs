@@ -14,7 +14,7 @@ impl State {
     }
 }
 
-impl<P: Platform> KegRef<'_, P> {
+impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
     /// Takes back the items of `batch`, which is left with unspecified contents.
     ///
     /// An item that is not a live one of this keg changes nothing, and is reported with no lock
@@ -66,7 +66,7 @@ impl<P: Platform> KegRef<'_, P> {
             while let Some(slab) = spent.pop() {
                 self.destroy(slab);
             }
-            end_all(self.spec.life, batch.iter().copied());
+            end_all(self.life(), batch.iter().copied());
             self.free_singles(batch)
         }
     }
@@ -148,7 +148,7 @@ impl<P: Platform> KegRef<'_, P> {
         let items = (0..slab.geometry().count).map(|index| slab.item(index, self.spec.size));
         // SAFETY: by the caller's promise.
         unsafe {
-            end_all(self.spec.life, items);
+            end_all(self.life(), items);
             self.free_slab(slab);
         }
     }

@@ -68,15 +68,22 @@ impl<T> Lock<T> {
     pub(crate) fn lock<P: Platform>(&self) -> Locked<'_, T, P> {
         #[cfg(feature = "_trace-locks")]
         P::lock_taken((&raw const *self).addr(), core::any::type_name::<T>());
-        let masked = Masked::new();
-        if !self.raw.try_lock() {
-            contend::<P>(&self.raw);
-        }
         Locked {
             lock: self,
-            _masked: masked,
+            _masked: acquire(&self.raw),
         }
     }
+}
+
+/// Masks interrupts and takes `raw`.
+#[cfg_attr(small_code, inline(never))]
+#[cfg_attr(not(small_code), inline)]
+fn acquire<P: Platform>(raw: &RawLock) -> Masked<P> {
+    let masked = Masked::new();
+    if !raw.try_lock() {
+        contend::<P>(raw);
+    }
+    masked
 }
 
 /// Spins until `raw` is taken.

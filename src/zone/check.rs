@@ -55,7 +55,7 @@ impl<P: Platform> HeapView<'_, P> {
             bytes = bytes.saturating_add(keg.bytes);
             Ok(())
         };
-        SizeClass::all().try_for_each(|class| add(self.class(class)))?;
+        SizeClass::all().try_for_each(|class| add(self.class_as(class)))?;
         let mut zones = self.named_zones();
         while let Some(record) = zones.advance() {
             add(self.named(record))?;

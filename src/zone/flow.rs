@@ -3,21 +3,24 @@
 use super::record::Record;
 use super::view::HeapView;
 use super::{AllocError, AllocFlags, ItemStore};
-use crate::cache::Line;
+use crate::cache::{Limits, Line};
 use crate::keg::{self, Batch, InitFailed, Item, KegRef, Life};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 
 /// Where a zone's items come from.
-pub(crate) enum Supply<'a, P> {
+pub(crate) enum Supply<'a, P, const ANY: bool = true> {
     /// A keg: its own, or its primary's.
-    Keg(KegRef<'a, P>),
+    Keg(KegRef<'a, P, ANY>),
     /// The owner's store.
     Store(&'a dyn ItemStore),
 }
 
 /// A size class or a named zone, with all that it needs to work.
-pub(crate) struct Flow<'a, P> {
+///
+/// Unless it may be `ANY` zone, it is a size class and its requests have no flags. Then all that
+/// only named zones need compiles to nothing, and a kernel without them does not link it.
+pub(crate) struct Flow<'a, P, const ANY: bool = true> {
     /// Its heap.
     pub(super) view: HeapView<'a, P>,
     /// Its name.
@@ -25,7 +28,7 @@ pub(crate) struct Flow<'a, P> {
     /// Its place in the caches.
     pub(super) line: Line<'a>,
     /// Where its items come from.
-    pub(super) supply: Supply<'a, P>,
+    pub(super) supply: Supply<'a, P, ANY>,
     /// The life cycle of a zone that has no keg of its own to run it.
     pub(super) life: Option<&'a dyn Life>,
     /// The record of a named zone.
@@ -38,13 +41,28 @@ impl From<InitFailed> for AllocError {
     }
 }
 
-impl<'a, P: Platform> Flow<'a, P> {
+impl<'a, P: Platform, const ANY: bool> Flow<'a, P, ANY> {
     /// The keg, unless this is a cache zone.
-    pub(super) fn keg(&self) -> Option<&KegRef<'a, P>> {
+    pub(super) fn keg(&self) -> Option<&KegRef<'a, P, ANY>> {
         match &self.supply {
             Supply::Keg(keg) => Some(keg),
             Supply::Store(_) => None,
         }
+    }
+
+    /// The record of a named zone.
+    pub(super) fn record(&self) -> Option<&'a Record> {
+        self.record.filter(|_| ANY)
+    }
+
+    /// The limits of a named zone.
+    pub(super) fn limits(&self) -> Option<&'a Limits> {
+        self.line.limits.filter(|_| ANY)
+    }
+
+    /// The life cycle of a zone that has no keg of its own to run it.
+    fn life(&self) -> Option<&'a dyn Life> {
+        self.life.filter(|_| ANY)
     }
 
     /// Serves a request that missed.
@@ -99,7 +117,7 @@ impl<'a, P: Platform> Flow<'a, P> {
     /// Whether the zone has more items than a lowered limit allows. It is tight all that time.
     #[inline]
     pub(super) fn is_over_limit(&self) -> bool {
-        let Line { depot, limits, .. } = self.line;
+        let (depot, limits) = (self.line.depot, self.limits());
         limits.is_some_and(|limits| {
             limits.is_tight() && depot.with_stats::<P, _>(|stats| stats.items > limits.max_items())
         })
@@ -107,7 +125,7 @@ impl<'a, P: Platform> Flow<'a, P> {
 
     /// Brings up to `want` items into the zone: one for the caller, the rest for this CPU's bucket.
     fn import(&self, want: usize, flags: AllocFlags) -> Result<Item, AllocError> {
-        let Line { depot, limits, .. } = self.line;
+        let (depot, limits) = (self.line.depot, self.limits());
         let allowed = depot.with_stats::<P, _>(|stats| {
             let allowed = limits.map_or(want, |limits| limits.allow(stats, want));
             stats.items += allowed;
@@ -137,6 +155,7 @@ impl<'a, P: Platform> Flow<'a, P> {
 
     /// Fills the empty `batch` with up to `want` prepared items from the supply.
     fn fetch(&self, want: usize, flags: AllocFlags, batch: &mut Batch) -> Result<(), InitFailed> {
+        let flags = if ANY { flags } else { AllocFlags::empty() };
         let expand = !flags.contains(AllocFlags::NO_GROW);
         let may_wait = flags.contains(AllocFlags::WAIT);
         match &self.supply {
@@ -154,14 +173,14 @@ impl<'a, P: Platform> Flow<'a, P> {
                 }
             }
             // SAFETY: a store initialises as many places as it says.
-            Supply::Store(store) if expand => unsafe {
+            Supply::Store(store) if ANY && expand => unsafe {
                 let flags = AllocFlags::for_hook(may_wait);
                 batch.fill(want, |places| no_unwind(|| store.import(places, flags)));
             },
             Supply::Store(_) => {}
         }
         // SAFETY: the items are ours, and no lock is held.
-        let begun = unsafe { keg::begin_all(self.life, batch.iter().copied(), may_wait) };
+        let begun = unsafe { keg::begin_all(self.life(), batch.iter().copied(), may_wait) };
         begun.inspect_err(|InitFailed| {
             // SAFETY: nobody else has seen them, and their preparation has been undone.
             unsafe { self.return_to_supply(batch) };
@@ -207,7 +226,7 @@ impl<'a, P: Platform> Flow<'a, P> {
         if !batch.is_empty() {
             // SAFETY: by the caller's promise.
             unsafe {
-                keg::end_all(self.life, batch.iter().copied());
+                keg::end_all(self.life(), batch.iter().copied());
                 self.return_to_supply(batch);
             }
         }
@@ -227,7 +246,8 @@ impl<'a, P: Platform> Flow<'a, P> {
                 }
             }
             // SAFETY: by the caller's promise.
-            Supply::Store(store) => no_unwind(|| unsafe { store.release(batch) }),
+            Supply::Store(store) if ANY => no_unwind(|| unsafe { store.release(batch) }),
+            Supply::Store(_) => {}
         }
         batch.truncate(0);
     }

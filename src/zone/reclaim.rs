@@ -53,7 +53,7 @@ impl Reclaim {
     }
 }
 
-impl<P: Platform> Flow<'_, P> {
+impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
     /// Sends up to `count` items from the depot out of the zone, a batch for each hold of a lock.
     fn evict(&self, mut count: usize) {
         let mut batch = Batch::new();
@@ -90,7 +90,7 @@ impl<P: Platform> Flow<'_, P> {
             .free_empty_buckets::<P>(&self.view.shared.extents);
         if let Some(keg) = self.keg() {
             keg.trim(&|| {
-                self.record
+                self.record()
                     .map_or(0, |record| record.keg_record().items_to_keep())
             });
         }
@@ -117,7 +117,7 @@ impl<P: Platform> Flow<'_, P> {
 
     /// Whether the heap's reclaims include this zone. Through it they would trim its keg.
     fn is_managed(&self) -> bool {
-        self.record.is_none_or(|record| {
+        self.record().is_none_or(|record| {
             let flags = record.config.flags | record.keg_record().config.flags;
             !flags.contains(ZoneFlags::UNMANAGED)
         })
@@ -128,26 +128,32 @@ impl<P: Platform> HeapView<'_, P> {
     /// Runs `work` on each named zone, unless the caller is already inside such a round. So a
     /// `fini` hook that allocates cannot recurse.
     pub(super) fn for_each_named(&self, work: &mut dyn FnMut(&Flow<P>)) {
-        if !self.shared.registry.is_empty::<P>() {
-            self.shared.reclaim_calls.run::<P>(&mut || {
-                let mut zones = self.named_zones();
-                while let Some(record) = zones.advance() {
-                    work(&self.named(record));
-                }
-            });
-        }
+        self.shared.reclaim_calls.run::<P>(&mut || {
+            let mut zones = self.named_zones();
+            while let Some(record) = zones.advance() {
+                work(&self.named(record));
+            }
+        });
+    }
+
+    /// Sheds `depth` of every managed named zone, and gives back what `level` leaves free in its
+    /// own memory.
+    pub(super) fn shed_named(view: &HeapView<P>, depth: Depth, level: Option<Reclaim>) {
+        view.for_each_named(&mut |zone| {
+            if zone.is_managed() {
+                zone.shed(depth);
+                level.inspect(|&level| zone.finish_own_memory(level));
+            }
+        });
     }
 
     /// Flushes the caches within `reach`, if any, and sheds `depth` of every managed zone.
     fn shed_all(&self, reach: Option<Reach>, depth: Depth, level: Option<Reclaim>) {
         let flush = || reach.map(|reach| self.caches().flush(None, reach));
         flush();
-        self.for_each_named(&mut |zone| {
-            if zone.is_managed() {
-                zone.shed(depth);
-                level.inspect(|&level| zone.finish_own_memory(level));
-            }
-        });
+        if let Some(shed_named) = self.shared.registry.shedder::<P>() {
+            shed_named(self, depth, level);
+        }
         if super::debug::ON {
             self.end_quarantine();
         }

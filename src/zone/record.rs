@@ -1,7 +1,6 @@
 //! A named zone's record: its state, in the heap's memory, where moving the zone leaves it be.
 
 use core::alloc::Layout;
-use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use super::debug::Quarantine;
@@ -212,12 +211,8 @@ impl<'a, P: Platform> HeapView<'a, P> {
         let config = &record.config;
         let own = record
             .own_extents()
-            .zip(config.source)
-            .map(|(extents, source)| Memory {
-                extents,
-                source,
-                platform: PhantomData,
-            });
+            .zip(config.source.as_ref())
+            .map(|(extents, source)| Memory { extents, source });
         KegRef {
             keg: &record.keg,
             spec: Spec {

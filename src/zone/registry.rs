@@ -6,6 +6,7 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
+use super::reclaim::{Depth, Reclaim};
 use super::record::Record;
 use super::view::HeapView;
 use crate::platform::Platform;
@@ -50,8 +51,17 @@ impl Listing {
     }
 }
 
-/// The first link.
-struct Head(Link);
+/// The type of [`HeapView::shed_named`].
+type Shedder<P> = fn(&HeapView<P>, Depth, Option<Reclaim>);
+
+/// The start of the list.
+struct Head {
+    /// The first link.
+    first: Link,
+    /// A [`Shedder`] for the platform of the lock, from when a record is first listed. Reclaims go
+    /// through it, so that a kernel that makes no named zone links none of their code.
+    shedder: *const (),
+}
 
 // SAFETY: the links are used only under the registry's lock.
 unsafe impl Send for Head {}
@@ -59,7 +69,7 @@ unsafe impl Send for Head {}
 impl Head {
     /// Every listed record.
     fn records(&self) -> impl Iterator<Item = &Record> {
-        core::iter::successors(follow(&self.0), |record| follow(&record.listing.next))
+        core::iter::successors(follow(&self.first), |record| follow(&record.listing.next))
     }
 }
 
@@ -69,12 +79,18 @@ pub(super) struct Registry(Lock<Head>);
 impl Registry {
     /// No zones, all zeroes.
     pub(super) const fn new() -> Self {
-        Self(Lock::new(Head(Cell::new(None))))
+        Self(Lock::new(Head {
+            first: Cell::new(None),
+            shedder: core::ptr::null(),
+        }))
     }
 
-    /// Whether no record is listed.
-    pub(super) fn is_empty<P: Platform>(&self) -> bool {
-        self.0.lock::<P>().0.get().is_none()
+    /// What sheds the named zones, if there are any.
+    pub(super) fn shedder<P: Platform>(&self) -> Option<Shedder<P>> {
+        let head = self.0.lock::<P>();
+        // SAFETY: it was set as a record was listed, and one lock is always used with one platform.
+        (head.first.get())
+            .map(|_| unsafe { core::mem::transmute::<*const (), Shedder<P>>(head.shedder) })
     }
 
     /// Whether a destroyed zone's record is still held.
@@ -102,16 +118,17 @@ impl Registry {
         wanted: &dyn Fn() -> bool,
         publish: &dyn Fn(usize),
     ) -> bool {
-        let head = self.0.lock::<P>();
+        let mut head = self.0.lock::<P>();
         if !wanted() {
             return false;
         }
+        head.shedder = HeapView::<P>::shed_named as Shedder<P> as *const ();
         // Take the highest gap in the slots, or else the one above them all.
         let after = |link: &Link| follow(link).map_or(CLASSES, |record| record.listing.slot() + 1);
         let gap = head
             .records()
             .find(|record| after(&record.listing.next) < record.listing.slot());
-        let link = gap.map_or(&head.0, |record| &record.listing.next);
+        let link = gap.map_or(&head.first, |record| &record.listing.next);
         // SAFETY: by the caller's promise.
         let new = unsafe { record.as_ref() };
         new.listing.slot.set(after(link));
@@ -142,7 +159,7 @@ impl Registry {
     /// Holds and returns the first zone after `record`, or the first of all.
     fn hold_next<P: Platform>(&self, record: Option<&Record>) -> Option<NonNull<Record>> {
         let head = self.0.lock::<P>();
-        let mut link = record.map_or(&head.0, |record| &record.listing.next);
+        let mut link = record.map_or(&head.first, |record| &record.listing.next);
         while let Some(retired) = follow(link).filter(|record| record.listing.retired.get()) {
             link = &retired.listing.next;
         }
@@ -161,7 +178,7 @@ impl Registry {
         if holders.get() > 0 {
             return false;
         }
-        let mut link = &head.0;
+        let mut link = &head.first;
         while let Some(other) = follow(link).filter(|other| !core::ptr::eq(*other, record)) {
             link = &other.listing.next;
         }

@@ -110,7 +110,7 @@ impl<P: Platform> HeapView<'_, P> {
     }
 }
 
-impl<P: Platform> Flow<'_, P> {
+impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
     /// Goes on with a request whose first try ended in `error`.
     #[cold]
     pub(super) fn persist(
@@ -118,6 +118,9 @@ impl<P: Platform> Flow<'_, P> {
         mut error: AllocError,
         flags: AllocFlags,
     ) -> Result<Item, AllocError> {
+        if !ANY {
+            return self.out_of_memory(AllocFlags::empty());
+        }
         let (mut acted, mut cross_called) = (false, false);
         loop {
             let mut result = Err(error);
@@ -152,7 +155,7 @@ impl<P: Platform> Flow<'_, P> {
     /// action, unless it has `acted`.
     fn at_limit(&self, flags: AllocFlags, acted: &mut bool) -> Result<Item, AllocError> {
         let mut result = Err(AllocError::LimitReached);
-        let Some(record) = self.record else {
+        let Some(record) = self.record() else {
             return result;
         };
         for _ in 0..LOOKS {
@@ -183,7 +186,7 @@ impl<P: Platform> Flow<'_, P> {
     /// Stops a named zone's use of buckets, and flushes them. Says whether every free item that
     /// can be reached is now in the depot, and will stay out of the CPUs' buckets.
     pub(super) fn tighten(&self) -> bool {
-        let Some(limits) = self.line.limits else {
+        let Some(limits) = self.limits() else {
             return true;
         };
         let arriving = self.line.depot.with_stats::<P, _>(|stats| {
@@ -197,7 +200,7 @@ impl<P: Platform> Flow<'_, P> {
 
     /// Lets a tight zone use buckets again, once it is clear of its limit and its reserve is whole.
     pub(super) fn loosen(&self) {
-        if let Some(limits) = self.line.limits.filter(|limits| limits.is_tight())
+        if let Some(limits) = self.limits().filter(|limits| limits.is_tight())
             && !self.is_over_limit()
             && self
                 .keg()
@@ -211,7 +214,7 @@ impl<P: Platform> Flow<'_, P> {
 
     /// Finds memory for an item, as far as `flags` allow.
     fn out_of_memory(&self, flags: AllocFlags) -> Result<Item, AllocError> {
-        if self.keg().is_none() || flags.contains(AllocFlags::NO_GROW) {
+        if ANY && (self.keg().is_none() || flags.contains(AllocFlags::NO_GROW)) {
             if super::debug::ON {
                 self.lift_quarantine();
             }
@@ -228,9 +231,9 @@ impl<P: Platform> Flow<'_, P> {
 
     /// Runs `work` on each named zone that uses this one's keg.
     pub(super) fn for_each_on_keg(&self, work: &dyn Fn(&Flow<P>)) {
-        let keg_of = |zone: &Flow<P>| zone.keg().map(|keg| core::ptr::from_ref(keg.keg));
+        let own = self.keg().map(|keg| core::ptr::from_ref(keg.keg));
         self.view.for_each_named(&mut |zone| {
-            if keg_of(zone) == keg_of(self) {
+            if zone.keg().map(|keg| core::ptr::from_ref(keg.keg)) == own {
                 work(zone);
             }
         });
@@ -241,7 +244,7 @@ impl<P: Platform> Flow<'_, P> {
         let Some(keg) = self.keg() else { return };
         let view = &self.view;
         let relieve = |reach| {
-            if core::ptr::eq(keg.memory.extents, &view.shared.extents) {
+            if !ANY || core::ptr::eq(keg.memory.extents, &view.shared.extents) {
                 return view.relieve(reach);
             }
             self.for_each_on_keg(&|zone| {

@@ -130,7 +130,7 @@ impl<'a, P: Platform> HeapView<'a, P> {
     pub(crate) fn stats(self) -> impl Iterator<Item = (ZoneStats, usize)> + 'a {
         let row = |zone: Flow<P>| (zone.stats(), zone.heap_bytes_each());
         let mut named = self.named_zones();
-        let classes = SizeClass::all().map(move |class| row(self.class(class)));
+        let classes = SizeClass::all().map(move |class| row(self.class_as(class)));
         classes.chain(core::iter::from_fn(move || {
             Some(row(self.named(named.advance()?)))
         }))

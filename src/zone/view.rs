@@ -1,13 +1,12 @@
 //! A view of all the zones of one heap, with the caches and the memory that they share.
 
 use core::alloc::Layout;
-use core::marker::PhantomData;
 
 use super::debug::{self, Ledger};
 use super::flow::{Flow, Supply};
 use super::registry::Registry;
 use crate::cache::{Caches, ClassDepots, Depot, Line};
-use crate::extent::{Claimable, Extents, Memory, Source};
+use crate::extent::{Claimable, Extents, Feed, Memory};
 use crate::keg::{Keg, KegRef, Slabs, Spec};
 use crate::platform::callout::Callout;
 use crate::platform::guard::Ports;
@@ -111,9 +110,7 @@ pub(crate) struct HeapView<'a, P> {
     /// The ports.
     pub(crate) ports: &'a Ports,
     /// The source.
-    pub(crate) source: &'a dyn Source,
-    /// The platform.
-    pub(crate) platform: PhantomData<fn() -> P>,
+    pub(crate) source: &'a dyn Feed<P>,
 }
 
 impl<P> Clone for HeapView<'_, P> {
@@ -130,7 +127,6 @@ impl<'a, P: Platform> HeapView<'a, P> {
         Memory {
             extents: &self.shared.extents,
             source: self.source,
-            platform: PhantomData,
         }
     }
 
@@ -154,7 +150,12 @@ impl<'a, P: Platform> HeapView<'a, P> {
     }
 
     /// The zone of `class`.
-    pub(crate) fn class(&self, class: SizeClass) -> Flow<'a, P> {
+    pub(crate) fn class(&self, class: SizeClass) -> Flow<'a, P, false> {
+        self.class_as(class)
+    }
+
+    /// The zone of `class`, perhaps in the type that named zones have.
+    pub(super) fn class_as<const ANY: bool>(&self, class: SizeClass) -> Flow<'a, P, ANY> {
         let (Class { depot, keg }, size) = (&self.shared.classes[class.index()], class.size());
         Flow {
             view: *self,

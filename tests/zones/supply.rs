@@ -55,7 +55,8 @@ unsafe impl ItemStore for Numbers {
         assert!(holds_nothing());
         self.1.bump();
         let mut free = self.0.lock().unwrap();
-        let items = std::iter::from_fn(|| free.pop_first()).map(|address| NonNull::dangling().with_addr(address));
+        let items = std::iter::from_fn(|| free.pop_first())
+            .map(|address| NonNull::dangling().with_addr(address));
         places
             .iter_mut()
             .zip(items)

@@ -17,7 +17,7 @@ use crate::zone::{AllocError, AllocFlags, HeapRef, Hooks, Zone};
 /// The size of the block for the entry of a store's item.
 const ENTRY_SIZE: usize = padded(size_of::<Entry>());
 
-impl<'a, P: Platform> Flow<'a, P> {
+impl<'a, P: Platform, const ANY: bool> Flow<'a, P, ANY> {
     /// The clerk of this zone, whose record is `record`.
     fn clerk(&self, record: &'a Record) -> Clerk<'a, P> {
         let keg = self.keg();
