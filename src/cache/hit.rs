@@ -60,7 +60,8 @@ pub(crate) unsafe fn pop<P: Platform>(ports: &Ports, offset: usize) -> Option<It
 /// # Safety
 ///
 /// As for [`pop`]; `item` is that zone's, and is not used again if it was taken.
-#[inline(always)]
+#[cfg_attr(small_code, inline(never))]
+#[cfg_attr(not(small_code), inline(always))]
 pub(crate) unsafe fn push<P: Platform>(ports: &Ports, offset: usize, item: Item) -> bool {
     // SAFETY: by the caller's promise.
     unsafe { with_slot::<P, _>(ports, offset, |slot| slot.push(item).then_some(())) }.is_some()

@@ -177,7 +177,8 @@ impl Bins {
     /// # Safety
     ///
     /// They are whole quanta that nobody uses, and `start` has its region's provenance.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) unsafe fn insert(&mut self, start: NonNull<u8>, len: usize) {
         let (range, bin) = (Range(start.cast()), bin_of(len));
         let next = self.heads[bin].replace(range);
@@ -199,7 +200,8 @@ impl Bins {
     }
 
     /// Unlists `range`, which must not be used again, and returns its length.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn remove(&mut self, range: Range) -> usize {
         let (len, next) = (range.len(), range.next());
         let previous = range.back_link().map_addr(|address| address & !TINY);

@@ -82,7 +82,8 @@ impl Hints {
     }
 
     /// The region whose first area describes `address`, if it has a hint.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn find(&self, address: usize) -> Option<NonNull<Region>> {
         self.guess(address).or_else(|| self.search(address))
     }

@@ -181,7 +181,8 @@ impl Map {
     }
 
     /// The index of the page of `address`, if it is described and its tables can be read.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     fn readable(&self, address: usize) -> Option<usize> {
         let page = self.page(address)?;
         let (word, bit) = self.section_bit(page);

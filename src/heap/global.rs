@@ -12,7 +12,8 @@ use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// A block of `layout` from this CPU's bucket.
-    #[inline(always)]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn hit(&self, layout: Layout) -> Option<NonNull<u8>> {
         if debug::ON {
             return None;

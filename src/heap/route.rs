@@ -18,7 +18,8 @@ const fn cold_path() {}
 /// The offset of the slot whose every item suits `layout`, if there is one.
 ///
 /// On a CPU without an assumed LZCNT it is nonsense, but such a CPU never gets a table of slots.
-#[inline(always)]
+#[cfg_attr(small_code, inline(never))]
+#[cfg_attr(not(small_code), inline(always))]
 pub(super) fn slot_of(layout: Layout) -> Option<usize> {
     // One less than the size rounded up to the alignment, whose class is then aligned enough.
     let last = layout.size().wrapping_sub(1) | (layout.align() - 1);
@@ -47,7 +48,8 @@ pub(super) enum Route {
 
 impl Route {
     /// The route of `layout`.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn of(layout: Layout) -> Self {
         match slot_of(layout).and_then(|offset| SizeClass::at(offset / slot_offset(1))) {
             Some(class) => Self::Cached(class),

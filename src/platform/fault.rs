@@ -106,7 +106,7 @@ impl fmt::Display for Fault {
         if self.address != 0 {
             write!(f, ", address {:#x}", self.address)?;
         }
-        if let Some(offset) = self.offset {
+        if let Some(offset) = self.offset.filter(|_| cfg!(feature = "debug")) {
             write!(f, ", offset {offset}")?;
         }
         f.write_str(")")
