@@ -168,7 +168,8 @@ impl Bucket {
     }
 
     /// Adds as many of the last of `items` as there is room for, and returns how many.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn append(&mut self, items: &[Item]) -> usize {
         let count = items.len().min(self.depth() - self.len());
         // SAFETY: there is room, and `items` is borrowed, so it is not in this bucket.

@@ -90,7 +90,8 @@ impl Slot {
     }
 
     /// The bucket, with its count brought up to date. The caller installs it again or clears the slot.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     fn bucket(&self) -> Option<Bucket> {
         let (mut bucket, len) = (self.peek()?, self.len());
         // SAFETY: that many places hold items.

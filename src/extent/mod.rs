@@ -116,7 +116,8 @@ impl Extents {
     }
 
     /// Takes the extent lock.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(crate) fn lock<P: Platform>(&self) -> LockedRanges<'_, P> {
         LockedRanges {
             extents: self,

@@ -79,7 +79,8 @@ impl Ranges {
     }
 
     /// The area that describes `address`, if that is among some region's blocks.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn area(&self, address: usize) -> Option<&Area> {
         let describes = |area: &&Area| area.map.covers(address) && area.region().holds(address);
         // SAFETY: `recent` is cleared before its area moves or goes.
@@ -93,7 +94,8 @@ impl Ranges {
 
     /// The region that holds `address`. The reference is good while the lock is held and the
     /// region is not removed; it is unbounded so that the bins can change meanwhile.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     fn region<'a>(&self, address: usize) -> Option<&'a Region> {
         // SAFETY: a region's header does not move, and no caller removes the region.
         self.area(address)
@@ -101,7 +103,8 @@ impl Ranges {
     }
 
     /// The map that describes `address` in `region`.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     fn map<'a>(&'a self, region: &'a Region, address: usize) -> &'a Map {
         if region.area.map.covers(address) {
             return &region.area.map;

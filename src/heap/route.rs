@@ -68,7 +68,8 @@ impl Route {
     }
 
     /// The block's usable size.
-    #[inline]
+    #[cfg_attr(small_code, inline(never))]
+    #[cfg_attr(not(small_code), inline)]
     pub(super) fn size(self) -> usize {
         match self {
             Self::Cached(class) | Self::Aligned(class) => class.size(),

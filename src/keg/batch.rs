@@ -22,7 +22,7 @@ impl Batch {
     #[inline]
     pub(crate) const fn new() -> Self {
         Self {
-            items: [MaybeUninit::uninit(); BATCH],
+            items: [const { MaybeUninit::uninit() }; BATCH],
             len: 0,
         }
     }
@@ -77,8 +77,9 @@ impl Batch {
         most: usize,
         fill: impl FnOnce(&mut [MaybeUninit<Item>]) -> usize,
     ) {
-        let most = most.min(BATCH - self.len);
-        self.len += fill(&mut self.items[self.len..][..most]).min(most);
+        let free = self.items.get_mut(self.len..).unwrap_or_default();
+        let most = most.min(free.len());
+        self.len += fill(&mut free[..most]).min(most);
     }
 }
 

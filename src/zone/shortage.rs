@@ -58,8 +58,8 @@ impl<P: Platform> HeapView<'_, P> {
                 return;
             }
         }
-        let hooks = *self.shared.low_memory_hooks.lock::<P>();
-        for hook in hooks.into_iter().flatten() {
+        let hook_at = |index: usize| *self.shared.low_memory_hooks.lock::<P>().get(index)?;
+        for hook in (0..).map_while(hook_at) {
             if !self.shared.low_memory_calls.run::<P>(&mut || hook(need)) {
                 return;
             }
