@@ -28,6 +28,8 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 const CPU_SHARE: usize = 32;
 /// In a small heap they may hold this part instead, up to [`SMALL_BUDGET`] for each CPU.
 const SMALL_SHARE: usize = 8;
+/// Or this part, if any request that needs the memory can empty them.
+const SEIZABLE_SHARE: usize = 2;
 /// See [`SMALL_SHARE`].
 const SMALL_BUDGET: usize = 128 << 10;
 /// With a smaller budget than this, a cache's own table would outweigh it.
@@ -108,8 +110,13 @@ impl<P: Platform> Caches<'_, P> {
     /// The bytes of items that one CPU's buckets may have room for.
     pub(crate) fn budget(&self) -> usize {
         let cpus = self.active().max(1);
+        let small = if P::Guard::can_seize() {
+            SEIZABLE_SHARE
+        } else {
+            SMALL_SHARE
+        };
         let budget = (self.memory.ease() / cpus / CPU_SHARE).clamp(
-            (self.memory.room() / cpus / SMALL_SHARE).min(SMALL_BUDGET),
+            (self.memory.room() / cpus / small).min(SMALL_BUDGET),
             MAX_BUDGET,
         );
         if budget < MIN_BUDGET { 0 } else { budget }
