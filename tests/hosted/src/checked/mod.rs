@@ -14,7 +14,7 @@ use crate::sizes::spread;
 /// What one generation of threads asks for. When it ends, the next inherits its blocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Phase {
-    /// The smallest and the largest usual size.
+    /// The bounds of the usual sizes: two different powers of two.
     pub sizes: (u32, u32),
     /// Some blocks are around the largest class, and a few are large.
     pub outliers: bool,

@@ -29,7 +29,7 @@ const fn phase(sizes: (u32, u32), most_live: usize) -> Phase {
 const PHASES: [Phase; 5] = [
     phase((1, 64), 100_000),
     Phase::MIXED,
-    phase((340, 380), 20_000),
+    phase((256, 512), 20_000),
     phase((1, 2048), 50),
     phase((16, 512), 30_000),
 ];
