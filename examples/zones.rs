@@ -27,7 +27,7 @@ static SOCKETS: TypedZone<Socket, &Heap> = TypedZone::with_config(
     &HEAP,
     ZoneConfig::of::<Socket>("socket")
         .flags(ZoneFlags::CACHE_ALIGN)
-        .max_items(100)
+        .limit(100)
         .on_limit(|name| println!("the {name} zone is full")),
 );
 

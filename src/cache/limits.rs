@@ -40,7 +40,7 @@ impl Limits {
     }
 
     /// Changes the most items that the zone may have.
-    pub(crate) fn set_max_items(&self, _locked: &DepotStats, items: usize) {
+    pub(crate) fn set_limit(&self, _locked: &DepotStats, items: usize) {
         self.max_items.store(items, Ordering::Relaxed);
     }
 

@@ -255,7 +255,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // SAFETY: by the caller's promise.
         unsafe {
             self.control("uma_zone_set_max", zone, |zone| {
-                zone.set_max_items(limit).map_err(Refusal::Failed)?;
+                zone.set_limit(limit).map_err(Refusal::Failed)?;
                 Ok(items.max(0))
             })
         }

@@ -16,7 +16,7 @@ const MAX_SIZE: usize = usize::MAX / 4;
 /// ```
 /// use umalloc::{ZoneConfig, ZoneError, ZoneFlags};
 ///
-/// let config = ZoneConfig::new("socket", 360).flags(ZoneFlags::CACHE_ALIGN).max_items(1000);
+/// let config = ZoneConfig::new("socket", 360).flags(ZoneFlags::CACHE_ALIGN).limit(1000);
 /// assert_eq!(config.check(), Ok(()));
 /// assert_eq!(config.align(24).check(), Err(ZoneError::AlignNotPowerOfTwo));
 /// ```
@@ -83,7 +83,8 @@ impl ZoneConfig {
     }
 
     /// Never has more than `items` in use.
-    pub const fn max_items(self, items: usize) -> Self {
+    #[doc(alias = "max_items")]
+    pub const fn limit(self, items: usize) -> Self {
         Self {
             max_items: items,
             ..self

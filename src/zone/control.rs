@@ -32,13 +32,14 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// # Errors
     ///
     /// If this is the zone's first use, and it cannot be set up.
-    pub fn set_max_items(&self, items: Option<usize>) -> Result<(), AllocError> {
+    #[doc(alias = "uma_zone_set_max")]
+    pub fn set_limit(&self, items: Option<usize>) -> Result<(), AllocError> {
         let zone = self.flow_or_start()?;
         let lowered = zone.line.depot.with_stats::<H::Platform, _>(|stats| {
             let items = items.unwrap_or(usize::MAX);
             zone.line
                 .limits
-                .inspect(|limits| limits.set_max_items(stats, items));
+                .inspect(|limits| limits.set_limit(stats, items));
             stats.items > items
         });
         // Cached items beyond the new limit would be handed out without a check.

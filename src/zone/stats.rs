@@ -81,7 +81,7 @@ impl<P: Platform> Flow<'_, P> {
                 ZoneKind::SizeClass,
             ),
             Some(record) => (
-                record.config.max_items(record.limits.max_items()),
+                record.config.limit(record.limits.max_items()),
                 match record.primary {
                     Some(_) => ZoneKind::Secondary,
                     None if self.keg().is_some() => ZoneKind::Primary,
@@ -149,7 +149,7 @@ impl fmt::Display for OrDash {
     }
 }
 
-/// Every named zone, and every size class that has been used, one to a line.
+/// Every named zone, and every size class that holds memory or has counts to show, one to a line.
 pub(crate) struct ZoneTable<'a, P>(pub(crate) HeapView<'a, P>);
 
 impl<P: Platform> fmt::Display for ZoneTable<'_, P> {
@@ -184,7 +184,7 @@ impl<P: Platform> fmt::Display for ZoneTable<'_, P> {
             ];
             if zone.kind != ZoneKind::SizeClass {
                 write!(f, "{:<16}", zone.name)?;
-            } else if counts == [0; 7] {
+            } else if zone.bytes == 0 && zone.failures == 0 && zone.requests.unwrap_or(0) == 0 {
                 continue;
             } else {
                 write!(f, "{}-{:<11}", zone.name, zone.size)?;

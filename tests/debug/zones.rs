@@ -112,7 +112,7 @@ fn zero_first_and_never_free_items_keep_their_bytes() {
 
 #[test]
 fn the_quarantine_gives_way_to_a_limit_and_to_a_destroy() {
-    let zone = Zone::new(heap(1 << 20), ZoneConfig::new("few", 0).max_items(2));
+    let zone = Zone::new(heap(1 << 20), ZoneConfig::new("few", 0).limit(2));
     let first = take(&zone);
     for _ in 0..10 {
         let last = take(&zone);

@@ -231,7 +231,7 @@ fn growth<G: Guard>() {
 /// The handler after every instruction of a zone's first use, of requests, and of a flush.
 fn interrupts_without_pause<G: Guard>() {
     let machine = Machine::<G>::after(8, 0);
-    let zone = Zone::new(&machine.heap, ZoneConfig::new("stepped", 40).max_items(64));
+    let zone = Zone::new(&machine.heap, ZoneConfig::new("stepped", 40).limit(64));
     let use_zone = |fill: u8| {
         let item = uma_zalloc(&zone, AllocFlags::empty()).unwrap();
         // SAFETY: the item is fresh, has this layout, and is freed once.

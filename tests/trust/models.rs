@@ -139,7 +139,7 @@ fn a_bucket_changes_hands_at_the_depot() {
 #[test]
 fn one_of_two_requests_gets_the_last_item() {
     explore::<Hinted>("limit", 2, |heap| {
-        let zone = TypedZone::with_config(heap, ZoneConfig::of::<u64>("limited").max_items(16));
+        let zone = TypedZone::with_config(heap, ZoneConfig::of::<u64>("limited").limit(16));
         let _held: Vec<_> = (0..15_u64)
             .map(|value| zone.alloc(value).unwrap())
             .collect();

@@ -17,7 +17,7 @@ const THREADS: u64 = 4;
 /// Trades blocks of every route between threads, among reclaims, reports and zones that come and go.
 fn churn<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
     let shelves: [Mutex<Option<Block>>; 64] = [const { Mutex::new(None) }; _];
-    let shared = TypedZone::with_config(heap, ZoneConfig::of::<u64>("shared").max_items(1000));
+    let shared = TypedZone::with_config(heap, ZoneConfig::of::<u64>("shared").limit(1000));
     let work = |seed: u64| {
         let (mut random, mut boxes) = (fastrand::Rng::with_seed(seed), Vec::new());
         for round in 0..1500_u64 {

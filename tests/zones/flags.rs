@@ -194,7 +194,7 @@ fn wait_sleeps_at_the_limit() {
     static SLEEPS: Count = Count::new();
     let zone = Zone::new(
         heap_of::<Tasks>(1 << 20),
-        ZoneConfig::new("few", 64).max_items(64),
+        ZoneConfig::new("few", 64).limit(64),
     );
     wait_for_a_free(&zone, &SLEEPS, || SLEEPS.bump());
 }
@@ -210,7 +210,7 @@ fn wait_sleeps_when_memory_is_out() {
 fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
     let zone = Zone::new(
         heap_of::<Tasks>(16 << 20),
-        ZoneConfig::new("few", 64).max_items(64),
+        ZoneConfig::new("few", 64).limit(64),
     );
     beside_idle_cpu(
         || drop(take(&zone, 64)),

@@ -93,7 +93,7 @@ fn a_panic_drops_the_finished_parts_and_frees_the_item() {
 
 #[test]
 fn nothing_is_built_without_an_item() {
-    let config = ZoneConfig::of::<[u8; 4]>("none").max_items(0);
+    let config = ZoneConfig::of::<[u8; 4]>("none").limit(0);
     let zone: TypedZone<[u8; 4], &Heap> = TypedZone::with_config(heap_of(1 << 20), config);
     let built = zone.alloc_in_place(init::array(|_| -> u8 { unreachable!() }), PLAIN);
     assert_eq!(built, Err(AllocError::LimitReached));

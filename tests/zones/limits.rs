@@ -26,7 +26,7 @@ on_every_heap!(
 
 /// A zone of at most `items`.
 fn limited<H: Rig>(heap: H, items: usize) -> Zone<H> {
-    Zone::new(heap, ZoneConfig::new("limited", 72).max_items(items))
+    Zone::new(heap, ZoneConfig::new("limited", 72).limit(items))
 }
 
 fn the_limit_is_exact<H: Rig>(heap: H) {
@@ -106,13 +106,13 @@ fn the_limit_can_change<H: Rig>(heap: H) {
     let zone = limited(heap, 500);
     let mut items = take(&zone, 300);
     items.truncate(100);
-    zone.set_max_items(Some(50)).unwrap();
+    zone.set_limit(Some(50)).unwrap();
     assert_eq!(zone.stats().limit, Some(50));
     items.truncate(50);
     assert_eq!(refusal(&zone, PLAIN), Some(AllocError::LimitReached));
     items.truncate(45);
     assert_eq!(take_all(&zone, PLAIN).len(), 5);
-    zone.set_max_items(None).unwrap();
+    zone.set_limit(None).unwrap();
     drop(take(&zone, 1000));
     assert!(zone.stats().limit.is_none() && zone.stats().cached > 0);
 }
@@ -121,7 +121,7 @@ fn a_lowered_limit_covers_other_cpus_caches<H: Rig>(heap: H) {
     for limit in [0, 3, 20, 40] {
         let zone = limited(heap, 10_000);
         on_all_cpus(&|_| (0..5).for_each(|_| drop(take(&zone, 200))));
-        zone.set_max_items(Some(limit)).unwrap();
+        zone.set_limit(Some(limit)).unwrap();
         let mut items = Vec::new();
         for cpu in (0..pinned::CPUS).rev() {
             pinned::migrate(cpu);
@@ -155,13 +155,11 @@ fn the_action_runs_at_the_limit_and_may_free<H: Rig>(heap: H) {
         /// What the action drops.
         static SPARE: RefCell<Option<Box<dyn Send>>> = const { RefCell::new(None) };
     }
-    let config = ZoneConfig::new("acting", 72)
-        .max_items(40)
-        .on_limit(|name| {
-            assert!(pinned::holds_nothing());
-            HEARD.with_borrow_mut(|heard| heard.push(name));
-            SPARE.take();
-        });
+    let config = ZoneConfig::new("acting", 72).limit(40).on_limit(|name| {
+        assert!(pinned::holds_nothing());
+        HEARD.with_borrow_mut(|heard| heard.push(name));
+        SPARE.take();
+    });
     let zone = Box::leak(Box::new(Zone::new(heap, config)));
     let mut items = take(zone, 40);
     assert!(HEARD.take().is_empty());
@@ -174,7 +172,7 @@ fn the_action_runs_at_the_limit_and_may_free<H: Rig>(heap: H) {
 
 fn bulk_is_all_or_nothing<H: Rig>(heap: H) {
     let (config, ledger) = (ZoneConfig::new("bulk", 72), Ledger::default());
-    let zone = Zone::with_hooks(heap, config.max_items(300), ledger.clone());
+    let zone = Zone::with_hooks(heap, config.limit(300), ledger.clone());
     let [mut first, mut second] = [[MaybeUninit::uninit(); 200]; 2];
     assert!(zone.alloc_bulk(&mut [], PLAIN).unwrap().is_empty());
     let items = zone.alloc_bulk(&mut first, PLAIN).unwrap();

@@ -115,7 +115,7 @@ impl<H: Rig> Model<'_, H> {
             Step::Reclaim(true, level) => heap.facts().reclaim(level),
             Step::Reclaim(false, level) => zone.reclaim(level),
             Step::Limit(limit) => {
-                zone.set_max_items(limit).unwrap();
+                zone.set_limit(limit).unwrap();
                 self.limit = limit;
             }
             Step::Cache(most) => {

@@ -95,7 +95,7 @@ fn a_free_to_a_sharing_zone_restores_the_reserve() {
 
 fn the_limit_binds_the_reserve<H: Rig>(heap: H) {
     let zone = reserved(heap);
-    zone.set_max_items(Some(10)).unwrap();
+    zone.set_limit(Some(10)).unwrap();
     assert_eq!(take_all(&zone, URGENT).len(), 10);
 }
 

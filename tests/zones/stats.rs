@@ -17,7 +17,7 @@ on_every_heap!(
 );
 
 fn figures_are_exact_at_rest<H: Rig>(heap: H) {
-    let config = ZoneConfig::new("exact", 96).max_items(5000);
+    let config = ZoneConfig::new("exact", 96).limit(5000);
     let zone = Zone::with_hooks(heap, config, Ledger::default());
     assert_eq!(
         (zone.stats().size, zone.stats().limit, zone.stats().bytes),
@@ -61,7 +61,7 @@ fn depot_trips_count_only_misses<H: Rig>(heap: H) {
 }
 
 fn the_table_shows_the_figures<H: Rig>(heap: H) {
-    let zone = Zone::new(heap, ZoneConfig::new("tabled", 360).max_items(90));
+    let zone = Zone::new(heap, ZoneConfig::new("tabled", 360).limit(90));
     let mut items = take_all(&zone, PLAIN);
     items.truncate(12);
     assert!(heap.facts().serves(48));

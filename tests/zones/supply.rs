@@ -131,7 +131,7 @@ fn a_cache_zone_has_no_keg<H: Rig>(heap: H) {
     );
     let aligned = Zone::create_cache(heap, config.flags(ZoneFlags::CACHE_ALIGN), store);
     assert_eq!(aligned.err(), Some(ZoneError::NoKeg));
-    zone.set_max_items(Some(77)).unwrap();
+    zone.set_limit(Some(77)).unwrap();
     assert_eq!(take_all(&zone, PLAIN).len(), 77);
 }
 
@@ -189,7 +189,7 @@ fn a_zone_may_have_its_own_source<H: Rig>(heap: H) {
 /// A primary zone and its secondary, each with a ledger.
 fn pair<H: Rig>(heap: H) -> [Zone<H, Ledger>; 2] {
     let primary = Zone::with_hooks(heap, ZoneConfig::new("mbuf", 256), Ledger::default());
-    let config = ZoneConfig::new("packet", 200).max_items(300);
+    let config = ZoneConfig::new("packet", 200).limit(300);
     let secondary = primary.create_secondary(config, Ledger::default()).unwrap();
     [primary, secondary]
 }

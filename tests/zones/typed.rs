@@ -53,13 +53,13 @@ fn each_value_is_dropped_once<H: Rig>(heap: H) {
 }
 
 fn a_failure_hands_the_value_back<H: Rig>(heap: H) {
-    let zone = TypedZone::with_config(heap, ZoneConfig::of::<String>("one").max_items(1));
+    let zone = TypedZone::with_config(heap, ZoneConfig::of::<String>("one").limit(1));
     let first = zone.alloc("first".to_owned()).unwrap();
     let rejected = zone.pin("second".to_owned()).unwrap_err();
     assert_eq!(rejected.error(), AllocError::LimitReached);
     assert_eq!(rejected.into_value(), "second");
     assert_eq!(ZoneBox::try_clone(&first), Err(AllocError::LimitReached));
-    zone.set_max_items(Some(2)).unwrap();
+    zone.set_limit(Some(2)).unwrap();
     assert_eq!(ZoneBox::try_clone(&first), Ok(first));
 }
 
@@ -79,7 +79,7 @@ fn items_fit_the_type_whatever_the_config<H: Rig>(heap: H) {
 }
 
 fn zero_sized_values_work_and_are_counted<H: Rig>(heap: H) {
-    let zone = TypedZone::with_config(heap, ZoneConfig::of::<[u128; 0]>("unit").max_items(50));
+    let zone = TypedZone::with_config(heap, ZoneConfig::of::<[u128; 0]>("unit").limit(50));
     let boxes = Vec::from_iter(std::iter::from_fn(|| zone.alloc([0_u128; 0]).ok()));
     assert!(boxes.iter().all(|unit| unit.as_ptr().is_aligned()));
     assert_eq!((boxes.len(), zone.stats().size), (50, 0));

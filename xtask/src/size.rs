@@ -11,19 +11,28 @@ use crate::{paths, sysroot};
 /// umalloc must add fewer bytes than this.
 const LIMIT: u64 = 32 << 10;
 
-/// Prints what umalloc and talc add at `opt-level = "s"`, and fails if ours is too much.
+/// Each row, and its profile.
+const PROFILES: [(&str, &str); 3] = [
+    ("opt-level s", "small"),
+    ("opt-level s, with LTO", "small-lto"),
+    ("opt-level 3", "fast"),
+];
+
+/// Prints what umalloc and talc add, and fails if ours is too much at `opt-level = "s"`.
 pub fn run() -> Result<()> {
     tools::require(&[Tool::program("size", "binutils")])?;
     let mut table = String::from("| bytes added | umalloc | talc |\n|---|---:|---:|");
     let mut most = 0;
-    for (label, profile) in [("without LTO", "small"), ("with LTO", "small-lto")] {
+    for (label, profile) in PROFILES {
         let bare = weigh(profile, "")?;
         let (ours, talc) = (
             weigh(profile, "umalloc")? - bare,
             weigh(profile, "talc")? - bare,
         );
         table += &format!("\n| {label} | {ours} | {talc} |");
-        most = most.max(ours);
+        if profile != "fast" {
+            most = most.max(ours);
+        }
     }
     println!("{table}");
     ensure!(

@@ -19,9 +19,9 @@ macro_rules! forward_management {
         ///
         /// # Errors
         ///
-        /// As for [`Zone::set_max_items`].
-        pub fn set_max_items(&self, items: Option<usize>) -> Result<(), AllocError> {
-            self.zone.set_max_items(items)
+        /// As for [`Zone::set_limit`].
+        pub fn set_limit(&self, items: Option<usize>) -> Result<(), AllocError> {
+            self.zone.set_limit(items)
         }
 
         /// Changes the maximum of items in buckets, and empties them; `None` is no limit.

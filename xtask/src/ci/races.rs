@@ -28,7 +28,7 @@ pub fn addresses() -> Result<()> {
 
 /// Explores the loom models.
 pub fn loom() -> Result<()> {
-    command::cargo("test --package umalloc --test trust -- models::")
+    command::cargo("test --package umalloc --features _loom --test trust -- models::")
         .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=loom")
         .env("CARGO_TARGET_DIR", paths::scratch("loom"))
         .run()

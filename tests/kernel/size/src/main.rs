@@ -32,7 +32,12 @@ unsafe extern "C" fn _start(start: *mut u8, len: usize) -> ! {
     #[cfg(any(feature = "talc", feature = "umalloc"))]
     {
         use alloc::alloc::{alloc, alloc_zeroed, dealloc, realloc};
-        black_box([alloc as *const (), alloc_zeroed as _, dealloc as _, realloc as _]);
+        black_box([
+            alloc as *const (),
+            alloc_zeroed as _,
+            dealloc as _,
+            realloc as _,
+        ]);
     }
     panic!("{len} bytes at {:#x}", start.addr())
 }

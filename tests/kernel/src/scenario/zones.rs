@@ -95,7 +95,7 @@ impl Network {
     fn new(limit: usize) -> Self {
         let objects = [("socket", SOCKET), ("inpcb", PROTOCOL), ("tcpcb", TCP)];
         Self(objects.map(|(name, words)| {
-            let config = ZoneConfig::new(name, words * size_of::<u64>()).max_items(limit);
+            let config = ZoneConfig::new(name, words * size_of::<u64>()).limit(limit);
             Zone::create(&HEAP, config, Object(words)).expect("a valid zone")
         }))
     }

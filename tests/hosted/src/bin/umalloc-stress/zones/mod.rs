@@ -34,7 +34,7 @@ const fn plain(name: &'static str, object: usize) -> Zone<HostedHeap> {
 /// The same with hooks and a limit.
 const fn hooked(name: &'static str, object: usize) -> Zone<HostedHeap, Lifecycle> {
     let config = ZoneConfig::new(name, SOCKET_SIZES[object] as usize);
-    Zone::with_hooks(HEAP, config.align(8).max_items(LIMIT), Lifecycle)
+    Zone::with_hooks(HEAP, config.align(8).limit(LIMIT), Lifecycle)
 }
 
 /// The zones that are compared with the heap.
