@@ -10,9 +10,9 @@ use crate::size_class::{self, COMMON_ALIGN, MAX_ALIGN, MAX_SIZE, SHORT_CUT, Size
 /// size folds to a constant offset.
 const OFFSETS: &[u16; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1));
 
-/// Has the compiler lay the calling branch out of line.
+/// Has the compiler lay the calling branch out of line. Forcing it inline would lose that.
 #[cold]
-#[inline(always)]
+#[inline]
 const fn cold_path() {}
 
 /// The offset of the slot whose every item suits `layout`, if there is one.

@@ -1,7 +1,7 @@
 //! Seats: the port of each thread, from its first request to its end.
 
 use core::cell::Cell;
-use core::ptr;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::{HEAP, Threads, os};
@@ -59,8 +59,8 @@ static NEWEST: AtomicPtr<Seat> = AtomicPtr::new(ptr::null_mut());
 static VACANT: Lock<Option<&'static Seat>> = Lock::new(None);
 
 std::thread_local! {
-    /// This thread's seat.
-    static SEAT: Cell<*const Seat> = const { Cell::new(&raw const NO_SEAT) };
+    /// This thread's seat. Older compilers refuse a reference here.
+    static SEAT: Cell<NonNull<Seat>> = const { Cell::new(NonNull::new((&raw const NO_SEAT).cast_mut()).unwrap()) };
     /// This thread has tried for a seat, and will not again: it has one, or is ending.
     static ASKED: Cell<bool> = const { Cell::new(false) };
 }
@@ -69,7 +69,7 @@ std::thread_local! {
 #[inline(always)]
 pub(super) fn current() -> &'static Seat {
     // SAFETY: it points to a seat, and those live for ever.
-    SEAT.try_with(|own| unsafe { &*own.get() })
+    SEAT.try_with(|own| unsafe { own.get().as_ref() })
         .unwrap_or(&NO_SEAT)
 }
 
@@ -165,7 +165,7 @@ pub(super) fn sit_down() {
     if ASKED.try_with(|asked| asked.replace(true)) == Ok(false)
         && os::at_thread_exit()
         && let Some(seat) = take_seat()
-        && SEAT.try_with(|own| own.set(seat)).is_err()
+        && SEAT.try_with(|own| own.set(seat.into())).is_err()
     {
         vacate(&mut VACANT.lock::<Threads>(), seat);
     }
@@ -175,7 +175,7 @@ pub(super) fn sit_down() {
 pub(super) fn thread_exits() {
     if let Some(seat) = own() {
         HEAP.flush_this_cpu();
-        if SEAT.try_with(|own| own.set(&NO_SEAT)).is_ok() {
+        if SEAT.try_with(|own| own.set((&NO_SEAT).into())).is_ok() {
             vacate(&mut VACANT.lock::<Threads>(), seat);
         }
     }
