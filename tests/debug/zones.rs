@@ -168,9 +168,10 @@ impl Hooks for Numbers {}
 
 unsafe impl ItemStore for Numbers {
     fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
-        places[0].write(NonNull::without_provenance(
-            NonZero::<usize>::MIN.saturating_add(self.0.fetch_add(1, SeqCst)),
-        ));
+        places[0].write(
+            NonNull::dangling()
+                .with_addr(NonZero::<usize>::MIN.saturating_add(self.0.fetch_add(1, SeqCst))),
+        );
         1
     }
 

@@ -45,14 +45,24 @@ pub fn windows() -> Result<()> {
     build_std::cargo("windows", "std", args)?.run()
 }
 
-/// Runs the tests of the library and of `umalloc-stress` with 32-bit pointers.
+/// Runs the library's tests with 32-bit pointers.
 pub fn test_32_bit() -> Result<()> {
+    on_32_bits("umalloc")
+}
+
+/// Runs the tests of `umalloc-stress` with 32-bit pointers.
+pub fn stress_32_bit() -> Result<()> {
+    on_32_bits("umalloc-stress")
+}
+
+/// Runs the tests of `package` as 32-bit programs.
+fn on_32_bits(package: &str) -> Result<()> {
     tools::require(&[
         Tool::program("cc", "gcc"),
         Tool::probed("libgcc.a", "gcc-multilib", tools::has_32_bit_library),
         Tool::probed("crt1.o", "libc6-dev-i386", tools::has_32_bit_library),
     ])?;
-    let args = "test --package umalloc --package umalloc-stress --tests --no-fail-fast \
-                --target i686-unknown-linux-gnu";
-    build_std::cargo("i686", "std", args)?.run()
+    let args =
+        format!("test --package {package} --tests --no-fail-fast --target i686-unknown-linux-gnu");
+    build_std::cargo("i686", "std", &args)?.run()
 }

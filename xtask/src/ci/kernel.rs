@@ -22,11 +22,14 @@ const BOOTS: &[&str] = &[
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
     "--small-heap --cpus 2",
     "--debug --cpus 2 --overflow --expect-fatal overflow",
-    "--arch aarch64",
+    "--arch aarch64 --guard pinned",
     "--arch aarch64 --guard pinned --preempt",
     "--arch riscv64",
-    "--arch riscv64 --guard pinned --preempt",
+    "--arch riscv64 --preempt",
 ];
+
+/// The boots that give aarch64 and riscv64 their other guard.
+const MORE_BOOTS: &[&str] = &["--arch aarch64", "--arch riscv64 --guard pinned --preempt"];
 
 /// Runs clippy and rustdoc on the kernel, for each architecture, with features on and off.
 /// Then the same for the other bare-metal crates.
@@ -61,9 +64,19 @@ pub fn lint() -> Result<()> {
 
 /// Makes each of the [`BOOTS`].
 pub fn boot() -> Result<()> {
+    boot_each(BOOTS)
+}
+
+/// Makes each of the [`MORE_BOOTS`].
+pub fn boot_more() -> Result<()> {
+    boot_each(MORE_BOOTS)
+}
+
+/// Boots with each of these options.
+fn boot_each(boots: &[&str]) -> Result<()> {
     tools::require(&Arch::ALL.map(Arch::tool))?;
     sysroot::prepare(&Arch::ALL.map(Arch::target))?;
-    for options in BOOTS {
+    for options in boots {
         eprintln!("\n$ cargo xtask boot {options}");
         boot::run(&boot::Args::from_words(options)?)
             .with_context(|| format!("cargo xtask boot {options}"))?;

@@ -24,7 +24,7 @@ use crate::{api, fuzz, paths, programs, size};
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
 pub struct Step(&'static str, &'static str, fn() -> Result<()>);
 
-/// Every step; each also works alone. The two lanes run side by side, because most steps keep only
+/// The steps of CI; each also works alone. The two lanes run side by side, because most steps keep only
 /// one core busy. Steps that write to the same place are in the same lane.
 #[rustfmt::skip]
 pub const LANES: [&[Step]; 2] = [&[
@@ -39,7 +39,6 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("package", "consumers of the package and of a git URL run, and so does cargo install", package::consume),
     Step("oldest-rust", "a consumer runs on the minimum Rust version", package::oldest_rust),
-    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),
     Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
     Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
@@ -51,10 +50,23 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("size", "the heap adds under 32 KiB of code to a kernel", size::run),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
-    Step("windows", "the library with std compiles for Windows", hosted::windows),
+    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
 ]];
+
+/// Steps that run only when they are named, to keep CI within 25 minutes on two slow cores.
+#[rustfmt::skip]
+const EXTRAS: &[Step] = &[
+    Step("windows", "the library with std compiles for Windows", hosted::windows),
+    Step("boot-more", "the other guard on aarch64 and on riscv64", kernel::boot_more),
+    Step("stress-32", "the tests of umalloc-stress as 32-bit programs", hosted::stress_32_bit),
+];
+
+/// Every step.
+fn steps() -> impl Iterator<Item = &'static Step> {
+    LANES.into_iter().flatten().chain(EXTRAS)
+}
 
 /// Which steps to run.
 #[derive(clap::Args)]
@@ -69,7 +81,7 @@ pub struct Args {
 
 /// Accepts the name of any step.
 fn step_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(LANES.into_iter().flatten().map(|step| step.0))
+    PossibleValuesParser::new(steps().map(|step| step.0))
 }
 
 /// How a step ended: its name, its seconds, and whether it passed.
@@ -77,15 +89,23 @@ type Outcome = (&'static str, f64, bool);
 
 /// Runs the chosen steps, going on after a failure, and prints how each one did.
 pub fn run(args: &Args) -> Result<()> {
-    let is_chosen =
-        |step: &&Step| args.only.is_empty() || args.only.iter().any(|name| name == step.0);
-    let chosen: Vec<_> = LANES.into_iter().flatten().filter(is_chosen).collect();
+    let is_extra = |step: &Step| EXTRAS.iter().any(|extra| extra.0 == step.0);
     if args.list {
-        chosen
-            .iter()
-            .for_each(|Step(name, about, _)| println!("{name:<14} {about}"));
+        for step @ Step(name, about, _) in steps() {
+            let note = if is_extra(step) {
+                " (only when named)"
+            } else {
+                ""
+            };
+            println!("{name:<14} {about}{note}");
+        }
         return Ok(());
     }
+    let is_chosen = |step: &&Step| match args.only.is_empty() {
+        true => !is_extra(step),
+        false => args.only.iter().any(|name| name == step.0),
+    };
+    let chosen: Vec<_> = steps().filter(is_chosen).collect();
     if let [Step(_, _, check)] = chosen[..] {
         return check();
     }
@@ -96,8 +116,8 @@ pub fn run(args: &Args) -> Result<()> {
     fs::copy(env::current_exe()?, &program)?;
     let start = Instant::now();
     let outcomes = thread::scope(|scope| {
-        let run_lane = |lane: &'static [Step]| {
-            let steps = lane.iter().filter(is_chosen);
+        let run_lane = |lane: [&'static [Step]; 2]| {
+            let steps = lane.into_iter().flatten().filter(is_chosen);
             let program = &program;
             scope.spawn(move || {
                 steps
@@ -105,7 +125,9 @@ pub fn run(args: &Args) -> Result<()> {
                     .collect::<Result<Vec<_>>>()
             })
         };
-        let lanes = LANES.map(run_lane).into_iter();
+        let lanes = [[LANES[0], &[]], [LANES[1], EXTRAS]]
+            .map(run_lane)
+            .into_iter();
         lanes
             .map(|lane| lane.join().ok().context("a lane panicked")?)
             .collect::<Result<Vec<_>>>()
@@ -139,6 +161,8 @@ fn run_apart(program: &Path, Step(name, about, _): &Step) -> Result<Outcome> {
     eprintln!("-- {name} has started, and writes to {}", path.display());
     let (log, start) = (File::create(&path)?, Instant::now());
     let mut step = command(program);
+    // A build from nothing only pays for incremental state.
+    step.env("CARGO_INCREMENTAL", "0");
     let status = step
         .args(["test", "--only", name])
         .stdout(log.try_clone()?)

@@ -80,10 +80,10 @@ pub fn consume() -> Result<()> {
     outside
         .consumer(cargo("run"), &format!("git = '{url}'"))?
         .run()?;
-    cargo("install --locked umalloc-stress --git")
+    cargo("install --locked --debug umalloc-stress --git")
         .args([&url, "--root"])
         .arg(&outside.0)
-        // Its dependencies have been built there before.
+        // The tests have built its dependencies there.
         .env("CARGO_TARGET_DIR", paths::target())
         .current_dir(&outside.0)
         .run()?;

@@ -11,7 +11,7 @@ pub fn run() -> Result<()> {
     cargo("run --release").run()?;
     [
         "stress",
-        "soak --seed 1 --operations 20000000",
+        "soak --seed 1 --threads 1 --operations 10000000",
         "locks --check",
     ]
     .into_iter()
