@@ -30,14 +30,12 @@ pub fn cargo(folder: &str, target: &str, args: &str, flags: &[&str]) -> Result<C
     prepare(&[target])?;
     let sysroot = format!("--sysroot={}", sysroot(target)?.display());
     let flags = [&[sysroot.as_str()], flags].concat().join("\x1f");
-    let (args, tool_args) = args.split_at(args.find(" -- ").unwrap_or(args.len()));
     let mut cargo = command::cargo(args);
     if target.ends_with(".json") {
         cargo.arg("-Zjson-target-spec").env("RUSTC_BOOTSTRAP", "1");
     }
     cargo
         .args(["--target", target])
-        .args(tool_args.split_whitespace())
         .env("CARGO_ENCODED_RUSTFLAGS", &flags)
         .env("CARGO_ENCODED_RUSTDOCFLAGS", &flags)
         .env("CARGO_TARGET_DIR", paths::scratch(folder));

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -78,13 +78,18 @@ pub fn on_path(program: &str) -> bool {
     env::split_paths(&path).any(|folder| folder.join(&file).is_file())
 }
 
+/// Where the C compiler finds the library `file` when it is given `flags`.
+pub fn c_library(flags: &[&str], file: &str) -> Option<PathBuf> {
+    let mut cc = command("cc");
+    cc.args(flags).arg(format!("-print-file-name={file}"));
+    // It answers with the bare name if it has none.
+    Some(PathBuf::from(cc.read().ok()?)).filter(|path| path.is_absolute())
+}
+
 /// Whether the C compiler finds the library `file` when it builds 32-bit programs.
 pub fn has_32_bit_library(file: &str) -> bool {
-    let mut cc = command("cc");
-    cc.args(["-m32", &format!("-print-file-name={file}")]);
-    // It answers with the bare name if it has none, and may offer the 64-bit one.
-    cc.read()
-        .is_ok_and(|path| Path::new(&path).is_absolute() && path.contains("32/"))
+    // It may offer the 64-bit one.
+    c_library(&["-m32"], file).is_some_and(|path| path.to_string_lossy().contains("32/"))
 }
 
 /// Those of `tools` that are not there.

@@ -51,13 +51,17 @@ pub fn lint() -> Result<()> {
             .args(["--", "-D", "warnings"])
             .run()?;
         for task in ["clippy", "rustdoc --lib"] {
-            let args = format!("{task} {} -- -D warnings", archive::PACKAGE);
-            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?.run()?;
+            let args = format!("{task} {}", archive::PACKAGE);
+            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?
+                .args(["--", "-D", "warnings"])
+                .run()?;
         }
     }
     for feature in ["", "talc", "umalloc"] {
-        let args = format!("clippy {PACKAGE} --package size --features={feature} -- -D warnings");
-        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?.run()?;
+        let args = format!("clippy {PACKAGE} --package size --features={feature}");
+        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?
+            .args(["--", "-D", "warnings"])
+            .run()?;
     }
     Ok(())
 }

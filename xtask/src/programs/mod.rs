@@ -5,13 +5,12 @@ mod table;
 mod workload;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use self::process::Usage;
 use self::workload::Workload;
-use crate::command::{Run, command};
 use crate::tools::{self, Tool};
 use crate::{capi, paths};
 
@@ -85,7 +84,7 @@ pub fn check() -> Result<()> {
 /// umalloc, glibc, and then the other peers.
 fn allocators() -> Result<Vec<Allocator>> {
     let ours = capi::hosted(false)?;
-    let is_there = |file: &str| system_library(file).is_some();
+    let is_there = |file: &str| tools::c_library(&[], file).is_some();
     tools::require(&[
         Tool::program("cc", "gcc"),
         Tool::probed("libjemalloc.so", "libjemalloc-dev", is_there),
@@ -93,19 +92,10 @@ fn allocators() -> Result<Vec<Allocator>> {
     ])?;
     let mut allocators = vec![("umalloc", Some(ours)), ("glibc", None)];
     for name in ["jemalloc", "mimalloc"] {
-        let library = system_library(&format!("lib{name}.so")).context(name)?;
+        let library = tools::c_library(&[], &format!("lib{name}.so")).context(name)?;
         allocators.push((name, Some(library)));
     }
     Ok(allocators)
-}
-
-/// Where the C compiler finds the library `file`.
-fn system_library(file: &str) -> Option<PathBuf> {
-    let path = command("cc")
-        .arg(format!("-print-file-name={file}"))
-        .read()
-        .ok()?;
-    Path::new(&path).is_absolute().then(|| path.into())
 }
 
 /// What `workload` uses on each of the `allocators`, in each round. They take turns to go first.

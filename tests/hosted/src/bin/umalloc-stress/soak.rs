@@ -9,6 +9,7 @@ use umalloc_stress::checked::{Phase, Plan, Tally};
 
 use crate::output::{Report, Section, Table, figure, progress};
 use crate::resident;
+use crate::stress::Crew;
 
 /// Times that the run goes through all the phases.
 const LAPS: usize = 20;
@@ -37,12 +38,9 @@ const PHASES: [Phase; 5] = [
 /// The options of `soak`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The seed of every thread's choices [default: random].
-    #[arg(long)]
-    seed: Option<u64>,
-    /// Threads at a time. They end and are replaced with every phase.
-    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..=256))]
-    threads: u16,
+    /// The seed and the threads.
+    #[command(flatten)]
+    crew: Crew,
     /// Operations of all threads together.
     #[arg(long, default_value_t = 1_000_000_000, value_parser = value_parser!(u64).range(1..))]
     operations: u64,
@@ -104,13 +102,8 @@ pub struct Soak {
 
 /// Runs the test on the hosted heap, with no reclaim but its periodic tick.
 pub fn run(args: &Args) -> Result<Soak> {
-    let plan = Plan {
-        seed: args.seed.unwrap_or_else(|| fastrand::u32(..).into()),
-        threads: args.threads.into(),
-        operations: args.operations.div_ceil(args.threads.into()),
-        phases: PHASES.repeat(LAPS),
-    };
-    eprintln!("seed {}", plan.seed);
+    let each = args.operations.div_ceil(args.crew.threads.into());
+    let plan = args.crew.plan(each, PHASES.repeat(LAPS));
     let (heap, bar) = (HostedHeap::new(), progress(plan.phases.len()));
     let (mut samples, mut consistent) = (Vec::new(), Ok(()));
     let tick = |choice: u32| {

@@ -16,15 +16,37 @@ const GENERATIONS: usize = 8;
 /// The memory of the plain heap, for each thread.
 const REGION_PER_THREAD: usize = 64 << 20;
 
-/// The options of `stress`.
+/// The options that `stress` and `soak` share.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Crew {
     /// The seed of every thread's choices [default: random].
     #[arg(long)]
     seed: Option<u64>,
     /// Threads at a time. They end and are replaced several times in a run.
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..=256))]
-    threads: u16,
+    pub threads: u16,
+}
+
+impl Crew {
+    /// A plan of `operations` for each thread. The seed is printed now, since a crash could not.
+    pub fn plan(&self, operations: u64, phases: Vec<Phase>) -> Plan {
+        let seed = self.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        eprintln!("seed {seed}");
+        Plan {
+            seed,
+            threads: self.threads.into(),
+            operations,
+            phases,
+        }
+    }
+}
+
+/// The options of `stress`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The seed and the threads.
+    #[command(flatten)]
+    crew: Crew,
     /// Operations for each thread.
     #[arg(long, default_value_t = 500_000, value_parser = value_parser!(u64).range(1..))]
     operations: u64,
@@ -75,14 +97,9 @@ macro_rules! stress {
 
 /// Runs the test on each chosen heap.
 pub fn run(args: &Args) -> Result<Stress> {
-    let plan = Plan {
-        seed: args.seed.unwrap_or_else(|| fastrand::u32(..).into()),
-        threads: args.threads.into(),
-        operations: args.operations,
-        phases: vec![Phase::MIXED; GENERATIONS],
-    };
-    // Said first, since a crash could not say it.
-    eprintln!("seed {}", plan.seed);
+    let plan = args
+        .crew
+        .plan(args.operations, vec![Phase::MIXED; GENERATIONS]);
     let bar = progress(args.allocators.len() * GENERATIONS);
     let mut runs = Vec::new();
     for target in &args.allocators {
