@@ -1,7 +1,7 @@
 //! Adding regions.
 
 use super::ranges::Ranges;
-use super::region::{Loan, Plan};
+use super::region::{Fresh, Loan, Plan};
 use super::{Extents, RegionError};
 use crate::platform::{Platform, asan};
 use crate::size_class;
@@ -19,17 +19,17 @@ impl Extents {
     ///
     /// # Safety
     ///
-    /// Unless it is refused, the memory is the heap's alone from now on. If `zeroed`, it is zero.
+    /// Unless it is refused, the memory is the heap's alone from now on, and is as `fresh` says.
     pub(crate) unsafe fn add<P: Platform>(
         &self,
         start: *mut u8,
         len: usize,
         loan: Option<Loan>,
-        zeroed: bool,
+        fresh: Fresh,
     ) -> Result<(), RegionError> {
         size_class::check_cpu::<P>();
         // SAFETY: by the caller's promise.
-        unsafe { self.add_locked(&mut self.lock::<P>(), start, len, loan, zeroed) }
+        unsafe { self.add_locked(&mut self.lock::<P>(), start, len, loan, fresh) }
     }
 
     /// [`Extents::add`], with the lock held from the check for overlap to the first write.
@@ -43,7 +43,7 @@ impl Extents {
         start: *mut u8,
         len: usize,
         loan: Option<Loan>,
-        zeroed: bool,
+        fresh: Fresh,
     ) -> Result<(), RegionError> {
         let plan = Plan::new(start, len)?;
         if ranges.overlaps(plan.start(), plan.last) {
@@ -53,7 +53,7 @@ impl Extents {
         asan::unpoison(start.addr(), len);
         // SAFETY: the memory is ours, and in no other region. All of its blocks are unmarked.
         unsafe {
-            let region = plan.build(loan, zeroed).as_ref();
+            let region = plan.build(loan, fresh).as_ref();
             ranges.directory.insert(&region.area);
             ranges.merge(region, region.first, region.limit.get());
             self.hints.offer(region);

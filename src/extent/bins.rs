@@ -263,6 +263,14 @@ impl Bins {
         self.ranges(fallback?).next().and_then(fits)
     }
 
+    /// The first few ranges that are about as long as `range` or longer, shortest first.
+    pub(super) fn upwards_from(&self, range: Range) -> impl Iterator<Item = Range> {
+        let first = Some(bin_of(range.len()));
+        core::iter::successors(first, |bin| self.first_used(bin + 1))
+            .flat_map(|bin| self.ranges(bin))
+            .take(PROBES)
+    }
+
     /// The largest ranges that [`Bins::find`] would try.
     pub(super) fn largest(&self) -> impl Iterator<Item = Range> {
         let bin = self.heads.iter().rposition(Option::is_some);

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 
 use super::ranges::Ranges;
-use super::region::{Loan, Plan};
+use super::region::{Fresh, Loan, Plan};
 use super::source::{Policy, Source};
 use super::{Extents, PAGE, QUANTUM, SourceError};
 use crate::platform::sync::Ordering;
@@ -49,7 +49,7 @@ impl<P: Platform> Lender<'_, P> {
             let mut size = usual.min(isize::MAX as usize);
             loop {
                 size = (size & !(PAGE - 1)).max(least);
-                result = self.borrow(size, policy.zeroed);
+                result = self.borrow(size, policy);
                 if result != Err(SourceError::Exhausted) || size == least {
                     break;
                 }
@@ -60,7 +60,7 @@ impl<P: Platform> Lender<'_, P> {
     }
 
     /// Asks the source for `size` bytes, and makes them a region.
-    fn borrow(&self, size: usize, zeroed: bool) -> Result<(), SourceError> {
+    fn borrow(&self, size: usize, policy: Policy) -> Result<(), SourceError> {
         let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
         let chunk = self.source.acquire(layout).ok_or(SourceError::Exhausted)?;
         let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
@@ -69,10 +69,15 @@ impl<P: Platform> Lender<'_, P> {
             Err(SourceError::Short)
         } else {
             let loan = Some(Loan { chunk, layout });
+            let fresh = match (policy.zeroed, policy.discards) {
+                (false, _) => Fresh::Dirty,
+                (true, false) => Fresh::Zero,
+                (true, true) => Fresh::OnDemand,
+            };
             // SAFETY: the source lends the chunk to us alone, and is truthful about zeroing.
             unsafe {
                 self.extents
-                    .add::<P>(chunk.as_ptr().cast(), chunk.len(), loan, zeroed)
+                    .add::<P>(chunk.as_ptr().cast(), chunk.len(), loan, fresh)
             }
             .map_err(SourceError::Region)
         };

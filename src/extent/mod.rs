@@ -36,6 +36,7 @@ pub(crate) use hints::GRANULE;
 pub use linked_list::LinkedListSource;
 pub(crate) use memory::{Feed, Memory};
 pub(crate) use owner::{Owner, SlabFinder};
+pub(crate) use region::Fresh;
 pub use source::{NoSource, Policy, Source};
 pub(crate) use static_memory::Claimable;
 pub use static_memory::StaticMemory;

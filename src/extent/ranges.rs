@@ -178,11 +178,16 @@ impl Ranges {
     /// As [`Ranges::alloc`], but only from a free range of at most `most` bytes.
     pub(crate) fn alloc_within(&mut self, size: usize, align: usize, most: usize) -> Option<Block> {
         let len = size.checked_next_multiple_of(QUANTUM)?;
-        let (range, mut start) = self
+        let (mut range, mut start) = self
             .bins
             .find(len, align)
             .filter(|found| found.0.len() <= most)?;
-        let region = self.region(start)?;
+        let mut region = self.region(start)?;
+        if region.would_map(start + len)
+            && let Some(used) = self.used_before(range, len, align, most)
+        {
+            (region, range, start) = used;
+        }
         let low = range.start();
         let high = low + self.bins.remove(range);
         // Right behind a much larger block, this one would split the range when that is freed, so
@@ -206,6 +211,27 @@ impl Ranges {
         Some(Block {
             start: region.pointer(start),
             untouched,
+        })
+    }
+
+    /// Room for a block in memory that has been used before, in a range of at most `most` bytes
+    /// that is a worse fit than `best`.
+    ///
+    /// The untouched end of the newest chunk is often the best fit, and taking it would add to the
+    /// resident size while freed memory lay idle. A chunk has only one such end, so the search is
+    /// short.
+    #[cold]
+    fn used_before<'a>(
+        &self,
+        best: Range,
+        len: usize,
+        align: usize,
+        most: usize,
+    ) -> Option<(&'a Region, Range, usize)> {
+        self.bins.upwards_from(best).find_map(|range| {
+            let start = range.fit(len, align).filter(|_| range.len() <= most)?;
+            let region = self.region(start)?;
+            (!region.would_map(start + len)).then_some((region, range, start))
         })
     }
 

@@ -40,6 +40,17 @@ pub(crate) struct Loan {
     pub(super) layout: Layout,
 }
 
+/// What a new region's memory is like.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fresh {
+    /// It may hold anything.
+    Dirty,
+    /// It is zero.
+    Zero,
+    /// It is zero, and its pages cost nothing until they are touched.
+    OnDemand,
+}
+
 /// The header at the start of a region. Its cells are used only under the extent lock.
 ///
 /// A region is laid out as: this header, the first area's tables, the blocks from `first` to
@@ -59,6 +70,8 @@ pub(super) struct Region {
     pub(super) extra_areas: Cell<usize>,
     /// Memory from here on is known to be zero, but for what a free range keeps in it.
     pub(super) untouched: Cell<usize>,
+    /// The untouched memory is [`Fresh::OnDemand`].
+    on_demand: bool,
     /// Who gets the region back, if it is a chunk.
     pub(super) loan: Option<Loan>,
     /// An `extend` is under way.
@@ -146,7 +159,7 @@ impl Plan {
     /// # Safety
     ///
     /// The planned memory is the heap's alone, until the region is removed.
-    pub(super) unsafe fn build(&self, loan: Option<Loan>, zeroed: bool) -> NonNull<Region> {
+    pub(super) unsafe fn build(&self, loan: Option<Loan>, fresh: Fresh) -> NonNull<Region> {
         // SAFETY: the header and the tables end before `first`, inside the memory, and are
         // aligned to a quantum and a word.
         unsafe {
@@ -164,7 +177,11 @@ impl Plan {
                 limit: Cell::new(aligned_end(self.last)),
                 last: Cell::new(self.last),
                 extra_areas: Cell::new(0),
-                untouched: Cell::new(if zeroed { self.first } else { usize::MAX }),
+                untouched: Cell::new(match fresh {
+                    Fresh::Dirty => usize::MAX,
+                    Fresh::Zero | Fresh::OnDemand => self.first,
+                }),
+                on_demand: fresh == Fresh::OnDemand,
                 loan,
                 extending: Cell::new(false),
                 idle: Cell::new(false),
@@ -186,6 +203,12 @@ impl Region {
     #[inline]
     pub(super) fn holds(&self, address: usize) -> bool {
         (self.first..self.limit.get()).contains(&address)
+    }
+
+    /// Whether a block that ends at `end` would have the source map pages that were never used.
+    #[inline]
+    pub(super) fn would_map(&self, end: usize) -> bool {
+        self.on_demand && end > self.untouched.get()
     }
 
     /// All the bytes that the region was given.

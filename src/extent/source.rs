@@ -142,6 +142,9 @@ impl Policy {
     }
 
     /// Asks for [`Source::discard`] on the large free ranges that a reclaim leaves.
+    ///
+    /// With [`zeroed`](Self::zeroed), this says that pages are mapped on demand, so freed memory
+    /// is used ahead of a chunk's untouched end.
     pub const fn discards(self) -> Self {
         Self {
             discards: true,

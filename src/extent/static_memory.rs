@@ -4,6 +4,7 @@ use core::cell::UnsafeCell;
 use core::fmt;
 use core::mem::MaybeUninit;
 
+use super::region::Fresh;
 use super::{Extents, RegionError};
 use crate::platform::Platform;
 use crate::platform::sync::{self, AtomicBool};
@@ -70,8 +71,9 @@ impl Extents {
         if !sync::test_and_set::<P>(&memory.claimed) {
             let bytes = memory.bytes.get();
             // SAFETY: the flag makes the memory ours for ever.
-            let added =
-                unsafe { self.add_locked(&mut ranges, bytes.cast(), bytes.len(), None, false) };
+            let added = unsafe {
+                self.add_locked(&mut ranges, bytes.cast(), bytes.len(), None, Fresh::Dirty)
+            };
             // It is large enough, so it is refused only if a caller added it by unsafe means.
             debug_assert!(matches!(added, Ok(()) | Err(RegionError::Overlaps)));
         }

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::mem::MaybeUninit;
 
 use super::HeapOn;
-use crate::extent::{RegionError, Source, SourceError};
+use crate::extent::{Fresh, RegionError, Source, SourceError};
 use crate::platform::Platform;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
@@ -26,7 +26,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         self.view().claim_initial();
         // SAFETY: by the caller's promise.
-        unsafe { self.shared.extents.add::<P>(start, len, None, false) }
+        unsafe { self.shared.extents.add::<P>(start, len, None, Fresh::Dirty) }
     }
 
     /// [`add_region`](Self::add_region) for memory that the caller owns for ever: bytes, or
