@@ -38,42 +38,57 @@ fn blocks(bytes: usize, sizes: [usize; 4]) -> Vec<[Vec<u8>; 4]> {
 
 #[test]
 fn a_gib_of_small_blocks_is_reused_and_then_given_back() {
-    let _alone = alone();
-    HEAP.reclaim(Reclaim::DrainCpu);
-    let start = resident();
-    let first = blocks(GIB, [64, 384, 1024, 2048]);
-    let (peak, borrowed) = (resident(), HEAP.totals().total);
-    assert!(peak > start + GIB - 16 * MIB);
-    drop(first);
+    alone(|| {
+        HEAP.reclaim(Reclaim::DrainCpu);
+        let start = resident();
+        let first = blocks(GIB, [64, 384, 1024, 2048]);
+        let (peak, borrowed) = (resident(), HEAP.totals().total);
+        assert!(peak > start + GIB - 16 * MIB);
+        drop(first);
 
-    // No reclaim, and other sizes.
-    let second = blocks(GIB / 4 * 3, [256, 1536, 3072, 8192]);
-    let again = resident();
-    assert!(HEAP.totals().total <= borrowed);
-    // A 32-bit heap's chunks are equal, so the untouched end of the last may be used first.
-    let slack = if usize::BITS < 64 { 64 * MIB } else { 16 * MIB };
-    assert!(again < peak + slack, "{peak} became {again}");
-    drop(second);
+        // No reclaim, and other sizes.
+        let second = blocks(GIB / 4 * 3, [256, 1536, 3072, 8192]);
+        let again = resident();
+        assert!(HEAP.totals().total <= borrowed);
+        assert!(again < peak + 16 * MIB, "{peak} became {again}");
+        drop(second);
 
-    HEAP.reclaim(Reclaim::DrainCpu);
-    let end = resident();
-    println!("resident bytes: {start}, {peak}, {again}, {end}");
-    assert!(HEAP.totals().total < borrowed);
-    // Without Linux's calls only whole chunks go back, and the system allocator may keep them.
-    let slack = if cfg!(umalloc_portable) {
-        GIB / 4 * 3
-    } else {
-        16 * MIB
-    };
-    assert!(end < start + slack, "{start} became {end}");
+        HEAP.reclaim(Reclaim::DrainCpu);
+        let end = resident();
+        println!("resident bytes: {start}, {peak}, {again}, {end}");
+        assert!(HEAP.totals().total < borrowed);
+        // Without Linux's calls only whole chunks go back, and the system allocator may keep them.
+        let slack = if cfg!(umalloc_portable) {
+            GIB / 4 * 3
+        } else {
+            16 * MIB
+        };
+        assert!(end < start + slack, "{start} became {end}");
+    });
+}
+
+#[test]
+fn freed_memory_is_reused_before_the_newest_chunk_is_filled() {
+    alone(|| {
+        // A few survivors keep every chunk, and cut the free memory into ranges of several sizes.
+        let mut first = blocks(400 * MIB, [64, 384, 1024, 2048]);
+        let peak = resident();
+        let survivors = [first.swap_remove(first.len() / 2), first.pop().unwrap()];
+        drop(first);
+        let second = blocks(300 * MIB, [256, 1536, 3072, 8192]);
+        let again = resident();
+        assert!(again < peak + 16 * MIB, "{peak} became {again}");
+        drop((survivors, second));
+    });
 }
 
 #[test]
 fn a_large_zeroed_block_is_not_touched() {
-    let _alone = alone();
-    HEAP.reclaim(Reclaim::DrainCpu);
-    let start = resident();
-    let zeroes = black_box(vec![0_u8; 512 * MIB]);
-    assert!(resident() < start + 16 * MIB);
-    assert!(zeroes.iter().step_by(MIB - 1).all(|&byte| byte == 0));
+    alone(|| {
+        HEAP.reclaim(Reclaim::DrainCpu);
+        let start = resident();
+        let zeroes = black_box(vec![0_u8; 512 * MIB]);
+        assert!(resident() < start + 16 * MIB);
+        assert!(zeroes.iter().step_by(MIB - 1).all(|&byte| byte == 0));
+    });
 }
