@@ -20,6 +20,31 @@ use core::ptr::NonNull;
 ///     send(process.child("thread").unwrap());
 /// }
 /// ```
+///
+/// It borrows its parent until it is dropped or kept, even if it is never used again:
+///
+/// ```compile_fail,E0502
+/// fn exec(process: &mut umalloc::context::Context) {
+///     let _files = process.child("files").unwrap();
+///     process.reset();
+/// }
+/// ```
+///
+/// ```compile_fail,E0505
+/// fn exit(process: umalloc::context::Context) {
+///     let _files = process.child("files").unwrap();
+///     drop(process);
+/// }
+/// ```
+///
+/// So there is never a second handle to it:
+///
+/// ```compile_fail,E0499
+/// fn twice(process: &mut umalloc::context::Context) {
+///     let _first = process.take_child("files");
+///     let _second = process.take_child("files");
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Child<'parent, H: HeapRef = &'static Heap> {
     /// The context. No `&mut` to it is given out, since that could be swapped for a root.
@@ -75,6 +100,12 @@ impl<'parent, H: HeapRef> Child<'parent, H> {
         // field never changes, and the node lives while the parent is borrowed.
         unsafe { &*(&raw const (*node.as_ptr()).this).cast::<Context<H>>() }
     }
+}
+
+impl<H: HeapRef> Drop for Child<'_, H> {
+    /// The context's own destructor does the work. Its type does not name the parent's lifetime,
+    /// so without this one the borrow could end before it runs.
+    fn drop(&mut self) {}
 }
 
 impl<H: HeapRef> Deref for Child<'_, H> {
