@@ -11,7 +11,7 @@ use super::PAGE;
 use super::source::{Policy, Source};
 use crate::platform::fault::no_unwind;
 use crate::platform::lock::Lock;
-use crate::platform::{Platform, Portable};
+use crate::platform::{Invariant, Platform, Portable};
 
 /// Lends chunks of a [`linked_list_allocator::Heap`], which others may go on using.
 ///
@@ -34,7 +34,7 @@ pub struct LinkedListSource<P = Portable> {
     /// The lender.
     heap: Lock<Heap>,
     /// The platform of the lock.
-    _platform: PhantomData<fn() -> P>,
+    _platform: Invariant<P>,
 }
 
 impl<P: Platform> LinkedListSource<P> {

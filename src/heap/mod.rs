@@ -23,7 +23,7 @@ pub use report::Totals;
 use crate::cache::Reach;
 use crate::extent::{NoSource, Source, StaticMemory};
 use crate::platform::guard::{Port, Ports};
-use crate::platform::{Platform, Portable};
+use crate::platform::{Invariant, Platform, Portable};
 use crate::zone::{Backing, HeapRef, HeapView, Reclaim, Shared};
 
 /// The default heap: right on any number of CPUs, but not for interrupt handlers.
@@ -71,8 +71,8 @@ pub struct HeapOn<P: Platform, S: Source = NoSource, const CPUS: usize = 32> {
     shared: Shared,
     /// Where more memory comes from.
     source: S,
-    /// The platform.
-    platform: PhantomData<fn() -> P>,
+    /// The platform and the source stay what they are.
+    invariant: Invariant<(P, S)>,
 }
 
 impl<P: Platform, const CPUS: usize> HeapOn<P, NoSource, CPUS> {
@@ -90,7 +90,7 @@ impl<P: Platform, const CPUS: usize> HeapOn<P, NoSource, CPUS> {
             ports: const { Ports::new() },
             shared: Shared::new(Some(&memory.0)),
             source: NoSource,
-            platform: PhantomData,
+            invariant: PhantomData,
         }
     }
 }
@@ -103,7 +103,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             ports: const { Ports::new() },
             shared: const { Shared::new(None) },
             source,
-            platform: PhantomData,
+            invariant: PhantomData,
         }
     }
 

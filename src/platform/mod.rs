@@ -46,6 +46,17 @@ pub use portable::Portable;
 /// The size of a cache line on most hardware.
 pub(crate) const CACHE_LINE: usize = 64;
 
+/// A field that keeps a value from being coerced to one over a supertype of `T`. That type may
+/// have other `impl`s: another guard, or a source that never lent the heap's chunks.
+///
+/// ```compile_fail
+/// use umalloc::{HeapOn, platform::Portable, source::NoSource};
+/// fn coerce<'a>(heap: HeapOn<Portable, &'static NoSource>) -> HeapOn<Portable, &'a NoSource> {
+///     heap
+/// }
+/// ```
+pub(crate) type Invariant<T> = core::marker::PhantomData<fn(T) -> T>;
+
 /// The machine under a heap. It is a type, never a value, so every call is direct.
 ///
 /// # Safety
