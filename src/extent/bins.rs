@@ -16,7 +16,7 @@ const BINS: usize = 208;
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
 /// Ranges tried in each bin whose ranges may or may not fit.
-const PROBES: usize = 8;
+pub(super) const PROBES: usize = 8;
 /// The bit that marks a range of one quantum.
 const TINY: usize = 1;
 
@@ -263,12 +263,10 @@ impl Bins {
         self.ranges(fallback?).next().and_then(fits)
     }
 
-    /// The first few ranges that are about as long as `range` or longer, shortest first.
-    pub(super) fn upwards_from(&self, range: Range) -> impl Iterator<Item = Range> {
-        let first = Some(bin_of(range.len()));
-        core::iter::successors(first, |bin| self.first_used(bin + 1))
-            .flat_map(|bin| self.ranges(bin))
-            .take(PROBES)
+    /// The range after `range` in its bin, or else the first in a higher one.
+    pub(super) fn after(&self, range: Range) -> Option<Range> {
+        let higher = || *self.heads.get(self.first_used(bin_of(range.len()) + 1)?)?;
+        range.next().or_else(higher)
     }
 
     /// The largest ranges that [`Bins::find`] would try.

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::bins::{Bins, Range};
+use super::bins::{Bins, PROBES, Range};
 use super::directory::Directory;
 use super::discard::Parked;
 use super::map::{Entry, Map, Mark};
@@ -215,7 +215,7 @@ impl Ranges {
     }
 
     /// Room for a block in memory that has been used before, in a range of at most `most` bytes
-    /// that is a worse fit than `best`.
+    /// that is a worse fit than `range`.
     ///
     /// The untouched end of the newest chunk is often the best fit, and taking it would add to the
     /// resident size while freed memory lay idle. A chunk has only one such end, so the search is
@@ -223,16 +223,21 @@ impl Ranges {
     #[cold]
     fn used_before<'a>(
         &self,
-        best: Range,
+        mut range: Range,
         len: usize,
         align: usize,
         most: usize,
     ) -> Option<(&'a Region, Range, usize)> {
-        self.bins.upwards_from(best).find_map(|range| {
-            let start = range.fit(len, align).filter(|_| range.len() <= most)?;
-            let region = self.region(start)?;
-            (!region.would_map(start + len)).then_some((region, range, start))
-        })
+        for _ in 0..PROBES {
+            range = self.bins.after(range).filter(|next| next.len() <= most)?;
+            let region = self.region(range.start())?;
+            if let Some(start) = range.fit(len, align)
+                && !region.would_map(start + len)
+            {
+                return Some((region, range, start));
+            }
+        }
+        None
     }
 
     /// The region of the block of `size` bytes at `start`, or the reason why there is none.
