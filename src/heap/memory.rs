@@ -34,7 +34,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// # Errors
     ///
-    /// If the memory is too small to hold a block.
+    /// If the memory is too small to hold a block, or is a leaked block of this heap.
     pub fn add_memory<B: Byte>(&self, memory: &'static mut [B]) -> Result<(), RegionError> {
         // SAFETY: the reference is unique and for ever, so nobody will read what we leave there.
         unsafe { self.add_region(memory.as_mut_ptr().cast(), memory.len()) }

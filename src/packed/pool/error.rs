@@ -20,7 +20,7 @@ pub enum PoolError {
     },
     /// The handle's record was removed, or never existed.
     StaleHandle,
-    /// No page has room, and the heap has no more memory.
+    /// The heap has no memory for another page, or for the pool's tables.
     OutOfMemory,
     /// The pool has as many pages (2^20) or handles (2^32 - 1) as it can number.
     PoolFull,
