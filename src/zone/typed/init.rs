@@ -125,6 +125,13 @@ pub fn __writer<T, F: FnOnce(&mut MaybeUninit<T>)>(write: F) -> F {
 #[inline]
 pub fn __check<T>(_: *mut T, _: impl FnOnce(&T) -> T) {}
 
+/// For [`in_place!`](crate::in_place): [`mem::forget`], by a path that the caller cannot redirect.
+#[doc(hidden)]
+#[inline]
+pub fn __forget<T>(owners: T) {
+    mem::forget(owners);
+}
+
 /// An [`Init`] for a struct, written like its literal.
 ///
 /// Each field is given a value or an `Init`. The expressions are evaluated at once, and the fields
@@ -146,7 +153,12 @@ macro_rules! in_place {
                 $(let _ = &value.$field;)+
                 $type { $($field: ::core::unreachable!()),+ }
             });
-            ::core::mem::forget(($(
+            // Only a struct's literal may have a base, so the type is not an enum.
+            #[allow(unreachable_code, clippy::diverging_sub_expression, clippy::needless_update)]
+            $crate::init::__check(place, |_| {
+                $type { $($field: ::core::unreachable!(),)+ ..::core::unreachable!() }
+            });
+            $crate::init::__forget(($(
                 // SAFETY: the field is aligned, and is a part of the place that has no value yet.
                 unsafe { $crate::init::__field(&raw mut (*place).$field, $field) },
             )+));

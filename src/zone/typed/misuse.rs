@@ -134,3 +134,37 @@ twins!(hiding_unsafe_code_in_a_field,
 let pointer = &raw const *Box::leak(Box::new(1_u8));",
     builds "in_place!(One { a: unsafe { *pointer } });",
     fails E0133 "in_place!(One { a: *pointer });");
+
+twins!(building_a_variant_through_a_type_of_its_name,
+    "struct Inner { a: u8 }
+enum Outer { Variant { a: u8 } }
+impl std::ops::Deref for Outer { type Target = Inner; fn deref(&self) -> &Inner { panic!() } }
+impl std::ops::DerefMut for Outer { fn deref_mut(&mut self) -> &mut Inner { panic!() } }
+trait Build { type Variant; fn build(); }
+#[allow(ambiguous_associated_items, dangerous_implicit_autorefs)]
+impl Build for Outer { type Variant = Self; fn build() {",
+    builds "in_place!(Inner { a: 1 }); }}",
+    fails E0436 "in_place!(Self::Variant { a: 1 }); }}");
+
+/// A crate that calls itself `core` cannot have `in_place!` drop a field twice.
+///
+/// ```standalone_crate
+/// extern crate self as core;
+/// pub mod mem {
+///     pub fn forget<T>(_: T) {}
+/// }
+/// pub use std::unreachable;
+/// use std::{mem::MaybeUninit, rc::Rc};
+/// use umalloc::{in_place, init::Init};
+///
+/// struct One {
+///     a: Rc<()>,
+/// }
+///
+/// fn main() {
+///     let (counted, mut place) = (Rc::new(()), MaybeUninit::<One>::uninit());
+///     in_place!(One { a: counted.clone() }).init(&mut place);
+///     assert_eq!(Rc::strong_count(&counted), 2);
+/// }
+/// ```
+mod renaming_core {}
