@@ -77,6 +77,24 @@ fn constructed_state_is_not_poisoned() {
 }
 
 #[test]
+fn a_smaller_secondary_zone_spares_the_rest_of_its_primarys_item() {
+    let config = ZoneConfig::new("whole", 64).flags(ZoneFlags::ZERO_FIRST);
+    let whole = Zone::new(heap(1 << 20), config);
+    let part = whole
+        .create_secondary(ZoneConfig::new("part", 16), NoHooks)
+        .unwrap();
+    cycle(&part, |item| {
+        assert_eq!(unsafe { item.cast::<[u8; 64]>().read() }, [0; 64]);
+    });
+    let overrun = take(&part);
+    unsafe { overrun.add(64).write(0) };
+    assert_eq!(
+        fault_of(|| unsafe { uma_zfree(&part, overrun) }).kind,
+        FaultKind::Overflow
+    );
+}
+
+#[test]
 fn a_zone_with_state_still_has_red_zones_and_runs_no_dtor_on_a_bad_free() {
     let stamp = Stamp::default();
     let zone = Zone::with_hooks(heap(1 << 20), ZoneConfig::new("stamped", 24), stamp.clone());

@@ -175,7 +175,15 @@ impl Entry {
 
     /// The red zones: what a write to each is, its offset from the item, and its length.
     fn red_zones(&self) -> impl Iterator<Item = (FaultKind, isize, usize)> {
-        let size = self.facts.size;
+        // SAFETY: a record lives as long as any of its items.
+        let keg = self
+            .facts
+            .home
+            .record()
+            .map(|record| unsafe { record.as_ref() }.keg_record());
+        // What lies behind a smaller secondary zone's item may be its primary's state.
+        let kept = keg.filter(|keg| !keg.is_poisoned());
+        let size = kept.map_or(self.facts.size, |keg| keg.config.size);
         self.frame()
             .into_iter()
             .flat_map(move |Frame { front, len }| {
