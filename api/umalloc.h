@@ -239,8 +239,9 @@ uma_zone_t uma_zcreate(const char *name,
                        uint32_t flags);
 
 /**
- * Makes a zone on the keg of `primary`. Its items have had the primary's `init`; `zinit` runs
- * as it takes them from the keg, and `zfini` as it gives them back. Fails as `uma_zcreate`.
+ * Makes a zone on the keg of `primary`. Its items have had the `init` of the keg's owner;
+ * `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. Fails as
+ * `uma_zcreate`.
  */
 uma_zone_t uma_zsecond_create(const char *name,
                               uma_ctor ctor,

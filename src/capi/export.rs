@@ -64,8 +64,9 @@ macro_rules! export_c {
                 unsafe { library!().zcreate(&UMALLOC_NAMES, name, size, life, align, flags) }
             }
 
-            /// Makes a zone on the keg of `primary`. Its items have had the primary's `init`; `zinit` runs
-            /// as it takes them from the keg, and `zfini` as it gives them back. Fails as `uma_zcreate`.
+            /// Makes a zone on the keg of `primary`. Its items have had the `init` of the keg's owner;
+            /// `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. Fails as
+            /// `uma_zcreate`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zsecond_create(
                 name: *const c_char,

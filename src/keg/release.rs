@@ -125,10 +125,21 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
     /// Frees unused slabs, as long as `keep` items stay free. That is asked under the lock, for
     /// each slab, since a reserve may be set meanwhile.
     pub(crate) fn trim(&self, keep: &dyn Fn() -> usize) {
+        self.free_unused(keep, SlabList::first);
+    }
+
+    /// As [`KegRef::trim`], but only slabs that no item has ever left.
+    pub(crate) fn unstock(&self, keep: &dyn Fn() -> usize) {
+        self.free_unused(keep, |unused| unused.iter().find(|slab| slab.is_fresh()));
+    }
+
+    /// Frees the unused slabs that `pick` gives, as long as `keep` items stay free.
+    #[inline]
+    fn free_unused(&self, keep: &dyn Fn() -> usize, pick: impl Fn(&SlabList) -> Option<Slab>) {
         loop {
             let mut state = self.keg.0.lock::<P>();
             let spare = |slab: &Slab| state.stats.free - slab.free() >= keep();
-            let Some(slab) = state.unused.first().filter(spare) else {
+            let Some(slab) = pick(&state.unused).filter(spare) else {
                 return;
             };
             state.unused.remove(slab);

@@ -101,6 +101,7 @@ impl ZoneConfig {
 
     /// Calls `action` with the zone's name when a request finds the maximum of items in use, and
     /// then tries once more. It runs with no lock held and may free items. A panic in it aborts.
+    /// Actions do not nest: a request made inside one runs none, even in another zone.
     pub const fn on_limit(self, action: fn(&'static str)) -> Self {
         Self {
             on_limit: Some(action),

@@ -35,17 +35,19 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[doc(alias = "uma_zone_set_max")]
     pub fn set_limit(&self, items: Option<usize>) -> Result<(), AllocError> {
         let zone = self.flow_or_start()?;
-        let lowered = zone.line.depot.with_stats::<H::Platform, _>(|stats| {
-            let items = items.unwrap_or(usize::MAX);
-            zone.line
-                .limits
-                .inspect(|limits| limits.set_limit(stats, items));
-            stats.items > items
+        let (items, limits) = (items.unwrap_or(usize::MAX), zone.line.limits);
+        let (lowered, exceeded) = zone.line.depot.with_stats::<H::Platform, _>(|stats| {
+            let lowered = limits.is_some_and(|limits| items < limits.max_items());
+            limits.inspect(|limits| limits.set_limit(stats, items));
+            (lowered, stats.items > items)
         });
-        // Cached items beyond the new limit would be handed out without a check.
-        if lowered {
+        if exceeded {
+            // Cached items beyond the new limit would be handed out without a check.
             zone.tighten();
-            zone.shed(Depth::All);
+            zone.drain(Depth::All);
+        } else if lowered {
+            // A bucket may be deeper than its share of the new limit.
+            zone.view.caches().flush(Some(&zone.line), Reach::Others);
         }
         zone.loosen();
         Ok(())
@@ -71,7 +73,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 .depot
                 .with_stats::<H::Platform, _>(|stats| limits.set_max_cached(stats, items));
             zone.view.caches().flush(Some(&zone.line), Reach::Others);
-            zone.shed(Depth::All);
+            zone.drain(Depth::All);
         }
         Ok(())
     }
@@ -92,7 +94,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     ///
     /// # Errors
     ///
-    /// If memory runs out, an `init` hook fails, or this is a cache zone.
+    /// If memory runs out, an `init` hook fails, or this is a cache zone. What the call took then
+    /// goes back, even from a [`NEVER_FREE`](ZoneFlags::NEVER_FREE) zone.
     pub fn prealloc(&self, items: usize) -> Result<(), AllocError> {
         self.stock(items, false)
     }
@@ -110,6 +113,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
         // While it is counted here, the keg uses slabs, and making room does not free them.
         sync::add::<H::Platform>(&record.stocking, items);
+        let before = first.keg().map_or(0, |keg| keg.stats().free);
         let mut stocked = Ok(false);
         if let Some(zone) = self.flow()
             && let Some(keg) = zone.keg()
@@ -136,9 +140,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
         sync::add::<H::Platform>(&record.stocking, items.wrapping_neg());
         if result.is_err() {
-            first
-                .keg()
-                .inspect(|keg| keg.trim(&|| record.items_to_keep()));
+            let keep = || record.items_promised().max(before);
+            first.keg().inspect(|keg| keg.unstock(&keep));
         }
         result
     }

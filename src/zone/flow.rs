@@ -98,7 +98,12 @@ impl<'a, P: Platform, const ANY: bool> Flow<'a, P, ANY> {
         }
         let cached = self.line.depot.take_one::<P>(&self.view.shared.extents);
         let admitted = cached.and_then(|item| self.admit(item));
-        admitted.map_or_else(|| self.import(1, flags), Ok)
+        let import = || match self.record() {
+            // The reserve may have changed while the request waited, or ran a hook.
+            Some(record) => self.view.named(record).import(1, flags),
+            None => self.import(1, flags),
+        };
+        admitted.map_or_else(import, Ok)
     }
 
     /// Passes on the cached `item`, or another once the zone has shed what it has beyond its limit.

@@ -81,6 +81,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
 
     /// A zone whose items have the life cycle of `hooks`.
     ///
+    /// The hooks cannot be asked anything at compile time. If they keep state and `config` has
+    /// [`ZERO_FIRST`](super::ZoneFlags::ZERO_FIRST), every request fails with
+    /// [`AllocError::ZeroingRefused`].
+    ///
     /// # Panics
     ///
     /// As for [`Zone::new`].
@@ -127,8 +131,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
 
     /// Makes a zone that shares this one's keg, with its own buckets, limits and `hooks`.
     ///
-    /// Its items have had this zone's `init`; then its own `init` runs as it takes them from the
-    /// keg, and its `fini` as it gives them back. The keg lasts until its last zone is destroyed.
+    /// Its items have had the `init` of the zone that owns the keg, which is not this one if this
+    /// is a secondary zone too. Then its own `init` runs as it takes them from the keg, and its
+    /// `fini` as it gives them back. The keg lasts until its last zone is destroyed.
     ///
     /// # Errors
     ///
@@ -230,12 +235,12 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         self.flow().ok_or(AllocError::OutOfMemory)
     }
 
-    /// Gives back every free item, and returns how many are in use.
+    /// Sends every free item out of the zone, and returns how many are in use.
     fn wind_down(&mut self) -> usize {
         self.flow().map_or(0, |zone| {
             // SAFETY: the zone is borrowed mutably, so nobody is using it.
             unsafe { zone.view.caches().confiscate(&zone.line) };
-            zone.shed(Depth::All);
+            zone.drain(Depth::All);
             zone.line
                 .depot
                 .with_stats::<H::Platform, _>(|stats| stats.items.saturating_sub(stats.cached))
@@ -283,7 +288,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
 
 impl<H: HeapRef, L: Hooks> Drop for Zone<H, L> {
     fn drop(&mut self) {
-        if self.wind_down() == 0
+        let live = self.wind_down();
+        // The record may stay, for leaked items or for secondary zones.
+        self.flow().inspect(|zone| zone.shed(Depth::All));
+        if live == 0
             && let Some(record) = self.record()
         {
             let view = self.heap.view();

@@ -25,8 +25,8 @@ impl core::error::Error for HookError {}
 ///
 /// Hooks run with no lock or guard held, and may allocate. `init` and `fini` run on a clone that
 /// the heap keeps, wherever memory is taken or reclaimed, which may be in another task's
-/// allocation or in an interrupt handler; a panic in them aborts. A panic in `ctor` or `dtor`
-/// leaks the item.
+/// allocation, in a free to the zone or in an interrupt handler; a panic in them aborts. A panic in
+/// `ctor` or `dtor` leaks the item.
 ///
 /// Safe code chooses a zone's size and alignment. Hooks that touch an item rely on both, so their
 /// type, and any zone that would show them through [`hooks`](super::Zone::hooks), stay private to

@@ -76,8 +76,9 @@ impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
         self.line.depot.with_stats::<P, _>(|stats| stats.cached)
     }
 
-    /// Sends items from the depot out of the zone, and frees empty buckets and unused slabs.
-    pub(super) fn shed(&self, depth: Depth) {
+    /// Sends items from the depot out of the zone, and frees empty buckets. The keg keeps its slabs.
+    #[inline]
+    pub(super) fn drain(&self, depth: Depth) {
         if super::debug::ON {
             self.end_quarantine();
         }
@@ -88,6 +89,11 @@ impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
         self.line
             .depot
             .free_empty_buckets::<P>(&self.view.shared.extents);
+    }
+
+    /// Drains the depot, and frees unused slabs.
+    pub(super) fn shed(&self, depth: Depth) {
+        self.drain(depth);
         if let Some(keg) = self.keg() {
             keg.trim(&|| {
                 self.record()
@@ -116,7 +122,7 @@ impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
     }
 
     /// Whether the heap's reclaims include this zone. Through it they would trim its keg.
-    fn is_managed(&self) -> bool {
+    pub(super) fn is_managed(&self) -> bool {
         self.record().is_none_or(|record| {
             let flags = record.config.flags | record.keg_record().config.flags;
             !flags.contains(ZoneFlags::UNMANAGED)

@@ -90,6 +90,11 @@ impl Record {
         if self.config.flags.contains(ZoneFlags::NEVER_FREE) {
             return usize::MAX;
         }
+        self.items_promised()
+    }
+
+    /// Free items in its keg's reserve, and in the preallocations under way.
+    pub(super) fn items_promised(&self) -> usize {
         self.reserve
             .load(Ordering::Relaxed)
             .saturating_add(self.stocking.load(Ordering::Relaxed))

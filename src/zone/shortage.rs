@@ -249,7 +249,9 @@ impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
             }
             self.for_each_on_keg(&|zone| {
                 view.caches().flush(Some(&zone.line), reach);
-                zone.shed(Depth::All);
+                if zone.is_managed() || core::ptr::eq(zone.line.depot, self.line.depot) {
+                    zone.shed(Depth::All);
+                }
             });
         };
         view.recover(keg.memory, keg.need(), &relieve, attempt);

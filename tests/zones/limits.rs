@@ -187,3 +187,24 @@ fn bulk_is_all_or_nothing<H: Rig>(heap: H) {
     zone.destroy().unwrap();
     ledger.assert_closed();
 }
+
+#[test]
+#[cfg_attr(feature = "debug", ignore = "items are framed and quarantined")]
+fn a_new_limit_bounds_a_bucket_that_was_filled_before_it() {
+    let heap = heap_of::<Tasks>(8 << 20);
+    let zone = Zone::new(heap, ZoneConfig::new("limited", 64));
+    let shared = std::sync::OnceLock::new();
+    beside_idle_cpu(
+        || {
+            drop(take(&zone, 100));
+            let limit = zone.stats().cached;
+            zone.set_limit(Some(limit)).unwrap();
+            drop(take(&zone, 1));
+            shared.set(limit).unwrap();
+        },
+        || {
+            let limit = *shared.wait();
+            assert!(take_all(&zone, PLAIN).len() >= limit - limit / 8);
+        },
+    );
+}

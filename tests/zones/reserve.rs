@@ -3,9 +3,14 @@
 use std::alloc::Layout;
 use std::sync::Mutex;
 
-use umalloc::{AllocError, AllocFlags, Heap, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig};
+use umalloc::{
+    AllocError, AllocFlags, Heap, HeapOn, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig, ZoneFlags,
+};
 
-use crate::rig::{PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take};
+use crate::rig::pinned::Tasks;
+use crate::rig::{
+    Count, PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take,
+};
 
 on_fixed_heaps!(
     512 << 10;
@@ -13,6 +18,8 @@ on_fixed_heaps!(
     the_reserve_serves_every_cpu,
     the_limit_binds_the_reserve,
     a_reserve_that_does_not_fit_changes_nothing,
+    a_failed_preallocation_keeps_earlier_ones_and_nothing_more,
+    preallocated_items_outlast_other_settings,
     preallocated_items_need_no_memory;
     without_debug:
     a_request_takes_back_what_other_zones_cache,
@@ -107,6 +114,64 @@ fn a_reserve_that_does_not_fit_changes_nothing<H: Rig>(heap: H) {
     zone.reserve(0).unwrap();
     zone.reclaim(Reclaim::Drain);
     assert_eq!(zone.stats().bytes, 0);
+}
+
+fn a_failed_preallocation_keeps_earlier_ones_and_nothing_more<H: Rig>(heap: H) {
+    for flags in [ZoneFlags::empty(), ZoneFlags::NEVER_FREE] {
+        let zone = Zone::new(heap, ZoneConfig::new("stocked", 300).flags(flags));
+        zone.prealloc(100).unwrap();
+        drop(take(&zone, 40));
+        let used = Vec::from_iter(take(&zone, 40).iter().map(|held| held.item));
+        let before = zone.stats();
+        for stock in [Zone::reserve, Zone::prealloc] {
+            assert_eq!(stock(&zone, 10_000), Err(AllocError::OutOfMemory));
+            assert!(zone.stats().bytes <= before.bytes, "{:?}", zone.stats());
+            assert!(zone.stats().free >= before.free, "{:?}", zone.stats());
+        }
+        // Memory that has been an item is still the zone's.
+        let all = take_all(&zone, AllocFlags::NO_GROW);
+        assert!(
+            used.iter()
+                .all(|&item| all.iter().any(|held| held.item == item))
+        );
+    }
+}
+
+fn preallocated_items_outlast_other_settings<H: Rig>(heap: H) {
+    let zone = Zone::new(heap, ZoneConfig::new("stocked", 300));
+    let _held = take(&zone, 2);
+    zone.prealloc(200).unwrap();
+    zone.set_max_cached(Some(32)).unwrap();
+    zone.set_limit(Some(1)).unwrap();
+    zone.set_limit(None).unwrap();
+    assert!(take_all(&zone, AllocFlags::NO_GROW).len() >= 200);
+}
+
+#[test]
+fn preallocated_items_outlast_a_refused_destroy() {
+    let heap: &Heap = heap_of(512 << 10);
+    let zone = Zone::new(heap, ZoneConfig::new("stocked", 300));
+    std::mem::forget(try_take(&zone, PLAIN).unwrap());
+    zone.prealloc(200).unwrap();
+    let zone = zone.destroy().unwrap_err().into_zone();
+    assert!(take_all(&zone, AllocFlags::NO_GROW).len() >= 200);
+}
+
+#[test]
+fn a_waiting_request_sees_the_reserve_given_up() {
+    static HEAP: HeapOn<Tasks> = HeapOn::new();
+    static ZONE: Zone<&HeapOn<Tasks>> = Zone::new(&HEAP, ZoneConfig::new("reserved", 300));
+    static SLEEPS: Count = Count::new();
+    HEAP.add_memory(vec![0_u8; 256 << 10].leak()).unwrap();
+    ZONE.reserve(50).unwrap();
+    let _ordinary = take_all(&ZONE, PLAIN);
+    pinned::SLEEP.set(Some(|| {
+        SLEEPS.bump();
+        // The second sleep is refused, which is fatal.
+        pinned::SLEEP.set(None);
+        ZONE.reserve(0).unwrap();
+    }));
+    assert_eq!((refusal(&ZONE, AllocFlags::WAIT), SLEEPS.get()), (None, 1));
 }
 
 fn preallocated_items_need_no_memory<H: Rig>(heap: H) {

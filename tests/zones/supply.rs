@@ -26,6 +26,7 @@ on_every_heap!(
     a_failing_secondary_init_gives_the_items_back;
     without_debug:
     a_zone_may_have_its_own_source,
+    a_shortage_in_a_zones_own_source_spares_its_unmanaged_sharer,
 );
 
 /// A store of the numbers from 1 to 1,000, at which there is no memory: touching one crashes.
@@ -184,6 +185,19 @@ fn a_zone_may_have_its_own_source<H: Rig>(heap: H) {
     zone.reserve(10).unwrap();
     zone.destroy().unwrap();
     assert!(dma.0.lock().unwrap().is_empty());
+}
+
+fn a_shortage_in_a_zones_own_source_spares_its_unmanaged_sharer<H: Rig>(heap: H) {
+    for (flags, spared) in [(ZoneFlags::UNMANAGED, true), (ZoneFlags::empty(), false)] {
+        let dma: &Dma = Box::leak(Box::default());
+        let zone = Zone::new(heap, ZoneConfig::new("dma", 256).source(dma));
+        let config = ZoneConfig::new("sharer", 256).flags(flags);
+        let sharer = zone.create_secondary(config, Ledger::default()).unwrap();
+        drop(take(&sharer, 1));
+        let before = sharer.hooks().book().finis;
+        drop(take_all(&zone, PLAIN));
+        assert_eq!(sharer.hooks().book().finis == before, spared);
+    }
 }
 
 /// A primary zone and its secondary, each with a ledger.

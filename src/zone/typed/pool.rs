@@ -15,9 +15,9 @@ use crate::zone::{
 
 /// An object that a [`Pool`] can keep.
 ///
-/// Objects are made in batches when the pool grows, and dropped when it is reclaimed: on any CPU,
-/// perhaps inside another allocation or an interrupt handler, and perhaps after the pool is gone.
-/// Hence `Send` and `'static`. Both may allocate; a panic in either aborts.
+/// Objects are made in batches when the pool grows, and dropped when it shrinks: on any CPU,
+/// perhaps inside another allocation, the drop of a [`PoolBox`] or an interrupt handler, and perhaps
+/// after the pool is gone. Hence `Send` and `'static`. Both may allocate; a panic in either aborts.
 pub trait Pooled: Sized + Send + 'static {
     /// A new object: the value itself, or a way to [build it in place](super::init).
     ///
