@@ -45,7 +45,8 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
                 let [back, forth] = slab.neighbours();
                 ensure(back == before, "a slab's link is damaged", start)?;
                 ensure(slab.has_sound_bitmap(), "a slab's bitmap is damaged", start)?;
-                let belongs = slab.free() > 0 && slab.is_unused() == unused;
+                let kept = !unused && self.keeps_slabs();
+                let belongs = slab.free() > 0 && (kept || slab.is_unused() == unused);
                 ensure(belongs, "a slab is in the wrong list", start)?;
                 (before, next) = (next, forth);
                 slabs += 1;

@@ -71,7 +71,7 @@ impl Geometry {
             Slabs::Never => None,
             Slabs::Earned if earned < PAGE => None,
             Slabs::Earned => thrifty(target),
-            Slabs::Always => {
+            Slabs::Always | Slabs::Forever => {
                 let target = target.max(Self::smallest(spec).len);
                 thrifty(target).or(Some(Self::of(spec, target)))
             }

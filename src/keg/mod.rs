@@ -86,6 +86,9 @@ pub(crate) enum Slabs {
     Earned,
     /// Always, because the keg must be able to hold free items.
     Always,
+    /// Always, and one that an item has left stays until the keg ends. It counts as part-used from
+    /// then on, so that a trim finds only slabs that nobody has seen.
+    Forever,
 }
 
 /// What a keg holds. Its size, alignment, tag and life are the same on every call.
@@ -169,7 +172,12 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
 
     /// Whether it may not fall back on single items.
     fn needs_slabs(&self) -> bool {
-        ANY && self.spec.slabs == Slabs::Always
+        ANY && matches!(self.spec.slabs, Slabs::Always | Slabs::Forever)
+    }
+
+    /// Whether it keeps every slab that an item has left.
+    fn keeps_slabs(&self) -> bool {
+        ANY && self.spec.slabs == Slabs::Forever
     }
 
     /// What this keg's slabs carry to tell them from others with the same tag.

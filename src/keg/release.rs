@@ -110,7 +110,7 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
         if slab.free() == 1 {
             state.partial.push(slab);
         }
-        if slab.is_unused() {
+        if slab.is_unused() && !self.keeps_slabs() {
             state.partial.remove(slab);
             // A named zone's items may be dear to prepare, so its slabs wait for a reclaim.
             if self.spec.tag == NAMED || state.unused.first().is_none() {
@@ -125,21 +125,10 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
     /// Frees unused slabs, as long as `keep` items stay free. That is asked under the lock, for
     /// each slab, since a reserve may be set meanwhile.
     pub(crate) fn trim(&self, keep: &dyn Fn() -> usize) {
-        self.free_unused(keep, SlabList::first);
-    }
-
-    /// As [`KegRef::trim`], but only slabs that no item has ever left.
-    pub(crate) fn unstock(&self, keep: &dyn Fn() -> usize) {
-        self.free_unused(keep, |unused| unused.iter().find(|slab| slab.is_fresh()));
-    }
-
-    /// Frees the unused slabs that `pick` gives, as long as `keep` items stay free.
-    #[inline]
-    fn free_unused(&self, keep: &dyn Fn() -> usize, pick: impl Fn(&SlabList) -> Option<Slab>) {
         loop {
             let mut state = self.keg.0.lock::<P>();
             let spare = |slab: &Slab| state.stats.free - slab.free() >= keep();
-            let Some(slab) = pick(&state.unused).filter(spare) else {
+            let Some(slab) = state.unused.first().filter(spare) else {
                 return;
             };
             state.unused.remove(slab);
@@ -148,6 +137,19 @@ impl<P: Platform, const ANY: bool> KegRef<'_, P, ANY> {
             // SAFETY: the slab is ours alone now, and no lock is held.
             unsafe { self.destroy(slab) };
         }
+    }
+
+    /// Frees every slab of a keg that has no item in use, and is not used again.
+    pub(crate) fn close(&self) {
+        loop {
+            let mut state = self.keg.0.lock::<P>();
+            let Some(slab) = state.partial.first().filter(|slab| slab.is_unused()) else {
+                break;
+            };
+            state.partial.remove(slab);
+            state.unused.push(slab);
+        }
+        self.trim(&|| 0);
     }
 
     /// Ends the life of an unused slab's items, and frees it.

@@ -25,9 +25,7 @@ struct Header {
     /// Free items.
     free: usize,
     /// No word of the bitmap before this one has a free item.
-    cursor: u32,
-    /// No item has ever been taken.
-    fresh: bool,
+    cursor: usize,
     /// The CPU that is working its way through the slab's fresh items, or 0.
     taker: usize,
 }
@@ -88,7 +86,6 @@ impl Slab {
                 geometry,
                 free: count,
                 cursor: 0,
-                fresh: true,
                 taker: 0,
             });
             slab.bitmap().write_bytes(0xff, count / BITS);
@@ -170,11 +167,6 @@ impl Slab {
         self.free() == self.geometry().count
     }
 
-    /// Whether no item has ever been taken.
-    pub(super) fn is_fresh(self) -> bool {
-        self.header().fresh
-    }
-
     /// The item at `index`, which is below the count, for items of `size` bytes.
     #[inline]
     pub(super) fn item(self, index: usize, size: usize) -> Item {
@@ -186,7 +178,7 @@ impl Slab {
     /// and as it has room for.
     #[inline]
     pub(super) fn take(mut self, count: usize, size: usize, batch: &mut Batch) {
-        let (mut cursor, first) = (self.header().cursor as usize, self.item(0, size));
+        let (mut cursor, first) = (self.header().cursor, self.item(0, size));
         let fill = |places: &mut [MaybeUninit<Item>]| {
             // SAFETY: a set bit for each place is at or after the cursor, and stands for an item.
             unsafe {
@@ -207,8 +199,7 @@ impl Slab {
         // SAFETY: it writes every place.
         unsafe { batch.fill(count, fill) };
         let header = self.header_mut();
-        // A slab is either small or has few items, so its bitmap is short.
-        (header.cursor, header.fresh) = (cursor as u32, false);
+        header.cursor = cursor;
         header.free -= count;
     }
 

@@ -141,7 +141,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         sync::add::<H::Platform>(&record.stocking, items.wrapping_neg());
         if result.is_err() {
             let keep = || record.items_promised().max(before);
-            first.keg().inspect(|keg| keg.unstock(&keep));
+            first.keg().inspect(|keg| keg.trim(&keep));
         }
         result
     }

@@ -165,7 +165,7 @@ impl<'a, P: Platform> HeapView<'a, P> {
             let zone = self.named(record);
             zone.shed(Depth::All);
             if let Some(keg) = zone.keg().filter(|_| record.primary.is_none()) {
-                keg.trim(&|| 0);
+                keg.close();
                 record.extents.inspect(|_| keg.memory.shrink(Release::ALL));
             }
             (record.callbacks, record.size)
@@ -224,7 +224,9 @@ impl<'a, P: Platform> HeapView<'a, P> {
                 size: config.stride(),
                 align: config.keg_align(),
                 tag: NAMED,
-                slabs: if record.items_to_keep() > 0 {
+                slabs: if config.flags.contains(ZoneFlags::NEVER_FREE) {
+                    Slabs::Forever
+                } else if record.items_promised() > 0 {
                     Slabs::Always
                 } else if config.flags.contains(ZoneFlags::NO_BUCKETS)
                     && config.stride() >= MIN_UNPINNED

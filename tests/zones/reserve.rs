@@ -128,6 +128,10 @@ fn a_failed_preallocation_keeps_earlier_ones_and_nothing_more<H: Rig>(heap: H) {
             assert!(zone.stats().bytes <= before.bytes, "{:?}", zone.stats());
             assert!(zone.stats().free >= before.free, "{:?}", zone.stats());
         }
+        heap.facts().assert_consistent();
+        if flags.is_empty() {
+            continue;
+        }
         // Memory that has been an item is still the zone's.
         let all = take_all(&zone, AllocFlags::NO_GROW);
         assert!(

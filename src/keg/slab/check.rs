@@ -25,7 +25,7 @@ impl Slab {
         let words = (0..count.div_ceil(BITS)).map(|index| self.word(index));
         let set: usize = words.clone().map(|word| word.count_ones() as usize).sum();
         set == *free
-            && words.take(*cursor as usize).all(|word| word == 0)
+            && words.take(*cursor).all(|word| word == 0)
             && (count.is_multiple_of(BITS) || self.word(count / BITS) >> (count % BITS) == 0)
     }
 
