@@ -15,6 +15,8 @@ use std::thread::yield_now;
 use super::seat::{self, Seat};
 use super::{HEAP, Threads, os};
 
+/// The handlers are registered. Release and Acquire: a thread that sees this comes after that.
+static WATCHING: AtomicBool = AtomicBool::new(false);
 /// The gate is shut.
 static FORKING: AtomicBool = AtomicBool::new(false);
 /// Threads behind the gate that have no seat to mark.
@@ -25,6 +27,8 @@ std::thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
     /// This thread has shut the gate.
     static SHUT: Cell<bool> = const { Cell::new(false) };
+    /// This thread has begun to register the handlers, which may allocate.
+    static REGISTERING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// How a thread passed the gate.
@@ -69,16 +73,22 @@ pub(super) fn enter() -> Pass {
     enter_slowly()
 }
 
-/// Passes the gate without a seat's mark. A thread comes here before it has a seat, so the first
-/// one sets up the handlers before any lock is taken.
+/// Sets up the handlers, before the caller begins anything that a fork must not cut off.
+///
+/// Threads that race here each register them, since one that waited could be waiting in a child.
+/// The copies do nothing: the first to run shuts or opens the gate.
+pub(super) fn watch() {
+    if !WATCHING.load(Ordering::Acquire) && !REGISTERING.replace(true) {
+        os::at_fork(shut, open, open_in_child);
+        WATCHING.store(true, Ordering::Release);
+    }
+}
+
+/// Passes the gate without a seat's mark. A thread comes here before it has a seat, so the handlers
+/// are set up before any lock is taken.
 #[cold]
 fn enter_slowly() -> Pass {
-    /// Relaxed: it only picks one thread, which may come back here as registering allocates.
-    static WATCHING: AtomicBool = AtomicBool::new(false);
-
-    if !WATCHING.load(Ordering::Relaxed) && !WATCHING.swap(true, Ordering::Relaxed) {
-        os::at_fork(shut, open, open_in_child);
-    }
+    watch();
     set_inside(true);
     loop {
         // SeqCst: the barrier of `enter`'s comment.
@@ -122,6 +132,8 @@ extern "C" fn shut() {
         return;
     }
     SHUT.set(true);
+    // The barrier below may come to `watch`, and not every C library lets a handler register one.
+    WATCHING.store(true, Ordering::Release);
     // SeqCst, here and below: see `enter` and `leave`.
     while FORKING.swap(true, Ordering::SeqCst) {
         yield_now();

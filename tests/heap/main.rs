@@ -9,6 +9,8 @@ mod exhaustion;
 mod extend;
 #[cfg(target_os = "linux")]
 mod footprint;
+#[cfg(all(target_os = "linux", not(umalloc_portable)))]
+mod fork;
 mod idle;
 mod interrupts;
 mod layers;

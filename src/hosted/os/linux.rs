@@ -22,7 +22,7 @@ struct Process {
     barrier: bool,
 }
 
-/// See [`Process`]. Setting it up does not allocate.
+/// See [`Process`].
 #[inline]
 fn process() -> &'static Process {
     /// Called as a thread ends.
@@ -32,6 +32,11 @@ fn process() -> &'static Process {
 
     /// The one value.
     static PROCESS: OnceLock<Process> = OnceLock::new();
+    if let Some(process) = PROCESS.get() {
+        return process;
+    }
+    // A fork's handler comes here too, and so waits. Its child would otherwise wait for ever.
+    crate::hosted::fork::watch();
     PROCESS.get_or_init(|| {
         let mut key = 0;
         // SAFETY: `key` is writable, and the destructor ignores its value.
