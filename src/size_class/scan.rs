@@ -100,7 +100,10 @@ pub(crate) fn cpu_is_supported() -> bool {
     if SUPPORTED.load(Ordering::Relaxed) {
         return true;
     }
-    let supported = x86::__cpuid(0x8000_0000).eax >= LEAF && x86::__cpuid(LEAF).ecx & (1 << 5) != 0;
+    // SAFETY: a CPU that this build is meant for has CPUID, as has every one since the Pentium.
+    #[allow(unused_unsafe, reason = "the minimum Rust version needs it")]
+    let cpuid = |leaf| unsafe { x86::__cpuid(leaf) };
+    let supported = cpuid(0x8000_0000).eax >= LEAF && cpuid(LEAF).ecx & (1 << 5) != 0;
     SUPPORTED.store(supported, Ordering::Relaxed);
     supported
 }

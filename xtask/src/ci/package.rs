@@ -126,8 +126,17 @@ pub fn oldest_rust() -> Result<()> {
         "path = '{}', features = {features:?}",
         paths::root().display()
     );
-    let mut cargo = toolchain::cargo_of(&manifest::field("rust_version")?)?;
-    cargo.arg("run");
     let outside = Outside::new("oldest")?;
-    outside.consumer(cargo, &dependency)?.run()
+    let consumer = |verb| {
+        let mut cargo = toolchain::cargo_of(&manifest::field("rust_version")?)?;
+        cargo.arg(verb);
+        outside.consumer(cargo, &dependency)
+    };
+    consumer("run")?.run()?;
+    // Some code is compiled only for a CPU with LZCNT, and only for a small size.
+    let lzcnt = cfg!(target_arch = "x86_64").then_some("-Ctarget-feature=+lzcnt");
+    consumer("check")?
+        .env("CARGO_ENCODED_RUSTFLAGS", lzcnt.unwrap_or_default())
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "s")
+        .run()
 }
