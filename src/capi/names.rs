@@ -6,6 +6,7 @@ use core::cell::UnsafeCell;
 use core::ffi::CStr;
 use core::{ptr, slice, str};
 
+use crate::extent::QUANTUM;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
 use crate::zone::HeapView;
@@ -92,7 +93,7 @@ impl Names {
 
     /// The page after this one, from `heap` unless another CPU is quicker.
     fn add_page<P: Platform>(&self, heap: HeapView<'static, P>) -> Option<&'static Self> {
-        let layout = Layout::new::<Self>().align_to(8).ok()?.pad_to_align();
+        let layout = Layout::new::<Self>().align_to(QUANTUM).ok()?.pad_to_align();
         let block = heap.alloc_block(layout, false)?.start;
         // SAFETY: the block is fresh, and the heap lasts for ever. It is freed only if it was not
         // linked, and so nobody else has seen it.
