@@ -78,9 +78,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         attempt: &dyn Fn() -> *mut u8,
     ) -> Result<NonNull<u8>, Refusal> {
         let heap = self.heap.view();
-        let most = || match heap.memory().policy().max_chunk {
-            0 => heap.shared.extents.largest_region::<P>(),
-            _ => ADDRESSABLE,
+        let most = || match heap.memory().policy().lends {
+            false => heap.shared.extents.largest_region::<P>(),
+            true => ADDRESSABLE,
         };
         while layout.pad_to_align().size() <= most() {
             heap.caches().flush(None, Reach::Everyone);

@@ -49,7 +49,7 @@ impl<P: Platform, S: Source> Feed<P> for S {
 
     fn grow(&self, extents: &Extents, need: Layout) -> Result<(), SourceError> {
         match policy_of(self) {
-            Policy { max_chunk: 0, .. } => Err(SourceError::Exhausted),
+            Policy { lends: false, .. } => Err(SourceError::Exhausted),
             policy => lender::<P>(self, extents).grow(need, policy),
         }
     }

@@ -12,7 +12,8 @@ use super::PAGE;
 /// the source itself. A source with a lock therefore masks interrupts while it holds it.
 ///
 /// It may allocate from the heap that it is growing. Such a request is served from free memory or
-/// refused; it does not come back to the source. A panic in a source aborts.
+/// refused; it does not come back to the source. Where a task can move to another CPU meanwhile,
+/// that takes [`Platform::task`](crate::platform::Platform::task). A panic in a source aborts.
 ///
 /// # Safety
 ///
@@ -125,7 +126,7 @@ impl Policy {
     }
 
     /// Gives wholly free chunks back as soon as a block of `bytes` or more is freed, without
-    /// waiting for a reclaim.
+    /// waiting for a reclaim. Only blocks of over 32 KiB count, as smaller ones go to the caches.
     pub const fn releases_after(self, bytes: usize) -> Self {
         Self {
             huge: bytes,

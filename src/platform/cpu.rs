@@ -4,6 +4,10 @@ use super::fault::{self, Fault};
 
 /// A kernel's CPU numbers, as a hint: a stale or wrong answer only costs time.
 ///
+/// Without [`task`](Self::task), the number and the stack address also tell a source or hook that
+/// allocates from a call on another CPU. So a kernel that has either, and preempts or moves its
+/// tasks, supplies `task`.
+///
 /// A panic in any of these functions is fatal.
 pub trait Cpu: 'static {
     /// This CPU's number, counted from 0, or `None` if it has none yet.

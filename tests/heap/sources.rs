@@ -83,6 +83,15 @@ fn memory_mapped_on_demand_is_touched_only_when_freed_memory_will_not_do() {
 }
 
 #[test]
+fn a_request_gets_its_chunk_whatever_the_bounds() {
+    for (min, max) in [(0, 0), (0, 1), (MIB, 0)] {
+        let lender = Lender::with_policy(usize::MAX, Policy::new().chunk_sizes(min, max));
+        let served = Shadow::new(&heap_over(&lender)).alloc(100 * KIB, 8);
+        assert!(served.is_some(), "{min} to {max}");
+    }
+}
+
+#[test]
 fn a_source_that_runs_low_is_used_to_its_end() {
     let lender = Lender::new(MIB);
     let served = Shadow::new(&heap_over(&lender)).exhaust(KIB, 8);
