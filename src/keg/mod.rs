@@ -123,7 +123,7 @@ pub(crate) struct KegStats {
 
 /// What a keg's lock guards. A slab without a free item is in neither list.
 struct State {
-    /// Slabs with both free and used items.
+    /// Slabs with both free and used items, and those kept [for ever](Slabs::Forever).
     partial: SlabList,
     /// Slabs with no used item.
     unused: SlabList,
