@@ -1,21 +1,15 @@
 //! Tests that need a process to themselves.
 
-use std::process::Command;
-use std::{env, thread};
+#[path = "child.rs"]
+mod child;
 
 /// Runs `test` in a copy of the calling test in a child process. The figures of a shared heap
 /// would depend on which tests ran before, and on what the harness allocated meanwhile.
 pub fn alone(test: impl FnOnce()) {
-    const MARK: &str = "UMALLOC_TEST_CHILD";
-    if env::var_os(MARK).is_some() {
+    let Some(mut child) = child::child() else {
         return test();
-    }
-    let child = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", "--test-threads=1"])
-        .arg(thread::current().name().unwrap())
-        .env(MARK, "1")
-        .output()
-        .unwrap();
+    };
+    let child = child.arg("--test-threads=1").output().unwrap();
     let [stdout, stderr] = [&child.stdout, &child.stderr].map(|text| String::from_utf8_lossy(text));
     print!("{stdout}{stderr}");
     assert!(child.status.success(), "{}", child.status);

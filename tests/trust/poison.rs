@@ -1,7 +1,9 @@
 //! Under AddressSanitizer, touching what was freed is reported, wherever the heap has put it.
 
+#[path = "../common/child.rs"]
+mod child;
+
 use std::alloc::{GlobalAlloc, Layout};
-use std::process::Command;
 use std::ptr::NonNull;
 
 use umalloc::hosted::HostedHeap;
@@ -12,20 +14,14 @@ const HEAP: HostedHeap = HostedHeap::new();
 
 /// Checks whether the sanitizer stops a read of the byte that `stale` gives, in a child process.
 fn expect(caught: bool, stale: impl FnOnce() -> NonNull<u8>) {
-    if std::env::var_os("UMALLOC_TEST_CHILD").is_some() {
+    let Some(mut child) = child::child() else {
         let byte = stale();
         eprintln!("reading");
         // SAFETY: none; this is the bug to be caught, in a process of its own.
         unsafe { byte.read_volatile() };
         return;
-    }
-    let child = Command::new(std::env::current_exe().unwrap())
-        .args([
-            "--exact",
-            "--nocapture",
-            std::thread::current().name().unwrap(),
-        ])
-        .env("UMALLOC_TEST_CHILD", "1")
+    };
+    let child = child
         .env("ASAN_OPTIONS", "detect_leaks=0:symbolize=0")
         .output()
         .unwrap();

@@ -1,11 +1,12 @@
 //! The heaps that every test runs on, and what tests share.
 
+#[path = "../../common/child.rs"]
+mod child;
 mod held;
 mod ledger;
 pub mod pinned;
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread;
@@ -186,17 +187,11 @@ pub fn beside_idle_cpu(there: impl FnOnce() + Send, here: impl FnOnce()) {
 
 /// Runs `work` in a copy of this test in a child process, which must die, and returns what it said.
 pub fn last_words(work: impl FnOnce()) -> String {
-    const MARK: &str = "UMALLOC_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
+    let Some(mut child) = child::child() else {
         work();
         std::process::exit(0);
-    }
-    let child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", thread::current().name().unwrap()])
-        .env(MARK, "1")
-        .env("RUST_BACKTRACE", "0")
-        .output()
-        .unwrap();
+    };
+    let child = child.env("RUST_BACKTRACE", "0").output().unwrap();
     // 101 is a test that failed by unwinding.
     assert!(!matches!(child.status.code(), Some(0 | 101)), "{child:?}");
     String::from_utf8_lossy(&child.stderr).into_owned()
