@@ -290,7 +290,7 @@ impl<H: HeapRef, L: Hooks> Drop for Zone<H, L> {
     fn drop(&mut self) {
         let live = self.wind_down();
         // The record may stay, for leaked items or for secondary zones.
-        self.flow().inspect(|zone| zone.shed(Depth::All));
+        self.flow().inspect(|zone| zone.trim_keg());
         if live == 0
             && let Some(record) = self.record()
         {

@@ -94,6 +94,12 @@ impl<P: Platform, const ANY: bool> Flow<'_, P, ANY> {
     /// Drains the depot, and frees unused slabs.
     pub(super) fn shed(&self, depth: Depth) {
         self.drain(depth);
+        self.trim_keg();
+    }
+
+    /// Frees the keg's unused slabs, but for those that it must keep.
+    #[inline]
+    pub(super) fn trim_keg(&self) {
         if let Some(keg) = self.keg() {
             keg.trim(&|| {
                 self.record()
