@@ -177,7 +177,7 @@ unsafe impl Source for NoSource {
     fn policy(&self) -> Policy {
         Policy {
             lends: false,
-            ..Policy::new().chunk_sizes(0, 0)
+            ..Policy::new()
         }
     }
 }

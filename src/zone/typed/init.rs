@@ -25,6 +25,8 @@ use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
 use core::ptr;
 
+use crate::platform::Invariant;
+
 /// A way to write a `T` where it is to live. Every value is one for its own type.
 ///
 /// # Safety
@@ -44,7 +46,7 @@ unsafe impl<T> Init<T> for T {
 }
 
 /// A closure that leaves a valid `T` in its argument.
-struct FromFn<T, F>(F, PhantomData<fn(T) -> T>);
+struct FromFn<T, F>(F, Invariant<T>);
 
 // SAFETY: by the promise made to `from_fn`.
 unsafe impl<T, F: FnOnce(&mut MaybeUninit<T>)> Init<T> for FromFn<T, F> {

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use super::forward::{forward_management, forward_to_value};
 use super::init::Init;
+use crate::platform::Invariant;
 use crate::zone::handle::expect_valid;
 use crate::zone::{
     AllocError, AllocFlags, HeapRef, HookError, Hooks, Zone, ZoneConfig, ZoneError, ZoneFlags,
@@ -32,7 +33,7 @@ pub trait Pooled: Sized + Send + 'static {
 }
 
 /// The hooks of a pool. A pool both gives and takes objects, so it is invariant in `T`.
-struct Objects<T>(PhantomData<fn(T) -> T>);
+struct Objects<T>(Invariant<T>);
 
 impl<T> Clone for Objects<T> {
     fn clone(&self) -> Self {
