@@ -4,9 +4,9 @@ use super::fault::{self, Fault};
 
 /// A kernel's CPU numbers, as a hint: a stale or wrong answer only costs time.
 ///
-/// Without [`task`](Self::task), the number and the stack address also tell a source or hook that
-/// allocates from a call on another CPU. So a kernel that has either, and preempts or moves its
-/// tasks, supplies `task`.
+/// There is one exception. Without [`task`](Self::task), the heap uses the number and the stack
+/// address to notice that a source or a hook has called back into it. A kernel that has a source or
+/// hooks, and preempts or moves its tasks, therefore supplies `task`.
 ///
 /// A panic in any of these functions is fatal.
 pub trait Cpu: 'static {
