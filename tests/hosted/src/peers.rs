@@ -16,11 +16,21 @@ pub trait RegionHeap: GlobalAlloc + Sized {
     /// A heap without memory.
     fn empty() -> Self;
 
-    /// Gives the heap its memory.
+    /// Gives the heap its memory. Returns `false` if the region is too small for it.
     ///
     /// # Safety
     /// The region is the heap's alone, and outlives it.
-    unsafe fn give(&self, region: &Region);
+    unsafe fn try_give(&self, region: &Region) -> bool;
+
+    /// Gives the heap a region that is known to be large enough.
+    ///
+    /// # Safety
+    /// As for [`Self::try_give`].
+    unsafe fn give(&self, region: &Region) {
+        // SAFETY: the caller promises that the region is the heap's alone, and outlives it.
+        let taken = unsafe { self.try_give(region) };
+        assert!(taken, "a region of {} bytes was refused", region.size());
+    }
 }
 
 /// Gives `heap` a region of `size` bytes that is never freed.
@@ -64,9 +74,9 @@ impl<P: Platform, const CPUS: usize> RegionHeap for HeapOn<P, umalloc::source::N
         Self::new()
     }
 
-    unsafe fn give(&self, region: &Region) {
+    unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
-        unsafe { self.add_region(region.start(), region.size()) }.expect("umalloc takes a region");
+        unsafe { self.add_region(region.start(), region.size()) }.is_ok()
     }
 }
 
@@ -78,9 +88,9 @@ impl RegionHeap for Talc {
         Self::new(talc::source::Manual)
     }
 
-    unsafe fn give(&self, region: &Region) {
+    unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
-        unsafe { self.lock().claim(region.start(), region.size()) }.expect("talc takes a region");
+        unsafe { self.lock().claim(region.start(), region.size()) }.is_some()
     }
 }
 
@@ -101,11 +111,11 @@ impl RegionHeap for Rlsf {
         Self(SpinMutex::new(rlsf::Tlsf::new()))
     }
 
-    unsafe fn give(&self, region: &Region) {
+    unsafe fn try_give(&self, region: &Region) -> bool {
         let memory = ptr::slice_from_raw_parts_mut(region.start(), region.size());
         let memory = NonNull::new(memory).expect("a region is not null");
         // SAFETY: the region is the heap's alone, and outlives it.
-        unsafe { self.0.lock().insert_free_block_ptr(memory) }.expect("rlsf takes a region");
+        unsafe { self.0.lock().insert_free_block_ptr(memory) }.is_some()
     }
 }
 
@@ -137,9 +147,10 @@ impl RegionHeap for Buddy {
         Self(SpinMutex::new(buddy_system_allocator::Heap::new()))
     }
 
-    unsafe fn give(&self, region: &Region) {
+    unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
-        unsafe { (self.0.lock()).init(region.start().expose_provenance(), region.size()) }
+        unsafe { (self.0.lock()).init(region.start().expose_provenance(), region.size()) };
+        true
     }
 }
 
@@ -148,9 +159,14 @@ impl RegionHeap for LinkedList {
         Self(SpinMutex::new(linked_list_allocator::Heap::empty()))
     }
 
-    unsafe fn give(&self, region: &Region) {
+    unsafe fn try_give(&self, region: &Region) -> bool {
+        // It panics on a region that cannot hold its first hole.
+        if region.size() < 2 * size_of::<usize>() {
+            return false;
+        }
         // SAFETY: the region is the heap's alone, and outlives it.
-        unsafe { self.0.lock().init(region.start(), region.size()) }
+        unsafe { self.0.lock().init(region.start(), region.size()) };
+        true
     }
 }
 

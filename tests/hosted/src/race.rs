@@ -86,6 +86,30 @@ impl Race {
         Self { name, times }
     }
 
+    /// Races contestants whose slice is fixed. `time` runs the one with the given index once, and
+    /// gives its nanoseconds for each operation.
+    pub fn of_passes(
+        name: impl ToString,
+        rounds: usize,
+        names: impl IntoIterator<Item = impl ToString>,
+        mut time: impl FnMut(usize) -> f64,
+    ) -> Self {
+        let entrant = |name: String| Times {
+            name,
+            nanoseconds: Vec::new(),
+        };
+        let names = names.into_iter().map(|name| name.to_string());
+        let mut times: Vec<_> = names.map(entrant).collect();
+        for round in 0..rounds {
+            for turn in 0..times.len() {
+                let index = (round + turn) % times.len();
+                times[index].nanoseconds.push(time(index));
+            }
+        }
+        let name = name.to_string();
+        Self { name, times }
+    }
+
     /// The results of the contestant `name`, if it ran.
     pub fn of(&self, name: &str) -> Option<&Times> {
         self.times.iter().find(|times| times.name == name)

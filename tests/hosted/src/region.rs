@@ -1,7 +1,9 @@
 //! Memory for the allocators that manage a fixed region.
 
-use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;
+
+use anyhow::{Context, Result};
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
@@ -22,11 +24,19 @@ pub struct Region {
 impl Region {
     /// Takes `size` bytes.
     pub fn new(size: usize) -> Self {
-        let layout = Layout::from_size_align(size + PAGE, ANCHOR).expect("a region's size fits");
-        // SAFETY: the layout is not empty.
-        let block = NonNull::new(unsafe { System.alloc(layout) });
-        let block = block.unwrap_or_else(|| handle_alloc_error(layout));
-        Self { block, layout }
+        Self::try_new(size as u64).expect("the workloads' regions fit")
+    }
+
+    /// Takes `size` bytes, if the system has them.
+    pub fn try_new(size: u64) -> Result<Self> {
+        let take = || {
+            let whole = usize::try_from(size).ok()?.checked_add(PAGE)?;
+            let layout = Layout::from_size_align(whole, ANCHOR).ok()?;
+            // SAFETY: the layout is not empty.
+            let block = NonNull::new(unsafe { System.alloc(layout) })?;
+            Some(Self { block, layout })
+        };
+        take().with_context(|| format!("this machine cannot give a region of {size} bytes"))
     }
 
     /// The first byte.

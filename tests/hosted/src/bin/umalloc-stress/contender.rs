@@ -8,10 +8,13 @@ use anyhow::Result;
 use clap::ValueEnum;
 use spin::mutex::SpinMutex;
 use umalloc::hosted::HostedHeap;
+use umalloc_stress::arceos::ArceOs;
 use umalloc_stress::bare::Bare;
 use umalloc_stress::classes::Table as ClassTable;
 use umalloc_stress::peers::{self, Locked, give_for_ever};
+use umalloc_stress::play::{Pass, Until, play};
 use umalloc_stress::subject::Subject;
+use umalloc_stress::trace::Trace;
 use umalloc_stress::workload::{Sockets, Team, Workload, team};
 
 /// The memory of each heap that needs a region. Only what a workload touches becomes resident.
@@ -42,6 +45,8 @@ pub enum Contender {
     Talc,
     /// rlsf, behind a spin lock.
     Rlsf,
+    /// ArceOS's buddy-slab-allocator, with slabs for each thread.
+    Arceos,
     /// buddy_system_allocator, behind a spin lock.
     Buddy,
     /// linked_list_allocator, behind a spin lock.
@@ -54,6 +59,8 @@ pub struct Entry {
     pub workload: fn(Workload) -> Team,
     /// Makes the team for the socket loop on so many threads at such a depth.
     pub sockets: fn(u64, usize) -> Team,
+    /// Plays a trace to its end.
+    pub play: fn(&Trace) -> Pass,
     /// The allocator behind an indirect call, for what is not a race.
     pub allocator: &'static (dyn GlobalAlloc + Sync),
 }
@@ -64,6 +71,7 @@ impl Entry {
         Self {
             workload: Workload::team::<S>,
             sockets: |threads, depth| team(threads, |_| Sockets::<S>::new(depth)),
+            play: |trace| play(S::allocator(), S::FOREIGN, trace, Until::End),
             allocator: S::allocator(),
         }
     }
@@ -78,6 +86,18 @@ impl Contender {
         let mut all = Self::value_variants().to_vec();
         all.retain(|contender| cfg!(feature = "c-peers") || !Self::C_PEERS.contains(contender));
         all
+    }
+
+    /// Warns if this build slows any of `contenders` by the way that it calls them.
+    pub fn warn_if_indirect(contenders: &[Self]) {
+        if cfg!(all(feature = "c-peers", not(direct_calls)))
+            && contenders.iter().any(|who| Self::C_PEERS.contains(who))
+        {
+            eprintln!(
+                "warning: this build calls C allocators through a table, which slows them; \
+                 `cargo xtask bench COMMAND` calls them directly"
+            );
+        }
     }
 
     /// Whether it can run `workload`. The bare bucket has no depot and no large blocks.
@@ -105,6 +125,7 @@ impl Contender {
             Self::System => Entry::of::<Libc>(),
             Self::Talc => Talc::entry(),
             Self::Rlsf => Rlsf::entry(),
+            Self::Arceos => Arceos::entry(),
             Self::Buddy => Buddy::entry(),
             Self::LinkedList => LinkedList::entry(),
         })
@@ -183,6 +204,7 @@ macro_rules! on_region {
 on_region!(Plain, umalloc::Heap, umalloc::Heap::new());
 on_region!(Talc, peers::Talc, peers::Talc::new(talc::source::Manual));
 on_region!(Rlsf, peers::Rlsf, Locked(SpinMutex::new(rlsf::Tlsf::new())));
+on_region!(Arceos, ArceOs, ArceOs::new());
 on_region!(
     Buddy,
     peers::Buddy,

@@ -18,6 +18,8 @@ mod sockloop;
 mod space;
 mod stress;
 mod timing;
+mod tour;
+mod traced;
 mod zones;
 
 use std::io::{self, ErrorKind, Write};
@@ -28,8 +30,9 @@ use clap::{Parser, Subcommand};
 use umalloc_stress::json_edit::edit_on_threads;
 
 use crate::output::Output;
+use crate::traced::{crowded, passing, replay};
 
-/// Stress tests and benchmarks of umalloc. With no subcommand it runs `sockloop`.
+/// Stress tests and benchmarks of umalloc. With no subcommand it runs `sockloop`, then `replay`.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -46,6 +49,12 @@ struct Cli {
 enum Command {
     /// Time the socket loop beside the system allocator, talc and linked_list_allocator.
     Sockloop(sockloop::Args),
+    /// Play allocation traces, Linux's or your own: how fast, and in how small a heap.
+    Replay(replay::Args),
+    /// Time random requests in heaps that are small or nearly full.
+    Crowded(crowded::Args),
+    /// Show how often a large buffer is served in a small, busy heap.
+    Passing(passing::Args),
     /// Make random requests on many threads, and check every block's contents.
     Stress(stress::Args),
     /// Make a billion checked requests in changing phases, and check that memory stays flat.
@@ -86,8 +95,14 @@ enum Command {
 
 /// Runs the subcommand and prints its report.
 fn run(Cli { output, command }: Cli) -> Result<()> {
-    match command.unwrap_or_else(|| Command::Sockloop(sockloop::Args::parse_from([""]))) {
+    let Some(command) = command else {
+        return output.print(&tour::run()?);
+    };
+    match command {
         Command::Sockloop(args) => output.print(&sockloop::run(&args)?),
+        Command::Replay(args) => output.print(&replay::run(&args)?),
+        Command::Crowded(args) => output.print(&crowded::run(&args)?),
+        Command::Passing(args) => output.print(&passing::run(&args)),
         Command::Stress(args) => output.print(&stress::run(&args)?),
         Command::Soak(args) => output.print(&soak::run(&args)?),
         Command::Compare(args) => output.print(&compare::run(&args)?),

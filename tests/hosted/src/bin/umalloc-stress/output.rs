@@ -16,6 +16,11 @@ pub trait Report: Serialize {
     fn verdicts(&self) -> Vec<Verdict> {
         Vec::new()
     }
+
+    /// Further verdicts, which even JSON has only under `--check`.
+    fn checks(&self) -> Vec<Verdict> {
+        Vec::new()
+    }
 }
 
 /// The options that every subcommand has.
@@ -24,7 +29,7 @@ pub struct Output {
     /// Print JSON instead of tables.
     #[arg(long, global = true)]
     json: bool,
-    /// Fail unless every target is met.
+    /// Show how the figures stand against umalloc's targets, and fail unless all are met.
     #[arg(long, global = true)]
     check: bool,
 }
@@ -32,7 +37,10 @@ pub struct Output {
 impl Output {
     /// Prints `report` to standard output.
     pub fn print(&self, report: &impl Report) -> Result<()> {
-        let (verdicts, mut out) = (report.verdicts(), io::stdout().lock());
+        let (mut verdicts, mut out) = (report.verdicts(), io::stdout().lock());
+        if self.check {
+            verdicts.extend(report.checks());
+        }
         if self.json {
             let json = serde_json::json!({ "results": report, "verdicts": verdicts });
             writeln!(out, "{json:#}")?;
@@ -40,7 +48,7 @@ impl Output {
             for section in report.sections() {
                 writeln!(out, "{section}")?;
             }
-            if !verdicts.is_empty() {
+            if self.check && !verdicts.is_empty() {
                 writeln!(out, "{}", Verdict::table(&verdicts))?;
             }
         }
@@ -161,6 +169,17 @@ impl Verdict {
         Self::new(what, measured, format!("at most {bound}"), met)
     }
 
+    /// The least of some named figures, which must reach `bound`.
+    pub fn least(
+        what: &str,
+        figures: impl IntoIterator<Item = (impl ToString, f64)>,
+        bound: f64,
+    ) -> Self {
+        let worst = figures.into_iter().min_by(|a, b| a.1.total_cmp(&b.1));
+        let what = at_worst(what, worst.as_ref());
+        Self::at_least(what, worst.map(|worst| worst.1), bound)
+    }
+
     /// A verdict from its parts.
     fn new(what: impl ToString, measured: Option<f64>, target: String, met: bool) -> Self {
         Self {
@@ -184,6 +203,14 @@ impl Verdict {
             table.row(&verdict.what, cells);
         }
         table
+    }
+}
+
+/// `what`, and where it was worst.
+pub fn at_worst(what: &str, worst: Option<&(impl ToString, f64)>) -> String {
+    match worst {
+        Some((place, _)) => format!("{what} (worst: {})", place.to_string()),
+        None => what.to_owned(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Once;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,9 +32,7 @@ pub struct Timing {
 impl Timing {
     /// Prepares for `races` races.
     pub fn track(&self, races: usize) -> Result<Track> {
-        if cfg!(debug_assertions) {
-            eprintln!("warning: this build is not optimised; use --release for times that count");
-        }
+        warn_if_unoptimised();
         if let Some(folder) = &self.samples {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make the folder {}", folder.display()))?;
@@ -47,6 +46,17 @@ impl Timing {
             samples: self.samples.clone(),
             bar: progress(races),
         })
+    }
+}
+
+/// Says, once, if this build's times mean nothing.
+pub fn warn_if_unoptimised() {
+    /// Done once it has been said.
+    static SAID: Once = Once::new();
+    if cfg!(debug_assertions) {
+        SAID.call_once(|| {
+            eprintln!("warning: this build is not optimised; use --release for times that count");
+        });
     }
 }
 

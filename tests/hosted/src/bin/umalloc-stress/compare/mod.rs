@@ -59,7 +59,7 @@ pub struct Compare {
 }
 
 /// `chosen` without repeats, or `all` if it is empty.
-fn or_all<T: Copy + PartialEq>(chosen: &[T], all: &[T]) -> Vec<T> {
+pub fn or_all<T: Copy + PartialEq>(chosen: &[T], all: &[T]) -> Vec<T> {
     let first = |&(index, item): &(usize, &T)| !chosen[..index].contains(item);
     match chosen {
         [] => all.to_vec(),
@@ -71,16 +71,7 @@ fn or_all<T: Copy + PartialEq>(chosen: &[T], all: &[T]) -> Vec<T> {
 pub fn run(args: &Args) -> Result<Compare> {
     let workloads = or_all(&args.workloads, Workload::value_variants());
     let contenders = or_all(&args.allocators, &Contender::built());
-    if cfg!(all(feature = "c-peers", not(direct_calls)))
-        && contenders
-            .iter()
-            .any(|who| Contender::C_PEERS.contains(who))
-    {
-        eprintln!(
-            "warning: this build calls C allocators through a table, which slows them; \
-             `cargo xtask bench compare` calls them directly"
-        );
-    }
+    Contender::warn_if_indirect(&contenders);
     let hosted = contenders.contains(&Contender::Hosted);
     let mut cells = Vec::new();
     for &workload in &workloads {

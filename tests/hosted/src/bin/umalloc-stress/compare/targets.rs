@@ -6,7 +6,7 @@ use umalloc_stress::workload::Workload::{self, *};
 use super::{Compare, DOUBLED};
 use crate::contender::Contender;
 use crate::count::hits;
-use crate::output::Verdict;
+use crate::output::{Verdict, at_worst};
 
 /// One of our heaps, some workloads, and the least that talc's time over ours may be on each.
 #[rustfmt::skip]
@@ -33,7 +33,11 @@ pub fn verdicts(report: &Compare) -> Vec<Verdict> {
         let ratios = report.standard_ratios(peer, "hosted").into_iter();
         ratios.map(move |(workload, ratio)| (format!("{peer} on {workload}"), ratio))
     });
-    verdicts.push(least("fastest of the three over hosted", ratios, 0.8));
+    verdicts.push(Verdict::least(
+        "fastest of the three over hosted",
+        ratios,
+        0.8,
+    ));
 
     let peak = |workload: Workload, who: &str| {
         let mut all = report.observations.iter();
@@ -58,7 +62,11 @@ pub fn verdicts(report: &Compare) -> Vec<Verdict> {
             _ => format!("talc over {ours}, {}", names.join(" and ")),
         };
         let ratio = |&workload| Some((workload, report.race(workload)?.ratio("talc", ours)?));
-        verdicts.push(least(&what, workloads.iter().filter_map(ratio), bound));
+        verdicts.push(Verdict::least(
+            &what,
+            workloads.iter().filter_map(ratio),
+            bound,
+        ));
     }
 
     for forms in DOUBLED {
@@ -70,19 +78,4 @@ pub fn verdicts(report: &Compare) -> Vec<Verdict> {
 
     verdicts.extend(hits::heap_targets(report.hits.as_ref()));
     verdicts
-}
-
-/// The verdict on the least of some named figures.
-fn least<N: ToString>(what: &str, figures: impl Iterator<Item = (N, f64)>, bound: f64) -> Verdict {
-    let worst = figures.min_by(|a, b| a.1.total_cmp(&b.1));
-    let what = at_worst(what, worst.as_ref());
-    Verdict::at_least(what, worst.map(|worst| worst.1), bound)
-}
-
-/// `what`, and where it was worst.
-fn at_worst(what: &str, worst: Option<&(impl ToString, f64)>) -> String {
-    match worst {
-        Some((place, _)) => format!("{what} (worst: {})", place.to_string()),
-        None => what.to_owned(),
-    }
 }

@@ -44,7 +44,7 @@ pub struct Hits(Vec<Count>);
 
 /// Counts every kind of hit.
 pub fn run() -> Result<Hits> {
-    count("hits").map(Hits)
+    count(["hits"]).map(Hits)
 }
 
 /// Makes the hits that are counted.

@@ -6,6 +6,7 @@
 pub mod hits;
 pub mod scaling;
 
+use std::ffi::{OsStr, OsString};
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
@@ -14,13 +15,19 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::traced::{crowded, replay};
+
 /// What to run under callgrind.
-#[derive(Clone, Copy, clap::Subcommand)]
+#[derive(clap::Subcommand)]
 pub enum Probe {
     /// The hits.
     Hits,
     /// The heaps of growing size.
     Scaling,
+    /// The traces of `replay`.
+    Replay(replay::Args),
+    /// The workloads of `crowded`.
+    Crowded(crowded::Args),
 }
 
 impl Probe {
@@ -29,6 +36,8 @@ impl Probe {
         match self {
             Self::Hits => hits::probe(),
             Self::Scaling => scaling::probe(),
+            Self::Replay(args) => replay::probe(&args),
+            Self::Crowded(args) => crowded::probe(&args),
         }
     }
 }
@@ -37,17 +46,17 @@ impl Probe {
 #[derive(Serialize, Deserialize)]
 pub struct Count {
     /// What was called.
-    row: String,
+    pub row: String,
     /// How it was called.
-    column: String,
+    pub column: String,
     /// How many calls there were.
     calls: usize,
     /// The mean for a call.
-    instructions: f64,
+    pub instructions: f64,
 }
 
 /// Ends a stretch of `calls` counted calls, and gives it a place in the table.
-fn record(row: &str, column: &str, calls: usize) {
+pub fn record(row: &str, column: &str, calls: usize) {
     println!("{row}\t{column}\t{calls}");
     callgrind_checkpoint();
 }
@@ -76,19 +85,22 @@ impl Drop for Scratch {
     }
 }
 
-/// Runs the probe `name` under callgrind, and gives its stretches in order.
-fn count(name: &str) -> Result<Vec<Count>> {
+/// Runs the probe with the command line `words` under callgrind, and gives its stretches in order.
+pub fn count(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<Count>> {
     ensure!(!cfg!(debug_assertions), "counting needs a --release build");
     let folder = env::temp_dir().join(format!("umalloc-callgrind-{}", process::id()));
     fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let folder = Scratch(folder);
+    let mut out_file = OsString::from("--callgrind-out-file=");
+    out_file.push(folder.0.join("out"));
     let output = Command::new("valgrind")
-        .args(["--quiet", "--tool=callgrind", "--callgrind-out-file=out"])
+        .args(["--quiet", "--tool=callgrind"])
+        .arg(out_file)
         .arg("--toggle-collect=umalloc_stress::*::counted_*")
         .arg("--dump-before=callgrind_checkpoint")
         .arg(env::current_exe()?)
-        .args(["probe", name])
-        .current_dir(&folder.0)
+        .arg("probe")
+        .args(words)
         .output()
         .context("cannot start valgrind; is it installed?")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
@@ -121,6 +133,6 @@ fn total(file: &Path) -> Result<usize> {
 }
 
 /// The counts that share each row.
-fn rows(counts: &[Count]) -> impl Iterator<Item = &[Count]> {
+pub fn rows(counts: &[Count]) -> impl Iterator<Item = &[Count]> {
     counts.chunk_by(|a, b| a.row == b.row)
 }

@@ -1,13 +1,12 @@
 //! `scaling`: whether an operation costs more in a heap with more live blocks.
 
-use std::alloc::{GlobalAlloc, Layout};
-
 use anyhow::Result;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
 use umalloc::Heap;
 use umalloc_stress::peers::OnRegion;
+use umalloc_stress::play::{counted_alloc, counted_dealloc};
 use umalloc_stress::sizes::spread;
 use umalloc_stress::subject::{Align, Block};
 
@@ -45,7 +44,7 @@ pub struct Scaling(Vec<Count>);
 
 /// Counts every order at every size.
 pub fn run() -> Result<Scaling> {
-    count("scaling").map(Scaling)
+    count(["scaling"]).map(Scaling)
 }
 
 /// Fills a fresh heap, frees half in an unfriendly order, refills the holes, and frees it all.
@@ -80,26 +79,6 @@ pub fn probe() -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Allocates, out of line.
-///
-/// # Safety
-/// As for [`GlobalAlloc::alloc`].
-#[inline(never)]
-unsafe fn counted_alloc(heap: &Heap, layout: Layout) -> *mut u8 {
-    // SAFETY: the same contract.
-    unsafe { heap.alloc(layout) }
-}
-
-/// Frees, out of line.
-///
-/// # Safety
-/// As for [`GlobalAlloc::dealloc`].
-#[inline(never)]
-unsafe fn counted_dealloc(heap: &Heap, block: *mut u8, layout: Layout) {
-    // SAFETY: the same contract.
-    unsafe { heap.dealloc(block, layout) }
 }
 
 impl Report for Scaling {

@@ -1,0 +1,154 @@
+//! Plays a trace on one allocator, on one thread.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use crate::trace::{Action, Trace};
+
+thread_local! {
+    /// The CPU that the event being played was recorded on.
+    static RECORDED_CPU: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The CPU number of the event that this thread is playing, or 0 if it plays none.
+#[inline(always)]
+pub(crate) fn recorded_cpu() -> usize {
+    RECORDED_CPU.get()
+}
+
+/// How far to play.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// To the end. A refused block's later events are left out, and a refused resize changes
+    /// nothing.
+    End,
+    /// To the first refusal.
+    Refusal,
+}
+
+/// What happened in one pass over a trace.
+#[derive(Clone, Debug)]
+pub struct Pass {
+    /// The time of the events, without that of freeing what the trace leaves live.
+    pub time: Duration,
+    /// The index of each event that was refused.
+    pub refused: Vec<usize>,
+}
+
+/// A block, or null if there is none, with its size and the logarithm of its alignment.
+#[derive(Clone, Copy)]
+struct Slot(*mut u8, u32, u8);
+
+impl Slot {
+    /// No block.
+    const VACANT: Self = Self(ptr::null_mut(), 1, 0);
+
+    /// The block's layout.
+    #[inline(always)]
+    fn layout(self) -> Layout {
+        // SAFETY: both come from a trace, whose invariant keeps them from 1 to 1 GiB.
+        unsafe { Layout::from_size_align_unchecked(self.1 as usize, 1 << self.2) }
+    }
+}
+
+/// Plays `trace` on `heap`, writing each block's first byte, and then frees what is still live.
+///
+/// `foreign` is as [`Subject::FOREIGN`](crate::subject::Subject::FOREIGN).
+pub fn play<H: GlobalAlloc>(heap: &H, foreign: bool, trace: &Trace, until: Until) -> Pass {
+    let mut slots = vec![Slot::VACANT; trace.slots()];
+    let start = Instant::now();
+    let refused = match foreign {
+        true => events::<H, true>(heap, trace, until, &mut slots),
+        false => events::<H, false>(heap, trace, until, &mut slots),
+    };
+    let time = start.elapsed();
+    for slot in slots.into_iter().filter(|slot| !slot.0.is_null()) {
+        // SAFETY: a slot that is not null holds a live block of `heap`, and its layout.
+        unsafe { heap.dealloc(slot.0, slot.layout()) };
+    }
+    RECORDED_CPU.set(0);
+    Pass { time, refused }
+}
+
+/// The timed loop of [`play`]. `slots` starts vacant. Gives the events that were refused.
+#[inline(never)]
+fn events<H: GlobalAlloc, const FOREIGN: bool>(
+    heap: &H,
+    trace: &Trace,
+    until: Until,
+    slots: &mut [Slot],
+) -> Vec<usize> {
+    let mut refused = Vec::new();
+    for (index, event) in trace.events().iter().enumerate() {
+        RECORDED_CPU.set(event.origin.cpu.into());
+        let slot = &mut slots[event.slot as usize];
+        let wanted = Slot(ptr::null_mut(), event.size, event.align_log);
+        // SAFETY: a slot that is not null holds a live block of `heap`, and its layout. By the
+        // trace's invariant no size is zero, and a resize keeps the alignment and a valid layout.
+        let block = unsafe {
+            match event.action {
+                Action::Allocate if FOREIGN => heap.alloc(wanted.layout()),
+                Action::Allocate => counted_alloc(heap, wanted.layout()),
+                _ if slot.0.is_null() => continue,
+                Action::Resize if FOREIGN => heap.realloc(slot.0, slot.layout(), wanted.1 as usize),
+                Action::Resize => counted_realloc(heap, slot.0, slot.layout(), wanted.1 as usize),
+                Action::Free => {
+                    match FOREIGN {
+                        true => heap.dealloc(slot.0, slot.layout()),
+                        false => counted_dealloc(heap, slot.0, slot.layout()),
+                    }
+                    slot.0 = ptr::null_mut();
+                    continue;
+                }
+            }
+        };
+        if block.is_null() {
+            refused.push(index);
+            if until == Until::Refusal {
+                break;
+            }
+        } else {
+            // SAFETY: the block is ours, and has at least one byte.
+            unsafe { block.write_volatile(1) };
+            *slot = Slot(block, wanted.1, wanted.2);
+        }
+    }
+    refused
+}
+
+/// [`GlobalAlloc::alloc`], out of line, where callgrind counts it.
+///
+/// # Safety
+/// As for that method.
+#[inline(never)]
+pub unsafe fn counted_alloc(heap: &impl GlobalAlloc, layout: Layout) -> *mut u8 {
+    // SAFETY: the caller keeps `alloc`'s contract.
+    unsafe { heap.alloc(layout) }
+}
+
+/// [`GlobalAlloc::dealloc`], likewise.
+///
+/// # Safety
+/// As for that method.
+#[inline(never)]
+pub unsafe fn counted_dealloc(heap: &impl GlobalAlloc, block: *mut u8, layout: Layout) {
+    // SAFETY: the caller keeps `dealloc`'s contract.
+    unsafe { heap.dealloc(block, layout) }
+}
+
+/// [`GlobalAlloc::realloc`], likewise.
+///
+/// # Safety
+/// As for that method.
+#[inline(never)]
+unsafe fn counted_realloc(
+    heap: &impl GlobalAlloc,
+    block: *mut u8,
+    layout: Layout,
+    size: usize,
+) -> *mut u8 {
+    // SAFETY: the caller keeps `realloc`'s contract.
+    unsafe { heap.realloc(block, layout, size) }
+}
