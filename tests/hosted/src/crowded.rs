@@ -217,3 +217,42 @@ impl PassingBuffer {
         Some(Self::TRIES - pass.refused.iter().filter(is_buffer).count())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::Action;
+
+    #[test]
+    fn each_crowded_heap_fills_its_share_and_no_more() {
+        for workload in Crowded::value_variants() {
+            let (trace, (region, percent)) = (workload.trace(0), workload.shape());
+            let share = 100. * trace.peak() as f64 / region as f64;
+            let missing = f64::from(percent) - share;
+            assert!((0.0..0.1).contains(&missing), "{workload}: {share}");
+            assert_eq!(trace.events().len(), STEPS);
+        }
+    }
+
+    #[test]
+    fn the_buffer_comes_every_400_allocations_and_stays_for_100() {
+        let PassingBuffer(trace) = PassingBuffer::new(60, 0);
+        let (mut allocations, mut moments) = (0, Vec::new());
+        for event in trace.events() {
+            match (trace.kind(event), event.action) {
+                ("buffer", _) => moments.push(allocations),
+                (_, Action::Allocate) => allocations += 1,
+                _ => {}
+            }
+        }
+        let expected = (1..=200).flat_map(|turn| [400 * turn, 400 * turn + 100]);
+        assert_eq!(moments, Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn the_buffer_is_served_only_where_there_is_room() {
+        let served = |load| PassingBuffer::new(load, 0).served(Rival::Talc).unwrap();
+        assert_eq!(served(30), PassingBuffer::TRIES);
+        assert!(served(90) < PassingBuffer::TRIES / 20);
+    }
+}

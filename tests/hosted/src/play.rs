@@ -152,3 +152,61 @@ unsafe fn counted_realloc(
     // SAFETY: the caller keeps `realloc`'s contract.
     unsafe { heap.realloc(block, layout, size) }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::System;
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::trace::UnknownFrees;
+
+    /// Refuses more than 1,000 bytes, and writes down each call as `CPU SIGN SIZE/ALIGNMENT`.
+    #[derive(Default)]
+    struct Diary(RefCell<Vec<String>>);
+
+    impl Diary {
+        fn note(&self, sign: &str, layout: Layout) {
+            let (cpu, size, align) = (recorded_cpu(), layout.size(), layout.align());
+            (self.0.borrow_mut()).push(format!("{cpu}{sign}{size}/{align}"));
+        }
+    }
+
+    // SAFETY: the system allocator does the work.
+    unsafe impl GlobalAlloc for Diary {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            self.note("+", layout);
+            match layout.size() {
+                // SAFETY: the caller's layout is not empty.
+                ..=1000 => unsafe { System.alloc(layout) },
+                _ => ptr::null_mut(),
+            }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            self.note("-", layout);
+            // SAFETY: `alloc` had the block from the system, with this layout.
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
+
+    /// The refusals and the calls of a trace with a refused allocation and a refused resize.
+    fn diary(foreign: bool, until: Until) -> (Vec<usize>, String) {
+        let text = "1 t + a 10 k 64\n2 t + b 2000 k\n2 t ~ b 20\n2 t - b\n3 t ~ a 30\n\
+            3 t ~ a 3000\n1 t + c 40 k\n2 i - a";
+        let trace = Trace::parse("", text.as_bytes(), UnknownFrees::Refuse).unwrap();
+        let heap = Diary::default();
+        let pass = play(&heap, foreign, &trace, until);
+        (pass.refused, heap.0.into_inner().join(" "))
+    }
+
+    #[test]
+    fn refusals_are_counted_and_every_block_is_freed_with_its_layout() {
+        let calls = "1+10/64 2+2000/8 3+30/64 3-10/64 3+3000/64 1+40/8 2-30/64 2-40/8";
+        for foreign in [false, true] {
+            assert_eq!(diary(foreign, Until::End), (vec![1, 5], calls.into()));
+        }
+        let calls = "1+10/64 2+2000/8 2-10/64";
+        assert_eq!(diary(false, Until::Refusal), (vec![1], calls.into()));
+    }
+}

@@ -164,3 +164,28 @@ unsafe impl<G: Guard> Platform for Recorded<G> {
         Some(recorded_cpu())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the search finds for a peak of 100,000 bytes.
+    fn search(fits: impl Fn(u64) -> bool) -> Option<u64> {
+        least(100_000, 1 << 30, |bytes| Ok(fits(bytes))).unwrap()
+    }
+
+    #[test]
+    fn the_search_finds_the_least_size_to_a_thousandth() {
+        for limit in [100_000, 100_001, 111_111, 5_000_000] {
+            let found = search(|bytes| bytes >= limit).unwrap();
+            assert!((limit..=limit + limit / 999).contains(&found), "{found}");
+        }
+        assert_eq!(search(|_| false), None);
+    }
+
+    #[test]
+    fn a_size_that_fits_by_luck_does_not_count() {
+        let found = search(|bytes| bytes >= 105_000 && !(107_000..108_000).contains(&bytes));
+        assert!((108_000..108_200).contains(&found.unwrap()), "{found:?}");
+    }
+}

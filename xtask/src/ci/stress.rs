@@ -1,6 +1,6 @@
 //! The steps that run `umalloc-stress` as users build it. None depends on how fast the machine is.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::bench::VALGRIND;
 use crate::command::{Run, cargo};
@@ -8,7 +8,13 @@ use crate::tools;
 
 /// Runs the default command, then the stress test, a short soak and the checks that are counts.
 pub fn run() -> Result<()> {
-    cargo("run --release").run()?;
+    let tables = cargo("run --release").read()?;
+    println!("{tables}");
+    let shown = ["socket loop", "processes.heap", "talc / pinned"];
+    ensure!(
+        shown.iter().all(|words| tables.contains(words)),
+        "the default command did not show the socket loop and Linux's traces"
+    );
     [
         "stress",
         "soak --seed 1 --threads 1 --operations 10000000",

@@ -11,17 +11,17 @@ use crate::{program, stdout};
 const QUICK: &str = "--rounds 3 --slice 1";
 
 /// The output of a command line that must succeed.
-fn text(line: &str) -> String {
+pub fn text(line: &str) -> String {
     stdout(program(line.split(' '), ""))
 }
 
 /// The same, as JSON.
-fn json(line: &str) -> Value {
+pub fn json(line: &str) -> Value {
     serde_json::from_str(&text(&format!("{line} --json"))).unwrap()
 }
 
 /// The member `key` of each element of `array`.
-fn each<'a>(array: &'a Value, key: &str) -> Vec<&'a Value> {
+pub fn each<'a>(array: &'a Value, key: &str) -> Vec<&'a Value> {
     let elements = array.as_array().unwrap();
     elements.iter().map(|element| &element[key]).collect()
 }
@@ -29,7 +29,7 @@ fn each<'a>(array: &'a Value, key: &str) -> Vec<&'a Value> {
 #[test]
 fn help_names_the_subcommands() {
     let help = text("--help");
-    for word in ["sockloop", "stress", "compare", "space", "--json"] {
+    for word in ["sockloop", "replay", "stress", "compare", "space", "--json"] {
         assert!(help.contains(word), "{help}");
     }
 }
@@ -47,6 +47,12 @@ fn bad_options_are_named_and_fail() {
         ("post-increment --confidence 100", "between 0 and 100"),
         ("ministat no-such-file other", "cannot read no-such-file"),
         ("sockloop --samples Cargo.toml/x", "cannot make the folder"),
+        ("replay no-such-file", "cannot read no-such-file"),
+        ("replay -w boot", "possible values: boot.heap"),
+        ("replay --room 0.5", "from 1 to a million"),
+        ("replay --room nan", "from 1 to a million"),
+        ("crowded --rounds 0", "invalid value '0' for '--rounds"),
+        ("passing --loads 100", "invalid value '100' for '--loads"),
         ("space --allocators talc --check", "targets not met"),
         #[cfg(not(feature = "c-peers"))]
         ("compare -a mimalloc", "--features c-peers"),

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod real_input;
+mod traces;
 
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
