@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
 
 use crate::command::{Run, cargo, command, rustc};
 use crate::paths;
@@ -17,6 +18,9 @@ pub const VALGRIND: Tool = Tool::program("valgrind", "valgrind");
 /// The subcommands whose results the page shows, with their options.
 const RUNS: &[&str] = &[
     "compare --rounds 41",
+    "replay --measure time,least,ample --rounds 21",
+    "crowded --rounds 21",
+    "passing",
     "size-classes --slice 2",
     "post-increment --rounds 41",
     "zones --rounds 41",
@@ -36,6 +40,11 @@ pub struct Args {
     /// Rewrite the page from the last run's JSON, and measure nothing.
     #[arg(long, conflicts_with = "build_only")]
     page_only: bool,
+    /// Measure only these, and rewrite only their tables.
+    #[arg(long, value_name = "SUBCOMMAND", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line))))]
+    #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
+    only: Vec<String>,
     /// Run only this `umalloc-stress` command line, and leave the page alone.
     #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
     command: Vec<OsString>,
@@ -52,20 +61,46 @@ pub fn run(args: &Args) -> Result<()> {
         return command(&program).args(&args.command).run();
     }
 
-    let results = paths::scratch("bench").join("results");
-    fs::create_dir_all(&results)?;
-    for line in RUNS.iter().filter(|_| !args.page_only) {
-        eprintln!("$ umalloc-stress {line} --json");
-        let words: Vec<_> = line.split(' ').collect();
-        let json = command(&program).args(&words).arg("--json").read()?;
-        fs::write(results.join(format!("{}.json", words[0])), json)?;
+    let partial = !args.only.is_empty();
+    let results = paths::scratch("bench").join(if partial { "partial" } else { "results" });
+    // What an earlier partial run left may be older than the page.
+    if partial && results.exists() {
+        fs::remove_dir_all(&results)?;
     }
-    fs::write(results.join("machine.md"), machine()?)?;
-    fs::write(results.join("store-code.md"), store_code(&program)?)?;
+    fs::create_dir_all(&results)?;
+    for line in RUNS {
+        let name = subcommand(line);
+        if partial && !args.only.iter().any(|chosen| chosen == name) {
+            continue;
+        }
+        if !args.page_only {
+            eprintln!("$ umalloc-stress {line} --json");
+            let json = command(&program)
+                .args(line.split(' '))
+                .arg("--json")
+                .read()?;
+            fs::write(results.join(format!("{name}.json")), json)?;
+        }
+        match name {
+            "compare" => fs::write(results.join("machine.md"), machine()? + &peers()?)?,
+            "replay" => fs::write(results.join("replay-machine.md"), machine()?)?,
+            "post-increment" => fs::write(results.join("store-code.md"), store_code(&program)?)?,
+            _ => {}
+        }
+    }
     let mut page = command(&program);
-    (page.arg("page").arg(&results).arg("docs/performance.md")).run()?;
+    page.arg("page").arg(&results).arg("docs/performance.md");
+    if partial {
+        page.arg("--partial");
+    }
+    page.run()?;
     eprintln!("The JSON is in {}.", results.display());
     Ok(())
+}
+
+/// The first word of one of [`RUNS`].
+fn subcommand(line: &str) -> &str {
+    line.split_once(' ').map_or(line, |words| words.0)
 }
 
 /// Builds `umalloc-stress` with the C peers and the charts, and gives its path.
@@ -100,7 +135,7 @@ pub fn cargo_without_c(args: &str) -> Command {
     cargo
 }
 
-/// A sentence on the hardware, the compiler and the peers' versions.
+/// A sentence on the hardware and the compiler.
 fn machine() -> Result<String> {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let field = |name| {
@@ -112,7 +147,16 @@ fn machine() -> Result<String> {
     let clock = clock.map_or(String::new(), |mhz| format!(" at {:.1} GHz", mhz / 1e3));
     let is_virtual = field("flags").is_some_and(|flags| flags.contains("hypervisor"));
     let kind = if is_virtual { "virtual " } else { "" };
+    Ok(format!(
+        "Measured on {} {kind}cores ({model}{clock}) under {}, with {}.\n",
+        thread::available_parallelism()?,
+        env::consts::OS,
+        rustc("--version")?,
+    ))
+}
 
+/// A paragraph with the peers' versions.
+fn peers() -> Result<String> {
     let tree = "tree --package umalloc-stress --all-features --depth 1 --prefix none";
     let tree = cargo(tree).read()?;
     let is_peer = |line: &&str| {
@@ -121,13 +165,8 @@ fn machine() -> Result<String> {
             .any(|part| line.contains(part))
     };
     let peers = tree.lines().filter(|line| !line.starts_with("umalloc"));
-    Ok(format!(
-        "Measured on {} {kind}cores ({model}{clock}) under {}, with {}.\n\nPeers: {}.\n",
-        thread::available_parallelism()?,
-        env::consts::OS,
-        rustc("--version")?,
-        peers.filter(is_peer).collect::<Vec<_>>().join(", "),
-    ))
+    let peers: Vec<_> = peers.filter(is_peer).collect();
+    Ok(format!("\nPeers: {}.\n", peers.join(", ")))
 }
 
 /// The machine code of the two stores that `post-increment` compares, side by side.

@@ -44,8 +44,8 @@ struct Plot<'a> {
     ratios: bool,
 }
 
-/// Writes every chart into `folder`.
-pub fn draw(folder: &Path, compare: &Compare, space: &Space) -> Result<()> {
+/// Writes the charts of speed into `folder`.
+pub fn speed(folder: &Path, compare: &Compare) -> Result<()> {
     let speed = |title, ours, series: Vec<&'static str>| {
         let races = compare.races.iter().map(|race| {
             let ratios = series.iter().map(|peer| race.ratio(peer, ours));
@@ -64,14 +64,17 @@ pub fn draw(folder: &Path, compare: &Compare, space: &Space) -> Result<()> {
     let peers = vec!["mimalloc", "snmalloc", "jemalloc", "glibc", "talc"];
     speed("HostedHeap against other allocators", "hosted", peers)
         .save(&folder.join("hosted.svg"))?;
-    let peers = vec!["talc", "rlsf", "buddy", "linked-list"];
+    let peers = vec!["talc", "rlsf", "arceos", "buddy", "linked-list"];
     speed(
         "Plain Heap::new() against other no_std heaps",
         "heap",
         peers,
     )
-    .save(&folder.join("heap.svg"))?;
+    .save(&folder.join("heap.svg"))
+}
 
+/// Writes the chart of space into `folder`.
+pub fn space(folder: &Path, space: &Space) -> Result<()> {
     let column = |index: usize| space.rows.iter().map(|row| Some(row.1[index])).collect();
     let cases = space.cases.iter().enumerate();
     let plot = Plot {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -19,8 +19,9 @@ use crate::experiments::post_increment::Stores;
 use crate::experiments::size_classes::SizeClasses;
 use crate::locks::Locks;
 use crate::masked::Masked;
-use crate::output::{Report, Verdict};
+use crate::output::Report;
 use crate::space::Space;
+use crate::traced::{crowded::Crowds, passing::Passing, replay::Replay};
 use crate::zones::Zones;
 
 /// The options of `page`.
@@ -31,6 +32,9 @@ pub struct Args {
     results: PathBuf,
     /// The Markdown page. Charts go into the folder `charts` beside it.
     page: PathBuf,
+    /// Use the results that are in the folder, and leave the other tables as they are.
+    #[arg(long)]
+    partial: bool,
 }
 
 /// What `--json` prints.
@@ -41,39 +45,45 @@ struct Saved<R> {
 }
 
 /// The Markdown for each place.
-#[derive(Default)]
-struct Places(BTreeMap<String, String>);
+struct Places<'a> {
+    /// Where the results are, and whether some may be missing.
+    args: &'a Args,
+    /// Each place's name and text.
+    texts: BTreeMap<String, String>,
+}
 
-impl Places {
+impl Places<'_> {
     /// Adds `text` to the place `name`.
     fn add(&mut self, name: &str, text: impl ToString) {
-        *self.0.entry(name.to_owned()).or_default() += &format!("\n{}", text.to_string());
+        *self.texts.entry(name.to_owned()).or_default() += &format!("\n{}", text.to_string());
     }
 
-    /// Reads the results of `command`, and adds its sections and its verdicts.
-    fn load<R: Report + DeserializeOwned>(&mut self, folder: &Path, command: &str) -> Result<R> {
-        let file = folder.join(format!("{command}.json"));
+    /// Reads the results of `command` and adds its sections, unless a partial run lacks them.
+    fn load<R: Report + DeserializeOwned>(&mut self, command: &str) -> Result<Option<R>> {
+        let file = self.args.results.join(format!("{command}.json"));
+        if self.args.partial && !file.exists() {
+            return Ok(None);
+        }
         let Saved::<R> { results } = serde_json::from_str(&read(&file)?)
             .with_context(|| format!("{} is not the output of `{command}`", file.display()))?;
         for section in results.sections() {
             self.add(section.name, &section);
         }
-        self.add(
-            &format!("{command}-targets"),
-            Verdict::table(&results.verdicts()),
-        );
-        Ok(results)
+        Ok(Some(results))
     }
 
-    /// `page` with each place filled. A place that nothing here fills is an error.
+    /// `page` with each place filled. In a full run, a place that nothing fills is an error.
     fn fill(&self, page: &str) -> Result<String> {
         let (mut output, mut lines) = (String::new(), page.lines());
         while let Some(line) = lines.next() {
             output += &format!("{line}\n");
             let name = line.strip_prefix("<!-- begin ");
             if let Some(name) = name.and_then(|rest| rest.strip_suffix(" -->")) {
-                let (text, end) = (self.0.get(name), format!("<!-- end {name} -->"));
-                let text = text.with_context(|| format!("no results for the place `{name}`"))?;
+                let Some(text) = self.texts.get(name) else {
+                    ensure!(self.args.partial, "no results for the place `{name}`");
+                    continue;
+                };
+                let end = format!("<!-- end {name} -->");
                 let found = lines.find(|&line| line == end);
                 found.with_context(|| format!("the page lacks `{end}`"))?;
                 output += &format!("{text}\n{end}\n");
@@ -89,17 +99,22 @@ fn read(file: &Path) -> Result<String> {
 }
 
 /// Reads every result, and only then writes the charts and the page.
-pub fn run(Args { results, page }: &Args) -> Result<()> {
-    let mut places = Places::default();
-    let compare: Compare = places.load(results, "compare")?;
-    let space: Space = places.load(results, "space")?;
-    places.load::<Hits>(results, "instructions")?;
-    places.load::<Scaling>(results, "scaling")?;
-    places.load::<Masked>(results, "masked")?;
-    places.load::<Locks>(results, "locks")?;
-    places.load::<Zones>(results, "zones")?;
-    places.load::<SizeClasses>(results, "size-classes")?;
-    places.load::<Stores>(results, "post-increment")?;
+pub fn run(args: &Args) -> Result<()> {
+    let Args { results, page, .. } = args;
+    let texts = BTreeMap::new();
+    let mut places = Places { args, texts };
+    let compare = places.load::<Compare>("compare")?;
+    let space = places.load::<Space>("space")?;
+    places.load::<Replay>("replay")?;
+    places.load::<Crowds>("crowded")?;
+    places.load::<Passing>("passing")?;
+    places.load::<Hits>("instructions")?;
+    places.load::<Scaling>("scaling")?;
+    places.load::<Masked>("masked")?;
+    places.load::<Locks>("locks")?;
+    places.load::<Zones>("zones")?;
+    places.load::<SizeClasses>("size-classes")?;
+    places.load::<Stores>("post-increment")?;
     for entry in fs::read_dir(results)? {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".md") {
@@ -110,6 +125,11 @@ pub fn run(Args { results, page }: &Args) -> Result<()> {
 
     let folder = page.with_file_name("charts");
     fs::create_dir_all(&folder)?;
-    charts::draw(&folder, &compare, &space)?;
+    if let Some(compare) = compare {
+        charts::speed(&folder, &compare)?;
+    }
+    if let Some(space) = space {
+        charts::space(&folder, &space)?;
+    }
     fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))
 }
