@@ -29,5 +29,8 @@ mod memory {}
 #[doc = include_str!("../docs/performance.md")]
 mod performance {}
 
+#[doc = include_str!("../docs/replay.md")]
+mod replay {}
+
 #[doc = include_str!("../docs/zones.md")]
 mod zones {}
