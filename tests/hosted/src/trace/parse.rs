@@ -53,6 +53,10 @@ impl Trace {
         };
         let mut fields = Vec::new();
         for (number, line) in (1..).zip(text.lines()) {
+            ensure!(
+                !line.trim().contains('\r'),
+                "{name}:{number}: a carriage return alone does not end a line; use LF or CRLF"
+            );
             fields.clear();
             fields.extend((line.split_whitespace()).take_while(|field| !field.starts_with('#')));
             if !fields.is_empty() {

@@ -107,6 +107,7 @@ fn a_bad_line_is_named_with_its_cause() {
         ("0 t ~ 1 8 f", "its block from line 2 was not freed"),
         ("0 t ~ 1", "a resize is `CPU"),
         ("0 t - 2", "the block 2 is freed, but is not allocated"),
+        ("# a remark\r0 t - 1", "a carriage return alone"),
         ("0 t - 1 8", "a free is `CPU"),
     ] {
         let message = error(format!("0 t + 1 8 k\n0 t + f 8 k\r\n\n{line}\n0 t - 1\n"));
