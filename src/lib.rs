@@ -21,6 +21,8 @@
 extern crate std;
 
 // The layers, from the bottom. Each uses only those before it.
+mod policy;
+
 pub mod platform;
 
 pub mod size_class;
@@ -33,24 +35,24 @@ mod cache;
 
 mod zone;
 
+mod reclaim;
+
+#[cfg(feature = "debug")]
+pub mod debug;
+#[cfg(not(feature = "debug"))]
+mod debug;
+
 mod heap;
-#[cfg(feature = "std")]
-pub mod hosted;
 
 pub mod context;
+#[cfg(feature = "std")]
+pub mod hosted;
+mod object;
 pub mod packed;
 
 #[cfg(feature = "capi")]
 #[doc(hidden)]
 pub mod capi;
-
-/// Leak hunting and failure injection: the types of [`HeapOn::live_items`] and
-/// [`HeapOn::inject_failures`].
-#[cfg(feature = "debug")]
-pub mod debug {
-    pub use crate::zone::debug::failures::Failures;
-    pub use crate::zone::debug::live::{LiveItem, LiveItems, LiveZone, Moment};
-}
 
 #[cfg(doctest)]
 mod manual;
@@ -62,17 +64,21 @@ pub mod source {
     pub use crate::extent::{NoSource, Policy, Source, SourceError};
 }
 
-pub use extent::{RegionError, StaticMemory};
+pub use extent::{RegionError, ShrinkError, StaticMemory};
 #[cfg(any(
     target_arch = "x86_64",
     target_arch = "aarch64",
     target_arch = "riscv64"
 ))]
 pub use heap::KernelHeap;
-pub use heap::{Byte, Heap, HeapOn, TooManyHooks, Totals};
+pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
+pub use object::{
+    Pool, PoolBox, Pooled, Rejected, TypedZone, Zone, ZoneBox, init, uma_zalloc, uma_zalloc_arg,
+    uma_zfree, uma_zfree_arg,
+};
 pub use platform::inconsistency::Inconsistency;
+pub use reclaim::Reclaim;
 pub use zone::{
-    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Pool, PoolBox, Pooled,
-    Reclaim, Rejected, TypedZone, Zone, ZoneBox, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse,
-    ZoneKind, ZoneStats, init, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg,
+    AllocError, AllocFlags, HookError, Hooks, ItemStore, NoHooks, ZoneConfig, ZoneError, ZoneFlags,
+    ZoneInUse, ZoneKind, ZoneStats,
 };

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use super::depot::Depot;
 use crate::extent::{Extents, Owner};
-use crate::keg::Item;
+use crate::keg::{Item, Place};
 use crate::platform::{CACHE_LINE, Platform};
 
 /// What a CPU keeps about its bucket, off the hit path.
@@ -44,21 +44,20 @@ struct Header {
 pub(super) struct Bucket(NonNull<Header>);
 
 impl Bucket {
-    /// The most places in a bucket.
-    pub(super) const MAX_DEPTH: usize = 2048;
-
     /// The size of a bucket with `depth` places: whole cache lines, which no other CPU shares.
     const fn bytes(depth: usize) -> usize {
         (size_of::<Header>() + depth * size_of::<Item>()).next_multiple_of(CACHE_LINE)
     }
 
-    /// An empty bucket with `depth` places, at most [`Bucket::MAX_DEPTH`], if memory is free.
+    /// An empty bucket with `depth` places, at most [`MAX_DEPTH`](crate::policy::MAX_DEPTH), if memory is free.
     pub(super) fn new<P: Platform>(extents: &Extents, depth: usize, label: Label) -> Option<Self> {
         let header = extents
             .alloc_metadata::<P>(Self::bytes(depth), CACHE_LINE)?
-            .cast();
+            .cast::<Header>();
         // SAFETY: the block is fresh, aligned and large enough.
         unsafe {
+            // Another CPU may read any place, so each holds some number from the start.
+            header.cast::<u8>().write_bytes(0, Self::bytes(depth));
             header.write(Header {
                 next: None,
                 label,
@@ -75,7 +74,7 @@ impl Bucket {
         unsafe { extents.free_metadata::<P>(self.0.cast(), Self::bytes(self.depth())) }
     }
 
-    /// The bucket whose places start at `places` .
+    /// The bucket whose places start at `places`.
     ///
     /// # Safety
     ///
@@ -167,36 +166,29 @@ impl Bucket {
         unsafe { core::slice::from_raw_parts(self.places().as_ptr(), self.len()) }
     }
 
-    /// Adds as many of the last of `items` as there is room for, and returns how many.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
+    /// Adds as many of the first of `items` as there is room for, and returns how many.
+    #[inline]
     pub(super) fn append(&mut self, items: &[Item]) -> usize {
         let count = items.len().min(self.depth() - self.len());
         // SAFETY: there is room, and `items` is borrowed, so it is not in this bucket.
         unsafe {
-            let end = self.places().add(self.len()).as_ptr();
-            end.copy_from_nonoverlapping(items.as_ptr().add(items.len() - count), count);
-        }
+            (self.places().add(self.len()).as_ptr()).copy_from_nonoverlapping(items.as_ptr(), count)
+        };
         self.header_mut().len += count as u16;
         count
     }
 
-    /// Forgets the newest `count` items, at most all.
+    /// Moves its newest items to the first of `places`, and returns how many.
     #[inline]
-    pub(super) fn drop_newest(&mut self, count: usize) {
-        self.header_mut().len = self.len().saturating_sub(count) as u16;
-    }
-
-    /// Forgets the oldest `count` items, at most all.
-    #[inline]
-    pub(super) fn drop_oldest(&mut self, count: usize) {
-        let old_len = self.len();
-        self.drop_newest(count);
-        // SAFETY: both runs are among the old items.
+    pub(super) fn take_newest(&mut self, places: &mut [Place]) -> usize {
+        let count = places.len().min(self.len());
+        self.header_mut().len -= count as u16;
+        // SAFETY: these were the last items, and `places` is borrowed, so it is not in this bucket.
         unsafe {
-            self.places()
-                .copy_from(self.places().add(old_len - self.len()), self.len())
+            (self.places().add(self.len()).as_ptr())
+                .copy_to_nonoverlapping(places.as_mut_ptr().cast(), count)
         };
+        count
     }
 }
 
@@ -216,6 +208,12 @@ impl BucketList {
             last = Some(last.map_or(&self.0, |last| &last.header().next).as_ref()?);
             last
         })
+    }
+
+    /// The newest bucket.
+    #[inline]
+    pub(super) fn first(&mut self) -> Option<&mut Bucket> {
+        self.0.as_mut()
     }
 
     /// Adds `bucket`.

@@ -1,256 +1,254 @@
-//! A zone's depot: the full and empty buckets that all CPUs share, and its count of items.
+//! A zone's depot: the buckets that all CPUs share.
+
+// These are hints that guard no data, so loom does not model them.
+use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::bucket::{Bucket, BucketList, Label};
-use super::limits::Limits;
 use crate::extent::Extents;
-use crate::keg::{BATCH, Batch, Item};
+use crate::keg::{Item, Place};
 use crate::platform::Platform;
-use crate::platform::lock::Lock;
+use crate::platform::lock::{Lock, Locked};
+use crate::platform::sync::{Gauge, Ordering};
+use crate::policy::{BACKOFF, BATCH};
 
-/// The most items that a depot may hold, and its zone's own limits.
-type Bounds<'a> = (usize, Option<&'a Limits>);
+/// The places for items that a zone's caches may have.
+///
+/// It is obeyed under the depot's lock. So whoever lowers it and then takes that lock sees every
+/// bucket that was made under the old one.
+pub(crate) struct Quota {
+    /// In one CPU's bucket.
+    pub(crate) depth: Gauge,
+    /// In all CPUs' buckets, together with the items in the depot.
+    pub(crate) places: Gauge,
+}
 
-/// A depot's figures.
-#[derive(Clone, Copy)]
-pub(crate) struct DepotStats {
-    /// Items that the zone has from its keg or store: in use, in any bucket, or on their way.
-    pub(crate) items: usize,
-    /// Items in the depot.
-    pub(crate) cached: usize,
-    /// Places in the CPUs' buckets.
-    pub(super) lent: usize,
-    /// The fewest items that the depot has held since the last trim. So many were not needed.
-    surplus: usize,
-    /// Times that a CPU came for items or brought some, wrapping.
-    pub(crate) trips: usize,
-    /// Requests that failed, wrapping.
-    pub(crate) failures: usize,
-    /// Requests, but for the hits of buckets that CPUs still have, wrapping.
-    pub(crate) requests: usize,
+impl Quota {
+    /// No bound.
+    pub(crate) const fn unlimited() -> Self {
+        Self {
+            depth: Gauge::new(usize::MAX),
+            places: Gauge::new(usize::MAX),
+        }
+    }
 }
 
 /// What a depot's lock guards.
-struct State {
+pub(super) struct State {
     /// Buckets with at least one item.
-    full: BucketList,
+    pub(super) full: BucketList,
     /// Buckets with none.
-    empty: BucketList,
-    /// The figures.
-    stats: DepotStats,
+    pub(super) empty: BucketList,
+    /// Places in the CPUs' buckets.
+    lent: u32,
+    /// The fewest items that the depot has held since the last trim. So many were not needed.
+    surplus: u32,
+    /// Times that a CPU came for items or brought some, wrapping.
+    trips: usize,
+    /// Requests, but for the hits of buckets that CPUs still have, wrapping.
+    requests: usize,
 }
 
 // SAFETY: the buckets are the heap's memory, used only through this value.
 unsafe impl Send for State {}
 
-impl State {
-    /// Offers `take` the items of the newest full bucket, and drops as many of the last as it
-    /// says it took.
-    #[inline]
-    fn withdraw<P: Platform>(
-        &mut self,
-        extents: &Extents,
-        take: impl FnOnce(&[Item]) -> usize,
-    ) -> usize {
-        let Some(mut bucket) = self.full.pop() else {
-            return 0;
-        };
-        let count = take(bucket.items());
-        bucket.drop_newest(count);
-        match bucket.len() {
-            // Only those made here are kept, so there are never more than the depot has needed.
-            0 if bucket.label().weight > 0 => bucket.free::<P>(extents),
-            0 => self.empty.push(bucket),
-            _ => self.full.push(bucket),
-        }
-        self.stats.cached -= count;
-        self.stats.surplus = self.stats.surplus.min(self.stats.cached);
-        count
-    }
-
-    /// Moves up to `most` items to `batch`, which has room for them.
-    fn withdraw_into<P: Platform>(
-        &mut self,
-        extents: &Extents,
-        most: usize,
-        batch: &mut Batch,
-    ) -> usize {
-        self.withdraw::<P>(extents, |items| {
-            let taken = &items[items.len().saturating_sub(most)..];
-            batch.extend(taken);
-            taken.len()
-        })
-    }
-
-    /// Takes `items`, at most a batch, if that is within `bounds` and there is a bucket for them.
-    /// If not, they leave the zone.
-    fn deposit<P: Platform>(
-        &mut self,
-        extents: &Extents,
-        items: &[Item],
-        (capacity, limits): Bounds,
-    ) -> bool {
-        let count = items.len();
-        let allowed = self.stats.cached + count <= capacity
-            && limits.is_none_or(|limits| limits.spare_places(&self.stats) >= count);
-        let Some(mut bucket) = allowed
-            .then(|| self.bucket_for::<P>(extents, count, capacity))
-            .flatten()
-        else {
-            self.stats.items = self.stats.items.saturating_sub(count);
-            return false;
-        };
-        self.stats.cached += bucket.append(items);
-        self.full.push(bucket);
-        true
-    }
-
-    /// A bucket, in no list, with room for `count` more items, for a depot that holds `capacity`.
-    fn bucket_for<P: Platform>(
-        &mut self,
-        extents: &Extents,
-        count: usize,
-        capacity: usize,
-    ) -> Option<Bucket> {
-        let has_room = |bucket: &Bucket| bucket.depth() - bucket.len() >= count;
-        match self.full.pop() {
-            Some(bucket) if has_room(&bucket) => return Some(bucket),
-            Some(full) => self.full.push(full),
-            None => {}
-        }
-        match self.empty.pop() {
-            Some(bucket) if has_room(&bucket) => return Some(bucket),
-            Some(shallow) => shallow.free::<P>(extents),
-            None => {}
-        }
-        Bucket::new::<P>(extents, capacity.min(BATCH), Label::DEPOT)
-    }
-}
-
 /// One zone's shared cache. A size class's may move, so nothing points at it.
-pub(crate) struct Depot(Lock<State>);
+#[repr(align(64))]
+pub(crate) struct Depot {
+    /// The buckets.
+    state: Lock<State>,
+    /// The items in them.
+    len: Gauge,
+    /// It may have empty buckets. Written under the lock, and relaxed as a gauge is.
+    has_empty: AtomicBool,
+    /// Misses that are still to go past the cache. Relaxed, and unguarded: any value will do.
+    rest: AtomicU8,
+}
 
 impl Depot {
     /// An empty depot, all zeroes.
     pub(crate) const fn new() -> Self {
-        Self(Lock::new(State {
-            full: BucketList::new(),
-            empty: BucketList::new(),
-            stats: DepotStats {
-                items: 0,
-                cached: 0,
+        Self {
+            state: Lock::new(State {
+                full: BucketList::new(),
+                empty: BucketList::new(),
                 lent: 0,
                 surplus: 0,
                 trips: 0,
-                failures: 0,
                 requests: 0,
-            },
-        }))
+            }),
+            len: Gauge::new(0),
+            has_empty: AtomicBool::new(false),
+            rest: AtomicU8::new(0),
+        }
     }
 
-    /// Runs `work` on the figures, under the lock.
+    /// The items that it holds.
     #[inline]
-    pub(crate) fn with_stats<P: Platform, R>(&self, work: impl FnOnce(&mut DepotStats) -> R) -> R {
-        work(&mut self.0.lock::<P>().stats)
+    pub(crate) fn len(&self) -> usize {
+        self.len.get()
     }
 
-    /// Moves up to `most` items into a CPU's `bucket`.
-    pub(super) fn refill<P: Platform>(&self, extents: &Extents, most: usize, bucket: &mut Bucket) {
-        let mut state = self.0.lock::<P>();
-        state.stats.trips = state.stats.trips.wrapping_add(1);
-        state.withdraw::<P>(extents, |items| {
-            bucket.append(&items[items.len().saturating_sub(most)..])
-        });
+    /// Counts a miss against the zone's rest, and says whether that lasts. A zone rests after it
+    /// has been refused a bucket, or has lost one, and its misses then go past the cache.
+    #[inline]
+    pub(crate) fn rests(&self) -> bool {
+        let Some(left) = self.rest.load(Ordering::Relaxed).checked_sub(1) else {
+            return false;
+        };
+        self.rest.store(left, Ordering::Relaxed);
+        true
     }
 
-    /// Takes one item, for a caller without a bucket.
-    pub(crate) fn take_one<P: Platform>(&self, extents: &Extents) -> Option<Item> {
-        let mut item = None;
-        self.0.lock::<P>().withdraw::<P>(extents, |items| {
-            item = items.last().copied();
-            1
-        });
-        item
+    /// Begins the zone's rest.
+    pub(super) fn rest(&self) {
+        self.rest.store(BACKOFF, Ordering::Relaxed);
     }
 
-    /// Takes `item` from a caller without a bucket, if that is within `bounds`.
-    /// If not, the item leaves the zone.
-    pub(super) fn put_one<P: Platform>(
-        &self,
-        extents: &Extents,
-        item: Item,
-        bounds: Bounds,
-    ) -> bool {
-        self.0.lock::<P>().deposit::<P>(extents, &[item], bounds)
+    /// Ends the zone's rest.
+    pub(crate) fn wake(&self) {
+        self.rest.store(0, Ordering::Relaxed);
     }
 
-    /// Moves `count` items, at most a batch, out of a CPU's full `bucket`: into the depot if that
-    /// is within `bounds`, else out of the zone and into the empty `excess`.
-    pub(super) fn spill<P: Platform>(
-        &self,
-        extents: &Extents,
-        bucket: &mut Bucket,
-        count: usize,
-        bounds: Bounds,
-        excess: &mut Batch,
-    ) {
-        // The oldest are coldest, but in a deep bucket closing their gap would cost more.
-        let oldest = bucket.len() <= 2 * BATCH;
-        let first = if oldest { 0 } else { bucket.len() - count };
-        {
-            let mut state = self.0.lock::<P>();
-            let stats = &mut state.stats;
-            stats.trips = stats.trips.wrapping_add(1);
-            let items = &bucket.items()[first..first + count];
-            if !state.deposit::<P>(extents, items, bounds) {
-                excess.extend(items);
-            }
-        }
-        if oldest {
-            bucket.drop_oldest(count)
-        } else {
-            bucket.drop_newest(count)
+    /// Takes the lock. The buckets come from `extents`, the same on every call.
+    #[inline]
+    pub(crate) fn lock<'a, P: Platform>(&'a self, extents: &'a Extents) -> LockedDepot<'a, P> {
+        LockedDepot {
+            depot: self,
+            extents,
+            state: self.state.lock(),
         }
     }
 
-    /// Takes over a CPU's whole `bucket`, which served `requests`. This needs no memory.
-    pub(super) fn receive<P: Platform>(&self, extents: &Extents, bucket: Bucket, requests: usize) {
-        let mut state = self.0.lock::<P>();
-        state.stats.lent -= bucket.depth();
-        state.stats.cached += bucket.len();
-        state.stats.requests = state.stats.requests.wrapping_add(requests);
-        if bucket.len() == 0 {
-            bucket.free::<P>(extents)
-        } else {
-            state.full.push(bucket)
+    /// Frees the empty buckets, which came from `extents`, and says whether there were any.
+    pub(crate) fn free_empty_buckets<P: Platform>(&self, extents: &Extents) -> bool {
+        if !self.has_empty.load(Ordering::Relaxed) {
+            return false;
         }
-    }
-
-    /// Moves up to `most` items, at most a batch, out of the zone and into the empty `batch`.
-    pub(crate) fn evict<P: Platform>(&self, extents: &Extents, most: usize, batch: &mut Batch) {
-        let mut state = self.0.lock::<P>();
-        let count = state.withdraw_into::<P>(extents, most.min(BATCH), batch);
-        state.stats.items = state.stats.items.saturating_sub(count);
-    }
-
-    /// The items that have not been needed since the last call.
-    pub(crate) fn take_surplus<P: Platform>(&self) -> usize {
-        self.with_stats::<P, _>(|stats| core::mem::replace(&mut stats.surplus, stats.cached))
-    }
-
-    /// Shows `work` the full buckets, the empty ones and the figures, under the lock.
-    pub(super) fn with_lists<P: Platform, R>(
-        &self,
-        work: impl FnOnce(&BucketList, &BucketList, &DepotStats) -> R,
-    ) -> R {
-        let state = self.0.lock::<P>();
-        work(&state.full, &state.empty, &state.stats)
-    }
-
-    /// Frees the empty buckets.
-    pub(crate) fn free_empty_buckets<P: Platform>(&self, extents: &Extents) {
-        let mut empty = core::mem::replace(&mut self.0.lock::<P>().empty, BucketList::new());
+        let mut state = self.state.lock::<P>();
+        let mut empty = core::mem::replace(&mut state.empty, BucketList::new());
+        self.has_empty.store(false, Ordering::Relaxed);
+        drop(state);
         while let Some(bucket) = empty.pop() {
             bucket.free::<P>(extents);
         }
+        true
+    }
+}
+
+/// A depot whose lock is held.
+pub(crate) struct LockedDepot<'a, P: Platform> {
+    /// The depot.
+    depot: &'a Depot,
+    /// Where its buckets come from.
+    extents: &'a Extents,
+    /// What the lock guards.
+    pub(super) state: Locked<'a, State, P>,
+}
+
+impl<P: Platform> LockedDepot<'_, P> {
+    /// Moves items to the first of `places`, and returns how many.
+    pub(crate) fn withdraw(&mut self, places: &mut [Place]) -> usize {
+        let mut taken = 0;
+        while taken < places.len()
+            && let Some(mut bucket) = self.state.full.pop()
+        {
+            taken += bucket.take_newest(&mut places[taken..]);
+            match bucket.len() {
+                // Only those made here are kept, so there are never more than the depot has needed.
+                0 if bucket.label().weight > 0 => bucket.free::<P>(self.extents),
+                0 => {
+                    self.state.empty.push(bucket);
+                    self.depot.has_empty.store(true, Ordering::Relaxed);
+                }
+                _ => self.state.full.push(bucket),
+            }
+        }
+        self.depot.len.sub(taken);
+        self.state.surplus = self.state.surplus.min(self.depot.len() as u32);
+        taken
+    }
+
+    /// Takes the first of `items`, at most a batch, as far as its `capacity`, the `quota` and
+    /// memory for buckets allow. Returns how many. It needs no memory to hold as many as it has
+    /// held before, until its empty buckets are freed.
+    pub(crate) fn deposit(&mut self, items: &[Item], capacity: usize, quota: &Quota) -> usize {
+        let room = capacity
+            .saturating_sub(self.depot.len())
+            .min(self.spare_places(quota));
+        let (items, mut taken) = (&items[..items.len().min(room)], 0);
+        loop {
+            if let Some(bucket) = self.state.full.first() {
+                taken += bucket.append(&items[taken..]);
+            }
+            if taken == items.len() {
+                break;
+            }
+            let new = || Bucket::new::<P>(self.extents, capacity.min(BATCH), Label::DEPOT);
+            let Some(bucket) = self.state.empty.pop().or_else(new) else {
+                break;
+            };
+            self.state.full.push(bucket);
+        }
+        self.depot.len.add(taken);
+        taken
+    }
+
+    /// How many more places the zone's caches may have.
+    fn spare_places(&self, quota: &Quota) -> usize {
+        quota
+            .places
+            .get()
+            .saturating_sub(self.depot.len() + self.lent())
+    }
+
+    /// Lets a CPU's bucket of `depth` places have `extra` more, if the `quota` allows.
+    pub(super) fn lend(&mut self, depth: usize, extra: usize, quota: &Quota) -> bool {
+        let allowed = depth + extra <= quota.depth.get() && extra <= self.spare_places(quota);
+        if allowed {
+            self.state.lent += extra as u32;
+        }
+        allowed
+    }
+
+    /// Undoes [`LockedDepot::lend`] for `places`.
+    pub(super) fn unlend(&mut self, places: usize) {
+        self.state.lent -= places as u32;
+    }
+
+    /// Takes over a CPU's whole `bucket`. This needs no memory.
+    pub(super) fn receive(&mut self, bucket: Bucket) {
+        self.unlend(bucket.depth());
+        self.depot.len.add(bucket.len());
+        if bucket.len() == 0 {
+            bucket.free::<P>(self.extents);
+        } else {
+            self.state.full.push(bucket);
+        }
+    }
+
+    /// The places in CPUs' buckets.
+    pub(crate) fn lent(&self) -> usize {
+        self.state.lent as usize
+    }
+
+    /// The items that have not been needed since the last call.
+    pub(crate) fn take_surplus(&mut self) -> usize {
+        core::mem::replace(&mut self.state.surplus, self.depot.len() as u32) as usize
+    }
+
+    /// Counts a visit by a CPU's bucket.
+    pub(super) fn count_trip(&mut self) -> &mut Self {
+        self.state.trips = self.state.trips.wrapping_add(1);
+        self
+    }
+
+    /// Counts `requests` that no bucket has on its own count.
+    pub(crate) fn count_requests(&mut self, requests: usize) {
+        self.state.requests = self.state.requests.wrapping_add(requests);
+    }
+
+    /// The trips and the requests that have been counted.
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        (self.state.trips, self.state.requests)
     }
 }

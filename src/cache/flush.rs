@@ -1,19 +1,19 @@
-//! Getting at CPUs' caches off the hit path, and flushing them to the depots.
+//! Flushing: moving CPUs' buckets to the depots, a few for each hold of a port's lock.
 
 use core::ops::Range;
 
-use super::cpu::Cache;
-use super::{Caches, FLUSH_STEP, Line};
+use super::table::Table;
+use super::{Caches, Line, pinned};
 use crate::platform::Platform;
-use crate::platform::guard::Access;
-use crate::platform::guard::Port;
+use crate::platform::guard::{Access, Port};
 use crate::platform::sync::Ordering;
+use crate::policy::{HANDFUL, MAX_DEPTH};
 
 /// Every slot.
 const ALL: Range<usize> = 0..usize::MAX;
 
 /// Whose caches a flush goes to.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     /// This CPU's.
     Own,
@@ -23,109 +23,92 @@ pub(crate) enum Reach {
     Everyone,
 }
 
-impl<P: Platform> Caches<'_, P> {
-    /// Runs `work` on the cache of `port`, with only its lock held.
-    pub(super) fn lock<R>(&self, port: &Port, work: impl FnOnce(&mut Cache<P>) -> R) -> R {
-        let state = &mut *port.state.lock::<P>();
-        work(&mut Cache {
-            caches: self,
-            port,
-            state,
-            evicted: false,
-        })
+/// Whether `port` has a table, or had one a moment ago.
+fn is_in_use(port: &Port) -> bool {
+    // Relaxed: a table that is being made just now has nothing in it yet.
+    !port.table.load(Ordering::Relaxed).is_null()
+}
+
+/// Whether `port` has been asked to flush.
+#[inline]
+fn is_asked(port: &Port) -> bool {
+    // Relaxed: see the field.
+    port.asked.load(Ordering::Relaxed)
+}
+
+impl<P: Platform> Caches<P> {
+    /// Whether another CPU has asked this one to flush.
+    #[inline]
+    pub(crate) fn is_asked(&self) -> bool {
+        pinned::<P, _>(|| P::Guard::find::<P>(&self.ports).is_some_and(is_asked))
     }
 
-    /// Runs `work` on this CPU's cache, with its lock and guard held. Returns `None` if there is
-    /// no such cache, or if a hit is using it.
-    pub(super) fn guard_own(&self, work: &mut dyn FnMut(&mut Cache<P>) -> bool) -> Option<bool> {
-        super::pinned::<P, _>(|| {
-            let port = P::Guard::attach::<P>(self.ports)?;
-            self.lock(port, |cache| {
-                if !P::Guard::try_enter::<P>(port) {
-                    P::Guard::collided::<P>(self.ports);
-                    return None;
-                }
-                let result = work(cache);
-                // SAFETY: it was entered above.
-                unsafe { P::Guard::leave(port) };
-                Some(result)
-            })
-        })
-    }
-
-    /// Runs `work` on this CPU's cache, if it can be had, after any flush that was asked for.
-    pub(super) fn enter_own(&self, work: &mut dyn FnMut(&mut Cache<P>) -> Option<()>) {
-        let asked = self.guard_own(&mut |cache| {
-            if !cache.state.flush {
-                cache.open();
-                work(cache);
-            }
-            cache.state.flush
-        });
-        if asked == Some(true) {
-            self.flush_own(ALL);
+    /// Flushes `slots` of this CPU's cache, and says whether it had one.
+    fn flush_own(&self, mut slots: Range<usize>) -> bool {
+        if !pinned::<P, _>(|| P::Guard::find::<P>(&self.ports).is_some_and(is_in_use)) {
+            return false;
         }
+        while let Some(mut cache) = self.guard_own() {
+            if cache.table.flush_step(&mut slots) {
+                break;
+            }
+        }
+        true
     }
 
-    /// Flushes `slots` of this CPU's cache.
-    fn flush_own(&self, mut slots: Range<usize>) {
-        let whole = slots == ALL;
-        while self.guard_own(&mut |cache| cache.flush_step(&mut slots, whole)) == Some(false) {}
-    }
-
-    /// Flushes `slots` of any CPU's cache, or else asks it to. Returns whether it is flushed.
+    /// Flushes `slots` of any CPU's cache, or else asks it to. Says whether it flushed anything.
     fn flush_port(&self, port: &Port, mut slots: Range<usize>) -> bool {
-        let whole = slots == ALL;
-        loop {
-            let step = self.lock(port, |cache| {
-                if !whole && cache.slot(slots.start).is_none_or(|slot| slot.depth() == 0) {
-                    return Some(true);
-                }
-                if !P::Guard::try_seize::<P>(port, cache.state) {
-                    cache.state.flush = true;
-                    port.close(cache.state);
-                    return None;
-                }
-                let done = cache.flush_step(&mut slots, whole);
-                // SAFETY: it was seized above.
-                unsafe { P::Guard::unseize(port) };
-                Some(done)
-            });
-            if step != Some(false) {
-                return step.is_some();
+        let mut flushed = false;
+        while P::Guard::can_seize() || !is_asked(port) {
+            let mut table = self.lock(port);
+            if table.state.slots == 0 || (slots.len() == 1 && table.depth(slots.start) == 0) {
+                break;
+            }
+            if !P::Guard::try_seize::<P>(port, &mut table.state) {
+                // Relaxed: see the field.
+                port.asked.store(true, Ordering::Relaxed);
+                port.close(&mut table.state);
+                break;
+            }
+            let done = table.flush_step(&mut slots);
+            // SAFETY: it was seized above.
+            unsafe { P::Guard::unseize(port) };
+            flushed = true;
+            if done {
+                break;
             }
         }
+        flushed
     }
 
     /// The ports that have a table, or had one a moment ago.
     pub(super) fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
-        // Relaxed: a table that is being made just now has nothing in it yet.
-        P::Guard::all(self.ports).filter(|port| !port.table.load(Ordering::Relaxed).is_null())
+        P::Guard::all(&self.ports).filter(|port| is_in_use(port))
     }
 
-    /// Moves CPUs' buckets to the depots: that of `line`, or all. Returns whether every cache
-    /// within `reach` was flushed.
+    /// Moves the buckets within `reach` to the depots: those of `line`, or all. Says whether there
+    /// may have been any.
     pub(crate) fn flush(&self, line: Option<&Line>, reach: Reach) -> bool {
-        let slots = line.map_or(ALL, |line| line.slot..line.slot + 1);
-        let flush_others = || {
-            let flush = |port| self.flush_port(port, slots.clone());
-            self.ports_in_use()
-                .map(flush)
-                .fold(true, |all, one| all & one)
-        };
         if self.active() == 0 {
-            return true;
+            return false;
         }
-        self.flush_own(slots.clone());
+        let slots = line.map_or(ALL, |line| line.slot..line.slot + 1);
+        let mut flushed = self.flush_own(slots.clone());
         if reach == Reach::Everyone && P::Guard::PINS {
-            P::cross_call(&|| self.flush_own(slots.clone()));
+            P::cross_call(&|| _ = self.flush_own(slots.clone()));
+            flushed = true;
         }
-        reach == Reach::Own || flush_others()
+        if reach != Reach::Own {
+            for port in self.ports_in_use() {
+                flushed |= self.flush_port(port, slots.clone());
+            }
+        }
+        flushed
     }
 
-    /// Whether other CPUs' caches can only be asked to flush, so that trying again is no use.
-    pub(crate) fn must_ask(&self) -> bool {
-        !P::Guard::can_seize()
+    /// Whether CPUs have buckets of `line` that a flush could get, now or in a moment.
+    pub(crate) fn has_buckets_in_reach(&self, line: &Line) -> bool {
+        P::Guard::can_seize() && line.depot.lock::<P>(&self.extents).lent() > 0
     }
 
     /// Moves all buckets of the CPU numbered `cpu` to the depots.
@@ -139,7 +122,7 @@ impl<P: Platform> Caches<'_, P> {
         };
         if P::Guard::PINS {
             let mut slots = ALL;
-            while !self.lock(port, |cache| cache.flush_step(&mut slots, true)) {}
+            while !self.lock(port).flush_step(&mut slots) {}
         } else {
             self.flush_port(port, ALL);
         }
@@ -152,36 +135,37 @@ impl<P: Platform> Caches<'_, P> {
     /// Nobody is using that zone, and all earlier uses happened before.
     pub(crate) unsafe fn confiscate(&self, line: &Line) {
         for port in self.ports_in_use() {
-            self.lock(port, |cache| cache.evict(line.slot));
+            self.lock(port).evict(line.slot);
         }
     }
 
     /// The items in CPUs' buckets of `line`, and the hits that those buckets have served.
     pub(crate) fn census(&self, line: &Line) -> (usize, usize) {
         self.ports_in_use().fold((0, 0), |(items, hits), port| {
-            self.lock(port, |cache| match cache.slot(line.slot) {
+            match self.lock(port).slot(line.slot) {
                 Some(slot) => (items + slot.len(), slot.requests().wrapping_add(hits)),
                 None => (items, hits),
-            })
+            }
         })
     }
 }
 
-impl<P: Platform> Cache<'_, P> {
+impl<P: Platform> Table<'_, P> {
     /// Evicts the next few buckets among `slots`, and says whether those were the last. A flush of
-    /// the `whole` cache answers a request for one, and frees the table.
-    fn flush_step(&mut self, slots: &mut Range<usize>, whole: bool) -> bool {
-        let mut evicted = 0;
-        while slots.start < slots.end.min(self.state.slots) {
-            if evicted == FLUSH_STEP {
+    /// all slots answers a request for one, and frees the table.
+    fn flush_step(&mut self, slots: &mut Range<usize>) -> bool {
+        let (mut evicted, pause) = (0, slots.start + MAX_DEPTH);
+        while slots.start < slots.end.min(self.state.slots) && self.charged() > 0 {
+            if evicted == HANDFUL || slots.start == pause {
                 return false;
             }
-            evicted += usize::from(self.evict(slots.start));
+            evicted += usize::from(self.evict(slots.start).is_some());
             slots.start += 1;
         }
-        if whole {
-            self.state.flush = false;
-            self.drop_unused_table();
+        if slots.end == ALL.end {
+            // Relaxed: see the field.
+            self.port.asked.store(false, Ordering::Relaxed);
+            self.drop_if_unused();
         }
         true
     }

@@ -39,18 +39,21 @@ unsafe fn with_slot<P: Platform, R>(
     })
 }
 
-/// Takes an item from this CPU's bucket for the zone whose slot is at `offset`.
+/// Takes an item from this CPU's bucket for the zone whose slot is at `offset`, unless the next
+/// one's address has a bit of `mask`.
 ///
 /// # Safety
 ///
 /// `offset` is from [`slot_offset`](super::slot_offset) for a live zone of these ports, or
 /// `usize::MAX`. `P` is their platform.
 #[inline(always)]
-pub(crate) unsafe fn pop<P: Platform>(ports: &Ports, offset: usize) -> Option<Item> {
-    // SAFETY: by the caller's promise.
+pub(crate) unsafe fn pop<P: Platform>(ports: &Ports, offset: usize, mask: usize) -> Option<Item> {
+    // SAFETY: the caller vouches for the offset and the platform.
     unsafe {
         with_slot::<P, _>(ports, offset, |slot| {
-            slot.pop().inspect(|_| slot.count_request())
+            let item = slot.pop(mask)?;
+            slot.count_request();
+            Some(item)
         })
     }
 }
@@ -60,9 +63,8 @@ pub(crate) unsafe fn pop<P: Platform>(ports: &Ports, offset: usize) -> Option<It
 /// # Safety
 ///
 /// As for [`pop`]; `item` is that zone's, and is not used again if it was taken.
-#[cfg_attr(small_code, inline(never))]
-#[cfg_attr(not(small_code), inline(always))]
+#[inline(always)]
 pub(crate) unsafe fn push<P: Platform>(ports: &Ports, offset: usize, item: Item) -> bool {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the caller vouches for the offset and the platform.
     unsafe { with_slot::<P, _>(ports, offset, |slot| slot.push(item).then_some(())) }.is_some()
 }

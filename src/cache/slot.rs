@@ -1,23 +1,27 @@
 //! A slot: one zone's bucket on one CPU, laid out for the hit path.
 
 use core::cell::Cell;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 use super::bucket::Bucket;
-use crate::keg::Item;
+use crate::keg::{Item, Place};
 use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
+
+/// A place, as another CPU may read it. It lies in plain memory, so loom cannot model it.
+type PlaceAtomic = core::sync::atomic::AtomicPtr<u8>;
 
 /// Cursors into a bucket. All zeroes is a slot without one, which is both empty and full.
 ///
-/// A hit changes `top` and `requests` under the guard. They are atomic, and relaxed, only so that
-/// statistics can read them from another CPU. The rest changes under the port's lock as well.
+/// A hit changes `top`, `requests` and one place under the guard. Those stores are atomic, and
+/// relaxed, only so that statistics and the check can read them from another CPU. Every other
+/// change is made under the port's lock as well.
 ///
 /// # Invariants
 ///
-/// `base <= top <= end` are in the slot's bucket, and the places below `top` hold items. In a
-/// parked slot all three are equal, so that every request misses, and the bucket has the count.
+/// `base <= top <= end` are in the slot's bucket, and the places below `top` hold items.
 #[repr(C)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     /// The place for the next item freed.
     top: AtomicPtr<Item>,
     /// The first place.
@@ -29,31 +33,32 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Takes the newest item: a pre-decrement load.
+    /// Takes the newest item, unless its address has a bit of `mask`: a pre-decrement load.
     #[inline(always)]
-    pub(super) fn pop(&self) -> Option<Item> {
+    pub(crate) fn pop(&self, mask: usize) -> Option<Item> {
         let top = self.top.load(Ordering::Relaxed);
         if top == self.base.get() {
             return None;
         }
-        // SAFETY: the place below `top` holds an item.
-        unsafe {
-            let top = top.sub(1);
-            self.top.store(top, Ordering::Relaxed);
-            Some(top.read())
+        // SAFETY: the bucket is not empty, so the place below `top` holds an item.
+        let (top, item) = unsafe { (top.sub(1), top.sub(1).read()) };
+        if item.addr().get() & mask != 0 {
+            return None;
         }
+        self.top.store(top, Ordering::Relaxed);
+        Some(item)
     }
 
     /// Adds `item` if there is room: a post-increment store.
     #[inline(always)]
-    pub(super) fn push(&self, item: Item) -> bool {
+    pub(crate) fn push(&self, item: Item) -> bool {
         let top = self.top.load(Ordering::Relaxed);
         if top == self.end.get() {
             return false;
         }
-        // SAFETY: `top` is below `end`, so it is a place.
+        // SAFETY: `top` is below `end`, so it is a place, which has the layout of a pointer.
         unsafe {
-            top.write(item);
+            PlaceAtomic::from_ptr(top.cast()).store(item.as_ptr(), Ordering::Relaxed);
             self.top.store(top.add(1), Ordering::Relaxed);
         }
         true
@@ -75,7 +80,7 @@ impl Slot {
     }
 
     /// The base, the top and the end, for the consistency check.
-    pub(super) fn cursors(&self) -> [*mut Item; 3] {
+    pub(crate) fn cursors(&self) -> [*mut Item; 3] {
         [
             self.base.get(),
             self.top.load(Ordering::Relaxed),
@@ -83,78 +88,98 @@ impl Slot {
         ]
     }
 
-    /// The bucket, for a look at its header, which no hit touches.
-    fn peek(&self) -> Option<Bucket> {
-        // SAFETY: the slot owns the bucket, and the port's lock is held.
-        NonNull::new(self.base.get()).map(|places| unsafe { Bucket::from_places(places) })
-    }
-
-    /// The bucket, with its count brought up to date. The caller installs it again or clears the slot.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    fn bucket(&self) -> Option<Bucket> {
-        let (mut bucket, len) = (self.peek()?, self.len());
-        // SAFETY: that many places hold items.
-        unsafe { bucket.set_len(len) };
-        Some(bucket)
-    }
-
-    /// Whether the bucket has been parked, and not used since.
-    pub(super) fn is_parked(&self) -> bool {
-        !self.base.get().is_null() && self.base.get() == self.end.get()
-    }
-
-    /// Makes the next request miss. Hits leave no trace, so this is how a bucket is found unused.
-    pub(super) fn park(&self) {
-        if self.bucket().is_some() {
-            self.top.store(self.base.get(), Ordering::Relaxed);
-            self.end.set(self.base.get());
-        }
-    }
-
-    /// Lets hits use the bucket again.
-    pub(super) fn unpark(&self) -> &Self {
-        self.with_bucket(|_| ());
-        self
-    }
-
     /// Items in the bucket.
+    #[inline]
     pub(super) fn len(&self) -> usize {
-        match self.peek().filter(|_| self.is_parked()) {
-            Some(bucket) => bucket.len(),
-            None => {
-                (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr())
-                    / size_of::<Item>()
-            }
-        }
+        (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr()) / size_of::<Item>()
     }
 
     /// Places in the bucket; 0 without one.
-    pub(super) fn depth(&self) -> usize {
-        self.peek().map_or(0, |bucket| bucket.depth())
-    }
-
-    /// Runs `work` on the bucket, if there is one.
     #[inline]
-    pub(super) fn with_bucket<R>(&self, work: impl FnOnce(&mut Bucket) -> R) -> Option<R> {
-        let mut bucket = self.bucket()?;
-        let result = work(&mut bucket);
-        self.install(bucket);
-        Some(result)
+    pub(super) fn depth(&self) -> usize {
+        (self.end.get().addr() - self.base.get().addr()) / size_of::<Item>()
     }
 
-    /// Takes the bucket out, with the hits that it served.
-    pub(super) fn take(&self) -> Option<(Bucket, usize)> {
-        let bucket = self.bucket()?;
-        let requests = self.requests();
+    /// The addresses that the bucket holds, or held a moment ago if hits are running.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = usize> {
+        // SAFETY: these are places, which were zeroed with the bucket, and which only a hit's
+        // atomic store changes while the port's lock is held.
+        let place = |index| unsafe { PlaceAtomic::from_ptr(self.base.get().add(index).cast()) };
+        (0..self.len()).map(move |index| place(index).load(Ordering::Relaxed).addr())
+    }
+
+    /// Has `fill` write items to the first of up to `count` vacant places, and say how many.
+    ///
+    /// # Safety
+    ///
+    /// No hit is using the slot, and `fill` is truthful.
+    #[inline]
+    pub(super) unsafe fn fill(&self, count: usize, fill: impl FnOnce(&mut [Place]) -> usize) {
+        let (top, count) = (
+            self.top.load(Ordering::Relaxed),
+            count.min(self.depth() - self.len()),
+        );
+        if count > 0 {
+            // SAFETY: the places from `top` to `end` are vacant, and the caller keeps hits out.
+            let filled = fill(unsafe { core::slice::from_raw_parts_mut(top.cast(), count) });
+            self.top.store(top.wrapping_add(filled), Ordering::Relaxed);
+        }
+    }
+
+    /// Offers `take` the items at the positions `offered`, and forgets as many of the first as it
+    /// says it took.
+    ///
+    /// # Safety
+    ///
+    /// No hit is using the slot, which has a bucket with items at those positions.
+    #[inline]
+    pub(super) unsafe fn drain(&self, offered: Range<usize>, take: impl FnOnce(&[Item]) -> usize) {
+        // SAFETY: the caller promises the offered items, and those that move down are the rest of
+        // them and the ones above.
+        unsafe {
+            let (first, len) = (self.base.get().add(offered.start), self.len());
+            let taken = take(core::slice::from_raw_parts(first, offered.len())).min(offered.len());
+            first.copy_from(first.add(taken), len - offered.start - taken);
+            self.top
+                .store(self.base.get().add(len - taken), Ordering::Relaxed);
+        }
+    }
+
+    /// Notes whether the latest miss found the bucket full, and says whether the one before found
+    /// the opposite.
+    #[inline]
+    pub(super) fn has_swung(&self, overflowed: bool) -> bool {
+        self.bucket().is_some_and(|mut bucket| {
+            core::mem::replace(&mut bucket.label().overflowed, overflowed) != overflowed
+        })
+    }
+
+    /// The bucket, which stays the slot's unless the caller clears it.
+    #[inline]
+    fn bucket(&self) -> Option<Bucket> {
+        // SAFETY: the slot owns the bucket, the port's lock is held, and no hit touches a header.
+        NonNull::new(self.base.get()).map(|places| unsafe { Bucket::from_places(places) })
+    }
+
+    /// Takes the bucket out. No hit is using the slot.
+    pub(super) fn take(&self) -> Option<Bucket> {
+        let mut bucket = self.bucket()?;
+        // SAFETY: by the invariant, that many places hold items.
+        unsafe { bucket.set_len(self.len()) };
         self.top.store(ptr::null_mut(), Ordering::Relaxed);
         self.base.set(ptr::null_mut());
         self.end.set(ptr::null_mut());
-        self.requests.store(0, Ordering::Relaxed);
-        Some((bucket, requests))
+        Some(bucket)
     }
 
-    /// Makes `bucket` the slot's.
+    /// Takes the count of hits out. No hit is using the slot.
+    pub(super) fn take_requests(&self) -> usize {
+        let requests = self.requests();
+        self.requests.store(0, Ordering::Relaxed);
+        requests
+    }
+
+    /// Makes `bucket` the slot's, which has none.
     #[inline]
     pub(super) fn install(&self, bucket: Bucket) {
         let base = bucket.places().as_ptr();

@@ -9,6 +9,9 @@ use core::ffi::{c_char, c_int, c_void};
 pub const M_NOWAIT: c_int = 0x0001;
 /// Wait for memory, or for a zone at its limit. Where the caller cannot wait, that is fatal.
 pub const M_WAITOK: c_int = 0x0002;
+/// Use only what is cached or free at once, in a bounded time: reclaim nothing, call no source,
+/// and run no `fini` or low-memory hook. For handlers, and callers that hold locks.
+pub const M_NORECLAIM: c_int = 0x0080;
 /// Return zeroes. In a zone this comes last, and wipes what `init` and `ctor` wrote.
 pub const M_ZERO: c_int = 0x0100;
 /// Use only items that the zone already has. For zones only.
@@ -52,7 +55,7 @@ pub type uma_ctor = Option<
 pub type uma_dtor = Option<unsafe extern "C" fn(mem: *mut c_void, size: c_int, arg: *mut c_void)>;
 
 /// Runs when an item's memory joins the zone. `flags` is `M_WAITOK` if it may sleep, and otherwise
-/// `M_NOWAIT`. Anything but 0 fails the request.
+/// `M_NOWAIT`, with `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
 pub type uma_init =
     Option<unsafe extern "C" fn(mem: *mut c_void, size: c_int, flags: c_int) -> c_int>;
 

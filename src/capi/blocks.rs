@@ -6,25 +6,21 @@
     reason = "each has the contract of the C function that calls it"
 )]
 
-use core::alloc::{GlobalAlloc, Layout};
+use core::alloc::Layout;
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
 use super::abi::{M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
 use super::refusal::request_flags;
 use super::{Library, Refusal};
-use crate::cache::Reach;
+use crate::debug;
 use crate::extent::Source;
-use crate::platform::{Fault, FaultKind, Platform};
+use crate::platform::Platform;
 use crate::size_class::MAX_SIZE;
-use crate::zone::{AllocFlags, debug};
+use crate::zone::AllocFlags;
 
 /// The alignment of every block, however small: that of `max_align_t`.
 const ALIGN: usize = 16;
-
-/// No source lends more than this at once: half of what most 64-bit CPUs can address, or else half
-/// of all addresses.
-const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
 
 /// The layout of a block of `size` bytes aligned to `align`. An empty one takes a byte, so that its
 /// address is its own.
@@ -60,38 +56,13 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         self,
         layout: Layout,
         flags: c_int,
-        attempt: impl Fn() -> *mut u8,
+        attempt: impl Fn(AllocFlags) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>, Refusal> {
-        let may_wait = request_flags(flags, M_USE_RESERVE)?.contains(AllocFlags::WAIT);
-        match NonNull::new(attempt()) {
-            Some(block) => Ok(block),
-            None if may_wait => self.wait_for(layout, &attempt),
-            None => Err(Refusal::Unserved),
-        }
-    }
-
-    /// Repeats `attempt` until it gives a block, unless the heap could never hold `layout`.
-    #[cold]
-    fn wait_for(
-        self,
-        layout: Layout,
-        attempt: &dyn Fn() -> *mut u8,
-    ) -> Result<NonNull<u8>, Refusal> {
-        let heap = self.heap.view();
-        let most = || match heap.memory().policy().lends {
-            false => heap.shared.extents.largest_region::<P>(),
-            true => ADDRESSABLE,
-        };
-        while layout.pad_to_align().size() <= most() {
-            heap.caches().flush(None, Reach::Everyone);
-            if let Some(block) = NonNull::new(attempt()) {
-                return Ok(block);
-            }
-            if !P::wait() {
-                P::fatal(&Fault::new(FaultKind::CannotWait, 0));
-            }
-        }
-        Err(Refusal::Unserved)
+        let flags = request_flags(flags, M_USE_RESERVE)?;
+        let attempt = || attempt(flags - AllocFlags::WAIT);
+        attempt()
+            .or_else(|| self.heap.core().wait_for(layout, flags, &attempt))
+            .ok_or(Refusal::Unserved)
     }
 
     /// Zeroes the live `block` from byte `start` to its usable size, if `flags` ask for that.
@@ -112,11 +83,11 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: c_int,
     ) -> Result<NonNull<u8>, Refusal> {
         let layout = layout(size, align)?;
-        // SAFETY: the layout is not empty, and the block that it gives has that size.
+        // SAFETY: the block is live, and has the layout's size.
         unsafe {
-            let block = self.serve(layout, flags, || match flags & M_ZERO {
-                0 => self.heap.alloc(layout),
-                _ => self.heap.alloc_zeroed(layout),
+            let block = self.serve(layout, flags, |mut ours| {
+                ours.set(AllocFlags::ZERO, flags & M_ZERO != 0);
+                self.heap.alloc_now(layout, ours)
             })?;
             self.zero_from(block, layout.size(), flags);
             Ok(block)
@@ -172,35 +143,45 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         self.block("kcalloc", block)
     }
 
-    /// Resizes the live `block` to `size` bytes, which make a plain layout, or returns null.
+    /// Resizes the live `block` to `size` bytes, which make a plain layout, as `flags` allow.
     #[inline(always)]
-    unsafe fn resize(self, block: NonNull<u8>, size: usize) -> *mut u8 {
+    unsafe fn resize(
+        self,
+        block: NonNull<u8>,
+        size: usize,
+        flags: AllocFlags,
+    ) -> Option<NonNull<u8>> {
         // SAFETY: by the caller's promise. Any block may be resized with its usable size, which
         // has the same class in a plain layout if it is a multiple of the alignment.
         unsafe {
             let usable = self.heap.usable_size(block);
             if usable.is_multiple_of(ALIGN) {
                 let old = Layout::from_size_align_unchecked(usable, ALIGN);
-                return self.heap.realloc(block.as_ptr(), old, size);
+                let new = Layout::from_size_align_unchecked(size, ALIGN);
+                return self.heap.realloc_now(block, old, new, flags);
             }
-            self.move_block(block, usable, size)
+            self.move_block(block, usable, size, flags)
         }
     }
 
     /// [`Library::resize`] for a block of `usable` bytes that is not a plain one, such as Rust's.
     #[cold]
     #[inline(never)]
-    unsafe fn move_block(self, block: NonNull<u8>, usable: usize, size: usize) -> *mut u8 {
+    unsafe fn move_block(
+        self,
+        block: NonNull<u8>,
+        usable: usize,
+        size: usize,
+        flags: AllocFlags,
+    ) -> Option<NonNull<u8>> {
         // SAFETY: by the caller's promise; both blocks have at least the smaller size.
         unsafe {
             let moved = self
                 .heap
-                .alloc(Layout::from_size_align_unchecked(size, ALIGN));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block.as_ptr(), usable.min(size));
-                self.heap.free(block);
-            }
-            moved
+                .alloc_now(Layout::from_size_align_unchecked(size, ALIGN), flags)?;
+            moved.copy_from_nonoverlapping(block, usable.min(size));
+            self.heap.free(block);
+            Some(moved)
         }
     }
 
@@ -210,7 +191,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let quick = match NonNull::new(block.cast()) {
             None => self.hit(size, flags),
             // SAFETY: by the caller's promise, and the size is in range.
-            Some(live) if is_plain(size, flags) => unsafe { NonNull::new(self.resize(live, size)) },
+            Some(live) if is_plain(size, flags) => unsafe {
+                self.resize(live, size, AllocFlags::empty())
+            },
             Some(_) => None,
         };
         // SAFETY: by the caller's promise; an attempt that failed left the block live.
@@ -235,9 +218,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 return ptr::null_mut();
             }
             let old = self.heap.usable_size(live);
-            let attempt = || match self.resize(live, size) {
-                moved if moved.is_null() && size <= old => live.as_ptr(),
-                moved => moved,
+            let attempt = |flags| {
+                self.resize(live, size, flags)
+                    .or((size <= old).then_some(live))
             };
             let resized = layout(size, ALIGN).and_then(|new| self.serve(new, flags, attempt));
             let resized = resized.inspect(|&new| self.zero_from(new, old.min(size), flags));

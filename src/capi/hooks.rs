@@ -5,10 +5,10 @@ use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 use super::abi::{
-    M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import, uma_init,
-    uma_release,
+    M_NORECLAIM, M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import,
+    uma_init, uma_release,
 };
-use crate::keg::BATCH;
+use crate::policy::BATCH;
 use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
 
 /// What the `arg` of [`Hooks::ctor`] points to.
@@ -45,10 +45,15 @@ unsafe impl Sync for Callbacks {}
 
 /// What C's hooks are told of `flags`.
 fn waiting(flags: AllocFlags) -> c_int {
-    if flags.contains(AllocFlags::WAIT) {
+    let wait = if flags.contains(AllocFlags::WAIT) {
         M_WAITOK
     } else {
         M_NOWAIT
+    };
+    wait | if flags.contains(AllocFlags::NO_RECLAIM) {
+        M_NORECLAIM
+    } else {
+        0
     }
 }
 

@@ -6,10 +6,11 @@ use core::cell::UnsafeCell;
 use core::ffi::CStr;
 use core::{ptr, slice, str};
 
-use crate::extent::QUANTUM;
+use crate::extent::{QUANTUM, Source};
+use crate::heap::Core;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::HeapView;
+use crate::zone::AllocFlags;
 
 /// Bytes of names in a page.
 const PAGE: usize = 2000;
@@ -53,7 +54,7 @@ impl Names {
     pub(super) fn keep<P: Platform>(
         &'static self,
         name: &CStr,
-        heap: HeapView<'static, P>,
+        heap: &Core<P, impl Source>,
     ) -> Option<&'static str> {
         let name = &name.to_bytes()[..name.count_bytes().min(LONGEST)];
         let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -92,9 +93,9 @@ impl Names {
     }
 
     /// The page after this one, from `heap` unless another CPU is quicker.
-    fn add_page<P: Platform>(&self, heap: HeapView<'static, P>) -> Option<&'static Self> {
+    fn add_page<P: Platform>(&self, heap: &Core<P, impl Source>) -> Option<&'static Self> {
         let layout = Layout::new::<Self>().align_to(QUANTUM).ok()?.pad_to_align();
-        let block = heap.alloc_block(layout, false)?.start;
+        let block = heap.alloc_metadata(layout, AllocFlags::empty())?;
         // SAFETY: the block is fresh, and the heap lasts for ever. It is freed only if it was not
         // linked, and so nobody else has seen it.
         unsafe {
@@ -102,7 +103,7 @@ impl Names {
             let new = block.cast().as_ref();
             let next = *self.fill.lock::<P>().next.get_or_insert(new);
             if !ptr::eq(next, block.as_ptr().cast()) {
-                heap.shared.extents.free_metadata::<P>(block, layout.size());
+                heap.extents().free_metadata::<P>(block, layout.size());
             }
             Some(next)
         }

@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 use core::fmt;
 
-use super::abi::{M_NOVM, M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
+use super::abi::{M_NORECLAIM, M_NOVM, M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
 use crate::platform::fault::no_unwind;
 use crate::zone::{AllocError, AllocFlags, ZoneError};
 
@@ -66,10 +66,10 @@ impl Refusal {
 }
 
 /// The `M_*` flags of a request as the zones have them, but for `M_ZERO`. Besides that and those
-/// about waiting, only `allowed` ones may be set.
+/// about waiting and reclaim, only `allowed` ones may be set.
 #[inline(always)]
 pub(super) fn request_flags(flags: c_int, allowed: c_int) -> Result<AllocFlags, Refusal> {
-    let unsupported = flags & !(M_NOWAIT | M_WAITOK | M_ZERO | allowed);
+    let unsupported = flags & !(M_NOWAIT | M_WAITOK | M_NORECLAIM | M_ZERO | allowed);
     if unsupported != 0 {
         return Err(Refusal::Flags(unsupported as u32));
     }
@@ -78,6 +78,7 @@ pub(super) fn request_flags(flags: c_int, allowed: c_int) -> Result<AllocFlags, 
     }
     let mut ours = AllocFlags::empty();
     ours.set(AllocFlags::WAIT, flags & M_WAITOK != 0);
+    ours.set(AllocFlags::NO_RECLAIM, flags & M_NORECLAIM != 0);
     ours.set(AllocFlags::NO_GROW, flags & M_NOVM != 0);
     ours.set(AllocFlags::USE_RESERVE, flags & M_USE_RESERVE != 0);
     Ok(ours)

@@ -19,8 +19,10 @@ use super::refusal::request_flags;
 use super::{Library, Names, Refusal};
 use crate::HeapOn;
 use crate::extent::{Source, padded};
+use crate::object::{Zone, uma_zalloc_arg, uma_zfree_arg};
 use crate::platform::Platform;
-use crate::zone::{Reclaim, Zone, ZoneConfig, ZoneError, ZoneFlags, uma_zalloc_arg, uma_zfree_arg};
+use crate::reclaim::Reclaim;
+use crate::zone::{AllocFlags, ZoneConfig, ZoneError, ZoneFlags};
 
 /// What a `uma_zone_t` points to.
 type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;
@@ -88,7 +90,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let size = usize::try_from(size).map_err(|_| Refusal::Invalid("the size is negative"))?;
         // SAFETY: by the caller's promise.
         let name = unsafe { CStr::from_ptr(name) };
-        let name = names.keep(name, self.heap.view());
+        let name = names.keep(name, self.heap.core());
         let name = name.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
         Ok(ZoneConfig::new(name, size))
     }
@@ -97,8 +99,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     fn handle(self, made: Result<CZone<P, S, CPUS>, ZoneError>) -> Result<uma_zone_t, Refusal> {
         let zone = made.map_err(Refusal::Zone)?;
         let layout = Layout::from_size_align(padded(Self::HANDLE.size()), Self::HANDLE.align());
-        let block = (layout.ok()).and_then(|layout| self.heap.view().alloc_block(layout, false));
-        let block = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?.start;
+        let block = (layout.ok())
+            .and_then(|layout| self.heap.core().alloc_metadata(layout, AllocFlags::empty()));
+        let block = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
         // SAFETY: the block is fresh, and has a zone's layout.
         unsafe { block.cast().write(zone) };
         Ok(block.as_ptr().cast())
@@ -203,7 +206,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 return Refusal::InUse(live).explain("uma_zdestroy", self.complain);
             }
             zone.drop_in_place();
-            let extents = &self.heap.view().shared.extents;
+            let extents = self.heap.core().extents();
             extents.free_metadata::<P>(zone.cast(), Self::HANDLE.size());
         }
     }

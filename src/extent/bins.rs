@@ -3,63 +3,89 @@
 //! A free range keeps its links and its length in its own memory. The length is also in its last
 //! word, for the block that follows it. A range of one quantum has room only for the links, so
 //! the low bit of its last word says that it is one.
+//!
+//! Which way a list operation goes is a matter of chance, so these choose where to write instead
+//! of branching.
 
 mod check;
 
-use core::ptr::{self, NonNull};
+use core::hint::select_unpredictable as select;
+use core::ptr;
 
 use super::QUANTUM;
 use crate::platform::asan;
 
-/// The number of bins. The last takes every range from about 4 GiB up.
-const BINS: usize = 208;
+/// The number of bins. The last takes every range from about 2 GiB up.
+pub(super) const BINS: usize = 200;
+/// The first bins hold ranges that are set aside, where no search looks: those of one quantum, and
+/// longer ones.
+const ASIDE: usize = 2;
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
-/// Ranges tried in each bin whose ranges may or may not fit.
-pub(super) const PROBES: usize = 8;
-/// The bit that marks a range of one quantum.
-const TINY: usize = 1;
-
 /// Bytes in a word.
 const WORD: usize = size_of::<usize>();
-/// Where a range keeps the next one in its bin, as an `Option<Range>`.
+
+/// Where a range keeps the address of the next one in its bin, or 0.
 const NEXT: usize = 0;
-/// Where it keeps a pointer to the previous one, or null, with the [`TINY`] bit: in its first
-/// quantum's last word.
-const PREVIOUS: usize = QUANTUM - WORD;
+/// Where it keeps its back link: the address of the previous one, or else its bin times the
+/// quantum with the [`FIRST`] bit. This is its first quantum's last word.
+const BACK: usize = QUANTUM - WORD;
+/// The bit of a back link that marks a range of one quantum. All ranges in a bin agree on it.
+const TINY: usize = 1;
+/// The bit of a back link that marks the first range of a bin.
+const FIRST: usize = 2;
 
-/// The first quantum of a free range: [`NEXT`] and [`PREVIOUS`].
-struct Links;
-
-/// Reads the word `offset` bytes from `start`.
+/// Reads the word at `address`.
 ///
 /// # Safety
 ///
-/// It is a `T` in a free range, and the lock is held.
+/// It is a word of a free range that was written to list it, and the lock is held.
 #[inline(always)]
-unsafe fn peek<T, U>(start: NonNull<U>, offset: usize) -> T {
-    // SAFETY: by the caller's promise.
-    unsafe { asan::with_word(start.byte_add(offset).cast(), |word| word.read()) }
+unsafe fn peek(address: usize) -> usize {
+    // SAFETY: the caller promises an initialised word in a region, which the lock makes ours.
+    unsafe { asan::with_word(super::pointer(address).cast(), |word| word.read()) }
 }
 
-/// Writes the word `offset` bytes from `start`.
+/// Writes the word at `address`.
 ///
 /// # Safety
 ///
-/// It is an aligned place in a free range, and the lock is held.
+/// It is an aligned word of a free range, and the lock is held.
 #[inline(always)]
-unsafe fn poke<T, U>(start: NonNull<U>, offset: usize, value: T) {
-    // SAFETY: by the caller's promise.
-    unsafe { asan::with_word(start.byte_add(offset).cast(), |word| word.write(value)) }
+unsafe fn poke(address: usize, value: usize) {
+    // SAFETY: the caller promises a word in a region, which the lock makes ours.
+    unsafe { asan::with_word(super::pointer(address).cast(), |word| word.write(value)) }
+}
+
+/// Writes the word at `address` if it `exists`, and otherwise `instead`.
+///
+/// # Safety
+///
+/// If it exists, as for [`poke`].
+#[inline(always)]
+unsafe fn poke_or(exists: bool, address: usize, instead: &mut usize, value: usize) {
+    // SAFETY: the place is a reference's, or the word that the caller promises.
+    unsafe {
+        if asan::ON && exists {
+            poke(address, value);
+        } else {
+            select(exists, ptr::with_exposed_provenance_mut(address), instead).write(value);
+        }
+    }
 }
 
 /// A free range.
 ///
 /// # Invariants
 ///
-/// It is in a bin of the [`Bins`] whose lock is held, and the pointer has its region's provenance.
+/// It is in a bin of the [`Bins`] whose lock is held.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Range(NonNull<Links>);
+pub(super) struct Range {
+    /// The first address.
+    start: usize,
+    /// The length in bytes.
+    len: usize,
+}
 
 impl Range {
     /// Bytes at a range's start that may have been written to list it.
@@ -69,105 +95,105 @@ impl Range {
     ///
     /// # Safety
     ///
-    /// There is one, `start` has its region's provenance, and the lock is held.
-    #[inline]
-    pub(super) unsafe fn starting_at(start: NonNull<u8>) -> Self {
-        Self(start.cast())
+    /// There is one, and the lock is held.
+    #[inline(always)]
+    pub(super) unsafe fn starting_at(start: usize) -> Self {
+        // SAFETY: the range has a back link, and unless it is tiny, its length after that.
+        let len = unsafe {
+            let tiny = peek(start + BACK) & TINY != 0;
+            select(tiny, QUANTUM, peek(start + select(tiny, BACK, QUANTUM)))
+        };
+        Self { start, len }
     }
 
     /// The free range that ends at `end`.
     ///
     /// # Safety
     ///
-    /// As for [`Range::starting_at`].
-    #[inline]
-    pub(super) unsafe fn ending_at(end: NonNull<u8>) -> Self {
-        // SAFETY: a free range's last word is its length, or a pointer with the `TINY` bit.
-        unsafe {
-            let last = peek::<*mut Links, _>(end.sub(WORD), 0).addr();
-            Self(
-                end.sub(if last & TINY == 0 { last } else { QUANTUM })
-                    .cast(),
-            )
+    /// There is one, and the lock is held.
+    #[inline(always)]
+    pub(super) unsafe fn ending_at(end: usize) -> Self {
+        // SAFETY: a free range's last word is its length, or a link with the `TINY` bit.
+        let last = unsafe { peek(end - WORD) };
+        let len = select(last & TINY == 0, last, QUANTUM);
+        Self {
+            start: end - len,
+            len,
         }
     }
 
     /// The first address.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(self) -> usize {
-        self.0.addr().get()
+        self.start
     }
 
     /// The length in bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn len(self) -> usize {
-        if self.back_link().addr() & TINY == 0 {
-            // SAFETY: a listed range that is not tiny has its length after its links.
-            unsafe { peek(self.0, QUANTUM) }
-        } else {
-            QUANTUM
-        }
+        self.len
+    }
+
+    /// The address after the last.
+    #[inline(always)]
+    pub(super) fn end(self) -> usize {
+        self.start + self.len
     }
 
     /// The next range in the bin.
-    #[inline]
-    fn next(self) -> Option<Self> {
-        // SAFETY: a listed range has links.
-        unsafe { peek(self.0, NEXT) }
-    }
-
-    /// The link to the previous range in the bin, with the [`TINY`] bit.
-    #[inline]
-    fn back_link(self) -> *mut Links {
-        // SAFETY: a listed range has links.
-        unsafe { peek(self.0, PREVIOUS) }
-    }
-
-    /// Points the range back at `previous`.
-    #[inline]
-    fn set_previous(self, previous: *mut Links) {
-        let link = previous.map_addr(|address| address | self.back_link().addr() & TINY);
-        // SAFETY: a listed range has links, which the lock makes ours.
-        unsafe { poke(self.0, PREVIOUS, link) };
+    pub(super) fn next(self) -> Option<Self> {
+        // SAFETY: a listed range has links, which lead to listed ranges.
+        unsafe {
+            let next = peek(self.start + NEXT);
+            (next != 0).then(|| Self::starting_at(next))
+        }
     }
 
     /// The lowest address in the range at which `len` bytes fit with alignment `align`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fit(self, len: usize, align: usize) -> Option<usize> {
-        let gap = self.start().wrapping_neg() & (align - 1);
-        (self.len().checked_sub(gap)? >= len).then(|| self.start() + gap)
+        // A length is at most a quantum over `isize::MAX`, and a gap at most a quantum under it.
+        let gap = self.start.wrapping_neg() & (align - 1);
+        (gap + len <= self.len).then(|| self.start + gap)
     }
 }
 
 /// The bin of a range of `len` bytes.
-#[inline]
-fn bin_of(len: usize) -> usize {
+#[inline(always)]
+pub(super) fn bin_of(len: usize) -> usize {
     let quanta = len / QUANTUM;
     let shift = (quanta | 8).ilog2() as usize - 3;
-    ((quanta >> shift) + 8 * shift).min(BINS - 1)
+    ((quanta >> shift) + 8 * shift + (ASIDE - 1)).min(BINS - 1)
 }
 
 /// All free ranges.
 pub(super) struct Bins {
     /// A set bit for each bin that has a range.
-    used: [usize; BINS.div_ceil(BITS)],
-    /// Each bin's newest range.
-    heads: [Option<Range>; BINS],
+    used: [usize; (BINS + 1).div_ceil(BITS)],
+    /// The address of each bin's newest range, or 0.
+    heads: [usize; BINS],
     /// Bytes in all ranges.
     bytes: usize,
+    /// The longest range listed since a thorough search last reset this.
+    pub(super) longest_new: usize,
+    /// Takes the writes to a neighbour that is not there.
+    nowhere: usize,
 }
 
 impl Bins {
     /// No ranges, all zeroes.
     pub(super) const fn new() -> Self {
         Self {
-            used: [0; BINS.div_ceil(BITS)],
-            heads: [None; BINS],
+            used: [0; (BINS + 1).div_ceil(BITS)],
+            heads: [0; BINS],
             bytes: 0,
+            longest_new: 0,
+            nowhere: 0,
         }
     }
 
     /// Bytes in all ranges.
+    #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -176,102 +202,111 @@ impl Bins {
     ///
     /// # Safety
     ///
-    /// They are whole quanta that nobody uses, and `start` has its region's provenance.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    pub(super) unsafe fn insert(&mut self, start: NonNull<u8>, len: usize) {
-        let (range, bin) = (Range(start.cast()), bin_of(len));
-        let next = self.heads[bin].replace(range);
-        // SAFETY: the memory is ours. A range that is not tiny has a second quantum.
+    /// They are whole quanta of a region that nobody uses.
+    #[inline(always)]
+    pub(super) unsafe fn insert(&mut self, start: usize, len: usize) {
+        self.longest_new = self.longest_new.max(len);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.insert_in(bin_of(len), start, len) }
+    }
+
+    /// [`Bins::insert`], in `bin`.
+    ///
+    /// # Safety
+    ///
+    /// As there, and the bin's ranges are tiny if this one is.
+    #[inline(always)]
+    unsafe fn insert_in(&mut self, bin: usize, start: usize, len: usize) {
+        let tiny = usize::from(len == QUANTUM) * TINY;
+        let next = core::mem::replace(&mut self.heads[bin], start);
+        // SAFETY: the caller gives us the memory, and `next` is listed. In a tiny range both
+        // lengths land on the back link, which is written after them.
         unsafe {
-            let tiny = if len == QUANTUM { TINY } else { 0 };
-            poke(start, NEXT, next);
-            poke(start, PREVIOUS, ptr::without_provenance_mut::<Links>(tiny));
-            if len > QUANTUM {
-                poke(start, QUANTUM, len);
-                poke(start, len - WORD, len);
-            }
-        }
-        if let Some(next) = next {
-            next.set_previous(range.0.as_ptr());
+            poke(start + (len - WORD).min(QUANTUM), len);
+            poke(start + len - WORD, len);
+            poke(start + NEXT, next);
+            poke(start + BACK, (bin * QUANTUM) | FIRST | tiny);
+            poke_or(next != 0, next + BACK, &mut self.nowhere, start | tiny);
         }
         self.used[bin / BITS] |= 1 << (bin % BITS);
         self.bytes += len;
     }
 
-    /// Unlists `range`, which must not be used again, and returns its length.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    pub(super) fn remove(&mut self, range: Range) -> usize {
-        let (len, next) = (range.len(), range.next());
-        let previous = range.back_link().map_addr(|address| address & !TINY);
-        if let Some(next) = next {
-            next.set_previous(previous);
+    /// Unlists `range`, which must not be used again.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, range: Range) {
+        // SAFETY: a listed range has links, and its neighbours in its bin are listed too.
+        unsafe {
+            let (next, back) = (peek(range.start + NEXT), peek(range.start + BACK));
+            let is_first = back & FIRST != 0;
+            let bin = select(is_first, back / QUANTUM, 0);
+            poke_or(next != 0, next + BACK, &mut self.nowhere, back);
+            poke_or(!is_first, (back & !TINY) + NEXT, &mut self.heads[bin], next);
+            self.used[bin / BITS] ^= usize::from(is_first & (next == 0)) << (bin % BITS);
         }
-        if let Some(previous) = NonNull::new(previous) {
-            // SAFETY: a range's neighbours in its bin are listed too.
-            unsafe { poke(previous, NEXT, next) };
-        } else {
-            let bin = bin_of(len);
-            self.heads[bin] = next;
-            if next.is_none() {
-                self.used[bin / BITS] &= !(1 << (bin % BITS));
-            }
-        }
-        self.bytes -= len;
-        len
+        self.bytes -= range.len;
     }
 
-    /// The first bin from `bin` up that has a range.
-    #[inline]
-    fn first_used(&self, bin: usize) -> Option<usize> {
-        let mut mask = usize::MAX << (bin % BITS);
-        for index in bin / BITS..self.used.len() {
-            let bits = self.used[index] & core::mem::replace(&mut mask, usize::MAX);
-            if bits != 0 {
-                return Some(index * BITS + bits.trailing_zeros() as usize);
-            }
+    /// Makes `range` the first of its bin, where [`Bins::find`] looks.
+    pub(super) fn bring_forward(&mut self, range: Range) {
+        self.remove(range);
+        // SAFETY: the range was free, and has just been unlisted.
+        unsafe { self.insert(range.start, range.len) };
+    }
+
+    /// Hides `range` from searches, until it merges or is brought forward.
+    pub(super) fn set_aside(&mut self, range: Range) {
+        self.remove(range);
+        // SAFETY: the range was free, and has just been unlisted. Tiny ones have their own bin.
+        unsafe { self.insert_in(usize::from(range.len > QUANTUM), range.start, range.len) };
+    }
+
+    /// A range that has been set aside.
+    pub(super) fn any_aside(&self) -> Option<Range> {
+        self.first_from(0)
+            .filter(|&(bin, _)| bin < ASIDE)
+            .map(|(_, range)| range)
+    }
+
+    /// The first bin from `bin` up that has a range, and its first range. `bin` is at most [`BINS`].
+    #[inline(always)]
+    pub(super) fn first_from(&self, bin: usize) -> Option<(usize, Range)> {
+        let mut index = bin / BITS;
+        let mut bits = self.used[index] & usize::MAX << (bin % BITS);
+        while bits == 0 {
+            index += 1;
+            bits = *self.used.get(index)?;
         }
-        None
+        let bin = index * BITS + bits.trailing_zeros() as usize;
+        // SAFETY: the bin's bit is set, so its head is a listed range.
+        Some((bin, unsafe { Range::starting_at(*self.heads.get(bin)?) }))
     }
 
-    /// The ranges in `bin`, newest first.
-    fn ranges(&self, bin: usize) -> impl Iterator<Item = Range> {
-        core::iter::successors(self.heads.get(bin).copied().flatten(), |range| range.next())
+    /// The highest bin that has a range, or else the lowest that a search looks in.
+    pub(super) fn highest(&self) -> usize {
+        let highest = self.heads.iter().rposition(|&head| head != 0);
+        highest.unwrap_or(0).max(ASIDE)
     }
 
-    /// One of the smallest ranges in which `len` bytes fit with alignment `align`, and where.
+    /// The quick search: a small range in which `len` bytes fit with alignment `align`, and where.
     ///
-    /// The work is bounded: a few ranges are tried in the bins that may or may not fit, and then
-    /// the first of a bin that must.
-    #[inline]
+    /// It tries only the first range of each bin, so its work is bounded. It may miss a range that
+    /// barely fits.
+    #[inline(always)]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<(Range, usize)> {
-        let sure = bin_of(len.saturating_add(align.max(QUANTUM) - QUANTUM) - QUANTUM) + 1;
-        let fallback = self.first_used(sure);
-        let fits = |range: Range| Some((range, range.fit(len, align)?));
-        let (mut next, mut probes) = (bin_of(len), 0);
-        while let Some(bin) = self.first_used(next).filter(|&bin| bin < sure) {
-            let mut tried = self.ranges(bin).take(PROBES).inspect(|_| probes += 1);
-            if let Some(found) = tried.find_map(fits) {
-                return Some(found);
+        let mut from = bin_of(len);
+        loop {
+            let (bin, range) = self.first_from(from)?;
+            if let Some(start) = range.fit(len, align) {
+                return Some((range, start));
             }
-            if fallback.is_some() && probes >= PROBES {
-                break;
-            }
-            next = bin + 1;
+            from = bin + 1;
         }
-        self.ranges(fallback?).next().and_then(fits)
     }
 
     /// The range after `range` in its bin, or else the first in a higher one.
     pub(super) fn after(&self, range: Range) -> Option<Range> {
-        let higher = || *self.heads.get(self.first_used(bin_of(range.len()) + 1)?)?;
+        let higher = || Some(self.first_from(bin_of(range.len) + 1)?.1);
         range.next().or_else(higher)
-    }
-
-    /// The largest ranges that [`Bins::find`] would try.
-    pub(super) fn largest(&self) -> impl Iterator<Item = Range> {
-        let bin = self.heads.iter().rposition(Option::is_some);
-        self.ranges(bin.unwrap_or(0)).take(PROBES)
     }
 }

@@ -3,7 +3,7 @@
 use super::bins::Range;
 use super::map::Mark;
 use super::ranges::Ranges;
-use super::region::{Area, Region};
+use super::region::{Origin, Region};
 use super::{PAGE, QUANTUM};
 use crate::platform::inconsistency::{Inconsistency, ensure};
 
@@ -20,19 +20,21 @@ pub(crate) struct Survey {
     free: usize,
 }
 
-impl Ranges {
-    /// The mark at `address`, if that is among the blocks of `region`.
-    fn mark_in(&self, region: &Region, address: usize) -> Option<Mark> {
-        let area = self.area(address).filter(|_| region.holds(address))?;
-        Some(area.map.mark(address))
+impl Region {
+    /// The mark at `address`, if that is among the blocks.
+    fn mark_at(&self, address: usize) -> Option<Mark> {
+        self.holds(address).then(|| self.marks().get(address))
     }
 
-    /// The first marked address of `region` after `address`, or else its limit.
-    fn next_mark(&self, region: &Region, address: usize) -> usize {
-        let (mut from, limit) = (address + QUANTUM, region.limit.get());
-        while let Some(Area { map, .. }) = self.area(from).filter(|_| from < limit) {
-            let end = map.end_page().saturating_mul(PAGE).min(limit);
-            match map.first_mark(from, end) {
+    /// The first marked address after `address`, or else the limit.
+    fn next_mark(&self, address: usize) -> usize {
+        let (mut from, limit) = (address + QUANTUM, self.limit.get());
+        while from < limit {
+            let map = self.map(from);
+            let end = map
+                .map_or((from | (PAGE - 1)).saturating_add(1), |map| map.end())
+                .min(limit);
+            match map.and_then(|map| map.first_mark(from, end)) {
                 Some(found) => return found,
                 None => from = end,
             }
@@ -40,53 +42,43 @@ impl Ranges {
         limit
     }
 
-    /// The length of the free range at `start`, if its marks and its own memory agree on one.
-    fn free_len(&self, region: &Region, start: usize) -> Option<usize> {
-        let next = self.next_mark(region, start);
-        let len = match self.mark_in(region, next) {
+    /// The free range at `start`, if its marks and its own memory agree on one.
+    fn intact_range(&self, start: usize) -> Option<Range> {
+        if !start.is_multiple_of(QUANTUM) || self.mark_at(start) != Some(Mark::FreeEdge) {
+            return None;
+        }
+        let next = self.next_mark(start);
+        let len = match self.mark_at(next) {
             Some(Mark::FreeEdge) => next + QUANTUM - start,
-            _ => Some(QUANTUM).filter(|_| next == start + QUANTUM)?,
+            _ if next == start + QUANTUM => QUANTUM,
+            _ => return None,
         };
-        // SAFETY: the map says that these bytes are free, and `self` is borrowed from the lock.
-        unsafe { Range::is_intact(region.pointer(start), len) }.then_some(len)
-    }
-
-    /// Whether an intact free range starts at `address`, which may be any number.
-    fn is_range(&self, address: usize) -> bool {
-        self.area(address).is_some_and(|area| {
-            address.is_multiple_of(QUANTUM)
-                && area.map.mark(address) == Mark::FreeEdge
-                && self.free_len(area.region(), address).is_some()
-        })
+        // SAFETY: the map says that these bytes are free, and a region is used under the lock.
+        unsafe { Range::is_intact(start, len).then(|| Range::starting_at(start)) }
     }
 
     /// Checks the block or free range at `start`, counts it, and returns its length.
-    fn check_tile(
-        &self,
-        region: &Region,
-        start: usize,
-        survey: &mut Survey,
-    ) -> Result<usize, Inconsistency> {
+    fn check_tile(&self, start: usize, survey: &mut Survey) -> Result<usize, Inconsistency> {
         let wrong = |what| Inconsistency::new(what, start);
-        let Area { map, .. } = self.area(start).ok_or(wrong("no map describes a block"))?;
-        let slab = map.entry(start).as_slab();
-        match map.mark(start) {
+        let slab = self.entry(start).as_slab();
+        match self.marks().get(start) {
             Mark::Inside => Err(wrong("a block has no mark")),
             Mark::FreeEdge => {
-                let len = self.free_len(region, start);
-                let len = len.ok_or(wrong("a free range's length is damaged"))?;
-                let merged = self.mark_in(region, start + len) != Some(Mark::FreeEdge);
+                let range = self.intact_range(start);
+                let range = range.ok_or(wrong("a free range's length is damaged"))?;
+                let merged = self.mark_at(range.end()) != Some(Mark::FreeEdge);
                 ensure(merged, "two free ranges touch", start)?;
                 ensure(slab.is_none(), "a free range is mapped as a slab", start)?;
                 survey.ranges += 1;
-                survey.free += len;
-                Ok(len)
+                survey.free += range.len();
+                Ok(range.len())
             }
-            Mark::Block | Mark::ShortBlock => {
-                let len = self.next_mark(region, start) - start;
+            mark @ (Mark::Block | Mark::ShortBlock) => {
+                let len = self.next_mark(start) - start;
+                let padding = usize::from(mark == Mark::ShortBlock) * QUANTUM / 2;
                 let agrees = match slab {
                     Some((_, index)) => index == 0 && (start | len).is_multiple_of(PAGE),
-                    None => map.block_len(start) == len,
+                    None => self.marks().is_block(start, len - padding),
                 };
                 ensure(
                     agrees,
@@ -99,26 +91,30 @@ impl Ranges {
             }
         }
     }
+}
 
+impl Ranges {
     /// Checks every region, block and free range, and the totals.
     pub(crate) fn check(&self) -> Result<Survey, Inconsistency> {
         let (mut survey, mut total, mut lent) = (Survey::default(), 0, 0);
         let mut below = usize::MAX;
-        while let Some(region) = self.directory.at_or_below(below).map(Area::region) {
+        while let Some(region) = self.region_at_or_below(below) {
             let start = region.area.start;
             ensure(region.last.get() <= below, "two regions overlap", start)?;
             let mut address = region.first;
             while address < region.limit.get() {
-                address += self.check_tile(region, address, &mut survey)?;
+                address += region.check_tile(address, &mut survey)?;
             }
             total += region.len();
-            lent += region.loan.map_or(0, |_| region.len());
+            if !matches!(region.origin, Origin::Added) {
+                lent += region.len();
+            }
             below = start - 1;
         }
         let adds_up = (total, lent) == (self.total, self.lent);
         ensure(adds_up, "the regions do not add up to the total", 0)?;
-        let is_range = |address| self.is_range(address);
-        self.bins.check(survey.ranges, survey.free, &is_range)?;
+        let range_at = |address| self.region(address)?.intact_range(address);
+        self.bins.check(survey.ranges, survey.free, &range_at)?;
         Ok(survey)
     }
 }

@@ -1,14 +1,18 @@
 //! Borrowing chunks from a source, and giving them back.
+//!
+//! These functions are generic over the source and look at its policy first. For most sources that
+//! is a constant, so a heap without one links none of this.
 
 use core::alloc::Layout;
-use core::marker::PhantomData;
+use core::ops::Range;
+use core::ptr::NonNull;
 
-use super::ranges::Ranges;
-use super::region::{Fresh, Loan, Plan};
+use super::region::{Fresh, Loan, Origin, Plan};
 use super::source::{Policy, Source};
-use super::{Extents, PAGE, QUANTUM, SourceError};
-use crate::platform::sync::Ordering;
-use crate::platform::{Platform, asan};
+use super::{Extents, PAGE, QUANTUM, SourceError, row};
+use crate::platform::Platform;
+use crate::platform::fault::no_unwind;
+use crate::{policy, size_class};
 
 /// Which wholly free chunks go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,32 +28,49 @@ impl Release {
     pub(crate) const ALL: Self = Self::Below(usize::MAX);
 }
 
-/// Extents, and the source that really lends to them.
-pub(super) struct Lender<'a, P> {
-    /// The extents.
-    pub(super) extents: &'a Extents,
-    /// Their source, the same for as long as they have a chunk.
-    pub(super) source: &'a dyn Source,
-    /// The platform of their lock.
-    pub(super) platform: PhantomData<fn() -> P>,
+impl Policy {
+    /// The policy of `source`.
+    #[inline(always)]
+    pub(crate) fn of<S: Source + ?Sized>(source: &S) -> Self {
+        no_unwind(|| source.policy())
+    }
 }
 
-impl<P: Platform> Lender<'_, P> {
-    /// Borrows a chunk in which a block of `need` fits.
-    pub(super) fn grow(&self, need: Layout, policy: Policy) -> Result<(), SourceError> {
-        let least = Plan::chunk_size_for(need).filter(|&size| size <= isize::MAX as usize);
-        let least = least.ok_or(SourceError::TooLarge)?;
+impl Extents {
+    /// Runs `work`, which calls a source with `policy`, unless the caller is inside that source.
+    #[inline]
+    pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: &mut dyn FnMut()) {
+        if policy.reenters {
+            self.source_calls.run::<P>(work);
+        } else {
+            no_unwind(work);
+        }
+    }
+
+    /// Borrows a chunk from `source` in which a block of `need` fits. If that is for a block which
+    /// is `growing` from where it is now, it is given room to go on.
+    #[inline]
+    pub(crate) fn grow<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        need: Layout,
+        growing: Option<Range<usize>>,
+    ) -> Result<(), SourceError> {
+        let terms = Policy::of(source);
+        if !terms.lends {
+            return Err(SourceError::Exhausted);
+        }
+        size_class::check_cpu::<P>();
+        let (least, mut size, emptied) = self.chunk_sizes::<P>(terms, need, growing)?;
         let mut result = Err(SourceError::Nested);
-        self.extents.source_calls.run::<P>(&mut || {
-            // Relaxed: only the chunk's size depends on it.
-            let usual = self.extents.lent.load(Ordering::Relaxed) / 2;
-            let usual = usual.max(policy.min_chunk).min(policy.max_chunk);
-            // Free chunks too short for this request would only sit beside the new one.
-            self.return_chunks(Release::Below(least));
-            let mut size = usual.min(isize::MAX as usize);
+        self.call_source::<P>(terms, &mut || {
+            if emptied {
+                // Free chunks too short for this request would only sit beside the new one.
+                self.return_chunks::<P, S>(source, Release::Below(least));
+            }
             loop {
                 size = (size & !(PAGE - 1)).max(least);
-                result = self.borrow(size, policy);
+                result = self.borrow::<P, S>(source, size, terms);
                 if result != Err(SourceError::Exhausted) || size == least {
                     break;
                 }
@@ -59,90 +80,139 @@ impl<P: Platform> Lender<'_, P> {
         result
     }
 
-    /// Asks the source for `size` bytes, and makes them a region.
-    fn borrow(&self, size: usize, policy: Policy) -> Result<(), SourceError> {
+    /// The least chunk that serves `need`, the size to ask for first, and whether any chunk may be
+    /// wholly free.
+    fn chunk_sizes<P: Platform>(
+        &self,
+        terms: Policy,
+        need: Layout,
+        growing: Option<Range<usize>>,
+    ) -> Result<(usize, usize, bool), SourceError> {
+        let chunk_for = |size| Plan::chunk_size_for(size, need.align());
+        let mut least = chunk_for(need.size()).ok_or(SourceError::TooLarge)?;
+        let ranges = self.lock::<P>();
+        self.expected.set(terms.plenty);
+        let usual = policy::chunk_len(ranges.lent - ranges.lone, !terms.contiguous);
+        let mut usual = usual.max(terms.min_chunk).min(terms.max_chunk);
+        if let Some(region) = ranges.region_ending_at(ranges.joint) {
+            // The chunk will join the free end of the last one, and perhaps the block before that.
+            let limit = region.limit.get();
+            let free = region
+                .range_before(limit)
+                .map_or(limit, |free| free.start());
+            let start = growing
+                .filter(|block| block.end == free)
+                .map_or(free, |block| block.start);
+            let lacking = (need.size() + need.align()).saturating_sub(limit - start);
+            least = row::extension_for(lacking).map_or(least, |len| len.next_multiple_of(PAGE));
+        } else if growing.is_some() && !terms.contiguous {
+            usual = usual.max(chunk_for(policy::headroom(need.size()).0).unwrap_or(0));
+        }
+        Ok((least, usual.min(isize::MAX as usize), ranges.emptied))
+    }
+
+    /// Asks `source` for `size` bytes, and adds them to the heap.
+    fn borrow<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        size: usize,
+        terms: Policy,
+    ) -> Result<(), SourceError> {
         let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
-        let chunk = self.source.acquire(layout).ok_or(SourceError::Exhausted)?;
+        let chunk = source.acquire(layout).ok_or(SourceError::Exhausted)?;
         let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
             Err(SourceError::Misaligned)
         } else if chunk.len() < size {
             Err(SourceError::Short)
         } else {
-            let loan = Some(Loan { chunk, layout });
-            let fresh = match (policy.zeroed, policy.discards) {
-                (false, _) => Fresh::Dirty,
-                (true, false) => Fresh::Zero,
-                (true, true) => Fresh::OnDemand,
-            };
-            // SAFETY: the source lends the chunk to us alone, and is truthful about zeroing.
-            unsafe {
-                self.extents
-                    .add::<P>(chunk.as_ptr().cast(), chunk.len(), loan, fresh)
-            }
-            .map_err(SourceError::Region)
+            // SAFETY: the source lends the chunk to us alone, and its policy is truthful.
+            unsafe { self.add_chunk::<P>(chunk, layout, terms) }
         };
         if result.is_err() {
             // SAFETY: this is what was lent, and it was never used.
-            unsafe { self.source.release(chunk, layout) };
+            unsafe { source.release(chunk, layout) };
         }
         result
     }
 
-    /// Gives wholly free chunks back, unless the caller is inside the source.
-    pub(super) fn shrink(&self, which: Release) {
-        if self.extents.has_chunks() {
-            self.extents
-                .source_calls
-                .run::<P>(&mut || self.return_chunks(which));
+    /// Makes `chunk` a region, or part of the one that it continues.
+    ///
+    /// # Safety
+    ///
+    /// A source with these `terms` has just lent it for `layout`.
+    #[inline]
+    unsafe fn add_chunk<P: Platform>(
+        &self,
+        chunk: NonNull<[u8]>,
+        layout: Layout,
+        terms: Policy,
+    ) -> Result<(), SourceError> {
+        let (start, len) = (chunk.as_ptr().cast::<u8>(), chunk.len());
+        let fresh = match (terms.zeroed, terms.discards) {
+            (false, _) => Fresh::Dirty,
+            (true, false) => Fresh::Zero,
+            (true, true) => Fresh::OnDemand,
+        };
+        let origin = if terms.contiguous {
+            Origin::Gift
+        } else {
+            Origin::Loan(Loan { chunk, layout })
+        };
+        // SAFETY: by the source's contract the chunk is ours, is as `fresh` says, and if it touches
+        // an earlier gift, is part of the same allocation.
+        unsafe {
+            let joined = terms.contiguous && self.extend_as::<P>(origin, start, len).is_ok();
+            let mut ranges = self.lock::<P>();
+            if !joined {
+                (self.add_locked(&mut ranges, start, len, origin, fresh))
+                    .map_err(SourceError::Region)?;
+            }
+            if terms.contiguous {
+                // After a gap, the next chunk may not join either, so it must be enough alone.
+                let follows = joined || ranges.lent == len;
+                ranges.joint = if follows {
+                    start.addr().wrapping_add(len)
+                } else {
+                    0
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives wholly free chunks back to `source`, unless the caller is inside it.
+    #[inline]
+    pub(crate) fn release<P: Platform, S: Source + ?Sized>(&self, source: &S, which: Release) {
+        let terms = Policy::of(source);
+        if terms.lends && self.has_chunks() {
+            self.call_source::<P>(terms, &mut || self.return_chunks::<P, S>(source, which));
         }
     }
 
     /// Gives wholly free chunks back, looking at one region for each hold of the lock.
-    fn return_chunks(&self, which: Release) {
-        let mut below = Some(usize::MAX).filter(|_| self.extents.has_chunks());
-        while let Some(address) = below {
-            let loan;
-            (below, loan) = self.unlink_if_free(&mut self.extents.lock::<P>(), address, which);
-            if let Some(Loan { chunk, layout }) = loan {
-                asan::unpoison(chunk.addr().get(), chunk.len());
-                // SAFETY: this is what was lent, and nothing leads to it any more.
-                unsafe { self.source.release(chunk, layout) };
-            }
-        }
-    }
-
-    /// Looks at the last region that starts at or below `address`. Returns where to look next,
-    /// and the region's loan if it was removed.
-    fn unlink_if_free(
-        &self,
-        ranges: &mut Ranges,
-        address: usize,
-        which: Release,
-    ) -> (Option<usize>, Option<Loan>) {
-        let Some(area) = ranges.directory.at_or_below(address) else {
-            return (None, None);
-        };
-        // SAFETY: the header stays until the caller releases the chunk.
-        let region = unsafe { area.region.as_ref() };
-        let next = region.area.start.checked_sub(1);
-        let whole = ranges
-            .range_at(region, region.first)
-            .filter(|range| {
-                region.loan.is_some() && region.first + range.len() == region.limit.get()
-            })
-            .filter(|_| match which {
+    fn return_chunks<P: Platform, S: Source + ?Sized>(&self, source: &S, which: Release) {
+        self.lock::<P>().emptied = false;
+        let mut below = usize::MAX;
+        loop {
+            let mut ranges = self.lock::<P>();
+            let Some(region) = ranges.region_at_or_below(below) else {
+                return;
+            };
+            below = region.area.start - 1;
+            let (Origin::Loan(loan), Some(_)) = (region.origin, region.whole_range()) else {
+                continue;
+            };
+            let due = match which {
                 Release::Idle => region.idle.replace(true),
                 Release::Below(size) => region.len() < size,
-            });
-        let Some(range) = whole else {
-            return (next, None);
-        };
-        ranges.bins.remove(range);
-        ranges.recent.set(None);
-        ranges.directory.remove(region.area.start);
-        self.extents.hints.withdraw(region);
-        ranges.total -= region.len();
-        ranges.lent -= region.len();
-        (next, region.loan)
+            };
+            if due && self.unlink(&mut ranges, region) {
+                drop(ranges);
+                // SAFETY: this is what was lent, and nothing leads to it any more.
+                unsafe { source.release(loan.chunk, loan.layout) };
+            } else {
+                ranges.emptied = true;
+            }
+        }
     }
 }

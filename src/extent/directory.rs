@@ -1,4 +1,4 @@
-//! The directory: every area, ordered by address.
+//! A directory: areas, ordered by address.
 //!
 //! It is a treap whose links are in the areas and whose priorities are hashes of their addresses,
 //! so it needs no memory of its own and no recursion, and its expected depth is logarithmic.
@@ -26,7 +26,7 @@ fn priority(start: usize) -> u32 {
     hash
 }
 
-/// The areas of all regions.
+/// A set of areas. It is used only under the extent lock.
 ///
 /// # Invariants
 ///
@@ -69,7 +69,7 @@ impl Directory {
     /// # Safety
     ///
     /// It starts where no linked area does, and stays alive until it is unlinked.
-    pub(super) unsafe fn insert(&mut self, area: &Area) {
+    pub(super) unsafe fn insert(&self, area: &Area) {
         let rank = priority(area.start);
         let link = self.descend(area.start, |other| priority(other.start) < rank);
         // Split the displaced subtree into the new area's two children.
@@ -85,7 +85,7 @@ impl Directory {
     }
 
     /// Unlinks the area that starts at `start`.
-    pub(super) fn remove(&mut self, start: usize) {
+    pub(super) fn remove(&self, start: usize) {
         let mut link = self.descend(start, |area| area.start == start);
         let Some(area) = follow(link) else { return };
         // Merge its two children into its place.

@@ -1,83 +1,90 @@
 //! Telling a source which free memory it may drop.
 //!
-//! A piece is allocated while the source has it, and is then parked until the end, so that none is
-//! met twice. A request that runs short meanwhile takes the parked pieces back.
+//! A piece is allocated while the source has it, and is then kept until the end, so that none is
+//! met twice. A request that runs short meanwhile takes those pieces back.
 
 use core::ptr::NonNull;
 
-use super::QUANTUM;
-use super::chunks::Lender;
+use super::region::Origin;
+use super::{Extents, Policy, QUANTUM, Source, padded};
 use crate::platform::Platform;
+use crate::policy;
 
-/// Free ranges are discarded in pieces of at least this size.
-const MIN_PIECE: usize = 64 << 10;
-
-/// The source has about this part of the free memory at a time, so that requests find the rest.
-const PIECES: usize = 8;
-
-/// The start of a parked piece.
-pub(super) struct Parked {
-    /// The piece parked before.
-    next: Option<NonNull<Parked>>,
+/// The start of a piece that has been discarded.
+pub(super) struct Piece {
+    /// The piece before.
+    next: Option<NonNull<Piece>>,
     /// The piece's length.
     len: usize,
 }
 
-impl<P: Platform> Lender<'_, P> {
-    /// Tells the source about the large free ranges in its chunks.
-    pub(super) fn discard(&self) {
-        self.extents.source_calls.run::<P>(&mut || {
+impl Extents {
+    /// Tells `source` about the large free ranges in its chunks, if it cares.
+    #[inline]
+    pub(crate) fn discard<P: Platform, S: Source + ?Sized>(&self, source: &S) {
+        let terms = Policy::of(source);
+        if !terms.discards {
+            return;
+        }
+        self.call_source::<P>(terms, &mut || {
             // Pieces that were taken back are met again, so the work is bounded by bytes.
-            let mut left = self.extents.lock::<P>().free_bytes();
-            let most = (left / PIECES).max(MIN_PIECE).next_multiple_of(QUANTUM);
+            let mut left = self.size().1;
+            let sizes = policy::discard_pieces(left);
             while left > 0
-                && let Some((start, len, lent)) = self.take_piece(most)
+                && let Some((start, len, lent)) = self.take_piece::<P>(sizes)
             {
                 left = left.saturating_sub(len);
                 // SAFETY: the block is ours, aligned, and longer than its note.
                 unsafe {
                     if lent {
-                        let note = size_of::<Parked>();
-                        self.source
-                            .discard(NonNull::slice_from_raw_parts(start.add(note), len - note));
+                        let note = size_of::<Piece>();
+                        source.discard(NonNull::slice_from_raw_parts(start.add(note), len - note));
                     }
-                    let mut ranges = self.extents.lock::<P>();
-                    let next = ranges.parked.replace(start.cast());
-                    start.cast().write(Parked { next, len });
+                    let mut ranges = self.lock::<P>();
+                    let next = ranges.discarded.replace(start.cast());
+                    start.cast().write(Piece { next, len });
+                    self.discarded.add(1);
                 }
             }
-            self.unpark();
+            self.take_back_discarded::<P>();
         });
     }
 
-    /// Allocates about `most` bytes, or less, of the large free ranges, and says whether they are
-    /// in a chunk.
-    fn take_piece(&self, most: usize) -> Option<(NonNull<u8>, usize, bool)> {
-        let mut ranges = self.extents.lock::<P>();
-        let largest = ranges.largest().map(|(_, len)| len).max()?;
-        let len = match largest.checked_sub(MIN_PIECE)? {
-            spare if spare < most => largest,
-            _ => most,
+    /// Allocates from `least` to about `most` bytes of the large free ranges, and says whether they
+    /// are in a chunk.
+    fn take_piece<P: Platform>(
+        &self,
+        (least, most): (usize, usize),
+    ) -> Option<(NonNull<u8>, usize, bool)> {
+        let mut ranges = self.lock::<P>();
+        let largest = ranges.bins.first_from(ranges.bins.highest())?.1.len();
+        let len = if largest.checked_sub(least)? < most {
+            largest
+        } else {
+            padded(most)
         };
         let start = ranges.alloc(len, QUANTUM)?.start;
-        let lent = ranges.area(start.addr().get())?.region().loan.is_some();
-        Some((start, len, lent))
+        let region = ranges.region(start.addr().get())?;
+        Some((start, len, !matches!(region.origin, Origin::Added)))
     }
 
-    /// Frees the parked pieces, one for each hold of the lock, and says whether there were any.
-    pub(super) fn unpark(&self) -> bool {
+    /// Frees the pieces that a discard under way has finished with, one for each hold of the lock,
+    /// and says whether there were any.
+    pub(crate) fn take_back_discarded<P: Platform>(&self) -> bool {
         let mut any = false;
-        loop {
-            let mut ranges = self.extents.lock::<P>();
-            let Some(piece) = ranges.parked else {
-                return any;
+        while self.discarded.get() > 0 {
+            let mut ranges = self.lock::<P>();
+            let Some(piece) = ranges.discarded else {
+                break;
             };
-            // SAFETY: a parked piece is a block that starts with its note, and nobody else has it.
+            self.discarded.sub(1);
+            // SAFETY: a listed piece is a block that starts with its note, and nobody else has it.
             unsafe {
-                let Parked { next, len } = piece.read();
-                ranges.parked = next;
-                any |= ranges.free(piece.addr().get(), len).is_ok();
+                let Piece { next, len } = piece.read();
+                ranges.discarded = next;
+                any |= ranges.free(piece.addr().get(), len);
             }
         }
+        any
     }
 }

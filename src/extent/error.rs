@@ -18,7 +18,7 @@ pub enum RegionError {
     Overlaps,
     /// No added region ends where the extension starts.
     NotAnEnd,
-    /// The region's previous extension has not returned yet.
+    /// An earlier call that moves the region's end has not returned yet.
     Busy,
 }
 
@@ -37,6 +37,36 @@ impl fmt::Display for RegionError {
 }
 
 impl core::error::Error for RegionError {}
+
+/// Why memory was not taken back from a region. The heap still has all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ShrinkError {
+    /// No added region starts or ends there.
+    NoSuchRegion,
+    /// The rest of the region would have no room for a block. Remove it whole instead.
+    TooLong,
+    /// The region is being extended or shrunk.
+    Busy,
+    /// Blocks are in the way: live ones, or those in a cache that could not be reached.
+    InUse {
+        /// Their bytes within the memory that was needed.
+        bytes: usize,
+    },
+}
+
+impl fmt::Display for ShrinkError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSuchRegion => f.write_str("no added region starts or ends there"),
+            Self::TooLong => f.write_str("the rest of the region could not hold a block"),
+            Self::Busy => f.write_str("the region is being extended or shrunk"),
+            Self::InUse { bytes } => write!(f, "{bytes} bytes of that memory are in use"),
+        }
+    }
+}
+
+impl core::error::Error for ShrinkError {}
 
 /// Why a heap did not grow. Whatever the source lent has been given back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,160 +1,185 @@
-//! Extending a region at its end.
+//! Moving a region's end: out, to extend it, or in, to take memory back.
 //!
-//! The first area's tables cannot grow, so new memory is described by small areas of equal size.
-//! They lie in a row after the last block, where they split no free range. When the end moves,
-//! the lowest of them are copied to the top, which costs in proportion to the step and not to the
-//! region.
+//! The [row](super::row) moves with the end, one area for each hold of the lock. That costs in
+//! proportion to the step at most, and not to the region.
 
-use core::cell::Cell;
-use core::ptr::NonNull;
+use core::ops::Range;
 
-use super::map::Map;
+use super::map::Mark;
 use super::ranges::Ranges;
-use super::region::{Area, Region, aligned_end, last_address};
-use super::{Extents, PAGE, QUANTUM, RegionError};
+use super::region::{Area, Origin, Region, aligned_end, last_address};
+use super::{Extents, PAGE, QUANTUM, RegionError, ShrinkError, row};
 use crate::platform::{Platform, asan};
 
-/// Pages that one added area describes.
-const AREA_PAGES: usize = 16;
-/// The size of an added area with its tables.
-const AREA_BYTES: usize = (size_of::<Area>() + Map::bytes(AREA_PAGES)).next_multiple_of(QUANTUM);
-
-/// An extension under way. Places in the row of areas are counted from the old limit.
-struct Extension {
-    /// The region.
-    region: NonNull<Region>,
-    /// The limit before.
-    old_limit: usize,
-    /// Added areas before, in the places from 0.
-    old_areas: usize,
-    /// The first place of the new row.
-    first_place: usize,
-    /// Added areas after.
-    areas: usize,
+impl Region {
+    /// Where the row would lie if the region's last byte were at `last`.
+    fn window_for(&self, last: usize) -> Range<usize> {
+        row::window(self.area.map.end(), aligned_end(last))
+    }
 }
 
-impl Extension {
-    /// Claims `len` bytes at `end` for the region that ends there.
-    fn begin(ranges: &mut Ranges, end: usize, len: usize) -> Result<Self, RegionError> {
+impl Ranges {
+    /// The region whose last byte is just below `end`.
+    pub(super) fn region_ending_at<'a>(&self, end: usize) -> Option<&'a Region> {
+        let last = end.wrapping_sub(1);
+        self.region_at_or_below(last)
+            .filter(|region| region.last.get() == last)
+    }
+}
+
+impl Extents {
+    /// Adds the `len` bytes at `end` to the region that ends there, if it has the same `origin`.
+    ///
+    /// # Safety
+    ///
+    /// Unless it is refused, the memory is the heap's alone from now on, and the region's
+    /// pointer or `end` is valid for it.
+    pub(super) unsafe fn extend_as<P: Platform>(
+        &self,
+        origin: Origin,
+        end: *mut u8,
+        len: usize,
+    ) -> Result<(), RegionError> {
+        let (end, mut ranges) = (end.expose_provenance(), self.lock::<P>());
         let last = last_address(end, len)?;
-        let region_at = |address| ranges.directory.at_or_below(address).map(Area::region);
-        let region = region_at(end - 1)
-            .filter(|region| region.last.get() == end - 1 && region.loan.is_none())
+        let same_origin = |region: &&Region| {
+            core::mem::discriminant(&region.origin) == core::mem::discriminant(&origin)
+        };
+        let region = ranges
+            .region_ending_at(end)
+            .filter(same_origin)
             .ok_or(RegionError::NotAnEnd)?;
-        if !region_at(last).is_some_and(|other| core::ptr::eq(other, region)) {
+        if !ranges
+            .region_at_or_below(last)
+            .is_some_and(|other| core::ptr::eq(other, region))
+        {
             return Err(RegionError::Overlaps);
         }
         if last - region.area.start >= isize::MAX as usize {
             return Err(RegionError::TooLarge);
         }
-        if region.extending.replace(true) {
+        if region.busy.replace(true) {
             return Err(RegionError::Busy);
         }
         region.last.set(last);
+        region.untouched.set(usize::MAX);
+        ranges.recount(region, 0, len);
+        self.publish(&ranges);
         asan::unpoison(end, len);
+        let (old, window) = (region.limit.get(), region.window_for(last));
+        drop(ranges);
 
-        let old_limit = region.limit.get();
-        let places = (aligned_end(last) - old_limit) / AREA_BYTES;
-        // The fewest areas that describe all the blocks that they leave room for.
-        let undescribed = (old_limit + places * AREA_BYTES)
-            .saturating_sub(region.area.map.end_page().saturating_mul(PAGE));
-        let areas = undescribed.div_ceil(AREA_PAGES * PAGE + AREA_BYTES);
-        let extension = Self {
-            region: region.area.region,
-            old_limit,
-            old_areas: region.extra_areas.get(),
-            first_place: places - areas,
-            areas,
-        };
-        ranges.total += len;
-        Ok(extension)
-    }
-
-    /// The region.
-    fn region(&self) -> &Region {
-        // SAFETY: only lent regions are ever removed.
-        unsafe { self.region.as_ref() }
-    }
-
-    /// The area at `place` in the row.
-    fn area_at(&self, place: usize) -> NonNull<Area> {
-        self.region()
-            .pointer(self.old_limit + place * AREA_BYTES)
-            .cast()
-    }
-
-    /// Fills the `nth` vacant place of the new row: with an area that is in the blocks' way, or
-    /// else with a new one.
-    ///
-    /// # Safety
-    ///
-    /// The claimed memory is the heap's, and each place is filled once.
-    unsafe fn fill(&self, ranges: &mut Ranges, nth: usize) {
-        let mut target = self.area_at(self.first_place.max(self.old_areas) + nth);
-        let in_the_way = self.old_areas.min(self.first_place);
-        // SAFETY: the place is vacant, aligned and in the region. Added areas are used only under
-        // the lock, which is held, so nobody sees one move.
-        unsafe {
-            let tables = target.add(1).cast::<u8>();
-            if nth < in_the_way {
-                let source = self.area_at(nth);
-                ranges.recent.set(None);
-                ranges.directory.remove(source.as_ref().start);
-                source
-                    .cast::<u8>()
-                    .copy_to_nonoverlapping(target.cast(), AREA_BYTES);
-                target.as_mut().map = source.as_ref().map.moved_to(tables);
-            } else {
-                let index = self.old_areas + nth - in_the_way;
-                let first_page = self.region().area.map.end_page() + index * AREA_PAGES;
-                target.write(Area {
-                    children: [const { Cell::new(None) }; 2],
-                    start: first_page * PAGE,
-                    map: Map::new(tables, first_page, AREA_PAGES),
-                    region: self.region,
-                });
-            }
-            ranges.directory.insert(target.as_ref());
+        let limit = window.start;
+        // SAFETY: the window is in the old row or the new memory, and `busy` keeps the region.
+        unsafe { self.move_row::<P>(region, window) };
+        let mut ranges = self.lock::<P>();
+        if limit > old {
+            region.set_limit(limit);
+            // SAFETY: no area is left in this memory, and at most its start has a mark.
+            unsafe { ranges.merge(region, old, limit) };
+            // Areas that only marked the old end would pile up, and move with every step.
+            let is_blank = |area: &Area| {
+                area.map.first_mark(area.start, area.map.end()).is_none()
+                    && region
+                        .range_before(limit)
+                        .is_some_and(|free| free.start() < area.start)
+            };
+            region.row.forget(old - QUANTUM, is_blank);
         }
+        region.busy.set(false);
+        Ok(())
     }
 
-    /// Frees the memory up to the new row.
+    /// Adds the `len` bytes at `end` to the added region that ends there.
     ///
     /// # Safety
     ///
-    /// Every vacant place has been filled.
-    unsafe fn finish(&self, ranges: &mut Ranges) {
-        let (region, limit) = (self.region(), self.area_at(self.first_place).addr().get());
-        region.limit.set(limit);
-        region.extra_areas.set(self.areas);
-        region.extending.set(false);
-        if limit > self.old_limit {
-            // SAFETY: no area is left in this memory, which is described and has no marks.
-            unsafe { ranges.merge(region, self.old_limit, limit) };
-        }
-    }
-}
-
-impl Extents {
-    /// Adds the `len` bytes at `end` to the region that ends there.
-    ///
-    /// # Safety
-    ///
-    /// Unless it is refused, the memory is the heap's alone from now on, and the region's
-    /// pointer is valid for it.
+    /// As for [`Extents::extend_as`].
     pub(crate) unsafe fn extend<P: Platform>(
         &self,
-        end: usize,
+        end: *mut u8,
         len: usize,
     ) -> Result<(), RegionError> {
-        let extension = Extension::begin(&mut self.lock::<P>(), end, len)?;
-        let staying = extension.old_areas.saturating_sub(extension.first_place);
-        for nth in 0..extension.areas - staying {
-            // SAFETY: by the caller's promise. The lock is taken anew to keep each hold short.
-            unsafe { extension.fill(&mut self.lock::<P>(), nth) };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.extend_as::<P>(Origin::Added, end, len) }
+    }
+
+    /// Moves the row of `region` to `window`.
+    ///
+    /// # Safety
+    ///
+    /// The caller has made the region busy, and the window is as [`row::Row::move_window`] needs.
+    unsafe fn move_row<P: Platform>(&self, region: &Region, window: Range<usize>) {
+        let locked = self.lock::<P>();
+        // SAFETY: the caller vouches for the window, and frees the old one only after this.
+        let left_behind = unsafe { region.row.move_window(window) };
+        drop(locked);
+        for place in left_behind {
+            let _locked = self.lock::<P>();
+            // SAFETY: each place comes up once, and `busy` keeps others from moving the window.
+            unsafe { region.row.bring_in(place) };
         }
-        // SAFETY: the loop filled every place.
-        unsafe { extension.finish(&mut self.lock::<P>()) };
+    }
+
+    /// Gives up the last `len` bytes of the added region that ends at `end`.
+    pub(crate) fn shrink<P: Platform>(&self, end: usize, len: usize) -> Result<(), ShrinkError> {
+        let mut ranges = self.lock::<P>();
+        let region = ranges
+            .region_ending_at(end)
+            .filter(|region| matches!(region.origin, Origin::Added))
+            .ok_or(ShrinkError::NoSuchRegion)?;
+        if region.busy.get() {
+            return Err(ShrinkError::Busy);
+        }
+        let last = region.last.get().saturating_sub(len);
+        let (old, window) = (region.limit.get(), region.window_for(last));
+        let limit = window.start;
+        if limit <= region.first {
+            return Err(ShrinkError::TooLong);
+        }
+        if limit < old {
+            let Some(tail) = region
+                .range_before(old)
+                .filter(|tail| tail.start() <= limit)
+            else {
+                drop(ranges);
+                return Err(self.in_use::<P>(limit..old));
+            };
+            // SAFETY: the free range includes these bytes, and then nothing leads to them.
+            unsafe { ranges.carve_piece(region, tail, limit, old - limit) };
+            region.marks().set(old, Mark::Inside);
+            if limit.is_multiple_of(PAGE) {
+                region.marks().set(limit, Mark::Inside);
+            }
+            region.limit.set(limit);
+            self.hints.withdraw(region);
+            self.hints.offer(region);
+        }
+        region.busy.set(true);
+        while region.row.forget(usize::MAX, |area| area.start >= limit) {
+            drop(ranges);
+            ranges = self.lock::<P>();
+        }
+        drop(ranges);
+
+        // SAFETY: the window starts at the new limit, and the areas beyond that are forgotten.
+        unsafe { self.move_row::<P>(region, window) };
+        let mut ranges = self.lock::<P>();
+        region.last.set(last);
+        region.busy.set(false);
+        ranges.recount(region, len, 0);
+        self.publish(&ranges);
         Ok(())
+    }
+
+    /// The error that counts the bytes of blocks in `part` of a region.
+    pub(super) fn in_use<P: Platform>(&self, part: Range<usize>) -> ShrinkError {
+        let mut bytes = part.len();
+        self.for_each_range::<P>(&mut |free| {
+            let shared = free.start.max(part.start)..free.end.min(part.end);
+            // A range may be seen twice while other CPUs use the heap.
+            bytes = bytes.saturating_sub(shared.len());
+        });
+        ShrinkError::InUse { bytes }
     }
 }

@@ -82,8 +82,7 @@ impl Hints {
     }
 
     /// The region whose first area describes `address`, if it has a hint.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
+    #[inline]
     pub(super) fn find(&self, address: usize) -> Option<NonNull<Region>> {
         self.guess(address).or_else(|| self.search(address))
     }
@@ -109,7 +108,7 @@ impl Hints {
     /// Gives a new `region` the hint of the smallest one, if that is smaller. The extent lock is
     /// held, so relaxed loads see the latest values.
     pub(super) fn offer(&self, region: &Region) {
-        let len = region.limit.get() - region.first;
+        let len = region.limit.get().min(region.area.map.end()) - region.first;
         let len_of = |hint: &Hint| hint.len.load(Ordering::Relaxed);
         let smallest = self.hints.iter().min_by_key(|hint| len_of(hint));
         if let Some(hint) = smallest.filter(|hint| len_of(hint) < len) {

@@ -6,8 +6,8 @@
 //!
 //! The tables are written under the extent lock and may be read without it by a live block's
 //! owner. Relaxed accesses are enough for that: what describes a live block was written before it
-//! was handed out and does not change, except that the mark after its end may go from one kind of
-//! boundary to another.
+//! was handed out and does not change, with two exceptions. The mark after its end may go from one
+//! kind of boundary to another, and a slab's item may become a block, which its entry publishes.
 
 use core::ptr::NonNull;
 
@@ -24,6 +24,8 @@ const MARKS_PER_WORD: usize = BITS / 2;
 const WORDS_PER_PAGE: usize = PAGE / QUANTUM / MARKS_PER_WORD;
 /// Pages whose tables are zeroed together.
 const SECTION: usize = 32;
+/// The bytes of memory that one word of marks describes.
+pub(super) const WORD_SPAN: usize = MARKS_PER_WORD * QUANTUM;
 
 /// What a quantum is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,46 @@ pub(crate) enum Mark {
     Block = 2,
     /// The start of a block whose last half quantum is padding.
     ShortBlock = 3,
+}
+
+impl Mark {
+    /// The mark in the lowest two bits of `word`.
+    #[inline(always)]
+    pub(super) const fn in_low_bits(word: usize) -> Self {
+        match word & 3 {
+            0 => Self::Inside,
+            1 => Self::FreeEdge,
+            2 => Self::Block,
+            _ => Self::ShortBlock,
+        }
+    }
+
+    /// The first mark of a block of `size` bytes, a multiple of half a quantum.
+    #[inline(always)]
+    pub(super) const fn of_block(size: usize) -> Self {
+        Self::in_low_bits(Self::Block as usize | (size / (QUANTUM / 2)))
+    }
+
+    /// Whether a block starts here.
+    pub(super) const fn starts_block(self) -> bool {
+        matches!(self, Self::Block | Self::ShortBlock)
+    }
+
+    /// Puts this mark for `address` in `word`. The extent lock is held.
+    #[inline(always)]
+    fn write(self, word: &AtomicUsize, address: usize) {
+        let others = word.load(Ordering::Relaxed) & !(3 << shift(address));
+        word.store(
+            others | (self as usize) << shift(address),
+            Ordering::Relaxed,
+        );
+    }
+}
+
+/// The position of the mark of `address` in its word.
+#[inline(always)]
+const fn shift(address: usize) -> usize {
+    address / QUANTUM % MARKS_PER_WORD * 2
 }
 
 /// What is known about a page: the slab that it belongs to, or else the length of the last block
@@ -54,12 +96,6 @@ impl Entry {
         Self(index << 16 | (tag as usize) << 8 | 1)
     }
 
-    /// The page's index in its slab, if it has one and that has `tag`.
-    #[inline]
-    pub(super) fn page_in_slab_of(self, tag: u8) -> Option<usize> {
-        (self.0 as u16 == Self::slab(tag, 0).0 as u16).then_some(self.0 >> 16)
-    }
-
     /// The keg's tag and the page's index in its slab, if it has one.
     #[inline]
     pub(super) const fn as_slab(self) -> Option<(u8, usize)> {
@@ -68,6 +104,69 @@ impl Entry {
         } else {
             Some(((self.0 >> 8) as u8, self.0 >> 16))
         }
+    }
+}
+
+/// The start of a [`Map`], up to where all its tables are zeroed. An address finds its words there
+/// by a shift, since the pointers are to where those of address 0 would be.
+#[derive(Clone, Copy)]
+pub(super) struct Prefix {
+    /// The marks.
+    marks: *const AtomicUsize,
+    /// The entries.
+    entries: *const AtomicUsize,
+    /// The first address that it does not describe.
+    end: usize,
+}
+
+/// The safety contract of each method: the map is alive and starts at or below `address`, and the
+/// extent lock is held.
+#[allow(clippy::missing_safety_doc, reason = "see above")]
+impl Prefix {
+    /// The word of `table`, each of whose words describes `span` bytes, for `address`.
+    #[inline(always)]
+    unsafe fn word<'a>(
+        self,
+        table: *const AtomicUsize,
+        span: usize,
+        address: usize,
+    ) -> Option<&'a AtomicUsize> {
+        // SAFETY: the address is described, so its word is in the table, and zeroed.
+        (address < self.end).then(|| unsafe { &*table.wrapping_add(address / span) })
+    }
+
+    /// See [`Map::word_from`].
+    #[inline(always)]
+    pub(super) unsafe fn word_from(self, address: usize) -> Option<usize> {
+        // SAFETY: the contract is the same.
+        let word = unsafe { self.word(self.marks, WORD_SPAN, address) }?;
+        Some(word.load(Ordering::Relaxed) >> shift(address))
+    }
+
+    /// Marks the quantum at `address`, and says whether it is described.
+    #[inline(always)]
+    pub(super) unsafe fn set_mark(self, address: usize, mark: Mark) -> bool {
+        // SAFETY: the contract is the same.
+        let word = unsafe { self.word(self.marks, WORD_SPAN, address) };
+        word.map(|word| mark.write(word, address)).is_some()
+    }
+
+    /// The entry of the page of `address`, if that is described.
+    #[inline(always)]
+    pub(super) unsafe fn entry(self, address: usize) -> Option<Entry> {
+        // SAFETY: the contract is the same.
+        let word = unsafe { self.word(self.entries, PAGE, address) }?;
+        Some(Entry(word.load(Ordering::Relaxed)))
+    }
+
+    /// Sets the entry of the page of `address`, whose last block is the caller's, and says whether
+    /// that is described.
+    #[inline(always)]
+    pub(super) unsafe fn set_entry(self, address: usize, entry: Entry) -> bool {
+        // SAFETY: the contract is the same.
+        let word = unsafe { self.word(self.entries, PAGE, address) };
+        word.map(|word| word.store(entry.0, Ordering::Relaxed))
+            .is_some()
     }
 }
 
@@ -97,16 +196,50 @@ impl Map {
     ///
     /// # Safety
     ///
-    /// `words` is aligned, and is this map's for [`Map::bytes`] bytes while it is used.
-    pub(super) unsafe fn new(words: NonNull<u8>, first_page: usize, pages: usize) -> Self {
+    /// `words` is aligned, and is this map's for [`Map::bytes`] bytes while it is used. If it is
+    /// said to be `zeroed`, it is.
+    pub(super) unsafe fn new(
+        words: NonNull<u8>,
+        first_page: usize,
+        pages: usize,
+        zeroed: bool,
+    ) -> Self {
         let map = Self {
             words: words.cast(),
             first_page,
             pages,
         };
+        let (fill, count) = (
+            if zeroed { 0xff } else { 0 },
+            pages.div_ceil(SECTION * BITS),
+        );
         // SAFETY: the section bits lie within the caller's memory.
-        unsafe { map.zero(map.section_bits(), pages.div_ceil(SECTION * BITS)) };
+        unsafe { map.words.add(map.section_bits()).write_bytes(fill, count) };
         map
+    }
+
+    /// The prefix of a new map: all of it if it came `zeroed`, and otherwise nothing.
+    pub(super) fn prefix(&self, zeroed: bool) -> Prefix {
+        let entries = self.words.as_ptr().cast_const();
+        let marks = entries.wrapping_add(self.marks(0));
+        Prefix {
+            marks: marks.wrapping_sub(self.first_page * WORDS_PER_PAGE),
+            entries: entries.wrapping_sub(self.first_page),
+            end: if zeroed {
+                self.end()
+            } else {
+                self.first_page * PAGE
+            },
+        }
+    }
+
+    /// This map's `prefix`, a section longer. The extent lock is held.
+    pub(super) fn lengthen(&self, prefix: Prefix) -> Prefix {
+        self.writable(prefix.end);
+        Prefix {
+            end: prefix.end.saturating_add(SECTION * PAGE).min(self.end()),
+            ..prefix
+        }
     }
 
     /// The same map, after its tables were copied to `words`.
@@ -121,9 +254,9 @@ impl Map {
         }
     }
 
-    /// The number of the first page after those described.
-    pub(super) fn end_page(&self) -> usize {
-        self.first_page + self.pages
+    /// The first address after those described, or the last of all.
+    pub(super) fn end(&self) -> usize {
+        (self.first_page + self.pages).saturating_mul(PAGE)
     }
 
     /// The index of the page of `address`, if it is described.
@@ -181,8 +314,7 @@ impl Map {
     }
 
     /// The index of the page of `address`, if it is described and its tables can be read.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
+    #[inline]
     fn readable(&self, address: usize) -> Option<usize> {
         let page = self.page(address)?;
         let (word, bit) = self.section_bit(page);
@@ -239,30 +371,28 @@ impl Map {
         (word, quantum % MARKS_PER_WORD * 2)
     }
 
+    /// The mark of the quantum at `address` in the lowest two bits, and above it the later marks
+    /// that share its word.
+    #[inline]
+    pub(super) fn word_from(&self, address: usize) -> usize {
+        self.readable(address).map_or(0, |page| {
+            // SAFETY: the page is readable.
+            let (word, shift) = unsafe { self.mark_word(page, address) };
+            word.load(Ordering::Relaxed) >> shift
+        })
+    }
+
     /// The mark of the quantum at `address`.
     #[inline]
     pub(super) fn mark(&self, address: usize) -> Mark {
-        let Some(page) = self.readable(address) else {
-            return Mark::Inside;
-        };
-        // SAFETY: the page is readable.
-        let (word, shift) = unsafe { self.mark_word(page, address) };
-        match word.load(Ordering::Relaxed) >> shift & 3 {
-            0 => Mark::Inside,
-            1 => Mark::FreeEdge,
-            2 => Mark::Block,
-            _ => Mark::ShortBlock,
-        }
+        Mark::in_low_bits(self.word_from(address))
     }
 
     /// Marks the quantum at `address`. The extent lock is held.
-    #[inline]
     pub(super) fn set_mark(&self, address: usize, mark: Mark) {
         if let Some(page) = self.writable(address) {
             // SAFETY: the page is readable now.
-            let (word, shift) = unsafe { self.mark_word(page, address) };
-            let others = word.load(Ordering::Relaxed) & !(3 << shift);
-            word.store(others | (mark as usize) << shift, Ordering::Relaxed);
+            mark.write(unsafe { self.mark_word(page, address) }.0, address);
         }
     }
 
@@ -270,8 +400,9 @@ impl Map {
     #[inline(always)]
     pub(super) fn entry(&self, address: usize) -> Entry {
         Entry(self.readable(address).map_or(0, |page| {
-            // SAFETY: a readable page's entry is initialised.
-            unsafe { self.word(page) }.load(Ordering::Relaxed)
+            // SAFETY: a readable page's entry is initialised. Acquire: if it says that a slab's
+            // items have become blocks, their marks are seen too.
+            unsafe { self.word(page) }.load(Ordering::Acquire)
         }))
     }
 
@@ -279,7 +410,7 @@ impl Map {
     #[inline]
     pub(super) fn set_entry(&self, address: usize, entry: Entry) {
         if let Some(page) = self.writable(address) {
-            // SAFETY: the page is readable now. Release: pairs with `block_len`.
+            // SAFETY: the page is readable now. Release: pairs with `entry`.
             unsafe { self.word(page) }.store(entry.0, Ordering::Release);
         }
     }
@@ -304,28 +435,10 @@ impl Map {
         None
     }
 
-    /// The length of the block that starts at `address`, which is not a slab: up to the next mark
-    /// in its page, or else what the page's entry says.
-    pub(super) fn block_len(&self, address: usize) -> usize {
-        let Some(page) = self.readable(address) else {
-            return 0;
-        };
-        // A region's last block has no mark after it until `extend` adds one, and a later block
-        // may then take the entry over. So the entry is read first. Acquire: if it is that later
-        // block's, the mark is seen too.
-        // SAFETY: a readable page's entry is initialised.
-        let entry = unsafe { self.word(page) }.load(Ordering::Acquire);
-        let first = address % PAGE / QUANTUM;
-        let mut quantum = first + 1;
-        while quantum < PAGE / QUANTUM {
-            // SAFETY: the page is readable, and only the offset in it is taken from the address.
-            let (word, shift) = unsafe { self.mark_word(page, quantum * QUANTUM) };
-            let later = word.load(Ordering::Relaxed) >> shift;
-            if later != 0 {
-                return (quantum + later.trailing_zeros() as usize / 2 - first) * QUANTUM;
-            }
-            quantum += MARKS_PER_WORD - shift / 2;
-        }
-        entry
+    /// The length of the block that starts at `address`, in a page with `entry` that is no slab's:
+    /// up to the next mark in the page, or else what the entry says.
+    pub(super) fn block_len(&self, address: usize, entry: Entry) -> usize {
+        let next = self.first_mark(address + QUANTUM, (address | (PAGE - 1)).saturating_add(1));
+        next.map_or(entry.0, |next| next - address)
     }
 }

@@ -1,8 +1,7 @@
 //! Extents: regions of raw memory, and blocks of any size carved from them.
 //!
-//! One segregated-fit range allocator serves slabs, large blocks, single items of zones that have
-//! not earned a slab, and the upper layers' own metadata. Blocks have no headers; the address
-//! [`map`] gives their bounds.
+//! One segregated-fit range allocator serves slabs, large blocks, items that are in no slab, and
+//! the upper layers' own metadata. Blocks have no headers; the address [`map`] gives their bounds.
 
 mod add;
 mod bins;
@@ -16,27 +15,29 @@ mod hints;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
 mod map;
-mod memory;
+mod marks;
 mod owner;
 mod ranges;
 mod region;
+mod resize;
+mod row;
+mod search;
+mod slabs;
 mod source;
 mod static_memory;
+#[cfg(all(test, not(loom)))]
+pub(crate) mod tests;
 
 use core::ops::{Deref, DerefMut};
-use core::ptr::NonNull;
-// The estimates guard no data, so loom does not model them: each load would multiply its schedules.
-use core::sync::atomic::AtomicUsize;
+use core::ptr::{self, NonNull};
 
 pub(crate) use chunks::Release;
-pub use error::{RegionError, SourceError};
+pub use error::{RegionError, ShrinkError, SourceError};
 #[cfg(feature = "std")]
 pub(crate) use hints::GRANULE;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
-pub(crate) use memory::{Feed, Memory};
-pub(crate) use owner::{Owner, SlabFinder};
-pub(crate) use region::Fresh;
+pub(crate) use owner::Owner;
 pub use source::{NoSource, Policy, Source};
 pub(crate) use static_memory::Claimable;
 pub use static_memory::StaticMemory;
@@ -44,38 +45,66 @@ pub use static_memory::StaticMemory;
 use crate::platform::Platform;
 use crate::platform::callout::Callout;
 use crate::platform::lock::{Lock, Locked};
-use crate::platform::sync::Ordering;
+use crate::platform::sync::Gauge;
+pub(crate) use crate::policy::PAGE;
 use hints::Hints;
-use ranges::Ranges;
+pub(crate) use ranges::Ranges;
 
 /// Blocks start and end on multiples of this.
 pub(crate) const QUANTUM: usize = 16;
 
-/// Slabs start and end on multiples of this. It need not be the hardware's page size.
-pub(crate) const PAGE: usize = 4096;
-
 /// The bytes that a block of `size` occupies. `size` is at most `isize::MAX` plus a quantum.
 #[inline]
 pub(crate) const fn padded(size: usize) -> usize {
-    size.next_multiple_of(QUANTUM)
+    (size + QUANTUM - 1) & !(QUANTUM - 1)
+}
+
+/// A pointer to `address` in a region, which may be used for any part of that region.
+///
+/// A region's provenance is exposed when it is added. A caller's own pointer may cover only the
+/// bytes that it asked for, so the heap keeps the address alone, and makes the pointer anew.
+///
+/// # Safety
+///
+/// `address` is not 0, as none in a region is.
+#[inline(always)]
+pub(crate) unsafe fn pointer(address: usize) -> NonNull<u8> {
+    // SAFETY: the caller promises that it is not 0.
+    unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(address)) }
+}
+
+/// `block`, with its region's provenance in place of the caller's. It costs no instruction.
+#[inline(always)]
+pub(crate) fn widened(block: NonNull<u8>) -> NonNull<u8> {
+    // SAFETY: the address is that of a pointer that is not null.
+    unsafe { pointer(block.addr().get()) }
 }
 
 /// A block, just allocated.
 pub(crate) struct Block {
-    /// Its first byte, with its region's provenance.
+    /// Its first byte.
     pub(crate) start: NonNull<u8>,
     /// It came zeroed from a source, and has held nothing but a free range's links and length.
     untouched: bool,
 }
 
 impl Block {
+    /// The block at `start`, which may hold anything.
+    #[inline]
+    pub(crate) fn dirty(start: NonNull<u8>) -> Self {
+        Self {
+            start,
+            untouched: false,
+        }
+    }
+
     /// Zeroes the block, without touching pages that are known to be zero.
     ///
     /// # Safety
     ///
-    /// It has `size` bytes, a multiple of the quantum, and nothing has been written to it.
+    /// It has `size` bytes, a multiple of the quantum unless it is dirty, and is as it was allocated.
     pub(crate) unsafe fn zero(&self, size: usize) {
-        // SAFETY: all three stretches are within the block.
+        // SAFETY: all three stretches are within the block's `size` bytes.
         unsafe {
             if self.untouched {
                 self.start.write_bytes(0, size.min(bins::Range::HEAD));
@@ -87,16 +116,50 @@ impl Block {
     }
 }
 
+/// A count of blocks or bytes that an upper layer keeps under the extent lock, so that carving a
+/// block and counting it take one lock.
+pub(crate) struct Tally(Gauge);
+
+impl Tally {
+    /// Zero.
+    pub(crate) const fn new() -> Self {
+        Self(Gauge::new(0))
+    }
+
+    /// The count.
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        self.0.get()
+    }
+
+    /// Adds `count`. `_locked` is the lock of the extents that the blocks are in.
+    #[inline]
+    pub(crate) fn add(&self, _locked: &Ranges, count: usize) {
+        self.0.set(self.get().wrapping_add(count));
+    }
+
+    /// Undoes [`Tally::add`]. Only a free to the wrong zone can take more than was added, and
+    /// that is left for the consistency check to report, since a lock is held.
+    #[inline]
+    pub(crate) fn sub(&self, _locked: &Ranges, count: usize) {
+        self.0.set(self.get().wrapping_sub(count));
+    }
+}
+
 /// The raw memory of a heap. Nothing points into this value, so it may move.
 pub(crate) struct Extents {
     /// The regions and their free ranges.
     ranges: Lock<Ranges>,
     /// A copy of the free bytes, for estimates without the lock.
-    free: AtomicUsize,
+    free: Gauge,
     /// A copy of the bytes in all regions, likewise.
-    total: AtomicUsize,
+    total: Gauge,
     /// A copy of the bytes on loan, likewise.
-    lent: AtomicUsize,
+    lent: Gauge,
+    /// What the source's policy [`expects`](Policy::expects).
+    expected: Gauge,
+    /// The pieces that a discard under way has finished with.
+    discarded: Gauge,
     /// Calls to the source in progress.
     pub(crate) source_calls: Callout,
     /// The way to a region without the lock.
@@ -108,17 +171,18 @@ impl Extents {
     pub(crate) const fn new() -> Self {
         Self {
             ranges: Lock::new(Ranges::new()),
-            free: AtomicUsize::new(0),
-            total: AtomicUsize::new(0),
-            lent: AtomicUsize::new(0),
+            free: Gauge::new(0),
+            total: Gauge::new(0),
+            lent: Gauge::new(0),
+            expected: Gauge::new(0),
+            discarded: Gauge::new(0),
             source_calls: Callout::new(),
             hints: Hints::new(),
         }
     }
 
     /// Takes the extent lock.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
+    #[inline]
     pub(crate) fn lock<P: Platform>(&self) -> LockedRanges<'_, P> {
         LockedRanges {
             extents: self,
@@ -126,10 +190,29 @@ impl Extents {
         }
     }
 
+    /// Updates the copies of the totals, after a region has come, gone or changed its size.
+    fn publish(&self, ranges: &Ranges) {
+        self.total.set(ranges.total);
+        self.lent.set(ranges.lent);
+    }
+
+    /// Roughly the memory that is still to be had. A source is expected to lend as much again as
+    /// it has, or what its policy says.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        (self.free.get()).saturating_add(self.lent.get().max(self.expected.get()))
+    }
+
+    /// Roughly the bytes in all regions, and those of them that are free.
+    #[inline]
+    pub(crate) fn size(&self) -> (usize, usize) {
+        let total = self.total.get();
+        (total, self.free.get().min(total))
+    }
+
     /// Whether any memory is on loan.
     pub(crate) fn has_chunks(&self) -> bool {
-        // Relaxed: a chunk that another CPU is adding just now is not free.
-        self.lent.load(Ordering::Relaxed) != 0
+        self.lent.get() != 0
     }
 
     /// Allocates `size` bytes for the allocator's own use, from free memory only.
@@ -148,9 +231,9 @@ impl Extents {
     ///
     /// The block has `size` bytes, and is not used again.
     pub(crate) unsafe fn free_metadata<P: Platform>(&self, start: NonNull<u8>, size: usize) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller gives the block up.
         let freed = unsafe { self.lock::<P>().free(start.addr().get(), padded(size)) };
-        debug_assert!(freed.is_ok());
+        debug_assert!(freed);
     }
 }
 
@@ -179,16 +262,8 @@ impl<P: Platform> DerefMut for LockedRanges<'_, P> {
 }
 
 impl<P: Platform> Drop for LockedRanges<'_, P> {
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
+    #[inline]
     fn drop(&mut self) {
-        // Relaxed: readers want only estimates, and the lock is still held.
-        self.extents
-            .free
-            .store(self.ranges.free_bytes(), Ordering::Relaxed);
-        self.extents
-            .total
-            .store(self.ranges.total, Ordering::Relaxed);
-        self.extents.lent.store(self.ranges.lent, Ordering::Relaxed);
+        self.extents.free.set(self.ranges.free_bytes());
     }
 }

@@ -1,20 +1,18 @@
 //! The range allocator: carves blocks from free ranges, and merges them back.
 
 use core::cell::Cell;
+use core::hint::select_unpredictable as select;
 use core::ptr::NonNull;
 
-use super::bins::{Bins, PROBES, Range};
+use super::bins::{Bins, Range};
 use super::directory::Directory;
-use super::discard::Parked;
-use super::map::{Entry, Map, Mark};
-use super::region::{Area, Region};
-use super::{Block, PAGE, QUANTUM, padded};
-use crate::platform::{Fault, FaultKind, asan};
-
-/// A block this long may be a short-lived buffer, which smaller blocks should not settle behind.
-const BULKY: usize = 2 * PAGE;
-/// Blocks this many times shorter than a bulky one keep away from it.
-const SHY: usize = 8;
+use super::discard::Piece;
+use super::map::Mark;
+use super::region::Region;
+use super::search::Searches;
+use super::{Block, QUANTUM, padded};
+use crate::platform::asan;
+use crate::policy::{self, BULKY, HANDFUL};
 
 /// Everything under the extent lock.
 ///
@@ -26,20 +24,26 @@ const SHY: usize = 8;
 pub(crate) struct Ranges {
     /// The free ranges.
     pub(super) bins: Bins,
-    /// The regions.
+    /// The regions' first areas.
     pub(super) directory: Directory,
-    /// The area that was last looked up. Cleared whenever an area moves or goes.
-    pub(super) recent: Cell<Option<NonNull<Area>>>,
+    /// The region that was last looked up. Cleared whenever one goes.
+    pub(super) recent: Cell<Option<NonNull<Region>>>,
+    /// The end and the length of the latest [`BULKY`] block. Only a hint: it may be gone.
+    pub(super) bulky: (usize, usize),
+    /// Some region may be wholly free.
+    pub(super) emptied: bool,
+    /// What thorough searches have learnt.
+    pub(super) searches: Searches,
     /// The newest piece that a discard under way has finished with.
-    pub(super) parked: Option<NonNull<Parked>>,
+    pub(super) discarded: Option<NonNull<Piece>>,
     /// Bytes in all regions.
     pub(super) total: usize,
     /// Bytes in the regions that a source lent.
     pub(super) lent: usize,
-    /// Bytes in blocks too large for a size class, as tallied by their allocator.
-    pub(crate) large: usize,
-    /// The end and the length of the latest [`BULKY`] block. Only a hint: it may be gone.
-    bulky: (usize, usize),
+    /// Bytes in those that one very large block has to itself.
+    pub(super) lone: usize,
+    /// The address after the last chunk from a [`contiguous`](super::Policy::contiguous) source.
+    pub(super) joint: usize,
 }
 
 // SAFETY: the pointers are to memory that the heap owns, used only through this value.
@@ -52,11 +56,14 @@ impl Ranges {
             bins: Bins::new(),
             directory: Directory::new(),
             recent: Cell::new(None),
-            parked: None,
+            bulky: (0, 0),
+            emptied: false,
+            searches: Searches::new(),
+            discarded: None,
             total: 0,
             lent: 0,
-            large: 0,
-            bulky: (0, 0),
+            lone: 0,
+            joint: 0,
         }
     }
 
@@ -66,156 +73,106 @@ impl Ranges {
     }
 
     /// Bytes in free ranges.
+    #[inline]
     pub(crate) fn free_bytes(&self) -> usize {
         self.bins.bytes()
     }
 
-    /// The start and length of a few of the largest free ranges, in each of which a block that
-    /// fits is sure to be found room.
-    pub(crate) fn largest(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.bins
-            .largest()
-            .map(|range| (range.start(), range.len()))
-    }
-
-    /// The area that describes `address`, if that is among some region's blocks.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    pub(super) fn area(&self, address: usize) -> Option<&Area> {
-        let describes = |area: &&Area| area.map.covers(address) && area.region().holds(address);
-        // SAFETY: `recent` is cleared before its area moves or goes.
-        let recent = self.recent.get().map(|area| unsafe { area.as_ref() });
-        recent.filter(describes).or_else(|| {
-            let area = self.directory.at_or_below(address).filter(describes)?;
-            self.recent.set(Some(area.into()));
-            Some(area)
-        })
-    }
-
-    /// The region that holds `address`. The reference is good while the lock is held and the
-    /// region is not removed; it is unbounded so that the bins can change meanwhile.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    fn region<'a>(&self, address: usize) -> Option<&'a Region> {
-        // SAFETY: a region's header does not move, and no caller removes the region.
-        self.area(address)
-            .map(|area| unsafe { area.region.as_ref() })
-    }
-
-    /// The map that describes `address` in `region`.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline)]
-    fn map<'a>(&'a self, region: &'a Region, address: usize) -> &'a Map {
-        if region.area.map.covers(address) {
-            return &region.area.map;
+    /// The region whose blocks include `address`. The reference is good while the lock is held and
+    /// the region is not removed; it is unbounded so that the bins can change meanwhile.
+    #[inline(always)]
+    pub(super) fn region<'a>(&self, address: usize) -> Option<&'a Region> {
+        // SAFETY: `recent` is cleared before its region goes, and a header does not move.
+        match self.recent.get().map(|region| unsafe { region.as_ref() }) {
+            Some(region) if region.holds(address) => Some(region),
+            _ => self.look_up(address),
         }
-        self.extra_map(address).unwrap_or(&region.area.map)
     }
 
-    /// The map that describes `address`, which `extend` added.
+    /// [`Ranges::region`], by way of the directory.
     #[cold]
-    fn extra_map(&self, address: usize) -> Option<&Map> {
-        self.area(address).map(|area| &area.map)
+    fn look_up<'a>(&self, address: usize) -> Option<&'a Region> {
+        let region = self.region_at_or_below(address)?;
+        self.recent.set(Some(region.area.region));
+        region.holds(address).then_some(region)
     }
 
-    /// Marks `address` in `region`.
-    fn set_mark(&self, region: &Region, address: usize, mark: Mark) {
-        self.map(region, address).set_mark(address, mark);
-    }
-
-    /// Whether `address` is in `region`, at the edge of a free range.
-    fn is_free_edge(&self, region: &Region, address: usize) -> bool {
-        region.holds(address) && self.map(region, address).mark(address) == Mark::FreeEdge
-    }
-
-    /// The free range of `region` that starts at `address`, where a block ends or the blocks begin.
-    pub(super) fn range_at(&self, region: &Region, address: usize) -> Option<Range> {
-        self.is_free_edge(region, address).then(|| {
-            // SAFETY: an edge with no free range before it is a start.
-            unsafe { Range::starting_at(region.pointer(address)) }
-        })
-    }
-
-    /// Makes `start..end` a free range, if it is not empty.
-    ///
-    /// # Safety
-    ///
-    /// It is unused memory of `region`, unmarked but for its edges, and touches no free range.
-    unsafe fn list(&mut self, region: &Region, start: usize, end: usize) {
-        if start < end {
-            self.set_mark(region, start, Mark::FreeEdge);
-            self.set_mark(region, end - QUANTUM, Mark::FreeEdge);
-            // SAFETY: by the caller's promise.
-            unsafe { self.bins.insert(region.pointer(start), end - start) };
-        }
-    }
-
-    /// Records a block of `size` bytes at `start`.
-    fn record(&self, region: &Region, start: usize, size: usize) {
-        let (map, len) = (self.map(region, start), padded(size));
-        map.set_mark(
-            start,
-            if len == size {
-                Mark::Block
-            } else {
-                Mark::ShortBlock
-            },
-        );
-        let end = start + len;
-        asan::unpoison(start, len);
-        if start % PAGE + len >= PAGE || end == region.limit.get() {
-            map.set_entry(start, Entry::length(len));
-        }
-        region.untouched.set(region.untouched.get().max(end));
-        region.idle.set(false);
+    /// The last region that starts at or below `address`, as good as that of [`Ranges::region`].
+    pub(super) fn region_at_or_below<'a>(&self, address: usize) -> Option<&'a Region> {
+        // SAFETY: a listed region is alive, and its header does not move.
+        Some(unsafe { self.directory.at_or_below(address)?.region.as_ref() })
     }
 
     /// Allocates `size` bytes, a multiple of 8 and not 0, aligned to `align`.
     pub(crate) fn alloc(&mut self, size: usize, align: usize) -> Option<Block> {
-        self.alloc_within(size, align, usize::MAX)
-    }
-
-    /// As [`Ranges::alloc`], but only from a free range of at most `most` bytes.
-    pub(crate) fn alloc_within(&mut self, size: usize, align: usize, most: usize) -> Option<Block> {
-        let len = size.checked_next_multiple_of(QUANTUM)?;
-        let (mut range, mut start) = self
-            .bins
-            .find(len, align)
-            .filter(|found| found.0.len() <= most)?;
+        let len = padded(size);
+        let (mut range, mut start) = self.bins.find(len, align)?;
         let mut region = self.region(start)?;
-        if region.would_map(start + len)
-            && let Some(used) = self.used_before(range, len, align, most)
+        if start + len > region.untouched.get()
+            && let Some(used) = self.used_before(region, range, len, align)
         {
             (region, range, start) = used;
         }
-        let low = range.start();
-        let high = low + self.bins.remove(range);
         // Right behind a much larger block, this one would split the range when that is freed, so
         // it takes the far end. Not in memory known to be zero, which is used from the bottom up.
-        if low == self.bulky.0 && len <= self.bulky.1 / SHY && high <= region.untouched.get() {
-            start = (high - len) & !(align - 1);
+        if range.start() == self.bulky.0
+            && policy::is_shy(len, self.bulky.1)
+            && range.end() <= region.untouched.get()
+        {
+            start = (range.end() - len) & !(align - 1);
         } else if len >= BULKY {
             self.bulky = (start + len, len);
         }
-        let end = start + len;
-        // SAFETY: the range was free, and these are the parts that the block leaves.
-        unsafe {
-            self.list(region, low, start);
-            self.list(region, end, high);
-        }
-        if end == high && len > QUANTUM {
-            self.set_mark(region, end - QUANTUM, Mark::Inside);
-        }
-        let untouched = start >= region.untouched.get();
-        self.record(region, start, size);
-        Some(Block {
-            start: region.pointer(start),
-            untouched,
-        })
+        // SAFETY: the block fits the range at `start`, and the range is in the region.
+        Some(unsafe { self.carve(region, range, start, size) })
     }
 
-    /// Room for a block in memory that has been used before, in a range of at most `most` bytes
-    /// that is a worse fit than `range`.
+    /// Makes a block of `size` bytes at `start`, and lists what it leaves of `range`.
+    ///
+    /// # Safety
+    ///
+    /// The block lies within `range`, on a quantum, and `range` is in `region`.
+    #[inline(always)]
+    pub(super) unsafe fn carve(
+        &mut self,
+        region: &Region,
+        range: Range,
+        start: usize,
+        size: usize,
+    ) -> Block {
+        let (marks, mark, len) = (region.marks(), Mark::of_block(size), padded(size));
+        let end = start + len;
+        self.bins.remove(range);
+        // SAFETY: the range was free, and these are the parts that the block leaves.
+        unsafe {
+            if start > range.start() {
+                marks.set(start - QUANTUM, Mark::FreeEdge);
+                self.bins.insert(range.start(), start - range.start());
+            }
+            if end < range.end() {
+                marks.set(end, Mark::FreeEdge);
+                self.bins.insert(end, range.end() - end);
+            } else {
+                // The mark at `start` may end a live block, so it is never cleared.
+                marks.set(end - QUANTUM, select(len == QUANTUM, mark, Mark::Inside));
+            }
+        }
+        marks.set(start, mark);
+        marks.set_len(start, len);
+        asan::unpoison(start, len);
+        let untouched = region.untouched.get();
+        if end > untouched {
+            region.untouched.set(end);
+        }
+        Block {
+            // SAFETY: no region includes address 0.
+            start: unsafe { super::pointer(start) },
+            untouched: start >= untouched,
+        }
+    }
+
+    /// Room for a block in memory that has been used before, if the best fit, `range` of `region`,
+    /// would have the source map new pages.
     ///
     /// The untouched end of the newest chunk is often the best fit, and taking it would add to the
     /// resident size while freed memory lay idle. A chunk has only one such end, so the search is
@@ -223,16 +180,19 @@ impl Ranges {
     #[cold]
     fn used_before<'a>(
         &self,
+        region: &Region,
         mut range: Range,
         len: usize,
         align: usize,
-        most: usize,
     ) -> Option<(&'a Region, Range, usize)> {
-        for _ in 0..PROBES {
-            range = self.bins.after(range).filter(|next| next.len() <= most)?;
+        if !region.on_demand {
+            return None;
+        }
+        for _ in 0..HANDFUL {
+            range = self.bins.after(range)?;
             let region = self.region(range.start())?;
             if let Some(start) = range.fit(len, align)
-                && !region.would_map(start + len)
+                && !(region.on_demand && start + len > region.untouched.get())
             {
                 return Some((region, range, start));
             }
@@ -240,28 +200,27 @@ impl Ranges {
         None
     }
 
-    /// The region of the block of `size` bytes at `start`, or the reason why there is none.
-    fn verify<'a>(&self, start: usize, size: usize) -> Result<&'a Region, Fault> {
-        let fault = |kind| Fault::new(kind, start);
-        let region = self.region(start).ok_or(fault(FaultKind::ForeignPointer))?;
-        let found = super::owner::block_size(self.map(region, start), start).map_err(fault)?;
-        if found == size {
-            Ok(region)
-        } else {
-            Err(fault(FaultKind::WrongSize))
-        }
+    /// The region of the block of `size` bytes at `start`, if there is such a block.
+    #[inline(always)]
+    pub(super) fn verify<'a>(&self, start: usize, size: usize) -> Option<&'a Region> {
+        let region = self.region(start)?;
+        region.marks().is_block(start, size).then_some(region)
     }
 
-    /// Frees the block of `size` bytes at `start`. If there is no such block, nothing changes.
+    /// Frees the block of `size` bytes at `start`. If there is no such block, nothing changes, and
+    /// the answer is `false`.
     ///
     /// # Safety
     ///
     /// If there is such a block, it is the caller's, and is not used again.
-    pub(crate) unsafe fn free(&mut self, start: usize, size: usize) -> Result<(), Fault> {
-        let region = self.verify(start, size)?;
+    #[must_use]
+    pub(crate) unsafe fn free(&mut self, start: usize, size: usize) -> bool {
+        let Some(region) = self.verify(start, size) else {
+            return false;
+        };
         // SAFETY: the block is the caller's to give up.
-        unsafe { self.merge(region, start, start + padded(size)) };
-        Ok(())
+        unsafe { self.merge_inline(region, start, start + padded(size)) };
+        true
     }
 
     /// Makes `start..end` free, together with the free ranges that it touches.
@@ -270,96 +229,88 @@ impl Ranges {
     ///
     /// It is unused memory of `region`, unmarked but for its start.
     pub(super) unsafe fn merge(&mut self, region: &Region, start: usize, end: usize) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.merge_inline(region, start, end) }
+    }
+
+    /// [`Ranges::merge`], without a call.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    unsafe fn merge_inline(&mut self, region: &Region, start: usize, end: usize) {
         asan::poison(start, end - start);
-        let (mut low, mut high) = (start, end);
-        if let Some(range) = self.range_at(region, end) {
-            high += self.bins.remove(range);
-            self.set_mark(region, end, Mark::Inside);
+        let (marks, mut low, mut high) = (region.marks(), start, end);
+        // The mark at `low` may end a live block, so it is never cleared, even for a moment.
+        if marks.get(end) == Mark::FreeEdge {
+            // SAFETY: an edge with no free range before it is a start.
+            let after = unsafe { Range::starting_at(end) };
+            self.bins.remove(after);
+            high = after.end();
+            marks.set(end, Mark::Inside);
         }
-        if self.is_free_edge(region, start - QUANTUM) {
+        if marks.get(start - QUANTUM) == Mark::FreeEdge {
             // SAFETY: an edge with no free range after it is an end.
-            low -= self
-                .bins
-                .remove(unsafe { Range::ending_at(region.pointer(start)) });
-            self.set_mark(region, start, Mark::Inside);
-            // The mark at `low` ends a live block, so it is never cleared, even for a moment.
-            if start - QUANTUM > low {
-                self.set_mark(region, start - QUANTUM, Mark::Inside);
+            let before = unsafe { Range::ending_at(start) };
+            self.bins.remove(before);
+            low = before.start();
+            let inner = select(before.len() == QUANTUM, Mark::FreeEdge, Mark::Inside);
+            marks.set(start - QUANTUM, inner);
+            marks.set(start, Mark::Inside);
+        } else {
+            marks.set(start, Mark::FreeEdge);
+        }
+        marks.set(high - QUANTUM, Mark::FreeEdge);
+        // SAFETY: the caller's memory and its free neighbours are unused, and now unlisted.
+        unsafe { self.bins.insert(low, high - low) };
+        if low == region.first {
+            self.note_free_start(region);
+        }
+    }
+
+    /// Notes that a free has reached the start of `region`, which may now be wholly free.
+    #[cold]
+    fn note_free_start(&mut self, region: &Region) {
+        self.emptied = true;
+        region.idle.set(false);
+        self.end_lone(region);
+    }
+
+    /// Lets any block use `region`, if one very large block had it to itself.
+    pub(super) fn end_lone(&mut self, region: &Region) {
+        if region.lone.replace(false) {
+            self.lone -= region.len();
+            if let Some(range) = region.range_after(region.first) {
+                self.bins.bring_forward(range);
+            }
+            if let Some(range) = region.range_before(region.limit.get()) {
+                self.bins.bring_forward(range);
             }
         }
-        // SAFETY: the neighbours were taken in, and their inner edges cleared.
-        unsafe { self.list(region, low, high) };
+    }
+}
+
+impl Region {
+    /// The free range that starts at `address`, where a block ends or the blocks begin. The extent
+    /// lock is held.
+    pub(super) fn range_after(&self, address: usize) -> Option<Range> {
+        // SAFETY: an edge with no free range before it is a start.
+        (self.marks().get(address) == Mark::FreeEdge)
+            .then(|| unsafe { Range::starting_at(address) })
     }
 
-    /// Resizes the block at `start` from `old` to `new` bytes in place, if there is room.
-    ///
-    /// # Safety
-    ///
-    /// If there is such a block, it is the caller's, and what is cut off is not used again.
-    pub(crate) unsafe fn resize(
-        &mut self,
-        start: usize,
-        old: usize,
-        new: usize,
-    ) -> Result<Option<NonNull<u8>>, Fault> {
-        let region = self.verify(start, old)?;
-        let old_end = start + padded(old);
-        let Some(end) = start.checked_add(padded(new)) else {
-            return Ok(None);
-        };
-        if end < old_end {
-            // SAFETY: the caller gives up the tail.
-            unsafe { self.merge(region, end, old_end) };
-        } else if end > old_end {
-            let after = self.range_at(region, old_end);
-            let Some(range) = after.filter(|range| range.len() >= end - old_end) else {
-                return Ok(None);
-            };
-            let high = old_end + self.bins.remove(range);
-            self.set_mark(region, old_end, Mark::Inside);
-            self.set_mark(region, high - QUANTUM, Mark::Inside);
-            // SAFETY: this is what the block leaves of a free range.
-            unsafe { self.list(region, end, high) };
-        }
-        self.record(region, start, new);
-        Ok(Some(region.pointer(start)))
+    /// The free range that ends at `address`, where a block starts or the blocks end. The extent
+    /// lock is held.
+    pub(super) fn range_before(&self, address: usize) -> Option<Range> {
+        let is_free = self.marks().get(address - QUANTUM) == Mark::FreeEdge;
+        // SAFETY: an edge with no free range after it is an end.
+        is_free.then(|| unsafe { Range::ending_at(address) })
     }
 
-    /// Allocates a slab of `len` bytes, whole pages aligned to `align`, and gives `tag` to the
-    /// first `tagged` of them, in which its items start.
-    pub(crate) fn alloc_slab(
-        &mut self,
-        len: usize,
-        align: usize,
-        tag: u8,
-        tagged: usize,
-    ) -> Option<NonNull<u8>> {
-        let slab = self.alloc(len, align)?.start;
-        self.set_entries(slab.addr().get(), tagged, &|index| Entry::slab(tag, index));
-        Some(slab)
-    }
-
-    /// Frees a slab.
-    ///
-    /// # Safety
-    ///
-    /// It came from [`Ranges::alloc_slab`] with these values, and is not used again.
-    pub(crate) unsafe fn free_slab(&mut self, start: usize, len: usize, tagged: usize) {
-        if let Some(region) = self.region(start) {
-            self.set_entries(start, tagged, &|_| Entry::length(0));
-            // SAFETY: the slab is the caller's to give up.
-            unsafe { self.merge(region, start, start + len) };
-        }
-    }
-
-    /// Sets the entries of `pages` pages from `start`.
-    fn set_entries(&self, start: usize, pages: usize, entry: &dyn Fn(usize) -> Entry) {
-        let Some(region) = self.region(start) else {
-            return;
-        };
-        for index in 0..pages {
-            let page = start + index * PAGE;
-            self.map(region, page).set_entry(page, entry(index));
-        }
+    /// The one free range of a region that has no block. The extent lock is held.
+    pub(super) fn whole_range(&self) -> Option<Range> {
+        let first = self.range_after(self.first)?;
+        (first.end() == self.limit.get()).then_some(first)
     }
 }

@@ -4,10 +4,11 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::map::Map;
+use super::map::{Map, Mark, Prefix};
+use super::row::Row;
 use super::{PAGE, QUANTUM, RegionError};
 
-/// A stretch of one region with its own [`Map`]; a node of the directory.
+/// A stretch of one region with its own [`Map`]; a node of a directory.
 ///
 /// A region's first area is in its header and never moves. Those that `extend` adds lie at the
 /// region's end, move when it does, and are used only under the extent lock.
@@ -22,27 +23,29 @@ pub(super) struct Area {
     pub(super) region: NonNull<Region>,
 }
 
-impl Area {
-    /// The region that this area is part of.
-    #[inline]
-    pub(super) fn region(&self) -> &Region {
-        // SAFETY: an area lives in its region's memory, so the region is alive.
-        unsafe { self.region.as_ref() }
-    }
-}
-
 /// A chunk exactly as a source lent it.
 #[derive(Clone, Copy)]
-pub(crate) struct Loan {
+pub(super) struct Loan {
     /// What the source returned.
     pub(super) chunk: NonNull<[u8]>,
     /// What it was asked for.
     pub(super) layout: Layout,
 }
 
+/// Where a region came from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// The heap's owner added it, and may extend, shrink or remove it.
+    Added,
+    /// A source lent it, and gets it back.
+    Loan(Loan),
+    /// A [`contiguous`](super::Policy::contiguous) source gave it, and later chunks may join it.
+    Gift,
+}
+
 /// What a new region's memory is like.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fresh {
+pub(super) enum Fresh {
     /// It may hold anything.
     Dirty,
     /// It is zero.
@@ -58,24 +61,26 @@ pub(crate) enum Fresh {
 pub(super) struct Region {
     /// The area for the memory that the region began with.
     pub(super) area: Area,
-    /// The pointer that the region was given with, from which all others are derived.
-    memory: NonNull<u8>,
+    /// The zeroed start of that area's map.
+    pub(super) prefix: Cell<Prefix>,
     /// The address of the first block.
     pub(super) first: usize,
     /// The address after the last block.
     pub(super) limit: Cell<usize>,
     /// The address of the last byte given.
     pub(super) last: Cell<usize>,
-    /// Areas that `extend` added.
-    pub(super) extra_areas: Cell<usize>,
+    /// The areas for the memory that `extend` added.
+    pub(super) row: Row,
     /// Memory from here on is known to be zero, but for what a free range keeps in it.
     pub(super) untouched: Cell<usize>,
     /// The untouched memory is [`Fresh::OnDemand`].
-    on_demand: bool,
-    /// Who gets the region back, if it is a chunk.
-    pub(super) loan: Option<Loan>,
-    /// An `extend` is under way.
-    pub(super) extending: Cell<bool>,
+    pub(super) on_demand: bool,
+    /// Where it came from.
+    pub(super) origin: Origin,
+    /// Its end is being moved.
+    pub(super) busy: Cell<bool>,
+    /// One very large block has it to itself, and its free ranges are set aside.
+    pub(super) lone: Cell<bool>,
     /// The chunk was wholly free at the last trim, and has not been used since.
     pub(super) idle: Cell<bool>,
 }
@@ -139,14 +144,15 @@ impl Plan {
         (size_of::<Region>() + Map::bytes(pages)).next_multiple_of(QUANTUM)
     }
 
-    /// A size for a chunk, wherever it lies, in which a block of `layout` is sure to fit.
-    pub(super) fn chunk_size_for(layout: Layout) -> Option<usize> {
-        let blocks = layout.size().checked_add(layout.align().max(QUANTUM))?;
+    /// A size for a chunk, wherever it lies, in which `size` bytes aligned to `align` surely fit.
+    pub(super) fn chunk_size_for(size: usize, align: usize) -> Option<usize> {
+        let blocks = size.checked_add(align.max(QUANTUM))?;
         // The tables describe themselves too, and are well under a 32nd of the whole.
         let pages = blocks / PAGE + blocks / PAGE / 32 + 4;
-        blocks
+        let chunk = blocks
             .checked_add(Self::overhead(pages))?
-            .checked_next_multiple_of(PAGE)
+            .checked_next_multiple_of(PAGE)?;
+        (chunk <= isize::MAX as usize).then_some(chunk)
     }
 
     /// The address of the first byte.
@@ -159,12 +165,14 @@ impl Plan {
     /// # Safety
     ///
     /// The planned memory is the heap's alone, until the region is removed.
-    pub(super) unsafe fn build(&self, loan: Option<Loan>, fresh: Fresh) -> NonNull<Region> {
+    pub(super) unsafe fn build(&self, origin: Origin, fresh: Fresh) -> NonNull<Region> {
+        let zeroed = fresh != Fresh::Dirty;
+        self.memory.expose_provenance();
         // SAFETY: the header and the tables end before `first`, inside the memory, and are
         // aligned to a quantum and a word.
         unsafe {
             let region = self.memory.add(self.header - self.start()).cast::<Region>();
-            let map = Map::new(region.add(1).cast(), self.header / PAGE, self.pages);
+            let map = Map::new(region.add(1).cast(), self.header / PAGE, self.pages, zeroed);
             region.write(Region {
                 area: Area {
                     children: [const { Cell::new(None) }; 2],
@@ -172,18 +180,16 @@ impl Plan {
                     map,
                     region,
                 },
-                memory: self.memory,
+                prefix: Cell::new(map.prefix(zeroed)),
                 first: self.first,
                 limit: Cell::new(aligned_end(self.last)),
                 last: Cell::new(self.last),
-                extra_areas: Cell::new(0),
-                untouched: Cell::new(match fresh {
-                    Fresh::Dirty => usize::MAX,
-                    Fresh::Zero | Fresh::OnDemand => self.first,
-                }),
+                row: Row::new(),
+                untouched: Cell::new(if zeroed { self.first } else { usize::MAX }),
                 on_demand: fresh == Fresh::OnDemand,
-                loan,
-                extending: Cell::new(false),
+                origin,
+                busy: Cell::new(false),
+                lone: Cell::new(false),
                 idle: Cell::new(false),
             });
             region
@@ -192,23 +198,18 @@ impl Plan {
 }
 
 impl Region {
-    /// A pointer to `address`, which is in this region, with the region's provenance.
-    #[inline]
-    pub(super) fn pointer(&self, address: usize) -> NonNull<u8> {
-        // SAFETY: no region includes address 0.
-        unsafe { NonNull::new_unchecked(self.memory.as_ptr().with_addr(address)) }
-    }
-
     /// Whether `address` is among the blocks.
     #[inline]
     pub(super) fn holds(&self, address: usize) -> bool {
         (self.first..self.limit.get()).contains(&address)
     }
 
-    /// Whether a block that ends at `end` would have the source map pages that were never used.
-    #[inline]
-    pub(super) fn would_map(&self, end: usize) -> bool {
-        self.on_demand && end > self.untouched.get()
+    /// Ends the blocks at `limit`. Within a page that gets a mark, which measures the last block.
+    pub(super) fn set_limit(&self, limit: usize) {
+        self.limit.set(limit);
+        if !limit.is_multiple_of(PAGE) {
+            self.marks().set(limit, Mark::Block);
+        }
     }
 
     /// All the bytes that the region was given.

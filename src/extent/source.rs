@@ -13,14 +13,16 @@ use super::PAGE;
 ///
 /// It may allocate from the heap that it is growing. Such a request is served from free memory or
 /// refused; it does not come back to the source. Where a task can move to another CPU meanwhile,
-/// that takes [`Platform::task`](crate::platform::Platform::task). A panic in a source aborts.
+/// that takes [`Platform::task`](crate::platform::Platform::task). A source that does not should
+/// [say so](Policy::never_uses_heap). A panic in a source aborts.
 ///
 /// # Safety
 ///
 /// A chunk that [`acquire`](Self::acquire) returns is valid for reads and writes, and is used by
 /// nothing else until it is passed to [`release`](Self::release), even if the source is moved
 /// meanwhile. If the source is dropped first, its chunks may die with it. [`policy`](Self::policy)
-/// is truthful about zeroing.
+/// is truthful about zeroing, and if it says that chunks are [`contiguous`](Policy::contiguous),
+/// those that touch are parts of one allocation.
 pub unsafe trait Source: Sync {
     /// Lends at least `layout`, whose size is a multiple of 4,096. A longer chunk is used whole.
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>>;
@@ -32,8 +34,8 @@ pub unsafe trait Source: Sync {
     /// `chunk` is exactly what `acquire` returned for `layout`, and is no longer in use.
     unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout);
 
-    /// How the heap should size and treat chunks. Most slow paths ask, so this is quick and,
-    /// unlike the other methods, does not use the heap.
+    /// How the heap should size and treat chunks. This is quick and, unlike the other methods,
+    /// does not use the heap.
     fn policy(&self) -> Policy {
         Policy::new()
     }
@@ -88,6 +90,10 @@ pub struct Policy {
     pub(crate) zeroed: bool,
     /// `discard` is worth calling.
     pub(crate) discards: bool,
+    /// The source may call back into the heap.
+    pub(crate) reenters: bool,
+    /// Chunks join, and never go back.
+    pub(crate) contiguous: bool,
     /// It is not the policy of [`NoSource`], so chunks may be on loan.
     pub(crate) lends: bool,
 }
@@ -102,6 +108,8 @@ impl Policy {
             huge: usize::MAX,
             zeroed: false,
             discards: false,
+            reenters: true,
+            contiguous: false,
             lends: true,
         }
     }
@@ -149,6 +157,30 @@ impl Policy {
     pub const fn discards(self) -> Self {
         Self {
             discards: true,
+            ..self
+        }
+    }
+
+    /// Says that the source never calls into the heap that it serves.
+    ///
+    /// The heap then refuses no call for being nested, which without task numbers it must guess
+    /// from stack addresses. An interrupt handler may then enter the source that it interrupted.
+    /// If the source does use the heap, it may be called again from inside itself, without end.
+    pub const fn never_uses_heap(self) -> Self {
+        Self {
+            reenters: false,
+            ..self
+        }
+    }
+
+    /// Says that each chunk usually starts where the last one ended, and that none can go back, as
+    /// with `sbrk` or WebAssembly's `memory.grow`.
+    ///
+    /// Such chunks join, so that a block may span them or grow into the next. The heap asks only
+    /// for what it lacks, or an eighth of what it has, and releases only a chunk that it refuses.
+    pub const fn contiguous(self) -> Self {
+        Self {
+            contiguous: true,
             ..self
         }
     }

@@ -4,10 +4,10 @@ use core::cell::UnsafeCell;
 use core::fmt;
 use core::mem::MaybeUninit;
 
-use super::region::Fresh;
+use super::region::{Fresh, Origin};
 use super::{Extents, RegionError};
 use crate::platform::Platform;
-use crate::platform::sync::{self, AtomicBool};
+use crate::platform::sync::{self, AtomicBool, Ordering};
 use crate::size_class;
 
 /// `N` bytes in `.bss`, for a heap that needs no set-up call.
@@ -63,19 +63,32 @@ pub(crate) struct Claimable<A: ?Sized = [MaybeUninit<u8>]> {
 unsafe impl<A: ?Sized> Sync for Claimable<A> {}
 
 impl Extents {
-    /// Adds `memory`, unless some heap has claimed it. Once this returns, on any CPU, the memory
-    /// is in use.
-    pub(crate) fn claim<P: Platform>(&self, memory: &'static Claimable) {
+    /// Adds `memory`, unless some heap has claimed it. Once this returns, on any CPU, the next holder
+    /// of the lock finds the memory in use. Says whether it was unclaimed when this was called.
+    pub(crate) fn claim<P: Platform>(&self, memory: &'static Claimable) -> bool {
+        // Acquire: the flag was set under the lock, so our next hold comes after that one.
+        if memory.claimed.load(Ordering::Acquire) {
+            return false;
+        }
         size_class::check_cpu::<P>();
         let mut ranges = self.lock::<P>();
         if !sync::test_and_set::<P>(&memory.claimed) {
+            // Release: orders the taking of the lock before the load above.
+            memory.claimed.store(true, Ordering::Release);
             let bytes = memory.bytes.get();
             // SAFETY: the flag makes the memory ours for ever.
             let added = unsafe {
-                self.add_locked(&mut ranges, bytes.cast(), bytes.len(), None, Fresh::Dirty)
+                self.add_locked(
+                    &mut ranges,
+                    bytes.cast(),
+                    bytes.len(),
+                    Origin::Added,
+                    Fresh::Dirty,
+                )
             };
             // It is large enough, so it is refused only if a caller added it by unsafe means.
             debug_assert!(matches!(added, Ok(()) | Err(RegionError::Overlaps)));
         }
+        true
     }
 }

@@ -5,9 +5,9 @@ use core::ptr::{self, NonNull};
 
 use super::HeapOn;
 use super::route::Route;
+use crate::debug;
 use crate::extent::Source;
 use crate::platform::Platform;
-use crate::zone::debug;
 
 /// The bytes that may be used in a block of `layout`.
 #[inline]

@@ -3,123 +3,245 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use super::Core;
 use super::route::Route;
-use crate::extent::{Owner, Release};
+use crate::extent::{Block, Owner, Policy, Release, Source};
+use crate::keg::Item;
 use crate::platform::{Fault, FaultKind, Platform, asan};
-use crate::size_class::{self, SizeClass};
-use crate::zone::{AllocFlags, HeapView};
+use crate::reclaim::{Effort, Need};
+use crate::size_class::{MAX_SIZE, SizeClass};
+use crate::zone::{AllocFlags, AnyZone};
 
-/// The value of `result`; a fault is fatal. No lock is held.
-#[inline]
-fn or_fatal<P: Platform, T>(result: Result<T, Fault>) -> T {
-    result.unwrap_or_else(|fault| P::fatal(&fault))
+impl Route {
+    /// What a block of this route needs, if it is `asked` to have this alignment.
+    pub(super) fn need(self, asked: usize) -> Option<Need> {
+        Some(Need {
+            layout: Layout::from_size_align(self.size(), self.usual_align(asked)).ok()?,
+            least_align: asked,
+            growing: None,
+        })
+    }
 }
 
-impl<P: Platform> HeapView<'_, P> {
-    /// Allocates a block of `layout`.
-    pub(super) fn alloc(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        size_class::check_cpu::<P>();
-        let carved = |size, align: usize, large| {
-            self.alloc_block(
-                Layout::from_size_align(size, align.max(layout.align())).ok()?,
-                large,
-            )
-        };
-        let item = match Route::of(layout) {
-            Route::Cached(class) => {
-                let item = self.class(class).alloc(AllocFlags::empty()).ok()?;
-                asan::unpoison(item.addr().get(), class.size());
-                item
-            }
-            Route::Aligned(class) => {
-                let block = carved(class.size(), class.align(), false);
-                let zone = self.class(class);
-                if block.is_some() {
-                    zone.adopt()
-                } else {
-                    zone.count_failure()
-                }
-                block?.start
-            }
-            Route::Large(size) => {
-                let block = carved(size, 1, true)?;
-                if zeroed {
-                    // SAFETY: the block is fresh, and has this size.
-                    unsafe { block.zero(size) };
-                }
-                return Some(block.start);
-            }
-        };
-        if zeroed {
-            // SAFETY: the item is ours, and has this size.
-            unsafe { item.write_bytes(0, layout.size()) };
+impl<P: Platform, S: Source> Core<P, S> {
+    /// Allocates a block of `layout` after a miss.
+    #[inline(always)]
+    pub(super) fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        let route = Route::of(layout);
+        if let Route::Class(class) = route
+            && !flags.contains(AllocFlags::ZERO)
+            && let Some(item) = self.carve_straight(class, layout.align())
+        {
+            return Some(item);
         }
-        Some(item)
+        self.alloc_by_route(route, layout, flags)
     }
 
-    /// Frees `block`.
+    /// A single of `class` aligned to `align`, under one lock, if the class has no use for its cache.
+    #[inline(always)]
+    fn carve_straight(&self, class: SizeClass, align: usize) -> Option<Item> {
+        let zone = self.zones.class(class);
+        if zone.line().depot.len() > 0 || !zone.goes_straight() {
+            return None;
+        }
+        let mut ranges = self.extents().lock::<P>();
+        let block = ranges.alloc(class.size(), class.align().max(align))?;
+        zone.singles().add(&ranges, 1);
+        drop(ranges);
+        zone.count_request();
+        Some(block.start)
+    }
+
+    /// Allocates a block of `layout`, whose route is `route`, by every means that `flags` allow.
+    #[inline(never)]
+    pub(super) fn alloc_by_route(
+        &self,
+        route: Route,
+        layout: Layout,
+        flags: AllocFlags,
+    ) -> Option<NonNull<u8>> {
+        let block = self.take(route, layout.align(), flags, false);
+        let block = block.or_else(|| self.persist(route, layout.align(), flags))?;
+        if flags.contains(AllocFlags::ZERO) {
+            let size = if route.size() > MAX_SIZE {
+                route.size()
+            } else {
+                layout.size()
+            };
+            // SAFETY: the block is fresh, and has this size. Only a large one may be untouched.
+            unsafe { block.zero(size) };
+        }
+        Some(block.start)
+    }
+
+    /// The first try for a block of `route` aligned to `align`, which may be `growing`.
+    #[inline]
+    pub(super) fn take(
+        &self,
+        route: Route,
+        align: usize,
+        flags: AllocFlags,
+        growing: bool,
+    ) -> Option<Block> {
+        let Route::Class(class) = route else {
+            return self.take_again(route, align, Effort::Usual, growing);
+        };
+        let zone = self.zones.class(class);
+        zone.count_request();
+        let cached = if align <= class.align() {
+            Some(zone.take(flags).ok()?)
+        } else {
+            None
+        };
+        self.fit(cached, class, (align, align.max(class.align())))
+    }
+
+    /// Another try, which spends no memory on buckets.
+    pub(super) fn take_again(
+        &self,
+        route: Route,
+        align: usize,
+        effort: Effort,
+        growing: bool,
+    ) -> Option<Block> {
+        let class = match route {
+            Route::Class(class) => class,
+            Route::Large(size) => {
+                let mut ranges = self.extents().lock::<P>();
+                let block = ranges.alloc_large(size, align, growing)?;
+                self.large.add(&ranges, size);
+                return Some(block);
+            }
+        };
+        let carved = if effort == Effort::Usual {
+            route.usual_align(align)
+        } else {
+            align
+        };
+        let zone = self.zones.class(class).aligning_to(carved);
+        let cached = if align <= class.align() {
+            Some(zone.take_uncached(AllocFlags::empty()).ok()?)
+        } else {
+            None
+        };
+        self.fit(cached, class, (align, carved))
+    }
+
+    /// The `cached` item of `class` if it has the alignment `asked` for, or else a new single that
+    /// is `carved` with this one. An item that lacks it leaves the zone, so it is met only once.
+    fn fit(
+        &self,
+        cached: Option<Item>,
+        class: SizeClass,
+        (asked, carved): (usize, usize),
+    ) -> Option<Block> {
+        let zone = self.zones.class(class).aligning_to(carved);
+        let item = match cached {
+            Some(item) if item.addr().get() & (asked - 1) == 0 => item,
+            Some(item) => {
+                // SAFETY: the item has just been taken, and nobody else has seen it.
+                unsafe { zone.put_uncached(item) };
+                zone.carve().ok()?
+            }
+            None => zone.carve().ok()?,
+        };
+        asan::unpoison(item.addr().get(), class.size());
+        Some(Block::dirty(item))
+    }
+
+    /// Goes on with a request whose first try found no memory.
+    #[cold]
+    fn persist(&self, route: Route, align: usize, flags: AllocFlags) -> Option<Block> {
+        let (need, mut block) = (route.need(align)?, None);
+        self.make_room(self.memory(), &need, flags, &mut |effort| {
+            block = self.take_again(route, align, effort, false);
+            block.is_some()
+        });
+        if block.is_none() {
+            self.count_failure(route);
+        }
+        block
+    }
+
+    /// Counts a request of `route` that failed.
+    pub(super) fn count_failure(&self, route: Route) {
+        if let Route::Class(class) = route {
+            self.zones.class(class).count_failure();
+        }
+    }
+
+    /// Allocates metadata of `layout`, whose size is a multiple of the quantum and not 0, by every
+    /// means that `flags` allow.
+    pub(crate) fn alloc_metadata(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        let mut block = None;
+        let mut attempt = |_| {
+            block = self
+                .extents()
+                .alloc_metadata::<P>(layout.size(), layout.align());
+            block.is_some()
+        };
+        if !attempt(Effort::Usual) {
+            self.make_room(self.memory(), &layout.into(), flags, &mut attempt);
+        }
+        block
+    }
+
+    /// Frees `block` after a miss.
     ///
     /// # Safety
     ///
-    /// It is a live block of this heap with this route's size, and is not used again.
+    /// It is a live block of this heap with this route, and is not used again.
+    #[inline(always)]
     pub(super) unsafe fn free(&self, block: NonNull<u8>, route: Route) {
-        // SAFETY: by the caller's promise.
+        if let Route::Class(class) = route
+            && let zone = self.zones.class(class)
+            && zone.goes_straight()
+        {
+            let mut ranges = self.extents().lock::<P>();
+            // SAFETY: the caller gives the block up.
+            if unsafe { ranges.free(block.addr().get(), class.size()) } {
+                return zone.singles().sub(&ranges, 1);
+            }
+        }
+        // SAFETY: the caller gives the block up, and it has not been taken above.
+        unsafe { self.free_by_route(block, route) }
+    }
+
+    /// [`Core::free`], by the whole of its route.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(never)]
+    pub(super) unsafe fn free_by_route(&self, block: NonNull<u8>, route: Route) {
+        // SAFETY: the caller gives the block up.
         unsafe {
             match route {
-                Route::Cached(class) => self.class(class).free(block),
-                Route::Aligned(class) => self.class(class).free_uncached(block),
+                Route::Class(class) => self.zones.class(class).put(block),
                 Route::Large(size) => {
-                    let mut ranges = self.shared.extents.lock::<P>();
-                    let freed = ranges
-                        .free(block.addr().get(), size)
-                        .map(|()| ranges.large -= size);
-                    drop(ranges);
-                    or_fatal::<P, _>(freed);
-                    if size >= self.memory().policy().huge {
-                        self.memory().shrink(Release::ALL);
+                    self.free_large(block, size);
+                    if size >= Policy::of(&self.source).huge {
+                        self.extents().release::<P, S>(&self.source, Release::ALL);
                     }
                 }
             }
         }
     }
 
-    /// Resizes `block` in place, if it is in no slab, is aligned for its new class, and has room.
+    /// Frees the large `block` of `size` bytes.
     ///
     /// # Safety
     ///
-    /// It is a live block of this heap with the `old` route's size. If it is resized, what was cut
-    /// off is not used again.
-    pub(super) unsafe fn resize(
-        &self,
-        block: NonNull<u8>,
-        old: Route,
-        new: Route,
-    ) -> Option<NonNull<u8>> {
-        let (extents, address) = (&self.shared.extents, block.addr().get());
-        if old.size() == new.size() {
-            return Some(block);
-        }
-        let aligned = new
-            .class()
-            .is_none_or(|class| address.is_multiple_of(class.align()));
-        // SAFETY: the block is live.
-        let hopeful =
-            unsafe { extents.may_resize::<P>(address, old.size(), new.size() > old.size()) };
-        if !(aligned && hopeful) {
-            return None;
-        }
-        let mut ranges = extents.lock::<P>();
-        // SAFETY: by the caller's promise.
-        let resized = unsafe { ranges.resize(address, old.size(), new.size()) };
-        if let Ok(Some(_)) = resized {
-            let large = |route: Route| route.class().map_or(route.size(), |_| 0);
-            ranges.large = ranges.large - large(old) + large(new);
+    /// If it is such a block, it is not used again.
+    pub(super) unsafe fn free_large(&self, block: NonNull<u8>, size: usize) {
+        let (mut ranges, address) = (self.extents().lock::<P>(), block.addr().get());
+        // SAFETY: the caller gives the block up.
+        if unsafe { ranges.free(address, size) } {
+            return self.large.sub(&ranges, size);
         }
         drop(ranges);
-        let resized = or_fatal::<P, _>(resized)?;
-        old.class().inspect(|&class| self.class(class).disown());
-        new.class().inspect(|&class| self.class(class).adopt());
-        Some(resized)
+        let kind = self.extents().owner_under_lock::<P>(address).err();
+        P::fatal(&Fault::new(kind.unwrap_or(FaultKind::WrongSize), address));
     }
 
     /// The route of `block`, from the address map.
@@ -130,16 +252,11 @@ impl<P: Platform> HeapView<'_, P> {
     #[inline]
     pub(super) unsafe fn route_of(&self, block: NonNull<u8>) -> Route {
         let address = block.addr().get();
-        // SAFETY: a live block keeps its chunk from being free.
-        let class = match or_fatal::<P, _>(unsafe { self.shared.extents.owner::<P>(address) }) {
-            Owner::Slab { tag, .. } => SizeClass::at(tag.into()),
-            Owner::Block(size) => match SizeClass::of(size) {
-                Some(class) => Some(class).filter(|class| class.size() == size),
-                None => return Route::Large(size),
-            },
-        };
-        Route::Cached(or_fatal::<P, _>(
-            class.ok_or(Fault::new(FaultKind::WrongZone, address)),
-        ))
+        // SAFETY: a live block keeps its region from being wholly free.
+        let route = unsafe { self.extents().owner::<P>(address) }.and_then(|owner| match owner {
+            Owner::Block(size) if size > MAX_SIZE => Ok(Route::Large(size)),
+            _ => owner.class().map(Route::Class).ok_or(FaultKind::WrongZone),
+        });
+        route.unwrap_or_else(|kind| P::fatal(&Fault::new(kind, address)))
     }
 }

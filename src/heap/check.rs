@@ -1,9 +1,10 @@
 //! The consistency check.
 
 use super::HeapOn;
-use crate::Inconsistency;
+use crate::debug;
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::platform::inconsistency::Inconsistency;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Checks that regions, free ranges, slabs, buckets and zones agree with each other, in any
@@ -22,6 +23,12 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// Says what is wrong, in which zone and where.
     pub fn check(&self) -> Result<(), Inconsistency> {
-        self.view().check()
+        let core = self.core();
+        core.zones.check(core.large.get())?;
+        if debug::ON {
+            core.clerk().check()
+        } else {
+            Ok(())
+        }
     }
 }

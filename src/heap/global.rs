@@ -4,41 +4,129 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
 use super::HeapOn;
-use super::route::{Route, slot_of};
-use crate::cache;
-use crate::extent::Source;
+use super::resize::{Resize, Resized};
+use super::route::{LEAST_ALIGN, Route, cold_path, slot_of};
+use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
-use crate::zone::debug;
+use crate::zone::{AllocError, AllocFlags};
+use crate::{cache, debug};
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// A block of `layout` from this CPU's bucket.
-    #[cfg_attr(small_code, inline(never))]
-    #[cfg_attr(not(small_code), inline(always))]
+    #[inline(always)]
     pub(crate) fn hit(&self, layout: Layout) -> Option<NonNull<u8>> {
         if debug::ON {
             return None;
         }
         // SAFETY: the offset is a size class's, and the ports are this platform's.
-        let block = unsafe { cache::pop::<P>(&self.ports, slot_of(layout)?) }?;
+        let block = unsafe {
+            if layout.align() <= LEAST_ALIGN {
+                cache::pop::<P>(self.ports(), slot_of(layout)?, 0)
+            } else {
+                // In a crowded heap a block may lack its class's alignment.
+                cold_path();
+                cache::pop::<P>(self.ports(), slot_of(layout)?, layout.align() - 1)
+            }
+        }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), Route::of(layout).size());
         }
         Some(block)
     }
 
+    /// Allocates a block of `layout` as `flags` say, for a caller that can cope with a refusal.
+    ///
+    /// The block is freed as one from [`GlobalAlloc`] is, and so is one of size 0.
+    /// [`USE_RESERVE`](AllocFlags::USE_RESERVE) and [`NO_GROW`](AllocFlags::NO_GROW) concern only
+    /// zones, and change nothing here.
+    ///
+    /// ```
+    /// use core::alloc::Layout;
+    /// use umalloc::{AllocError, AllocFlags, Heap};
+    ///
+    /// let heap = Heap::new();
+    /// heap.add_memory(vec![0; 100 << 10].leak()).unwrap();
+    /// let ask = |size| heap.try_alloc(Layout::array::<u8>(size).unwrap(), AllocFlags::NO_RECLAIM);
+    /// assert_eq!(ask(1 << 20), Err(AllocError::OutOfMemory));
+    /// let packet = ask(1500)?;
+    /// // SAFETY: the block is this heap's, and is not used again.
+    /// unsafe { heap.free(packet) };
+    /// # Ok::<(), AllocError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no memory. With [`WAIT`](AllocFlags::WAIT), only if the heap could never hold it.
+    #[inline]
+    pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        let attempt = || self.alloc_now(layout, flags);
+        attempt()
+            .or_else(|| self.core().wait_for(layout, flags, &attempt))
+            .ok_or(AllocError::OutOfMemory)
+    }
+
+    /// Allocates a block of `layout` as `flags` say, without waiting.
+    #[inline(always)]
+    pub(crate) fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
+        unsafe {
+            let Some(block) = self.hit(layout) else {
+                return Self::alloc_slowly(layout.size(), layout.align(), flags.bits(), self);
+            };
+            if flags.contains(AllocFlags::ZERO) {
+                block.write_bytes(0, layout.size());
+            }
+            Some(block)
+        }
+    }
+
+    /// Resizes `block` from `old` to `new` as `flags` allow, without waiting.
+    ///
+    /// # Safety
+    ///
+    /// As for [`GlobalAlloc::realloc`], where `new` has the old alignment.
+    #[inline(always)]
+    pub(crate) unsafe fn realloc_now(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        flags: AllocFlags,
+    ) -> Option<NonNull<u8>> {
+        let block = widened(block);
+        // SAFETY: the caller has a live block of `old`, and uses only what this returns.
+        unsafe {
+            if debug::ON {
+                self.core().move_framed(block, old.size(), new, flags)
+            } else if slot_of(old).is_some_and(|offset| slot_of(new) == Some(offset)) {
+                Some(block)
+            } else {
+                self.resize(block, old, new.size(), flags)
+            }
+        }
+    }
+
     /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call.
+    ///
+    /// # Safety
+    ///
+    /// `size` and `align` are the parts of a layout.
     #[cold]
     #[inline(never)]
-    extern "C" fn alloc_slowly(size: usize, align: usize, zeroed: bool, heap: &Self) -> *mut u8 {
-        let layout = Layout::from_size_align(size, align).ok();
-        let block = layout.and_then(|layout| {
-            if debug::ON {
-                heap.view().alloc_framed(layout, zeroed)
-            } else {
-                heap.view().alloc(layout, zeroed)
-            }
-        });
-        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    unsafe extern "C" fn alloc_slowly(
+        size: usize,
+        align: usize,
+        flags: u32,
+        heap: &Self,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller took a layout apart.
+        let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+        let flags = AllocFlags::from_bits_retain(flags);
+        if debug::ON {
+            heap.core().alloc_framed(layout, flags)
+        } else {
+            heap.core().alloc(layout, flags)
+        }
     }
 
     /// Frees after a miss.
@@ -54,70 +142,79 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         align: usize,
         heap: &Self,
     ) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller took the layout apart, and gives up a live block of it.
         unsafe {
-            heap.view().free(
+            heap.core().free(
                 block,
                 Route::of(Layout::from_size_align_unchecked(size, align)),
             )
         }
     }
 
-    /// Resizes a block whose usable size changes.
+    /// Resizes a block whose size class changes, or that has none.
     ///
     /// # Safety
     ///
-    /// As for [`GlobalAlloc::realloc`], where `new` has the old alignment.
+    /// As for [`GlobalAlloc::realloc`].
     #[inline(never)]
-    unsafe fn resize(&self, block: NonNull<u8>, old: Layout, new: Layout) -> *mut u8 {
-        // SAFETY: the block is live, and if it is resized, its old extent is not used again.
-        let in_place = || unsafe { self.view().resize(block, Route::of(old), Route::of(new)) };
+    unsafe fn resize(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        size: usize,
+        flags: AllocFlags,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller promises that this is a layout.
+        let new = unsafe { Layout::from_size_align_unchecked(size, old.align()) };
         // Between size classes a cached block and a short copy beat the extent lock.
-        let cached = slot_of(old).and_then(|_| self.hit(new));
-        let moved = match cached {
-            Some(moved) => moved.as_ptr(),
-            None => match in_place() {
-                Some(resized) => return resized.as_ptr(),
-                // SAFETY: the new size is not zero.
-                None => unsafe { self.alloc(new) },
-            },
+        let moved = match slot_of(old).and_then(|_| self.hit(new)) {
+            Some(moved) => moved,
+            None if Route::of(old) == Route::of(new) => return Some(block),
+            None => {
+                let request = Resize {
+                    block,
+                    old: Route::of(old),
+                    new: Route::of(new),
+                    align: new.align(),
+                    flags,
+                };
+                // SAFETY: the caller has the live block, and uses only what this returns.
+                match unsafe { self.core().resize(&request) }? {
+                    Resized::Done(resized) => return Some(resized),
+                    Resized::MoveTo(moved) => moved,
+                }
+            }
         };
-        if moved.is_null() {
-            // Looking for memory emptied the caches, which may have freed the block's neighbour.
-            return in_place().map_or(moved, NonNull::as_ptr);
-        }
         // SAFETY: both blocks are ours, distinct, and have at least the smaller size.
         unsafe {
-            moved.copy_from_nonoverlapping(block.as_ptr(), old.size().min(new.size()));
+            moved.copy_from_nonoverlapping(block, old.size().min(new.size()));
             self.dealloc(block.as_ptr(), old);
         }
-        moved
+        Some(moved)
     }
 }
 
-// SAFETY: a route's blocks have at least the layout's size and alignment, each is handed out once,
+// SAFETY: a block has at least its route's size and the layout's alignment, each is handed out once,
 // and nothing unwinds: every call to a user's code aborts if it panics.
 unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P, S, CPUS> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        match self.hit(layout) {
-            Some(block) => block.as_ptr(),
-            None => Self::alloc_slowly(layout.size(), layout.align(), false, self),
-        }
+        raw(self.alloc_now(layout, AllocFlags::empty()))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller gives up a live block of this layout, which is not null.
         unsafe {
-            let block = NonNull::new_unchecked(block);
+            let block = widened(NonNull::new_unchecked(block));
             if debug::ON {
-                return self.view().free_framed(block, Some(layout.size()));
+                return self.core().free_framed(block, Some(layout.size()));
             }
             if asan::ON {
                 asan::poison(block.addr().get(), Route::of(layout).size());
             }
-            if !slot_of(layout).is_some_and(|offset| cache::push::<P>(&self.ports, offset, block)) {
+            if !slot_of(layout).is_some_and(|offset| cache::push::<P>(self.ports(), offset, block))
+            {
                 Self::dealloc_slowly(block, layout.size(), layout.align(), self);
             }
         }
@@ -125,14 +222,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        match self.hit(layout) {
-            Some(block) => {
-                // SAFETY: the block is ours, and has this size.
-                unsafe { block.write_bytes(0, layout.size()) };
-                block.as_ptr()
-            }
-            None => Self::alloc_slowly(layout.size(), layout.align(), true, self),
-        }
+        raw(self.alloc_now(layout, AllocFlags::ZERO))
     }
 
     #[inline]
@@ -140,18 +230,20 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         let Ok(new) = Layout::from_size_align(new_size, layout.align()) else {
             return ptr::null_mut();
         };
-        if debug::ON {
-            // SAFETY: by the caller's promise, and a live block is not null.
-            let moved = unsafe {
-                self.view()
-                    .move_framed(NonNull::new_unchecked(block), layout.size(), new)
-            };
-            return moved.map_or(ptr::null_mut(), NonNull::as_ptr);
-        }
-        if slot_of(layout).is_some_and(|offset| slot_of(new) == Some(offset)) {
-            return block;
-        }
-        // SAFETY: by the caller's promise, and a live block is not null.
-        unsafe { self.resize(NonNull::new_unchecked(block), layout, new) }
+        // SAFETY: the contract is the same, and a live block is not null.
+        raw(unsafe {
+            self.realloc_now(
+                NonNull::new_unchecked(block),
+                layout,
+                new,
+                AllocFlags::empty(),
+            )
+        })
     }
+}
+
+/// `block`, or null.
+#[inline(always)]
+fn raw(block: Option<NonNull<u8>>) -> *mut u8 {
+    block.map_or(ptr::null_mut(), NonNull::as_ptr)
 }

@@ -6,17 +6,27 @@ mod blocks;
 mod check;
 #[cfg(feature = "debug")]
 mod debug;
+mod framed_blocks;
+mod framed_items;
 mod global;
+mod heap_ref;
+mod items;
 mod memory;
+mod parts;
 mod reclaim;
 mod report;
+mod resize;
 mod route;
+mod shortage;
 mod sizeless;
 
 use core::fmt;
 use core::marker::PhantomData;
 
+pub(crate) use heap_ref::Backing;
+pub use heap_ref::HeapRef;
 pub use memory::Byte;
+pub(crate) use parts::Core;
 pub use reclaim::TooManyHooks;
 pub use report::Totals;
 
@@ -24,7 +34,7 @@ use crate::cache::Reach;
 use crate::extent::{NoSource, Source, StaticMemory};
 use crate::platform::guard::{Port, Ports};
 use crate::platform::{Invariant, Platform, Portable};
-use crate::zone::{Backing, HeapRef, HeapView, Reclaim, Shared};
+use crate::reclaim::Reclaim;
 
 /// The default heap: right on any number of CPUs, but not for interrupt handlers.
 ///
@@ -65,12 +75,8 @@ pub type KernelHeap<C = crate::platform::AnyCpu, S = NoSource, const CPUS: usize
 /// A new heap is all zeroes, so a `static` one lands in `.bss`. It may be moved while it has live
 /// blocks. Dropping it gives wholly free chunks back to the source and leaks the rest.
 pub struct HeapOn<P: Platform, S: Source = NoSource, const CPUS: usize = 32> {
-    /// The way into each CPU's cache.
-    ports: Ports<[Port; CPUS]>,
-    /// The zones and the memory.
-    shared: Shared,
-    /// Where more memory comes from.
-    source: S,
+    /// Everything.
+    core: Core<P, S, [Port; CPUS]>,
     /// The platform and the source stay what they are.
     invariant: Invariant<(P, S)>,
 }
@@ -87,9 +93,7 @@ impl<P: Platform, const CPUS: usize> HeapOn<P, NoSource, CPUS> {
     #[must_use]
     pub const fn with_memory<const N: usize>(memory: &'static StaticMemory<N>) -> Self {
         Self {
-            ports: const { Ports::new() },
-            shared: Shared::new(Some(&memory.0)),
-            source: NoSource,
+            core: Core::new(NoSource, Some(&memory.0)),
             invariant: PhantomData,
         }
     }
@@ -100,21 +104,21 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[must_use]
     pub const fn with_source(source: S) -> Self {
         Self {
-            ports: const { Ports::new() },
-            shared: const { Shared::new(None) },
-            source,
+            core: Core::new(source, None),
             invariant: PhantomData,
         }
     }
 
     /// The heap, for the slow paths.
-    #[inline]
-    pub(crate) fn view(&self) -> HeapView<'_, P> {
-        HeapView {
-            shared: &self.shared,
-            ports: &self.ports,
-            source: &self.source,
-        }
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &Core<P, S> {
+        &self.core
+    }
+
+    /// The ports, for a hit.
+    #[inline(always)]
+    pub(crate) fn ports(&self) -> &Ports {
+        &self.core.zones.caches.ports
     }
 }
 
@@ -127,10 +131,10 @@ impl<P: Platform, const CPUS: usize> Default for HeapOn<P, NoSource, CPUS> {
 impl<P: Platform, S: Source, const CPUS: usize> Drop for HeapOn<P, S, CPUS> {
     fn drop(&mut self) {
         // Without chunks there is nothing to give back, and the regions may be gone already.
-        if self.shared.extents.has_chunks() {
+        if self.core().extents().has_chunks() {
             // SAFETY: the heap is borrowed mutably, so no CPU is using it.
-            (0..CPUS).for_each(|cpu| unsafe { self.view().caches().flush_offline(cpu) });
-            self.view().reclaim(Reclaim::DrainCpu, Reach::Own);
+            (0..CPUS).for_each(|cpu| unsafe { self.core().zones.caches.flush_offline(cpu) });
+            self.core().reclaim(Reclaim::DrainCpu, Reach::Own);
         }
     }
 }
@@ -146,6 +150,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapRef for &HeapOn<P, S, CPUS> 
 // SAFETY: every copy of a reference is to the same heap.
 unsafe impl<P: Platform, S: Source, const CPUS: usize> Backing for &HeapOn<P, S, CPUS> {
     type Platform = P;
+    type Source = S;
     type Heap = HeapOn<P, S, CPUS>;
 
     #[inline(always)]
@@ -155,11 +160,11 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> Backing for &HeapOn<P, S,
 
     #[inline(always)]
     fn ports(&self) -> &Ports {
-        &self.ports
+        HeapOn::ports(self)
     }
 
     #[inline]
-    fn view(&self) -> HeapView<'_, P> {
-        HeapOn::view(self)
+    fn core(&self) -> &Core<P, S> {
+        HeapOn::core(self)
     }
 }

@@ -3,11 +3,11 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use super::HeapOn;
+use super::{Core, HeapOn};
 use crate::cache::Reach;
 use crate::extent::Source;
 use crate::platform::Platform;
-use crate::zone::Reclaim;
+use crate::reclaim::Reclaim;
 
 /// A heap has no room for another low-memory hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,13 +22,28 @@ impl fmt::Display for TooManyHooks {
 
 impl core::error::Error for TooManyHooks {}
 
+impl<P: Platform, S: Source> Core<P, S> {
+    /// Reclaims every managed zone, and gives memory back to the source. A flush goes as far as
+    /// `reach`.
+    pub(super) fn reclaim(&self, level: Reclaim, reach: Reach) {
+        self.end_quarantines();
+        self.reclaimer
+            .reclaim(&self.zones, &self.source, level, reach);
+        // What `fini` hooks have freed is in quarantine again.
+        if self.end_quarantines() {
+            self.reclaimer
+                .reclaim(&self.zones, &self.source, level, reach);
+        }
+    }
+}
+
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Frees cached memory in every zone that is not [`UNMANAGED`](crate::ZoneFlags::UNMANAGED),
     /// and gives wholly free chunks back to the source.
     ///
     /// No request fails for want of this call: each reclaims what it can reach first.
     pub fn reclaim(&self, level: Reclaim) {
-        self.view().reclaim(level, Reach::Everyone);
+        self.core().reclaim(level, Reach::Everyone);
     }
 
     /// The periodic call, for a timer every few seconds, on any one CPU: gives up what has been
@@ -39,8 +54,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// Empties the calling CPU's cache, before it goes offline or idles for long.
     pub fn flush_this_cpu(&self) {
-        self.view().caches().flush(None, Reach::Own);
-        self.view().settle_depots();
+        self.core().zones.flush(Reach::Own);
+        self.core().zones.settle();
     }
 
     /// Empties the cache of the CPU numbered `cpu`, which has gone offline.
@@ -51,8 +66,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// synchronised with its last use and will with its next.
     pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
         // SAFETY: by the caller's promise.
-        unsafe { self.view().caches().flush_offline(cpu) };
-        self.view().settle_depots();
+        unsafe { self.core().zones.caches.flush_offline(cpu) };
+        self.core().zones.settle();
     }
 
     /// Has `hook` called with what a request needs, when caches and source have not been enough.
@@ -65,11 +80,6 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// If the heap already has eight.
     pub fn on_low_memory(&self, hook: fn(Layout)) -> Result<(), TooManyHooks> {
-        let mut hooks = self.shared.low_memory_hooks.lock::<P>();
-        *hooks
-            .iter_mut()
-            .find(|place| place.is_none())
-            .ok_or(TooManyHooks)? = Some(hook);
-        Ok(())
+        self.core().reclaimer.add_hook(hook).ok_or(TooManyHooks)
     }
 }

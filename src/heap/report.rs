@@ -2,11 +2,12 @@
 
 use core::fmt;
 
-use super::HeapOn;
+use super::{Core, HeapOn};
+use crate::debug::{self, Home};
 use crate::extent::Source;
 use crate::platform::Platform;
 use crate::size_class::{MAX_SIZE, SizeClass};
-use crate::zone::{ZoneStats, ZoneTable, debug};
+use crate::zone::{ZoneKind, ZoneStats, ZoneTable};
 
 /// Where a heap's bytes are. The figures are exact while nobody is using the heap, and then
 /// `used`, `cached`, `free` and `metadata` add up to `total`.
@@ -23,66 +24,84 @@ pub struct Totals {
     pub free: usize,
     /// The rest: address maps, slab headers and padding, buckets, zones' records.
     pub metadata: usize,
-    /// A block of this size, aligned to 8 or less, can be had from a free range. It is the largest
-    /// such size, or within an eighth of it.
+    /// The largest block, aligned to 8 or less, that can be had from a free range.
     pub largest_free: usize,
 }
 
-/// The largest block that the free range of `len` bytes at `start` could serve.
-fn largest_in(start: usize, len: usize) -> usize {
-    let fits =
-        |class: &SizeClass| (start.wrapping_neg() & (class.align() - 1)) + class.size() <= len;
+/// The largest block that a free range of `len` bytes could serve.
+fn largest_in(len: usize) -> usize {
     if len > MAX_SIZE {
         len
     } else {
-        SizeClass::all().rfind(fits).map_or(0, SizeClass::size)
+        SizeClass::all()
+            .rfind(|class| class.size() <= len)
+            .map_or(0, SizeClass::size)
+    }
+}
+
+impl<P: Platform, S: Source> Core<P, S> {
+    /// The figures of every size class and then of every named zone, each with the bytes of the
+    /// heap that one item takes. No lock is held between two.
+    fn stats(&self) -> impl Iterator<Item = (ZoneStats, usize)> {
+        let mut named = self.zones.named_zones();
+        let classes = self
+            .zones
+            .classes()
+            .map(|zone| (self.with_quarantined(zone.stats(), None), zone.class.size()));
+        classes.chain(core::iter::from_fn(move || {
+            named
+                .advance()
+                .map(|zone| (self.stats_of(&zone), zone.heap_bytes_each()))
+        }))
     }
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Where the heap's bytes are.
     pub fn totals(&self) -> Totals {
-        self.view().claim_initial();
-        let mut totals = Totals::default();
-        for (zone, bytes_each) in self.view().stats() {
-            totals.used = totals
-                .used
-                .saturating_add(zone.used.saturating_mul(bytes_each));
-            totals.cached = totals
-                .cached
-                .saturating_add((zone.cached + zone.free).saturating_mul(bytes_each));
+        let core = self.core();
+        core.claim_initial();
+        // A class's own count of items in use may be off by those that have shrunk to or from it, so
+        // this sums what zones have, and takes away what is cached.
+        let (mut held, mut cached, mut in_slabs) = (core.large.get(), 0, 0);
+        for zone in core.zones.classes() {
+            held = held.wrapping_add(zone.items().wrapping_mul(zone.class.size()));
+            cached += zone.cached_excess();
         }
-        let quarantined = if debug::ON {
-            self.view().large_in_quarantine()
-        } else {
-            0
-        };
-        totals.cached = totals.cached.saturating_add(quarantined);
-        let ranges = self.shared.extents.lock::<P>();
-        totals.total = ranges.total();
-        totals.used = totals
-            .used
-            .saturating_add(ranges.large.saturating_sub(quarantined));
-        totals.free = ranges.free_bytes();
-        totals.largest_free = ranges
-            .largest()
-            .map(|(start, len)| largest_in(start, len).saturating_sub(debug::FRAME_OVERHEAD))
-            .max()
-            .unwrap_or(0);
-        totals.metadata = (totals.total - totals.free)
-            .saturating_sub(totals.used)
-            .saturating_sub(totals.cached);
-        totals
+        for (zone, bytes_each) in core.stats() {
+            if zone.kind != ZoneKind::SizeClass {
+                held = held.wrapping_add((zone.used + zone.cached).wrapping_mul(bytes_each));
+            }
+            cached += zone.cached * bytes_each;
+            in_slabs += zone.free * bytes_each;
+        }
+        if debug::ON {
+            cached += core.clerk().held(Home::Large).1;
+        }
+        let longest = core.extents().longest_range::<P>();
+        let ranges = core.extents().lock::<P>();
+        // While other CPUs use the heap, the figures are from different moments.
+        let used = held.saturating_sub(cached);
+        Totals {
+            total: ranges.total(),
+            used,
+            cached: cached + in_slabs,
+            free: ranges.free_bytes(),
+            metadata: (ranges.total() - ranges.free_bytes())
+                .saturating_sub(used)
+                .saturating_sub(cached + in_slabs),
+            largest_free: largest_in(longest).saturating_sub(debug::FRAME_OVERHEAD),
+        }
     }
 
     /// The figures of every size class, from the smallest, and then of every named zone that has
     /// been used. No lock is held between two, so the caller may allocate.
     pub fn zones(&self) -> impl Iterator<Item = ZoneStats> {
-        self.view().stats().map(|(zone, _)| zone)
+        self.core().stats().map(|(zone, _)| zone)
     }
 
     /// Those figures as a table like that of `vmstat -z`, without the unused size classes.
     pub fn zone_table(&self) -> impl fmt::Display {
-        ZoneTable(self.view())
+        ZoneTable(|| self.zones())
     }
 }

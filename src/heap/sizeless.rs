@@ -3,11 +3,12 @@
 use core::ptr::NonNull;
 
 use super::HeapOn;
+use super::route::Route;
 use crate::cache::{self, slot_offset};
-use crate::extent::Source;
+use crate::debug;
+use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
 use crate::size_class::SizeClass;
-use crate::zone::debug;
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Frees `block` without its layout, as C's `free` does. The size comes from the address map.
@@ -17,10 +18,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// `block` is a live block that this heap allocated, not a zone's item, and is not used again.
     #[inline]
     pub unsafe fn free(&self, block: NonNull<u8>) {
-        // SAFETY: by the caller's promise.
+        let block = widened(block);
+        // SAFETY: the caller gives up a live block of this heap.
         unsafe {
             if debug::ON {
-                return self.view().free_framed(block, None);
+                return self.core().free_framed(block, None);
             }
             if asan::ON {
                 asan::poison(block.addr().get(), self.usable_size(block));
@@ -42,7 +44,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(always)]
     unsafe fn slab_class(&self, block: NonNull<u8>) -> Option<SizeClass> {
         // SAFETY: by the caller's promise.
-        SizeClass::at(unsafe { self.shared.extents.slab_tag(block.addr().get()) }?.into())
+        SizeClass::at(unsafe { self.core().extents().slab_tag(block.addr().get()) }?.into())
     }
 
     /// Puts `block` in this CPU's bucket for `class`, and says whether that had room.
@@ -53,7 +55,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(always)]
     unsafe fn push(&self, class: SizeClass, block: NonNull<u8>) -> bool {
         // SAFETY: by the caller's promise; the ports are this platform's.
-        unsafe { cache::push::<P>(&self.ports, slot_offset(class.index()), block) }
+        unsafe { cache::push::<P>(self.ports(), slot_offset(class.index()), block) }
     }
 
     /// Frees a block that is in no slab, or whose bucket is full. The C ABI, which cannot unwind,
@@ -67,9 +69,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe extern "C" fn free_slowly(block: NonNull<u8>, heap: &Self) {
         // SAFETY: by the caller's promise.
         unsafe {
-            let route = heap.view().route_of(block);
-            if !route.class().is_some_and(|class| heap.push(class, block)) {
-                heap.view().free(block, route);
+            let route = heap.core().route_of(block);
+            if !matches!(route, Route::Class(class) if heap.push(class, block)) {
+                heap.core().free(block, route);
             }
         }
     }
@@ -83,18 +85,18 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline]
     pub unsafe fn usable_size(&self, block: NonNull<u8>) -> usize {
         if debug::ON {
-            return self.view().framed_size(block, None);
+            return self.core().framed_size(block, None);
         }
         // SAFETY: by the caller's promise.
         unsafe {
             self.slab_class(block)
-                .map_or_else(|| self.view().route_of(block).size(), SizeClass::size)
+                .map_or_else(|| self.core().route_of(block).size(), SizeClass::size)
         }
     }
 
     /// Whether `pointer` is in the memory that this heap hands out, in use or not.
     pub fn contains<T: ?Sized>(&self, pointer: *const T) -> bool {
-        self.view().claim_initial();
-        self.shared.extents.contains::<P>(pointer.addr())
+        self.core().claim_initial();
+        self.core().extents().contains::<P>(pointer.addr())
     }
 }

@@ -13,7 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence, fenc
 use std::thread::yield_now;
 
 use super::seat::{self, Seat};
-use super::{HEAP, Threads, os};
+use super::{HEAP, os};
 
 /// The handlers are registered. Release and Acquire: a thread that sees this comes after that.
 static WATCHING: AtomicBool = AtomicBool::new(false);
@@ -171,6 +171,6 @@ extern "C" fn open_in_child() {
     let is_cut_off = |seat: &Seat| seat.port.busy.load(Ordering::Relaxed);
     seat::vacate_only(|seat| !is_own(seat) && !is_cut_off(seat));
     seat::own().inspect(|seat| seat.claim());
-    HEAP.view().shared.forget_other_tasks::<Threads>();
+    HEAP.core().forget_other_tasks();
     open();
 }

@@ -12,8 +12,8 @@ pub use os::OsSource;
 pub use threads::Threads;
 
 use crate::HeapOn;
+use crate::heap::{Backing, Core, HeapRef};
 use crate::platform::guard::Ports;
-use crate::zone::{Backing, HeapRef, HeapView};
 
 /// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
 static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
@@ -90,6 +90,7 @@ macro_rules! impl_heap_ref {
         // SAFETY: there is one hosted heap.
         unsafe impl Backing for $handle {
             type Platform = Threads;
+            type Source = OsSource;
             type Heap = HeapOn<Threads, OsSource, 0>;
 
             #[inline(always)]
@@ -99,12 +100,12 @@ macro_rules! impl_heap_ref {
 
             #[inline(always)]
             fn ports(&self) -> &Ports {
-                HEAP.view().ports
+                HEAP.ports()
             }
 
             #[inline]
-            fn view(&self) -> HeapView<'_, Threads> {
-                HEAP.view()
+            fn core(&self) -> &Core<Threads, OsSource> {
+                HEAP.core()
             }
         }
     };

@@ -67,7 +67,7 @@ unsafe impl Access for Seated {
 
     #[inline(always)]
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ptr::addr_eq(ports, HEAP.view().ports).then(|| &seat::current().port)
+        ptr::addr_eq(ports, HEAP.ports()).then(|| &seat::current().port)
     }
 
     fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
@@ -104,7 +104,7 @@ unsafe impl Access for Seated {
     }
 
     fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-        let is_hosted = ptr::addr_eq(ports, HEAP.view().ports);
+        let is_hosted = ptr::addr_eq(ports, HEAP.ports());
         (seat::all().take_while(move |_| is_hosted)).map(|seat| &seat.port)
     }
 }

@@ -1,33 +1,26 @@
-//! How large a slab should be, and where its items go.
+//! Where a slab's items go.
 
+use super::Spec;
 use super::slab::Slab;
-use super::{Slabs, Spec};
 use crate::extent::{PAGE, padded};
 use crate::platform::CACHE_LINE;
-
-/// The usual size of a slab in a large heap.
-const FULL_SIZE: usize = 16 * PAGE;
-/// A slab may waste one part in this many.
-const WASTE: usize = 32;
-/// A keg's next slab is this much smaller than all that it holds, so a part-used one costs little.
-const GROWTH: usize = 8;
-/// Any keg may have a slab this much smaller than the memory still to be had.
-const ALLOWANCE: usize = 4096;
+use crate::policy::{self, FULL_SLAB};
 
 /// The layout of one slab.
-#[derive(Clone, Copy)]
-pub(super) struct Geometry {
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Geometry {
     /// Bytes in the slab.
-    pub(super) len: usize,
-    /// The offset of the first item, before colouring.
-    pub(super) first: usize,
+    pub(crate) len: usize,
+    /// The offset of the first item.
+    pub(crate) first: usize,
     /// Items in the slab.
-    pub(super) count: usize,
+    pub(crate) count: usize,
 }
 
 impl Geometry {
     /// What the first item's offset is a multiple of.
-    pub(super) fn step(spec: &Spec) -> usize {
+    fn step(spec: &Spec) -> usize {
         spec.align.max(CACHE_LINE)
     }
 
@@ -41,41 +34,27 @@ impl Geometry {
         }
     }
 
-    /// The smallest slab that holds an item.
-    pub(super) fn smallest(spec: &Spec) -> Self {
-        let mut len = (spec.size + Self::step(spec)).next_multiple_of(PAGE);
-        while Self::of(spec, len).count == 0 {
+    /// The smallest slab that holds `count` items, whose bytes are far from overflowing.
+    pub(crate) fn holding(spec: &Spec, count: usize) -> Self {
+        let mut len = (count * spec.size + Self::step(spec)).next_multiple_of(PAGE);
+        while Self::of(spec, len).count < count {
             len += PAGE;
         }
         Self::of(spec, len)
     }
 
-    /// The next slab for a keg that holds `held` bytes, with `room` still to be had, or `None` if
-    /// single items would waste less.
-    pub(super) fn choose(spec: &Spec, held: usize, room: usize) -> Option<Self> {
-        // A single item of this size is padded to a quantum, so its keg earns a slab sooner.
+    /// The smallest slab that wastes little, of `least` bytes to about twice that.
+    pub(crate) fn thrifty(spec: &Spec, least: usize) -> Option<Self> {
         let padding = padded(spec.size) - spec.size;
-        let earned = (held / GROWTH)
-            .max(held / spec.size * padding)
-            .max(room / ALLOWANCE);
-        let target = (earned.min(room / WASTE) & !(PAGE - 1)).clamp(PAGE, FULL_SIZE);
-        let thrifty = |target: usize| {
-            (0..=target.min(FULL_SIZE) / PAGE)
-                .map(move |extra| Self::of(spec, target + extra * PAGE))
-                .find(|slab| {
-                    let waste = slab.len - slab.count * spec.size;
-                    waste <= (slab.len / WASTE).max(slab.count * padding)
-                })
-        };
-        match spec.slabs {
-            Slabs::Never => None,
-            Slabs::Earned if earned < PAGE => None,
-            Slabs::Earned => thrifty(target),
-            Slabs::Always | Slabs::Forever => {
-                let target = target.max(Self::smallest(spec).len);
-                thrifty(target).or(Some(Self::of(spec, target)))
-            }
-        }
+        (0..=least.min(FULL_SLAB) / PAGE)
+            .map(|extra| Self::of(spec, least + extra * PAGE))
+            .find(|slab| {
+                policy::is_thrifty(
+                    slab.len,
+                    slab.len - slab.count * spec.size,
+                    slab.count * padding,
+                )
+            })
     }
 
     /// This layout with its items moved along by a multiple of a cache line, as far as the spare
@@ -89,8 +68,8 @@ impl Geometry {
         }
     }
 
-    /// The pages from the slab's start to the last in which an item starts.
-    pub(super) fn tagged_pages(self, size: usize) -> usize {
-        (self.first + (self.count - 1) * size) / PAGE + 1
+    /// The offset of the last item, if items have `size` bytes.
+    pub(super) fn last(self, size: usize) -> usize {
+        self.first + (self.count - 1) * size
     }
 }

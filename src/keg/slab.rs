@@ -2,17 +2,17 @@
 
 mod check;
 
-use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
+use super::Place;
 use super::geometry::Geometry;
-use super::{Batch, Item};
 use crate::platform::FaultKind;
 
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
 
-/// The start of a slab.
+/// The start of a slab. What an overrun from below reaches first is what the check can verify.
+#[repr(C)]
 struct Header {
     /// The neighbours in the keg's list, if the slab has a free item.
     previous: Option<Slab>,
@@ -41,6 +41,7 @@ pub(super) struct Stride {
 
 impl Stride {
     /// The stride of items of `size` bytes.
+    #[inline]
     pub(super) fn new(size: usize) -> Self {
         Self {
             size,
@@ -113,14 +114,14 @@ impl Slab {
     /// The header. No caller keeps the reference past a change to it.
     #[inline]
     fn header(&self) -> &Header {
-        // SAFETY: by the invariant.
+        // SAFETY: the invariant keeps the slab alive, and other CPUs out.
         unsafe { self.0.as_ref() }
     }
 
     /// The header, to change. No caller holds another reference to it.
     #[inline]
     fn header_mut(&mut self) -> &mut Header {
-        // SAFETY: by the invariant.
+        // SAFETY: the invariant keeps the slab alive, and other CPUs out.
         unsafe { self.0.as_mut() }
     }
 
@@ -129,6 +130,11 @@ impl Slab {
     fn bitmap(self) -> NonNull<usize> {
         // SAFETY: the bitmap follows the header.
         unsafe { self.0.add(1).cast() }
+    }
+
+    /// The slab's first byte.
+    pub(super) fn memory(self) -> NonNull<u8> {
+        self.0.cast()
     }
 
     /// The slab's address.
@@ -167,40 +173,50 @@ impl Slab {
         self.free() == self.geometry().count
     }
 
-    /// The item at `index`, which is below the count, for items of `size` bytes.
-    #[inline]
-    pub(super) fn item(self, index: usize, size: usize) -> Item {
-        // SAFETY: the item is inside the slab.
-        unsafe { self.0.cast().add(self.geometry().first + index * size) }
+    /// The bitmap's word at `index`, which is below the count over the bits in a word.
+    fn word(self, index: usize) -> usize {
+        // SAFETY: the slab has a bit for each item, and the invariant makes it ours to read.
+        unsafe { self.bitmap().add(index).read() }
     }
 
-    /// Moves `count` items to `batch`, lowest first: at least one, and at most as many as are free
-    /// and as it has room for.
+    /// Whether the item at `index`, which is below the count, is out of the slab.
+    fn is_lent(self, index: usize) -> bool {
+        self.word(index / BITS) >> (index % BITS) & 1 == 0
+    }
+
+    /// The addresses of the items of `size` bytes that are out of the slab, from the lowest.
+    pub(super) fn lent(self, size: usize) -> impl Iterator<Item = usize> {
+        let Geometry { first, count, .. } = self.geometry();
+        let indices = (0..count).filter(move |&index| self.is_lent(index));
+        (indices.take(count - self.free())).map(move |index| self.start() + first + index * size)
+    }
+
+    /// Fills `places` with items of `size` bytes, lowest first.
+    ///
+    /// # Safety
+    ///
+    /// The slab has that many free items, and at least one.
     #[inline]
-    pub(super) fn take(mut self, count: usize, size: usize, batch: &mut Batch) {
-        let (mut cursor, first) = (self.header().cursor, self.item(0, size));
-        let fill = |places: &mut [MaybeUninit<Item>]| {
-            // SAFETY: a set bit for each place is at or after the cursor, and stands for an item.
-            unsafe {
-                let mut word = self.bitmap().add(cursor).read();
-                for place in &mut *places {
-                    while word == 0 {
-                        self.bitmap().add(cursor).write(0);
-                        cursor += 1;
-                        word = self.bitmap().add(cursor).read();
-                    }
-                    place.write(first.add((cursor * BITS + word.trailing_zeros() as usize) * size));
-                    word &= word - 1;
+    pub(super) unsafe fn take(mut self, size: usize, places: &mut [Place]) {
+        let mut cursor = self.header().cursor;
+        // SAFETY: a set bit for each place is at or after the cursor, and stands for an item.
+        unsafe {
+            let first = self.0.cast::<u8>().add(self.geometry().first);
+            let mut word = self.bitmap().add(cursor).read();
+            for place in &mut *places {
+                while word == 0 {
+                    self.bitmap().add(cursor).write(0);
+                    cursor += 1;
+                    word = self.bitmap().add(cursor).read();
                 }
-                self.bitmap().add(cursor).write(word);
+                place.write(first.add((cursor * BITS + word.trailing_zeros() as usize) * size));
+                word &= word - 1;
             }
-            places.len()
-        };
-        // SAFETY: it writes every place.
-        unsafe { batch.fill(count, fill) };
+            self.bitmap().add(cursor).write(word);
+        }
         let header = self.header_mut();
         header.cursor = cursor;
-        header.free -= count;
+        header.free -= places.len();
     }
 
     /// Marks the item at `address` free. If it is no live item, nothing changes.
@@ -220,7 +236,7 @@ impl Slab {
         }
         *word |= bit;
         let header = self.header_mut();
-        header.cursor = 0;
+        header.cursor = header.cursor.min(index / BITS);
         header.free += 1;
         header.taker = 0;
         Ok(())
@@ -271,6 +287,8 @@ impl SlabList {
 
     /// Removes the newest slab.
     pub(super) fn pop(&mut self) -> Option<Slab> {
-        self.0.inspect(|&slab| self.remove(slab))
+        let slab = self.0?;
+        self.remove(slab);
+        Some(slab)
     }
 }

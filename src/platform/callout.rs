@@ -6,21 +6,13 @@
 
 use core::cell::Cell;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicUsize;
 
 use super::Platform;
 use super::fault::no_unwind;
 use super::lock::Lock;
-
-/// A caller this far down the same CPU's stack, or less, is taken to be nested.
-const NESTED_STACK: usize = 64 << 10;
-
-/// Calls in progress at once by callers without a task number. It bounds a recursion whose frames
-/// are too large for [`NESTED_STACK`].
-const MOST_CALLS: usize = 64;
-
-/// Looks taken by a caller that has neither a CPU nor a task number, before it is taken to be
-/// nested. It may be another CPU on a neighbouring stack, whose call soon ends.
-const PATIENCE: usize = 1 << 16;
+use super::sync::Ordering;
+use crate::policy::{BATCH, NESTED_STACK, PATIENCE};
 
 /// A call in progress, on its caller's stack.
 struct Call {
@@ -68,12 +60,20 @@ impl Calls {
 }
 
 /// One kind of call out.
-pub(crate) struct Callout(Lock<Calls>);
+pub(crate) struct Callout {
+    /// The calls in progress.
+    calls: Lock<Calls>,
+    /// How many have ended, wrapping. Relaxed: it only says when to look at the list again.
+    ended: AtomicUsize,
+}
 
 impl Callout {
     /// No call in progress.
     pub(crate) const fn new() -> Self {
-        Self(Lock::new(Calls(Cell::new(None))))
+        Self {
+            calls: Lock::new(Calls(Cell::new(None))),
+            ended: AtomicUsize::new(0),
+        }
     }
 
     /// Runs `work` with no lock held, unless the caller is already inside such a call.
@@ -84,25 +84,35 @@ impl Callout {
             task: P::task(),
             cpu: P::cpu(),
         };
+        // A caller with no number at all may be another CPU on a neighbouring stack, whose call soon
+        // ends. With one, the heap can tell, and never waits.
         let mut patience = if call.task.or(call.cpu).is_none() {
             PATIENCE
         } else {
             0
         };
+        let mut ended = self.ended.load(Ordering::Relaxed);
         while !self.try_begin::<P>(&call) {
-            let Some(left) = patience.checked_sub(1) else {
-                return false;
-            };
-            patience = left;
-            P::relax();
+            loop {
+                if patience == 0 {
+                    return false;
+                }
+                patience -= 1;
+                if core::mem::replace(&mut ended, self.ended.load(Ordering::Relaxed)) != ended {
+                    break;
+                }
+                P::relax();
+            }
         }
         // INVARIANT: nothing unwinds, so `call` is unlisted before it dies.
         no_unwind(work);
-        let calls = self.0.lock::<P>();
+        let calls = self.calls.lock::<P>();
         let mut links = core::iter::once(&calls.0).chain(calls.iter().map(|call| &call.next));
         if let Some(link) = links.find(|link| link.get() == Some(NonNull::from(&call))) {
             link.set(call.next.get());
         }
+        let ended = self.ended.load(Ordering::Relaxed);
+        self.ended.store(ended.wrapping_add(1), Ordering::Relaxed);
         true
     }
 
@@ -110,7 +120,7 @@ impl Callout {
     /// again.
     #[cfg(feature = "std")]
     pub(crate) fn forget_other_tasks<P: Platform>(&self) {
-        let (task, calls) = (P::task(), self.0.lock::<P>());
+        let (task, calls) = (P::task(), self.calls.lock::<P>());
         // A task is never inside two calls of one kind.
         let own = calls.iter().find(|call| call.task == task);
         own.inspect(|call| call.next.set(None));
@@ -119,10 +129,11 @@ impl Callout {
 
     /// Lists `call` unless it is nested.
     fn try_begin<P: Platform>(&self, call: &Call) -> bool {
-        let calls = self.0.lock::<P>();
-        let refused = calls.iter().enumerate().any(|(older, outer)| {
-            call.is_inside(outer) || (call.task.is_none() && older + 1 >= MOST_CALLS)
-        });
+        let calls = self.calls.lock::<P>();
+        // A recursion whose frames are too large for the stack test is stopped by its depth.
+        let on_this_cpu = calls.iter().filter(|outer| outer.cpu == call.cpu);
+        let refused = calls.iter().any(|outer| call.is_inside(outer))
+            || (call.task.is_none() && on_this_cpu.count() >= BATCH);
         if !refused {
             call.next.set(calls.0.replace(Some(NonNull::from(call))));
         }

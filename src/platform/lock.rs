@@ -1,7 +1,7 @@
 //! The one kind of lock: a spin lock held with interrupts masked.
 //!
 //! Locks are taken in this order, at most one of each kind, and dropped in reverse:
-//! the `debug` ledger or a port, depot, keg, extents. The registry, the callout lists and the
+//! the `debug` ledger or a port, account, depot or keg, extents. The registry, the callout lists and the
 //! low-memory hooks are each locked alone.
 //! No hook, source or fatal report runs under any of them.
 
@@ -76,8 +76,7 @@ impl<T> Lock<T> {
 }
 
 /// Masks interrupts and takes `raw`.
-#[cfg_attr(small_code, inline(never))]
-#[cfg_attr(not(small_code), inline)]
+#[inline]
 fn acquire<P: Platform>(raw: &RawLock) -> Masked<P> {
     let masked = Masked::new();
     if !raw.try_lock() {

@@ -9,6 +9,44 @@ pub(crate) use super::model::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 pub(crate) use imp::{RawLock, add, test_and_set};
 
+/// A figure that is written under a lock, and may be read without it.
+///
+/// Relaxed: the lock orders writers, and a reader without it wants only a recent figure. It guards
+/// no data, so loom does not model it: each load would multiply its schedules.
+pub(crate) struct Gauge(core::sync::atomic::AtomicUsize);
+
+impl Gauge {
+    /// A gauge that shows `figure`.
+    pub(crate) const fn new(figure: usize) -> Self {
+        Self(core::sync::atomic::AtomicUsize::new(figure))
+    }
+
+    /// The figure.
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Changes the figure. The lock is held.
+    #[inline]
+    pub(crate) fn set(&self, figure: usize) {
+        self.0.store(figure, Ordering::Relaxed);
+    }
+
+    /// Adds `amount`. The lock is held.
+    #[inline]
+    pub(crate) fn add(&self, amount: usize) {
+        self.set(self.get() + amount);
+    }
+
+    /// Takes away `amount`, which has been added. The lock is held.
+    #[inline]
+    pub(crate) fn sub(&self, amount: usize) {
+        debug_assert!(amount <= self.get());
+        self.set(self.get().wrapping_sub(amount));
+    }
+}
+
 /// With compare-and-swap.
 #[cfg(target_has_atomic = "8")]
 #[allow(

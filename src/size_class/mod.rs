@@ -23,10 +23,10 @@ pub(crate) const MAX_SIZE: usize = 32 << 10;
 pub(crate) const SHORT_CUT: usize = 1 << 10;
 
 /// Items of every class above [`SHORT_CUT`] are aligned to this at least.
-pub(crate) const COMMON_ALIGN: usize = 128;
+const COMMON_ALIGN: usize = 128;
 
 /// No class is aligned to more than this.
-pub(crate) const MAX_ALIGN: usize = 4096;
+const MAX_ALIGN: usize = 4096;
 
 /// Set before the scan, so that it never sees zero, and so that the sizes to 128 fall out of the
 /// same formula as the rest.
@@ -58,6 +58,12 @@ pub(crate) const fn short_cut_table(scale: usize) -> [u16; SHORT_CUT / 8] {
         step += 1;
     }
     table
+}
+
+/// How many classes have at most `size` bytes, which is the size of one.
+pub(crate) const fn count_up_to(size: usize) -> usize {
+    let last = size as u32 - 1;
+    formula(last, (last | FLOOR).ilog2()) as usize + 1
 }
 
 /// Stops at the fatal hook if this CPU would compute wrong classes.
@@ -115,7 +121,8 @@ impl SizeClass {
         }
     }
 
-    /// The alignment of every item.
+    /// The alignment that items have while memory allows. In a heap that is nearly full, a block
+    /// may have only the alignment that was asked for.
     ///
     /// It is the largest power of two that divides the size, up to 4,096. Above 1 KiB, sizes that
     /// are not powers of two stop at 128, which keeps the gaps between such items small.

@@ -1,70 +1,87 @@
 //! The consistency check of all zones, and of their figures against the memory that they use.
 
-use super::flow::Flow;
-use super::view::HeapView;
-use crate::extent::padded;
-use crate::keg::KegStats;
+use super::{AnyZone, ClassZone, NamedZone, Zones};
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
-use crate::size_class::SizeClass;
 
-impl<P: Platform> Flow<'_, P> {
-    /// Checks the zone. Returns the figures of its keg, if that is its own and in the heap's memory.
-    fn check(&self) -> Result<KegStats, Inconsistency> {
-        let caches = self.view.caches();
-        let Some(keg) = self.keg() else {
-            return caches
-                .check(&self.line, &|_| Ok(()))
-                .map(|_| KegStats::default());
-        };
-        let in_heap = core::ptr::eq(keg.memory.extents, &self.view.shared.extents);
-        let survey = (!in_heap)
-            .then(|| keg.memory.extents.lock::<P>().check())
-            .transpose()?;
-        let stats = keg.check()?;
-        let items = caches.check(&self.line, &|address| keg.check_lent(address))?;
-        let adds_up = match self.record {
-            None if stats.slabs == 0 => items.saturating_mul(padded(keg.spec.size)) == stats.bytes,
-            _ => items.saturating_add(stats.free) <= stats.bytes / keg.spec.size,
-        };
-        ensure(adds_up, "a zone's items and its keg's bytes disagree", 0)?;
-        let matches = survey.is_none_or(|survey| {
-            survey.slabs == stats.slabs as usize && survey.taken >= stats.bytes
-        });
-        ensure(matches, "a keg's figures and its own memory disagree", 0)?;
-        let counts = in_heap && self.record.is_none_or(|record| record.primary.is_none());
-        Ok(if counts { stats } else { KegStats::default() })
+impl<P: Platform> ClassZone<'_, P> {
+    /// Checks the class, and returns its slabs and its bytes.
+    fn check(&self) -> Result<(usize, usize), Inconsistency> {
+        let (supply, zones) = (self.supply(), self.zones());
+        supply.keg.check()?;
+        let cached =
+            zones
+                .caches
+                .check(&self.line(), &mut |address| match self.origin_of(address) {
+                    Some(class) => zones.class(class).supply().keg.check_lent(address),
+                    None => supply.keg.check_lent(address),
+                })?;
+        let possible = cached <= self.items() || zones.has_shrunk_items();
+        ensure(possible, "a zone caches more items than it has", 0)?;
+        Ok((self.keg().slabs(), supply.bytes()))
     }
 }
 
-impl<P: Platform> HeapView<'_, P> {
-    /// Checks every structure, from the bottom layer up.
-    pub(crate) fn check(&self) -> Result<(), Inconsistency> {
-        let (survey, large) = {
-            let ranges = self.shared.extents.lock::<P>();
-            (ranges.check()?, ranges.large)
+impl<P: Platform> NamedZone<'_, P> {
+    /// Checks the zone. Returns the slabs and the bytes of its keg, if that is its own and in the
+    /// heap's memory.
+    fn check(&self) -> Result<(usize, usize), Inconsistency> {
+        let (supply, own) = (self.supply(), self.record.own_memory());
+        let survey = own
+            .map(|(extents, _)| extents.lock::<P>().check())
+            .transpose()?;
+        supply
+            .as_ref()
+            .map_or(Ok(()), |supply| supply.keg.check())?;
+        let mut check_item = |address| {
+            supply
+                .as_ref()
+                .map_or(Ok(()), |supply| supply.keg.check_lent(address))
         };
-        self.caches().check_tables()?;
-        if super::debug::ON {
-            self.check_ledger()?;
-        }
+        let cached = self.zones.caches.check(&self.line(), &mut check_item)?;
+        let items = self.record.account.items();
+        ensure(cached <= items, "a zone caches more items than it has", 0)?;
+        let Some(supply) = supply else {
+            return Ok((0, 0));
+        };
+        let (slabs, bytes) = (supply.keg.keg.slabs(), supply.bytes());
+        let lent = supply
+            .keg
+            .keg
+            .lent::<P>()
+            .wrapping_add(supply.singles.get());
+        let adds_up = items.saturating_add(self.reserved()) <= lent;
+        ensure(adds_up, "a zone's items and its keg's bytes disagree", 0)?;
+        let matches = survey.is_none_or(|survey| survey.slabs == slabs && survey.taken >= bytes);
+        ensure(matches, "a keg's figures and its own memory disagree", 0)?;
+        Ok(if own.is_none() && self.record.primary.is_none() {
+            (slabs, bytes)
+        } else {
+            (0, 0)
+        })
+    }
+}
+
+impl<P: Platform> Zones<P> {
+    /// Checks every structure, from the bottom layer up. There are `large` bytes in other blocks.
+    pub(crate) fn check(&self, large: usize) -> Result<(), Inconsistency> {
+        let survey = self.extents().lock::<P>().check()?;
+        self.caches.check_tables()?;
         let (mut slabs, mut bytes) = (0, large);
-        let mut add = |zone: Flow<P>| {
-            let keg = zone.check().map_err(|error| error.in_zone(zone.name))?;
-            slabs += keg.slabs as usize;
-            bytes = bytes.saturating_add(keg.bytes);
-            Ok(())
-        };
-        SizeClass::all().try_for_each(|class| add(self.class_as(class)))?;
+        let mut add =
+            |keg: (usize, usize)| (slabs, bytes) = (slabs + keg.0, bytes.saturating_add(keg.1));
+        for zone in self.classes() {
+            add(zone.check()?);
+        }
         let mut zones = self.named_zones();
-        while let Some(record) = zones.advance() {
-            add(self.named(record))?;
+        while let Some(zone) = zones.advance() {
+            add(zone.check().map_err(|error| error.in_zone(zone.name()))?);
         }
         // A destroyed zone is not listed, but its keg lasts as long as its secondary zones.
-        let whole = !self.shared.registry.has_retired::<P>();
-        let slabs_agree = slabs == survey.slabs || (slabs < survey.slabs && !whole);
+        let agree =
+            slabs == survey.slabs || (slabs < survey.slabs && self.registry.has_retired::<P>());
         ensure(
-            slabs_agree,
+            agree,
             "the kegs and the address map count different slabs",
             0,
         )?;

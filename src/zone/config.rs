@@ -24,21 +24,21 @@ const MAX_SIZE: usize = usize::MAX / 4;
 #[must_use]
 pub struct ZoneConfig {
     /// The name in reports.
-    pub(super) name: &'static str,
+    pub(crate) name: &'static str,
     /// Bytes in an item.
-    pub(super) size: usize,
+    pub(crate) size: usize,
     /// The alignment of an item.
-    pub(super) align: usize,
+    pub(crate) align: usize,
     /// The flags.
-    pub(super) flags: ZoneFlags,
+    pub(crate) flags: ZoneFlags,
     /// The most items; `usize::MAX` is no limit.
-    pub(super) max_items: usize,
+    pub(crate) max_items: usize,
     /// The most items in buckets; `usize::MAX` is no limit.
-    pub(super) max_cached: usize,
+    pub(crate) max_cached: usize,
     /// Called when a request meets the limit.
-    pub(super) on_limit: Option<fn(&'static str)>,
+    pub(crate) on_limit: Option<fn(&'static str)>,
     /// Where the items' memory comes from, if not from the heap.
-    pub(super) source: Option<&'static dyn Source>,
+    pub(crate) source: Option<&'static dyn Source>,
 }
 
 impl ZoneConfig {
@@ -62,7 +62,7 @@ impl ZoneConfig {
     }
 
     /// This, with items at least as large and as aligned as `T`. A bad alignment stays bad.
-    pub(super) const fn fitting<T>(mut self) -> Self {
+    pub(crate) const fn fitting<T>(mut self) -> Self {
         if self.size < size_of::<T>() {
             self.size = size_of::<T>();
         }
@@ -140,7 +140,7 @@ impl ZoneConfig {
     }
 
     /// [`ZoneConfig::check`] for a zone without a keg of its own.
-    pub(super) const fn check_without_keg(&self) -> Result<(), ZoneError> {
+    pub(crate) const fn check_without_keg(&self) -> Result<(), ZoneError> {
         let of_keg = ZoneFlags::ZERO_FIRST
             .union(ZoneFlags::NEVER_FREE)
             .union(ZoneFlags::CACHE_ALIGN);
@@ -151,7 +151,7 @@ impl ZoneConfig {
     }
 
     /// The alignment of items in the keg.
-    pub(super) fn keg_align(&self) -> usize {
+    pub(crate) fn keg_align(&self) -> usize {
         self.align
             .max(if self.flags.contains(ZoneFlags::CACHE_ALIGN) {
                 CACHE_LINE
@@ -161,11 +161,16 @@ impl ZoneConfig {
     }
 
     /// The distance between items in the keg.
-    pub(super) fn stride(&self) -> usize {
-        if super::debug::ON {
-            return self.frame().len;
-        }
+    pub(crate) fn stride(&self) -> usize {
         self.size.max(1).next_multiple_of(self.keg_align())
+    }
+
+    /// Whether a zone on the keg made with this may have its free items poisoned.
+    pub(crate) fn allows_poison(&self, keeps_state: bool) -> bool {
+        !keeps_state
+            && !self
+                .flags
+                .intersects(ZoneFlags::ZERO_FIRST | ZoneFlags::NEVER_FREE)
     }
 }
 

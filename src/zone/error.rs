@@ -29,7 +29,7 @@ pub enum ZoneError {
 
 impl ZoneError {
     /// The cause in words, for `const` contexts too.
-    pub(super) const fn message(self) -> &'static str {
+    pub(crate) const fn message(self) -> &'static str {
         match self {
             Self::SizeTooLarge => "the zone's item size is too large",
             Self::AlignNotPowerOfTwo => "the zone's alignment is not a power of two",
@@ -101,12 +101,12 @@ pub struct ZoneInUse<Z> {
 
 impl<Z> ZoneInUse<Z> {
     /// `zone`, with `live` items in use.
-    pub(super) fn new(zone: Z, live: usize) -> Self {
+    pub(crate) fn new(zone: Z, live: usize) -> Self {
         Self { zone, live }
     }
 
     /// The same report, of the zone that `wrap` makes of this one.
-    pub(super) fn map<Y>(self, wrap: impl FnOnce(Z) -> Y) -> ZoneInUse<Y> {
+    pub(crate) fn map<Y>(self, wrap: impl FnOnce(Z) -> Y) -> ZoneInUse<Y> {
         ZoneInUse::new(wrap(self.zone), self.live)
     }
 

@@ -14,13 +14,17 @@ bitflags::bitflags! {
         /// [`Platform::wait`](crate::platform::Platform::wait) until an item comes free. Where the
         /// platform cannot wait, that is fatal. A failing hook still fails the request.
         const WAIT = 1 << 3;
+        /// Use only what is cached or free at once, in a bounded time: reclaim nothing, call no
+        /// source, and run no `fini`, low-memory hook or limit's action. For interrupt handlers, and
+        /// callers that hold a lock which those may take. The item's own `init` and `ctor` still run.
+        const NO_RECLAIM = 1 << 4;
     }
 }
 
 impl AllocFlags {
     /// What a hook is told of the request that it runs for.
-    pub(super) const fn for_hook(may_wait: bool) -> Self {
-        if may_wait { Self::WAIT } else { Self::empty() }
+    pub(super) const fn for_hook(self) -> Self {
+        self.intersection(Self::WAIT.union(Self::NO_RECLAIM))
     }
 }
 

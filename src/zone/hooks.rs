@@ -1,11 +1,12 @@
 //! What a zone's owner may plug into it: the items' life cycle, and a store in place of a keg.
 
+use core::any::Any;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::AllocFlags;
-use crate::keg::{Item, Life};
+use crate::keg::Item;
 use crate::platform::asan;
 use crate::platform::fault::no_unwind;
 
@@ -29,7 +30,7 @@ impl core::error::Error for HookError {}
 /// `ctor` or `dtor` leaks the item.
 ///
 /// Safe code chooses a zone's size and alignment. Hooks that touch an item rely on both, so their
-/// type, and any zone that would show them through [`hooks`](super::Zone::hooks), stay private to
+/// type, and any zone that would show them through [`hooks`](crate::Zone::hooks), stay private to
 /// the module that makes the zone.
 pub trait Hooks: Clone + Send + Sync + 'static {
     /// Whether a free item holds state that its next user relies on. Such items are never zeroed.
@@ -39,11 +40,12 @@ pub trait Hooks: Clone + Send + Sync + 'static {
     }
 
     /// Runs once, when the item's memory joins the zone. `flags` are for any request that the hook
-    /// makes: they have [`WAIT`](AllocFlags::WAIT) if its caller may sleep.
+    /// makes: they have [`WAIT`](AllocFlags::WAIT) if its caller may sleep, and
+    /// [`NO_RECLAIM`](AllocFlags::NO_RECLAIM) if its caller's have.
     ///
     /// # Errors
     ///
-    /// On failure the items that joined with this one get their `fini`, and the request fails.
+    /// On failure the zone keeps the items that it has built, and the request fails if there are none.
     ///
     /// # Safety
     ///
@@ -121,28 +123,50 @@ pub unsafe trait ItemStore: Sync {
     unsafe fn release(&self, items: &[NonNull<u8>]);
 }
 
+/// What happens to an item when its memory joins a zone and when it leaves.
+pub(crate) trait Life: Sync {
+    /// Prepares `item` for a request with `flags`, and says whether that worked.
+    ///
+    /// # Safety
+    ///
+    /// `item` is the caller's, and not prepared. No lock or guard is held.
+    unsafe fn begin(&self, item: Item, flags: AllocFlags) -> bool;
+
+    /// Undoes [`Life::begin`].
+    ///
+    /// # Safety
+    ///
+    /// `item` is the caller's, and prepared. No lock or guard is held.
+    unsafe fn end(&self, item: Item);
+}
+
 /// Views a zone's hooks as its store.
-pub(super) type AsStore<L> = fn(&L) -> &dyn ItemStore;
+pub(crate) type AsStore<L> = fn(&L) -> &dyn ItemStore;
 
 /// A zone's hooks with their type erased, for the slow paths that all zones share.
-pub(super) trait Callbacks: Sync {
+pub(crate) trait Callbacks: Sync {
     /// The life cycle, unless there is nothing to do.
     fn life(&self) -> Option<&dyn Life>;
 
     /// The store of a cache zone.
     fn store(&self) -> Option<&dyn ItemStore>;
+
+    /// What a layer above keeps with the zone.
+    fn attachment(&self) -> &dyn Any {
+        &()
+    }
 }
 
 /// The heap's clone of a zone's hooks.
-pub(super) struct Plugged<L> {
+pub(crate) struct Plugged<L> {
     /// The hooks.
-    pub(super) hooks: L,
+    pub(crate) hooks: L,
     /// Bytes of the heap in an item: none in a cache zone.
-    pub(super) size: usize,
+    pub(crate) size: usize,
     /// Items are zeroed before `init`.
-    pub(super) zero_first: bool,
+    pub(crate) zero_first: bool,
     /// The hooks as a store, for a cache zone.
-    pub(super) as_store: Option<AsStore<L>>,
+    pub(crate) as_store: Option<AsStore<L>>,
 }
 
 impl<L: Hooks> Callbacks for Plugged<L> {
@@ -157,16 +181,14 @@ impl<L: Hooks> Callbacks for Plugged<L> {
 }
 
 impl<L: Hooks> Life for Plugged<L> {
-    unsafe fn begin(&self, item: Item, may_wait: bool) -> bool {
+    unsafe fn begin(&self, item: Item, flags: AllocFlags) -> bool {
         asan::unpoison(item.addr().get(), self.size);
         // SAFETY: the item is the caller's, and one that is zeroed is a keg's, with this size.
         no_unwind(|| unsafe {
             if self.zero_first {
                 item.write_bytes(0, self.size);
             }
-            self.hooks
-                .init(item, AllocFlags::for_hook(may_wait))
-                .is_ok()
+            self.hooks.init(item, flags.for_hook()).is_ok()
         })
     }
 

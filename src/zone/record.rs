@@ -1,53 +1,47 @@
 //! A named zone's record: its state, in the heap's memory, where moving the zone leaves it be.
 
 use core::alloc::Layout;
+use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
-use super::debug::Quarantine;
-use super::flow::{Flow, Supply};
+use super::account::Account;
 use super::hooks::Callbacks;
-use super::reclaim::Depth;
 use super::registry::Listing;
-use super::view::HeapView;
-use super::{ZoneConfig, ZoneFlags};
-use crate::cache::{Depot, Limits, Line};
-use crate::extent::{Extents, Memory, Release, padded};
-use crate::keg::{Keg, KegRef, NAMED, Slabs, Spec};
+use super::reserve::Reserve;
+use super::{AnyZone, Counts, NamedZone, ZoneConfig, ZoneFlags, Zones};
+use crate::cache::Depot;
+use crate::extent::{Extents, Release, Source, padded};
+use crate::keg::Keg;
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
-use crate::platform::sync::{AtomicUsize, Ordering};
-
-/// A cache zone's items are not the heap's memory, so each costs a budget at most this.
-const FOREIGN_WEIGHT: usize = 256;
-
-/// In a zone without buckets, items this large have no slabs, so that each one that is freed
-/// reaches the heap at once instead of waiting for its neighbours.
-const MIN_UNPINNED: usize = 1024;
+use crate::policy;
 
 /// The state of a named zone. Its block also holds the hooks, and any extents of its own.
-#[repr(align(64))]
 pub(crate) struct Record {
     /// Its place in the registry.
     pub(super) listing: Listing,
     /// What it was made with.
-    pub(super) config: ZoneConfig,
+    pub(crate) config: ZoneConfig,
     /// Its depot.
-    depot: Depot,
-    /// Its limits.
-    pub(super) limits: Limits,
+    pub(super) depot: Depot,
+    /// Its count of items, and its limits.
+    pub(super) account: Account,
     /// Its keg, which a cache zone or a secondary zone leaves empty.
-    keg: Keg,
-    /// Free items that the keg keeps for requests that may use the reserve. Relaxed: the keg's
-    /// lock orders the items, and a request may as well have come before a change.
-    pub(super) reserve: AtomicUsize,
-    /// Free items that preallocations under way are adding to that. Relaxed likewise.
-    pub(super) stocking: AtomicUsize,
+    pub(super) keg: Keg,
+    /// The distance between that keg's items, unless it is left empty.
+    pub(super) stride: Option<NonZeroUsize>,
+    /// What that keg sets aside.
+    pub(super) reserve: Reserve,
+    /// Its singles and its failures.
+    pub(super) counts: Counts,
+    /// What each item costs a CPU's budget.
+    pub(super) weight: usize,
     /// The zone whose keg it uses, which it holds.
-    pub(super) primary: Option<NonNull<Record>>,
+    pub(crate) primary: Option<NonNull<Record>>,
     /// Whether free items must keep their bytes.
-    pub(super) keeps_state: bool,
-    /// Its freed items, with the `debug` feature.
-    pub(super) quarantine: Quarantine,
+    pub(crate) keeps_state: bool,
+    /// Whether its owner's code, or its primary's, runs as items come and go.
+    pub(super) has_hooks: bool,
     /// Its hooks.
     callbacks: NonNull<dyn Callbacks>,
     /// The memory from its own source.
@@ -56,95 +50,79 @@ pub(crate) struct Record {
     size: usize,
 }
 
-impl Record {
-    /// The zone whose keg it uses, if that is another.
-    pub(super) fn primary(&self) -> Option<&Record> {
-        // SAFETY: the primary is held by its secondaries, or while one is made, by its zone.
-        self.primary.map(|primary| unsafe { primary.as_ref() })
-    }
-
-    /// The zone whose keg it uses.
-    pub(super) fn keg_record(&self) -> &Record {
-        self.primary().unwrap_or(self)
-    }
-
-    /// Whether its free items are poisoned, by the `debug` feature or AddressSanitizer.
-    pub(super) fn is_poisoned(&self) -> bool {
-        self.keg_record().config.allows_poison(self.keeps_state)
-    }
-
-    /// The memory from its own source, if it has one.
-    pub(super) fn own_extents(&self) -> Option<&Extents> {
-        // SAFETY: they are in the record's block.
-        self.extents.map(|extents| unsafe { extents.as_ref() })
-    }
-
-    /// Its hooks.
-    pub(super) fn callbacks(&self) -> &dyn Callbacks {
-        // SAFETY: they are in the record's block.
-        unsafe { self.callbacks.as_ref() }
-    }
-
-    /// Free items that a reclaim leaves in its keg.
-    pub(super) fn items_to_keep(&self) -> usize {
-        if self.config.flags.contains(ZoneFlags::NEVER_FREE) {
-            return usize::MAX;
-        }
-        self.items_promised()
-    }
-
-    /// Free items in its keg's reserve, and in the preallocations under way.
-    pub(super) fn items_promised(&self) -> usize {
-        self.reserve
-            .load(Ordering::Relaxed)
-            .saturating_add(self.stocking.load(Ordering::Relaxed))
-    }
-}
-
 /// Extents are large, so they are copied from here and never built on the stack.
 static NO_EXTENTS: Extents = Extents::new();
 
-impl<'a, P: Platform> HeapView<'a, P> {
-    /// Makes a record that is not listed yet.
-    pub(super) fn new_record<C: Callbacks + 'static>(
-        &self,
-        config: &ZoneConfig,
-        callbacks: C,
-        keeps_state: bool,
-        primary: Option<NonNull<Record>>,
-    ) -> Option<NonNull<Record>> {
-        let extents_layout = config
+impl Record {
+    /// Room for one more of a reserve's buckets, with its header.
+    pub(crate) const RESERVE_STEP: Layout = Layout::new::<[usize; 2 * policy::BATCH]>();
+
+    /// The layout of the block for a zone with `config` and these hooks, and the offsets in it of the
+    /// hooks and of any extents.
+    pub(crate) fn layout<C>(config: &ZoneConfig, _callbacks: &C) -> Option<(Layout, usize, usize)> {
+        let extents = config
             .source
             .map_or(Layout::new::<()>(), |_| Layout::new::<Extents>());
-        let (layout, callbacks_at) = Layout::new::<Record>().extend(Layout::new::<C>()).ok()?;
-        let (layout, extents_at) = layout.extend(extents_layout).ok()?;
-        let layout = layout.pad_to_align();
-        let block = self.alloc_block(layout, false)?.start;
+        let (layout, callbacks_at) = Layout::new::<Self>().extend(Layout::new::<C>()).ok()?;
+        let (layout, extents_at) = layout.extend(extents).ok()?;
+        Some((layout.pad_to_align(), callbacks_at, extents_at))
+    }
+
+    /// Makes a record that is not listed yet. If it has a keg of its own, its items are `stride`
+    /// apart.
+    ///
+    /// # Safety
+    ///
+    /// `block` is fresh metadata of the heap, with [`Record::layout`]. `primary` is alive.
+    pub(crate) unsafe fn write<C: Callbacks + 'static>(
+        block: NonNull<u8>,
+        (config, stride): (&ZoneConfig, usize),
+        callbacks: C,
+        keeps_state: bool,
+        primary: Option<NonNull<Self>>,
+    ) -> Option<NonNull<Self>> {
+        let (layout, callbacks_at, extents_at) = Self::layout(config, &callbacks)?;
         let no_buckets = config.flags.contains(ZoneFlags::NO_BUCKETS);
-        // SAFETY: the block is fresh, and has room for each part at its offset. Nobody uses
-        // `NO_EXTENTS`, and extents may be moved, so a copy of its bytes is a new value.
+        // SAFETY: the block has room for each part at its offset, and the primary is alive. Nobody
+        // uses `NO_EXTENTS`, and extents may be moved, so a copy of its bytes is a new value.
         unsafe {
+            let shared = primary.map(|primary| primary.as_ref());
+            let is_cache = callbacks.store().is_some();
+            let has_hooks = is_cache
+                || callbacks.life().is_some()
+                || shared.is_some_and(|other| other.has_hooks);
             let callbacks_place = block.add(callbacks_at).cast::<C>();
             callbacks_place.write(callbacks);
             let extents = config
                 .source
                 .map(|_| block.add(extents_at).cast::<Extents>());
-            extents
-                .inspect(|extents| extents.copy_from_nonoverlapping(NonNull::from(&NO_EXTENTS), 1));
-            block.cast().write(Record {
+            if let Some(extents) = extents {
+                extents.copy_from_nonoverlapping(NonNull::from(&NO_EXTENTS), 1);
+            }
+            block.cast().write(Self {
                 listing: Listing::new(),
                 config: *config,
                 depot: Depot::new(),
-                limits: Limits::new(
+                account: Account::new(
                     config.max_items,
                     if no_buckets { 0 } else { config.max_cached },
                 ),
                 keg: Keg::new(),
-                reserve: AtomicUsize::new(0),
-                stocking: AtomicUsize::new(0),
+                stride: NonZeroUsize::new(if is_cache || shared.is_some() {
+                    0
+                } else {
+                    stride
+                }),
+                reserve: Reserve::new(),
+                counts: Counts::new(),
+                weight: match shared {
+                    Some(primary) => primary.weight,
+                    None if is_cache => policy::foreign_weight(config.size),
+                    None => stride,
+                },
                 primary,
                 keeps_state,
-                quarantine: Quarantine::new(),
+                has_hooks,
                 callbacks: callbacks_place,
                 extents,
                 size: padded(layout.size()),
@@ -153,92 +131,98 @@ impl<'a, P: Platform> HeapView<'a, P> {
         Some(block.cast())
     }
 
+    /// The zone whose keg it uses, if that is another.
+    pub(super) fn primary(&self) -> Option<&Self> {
+        // SAFETY: the primary is held by its secondaries, or while one is made, by its zone.
+        self.primary.map(|primary| unsafe { primary.as_ref() })
+    }
+
+    /// The zone whose keg it uses.
+    #[inline]
+    pub(crate) fn keg_record(&self) -> &Self {
+        self.primary().unwrap_or(self)
+    }
+
+    /// Whether its items come from a keg.
+    pub(crate) fn has_keg(&self) -> bool {
+        self.keg_record().stride.is_some()
+    }
+
+    /// Whether the heap's reclaims include this zone. Through it they would trim its keg.
+    pub(crate) fn is_managed(&self) -> bool {
+        !(self.config.flags | self.keg_record().config.flags).contains(ZoneFlags::UNMANAGED)
+    }
+
+    /// Whether its free items are poisoned, by the `debug` feature or AddressSanitizer.
+    pub(crate) fn is_poisoned(&self) -> bool {
+        self.keg_record().config.allows_poison(self.keeps_state)
+    }
+
+    /// The memory from its own source, if it has one.
+    pub(crate) fn own_extents(&self) -> Option<&Extents> {
+        // SAFETY: they are in the record's block.
+        self.extents.map(|extents| unsafe { extents.as_ref() })
+    }
+
+    /// The memory and the source of its keg, unless those are the heap's.
+    pub(crate) fn own_memory(&self) -> Option<(&Extents, &'static dyn Source)> {
+        let record = self.keg_record();
+        record.own_extents().zip(record.config.source)
+    }
+
+    /// Its hooks.
+    pub(crate) fn callbacks(&self) -> &dyn Callbacks {
+        // SAFETY: they are in the record's block.
+        unsafe { self.callbacks.as_ref() }
+    }
+}
+
+impl<P: Platform> NamedZone<'_, P> {
+    /// Sends every cached item out of the zone, and returns how many are in use.
+    ///
+    /// # Safety
+    ///
+    /// Nobody but a reclaim or a report is using the zone, and all earlier uses happened before.
+    pub(crate) unsafe fn wind_down(&self) -> usize {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.zones.caches.confiscate(&self.line()) };
+        self.drain(usize::MAX);
+        self.record
+            .depot
+            .free_empty_buckets::<P>(self.zones.extents());
+        self.zones.stir();
+        // A reclaim may have items in transit, and may have flushed a bucket since the drain.
+        self.record.account.in_use::<P>(|| self.record.depot.len())
+    }
+}
+
+impl<P: Platform> Zones<P> {
     /// Gives back all that a record has, and frees it.
     ///
     /// # Safety
     ///
     /// It is not listed, has no item in use or in a CPU's bucket, and is not used again.
-    pub(super) unsafe fn free_record(&self, record: NonNull<Record>) {
+    #[inline(never)]
+    pub(crate) unsafe fn free_record(&self, record: NonNull<Record>) {
         // SAFETY: the record is ours.
-        let (callbacks, size) = unsafe {
-            let record = record.as_ref();
-            let zone = self.named(record);
-            zone.shed(Depth::All);
-            if let Some(keg) = zone.keg().filter(|_| record.primary.is_none()) {
-                keg.close();
-                record.extents.inspect(|_| keg.memory.shrink(Release::ALL));
+        let zone = self.named(unsafe { record.as_ref() });
+        zone.drain(usize::MAX);
+        zone.record.depot.free_empty_buckets::<P>(self.extents());
+        if zone.record.primary.is_some() {
+            zone.trim();
+        } else if let Some(supply) = zone.supply() {
+            zone.aim_reserve(0);
+            supply.keg.close();
+            zone.unstock(0);
+            if let Some((extents, source)) = zone.record.own_memory() {
+                extents.release::<P, _>(source, Release::ALL);
             }
-            (record.callbacks, record.size)
-        };
+        }
+        let (callbacks, size) = (zone.record.callbacks, zone.record.size);
         // SAFETY: nothing uses the hooks or the block any more.
         unsafe {
             no_unwind(|| callbacks.drop_in_place());
-            self.shared.extents.free_metadata::<P>(record.cast(), size);
-        }
-    }
-
-    /// The zone of `record`.
-    pub(super) fn named<'r>(&self, record: &'r Record) -> Flow<'r, P>
-    where
-        'a: 'r,
-    {
-        let (supply, weight) = match record.callbacks().store() {
-            Some(store) => (
-                Supply::Store(store),
-                record.config.size.clamp(1, FOREIGN_WEIGHT),
-            ),
-            None => (
-                Supply::Keg(self.keg_of(record.keg_record())),
-                record.keg_record().config.stride(),
-            ),
-        };
-        let own_keg = matches!(supply, Supply::Keg(_)) && record.primary.is_none();
-        Flow {
-            view: *self,
-            name: record.config.name,
-            line: Line {
-                slot: record.listing.slot(),
-                depot: &record.depot,
-                weight,
-                limits: Some(&record.limits),
-            },
-            supply,
-            life: record.callbacks().life().filter(|_| !own_keg),
-            record: Some(record),
-        }
-    }
-
-    /// The keg of `record`.
-    fn keg_of<'r>(&self, record: &'r Record) -> KegRef<'r, P>
-    where
-        'a: 'r,
-    {
-        let config = &record.config;
-        let own = record
-            .own_extents()
-            .zip(config.source.as_ref())
-            .map(|(extents, source)| Memory { extents, source });
-        KegRef {
-            keg: &record.keg,
-            spec: Spec {
-                size: config.stride(),
-                align: config.keg_align(),
-                tag: NAMED,
-                slabs: if config.flags.contains(ZoneFlags::NEVER_FREE) {
-                    Slabs::Forever
-                } else if record.items_promised() > 0 {
-                    Slabs::Always
-                } else if config.flags.contains(ZoneFlags::NO_BUCKETS)
-                    && config.stride() >= MIN_UNPINNED
-                {
-                    Slabs::Never
-                } else {
-                    Slabs::Earned
-                },
-                reserve: record.reserve.load(Ordering::Relaxed),
-                life: record.callbacks().life(),
-            },
-            memory: own.unwrap_or(self.memory()),
+            self.extents().free_metadata::<P>(record.cast(), size);
         }
     }
 }

@@ -6,11 +6,10 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::reclaim::{Depth, Reclaim};
-use super::record::Record;
-use super::view::HeapView;
+use super::{NamedZone, Record, Zones};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
+use crate::policy::HANDFUL;
 use crate::size_class::CLASSES;
 
 /// A link in the list.
@@ -22,14 +21,23 @@ fn follow(link: &Link) -> Option<&Record> {
     link.get().map(|record| unsafe { record.as_ref() })
 }
 
+/// The slot after that of the record behind `link`, or else the first for named zones.
+fn slot_after(link: &Link) -> usize {
+    follow(link).map_or(CLASSES, |record| record.listing.slot() + 1)
+}
+
 /// The part of a record that the registry's lock guards.
 pub(super) struct Listing {
     /// The record with the next lower slot.
     next: Link,
+    /// The record with the next higher slot.
+    previous: Link,
     /// The zone's slot in every CPU's table. It does not change once the record is listed.
     slot: Cell<usize>,
     /// Holders of the record: its zone, secondary zones, reclaims and reports.
     holders: Cell<usize>,
+    /// The secondary zones among them.
+    secondaries: Cell<usize>,
     /// The zone has been destroyed.
     retired: Cell<bool>,
 }
@@ -39,121 +47,135 @@ impl Listing {
     pub(super) const fn new() -> Self {
         Self {
             next: Cell::new(None),
+            previous: Cell::new(None),
             slot: Cell::new(0),
             holders: Cell::new(1),
+            secondaries: Cell::new(0),
             retired: Cell::new(false),
         }
     }
 
     /// The zone's slot.
+    #[inline]
     pub(super) fn slot(&self) -> usize {
         self.slot.get()
     }
 }
 
-/// The type of [`HeapView::shed_named`].
-type Shedder<P> = fn(&HeapView<P>, Depth, Option<Reclaim>);
-
 /// The start of the list.
 struct Head {
-    /// The first link.
+    /// The record with the highest slot.
     first: Link,
-    /// A [`Shedder`] for the platform of the lock, from when a record is first listed. Reclaims go
-    /// through it, so that a kernel that makes no named zone links none of their code.
-    shedder: *const (),
+    /// Where the search for an unused slot goes on.
+    rover: Link,
+    /// Listed records whose zones have been destroyed.
+    retired: usize,
 }
 
 // SAFETY: the links are used only under the registry's lock.
 unsafe impl Send for Head {}
 
 impl Head {
-    /// Every listed record.
-    fn records(&self) -> impl Iterator<Item = &Record> {
-        core::iter::successors(follow(&self.first), |record| follow(&record.listing.next))
+    /// A record with an unused slot just below its own, if one is among the next few. So slots are
+    /// used again, and tables stay short, at a cost that does not grow with the list.
+    fn above_a_gap(&self) -> Option<NonNull<Record>> {
+        for _ in 0..HANDFUL {
+            self.rover.set(self.rover.get().or(self.first.get()));
+            let listing = &follow(&self.rover)?.listing;
+            if slot_after(&listing.next) < listing.slot() {
+                return self.rover.get();
+            }
+            self.rover.set(listing.next.get());
+        }
+        None
+    }
+
+    /// The link that leads down from the record behind `above`, or else the first.
+    fn link_below<'a>(&'a self, above: &'a Link) -> &'a Link {
+        follow(above).map_or(&self.first, |record| &record.listing.next)
     }
 }
 
 /// The named zones of a heap, by falling slot.
-pub(super) struct Registry(Lock<Head>);
+pub(crate) struct Registry(Lock<Head>);
 
 impl Registry {
     /// No zones, all zeroes.
     pub(super) const fn new() -> Self {
         Self(Lock::new(Head {
             first: Cell::new(None),
-            shedder: core::ptr::null(),
+            rover: Cell::new(None),
+            retired: 0,
         }))
-    }
-
-    /// What sheds the named zones, if there are any.
-    pub(super) fn shedder<P: Platform>(&self) -> Option<Shedder<P>> {
-        let head = self.0.lock::<P>();
-        // SAFETY: it was set as a record was listed, and one lock is always used with one platform.
-        (head.first.get())
-            .map(|_| unsafe { core::mem::transmute::<*const (), Shedder<P>>(head.shedder) })
     }
 
     /// Whether a destroyed zone's record is still held.
     pub(super) fn has_retired<P: Platform>(&self) -> bool {
-        let head = self.0.lock::<P>();
-        head.records().any(|record| record.listing.retired.get())
+        self.0.lock::<P>().retired > 0
+    }
+
+    /// Whether other zones use the keg of `record`.
+    pub(super) fn has_secondaries<P: Platform>(&self, record: &Record) -> bool {
+        let _locked = self.0.lock::<P>();
+        record.listing.secondaries.get() > 0
     }
 
     /// Shows `visit` every record, with the lock held. It may take another lock only if the caller
     /// is the sole task, as after a fork.
     #[cfg(feature = "std")]
-    pub(super) fn for_each<P: Platform>(&self, visit: impl Fn(&Record)) {
-        self.0.lock::<P>().records().for_each(visit);
+    pub(crate) fn for_each<P: Platform>(&self, visit: impl Fn(&Record)) {
+        let head = self.0.lock::<P>();
+        core::iter::successors(follow(&head.first), |record| follow(&record.listing.next))
+            .for_each(visit);
     }
 
     /// Lists `record` with an unused slot, and has it hold its primary, if `wanted` says so.
-    /// `publish` then runs under the same hold of the lock.
+    /// `publish` then runs with that slot, under the same hold of the lock.
     ///
     /// # Safety
     ///
-    /// The record is fresh, and if it is listed, it is freed only by [`HeapView::let_go`].
-    pub(super) unsafe fn list<P: Platform>(
+    /// The record is fresh, and if it is listed, it is freed only by [`Zones::let_go`].
+    pub(crate) unsafe fn list<P: Platform>(
         &self,
         record: NonNull<Record>,
         wanted: &dyn Fn() -> bool,
         publish: &dyn Fn(usize),
     ) -> bool {
-        let mut head = self.0.lock::<P>();
+        let head = self.0.lock::<P>();
         if !wanted() {
             return false;
         }
-        head.shedder = HeapView::<P>::shed_named as Shedder<P> as *const ();
-        // Take the highest gap in the slots, or else the one above them all.
-        let after = |link: &Link| follow(link).map_or(CLASSES, |record| record.listing.slot() + 1);
-        let gap = head
-            .records()
-            .find(|record| after(&record.listing.next) < record.listing.slot());
-        let link = gap.map_or(&head.first, |record| &record.listing.next);
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller has just made the record.
         let new = unsafe { record.as_ref() };
-        new.listing.slot.set(after(link));
+        new.listing.previous.set(head.above_a_gap());
+        let link = head.link_below(&new.listing.previous);
+        new.listing.slot.set(slot_after(link));
         new.listing.next.set(link.replace(Some(record)));
+        if let Some(below) = follow(&new.listing.next) {
+            below.listing.previous.set(Some(record));
+        }
         if let Some(primary) = new.primary() {
-            primary.listing.holders.update(|holders| holders + 1);
+            primary
+                .listing
+                .holders
+                .update(|holders| holders.saturating_add(1));
+            primary.listing.secondaries.update(|count| count + 1);
         }
         publish(new.listing.slot());
         true
     }
 
     /// Hides `record` from reclaims and reports that have not reached it yet.
-    pub(super) fn retire<P: Platform>(&self, record: &Record) {
-        let _locked = self.0.lock::<P>();
-        record.listing.retired.set(true);
+    pub(crate) fn retire<P: Platform>(&self, record: &Record) {
+        let mut head = self.0.lock::<P>();
+        head.retired += usize::from(!record.listing.retired.replace(true));
     }
 
     /// Whether a reclaim or a report holds `record`.
     #[cfg(feature = "capi")]
-    pub(super) fn is_visited<P: Platform>(&self, record: &Record) -> bool {
-        let head = self.0.lock::<P>();
-        let secondaries = head
-            .records()
-            .filter(|other| other.primary == Some(record.into()));
-        record.listing.holders.get() > 1 + secondaries.count()
+    pub(crate) fn is_visited<P: Platform>(&self, record: &Record) -> bool {
+        let _locked = self.0.lock::<P>();
+        record.listing.holders.get() > 1 + record.listing.secondaries.get()
     }
 
     /// Holds and returns the first zone after `record`, or the first of all.
@@ -173,32 +195,39 @@ impl Registry {
 
     /// Drops one hold on `record`. If that was the last, unlists it and says so.
     fn release<P: Platform>(&self, record: &Record) -> bool {
-        let (head, holders) = (self.0.lock::<P>(), &record.listing.holders);
-        holders.update(|holders| holders - usize::from(holders != usize::MAX));
-        if holders.get() > 0 {
+        let (mut head, listing) = (self.0.lock::<P>(), &record.listing);
+        listing
+            .holders
+            .update(|holders| holders - usize::from(holders != usize::MAX));
+        if listing.holders.get() > 0 {
             return false;
         }
-        let mut link = &head.first;
-        while let Some(other) = follow(link).filter(|other| !core::ptr::eq(*other, record)) {
-            link = &other.listing.next;
+        head.link_below(&listing.previous).set(listing.next.get());
+        if let Some(below) = follow(&listing.next) {
+            below.listing.previous.set(listing.previous.get());
         }
-        link.set(record.listing.next.get());
+        if let Some(primary) = record.primary() {
+            primary.listing.secondaries.update(|count| count - 1);
+        }
+        head.rover.set(listing.previous.get());
+        head.retired -= 1;
         true
     }
 }
 
-impl<'a, P: Platform> HeapView<'a, P> {
+impl<P: Platform> Zones<P> {
     /// Drops one hold on `record`, and frees it if that was the last.
     ///
     /// # Safety
     ///
-    /// The caller has that hold, and does not use the record again. No lock is held.
-    pub(super) unsafe fn let_go(&self, record: NonNull<Record>) {
+    /// The caller has that hold, and does not use the record again. If it is the zone's own, the
+    /// record has been retired. No lock is held.
+    pub(crate) unsafe fn let_go(&self, record: NonNull<Record>) {
         let mut next = Some(record);
         // SAFETY: each record is held until `release`, and after the last release it is ours.
         unsafe {
             while let Some(record) =
-                next.filter(|record| self.shared.registry.release::<P>(record.as_ref()))
+                next.filter(|record| self.registry.release::<P>(record.as_ref()))
             {
                 next = record.as_ref().primary;
                 self.free_record(record);
@@ -207,9 +236,9 @@ impl<'a, P: Platform> HeapView<'a, P> {
     }
 
     /// A cursor before the first named zone.
-    pub(super) fn named_zones(&self) -> NamedZones<'a, P> {
+    pub(crate) fn named_zones(&self) -> NamedZones<'_, P> {
         NamedZones {
-            view: *self,
+            zones: self,
             held: None,
             ended: false,
         }
@@ -217,9 +246,9 @@ impl<'a, P: Platform> HeapView<'a, P> {
 }
 
 /// A cursor over the named zones, which holds the record that it is at.
-pub(super) struct NamedZones<'a, P: Platform> {
-    /// The heap.
-    view: HeapView<'a, P>,
+pub(crate) struct NamedZones<'a, P: Platform> {
+    /// The heap's zones.
+    zones: &'a Zones<P>,
     /// The record that it is at.
     held: Option<NonNull<Record>>,
     /// It has passed the last.
@@ -237,17 +266,17 @@ impl<P: Platform> NamedZones<'_, P> {
     fn move_to(&mut self, next: Option<NonNull<Record>>) {
         if let Some(record) = core::mem::replace(&mut self.held, next) {
             // SAFETY: this is the cursor's hold, and borrows of the record ended with `&mut self`.
-            unsafe { self.view.let_go(record) };
+            unsafe { self.zones.let_go(record) };
         }
     }
 
     /// Moves to the next zone.
-    pub(super) fn advance(&mut self) -> Option<&Record> {
+    pub(crate) fn advance(&mut self) -> Option<NamedZone<'_, P>> {
         if !self.ended {
-            self.move_to(self.view.shared.registry.hold_next::<P>(self.current()));
+            self.move_to(self.zones.registry.hold_next::<P>(self.current()));
             self.ended = self.held.is_none();
         }
-        self.current()
+        Some(self.zones.named(self.current()?))
     }
 }
 

@@ -2,11 +2,10 @@
 
 use core::fmt;
 
-use super::ZoneConfig;
-use super::flow::Flow;
-use super::view::HeapView;
+use super::supply::Supply;
+use super::{AnyZone, ClassZone, NamedZone, ZoneConfig};
 use crate::platform::Platform;
-use crate::size_class::SizeClass;
+use crate::platform::sync::Ordering;
 
 /// What a zone's items are, and where they come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +37,7 @@ pub struct ZoneStats {
     pub used: usize,
     /// Free items in CPUs' buckets and in the depot.
     pub cached: usize,
-    /// Free items in slabs, the reserve among them.
+    /// Free items in slabs and in the reserve.
     pub free: usize,
     /// Slabs in the keg.
     pub slabs: usize,
@@ -54,7 +53,7 @@ pub struct ZoneStats {
 
 impl ZoneStats {
     /// The figures of a zone that has never been used.
-    pub(super) fn unused(config: &ZoneConfig, kind: ZoneKind) -> Self {
+    pub(crate) fn unused(config: &ZoneConfig, kind: ZoneKind) -> Self {
         Self {
             name: config.name,
             kind,
@@ -72,68 +71,101 @@ impl ZoneStats {
     }
 }
 
-impl<P: Platform> Flow<'_, P> {
-    /// The figures.
-    pub(super) fn stats(&self) -> ZoneStats {
-        let (config, kind) = match self.record {
-            None => (
-                ZoneConfig::new(self.name, self.line.weight),
-                ZoneKind::SizeClass,
-            ),
-            Some(record) => (
-                record.config.limit(record.limits.max_items()),
-                match record.primary {
-                    Some(_) => ZoneKind::Secondary,
-                    None if self.keg().is_some() => ZoneKind::Primary,
-                    None => ZoneKind::Cache,
-                },
-            ),
-        };
-        let keg = self
-            .keg()
-            .filter(|_| kind != ZoneKind::Secondary)
-            .map(|keg| keg.stats())
-            .unwrap_or_default();
-        let (in_buckets, hits) = self.view.caches().census(&self.line);
-        let depot = self.line.depot.with_stats::<P, _>(|stats| *stats);
-        let quarantined = if super::debug::ON {
-            self.in_quarantine()
-        } else {
-            0
-        };
-        let cached = depot.cached + in_buckets + quarantined;
-        ZoneStats {
-            used: depot.items.saturating_sub(cached),
-            cached,
-            free: keg.free,
-            slabs: keg.slabs as usize,
-            bytes: keg.bytes,
-            failures: depot.failures,
-            depot_trips: depot.trips,
-            requests: cfg!(feature = "count-requests").then(|| depot.requests.wrapping_add(hits)),
-            ..ZoneStats::unused(&config, kind)
+impl ZoneStats {
+    /// Fills in what the caches and the counts say of `zone`, which has so many `items`, and the
+    /// figures of its own `supply`.
+    fn fill<P: Platform>(
+        &mut self,
+        zone: &impl AnyZone<P>,
+        items: usize,
+        supply: Option<Supply<P>>,
+    ) {
+        let (caches, line) = (&zone.zones().caches, zone.line());
+        let (in_buckets, hits) = caches.census(&line);
+        let (trips, requests) = line.depot.lock::<P>(&caches.extents).counts();
+        self.cached = in_buckets + line.depot.len();
+        // Other CPUs may have moved items between the two looks.
+        self.used = items.saturating_sub(self.cached);
+        // Relaxed: a statistic.
+        self.failures = zone.failures().load(Ordering::Relaxed);
+        self.depot_trips = trips;
+        self.requests = self.requests.map(|_| requests.wrapping_add(hits));
+        if let Some(supply) = supply {
+            (self.free, self.slabs, self.bytes) = (
+                supply.keg.keg.free(),
+                supply.keg.keg.slabs(),
+                supply.bytes(),
+            );
         }
-    }
-
-    /// The bytes of the heap's own memory that each item takes.
-    fn heap_bytes_each(&self) -> usize {
-        let in_heap = self
-            .keg()
-            .filter(|keg| core::ptr::eq(keg.memory.extents, &self.view.shared.extents));
-        in_heap.map_or(0, |keg| keg.spec.size)
     }
 }
 
-impl<'a, P: Platform> HeapView<'a, P> {
-    /// The figures of every size class and then of every named zone, each with the bytes of the
-    /// heap that one item takes. No lock is held between two.
-    pub(crate) fn stats(self) -> impl Iterator<Item = (ZoneStats, usize)> + 'a {
-        let row = |zone: Flow<P>| (zone.stats(), zone.heap_bytes_each());
-        let mut named = self.named_zones();
-        let classes = SizeClass::all().map(move |class| row(self.class_as(class)));
-        classes.chain(core::iter::from_fn(move || {
-            Some(row(self.named(named.advance()?)))
-        }))
+impl<P: Platform> ClassZone<'_, P> {
+    /// The items that it has from its supply: in use or cached.
+    pub(crate) fn items(&self) -> usize {
+        self.keg().lent::<P>().wrapping_add(self.singles().get())
+    }
+
+    /// The figures.
+    pub(crate) fn stats(&self) -> ZoneStats {
+        let mut stats = ZoneStats::unused(
+            &ZoneConfig::new(self.name(), self.class.size()),
+            ZoneKind::SizeClass,
+        );
+        stats.fill(self, self.items(), Some(self.supply()));
+        stats
+    }
+
+    /// The bytes by which its cached items are larger than the class, since they have shrunk to it.
+    pub(crate) fn cached_excess(&self) -> usize {
+        let mut bytes = 0;
+        if self.zones().has_shrunk_items() {
+            // Damage is for the consistency check to report.
+            _ = self.zones().caches.visit(&self.line(), &mut |address| {
+                bytes += self
+                    .origin_of(address)
+                    .map_or(0, |class| class.size() - self.class.size());
+                Ok(())
+            });
+        }
+        bytes
+    }
+}
+
+impl<P: Platform> NamedZone<'_, P> {
+    /// The figures.
+    pub(crate) fn stats(&self) -> ZoneStats {
+        let kind = match self.record.primary {
+            Some(_) => ZoneKind::Secondary,
+            None if self.record.has_keg() => ZoneKind::Primary,
+            None => ZoneKind::Cache,
+        };
+        let (items, limit) = (self.record.account.items(), self.record.account.limit());
+        let mut stats = ZoneStats::unused(&self.record.config.limit(limit), kind);
+        stats.fill(
+            self,
+            items,
+            if kind == ZoneKind::Primary {
+                self.supply()
+            } else {
+                None
+            },
+        );
+        stats.free += self.record.reserve.len();
+        stats
+    }
+
+    /// The bytes of the heap's own memory that each item takes.
+    pub(crate) fn heap_bytes_each(&self) -> usize {
+        match self.record.own_memory() {
+            None if self.record.has_keg() => self.record.weight,
+            _ => 0,
+        }
+    }
+
+    /// The free items in its keg's slabs.
+    pub(crate) fn free_in_keg(&self) -> usize {
+        self.record.keg_record().keg.free()
     }
 }
 
@@ -149,10 +181,11 @@ impl fmt::Display for OrDash {
     }
 }
 
-/// Every named zone, and every size class that holds memory or has counts to show, one to a line.
-pub(crate) struct ZoneTable<'a, P>(pub(crate) HeapView<'a, P>);
+/// Of the zones that its function gives, every named one, and every size class that holds memory or
+/// has counts to show, one to a line.
+pub(crate) struct ZoneTable<F>(pub(crate) F);
 
-impl<P: Platform> fmt::Display for ZoneTable<'_, P> {
+impl<F: Fn() -> I, I: Iterator<Item = ZoneStats>> fmt::Display for ZoneTable<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         /// The columns after the name, with their widths.
         const COLUMNS: [(&str, usize); 10] = [
@@ -172,7 +205,7 @@ impl<P: Platform> fmt::Display for ZoneTable<'_, P> {
             .iter()
             .try_for_each(|&(title, width)| write!(f, " {title:>width$}"))?;
         writeln!(f)?;
-        for (zone, _) in self.0.stats() {
+        for zone in self.0() {
             let counts = [
                 zone.used,
                 zone.cached,

@@ -4,15 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders of each layer, from the bottom.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 12] = [
+    &["policy"],
     &["platform"],
     &["size_class"],
     &["extent"],
     &["keg"],
     &["cache"],
     &["zone"],
+    &["reclaim"],
+    &["debug"],
     &["heap"],
-    &["hosted", "context", "packed"],
+    &["hosted", "context", "object", "packed"],
     &["capi"],
 ];
 

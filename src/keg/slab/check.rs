@@ -13,12 +13,6 @@ impl Slab {
             && self.free() <= count
     }
 
-    /// The bitmap's word at `index`, which a sound header has room for.
-    fn word(self, index: usize) -> usize {
-        // SAFETY: the word is in the slab, by the header and the invariant.
-        unsafe { self.bitmap().add(index).read() }
-    }
-
     /// Whether the bitmap agrees with the header, which is sound.
     pub(in crate::keg) fn has_sound_bitmap(self) -> bool {
         let (Header { cursor, free, .. }, count) = (self.header(), self.geometry().count);
@@ -35,9 +29,7 @@ impl Slab {
         let Geometry { first, count, .. } = self.geometry();
         let offset = address.wrapping_sub(self.start() + first);
         let index = offset / size;
-        offset.is_multiple_of(size)
-            && index < count
-            && self.word(index / BITS) >> (index % BITS) & 1 == 0
+        offset.is_multiple_of(size) && index < count && self.is_lent(index)
     }
 
     /// The addresses of its neighbours in its list: the previous and the next.

@@ -15,6 +15,9 @@ pub(super) const ROUTES: usize = 128;
 pub(crate) struct Port {
     /// Set while a guard is held.
     pub(crate) busy: AtomicBool,
+    /// Another CPU has asked for a flush. Written under the lock, and relaxed: a request that
+    /// misses the news only puts the flush off.
+    pub(crate) asked: AtomicBool,
     /// Bytes of `table` that a hit may use. Zero sends every request down the slow path.
     /// Written under the lock.
     pub(crate) open: AtomicUsize,
@@ -28,14 +31,6 @@ pub(crate) struct Port {
 pub(crate) struct PortState {
     /// Slots in the table.
     pub(crate) slots: usize,
-    /// Bytes of items that the buckets have room for.
-    pub(crate) charged: usize,
-    /// The slot that is next in line for eviction.
-    pub(crate) hand: usize,
-    /// Times that the budget kept a bucket from growing, wrapping.
-    pub(crate) refusals: u8,
-    /// Another CPU has asked for a flush.
-    pub(crate) flush: bool,
     /// The port is closed, and its owner is known to have seen that.
     pub(crate) quiet: bool,
 }
@@ -45,14 +40,11 @@ impl Port {
     pub(crate) const fn new() -> Self {
         Self {
             busy: AtomicBool::new(false),
+            asked: AtomicBool::new(false),
             open: AtomicUsize::new(0),
             table: AtomicPtr::new(core::ptr::null_mut()),
             state: Lock::new(PortState {
                 slots: 0,
-                charged: 0,
-                hand: 0,
-                refusals: 0,
-                flush: false,
                 quiet: false,
             }),
         }

@@ -1,0 +1,168 @@
+//! Frames are poisoned as their memory joins a zone or size class, and checked as it leaves.
+
+use core::any::Any;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use super::ON;
+use super::frame::Frame;
+use super::quarantine::Queue;
+use crate::keg::Item;
+use crate::platform::{Fault, Platform};
+use crate::size_class::{CLASSES, SizeClass};
+use crate::zone::{AllocFlags, Callbacks, ClassLife, ItemStore, Life, Record, ZoneConfig};
+
+/// The distance between items in the keg that is made with `config`.
+pub(crate) fn stride(config: &ZoneConfig) -> usize {
+    if ON {
+        Frame::of(config).len
+    } else {
+        config.stride()
+    }
+}
+
+/// The life cycle of poisoned frames.
+struct Poison<P> {
+    /// The name of their zone.
+    name: &'static str,
+    /// Their shape.
+    frame: Frame,
+    /// Whose fatal hook hears of a write.
+    platform: PhantomData<fn() -> P>,
+}
+
+impl<P: Platform> Poison<P> {
+    /// That of each size class.
+    const CLASSES: &'static [Self; CLASSES] = &{
+        let mut all = [const { Self::new(Fault::HEAP, Frame::new(0, 8, 8)) }; CLASSES];
+        let mut index = 0;
+        while let Some(class) = SizeClass::at(index) {
+            all[index].frame.len = class.size();
+            index += 1;
+        }
+        all
+    };
+
+    /// For frames like `frame` in the zone called `name`.
+    const fn new(name: &'static str, frame: Frame) -> Self {
+        Self {
+            name,
+            frame,
+            platform: PhantomData,
+        }
+    }
+}
+
+impl<P: Platform> Life for Poison<P> {
+    unsafe fn begin(&self, start: Item, _flags: AllocFlags) -> bool {
+        // SAFETY: the frame is the caller's.
+        unsafe { self.frame.poison(start) };
+        true
+    }
+
+    unsafe fn end(&self, start: Item) {
+        // SAFETY: the frame is the caller's, and a free one is poisoned.
+        if let Err(fault) = unsafe { self.frame.check_poison(start) } {
+            P::fatal(&fault.in_zone(self.name));
+        }
+    }
+}
+
+/// The life cycle of size classes' items: none without the feature.
+pub(crate) const fn class_life<P: Platform>() -> Option<ClassLife> {
+    if ON {
+        Some(|class| &Poison::<P>::CLASSES[class.index()])
+    } else {
+        None
+    }
+}
+
+/// A zone's hooks, which see items where the keg sees frames.
+struct Framed<C, P> {
+    /// The hooks.
+    hooks: C,
+    /// Poisons and checks the frames.
+    poison: Poison<P>,
+    /// Whether frames come from and go to the poisoned keg of another zone.
+    poisoned_outside: bool,
+    /// Whether they are poisoned while this zone has them free.
+    poisoned_inside: bool,
+    /// The zone's quarantine.
+    quarantine: Queue,
+}
+
+impl<C: Callbacks, P: Platform> Callbacks for Framed<C, P> {
+    fn life(&self) -> Option<&dyn Life> {
+        if self.store().is_some() {
+            self.hooks.life()
+        } else {
+            Some(self)
+        }
+    }
+
+    fn store(&self) -> Option<&dyn ItemStore> {
+        self.hooks.store()
+    }
+
+    fn attachment(&self) -> &dyn Any {
+        &self.quarantine
+    }
+}
+
+impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
+    unsafe fn begin(&self, start: Item, flags: AllocFlags) -> bool {
+        // SAFETY: the frame is the caller's, holds the item, and is poisoned when the flags say.
+        unsafe {
+            if self.poisoned_outside {
+                self.poison.end(start);
+            }
+            let item = start.add(self.poison.frame.front);
+            let begun = self.hooks.life().is_none_or(|life| life.begin(item, flags));
+            if self.poisoned_inside || (self.poisoned_outside && !begun) {
+                self.poison.frame.poison(start);
+            }
+            begun
+        }
+    }
+
+    unsafe fn end(&self, start: Item) {
+        // SAFETY: as above, and the item was prepared.
+        unsafe {
+            if self.poisoned_inside {
+                self.poison.end(start);
+            }
+            if let Some(life) = self.hooks.life() {
+                life.end(start.add(self.poison.frame.front));
+            }
+            if self.poisoned_outside {
+                self.poison.frame.poison(start);
+            }
+        }
+    }
+}
+
+/// `hooks` as the record of a zone with `config` must have them: unchanged without the feature.
+///
+/// # Safety
+///
+/// `primary` is alive.
+pub(crate) unsafe fn framed<P: Platform, C: Callbacks + 'static>(
+    hooks: C,
+    config: &ZoneConfig,
+    keeps_state: bool,
+    primary: Option<NonNull<Record>>,
+) -> impl Callbacks + use<P, C> {
+    // SAFETY: by the caller's promise.
+    let primary = primary.map(|primary| unsafe { primary.as_ref() });
+    let keg = primary.map_or(config, |primary| &primary.config);
+    let framed = Framed::<C, P> {
+        hooks,
+        poison: Poison::new(config.name, Frame::of(keg)),
+        poisoned_outside: primary.is_some_and(|primary| primary.is_poisoned()),
+        poisoned_inside: keg.allows_poison(keeps_state),
+        quarantine: Queue::new(),
+    };
+    #[cfg(not(feature = "debug"))]
+    let framed = framed.hooks;
+    framed
+}

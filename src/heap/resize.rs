@@ -1,0 +1,172 @@
+//! Resizing a block: where it is if that can be done, and otherwise by moving it.
+
+use core::ptr::NonNull;
+
+use super::Core;
+use super::route::Route;
+use crate::extent::{self, Ranges, Source};
+use crate::platform::{Fault, FaultKind, Platform};
+use crate::reclaim::Effort;
+use crate::zone::AllocFlags;
+
+/// A live block, and what it is to become.
+#[derive(Clone, Copy)]
+pub(super) struct Resize {
+    /// The block.
+    pub(super) block: NonNull<u8>,
+    /// Its route.
+    pub(super) old: Route,
+    /// The route that it is to have, another.
+    pub(super) new: Route,
+    /// The alignment that it was asked to have.
+    pub(super) align: usize,
+    /// What may be done to find room.
+    pub(super) flags: AllocFlags,
+}
+
+/// Where a block is after a resize.
+pub(super) enum Resized {
+    /// It is here, with its contents.
+    Done(NonNull<u8>),
+    /// This is a new block. The caller copies the contents, and frees the old one.
+    MoveTo(NonNull<u8>),
+}
+
+/// The safety contract of each method: the request's block is live, and is the caller's. What is
+/// cut off is not used again, and neither is the old place of a block that is `Done` elsewhere.
+#[allow(clippy::missing_safety_doc, reason = "see above")]
+impl<P: Platform, S: Source> Core<P, S> {
+    /// Finds room for a block's new size. That cannot fail if it is smaller.
+    #[inline]
+    pub(super) unsafe fn resize(&self, request: &Resize) -> Option<Resized> {
+        let Resize {
+            block,
+            old,
+            new,
+            align,
+            flags,
+        } = *request;
+        let grows = new.size() > old.size();
+        // SAFETY: the contract is the same.
+        unsafe {
+            if self.resize_in_place(request, Effort::Usual) {
+                Some(Resized::Done(block))
+            } else if let Some(moved) = self.take(new, align, flags, grows) {
+                Some(Resized::MoveTo(moved.start))
+            } else if grows {
+                self.grow_in_shortage(request)
+            } else {
+                self.shrink_where_it_is(request);
+                Some(Resized::Done(block))
+            }
+        }
+    }
+
+    /// Resizes a block in place, if it is in no slab, and has room. Unless the `effort` is the
+    /// utmost, it must also have its new class's alignment.
+    unsafe fn resize_in_place(&self, request: &Resize, effort: Effort) -> bool {
+        let (address, old, new) = (
+            request.block.addr().get(),
+            request.old.size(),
+            request.new.size(),
+        );
+        let aligned = effort == Effort::Utmost || address & (request.new.usual_align(1) - 1) == 0;
+        // SAFETY: the block is live, and the caller gives up what is cut off.
+        unsafe {
+            if !(aligned && self.extents().may_resize(address, old, new > old)) {
+                return false;
+            }
+            let mut ranges = self.extents().lock::<P>();
+            let resized = ranges.resize(address, old, new);
+            if resized {
+                self.recount(&ranges, request);
+            }
+            resized
+        }
+    }
+
+    /// Moves a block that has been resized from one count to the other.
+    fn recount(&self, ranges: &Ranges, request: &Resize) {
+        let tally = |route| match route {
+            Route::Class(class) => (self.zones.class(class).singles(), 1),
+            Route::Large(size) => (&self.large, size),
+        };
+        let ((from, less), (to, more)) = (tally(request.old), tally(request.new));
+        from.sub(ranges, less);
+        to.add(ranges, more);
+    }
+
+    /// Shrinks a block for which there is no other place.
+    ///
+    /// A slab's item cannot be cut, so it stays as it is. It will be freed to the smaller class, and
+    /// the address map names its true one when it leaves the caches.
+    #[cold]
+    unsafe fn shrink_where_it_is(&self, request: &Resize) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            if !self.resize_in_place(request, Effort::Utmost) {
+                match self.route_of(request.block) {
+                    Route::Class(class) if class.size() >= request.old.size() => {
+                        self.zones.allow_shrunk_items()
+                    }
+                    _ => P::fatal(&Fault::new(
+                        FaultKind::WrongSize,
+                        request.block.addr().get(),
+                    )),
+                }
+            }
+        }
+    }
+
+    /// Goes on with a block that has found no room to grow.
+    #[cold]
+    unsafe fn grow_in_shortage(&self, request: &Resize) -> Option<Resized> {
+        let Resize {
+            block,
+            old,
+            new,
+            align,
+            flags,
+        } = *request;
+        let (mut need, mut resized) = (new.need(align)?, None);
+        need.growing = Some(block.addr().get()..block.addr().get() + extent::padded(old.size()));
+        // SAFETY: the contract is the same.
+        self.make_room(self.memory(), &need, flags, &mut |effort| unsafe {
+            resized = if self.resize_in_place(request, effort) {
+                Some(Resized::Done(block))
+            } else if let Some(moved) = self.take_again(new, align, effort, true) {
+                Some(Resized::MoveTo(moved.start))
+            } else if effort == Effort::Utmost {
+                self.slide_down(request).map(Resized::Done)
+            } else {
+                None
+            };
+            resized.is_some()
+        });
+        if resized.is_none() {
+            self.count_failure(new);
+        }
+        resized
+    }
+
+    /// Grows a block into the free ranges on both sides of it, if they are enough.
+    unsafe fn slide_down(&self, request: &Resize) -> Option<NonNull<u8>> {
+        let (block, old, new) = (request.block, request.old.size(), request.new.size());
+        // SAFETY: the block is the caller's. Once grown it covers both places, so the copy needs no
+        // lock, and what is cut off afterwards has been copied from.
+        unsafe {
+            let (start, len) = self.extents().lock::<P>().grow_downwards(
+                (block.addr().get(), old),
+                new,
+                request.align,
+            )?;
+            let moved = extent::pointer(start);
+            moved.copy_from(block, old);
+            let mut ranges = self.extents().lock::<P>();
+            let cut = ranges.resize(start, len, new);
+            debug_assert!(cut);
+            self.recount(&ranges, request);
+            Some(moved)
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! How slabs join a keg, and how they leave: whole, or dissolved around their live items.
+
+use core::ptr::NonNull;
+
+use super::slab::Slab;
+use super::{Geometry, Item, KegRef, State};
+use crate::extent::{QUANTUM, Tally};
+use crate::platform::Platform;
+
+/// A slab's memory, while no keg has it: on its way in or out. Dropping one leaks it.
+pub(crate) struct LooseSlab {
+    /// Its first byte.
+    start: NonNull<u8>,
+    /// Where its items are.
+    geometry: Geometry,
+    /// The distance between them.
+    size: usize,
+}
+
+impl LooseSlab {
+    /// Its items, which nobody else uses.
+    pub(crate) fn items(&self) -> impl Iterator<Item = Item> {
+        let Geometry { first, count, .. } = self.geometry;
+        // SAFETY: the geometry keeps each item inside the slab.
+        (0..count).map(move |index| unsafe { self.start.add(first + index * self.size) })
+    }
+
+    /// Its start, its length, and the address of its last item.
+    fn bounds(&self) -> (usize, usize, usize) {
+        let start = self.start.addr().get();
+        (
+            start,
+            self.geometry.len,
+            start + self.geometry.last(self.size),
+        )
+    }
+}
+
+impl<P: Platform> KegRef<'_, P> {
+    /// Allocates the memory for a slab of `geometry`, in the next colour.
+    pub(crate) fn allocate(&self, geometry: Geometry) -> Option<LooseSlab> {
+        let start = self
+            .extents
+            .lock::<P>()
+            .alloc_slab(geometry.len, self.spec.align)?;
+        let colour = self.keg.slabs() + usize::from(self.spec.tag);
+        Some(LooseSlab {
+            start,
+            geometry: geometry.coloured(&self.spec, colour),
+            size: self.spec.size,
+        })
+    }
+
+    /// Makes the first `count` items of `new` free items of this keg. With none, it is freed.
+    ///
+    /// # Safety
+    ///
+    /// It is from this keg's [`KegRef::allocate`].
+    pub(crate) unsafe fn add(&self, mut new: LooseSlab, count: usize) {
+        if count == 0 {
+            // SAFETY: it is a plain block so far, and ours.
+            return unsafe { self.extents.free_metadata::<P>(new.start, new.geometry.len) };
+        }
+        new.geometry.count = new.geometry.count.min(count);
+        // SAFETY: the block is fresh, and has the geometry's length.
+        let slab = unsafe { Slab::new(new.start, new.geometry, self.id()) };
+        let (start, len, last) = new.bounds();
+        let mut state = self.keg.state.lock::<P>();
+        self.extents
+            .lock::<P>()
+            .tag_slab(start, last, self.spec.tag);
+        state.unused.push(slab);
+        state.items += slab.free();
+        self.keg.free.add(slab.free());
+        self.keg.bytes.add(len);
+        self.keg.slabs.add(1);
+        self.keg.unused.add(1);
+    }
+
+    /// Takes `slab`, which is in no list, out of the figures.
+    fn write_off(&self, state: &mut State, slab: Slab) -> LooseSlab {
+        let geometry = slab.geometry();
+        state.items -= geometry.count;
+        self.keg.free.sub(slab.free());
+        self.keg.bytes.sub(geometry.len);
+        self.keg.slabs.sub(1);
+        LooseSlab {
+            start: slab.memory(),
+            geometry,
+            size: self.spec.size,
+        }
+    }
+
+    /// Takes an unused slab out, if the keg can `spare` it. That is asked under the lock, with the
+    /// free items that would be left.
+    pub(crate) fn remove(&self, spare: &dyn Fn(usize) -> bool) -> Option<LooseSlab> {
+        if self.keg.unused_slabs() == 0 {
+            return None;
+        }
+        let mut state = self.keg.state.lock::<P>();
+        let slab = state
+            .unused
+            .first()
+            .filter(|slab| spare(self.keg.free() - slab.free()))?;
+        state.unused.remove(slab);
+        self.keg.unused.sub(1);
+        Some(self.write_off(&mut state, slab))
+    }
+
+    /// Frees the memory of `old`.
+    ///
+    /// # Safety
+    ///
+    /// It is from this keg's [`KegRef::remove`].
+    pub(crate) unsafe fn deallocate(&self, old: LooseSlab) {
+        let mut ranges = self.extents.lock::<P>();
+        // SAFETY: the slab is ours alone, and has no live item.
+        unsafe { ranges.end_slab(old.bounds(), &mut core::iter::empty(), old.size) };
+    }
+
+    /// Lets the slabs that the keg has kept be removed. It has no item in use, and gets none.
+    pub(crate) fn close(&self) {
+        loop {
+            let mut state = self.keg.state.lock::<P>();
+            let Some(slab) = state.partial.first().filter(|slab| slab.is_unused()) else {
+                return;
+            };
+            state.partial.remove(slab);
+            state.unused.push(slab);
+            self.keg.unused.add(1);
+        }
+    }
+
+    /// Turns the free places of one part-used slab into free ranges, and says whether there was
+    /// one. Its other items stay where they are, as blocks of their own, and join `singles`.
+    ///
+    /// Items that are not whole quanta cannot be blocks, so their slabs stay.
+    ///
+    /// # Safety
+    ///
+    /// The keg's free items hold nothing that must be kept or undone.
+    pub(crate) unsafe fn dissolve(&self, singles: &Tally) -> bool {
+        let size = self.spec.size;
+        if self.keg.free() == 0 || !size.is_multiple_of(QUANTUM) {
+            return false;
+        }
+        let mut state = self.keg.state.lock::<P>();
+        let Some(slab) = state.partial.pop() else {
+            return false;
+        };
+        // Whoever sees that the slab has gone finds its items as blocks, once it has this lock.
+        let mut ranges = self.extents.lock::<P>();
+        let bounds = self.write_off(&mut state, slab).bounds();
+        // SAFETY: the slab is in no list, and only the items that it has lent are used again.
+        let count = unsafe { ranges.end_slab(bounds, &mut slab.lent(size), size) };
+        singles.add(&ranges, count);
+        true
+    }
+}

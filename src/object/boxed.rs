@@ -1,0 +1,216 @@
+//! [`ZoneBox`]: the owning pointer of a typed zone.
+
+use core::fmt;
+use core::iter::FusedIterator;
+use core::marker::PhantomData;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::pin::Pin;
+use core::ptr::NonNull;
+use core::task::{Context, Poll};
+
+use super::TypedZone;
+use super::forward::forward_to_value;
+use super::{Zone, uma_zalloc, uma_zfree};
+use crate::heap::HeapRef;
+use crate::zone::{AllocError, AllocFlags};
+
+/// A value in a [`TypedZone`]. Dropping it, on any CPU, drops the value and frees the item.
+///
+/// It is two words, and works like `Box`. Its functions are called as `ZoneBox::leak(this)`, so
+/// that they hide no method of the value.
+pub struct ZoneBox<'z, T, H: HeapRef> {
+    /// A live item of `zone` with a valid value in it, both owned by this box.
+    value: NonNull<T>,
+    /// The zone, whose items fit `T`.
+    zone: &'z Zone<H>,
+    /// Dropping the box drops a `T`.
+    owns: PhantomData<T>,
+}
+
+impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
+    /// The owner of `value`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are as the fields describe.
+    #[inline]
+    unsafe fn new(value: NonNull<T>, zone: &'z Zone<H>) -> Self {
+        Self {
+            value,
+            zone,
+            owns: PhantomData,
+        }
+    }
+
+    /// Gives up the value without dropping it. [`ZoneBox::from_raw`] takes it back.
+    #[inline]
+    #[must_use = "losing the pointer leaks the item"]
+    pub fn into_raw(this: Self) -> *mut T {
+        ManuallyDrop::new(this).value.as_ptr()
+    }
+
+    /// Takes back what [`ZoneBox::into_raw`] or [`ZoneBox::leak`] gave up.
+    ///
+    /// # Safety
+    ///
+    /// `value` came from a box of `zone`, holds a valid `T`, and is not otherwise used again.
+    #[inline]
+    pub unsafe fn from_raw(value: *mut T, zone: &'z TypedZone<T, H>) -> Self {
+        // SAFETY: by the caller's promise; an item is not null.
+        unsafe { Self::new(NonNull::new_unchecked(value), &zone.zone) }
+    }
+
+    /// Gives up the value for as long as the zone is borrowed: for ever, if it is a `static`.
+    #[inline]
+    pub fn leak(this: Self) -> &'z mut T {
+        // SAFETY: nothing else leads to the value, and its item stays in use while the zone lives.
+        unsafe { &mut *Self::into_raw(this) }
+    }
+
+    /// Moves the value out, and frees the item.
+    #[inline]
+    pub fn into_inner(this: Self) -> T {
+        let this = ManuallyDrop::new(this);
+        // SAFETY: the value is read once, and only its item's new owner is dropped.
+        unsafe {
+            let _item = this.item();
+            this.value.read()
+        }
+    }
+
+    /// Pins the value where it is.
+    ///
+    /// The heap must live for ever, because the memory of a pinned value that is forgotten must.
+    /// The zone need not: it never frees or reuses an item that is in use, even when dropped.
+    #[inline]
+    pub fn into_pin(this: Self) -> Pin<Self>
+    where
+        H: 'static,
+    {
+        // SAFETY: the value does not move with the box, and its item is freed only after its drop.
+        unsafe { Pin::new_unchecked(this) }
+    }
+
+    /// A clone of the value, in the same zone. There is no `Clone`, because this can fail.
+    ///
+    /// # Errors
+    ///
+    /// Names the cause: no memory, or the zone's limit.
+    pub fn try_clone(this: &Self) -> Result<Self, AllocError>
+    where
+        T: Clone,
+    {
+        // SAFETY: the zone's items fit `T`.
+        let place = unsafe { ZoneBox::vacant(this.zone, AllocFlags::empty()) }?;
+        Ok(ZoneBox::write(place, T::clone(this)))
+    }
+
+    /// The owner of the item alone, which frees it when dropped.
+    ///
+    /// # Safety
+    ///
+    /// This box does not free it, and does not use it after that.
+    #[inline]
+    unsafe fn item(&self) -> OwnedItem<'z, H> {
+        OwnedItem(self.value.cast(), self.zone)
+    }
+}
+
+impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
+    /// Allocates an item of `zone`.
+    ///
+    /// # Safety
+    ///
+    /// The zone's items fit `T`.
+    #[inline]
+    pub(super) unsafe fn vacant(zone: &'z Zone<H>, flags: AllocFlags) -> Result<Self, AllocError> {
+        // SAFETY: the item is ours, and any bytes are a `MaybeUninit`.
+        uma_zalloc(zone, flags).map(|item| unsafe { Self::new(item.cast(), zone) })
+    }
+
+    /// Puts `value` in the item.
+    #[inline]
+    pub fn write(mut this: Self, value: T) -> ZoneBox<'z, T, H> {
+        MaybeUninit::write(&mut this, value);
+        // SAFETY: it was just written.
+        unsafe { Self::assume_init(this) }
+    }
+
+    /// Takes the item's bytes to be a value.
+    ///
+    /// # Safety
+    ///
+    /// They are a valid `T`.
+    #[inline]
+    pub unsafe fn assume_init(this: Self) -> ZoneBox<'z, T, H> {
+        let this = ManuallyDrop::new(this);
+        // SAFETY: by the caller's promise; the old box is not dropped.
+        unsafe { ZoneBox::new(this.value.cast(), this.zone) }
+    }
+}
+
+/// The owner of a live item of a zone, but not of what is in it.
+struct OwnedItem<'z, H: HeapRef>(NonNull<u8>, &'z Zone<H>);
+
+impl<H: HeapRef> Drop for OwnedItem<'_, H> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the item is ours, and its zone keeps no state.
+        unsafe { uma_zfree(self.1, self.0) };
+    }
+}
+
+impl<T, H: HeapRef> Drop for ZoneBox<'_, T, H> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the last use of both. The item is freed even if the value's drop panics.
+        unsafe {
+            let _item = self.item();
+            self.value.drop_in_place();
+        }
+    }
+}
+
+forward_to_value!(ZoneBox, Sized);
+
+impl<'z, T, H: HeapRef + 'static> From<ZoneBox<'z, T, H>> for Pin<ZoneBox<'z, T, H>> {
+    fn from(boxed: ZoneBox<'z, T, H>) -> Self {
+        ZoneBox::into_pin(boxed)
+    }
+}
+
+impl<T: core::error::Error, H: HeapRef> core::error::Error for ZoneBox<'_, T, H> {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        T::source(self)
+    }
+}
+
+impl<T: Future + Unpin, H: HeapRef> Future for ZoneBox<'_, T, H> {
+    type Output = T::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T::Output> {
+        T::poll(Pin::new(&mut **self), context)
+    }
+}
+
+impl<T: Iterator, H: HeapRef> Iterator for ZoneBox<'_, T, H> {
+    type Item = T::Item;
+
+    fn next(&mut self) -> Option<T::Item> {
+        T::next(self)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        T::size_hint(self)
+    }
+}
+
+impl<T: DoubleEndedIterator, H: HeapRef> DoubleEndedIterator for ZoneBox<'_, T, H> {
+    fn next_back(&mut self) -> Option<T::Item> {
+        T::next_back(self)
+    }
+}
+
+impl<T: ExactSizeIterator, H: HeapRef> ExactSizeIterator for ZoneBox<'_, T, H> {}
+
+impl<T: FusedIterator, H: HeapRef> FusedIterator for ZoneBox<'_, T, H> {}

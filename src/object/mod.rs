@@ -1,0 +1,17 @@
+//! What callers hold: a raw [`Zone`], and the zones of Rust values, [`TypedZone`] and [`Pool`].
+
+mod boxed;
+mod forward;
+pub mod init;
+#[cfg(doctest)]
+mod misuse;
+mod pool;
+mod raw;
+mod rejected;
+mod typed;
+
+pub use boxed::ZoneBox;
+pub use pool::{Pool, PoolBox, Pooled};
+pub use raw::{Zone, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
+pub use rejected::Rejected;
+pub use typed::TypedZone;

@@ -1,0 +1,321 @@
+//! [`Zone`]: making one, its first use, and its end.
+
+mod control;
+mod request;
+
+use core::fmt;
+use core::ptr::{self, NonNull};
+
+pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
+
+use crate::cache::slot_offset;
+use crate::heap::HeapRef;
+use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
+use crate::zone::{
+    AllocError, AllocFlags, AsStore, Hooks, ItemStore, NamedZone, NoHooks, Plugged, Record,
+    ZoneConfig, ZoneError, ZoneFlags, ZoneInUse,
+};
+
+/// A named cache of equal items, handed out as raw pointers by [`uma_zalloc`].
+///
+/// `H` is its heap and `L` its life cycle. A zone from a `const` constructor takes no memory until
+/// it is first used.
+///
+/// ```
+/// use umalloc::{AllocFlags, Heap, StaticMemory, Zone, ZoneConfig, uma_zalloc, uma_zfree};
+///
+/// static MEMORY: StaticMemory<{ 1 << 20 }> = StaticMemory::new();
+/// static HEAP: Heap = Heap::with_memory(&MEMORY);
+/// static SOCKETS: Zone<&Heap> = Zone::new(&HEAP, ZoneConfig::new("socket", 360));
+///
+/// let socket = uma_zalloc(&SOCKETS, AllocFlags::ZERO)?;
+/// assert_eq!(SOCKETS.stats().used, 1);
+/// // SAFETY: the item is this zone's, and is not used again.
+/// unsafe { uma_zfree(&SOCKETS, socket) };
+/// # Ok::<(), umalloc::AllocError>(())
+/// ```
+pub struct Zone<H: HeapRef, L: Hooks = NoHooks> {
+    /// The offset of its slot in every CPU's table, or `usize::MAX`, which no table reaches,
+    /// before the first use. Published after `record`.
+    pub(super) offset: AtomicUsize,
+    /// Its record, which it holds, or null before the first use.
+    record: AtomicPtr<Record>,
+    /// Its heap.
+    pub(super) heap: H,
+    /// Its hooks.
+    pub(super) hooks: L,
+    /// The hooks as a store, for a cache zone.
+    pub(super) as_store: Option<AsStore<L>>,
+    /// What it was made with, already checked.
+    pub(super) config: ZoneConfig,
+}
+
+/// Stops, at compile time in a `static`, if `checked` is an error.
+pub(super) const fn expect_valid(checked: Result<(), ZoneError>) {
+    if let Err(error) = checked {
+        panic!("{}", error.message());
+    }
+}
+
+impl<H: HeapRef> Zone<H> {
+    /// A zone without hooks.
+    ///
+    /// # Panics
+    ///
+    /// If `config` is bad, which in a `static` is a compile error. [`Zone::create`] returns an
+    /// error instead.
+    pub const fn new(heap: H, config: ZoneConfig) -> Self {
+        Self::with_hooks(heap, config, NoHooks)
+    }
+}
+
+impl<H: HeapRef, L: Hooks> Zone<H, L> {
+    /// A zone that has no record yet.
+    const fn unused(heap: H, config: ZoneConfig, hooks: L, as_store: Option<AsStore<L>>) -> Self {
+        Self {
+            offset: AtomicUsize::new(usize::MAX),
+            record: AtomicPtr::new(ptr::null_mut()),
+            heap,
+            hooks,
+            as_store,
+            config,
+        }
+    }
+
+    /// A zone whose items have the life cycle of `hooks`.
+    ///
+    /// The hooks cannot be asked anything at compile time. If they keep state and `config` has
+    /// [`ZERO_FIRST`](ZoneFlags::ZERO_FIRST), every request fails with
+    /// [`AllocError::ZeroingRefused`].
+    ///
+    /// # Panics
+    ///
+    /// As for [`Zone::new`].
+    pub const fn with_hooks(heap: H, config: ZoneConfig, hooks: L) -> Self {
+        expect_valid(config.check());
+        Self::unused(heap, config, hooks, None)
+    }
+
+    /// A cache zone: buckets over `store`, whose items it never touches.
+    ///
+    /// # Panics
+    ///
+    /// As for [`Zone::new`].
+    pub const fn cache(heap: H, config: ZoneConfig, store: L) -> Self
+    where
+        L: ItemStore,
+    {
+        expect_valid(config.check_without_keg());
+        Self::unused(heap, config, store, Some(|store| store))
+    }
+
+    /// Makes a zone now, with [`NoHooks`] or the life cycle of `hooks`.
+    ///
+    /// # Errors
+    ///
+    /// Names what is wrong with `config`, or says that there is no memory for the zone.
+    pub fn create(heap: H, config: ZoneConfig, hooks: L) -> Result<Self, ZoneError> {
+        config.check()?;
+        Self::unused(heap, config, hooks, None).started(None)
+    }
+
+    /// Makes a [cache zone](Zone::cache) now.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::create`].
+    pub fn create_cache(heap: H, config: ZoneConfig, store: L) -> Result<Self, ZoneError>
+    where
+        L: ItemStore,
+    {
+        config.check_without_keg()?;
+        Self::cache(heap, config, store).started(None)
+    }
+
+    /// Makes a zone that shares this one's keg, with its own buckets, limits and `hooks`.
+    ///
+    /// Its items have had the `init` of the zone that owns the keg, which is not this one if this
+    /// is a secondary zone too. Then its own `init` runs as it takes them from the keg, and its
+    /// `fini` as it gives them back. The keg lasts until its last zone is destroyed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::create`]. The items must fit the keg's, and a cache zone has no keg.
+    pub fn create_secondary<M: Hooks>(
+        &self,
+        config: ZoneConfig,
+        hooks: M,
+    ) -> Result<Zone<H, M>, ZoneError> {
+        config.check_without_keg()?;
+        if self.as_store.is_some() {
+            return Err(ZoneError::NoKeg);
+        }
+        let own = self.start(None, AllocFlags::empty())?;
+        // SAFETY: this zone holds its record.
+        let record = unsafe { own.as_ref() };
+        let keg = &record.keg_record().config;
+        if config.size > keg.size || config.align > keg.keg_align() {
+            return Err(ZoneError::DoesNotFitKeg);
+        }
+        Zone::unused(self.heap, config, hooks, None).started(Some(record.primary.unwrap_or(own)))
+    }
+
+    /// This zone, with its record made.
+    fn started(self, primary: Option<NonNull<Record>>) -> Result<Self, ZoneError> {
+        self.start(primary, AllocFlags::empty())?;
+        Ok(self)
+    }
+
+    /// The record, if the zone has been used.
+    pub(super) fn record(&self) -> Option<NonNull<Record>> {
+        // Acquire: pairs with the store in `start`.
+        NonNull::new(self.record.load(Ordering::Acquire))
+    }
+
+    /// The record, made now if need be, for a request with `flags`. CPUs that race here each make one, and the first wins.
+    #[cold]
+    fn start(
+        &self,
+        primary: Option<NonNull<Record>>,
+        flags: AllocFlags,
+    ) -> Result<NonNull<Record>, ZoneError> {
+        if let Some(record) = self.record() {
+            return Ok(record);
+        }
+        // SAFETY: the primary's zone is borrowed by `create_secondary`, and holds it.
+        let inherited = primary.is_some_and(|primary| unsafe { primary.as_ref() }.keeps_state);
+        let keeps_state = inherited || self.keeps_state();
+        let zero_first = self.config.flags.contains(ZoneFlags::ZERO_FIRST);
+        if zero_first && keeps_state {
+            return Err(ZoneError::ZeroingRefused);
+        }
+        let plugged = Plugged {
+            hooks: self.hooks.clone(),
+            size: self.as_store.map_or(self.config.size, |_| 0),
+            zero_first,
+            as_store: self.as_store,
+        };
+        let core = self.heap.core();
+        // SAFETY: the primary is held, as above.
+        let record =
+            unsafe { core.new_record((&self.config, flags), plugged, keeps_state, primary) };
+        let record = record.ok_or(ZoneError::OutOfMemory)?;
+        let publish = |slot| {
+            // Release: whoever sees either also sees the record, and the slot as its last zone
+            // left it.
+            self.record.store(record.as_ptr(), Ordering::Release);
+            self.offset.store(slot_offset(slot), Ordering::Release);
+        };
+        let registry = &core.zones.registry;
+        // SAFETY: the record is fresh. If it is not listed, nobody else has seen it.
+        unsafe {
+            if !registry.list::<H::Platform>(record, &|| self.record().is_none(), &publish) {
+                core.zones.free_record(record);
+            }
+        }
+        self.record().ok_or(ZoneError::OutOfMemory)
+    }
+
+    /// Whether free items must keep their bytes.
+    pub(super) fn keeps_state(&self) -> bool {
+        match self.record() {
+            // SAFETY: the zone holds its record.
+            Some(record) => unsafe { record.as_ref() }.keeps_state,
+            None => self.as_store.is_some() || self.hooks.keeps_state(),
+        }
+    }
+
+    /// The slow path of a zone that has been used.
+    #[inline]
+    fn named(&self) -> Option<NamedZone<'_, H::Platform>> {
+        // SAFETY: the zone holds its record.
+        Some(
+            self.heap
+                .core()
+                .zones
+                .named(unsafe { self.record()?.as_ref() }),
+        )
+    }
+
+    /// The slow path, setting the zone up if this is its first use, by a request with `flags`.
+    #[inline]
+    fn named_or_start(&self, flags: AllocFlags) -> Result<NamedZone<'_, H::Platform>, AllocError> {
+        if self.record().is_none() && self.start(None, flags) == Err(ZoneError::ZeroingRefused) {
+            return Err(AllocError::ZeroingRefused);
+        }
+        self.named().ok_or(AllocError::OutOfMemory)
+    }
+
+    /// Sends every free item out of the zone, and returns how many are in use.
+    fn wind_down(&mut self) -> usize {
+        self.named().map_or(0, |zone| {
+            self.heap.core().end_quarantine(&zone);
+            // SAFETY: the zone is borrowed mutably, so nobody is using it.
+            unsafe { zone.wind_down() }
+        })
+    }
+
+    /// Gives back every free item, and returns how many are in use. With none, the zone must be
+    /// dropped next, and this waits until all reclaims and reports have left it.
+    #[cfg(feature = "capi")]
+    pub(crate) fn retire(&mut self) -> usize {
+        use crate::platform::Platform;
+
+        let live = self.wind_down();
+        if let Some(record) = self.record().filter(|_| live == 0) {
+            let registry = &self.heap.core().zones.registry;
+            // SAFETY: the zone holds its record.
+            let record = unsafe { record.as_ref() };
+            registry.retire::<H::Platform>(record);
+            while registry.is_visited::<H::Platform>(record) {
+                if !H::Platform::wait() {
+                    H::Platform::relax();
+                }
+            }
+        }
+        live
+    }
+
+    /// Destroys the zone and gives all its memory back, as dropping it does.
+    ///
+    /// It waits for nobody. If a reclaim or a report on another CPU is at this zone just then,
+    /// that one finishes the work, with the last `fini` calls, and drops the heap's clone of the
+    /// hooks.
+    ///
+    /// # Errors
+    ///
+    /// With items in use it says how many, and returns the zone. Dropping such a zone leaks those
+    /// items, and it stays in the statistics.
+    pub fn destroy(mut self) -> Result<(), ZoneInUse<Self>> {
+        match self.wind_down() {
+            0 => Ok(()),
+            live => Err(ZoneInUse::new(self, live)),
+        }
+    }
+}
+
+impl<H: HeapRef, L: Hooks> Drop for Zone<H, L> {
+    fn drop(&mut self) {
+        let live = self.wind_down();
+        // The record may stay, for leaked items or for secondary zones.
+        if let Some(zone) = self.named() {
+            zone.trim();
+        }
+        if live == 0
+            && let Some(record) = self.record()
+        {
+            let zones = &self.heap.core().zones;
+            // SAFETY: this is the zone's hold, and its last use of the record.
+            unsafe {
+                zones.registry.retire::<H::Platform>(record.as_ref());
+                zones.let_go(record);
+            }
+        }
+    }
+}
+
+impl<H: HeapRef, L: Hooks> fmt::Debug for Zone<H, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Zone").field(&self.config).finish()
+    }
+}

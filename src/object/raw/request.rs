@@ -1,0 +1,266 @@
+//! Requests to a zone: `uma_zalloc`, `uma_zfree` and their kin.
+
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use super::Zone;
+use crate::extent::widened;
+use crate::heap::HeapRef;
+use crate::platform::sync::Ordering;
+use crate::platform::{Fault, FaultKind, Platform, asan};
+use crate::zone::{AllocError, AllocFlags, AnyZone, Hooks, NamedZone, Record};
+use crate::{cache, debug};
+
+/// Allocates an item from `zone`.
+///
+/// # Errors
+///
+/// Names the cause: no memory, the zone's limit, a failing hook, or zeroing that is refused.
+#[inline]
+pub fn uma_zalloc<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: all hooks accept a null argument.
+    unsafe { uma_zalloc_arg(zone, ptr::null_mut(), flags) }
+}
+
+/// Allocates an item from `zone`, and passes `arg` to its `ctor`.
+///
+/// # Errors
+///
+/// As for [`uma_zalloc`].
+///
+/// # Safety
+///
+/// `arg` is null, or what the zone's hooks document.
+#[inline]
+pub unsafe fn uma_zalloc_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    arg: *mut (),
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    let item = if flags.contains(AllocFlags::ZERO) {
+        zone.take_zeroed(flags)
+    } else {
+        zone.take(flags)
+    }?;
+    // SAFETY: the item is free and prepared, and the caller vouches for `arg`.
+    if unsafe { zone.hooks.ctor(item, arg) }.is_err() {
+        // SAFETY: nobody else has seen the item.
+        return Err(unsafe { zone.ctor_failed(item) });
+    }
+    Ok(item)
+}
+
+/// Frees an item to `zone`, on any CPU. It never fails and needs no memory.
+///
+/// # Safety
+///
+/// `item` is a live item of this zone, and is not used again. If the zone's items keep state, it
+/// is in the state that `init` leaves, once `dtor` has run.
+#[inline]
+pub unsafe fn uma_zfree<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, item: NonNull<u8>) {
+    // SAFETY: by the caller's promise, and all hooks accept a null argument.
+    unsafe { uma_zfree_arg(zone, item, ptr::null_mut()) }
+}
+
+/// Frees an item to `zone`, and passes `arg` to its `dtor`.
+///
+/// # Safety
+///
+/// As for [`uma_zfree`]; `arg` is null, or what the zone's hooks document.
+#[inline]
+pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    item: NonNull<u8>,
+    arg: *mut (),
+) {
+    let item = widened(item);
+    if debug::ON {
+        zone.heap.core().verify_framed(&zone.named_for(item), item);
+    }
+    // SAFETY: by the caller's promise.
+    unsafe {
+        zone.hooks.dtor(item, arg);
+        zone.put(item);
+    }
+}
+
+/// The result of a miss. With the pointer always in one register, a caller tests only that, where
+/// a `Result` would make the hit set and test a tag too.
+struct Taken {
+    /// The item, if there is one.
+    item: Option<NonNull<u8>>,
+    /// Otherwise, why not.
+    error: AllocError,
+}
+
+impl<H: HeapRef, L: Hooks> Zone<H, L> {
+    /// The offset of the zone's slot.
+    #[inline(always)]
+    fn offset(&self) -> usize {
+        // Acquire: pairs with the store that publishes it.
+        self.offset.load(Ordering::Acquire)
+    }
+
+    /// Takes a free item.
+    #[inline(always)]
+    fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        if debug::ON {
+            return self
+                .heap
+                .core()
+                .take_framed(&self.started_for(flags)?, flags);
+        }
+        // SAFETY: the offset is this zone's, in its own heap.
+        let item = match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset(), 0) } {
+            Some(item) => item,
+            None => {
+                let Taken { item, error } = self.take_after_miss(flags);
+                item.ok_or(error)?
+            }
+        };
+        self.tell_sanitizer(item, asan::unpoison);
+        Ok(item)
+    }
+
+    /// Calls `mark` on `item` under AddressSanitizer, if the zone's free items may be poisoned.
+    #[inline(always)]
+    fn tell_sanitizer(&self, item: NonNull<u8>, mark: fn(usize, usize)) {
+        // SAFETY: the zone holds its record.
+        let is_poisoned = |record: NonNull<Record>| unsafe { record.as_ref() }.is_poisoned();
+        if asan::ON && self.record().is_some_and(is_poisoned) {
+            mark(item.addr().get(), self.config.size);
+        }
+    }
+
+    /// Takes a free item after a miss, in a form that keeps its result off the hit path.
+    #[cold]
+    #[inline(never)]
+    fn take_after_miss(&self, flags: AllocFlags) -> Taken {
+        let result = self
+            .started_for(flags)
+            .and_then(|zone| self.heap.core().take_item(&zone, flags));
+        Taken {
+            item: result.ok(),
+            error: result.err().unwrap_or(AllocError::OutOfMemory),
+        }
+    }
+
+    /// The slow path for a request with `flags`, which may wait for the zone to be set up.
+    #[inline]
+    fn started_for(&self, flags: AllocFlags) -> Result<NamedZone<'_, H::Platform>, AllocError> {
+        let (core, mut waited) = (self.heap.core(), false);
+        loop {
+            match self.named_or_start(flags) {
+                Err(AllocError::OutOfMemory) if core.wait(flags, &mut waited, self.config.name) => {
+                    core.flush_everyone(flags)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// The slow path of a zone that is given `item`. Unused, it has never had an item.
+    fn named_for(&self, item: NonNull<u8>) -> NamedZone<'_, H::Platform> {
+        self.named().unwrap_or_else(|| {
+            H::Platform::fatal(
+                &Fault::new(FaultKind::WrongZone, item.addr().get()).in_zone(self.config.name),
+            )
+        })
+    }
+
+    /// Takes a free item and zeroes it.
+    fn take_zeroed(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        if self.keeps_state() {
+            return Err(AllocError::ZeroingRefused);
+        }
+        let item = self.take(flags)?;
+        // SAFETY: the item is ours, is from a keg, and has this size.
+        unsafe { item.write_bytes(0, self.config.size) };
+        Ok(item)
+    }
+
+    /// Puts back a free item.
+    ///
+    /// # Safety
+    ///
+    /// It is this zone's, and is not used again.
+    #[inline(always)]
+    unsafe fn put(&self, item: NonNull<u8>) {
+        // SAFETY: by the caller's promise; the offset is this zone's, in its own heap.
+        unsafe {
+            if debug::ON {
+                return self.heap.core().put_framed(&self.named_for(item), item);
+            }
+            self.tell_sanitizer(item, asan::poison);
+            if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
+                self.put_slowly(item);
+            }
+        }
+    }
+
+    /// Puts back a free item after a miss.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn put_slowly(&self, item: NonNull<u8>) {
+        // SAFETY: the caller gives up a live item of this zone.
+        unsafe { self.named_for(item).free(item) }
+    }
+
+    /// Keeps an item whose `ctor` failed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    unsafe fn ctor_failed(&self, item: NonNull<u8>) -> AllocError {
+        // SAFETY: by the caller's promise.
+        unsafe { self.put(item) };
+        self.named_for(item).count_failure();
+        AllocError::CtorFailed
+    }
+
+    /// Fills `places` with items, all or none, and returns them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`uma_zalloc`]. The items allocated so far are freed again.
+    pub fn alloc_bulk<'a>(
+        &self,
+        places: &'a mut [MaybeUninit<NonNull<u8>>],
+        flags: AllocFlags,
+    ) -> Result<&'a mut [NonNull<u8>], AllocError> {
+        for done in 0..places.len() {
+            match uma_zalloc(self, flags) {
+                Ok(item) => places[done].write(item),
+                Err(error) => {
+                    // SAFETY: these places hold items that nobody else has seen.
+                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) };
+                    return Err(error);
+                }
+            };
+        }
+        // SAFETY: every place was written.
+        Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
+    }
+
+    /// Frees `items`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`uma_zfree`], for each.
+    pub unsafe fn free_bulk(&self, items: &[NonNull<u8>]) {
+        // SAFETY: by the caller's promise.
+        items
+            .iter()
+            .rev()
+            .for_each(|&item| unsafe { uma_zfree(self, item) });
+    }
+}

@@ -1,0 +1,258 @@
+//! Policy: every threshold of the heap, each with its reason.
+//!
+//! Nothing here is unsafe or has a side effect, and no answer can make the heap wrong: it only
+//! trades speed against room. The layers above supply the numbers, and do as they are told.
+
+#![forbid(unsafe_code)]
+
+#[cfg(test)]
+mod tests;
+
+/// Slabs start and end on multiples of this. It need not be the hardware's page size.
+pub(crate) const PAGE: usize = 4096;
+
+// Bounds on the work done with interrupts masked, or before giving up.
+
+/// The most items moved, or free ranges searched, in one hold of a lock.
+pub(crate) const BATCH: usize = 64;
+/// The same for dearer steps: blocks carved or merged, buckets evicted, or places tried. It is
+/// also the most items that are ever kept on the stack.
+pub(crate) const HANDFUL: usize = 16;
+/// How often a caller looks for another CPU to finish something short. It cannot simply wait,
+/// because it may have interrupted that work.
+pub(crate) const PATIENCE: usize = 1 << 16;
+/// Without task numbers, a call this far down a stack from another is taken to be inside it.
+pub(crate) const NESTED_STACK: usize = 64 << 10;
+
+// Caches.
+
+/// All CPUs' buckets together may hold this part of the room.
+const CACHE_SHARE: usize = 32;
+/// That share is too little to be of use in a small heap, whose buckets may hold up to this.
+const SMALL_CACHE: usize = 128 << 10;
+/// No cache takes more than this part of the room, and no bucket more of its cache.
+const MOST_SHARE: usize = 4;
+/// No CPU's buckets hold more than this.
+const MAX_BUDGET: usize = 32 << 20;
+/// No bucket holds more than this, and no depot more for each CPU.
+const MAX_BUCKET: usize = 1 << 20;
+/// The most places in a bucket. Deepening one copies half as many pointers under a lock.
+pub(crate) const MAX_DEPTH: usize = 2048;
+/// The fewest places in a bucket. A shallower one keeps holes open and saves few trips.
+const MIN_DEPTH: usize = 4;
+/// A depot may hold this part of the room for each CPU that it passes items between.
+const DEPOT_SHARE: usize = 256;
+/// A size class that is refused a bucket, or loses one, sends this many requests straight to the
+/// free ranges before it asks again. Busy classes therefore ask first, and asking costs little.
+pub(crate) const BACKOFF: u8 = 255;
+
+// Slabs.
+
+/// The usual size of a slab in a large heap.
+pub(crate) const FULL_SLAB: usize = 16 * PAGE;
+/// Larger items earn no slabs: a header would cost them more than the address map does.
+pub(crate) const MAX_SLAB_ITEM: usize = 2048;
+/// A slab may waste one part in this many.
+const SLAB_WASTE: usize = 32;
+/// What grows by need grows by this part of itself, so that the unused end costs little.
+const GROWTH: usize = 8;
+/// A size class may have a slab of this part of the room before it has earned one. Part-used
+/// slabs of all classes then take about a hundredth of it.
+const SLAB_ALLOWANCE: usize = 4096;
+
+// Blocks.
+
+/// A block this long may be a short-lived buffer, which small blocks should not settle behind.
+pub(crate) const BULKY: usize = 2 * PAGE;
+/// A block this long is worth a borrowed chunk of its own.
+const VERY_LARGE: usize = 1 << 20;
+
+/// The most items in one of the `debug` feature's quarantines.
+pub(crate) const QUARANTINE: usize = 256;
+
+/// A snapshot of how much a heap has to spare.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pressure {
+    /// The memory still to be had: the free ranges, and what a source is expected to lend.
+    pub(crate) room: usize,
+    /// The bytes of its regions that are not free.
+    pub(crate) taken: usize,
+    /// CPUs with a cache; at least 1.
+    pub(crate) cpus: usize,
+}
+
+impl Pressure {
+    /// The bytes of items that one CPU's buckets may have places for.
+    ///
+    /// Cached items keep holes open, so caches are gone before the heap is full: once a small
+    /// heap is half full, or a large one is down to its last [`SMALL_CACHE`].
+    #[inline]
+    pub(crate) fn budget(self) -> usize {
+        let spare = self.room.saturating_sub(self.taken.min(SMALL_CACHE));
+        let all = (spare / MOST_SHARE).min(SMALL_CACHE.max(spare / CACHE_SHARE));
+        (all / self.cpus).min(MAX_BUDGET)
+    }
+
+    /// The most items of `size` bytes that a depot keeps. With no other CPU to pass them to, it
+    /// keeps few, since each may pin a slab, unless they are `dear` to build again.
+    #[inline]
+    pub(crate) fn depot_capacity(self, size: usize, dear: bool) -> usize {
+        let bytes = match self.cpus {
+            _ if dear => return (self.room / CACHE_SHARE / size).min(MAX_BUCKET),
+            _ if self.budget() == 0 => 0,
+            1 => self.room / DEPOT_SHARE / GROWTH,
+            cpus => self.room / DEPOT_SHARE * cpus.min(MOST_SHARE),
+        };
+        let for_each_cpu = (MAX_BUCKET / size).min(2 * MAX_DEPTH);
+        (bytes / size).min(for_each_cpu.saturating_mul(self.cpus))
+    }
+}
+
+/// The places that a bucket for items of `size` bytes should have after a miss, or 0 if requests
+/// should go past the cache. It has `depth` now, and has `swung` from full to empty or back.
+///
+/// A bucket doubles until it moves whole batches. Beyond that, more depth helps only a workload
+/// that comes back for what it has just freed.
+#[inline]
+pub(crate) fn bucket_depth(size: usize, depth: usize, swung: bool, budget: usize) -> usize {
+    let most = ((budget / MOST_SHARE).min(MAX_BUCKET) / size).min(MAX_DEPTH);
+    let wanted = match depth {
+        _ if most < MIN_DEPTH => return 0,
+        0 => ((budget / CACHE_SHARE).min(FULL_SLAB / 2) / size).clamp(MIN_DEPTH, HANDFUL),
+        _ if swung || (depth < 2 * BATCH && depth * size < FULL_SLAB) => 2 * depth,
+        _ => depth,
+    };
+    wanted.min(most)
+}
+
+/// Whether a cache or a bucket that `has` so much must shrink to what it `may` have. Budgets waver
+/// with free memory, so it must be well over.
+#[inline]
+pub(crate) fn is_over(has: usize, may: usize) -> bool {
+    has > may + may / 2
+}
+
+/// Whether a cache that is `charged` so much of its `budget` may deepen a bucket. Having a bucket
+/// at all matters most, so the last of the budget is kept for first ones.
+#[inline]
+pub(crate) fn may_deepen(charged: usize, budget: usize) -> bool {
+    charged <= budget - budget / MOST_SHARE
+}
+
+/// How many items move at once for a bucket of `depth` places. Half leaves it as far from empty as
+/// from full, so a workload that swings around either edge does not come back at once.
+#[inline]
+pub(crate) fn transfer(depth: usize) -> usize {
+    (depth / 2).clamp(1, BATCH)
+}
+
+/// The most places in one bucket of a zone with these limits, so that an idle CPU strands few.
+pub(crate) fn limited_depth(max_items: usize, max_cached: usize) -> usize {
+    (max_items / GROWTH).min(max_cached / MOST_SHARE)
+}
+
+/// What a cache zone's item of `size` bytes costs a budget. It is not the heap's memory, so it
+/// costs little: no more than a page's worth for a new bucket.
+pub(crate) fn foreign_weight(size: usize) -> usize {
+    size.clamp(1, PAGE / HANDFUL)
+}
+
+/// Whether a zone that met its `limit` is far enough below it to use buckets again.
+pub(crate) fn is_clear_of_limit(in_use: usize, limit: usize) -> bool {
+    in_use <= limit - limit / MOST_SHARE
+}
+
+/// How many of `want` items to build at once for a zone that has `items`. An `init` hook may be
+/// dear, or take memory of its own, so a zone builds little ahead of its need.
+pub(crate) fn items_to_build(want: usize, items: usize) -> usize {
+    want.min(items / 2 + 1)
+}
+
+/// How many of `want` items of `size` bytes to carve as blocks of their own. Those that go unused
+/// end as holes.
+#[inline]
+pub(crate) fn items_to_carve(want: usize, size: usize) -> usize {
+    want.min((FULL_SLAB / MOST_SHARE / size).clamp(1, HANDFUL))
+}
+
+/// Whether a zone without buckets has slabs for items of `size` bytes. It has no buckets so that
+/// each item reaches the heap when it is freed, and a large one should not wait for its neighbours.
+pub(crate) fn has_slabs_without_buckets(size: usize) -> bool {
+    size < MAX_SLAB_ITEM / 2
+}
+
+/// The least length of the next slab for a zone that holds `held` bytes in items of `size`, which
+/// take `padding` more as blocks of their own. `None` means that such blocks waste less.
+///
+/// Size classes are few, so in ample `room` they get slabs at once. Named zones may be many, and
+/// must earn theirs.
+#[inline]
+pub(crate) fn slab_len(
+    (size, padding): (usize, usize),
+    held: usize,
+    room: usize,
+    is_class: bool,
+) -> Option<usize> {
+    let allowance = if is_class { room / SLAB_ALLOWANCE } else { 0 };
+    let earned = (held / GROWTH).max(held / size * padding).max(allowance);
+    let len = earned.min(room / SLAB_WASTE).min(FULL_SLAB) & !(PAGE - 1);
+    (len > 0 && size <= MAX_SLAB_ITEM).then_some(len)
+}
+
+/// Whether a slab of `len` bytes is worth having, if `unused` of them hold no item and its items
+/// would take `padding` in all as blocks of their own.
+pub(crate) fn is_thrifty(len: usize, unused: usize, padding: usize) -> bool {
+    unused <= padding.max(len / SLAB_WASTE)
+}
+
+/// Whether CPUs should take fresh items from different slabs, which costs a slab for each.
+///
+/// CPUs that take runs from one slab in turn slow each other down for as long as they use them,
+/// since the hardware's prefetcher runs on into the other's cache lines.
+#[inline]
+pub(crate) fn slabs_apart(room: usize) -> bool {
+    room / SLAB_ALLOWANCE >= FULL_SLAB
+}
+
+/// Whether a block of `len` bytes should keep away from the end of a bulky one.
+#[inline]
+pub(crate) fn is_shy(len: usize, bulky: usize) -> bool {
+    len <= bulky / GROWTH
+}
+
+/// The size of the free range that a growing block of `len` bytes should move to, and its offset
+/// there. It can then grow by half in place, and so can the block before it. So all the moves of a
+/// block copy a few times its final size.
+pub(crate) fn headroom(len: usize) -> (usize, usize) {
+    (len.saturating_mul(2), len / 2)
+}
+
+/// Whether a block of `len` bytes should have its `chunk` to itself. A small block beside it would
+/// keep all of the chunk on loan.
+pub(crate) fn wants_chunk_alone(len: usize, chunk: usize) -> bool {
+    len >= VERY_LARGE && len > chunk / 3
+}
+
+/// Whether a heap of `total` bytes should borrow more although emptying its caches has just left it
+/// `free` bytes. If the caches will soon hold those again, up to their `budget`, it would otherwise
+/// empty them over and over. The source expects to have `plenty`.
+pub(crate) fn is_cramped((total, free): (usize, usize), budget: usize, plenty: usize) -> bool {
+    free < budget.min(plenty).min(total / 2)
+}
+
+/// The size of chunk to ask a source for, with `lent` bytes on loan. Memory that can never go back
+/// is taken in smaller steps.
+pub(crate) fn chunk_len(lent: usize, returnable: bool) -> usize {
+    lent / if returnable { 2 } else { GROWTH }
+}
+
+/// The sizes of the pieces in which `free` memory is discarded: the least that is worth a call,
+/// and the most, which leaves requests the rest meanwhile.
+pub(crate) fn discard_pieces(free: usize) -> (usize, usize) {
+    (FULL_SLAB, (free / GROWTH).max(FULL_SLAB))
+}
+
+/// The most bytes in one of the `debug` feature's quarantines.
+pub(crate) fn quarantine_bytes(room: usize) -> usize {
+    (room / (CACHE_SHARE / 2)).min(MAX_BUDGET / 2)
+}

@@ -1,0 +1,195 @@
+//! A shortage: the steps that make room for a request, from the cheapest to the most drastic.
+//!
+//! No step waits for another CPU. A step with nothing to do takes a lock at most to search or to
+//! ask the source, so a request that has just been refused is refused again at little cost.
+
+use core::alloc::Layout;
+use core::ops::Range;
+
+use super::{Memory, Reclaimer};
+use crate::platform::Platform;
+use crate::policy::BATCH;
+
+/// What a request needs of the free ranges.
+pub(crate) struct Need {
+    /// Its block, with the alignment that such blocks usually get.
+    pub(crate) layout: Layout,
+    /// The alignment that it cannot do without.
+    pub(crate) least_align: usize,
+    /// Where the block is now, if it is growing.
+    pub(crate) growing: Option<Range<usize>>,
+}
+
+impl From<Layout> for Need {
+    fn from(layout: Layout) -> Self {
+        Self {
+            layout,
+            least_align: layout.align(),
+            growing: None,
+        }
+    }
+}
+
+/// How hard a request should try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// As it did at first.
+    Usual,
+    /// It should take any place that it can use.
+    Utmost,
+}
+
+/// One step of the ladder.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    /// Look at every free range, since the quick search may miss one that barely fits.
+    Search,
+    /// Empty this CPU's cache, and the depots and unused slabs of zones without hooks.
+    OwnCache,
+    /// Borrow from the source, before disturbing other CPUs or running a `fini` hook.
+    Borrow,
+    /// Empty all caches within reach, and those of zones with hooks.
+    AllCaches,
+    /// Borrow again, since chunks that the caches pinned may be what the source lacked.
+    BorrowAgain,
+    /// Let a growing block move down into the free range before it, where no search looks.
+    Neighbours,
+    /// Settle for the alignment that was asked for, and for the rest of a very large block's chunk.
+    AnyPlace,
+    /// Dissolve a slab.
+    Dissolve,
+    /// Run the next low-memory hook, and empty the caches that it may have freed into.
+    Hook,
+    /// Borrow what that hook may have given the source.
+    BorrowAfterHook,
+}
+
+/// The ladder for one request. It yields after each step that may have made room. The caller then
+/// tries again, and stops if it is served.
+pub(crate) struct Ladder<'a, P, M> {
+    /// The heap's reclaimer.
+    reclaimer: &'a Reclaimer<P>,
+    /// What the request is short of.
+    memory: M,
+    /// What it needs.
+    need: &'a Need,
+    /// The next step.
+    step: Step,
+    /// Times that a step has been repeated, because other CPUs took the room that it made.
+    repeats: u8,
+    /// The next low-memory hook.
+    hook: u8,
+}
+
+impl<P: Platform> Reclaimer<P> {
+    /// The ladder for a request that has not found what it `need`s in `memory`.
+    pub(crate) fn ladder<'a, M: Memory<P>>(
+        &'a self,
+        memory: M,
+        need: &'a Need,
+    ) -> Ladder<'a, P, M> {
+        Ladder {
+            reclaimer: self,
+            memory,
+            need,
+            step: Step::Search,
+            repeats: 0,
+            hook: 0,
+        }
+    }
+}
+
+impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
+    type Item = Effort;
+
+    fn next(&mut self) -> Option<Effort> {
+        use Step::*;
+        loop {
+            let (step, memory, extents) = (self.step, &self.memory, self.memory.extents());
+            let (
+                Need {
+                    layout, growing, ..
+                },
+                (total, free),
+            ) = (self.need, extents.size());
+            let effort = if step < Neighbours {
+                Effort::Usual
+            } else {
+                Effort::Utmost
+            };
+            // Emptying caches cannot serve a request that is larger than the heap.
+            let could_fit = layout.size() < total;
+            let helped = match step {
+                Search => extents.take_back_discarded::<P>() | self.search(effort),
+                OwnCache => could_fit && memory.empty_own_cache(self.reclaimer),
+                AllCaches => {
+                    (could_fit || extents.has_chunks()) && memory.empty_all_caches(self.reclaimer)
+                }
+                Borrow | BorrowAgain | BorrowAfterHook => extents
+                    .grow::<P, _>(memory.source(), *layout, growing.clone())
+                    .is_ok(),
+                Neighbours => growing.is_some(),
+                AnyPlace => self.search(effort),
+                Dissolve => memory.dissolve(
+                    layout
+                        .size()
+                        .saturating_sub(free + growing.as_ref().map_or(0, Range::len)),
+                ),
+                Hook => {
+                    self.reclaimer.run_hook(self.hook.into(), *layout)?;
+                    memory.empty_all_caches(self.reclaimer);
+                    true
+                }
+            };
+            if helped && matches!(step, OwnCache | AllCaches | Dissolve | Hook) {
+                self.search(effort);
+            }
+            self.advance(helped);
+            if helped {
+                return Some(effort);
+            }
+        }
+    }
+}
+
+impl<P: Platform, M: Memory<P>> Ladder<'_, P, M> {
+    /// Chooses the step after the present one, which may have `helped`.
+    fn advance(&mut self, helped: bool) {
+        use Step::*;
+        self.step = match self.step {
+            // These made room for certain, so if the request comes back, another CPU took it.
+            Search | Borrow | BorrowAgain | AnyPlace
+                if helped && usize::from(self.repeats) < BATCH =>
+            {
+                self.repeats += 1;
+                self.step
+            }
+            Search => OwnCache,
+            OwnCache => Borrow,
+            Borrow => AllCaches,
+            AllCaches if helped => BorrowAgain,
+            AllCaches | BorrowAgain => Neighbours,
+            Neighbours => AnyPlace,
+            AnyPlace => Dissolve,
+            Dissolve if helped => Dissolve,
+            Dissolve | BorrowAfterHook => Hook,
+            Hook => {
+                self.hook += 1;
+                BorrowAfterHook
+            }
+        };
+    }
+
+    /// Looks everywhere for a free range, and leaves it where the next try finds it.
+    fn search(&self, effort: Effort) -> bool {
+        let utmost = effort == Effort::Utmost;
+        let align = if utmost {
+            self.need.least_align
+        } else {
+            self.need.layout.align()
+        };
+        self.memory
+            .extents()
+            .search::<P>(self.need.layout.size(), align, utmost)
+    }
+}

@@ -1,0 +1,108 @@
+//! The two kinds of memory that a request can be short of: the heap's, and a zone's own.
+
+use core::alloc::Layout;
+
+use super::sweep::Sweep;
+use super::{Reclaim, Reclaimer};
+use crate::cache::Reach;
+use crate::extent::{Extents, Policy, Source};
+use crate::platform::Platform;
+use crate::policy;
+use crate::zone::{NamedZone, Zones};
+
+/// Memory, with the zones that use it. Each method says whether it may have freed anything.
+pub(crate) trait Memory<P> {
+    /// The type of its source.
+    type Source: Source + ?Sized;
+
+    /// Its free ranges.
+    fn extents(&self) -> &Extents;
+
+    /// Its source.
+    fn source(&self) -> &Self::Source;
+
+    /// Frees what can be had without disturbing another CPU or running a hook.
+    fn empty_own_cache(&self, _reclaimer: &Reclaimer<P>) -> bool {
+        false
+    }
+
+    /// Frees all that is cached within reach.
+    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool;
+
+    /// Dissolves one slab, unless all of them together could not free `lack` bytes.
+    fn dissolve(&self, _lack: usize) -> bool {
+        false
+    }
+}
+
+/// The heap's memory, and its source.
+pub(crate) struct HeapMemory<'a, P, S>(pub(crate) &'a Zones<P>, pub(crate) &'a S);
+
+impl<P: Platform, S: Source> Memory<P> for HeapMemory<'_, P, S> {
+    type Source = S;
+
+    fn extents(&self) -> &Extents {
+        self.0.extents()
+    }
+
+    fn source(&self) -> &S {
+        self.1
+    }
+
+    fn empty_own_cache(&self, reclaimer: &Reclaimer<P>) -> bool {
+        let freed = reclaimer.sweep(self.0, Some(Reach::Own), Sweep::Gentle);
+        let (budget, plenty) = (self.0.caches.pressure().budget(), Policy::of(self.1).plenty);
+        if freed && policy::is_cramped(self.extents().size(), budget, plenty) {
+            // A refusal only costs time later.
+            _ = self
+                .extents()
+                .grow::<P, S>(self.1, Layout::new::<u8>(), None);
+        }
+        freed
+    }
+
+    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
+        reclaimer.sweep(self.0, Some(Reach::Others), Sweep::Full)
+    }
+
+    fn dissolve(&self, lack: usize) -> bool {
+        let places = self
+            .0
+            .classes()
+            .map(|zone| zone.keg().free() * zone.class.size());
+        // The largest places make the most useful holes.
+        places.sum::<usize>() >= lack && self.0.classes().rev().any(|zone| zone.dissolve())
+    }
+}
+
+/// A zone, and the source that its keg has to itself.
+pub(crate) struct ZoneMemory<'a, P>(
+    pub(crate) &'a NamedZone<'a, P>,
+    pub(crate) &'static dyn Source,
+);
+
+impl<P: Platform> Memory<P> for ZoneMemory<'_, P> {
+    type Source = dyn Source;
+
+    fn extents(&self) -> &Extents {
+        self.0.extents()
+    }
+
+    fn source(&self) -> &Self::Source {
+        self.1
+    }
+
+    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
+        let mut freed = false;
+        self.0.for_each_on_keg(&mut |zone| {
+            freed |= zone.flush(Reach::Others);
+            // The request's own zone has nothing to gain by draining, since it takes from its depot.
+            if zone.record.is_managed() && !core::ptr::eq(zone.record, self.0.record) {
+                reclaimer
+                    .fini_calls
+                    .run::<P>(&mut || freed |= zone.shed(Reclaim::Drain));
+            }
+        });
+        freed
+    }
+}

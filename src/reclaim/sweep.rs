@@ -1,0 +1,154 @@
+//! A sweep: flushing the caches, and then draining and trimming every zone.
+
+use super::{Reclaim, Reclaimer};
+use crate::cache::Reach;
+use crate::extent::{Extents, Release, Source};
+use crate::platform::Platform;
+use crate::zone::{AnyZone, NamedZone, Zones};
+
+/// Why the zones are being swept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sweep {
+    /// For a shortage, without running a hook.
+    Gentle,
+    /// For a shortage.
+    Full,
+    /// For the heap's owner, who wants this level.
+    Asked(Reclaim),
+}
+
+impl Sweep {
+    /// How deep it drains.
+    fn level(self) -> Reclaim {
+        match self {
+            Self::Asked(level) => level,
+            _ => Reclaim::Drain,
+        }
+    }
+}
+
+/// The type of [`Reclaimer::sweep_named`].
+pub(super) type SweepNamed<P> = fn(&Reclaimer<P>, &Zones<P>, Sweep) -> bool;
+
+impl Reclaim {
+    /// Drains the depot of `zone` as this level says, and frees its empty buckets. Says whether
+    /// that freed anything.
+    fn drain<P: Platform>(self, zone: &impl AnyZone<P>) -> bool {
+        let (depot, extents) = (zone.line().depot, zone.zones().extents());
+        let count = match self {
+            Self::Trim => depot.lock::<P>(extents).take_surplus(),
+            _ => depot.len(),
+        };
+        (count > 0 && zone.drain(count)) | depot.free_empty_buckets::<P>(extents)
+    }
+
+    /// Gives `source` what this level leaves free in `extents`.
+    fn release<P: Platform, S: Source + ?Sized>(self, extents: &Extents, source: &S) {
+        if self == Self::Trim {
+            extents.release::<P, S>(source, Release::Idle);
+        } else {
+            extents.release::<P, S>(source, Release::ALL);
+            extents.discard::<P, S>(source);
+        }
+    }
+}
+
+impl<P: Platform> NamedZone<'_, P> {
+    /// Drains and trims the zone, and says whether that freed anything.
+    pub(super) fn shed(&self, level: Reclaim) -> bool {
+        // The depot's figures are read without its lock, but `Zones::stir` relies on that.
+        drop(self.line().depot.lock::<P>(self.zones().extents()));
+        level.drain(self) | self.trim()
+    }
+
+    /// Gives the zone's own source, if it has one, what `level` leaves free.
+    fn release_own(&self, level: Reclaim) {
+        if let Some((extents, source)) = self.record.own_memory() {
+            level.release::<P, _>(extents, source);
+        }
+    }
+
+    /// Reclaims this zone alone.
+    pub(crate) fn reclaim(&self, level: Reclaim) {
+        if level == Reclaim::DrainCpu {
+            self.flush(Reach::Everyone);
+        }
+        self.shed(level);
+        self.release_own(level);
+    }
+}
+
+impl<P: Platform> Reclaimer<P> {
+    /// Has sweeps include the named zones, one of which is about to be made.
+    pub(crate) fn expect_named_zones(&self) {
+        self.calls.lock::<P>().sweep_named = Some(Self::sweep_named);
+    }
+
+    /// Drains and trims the managed named zones, and says whether that freed anything.
+    fn sweep_named(&self, zones: &Zones<P>, sweep: Sweep) -> bool {
+        let mut freed = false;
+        let mut shed_all = |with_hooks: bool| {
+            let mut named = zones.named_zones();
+            while let Some(zone) = named.advance() {
+                if zone.record.is_managed() && (with_hooks || !zone.has_hooks()) {
+                    freed |= zone.shed(sweep.level());
+                    if let Sweep::Asked(level) = sweep {
+                        zone.release_own(level);
+                    }
+                }
+            }
+        };
+        // A `fini` hook that allocates must not come back to the hooks.
+        let ran = sweep != Sweep::Gentle
+            && self.fini_calls.run::<P>(&mut || {
+                let _full = (sweep == Sweep::Full).then(|| zones.begin_full_sweep());
+                shed_all(true);
+            });
+        if !ran {
+            shed_all(false);
+        }
+        freed
+    }
+
+    /// Flushes the caches within `reach`, if any, and drains and trims every managed zone. Says
+    /// whether that may have freed anything.
+    pub(super) fn sweep(&self, zones: &Zones<P>, reach: Option<Reach>, sweep: Sweep) -> bool {
+        let mut freed = reach.is_some_and(|reach| zones.flush(reach));
+        if matches!(sweep, Sweep::Asked(_)) || zones.is_stirred() {
+            let sweep_named = self.calls.lock::<P>().sweep_named;
+            if sweep_named.is_some_and(|sweep_named| sweep_named(self, zones, sweep)) {
+                freed = true;
+                // `fini` hooks free into this CPU's cache.
+                if reach.is_some() {
+                    zones.flush(Reach::Own);
+                }
+            }
+        }
+        for zone in zones.classes() {
+            freed |= sweep.level().drain(&zone) | zone.trim();
+        }
+        freed
+    }
+
+    /// Frees all that is cached within reach, as a shortage would.
+    pub(crate) fn relieve(&self, zones: &Zones<P>) {
+        self.sweep(zones, Some(Reach::Others), Sweep::Full);
+    }
+
+    /// Reclaims every managed zone, and gives memory back to `source`. A flush goes as far as
+    /// `reach`.
+    pub(crate) fn reclaim(
+        &self,
+        zones: &Zones<P>,
+        source: &impl Source,
+        level: Reclaim,
+        reach: Reach,
+    ) {
+        self.sweep(
+            zones,
+            (level == Reclaim::DrainCpu).then_some(reach),
+            Sweep::Asked(level),
+        );
+        level.release::<P, _>(zones.extents(), source);
+    }
+}

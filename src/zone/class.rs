@@ -1,0 +1,258 @@
+//! The zone of a size class. It has no limit, so what it has lent is all that it need count.
+
+use super::supply::Supply;
+use super::{AllocError, AllocFlags, AnyZone, KEGS, Zones};
+use crate::cache::{Line, Quota};
+use crate::extent::{Owner, Tally};
+use crate::keg::{Geometry, Item, Keg, KegRef, Place, Spec};
+use crate::platform::guard::Access;
+use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::{Fault, Platform};
+use crate::size_class::{CLASSES, SizeClass};
+
+/// The quota of every size class.
+static UNLIMITED: Quota = Quota::unlimited();
+
+/// One size class of one heap.
+pub(crate) struct ClassZone<'a, P> {
+    /// The heap's zones.
+    zones: &'a Zones<P>,
+    /// The class.
+    pub(crate) class: SizeClass,
+    /// The alignment of the singles that it carves, as a power of two.
+    align_bits: u8,
+}
+
+impl<P: Platform> Zones<P> {
+    /// The zone of `class`.
+    #[inline]
+    pub(crate) fn class(&self, class: SizeClass) -> ClassZone<'_, P> {
+        ClassZone {
+            zones: self,
+            class,
+            align_bits: 0,
+        }
+    }
+
+    /// Lets classes be given items of larger ones, since one is about to shrink where it is.
+    pub(crate) fn allow_shrunk_items(&self) {
+        self.shrunk.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether classes may have been given items of larger ones.
+    pub(crate) fn has_shrunk_items(&self) -> bool {
+        self.shrunk.load(Ordering::Relaxed)
+    }
+}
+
+impl Owner {
+    /// The size class of what it holds, if that has one.
+    #[inline]
+    pub(crate) fn class(self) -> Option<SizeClass> {
+        match self {
+            Self::Slab { tag, .. } => SizeClass::at(tag.into()),
+            Self::Block(size) => SizeClass::of(size).filter(|class| class.size() == size),
+        }
+    }
+}
+
+impl<'a, P: Platform> ClassZone<'a, P> {
+    /// The class's index.
+    #[inline]
+    fn index(&self) -> usize {
+        self.class.index().min(CLASSES - 1)
+    }
+
+    /// Its keg.
+    #[inline]
+    pub(crate) fn keg(&self) -> &'a Keg {
+        &self.zones.kegs[self.index().min(KEGS - 1)]
+    }
+
+    /// Its count of singles.
+    #[inline]
+    pub(crate) fn singles(&self) -> &'a Tally {
+        &self.zones.counts[self.index()].singles
+    }
+
+    /// Its supply.
+    #[inline]
+    pub(super) fn supply(&self) -> Supply<'a, P> {
+        let spec = Spec {
+            size: self.class.size(),
+            align: self.class.align(),
+            tag: self.index() as u8,
+            keeps_slabs: false,
+        };
+        Supply {
+            keg: KegRef::new(self.keg(), spec, self.zones.extents()),
+            singles: self.singles(),
+            life: match self.zones.class_life {
+                Some(life) if self.has_hooks() => Some(life(self.class)),
+                _ => None,
+            },
+        }
+    }
+
+    /// The same zone, but that its new singles are aligned to `align`, and not as the class is.
+    pub(crate) fn aligning_to(self, align: usize) -> Self {
+        Self {
+            align_bits: align.trailing_zeros().max(1) as u8,
+            ..self
+        }
+    }
+
+    /// The alignment of its new singles.
+    fn align(&self) -> usize {
+        match self.align_bits {
+            0 => self.class.align(),
+            bits => 1 << bits,
+        }
+    }
+
+    /// Whether this miss should go straight to the free ranges, under one lock: the class rests,
+    /// has no slab, and no other CPU is waiting for this one to flush.
+    #[inline(always)]
+    pub(crate) fn goes_straight(&self) -> bool {
+        !self.has_hooks()
+            && self.keg().slabs() == 0
+            && self.line().depot.rests()
+            && !(P::Guard::PINS && self.zones.caches.is_asked())
+    }
+
+    /// A new single, whatever the caches and slabs hold.
+    pub(crate) fn carve(&self) -> Result<Item, AllocError> {
+        let mut place = [Place::uninit()];
+        self.supply()
+            .carve(&mut place, self.align(), AllocFlags::empty())?;
+        // SAFETY: the supply has written the place.
+        Ok(unsafe { place[0].assume_init() })
+    }
+
+    /// Frees the unused slabs, and says whether there were any.
+    pub(crate) fn trim(&self) -> bool {
+        self.keg().unused_slabs() > 0 && self.supply().trim(&|_| true)
+    }
+
+    /// Turns the free places of one slab into free ranges, and says whether there was one.
+    pub(crate) fn dissolve(&self) -> bool {
+        // SAFETY: a size class's free items hold nothing but, at most, poison.
+        self.keg().free() > 0 && unsafe { self.supply().keg.dissolve(self.singles()) }
+    }
+
+    /// The larger class that the item at `address` came from, if it has shrunk to this one.
+    pub(crate) fn origin_of(&self, address: usize) -> Option<SizeClass> {
+        if !self.zones.has_shrunk_items() {
+            return None;
+        }
+        let class = self
+            .zones
+            .extents()
+            .owner_under_lock::<P>(address)
+            .ok()?
+            .class()?;
+        (class > self.class).then_some(class)
+    }
+
+    /// Sends `item`, which is not from this class's supply, to that of the class that it shrank from.
+    ///
+    /// # Safety
+    ///
+    /// It is not used again.
+    #[cold]
+    unsafe fn send_home(&self, item: Item) -> Result<(), Fault> {
+        let home = self
+            .origin_of(item.addr().get())
+            .map(|class| self.zones.class(class));
+        // SAFETY: the caller gives the item up, and the address map has it as live.
+        match home
+            .map(|home| unsafe { home.supply().give(&[item]) })
+            .transpose()?
+        {
+            Some(refused) if refused.is_empty() => Ok(()),
+            _ => Err(self.supply().misfit(item)),
+        }
+    }
+}
+
+impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
+    #[inline]
+    fn zones(&self) -> &Zones<P> {
+        self.zones
+    }
+
+    fn name(&self) -> &'static str {
+        Fault::HEAP
+    }
+
+    #[inline]
+    fn line(&self) -> Line<'_> {
+        Line {
+            slot: self.index(),
+            depot: &self.zones.caches.depots[self.index()],
+            weight: self.class.size(),
+            quota: &UNLIMITED,
+            dear: false,
+        }
+    }
+
+    fn failures(&self) -> &AtomicUsize {
+        &self.zones.counts[self.index()].failures
+    }
+
+    #[inline]
+    fn has_hooks(&self) -> bool {
+        cfg!(feature = "debug")
+    }
+
+    #[inline]
+    fn may_cache(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn keeps_loose_items(&self) -> bool {
+        false
+    }
+
+    #[inline(never)]
+    fn import(&self, places: &mut [Place], flags: AllocFlags) -> Result<usize, AllocError> {
+        let supply = self.supply();
+        loop {
+            let taken = supply.keg.take(places, true);
+            if taken > 0 {
+                return Ok(taken);
+            }
+            let slab = supply
+                .earned_slab()
+                .and_then(|len| Geometry::thrifty(&supply.keg.spec, len));
+            if slab.is_none_or(|slab| supply.add_slab(slab, slab.count, flags).is_err()) {
+                return match supply.keg.take(places, false) {
+                    0 => supply.carve(places, self.align(), flags),
+                    taken => Ok(taken),
+                };
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn release(&self, items: &[Item], _in_transit: usize) -> Result<(), Fault> {
+        let supply = self.supply();
+        // SAFETY: the caller gives the items up, and the supply has not taken those that it returns.
+        unsafe {
+            supply
+                .give(items)?
+                .try_for_each(|position| self.send_home(items[position]))
+        }?;
+        // One unused slab stays, so that a class at a slab's edge does not make and free it by turns.
+        if self.keg().unused_slabs() > 1 {
+            supply.trim(&|_| self.keg().unused_slabs() > 1);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn begin_transit(&self, take: impl FnOnce() -> usize) -> usize {
+        take()
+    }
+}

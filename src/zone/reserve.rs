@@ -1,0 +1,188 @@
+//! Items that a keg sets aside: its reserve, and preallocation.
+
+use super::{AllocError, AllocFlags, AnyZone, NamedZone, ZoneFlags};
+use crate::cache::{Depot, Quota};
+use crate::extent::Extents;
+use crate::keg::{self, Geometry, Item, Place};
+use crate::platform::Platform;
+use crate::platform::sync::{self, AtomicUsize, Gauge, Ordering};
+use crate::policy::{FULL_SLAB, HANDFUL};
+
+/// The quota of every reserve.
+static UNLIMITED: Quota = Quota::unlimited();
+
+/// What a keg sets aside.
+///
+/// The reserve is a depot of its own, which keeps its empty buckets. So any item that is freed can
+/// rejoin it without memory, whether that is in a slab or a single.
+pub(super) struct Reserve {
+    /// The items.
+    items: Depot,
+    /// How many it should have. Written under that depot's lock.
+    target: Gauge,
+    /// Free items that preallocations under way are counting on. Relaxed: it is raised before they
+    /// are added under the keg's lock, and read under that lock.
+    promised: AtomicUsize,
+}
+
+impl Reserve {
+    /// None.
+    pub(super) const fn new() -> Self {
+        Self {
+            items: Depot::new(),
+            target: Gauge::new(0),
+            promised: AtomicUsize::new(0),
+        }
+    }
+
+    /// The items that it has.
+    pub(super) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// The items that it lacks.
+    #[inline]
+    pub(super) fn lack(&self) -> usize {
+        self.target.get().saturating_sub(self.len())
+    }
+
+    /// The free items that a trim must leave in the keg.
+    pub(super) fn promised(&self) -> usize {
+        self.promised.load(Ordering::Relaxed)
+    }
+
+    /// Takes as many of the first of `items` as it lacks, and returns how many. Its buckets are in
+    /// `extents`.
+    pub(super) fn restore<P: Platform>(&self, extents: &Extents, items: &[Item]) -> usize {
+        if self.lack() == 0 {
+            return 0;
+        }
+        let mut depot = self.items.lock::<P>(extents);
+        depot.deposit(items, self.target.get(), &UNLIMITED)
+    }
+
+    /// Moves items to the first of `places`, and returns how many.
+    pub(super) fn dip<P: Platform>(&self, extents: &Extents, places: &mut [Place]) -> usize {
+        self.items.lock::<P>(extents).withdraw(places)
+    }
+}
+
+impl<P: Platform> NamedZone<'_, P> {
+    /// What its keg sets aside.
+    #[inline]
+    pub(super) fn reserve(&self) -> &Reserve {
+        &self.record.keg_record().reserve
+    }
+
+    /// The items that its reserve lacks.
+    pub(crate) fn reserve_lack(&self) -> usize {
+        self.reserve().lack()
+    }
+
+    /// The items in its reserve.
+    pub(crate) fn reserved(&self) -> usize {
+        self.reserve().len()
+    }
+
+    /// Runs `work` while no trim takes the keg below `items` more free ones.
+    pub(crate) fn with_promise<R>(&self, items: usize, work: impl FnOnce() -> R) -> R {
+        sync::add::<P>(&self.reserve().promised, items);
+        let result = work();
+        sync::add::<P>(&self.reserve().promised, items.wrapping_neg());
+        self.zones.stir();
+        result
+    }
+
+    /// Adds slabs until the keg has `count` free items.
+    pub(crate) fn stock(&self, count: usize) -> Result<(), AllocError> {
+        let supply = self.supply().ok_or(AllocError::NoKeg)?;
+        let spec = &supply.keg.spec;
+        while let lack @ 1.. = count.saturating_sub(supply.keg.keg.free()) {
+            // An `init` hook runs on no more than are asked for.
+            let most = if supply.life.is_some() {
+                lack
+            } else {
+                usize::MAX
+            };
+            let add =
+                |items| supply.add_slab(Geometry::holding(spec, items), most, AllocFlags::empty());
+            match add(lack.min(FULL_SLAB / spec.size).max(1)) {
+                Err(AllocError::OutOfMemory) => add(1),
+                added => added,
+            }?;
+        }
+        Ok(())
+    }
+
+    /// Frees unused slabs as far as the keg still has `keep` free items, whatever its flags say.
+    pub(crate) fn unstock(&self, keep: usize) {
+        if let Some(supply) = self.supply() {
+            supply.trim(&|left| left >= keep.max(self.reserve().promised()));
+        }
+    }
+
+    /// Has the reserve aim at `items`, gives the keg what it has beyond that, and returns the
+    /// former aim.
+    pub(crate) fn aim_reserve(&self, items: usize) -> usize {
+        let (reserve, extents) = (self.reserve(), self.zones.extents());
+        let locked = reserve.items.lock::<P>(extents);
+        let before = reserve.target.get();
+        reserve.target.set(items);
+        drop(locked);
+        let mut places = [Place::uninit(); HANDFUL];
+        loop {
+            let mut locked = reserve.items.lock::<P>(extents);
+            let excess = reserve.len().saturating_sub(reserve.target.get());
+            let count = locked.withdraw(&mut places[..excess.min(HANDFUL)]);
+            drop(locked);
+            if count == 0 {
+                break;
+            }
+            // SAFETY: the reserve has written these items and given them up, and no lock is held.
+            self.or_fatal(unsafe { self.give_to_keg(keg::items_in(&places[..count])) });
+        }
+        if items < before && reserve.lack() == 0 {
+            reserve.items.free_empty_buckets::<P>(extents);
+        }
+        self.zones.stir();
+        before
+    }
+
+    /// Fills the reserve from the keg, which grows if `flags` allow.
+    pub(crate) fn fill_reserve(&self, flags: AllocFlags) -> Result<(), AllocError> {
+        let mut place = [Place::uninit()];
+        while self.reserve().lack() > 0 {
+            self.take_from_keg(&mut place, flags)?;
+            // SAFETY: the keg has written the place, and nobody else has seen the item.
+            unsafe {
+                let item = keg::items_in(&place);
+                if self.reserve().restore::<P>(self.zones.extents(), item) == 0 {
+                    let given = self.give_to_keg(item);
+                    debug_assert!(given.is_ok());
+                    return if self.reserve().lack() > 0 {
+                        Err(AllocError::OutOfMemory)
+                    } else {
+                        Ok(())
+                    };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the keg's unused slabs, but for those that it must keep. Says whether it freed any.
+    pub(crate) fn trim(&self) -> bool {
+        let kept = self
+            .record
+            .keg_record()
+            .config
+            .flags
+            .contains(ZoneFlags::NEVER_FREE);
+        let trim = |supply: super::supply::Supply<P>| {
+            // The keg's figures are read without its lock, but `Zones::stir` relies on that.
+            supply.keg.keg.lent::<P>();
+            supply.trim(&|left| left >= self.reserve().promised())
+        };
+        !kept && self.supply().is_some_and(trim)
+    }
+}

@@ -1,0 +1,193 @@
+//! Where a zone's items come from: its keg's slabs, or blocks of their own, called *singles*.
+//!
+//! A zone has singles until it has earned a slab, and whenever there is no room for one. An item's
+//! life begins when its memory joins the supply, and ends when that leaves.
+
+use super::hooks::Life;
+use super::{AllocError, AllocFlags};
+use crate::extent::{Owner, Tally, padded};
+use crate::keg::{self, Geometry, Item, KegRef, NAMED, Place, Subset};
+use crate::platform::{Fault, FaultKind, Platform};
+use crate::policy::{self, HANDFUL};
+
+/// A keg, and the singles beside it.
+pub(crate) struct Supply<'a, P> {
+    /// The slabs, and the memory.
+    pub(super) keg: KegRef<'a, P>,
+    /// How many singles there are.
+    pub(super) singles: &'a Tally,
+    /// The items' life cycle. With one, no lock is held during any call.
+    pub(super) life: Option<&'a dyn Life>,
+}
+
+/// Begins the `life` of `items` in order, and returns how many came before the first failure.
+///
+/// # Safety
+///
+/// As for [`Life::begin`], for each item.
+pub(super) unsafe fn begin_all(
+    life: &dyn Life,
+    items: impl Iterator<Item = Item>,
+    flags: AllocFlags,
+) -> usize {
+    // SAFETY: the caller has each item to itself, unprepared.
+    items
+        .take_while(|&item| unsafe { life.begin(item, flags) })
+        .count()
+}
+
+impl<P: Platform> Supply<'_, P> {
+    /// The bytes in its slabs and singles.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.keg
+            .keg
+            .bytes()
+            .wrapping_add(self.singles.get().wrapping_mul(padded(self.keg.spec.size)))
+    }
+
+    /// The least length of the slab that it has earned, if any.
+    #[inline]
+    pub(super) fn earned_slab(&self) -> Option<usize> {
+        let (spec, room) = (&self.keg.spec, self.keg.extents.room());
+        policy::slab_len(
+            (spec.size, padded(spec.size) - spec.size),
+            self.bytes(),
+            room,
+            spec.tag != NAMED,
+        )
+    }
+
+    /// Adds a slab of `geometry` with no more than `most` items, or those of them that come before
+    /// one whose life fails to begin.
+    pub(super) fn add_slab(
+        &self,
+        geometry: Geometry,
+        most: usize,
+        flags: AllocFlags,
+    ) -> Result<(), AllocError> {
+        let slab = self.keg.allocate(geometry).ok_or(AllocError::OutOfMemory)?;
+        // SAFETY: the slab is new, and nobody else has its items.
+        unsafe {
+            let count = self
+                .life
+                .map_or(most, |life| begin_all(life, slab.items().take(most), flags));
+            self.keg.add(slab, count);
+            if count > 0 {
+                Ok(())
+            } else {
+                Err(AllocError::InitFailed)
+            }
+        }
+    }
+
+    /// Writes at least one new single, aligned to `align`, to the first of `places`, and returns how
+    /// many. The last is used first, and is the one most likely to have room to grow in place.
+    pub(super) fn carve(
+        &self,
+        places: &mut [Place],
+        align: usize,
+        flags: AllocFlags,
+    ) -> Result<usize, AllocError> {
+        let size = self.keg.spec.size;
+        let (want, mut count) = (policy::items_to_carve(places.len(), size), 0);
+        let mut ranges = self.keg.extents.lock::<P>();
+        while count < want
+            && let Some(block) = ranges.alloc(size, align)
+        {
+            places[count].write(block.start);
+            count += 1;
+        }
+        self.singles.add(&ranges, count);
+        drop(ranges);
+        if count == 0 {
+            return Err(AllocError::OutOfMemory);
+        }
+        let Some(life) = self.life else {
+            return Ok(count);
+        };
+        // SAFETY: those places hold fresh blocks, which nobody else has seen.
+        unsafe {
+            let items = keg::items_in(&places[..count]);
+            let begun = begin_all(life, items.iter().copied(), flags);
+            let refused = self.free_singles(&items[begun..], Subset::all(count - begun));
+            debug_assert!(refused.is_empty());
+            if begun > 0 {
+                Ok(begun)
+            } else {
+                Err(AllocError::InitFailed)
+            }
+        }
+    }
+
+    /// Takes back `items`, at most a batch, and returns those that are not from this supply.
+    ///
+    /// # Safety
+    ///
+    /// They are live blocks or items of the heap, and are not used again unless they are returned.
+    pub(super) unsafe fn give(&self, items: &[Item]) -> Result<Subset, Fault> {
+        // SAFETY: the caller gives the items up, and a live one keeps its region.
+        unsafe {
+            let singles = self.keg.give(items)?;
+            if let Some(life) = self.life {
+                for item in singles.map(|position| items[position]) {
+                    let owner = self.keg.extents.owner::<P>(item.addr().get());
+                    if owner == Ok(Owner::Block(self.keg.spec.size)) {
+                        life.end(item);
+                    }
+                }
+            }
+            Ok(self.free_singles(items, singles))
+        }
+    }
+
+    /// Frees the memory of the `chosen` of `items`, and returns those that are no such singles.
+    ///
+    /// # Safety
+    ///
+    /// They are not used again unless they are returned.
+    unsafe fn free_singles(&self, items: &[Item], mut chosen: Subset) -> Subset {
+        let mut refused = Subset::default();
+        while !chosen.is_empty() {
+            let mut ranges = self.keg.extents.lock::<P>();
+            for position in chosen.by_ref().take(HANDFUL) {
+                // SAFETY: the caller gives the item up.
+                if unsafe { ranges.free(items[position].addr().get(), self.keg.spec.size) } {
+                    self.singles.sub(&ranges, 1);
+                } else {
+                    refused.insert(position);
+                }
+            }
+        }
+        refused
+    }
+
+    /// The fault of freeing `item` here, which [`Supply::give`] has returned.
+    #[cold]
+    pub(super) fn misfit(&self, item: Item) -> Fault {
+        let kind = match self.keg.extents.owner_under_lock::<P>(item.addr().get()) {
+            Err(kind) => kind,
+            Ok(Owner::Slab { tag: NAMED, .. }) => FaultKind::WrongZone,
+            Ok(_) if self.keg.spec.tag == NAMED => FaultKind::WrongZone,
+            Ok(_) => FaultKind::WrongSize,
+        };
+        Fault::new(kind, item.addr().get())
+    }
+
+    /// Frees unused slabs for as long as it can `spare` one, and says whether it freed any. That is
+    /// asked under the keg's lock, with the free items that would be left.
+    pub(super) fn trim(&self, spare: &dyn Fn(usize) -> bool) -> bool {
+        let mut trimmed = false;
+        while let Some(slab) = self.keg.remove(spare) {
+            // SAFETY: the slab is ours alone now, and its items' lives have begun.
+            unsafe {
+                if let Some(life) = self.life {
+                    slab.items().for_each(|item| life.end(item));
+                }
+                self.keg.deallocate(slab);
+            }
+            trimmed = true;
+        }
+        trimmed
+    }
+}
