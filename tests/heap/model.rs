@@ -1,17 +1,20 @@
-//! Programs of allocations, regions and reclaims against the shadow model.
+//! Programs of allocations, regions and reclaims against the shadow model, which checks every
+//! refusal too.
 
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::Policy;
 use umalloc::{HeapOn, Reclaim, RegionError};
 
 use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
-use crate::support::{Arena, KIB, Lender, MIB, Shadow, any_size, totals};
+use crate::support::{Arena, KIB, Lender, MIB, Reach, Shadow, any_size, totals};
 use crate::tape::{Tape, run_seeded};
 
 /// The places where a region may start, each with room to be extended.
 const LOTS: usize = 4;
 /// The size of each.
 const LOT: usize = 512 * KIB;
+/// The most blocks that one step adds to a crowd.
+const CROWD: usize = 1000;
 
 /// One step of a program.
 #[derive(Clone, Debug)]
@@ -20,6 +23,8 @@ enum Op {
     Churn { seed: u64, steps: usize, bits: u32 },
     /// Many blocks of one size, which earn slabs and deep buckets.
     Burst { count: usize, size: usize },
+    /// Blocks of one layout until there is no room, so that later steps meet a crowded heap.
+    Crowd { size: usize, align: usize },
     /// Free one block in every so many.
     Thin(usize),
     /// Start the region of a lot, or extend it.
@@ -42,7 +47,7 @@ fn step(tape: &mut Tape<'_>) -> (Option<usize>, Op) {
         Some(99),
         None,
     ]);
-    let op = match tape.within(0..17) {
+    let op = match tape.within(0..19) {
         0..6 => Op::Churn {
             seed: tape.within(0..1 << 16) as u64,
             steps: tape.within(1..120),
@@ -58,19 +63,24 @@ fn step(tape: &mut Tape<'_>) -> (Option<usize>, Op) {
             seed: tape.within(0..1 << 16) as u64,
         },
         14..16 => Op::Reclaim(tape.pick(&[Reclaim::Trim, Reclaim::Drain, Reclaim::DrainCpu])),
+        16..18 => Op::Crowd {
+            size: tape.mix(&[(1, 1..1000), (2, 1000..10_000), (1, 10_000..80_000)]),
+            align: tape.pick(&[1, 8, 8, 16, 64, 512, 4096]),
+        },
         _ => Op::Flush,
     };
     (cpu, op)
 }
 
 /// Runs `program` on a heap whose source has `credit` bytes.
-fn run<P: Platform>(program: &[(Option<usize>, Op)], credit: usize, zeroed: bool) {
+fn run<P: Platform>(program: &[(Option<usize>, Op)], reach: Reach, credit: usize, zeroed: bool) {
     let policy = Policy::new().discards();
     let lender = Lender::with_policy(credit, if zeroed { policy.zeroed() } else { policy });
     let (arena, heap) = (Arena::new(LOTS * LOT), HeapOn::<P, _>::with_source(&lender));
     // A twin gets the same memory and no requests, and so knows what "all returned" means.
     let (twin_arena, twin) = (Arena::new(LOTS * LOT), HeapOn::<P>::new());
-    let (mut shadow, mut ends) = (Shadow::new(&heap), [None; LOTS]);
+    let credit = || credit - lender.lent();
+    let (mut shadow, mut ends) = (Shadow::judged(&heap, reach, &credit), [None; LOTS]);
     for (cpu, op) in program {
         on_cpu(*cpu, || match *op {
             Op::Churn { seed, steps, bits } => {
@@ -80,6 +90,11 @@ fn run<P: Platform>(program: &[(Option<usize>, Op)], credit: usize, zeroed: bool
             Op::Burst { count, size } => {
                 (0..count)
                     .map_while(|_| shadow.alloc(size, 1))
+                    .for_each(drop);
+            }
+            Op::Crowd { size, align } => {
+                (0..CROWD.min(LOTS * LOT / size))
+                    .map_while(|_| shadow.alloc(size, align))
                     .for_each(drop);
             }
             Op::Thin(nth) => (0..shadow.count())
@@ -123,11 +138,12 @@ fn run<P: Platform>(program: &[(Option<usize>, Op)], credit: usize, zeroed: bool
 
 /// Runs the program on `tape`, on the platform and with the source that it picks.
 pub fn follow(mut tape: Tape<'_>) {
-    let platforms = [run::<Portable>, run::<HintedSim>, run::<PinnedSim>];
-    let run = tape.pick(&platforms);
+    let runs = [run::<Portable>, run::<HintedSim>, run::<PinnedSim>];
+    let reaches = [Reach::AllCpus, Reach::AllCpus, Reach::ThisCpu];
+    let platform = tape.within(0..runs.len());
     let (credit, zeroed) = (tape.pick(&[0, 100 * KIB, 16 * MIB]), tape.flag());
     let program: Vec<_> = std::iter::from_fn(|| tape.goes_on().then(|| step(&mut tape))).collect();
-    run(&program, credit, zeroed);
+    runs[platform](&program, reaches[platform], credit, zeroed);
 }
 
 #[test]

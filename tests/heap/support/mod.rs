@@ -1,17 +1,20 @@
 //! What the tests share: memory, a simulated machine, a source and a shadow model.
 
 mod arena;
+mod judge;
 mod lender;
+pub mod meter;
 mod shadow;
 pub mod sim;
 
 use std::alloc::Layout;
 
 use umalloc::platform::Platform;
-use umalloc::source::Source;
+use umalloc::source::{NoSource, Source};
 use umalloc::{HeapOn, Reclaim, Totals};
 
 pub use arena::Arena;
+pub use judge::Reach;
 pub use lender::{Lender, Misdeed};
 pub use shadow::{Block, Shadow};
 
@@ -48,6 +51,17 @@ pub fn totals<P: Platform, S: Source>(heap: &HeapOn<P, S>) -> Totals {
 pub fn assert_all_returned<P: Platform, S: Source>(heap: &HeapOn<P, S>, before: Totals) {
     heap.reclaim(Reclaim::DrainCpu);
     assert_eq!(totals(heap), before);
+}
+
+/// Runs `test` with every refusal checked, on a heap of `len` bytes, which must all come back.
+pub fn on_judged_heap<P: Platform>(
+    len: usize,
+    test: impl FnOnce(&HeapOn<P>, &mut Shadow<'_, P, NoSource>),
+) {
+    let (_arena, heap) = Arena::with_heap::<P>(len);
+    let before = heap.totals();
+    test(&heap, &mut Shadow::judged(&heap, Reach::AllCpus, &|| 0));
+    assert_all_returned(&heap, before);
 }
 
 /// Makes a test for each guard out of a function that is generic over the platform.

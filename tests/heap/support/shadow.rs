@@ -1,7 +1,7 @@
 //! The shadow model: every live block, with the contents that it must have.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
@@ -9,7 +9,8 @@ use umalloc::HeapOn;
 use umalloc::platform::Platform;
 use umalloc::source::Source;
 
-use super::{any_size, layout};
+use super::judge::{Judge, Live, Reach};
+use super::{KIB, PAGE, any_size, layout};
 
 /// A block's contents repeat after this many bytes. It is prime, so a shifted copy differs.
 const PERIOD: usize = 8191;
@@ -128,7 +129,9 @@ pub struct Shadow<'a, P: Platform, S: Source> {
     /// The blocks, each with its usable size.
     live: Vec<(Block, usize)>,
     /// The end of the block at each address.
-    ends: BTreeMap<usize, usize>,
+    ends: Live,
+    /// What checks each refusal.
+    judge: Option<Judge<'a, P, S>>,
 }
 
 impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
@@ -137,8 +140,17 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
         Self {
             heap,
             live: Vec::new(),
-            ends: BTreeMap::new(),
+            ends: Live::new(),
+            judge: None,
         }
+    }
+
+    /// No blocks yet, on a heap that nothing else uses, so that every refusal can be checked. Its
+    /// source would still lend `credit` bytes.
+    pub fn judged(heap: &'a HeapOn<P, S>, reach: Reach, credit: &'a dyn Fn() -> usize) -> Self {
+        let mut shadow = Self::new(heap);
+        shadow.judge = Some(Judge::new(heap, reach, credit));
+        shadow
     }
 
     /// The number of blocks.
@@ -149,6 +161,17 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
     /// The sum of their usable sizes.
     pub fn used(&self) -> usize {
         self.live.iter().map(|(_, usable)| usable).sum()
+    }
+
+    /// The usable bytes of the block at `index`.
+    pub fn extent(&self, index: usize) -> Range<usize> {
+        let (block, usable) = &self.live[index];
+        block.address()..block.address() + usable
+    }
+
+    /// The addresses of the blocks, from the lowest.
+    pub fn addresses(&self) -> Vec<usize> {
+        self.ends.keys().copied().collect()
     }
 
     /// Takes charge of `block`, and returns its address.
@@ -179,7 +202,30 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
 
     /// Allocates a block, and returns its address.
     pub fn alloc(&mut self, size: usize, align: usize) -> Option<usize> {
-        Block::new(self.heap, layout(size, align), false).map(|block| self.adopt(block))
+        self.request(layout(size, align), false)
+    }
+
+    /// Allocates a block that is zero if `zeroed`, and returns its address.
+    fn request(&mut self, layout: Layout, zeroed: bool) -> Option<usize> {
+        let block = Block::new(self.heap, layout, zeroed);
+        if let (None, Some(judge)) = (&block, &mut self.judge) {
+            judge.refused(layout, None, &self.ends);
+        }
+        block.map(|block| self.adopt(block))
+    }
+
+    /// Reallocates the block at `index`, which becomes the last, and says whether that worked.
+    pub fn resize(&mut self, index: usize, size: usize) -> bool {
+        let old = self.extent(index);
+        let mut block = self.take(index);
+        let resized = block.resize(self.heap, size);
+        if let (false, Some(judge)) = (resized, &mut self.judge) {
+            assert!(size > old.len(), "{block:?} cannot have {size} bytes");
+            judge.refused(layout(size, block.layout.align()), Some(old), &self.ends);
+        }
+        assert!(self.heap.contains(block.start.as_ptr()));
+        self.adopt(block);
+        resized
     }
 
     /// Allocates `count` blocks, all of which must be served.
@@ -193,6 +239,24 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
     /// Allocates blocks until one is refused, and returns the bytes served.
     pub fn exhaust(&mut self, size: usize, align: usize) -> usize {
         std::iter::from_fn(|| self.alloc(size, align)).count() * size
+    }
+
+    /// Allocates ever smaller blocks, until the least is refused.
+    pub fn fill_up(&mut self) {
+        for size in [256 * KIB, 40 * KIB, PAGE, 512, 64, 16, 8] {
+            self.exhaust(size, 8);
+        }
+    }
+
+    /// Frees the blocks whose addresses `is_picked`, and returns how many.
+    pub fn free_where(&mut self, mut is_picked: impl FnMut(usize) -> bool) -> usize {
+        let before = self.count();
+        for index in (0..before).rev() {
+            if is_picked(self.extent(index).start) {
+                self.free(index);
+            }
+        }
+        before - self.count()
     }
 
     /// Frees the block at `index`.
@@ -216,8 +280,7 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
                     } else {
                         3
                     };
-                let block = Block::new(self.heap, layout(any_size(rng, bits), align), kind == 0);
-                block.map(|block| self.adopt(block));
+                self.request(layout(any_size(rng, bits), align), kind == 0);
             }
             5..7 => self.free(index),
             7 => {
@@ -236,18 +299,13 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
                 block.free(self.heap);
             }
             kind => {
-                let mut block = self.take(index);
-                let near = rng.usize(block.layout.size().div_ceil(2)..=block.layout.size() * 3 / 2);
-                block.resize(
-                    self.heap,
-                    if kind == 9 {
-                        any_size(rng, bits)
-                    } else {
-                        near.min(1 << bits)
-                    },
-                );
-                assert!(self.heap.contains(block.start.as_ptr()));
-                self.adopt(block);
+                let size = self.live[index].0.layout.size();
+                let near = rng.usize(size.div_ceil(2)..=size * 3 / 2);
+                let size = match kind {
+                    9 => any_size(rng, bits),
+                    _ => near.min(1 << bits),
+                };
+                self.resize(index, size);
             }
         }
     }
