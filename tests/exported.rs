@@ -82,3 +82,36 @@ fn c_resizes_and_frees_the_blocks_of_rust() {
     HEAP.reclaim(Reclaim::DrainCpu);
     assert_eq!(HEAP.totals().used, 0);
 }
+
+#[test]
+fn c_shrinks_in_a_full_heap() {
+    alone(|| {
+        // SAFETY: no size is 0, and each block is used within its size and given up once.
+        unsafe {
+            let shrinks = [
+                (500_000, 4096),
+                (500_000, 2000),
+                (20_000, 4000),
+                (4600, 4096),
+                (256, 100),
+                (48, 1),
+            ];
+            // These earn the small sizes slabs.
+            for size in [256, 48].repeat(1000) {
+                assert!(!krealloc(ptr::null_mut(), size, 0).is_null());
+            }
+            let blocks = shrinks.map(|(from, to)| (krealloc(ptr::null_mut(), from, 0), to));
+            for (block, to) in blocks {
+                block.write_bytes(7, to);
+                for size in [40_000, 4096, 512, to, 16] {
+                    while !krealloc(ptr::null_mut(), size, 0).is_null() {}
+                }
+                let block = krealloc(block, to, 0);
+                assert!(!block.is_null() && ksize(block) >= to, "{to}");
+                assert!((0..to).all(|at| *block.add(at) == 7));
+                kfree(block);
+            }
+        }
+        assert_eq!(HEAP.check(), Ok(()));
+    });
+}

@@ -42,7 +42,7 @@ fn work(count: usize, tag: u8) {
 }
 
 /// Runs `work` on each of `count` threads at once, and waits for their destructors too.
-fn on_threads(count: usize, work: impl Fn(usize) + Sync) {
+pub fn on_threads(count: usize, work: impl Fn(usize) + Sync) {
     thread::scope(|scope| {
         let (work, small) = (&work, || thread::Builder::new().stack_size(128 << 10));
         let spawn = |nth| small().spawn_scoped(scope, move || work(nth)).unwrap();

@@ -29,7 +29,7 @@ on_fixed_heaps!(
 const URGENT: AllocFlags = AllocFlags::USE_RESERVE;
 
 /// Leaks all the memory that the heap can find.
-fn exhaust(heap: impl Rig) {
+pub fn exhaust(heap: impl Rig) {
     heap.facts().reclaim(Reclaim::DrainCpu);
     for size in [4096, 512, 64, 8] {
         let layout = Layout::from_size_align(size, 8).unwrap();

@@ -1,0 +1,132 @@
+//! Free memory is not held hostage: by sparse slabs, by idle CPUs, or by small blocks in a large
+//! block's chunk.
+
+use umalloc::platform::Platform;
+use umalloc::source::Policy;
+use umalloc::{HeapOn, Reclaim};
+
+use crate::support::meter::Metered;
+use crate::support::sim::on_cpu;
+use crate::support::{
+    Arena, KIB, Lender, MIB, Shadow, any_size, on_both_guards, on_judged_heap, totals,
+};
+
+fn the_free_places_of_sparse_slabs_serve_other_sizes<P: Platform>() {
+    for (len, size, percent_freed, request) in [
+        (32 * MIB, 600, 65, 256),
+        (4 * MIB, 1024, 65, 256),
+        (4 * MIB, 2048, 70, 600),
+        (4 * MIB, 360, 80, 128),
+        (2 * MIB, 256, 65, 64),
+        (2 * MIB, 128, 95, 512),
+        (4 * MIB, 600, 95, 3000),
+    ] {
+        on_judged_heap::<P>(len, |heap, shadow| {
+            let mut rng = fastrand::Rng::with_seed(3);
+            shadow.exhaust(size, 8);
+            let freed = size * shadow.free_where(|_| rng.u8(..100) < percent_freed);
+            let served = shadow.exhaust(request, 8);
+            assert!(
+                served >= freed / 10 * 7,
+                "{served} in blocks of {request}, of {freed} in blocks of {size}"
+            );
+            assert_eq!(totals(heap).used, shadow.used());
+        });
+    }
+}
+
+fn the_survivors_of_a_sparse_slab_are_blocks_like_any_other<P: Platform>() {
+    for size in [8, 16, 24, 72, 96, 200, 600, 1500] {
+        on_judged_heap::<P>(2 * MIB, |heap, shadow| {
+            let mut rng = fastrand::Rng::with_seed(size as u64);
+            shadow.alloc_many((MIB / size).min(8000), size);
+            let small = shadow.addresses();
+            shadow.fill_up();
+            shadow.free_where(|at| small.binary_search(&at).is_ok() && rng.u8(..10) > 0);
+            shadow.exhaust(2 * size + 40, 8);
+            // Adopting a block again asks for its usable size, which must not have changed.
+            let used = shadow.used();
+            for index in (0..shadow.count()).rev() {
+                let block = shadow.take(index);
+                shadow.adopt(block);
+            }
+            assert_eq!((shadow.used(), totals(heap).used), (used, used));
+            for _ in 0..4 {
+                (0..300).for_each(|_| shadow.step(&mut rng, 11));
+                assert_eq!(totals(heap).used, shadow.used());
+            }
+        });
+    }
+}
+
+fn idle_cpus_leave_most_of_the_heap_to_a_busy_one<P: Platform>() {
+    for (cpus, held, bits, len) in [
+        (16, 16, 14, 8 * MIB),
+        (32, 16, 13, 8 * MIB),
+        (8, 200, 10, 4 * MIB),
+        (4, 16, 12, MIB),
+        (16, 32, 15, 16 * MIB),
+    ] {
+        for evenly in [true, false] {
+            // This platform has no cross-call.
+            let (_arena, heap) = Arena::with_heap::<Metered<P>>(len);
+            let mut rng = fastrand::Rng::with_seed(9);
+            let mut shadows = Vec::from_iter((0..cpus).map(|_| Shadow::new(&heap)));
+            for _ in 0..4 {
+                for (cpu, shadow) in shadows.iter_mut().enumerate() {
+                    on_cpu(Some(cpu), || {
+                        for _ in 0..200 {
+                            if shadow.count() == held {
+                                shadow.free(rng.usize(..held));
+                            }
+                            let size = match evenly {
+                                true => rng.usize(1..=1 << bits),
+                                false => any_size(&mut rng, bits),
+                            };
+                            shadow.alloc_many(1, size);
+                        }
+                    });
+                }
+            }
+            for (cpu, shadow) in shadows.iter_mut().enumerate() {
+                on_cpu(Some(cpu), || shadow.clear());
+            }
+            let served = shadows[0].exhaust(64 * KIB, 8);
+            assert!(served >= len / 4 * 3, "{served} of {len} with {cpus} CPUs");
+        }
+    }
+}
+
+fn small_blocks_do_not_keep_a_very_large_ones_chunk_on_loan<P: Platform>() {
+    let small_chunks = Policy::new().chunk_sizes(16 * KIB, 256 * KIB);
+    for (policy, size) in [
+        (Policy::new(), 65 * MIB),
+        (Policy::new().releases_after(4 * MIB), 8 * MIB + 1),
+        (small_chunks, 4 * MIB),
+        (small_chunks, 3 * MIB + 24),
+    ] {
+        // A block that has grown may have been given room to grow further.
+        for has_grown in [false, true] {
+            let lender = Lender::with_policy(usize::MAX, policy);
+            let heap = HeapOn::<P, _>::with_source(&lender);
+            let (mut large, mut small) = (Shadow::new(&heap), Shadow::new(&heap));
+            large.alloc_many(1, if has_grown { size / 8 } else { size });
+            assert!(large.resize(0, size));
+            heap.reclaim(Reclaim::Drain);
+            let middle = std::ptr::without_provenance::<u8>(large.extent(0).start + size / 2);
+            for size in [8, 100, 360, 3000, 40 * KIB] {
+                small.alloc_many(20, size);
+            }
+            large.clear();
+            heap.reclaim(Reclaim::Drain);
+            assert!(!heap.contains(middle), "{size}, {policy:?}, {has_grown}");
+        }
+    }
+}
+
+on_both_guards!(
+    the_free_places_of_sparse_slabs_serve_other_sizes,
+    the_survivors_of_a_sparse_slab_are_blocks_like_any_other,
+    idle_cpus_leave_most_of_the_heap_to_a_busy_one,
+    small_blocks_do_not_keep_a_very_large_ones_chunk_on_loan,
+);
