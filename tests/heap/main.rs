@@ -11,14 +11,20 @@ mod extend;
 mod footprint;
 #[cfg(all(target_os = "linux", not(umalloc_portable)))]
 mod fork;
+mod growth;
+mod holes;
 mod idle;
 mod interrupts;
 mod layers;
 mod layouts;
 mod manual;
 mod model;
+mod nesting;
+mod pinning;
 mod reclaim;
 mod regions;
+mod resizing;
+mod shortage;
 mod sources;
 #[cfg(target_os = "linux")]
 #[path = "../common/stack.rs"]

@@ -3,9 +3,11 @@
 #[macro_use]
 mod rig;
 
+mod building;
 mod config;
 mod destroy;
 mod flags;
+mod guarantees;
 mod hooks;
 mod in_place;
 mod limits;
@@ -16,4 +18,5 @@ mod stats;
 mod supply;
 #[path = "../common/tape.rs"]
 mod tape;
+mod thrift;
 mod typed;
