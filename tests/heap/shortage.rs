@@ -11,7 +11,7 @@ use crate::support::sim::{HintedSim, on_cpu};
 use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards};
 
 /// Requests of every route.
-const REQUESTS: [(usize, usize); 7] = [
+pub const REQUESTS: [(usize, usize); 7] = [
     (8, 8),
     (360, 8),
     (3000, 8),

@@ -70,6 +70,35 @@ impl Arena {
         unsafe { heap.extend(self.at(part.start), part.len()) }
     }
 
+    /// Takes `part` back from the end of a region of `heap`, and makes it look untouched.
+    pub fn take_back<P: Platform, S: Source>(
+        &self,
+        heap: &HeapOn<P, S>,
+        part: Range<usize>,
+    ) -> Result<(), umalloc::ShrinkError> {
+        // SAFETY: the part is in the arena, and is ours again once the heap has let go of it.
+        unsafe {
+            heap.shrink_region(self.at(part.end), part.len())?;
+            self.at(part.start).write_bytes(DIRT, part.len());
+        }
+        Ok(())
+    }
+
+    /// Takes the region at `start` back from `heap`, makes it look untouched, and returns its length.
+    pub fn remove<P: Platform, S: Source>(
+        &self,
+        heap: &HeapOn<P, S>,
+        start: usize,
+    ) -> Result<usize, umalloc::ShrinkError> {
+        // SAFETY: as in `take_back`.
+        unsafe {
+            let len = heap.remove_region(self.at(start))?;
+            assert!(start + len <= self.layout.size());
+            self.at(start).write_bytes(DIRT, len);
+            Ok(len)
+        }
+    }
+
     /// Whether nothing has been written to `part`.
     pub fn is_untouched(&self, part: Range<usize>) -> bool {
         assert!(part.end <= self.layout.size());

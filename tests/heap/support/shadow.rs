@@ -9,7 +9,7 @@ use umalloc::HeapOn;
 use umalloc::platform::Platform;
 use umalloc::source::Source;
 
-use super::judge::{Judge, Live, Reach};
+use super::judge::{Judge, Live, Reach, slab_test};
 use super::{KIB, PAGE, any_size, layout};
 
 /// A block's contents repeat after this many bytes. It is prime, so a shifted copy differs.
@@ -172,6 +172,15 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
     /// The addresses of the blocks, from the lowest.
     pub fn addresses(&self) -> Vec<usize> {
         self.ends.keys().copied().collect()
+    }
+
+    /// An address in `region` above which no block, and no block's slab, has any of it.
+    pub fn high_water(&self, region: Range<usize>) -> usize {
+        match self.ends.range(region.clone()).next_back() {
+            None => region.start,
+            Some((&start, &end)) if slab_test(self.heap)(&(start..end)) => region.end,
+            Some((_, &end)) => end,
+        }
     }
 
     /// Takes charge of `block`, and returns its address.
