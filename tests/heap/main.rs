@@ -4,6 +4,7 @@
 
 mod allocator;
 mod classes;
+mod contiguous;
 mod critical;
 mod exhaustion;
 mod extend;
@@ -14,12 +15,14 @@ mod fork;
 mod growth;
 mod holes;
 mod idle;
+mod independent_source;
 mod interrupts;
 mod layers;
 mod layouts;
 mod manual;
 mod model;
 mod nesting;
+mod no_reclaim;
 mod pinning;
 mod reclaim;
 mod regions;
@@ -34,3 +37,4 @@ mod support;
 mod tape;
 mod threads;
 mod totals;
+mod unplug;

@@ -1,6 +1,8 @@
 //! Shows that the allocator holds up wherever it is interrupted and whatever fails under it.
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod bounded;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod costs;
 mod failure;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
