@@ -1,13 +1,24 @@
 //! The hosted platform: threads as CPUs.
 
+#[cfg(loom)]
+pub(super) mod model;
+
 use core::ptr;
 use std::io::Write;
 use std::time::Duration;
 
 use super::{HEAP, fork, os, seat};
 use crate::platform::guard::{Access, Port, PortState, Ports};
-use crate::platform::sync::{Ordering, compiler_fence};
+#[cfg(loom)]
+use crate::platform::model::half_barrier as compiler_fence;
+use crate::platform::sync::Ordering;
+#[cfg(not(loom))]
+use crate::platform::sync::compiler_fence;
 use crate::platform::{Fault, Guard, Platform};
+#[cfg(loom)]
+use model::barrier_on_all_threads;
+#[cfg(not(loom))]
+use os::barrier_on_all_threads;
 
 /// The platform of [`HostedHeap`](super::HostedHeap), which is the only heap that it works for.
 #[derive(Debug)]
@@ -94,7 +105,9 @@ unsafe impl Access for Seated {
     fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool {
         if !state.quiet {
             port.close(state);
-            state.quiet = os::barrier_on_all_threads() && !port.busy.load(Ordering::Acquire);
+            let is_closed = barrier_on_all_threads();
+            // Acquire: pairs with `leave`, so the owner's last hit is seen.
+            state.quiet = is_closed && !port.busy.load(Ordering::Acquire);
         }
         state.quiet
     }

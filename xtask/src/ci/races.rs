@@ -1,7 +1,10 @@
 //! The steps that run tests under a sanitizer, or under loom.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
+use super::orderings;
 use crate::command::{self, Run};
 use crate::{build_std, fuzz, paths};
 
@@ -26,10 +29,25 @@ pub fn addresses() -> Result<()> {
         .run()
 }
 
-/// Explores the loom models.
+/// Explores the loom models, and then again with each ordering weakened in turn.
 pub fn loom() -> Result<()> {
-    command::cargo("test --package umalloc --features _loom --test trust -- models::")
+    let args = "test --package umalloc --features _loom,std --lib --test trust --no-run";
+    let messages = command::cargo(args)
+        .arg("--message-format=json-render-diagnostics")
         .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=loom")
         .env("CARGO_TARGET_DIR", paths::scratch("loom"))
-        .run()
+        .read()?;
+    let mut programs = Vec::new();
+    for message in messages.lines() {
+        let message: serde_json::Value = serde_json::from_str(message)?;
+        programs.extend(message["executable"].as_str().map(PathBuf::from));
+    }
+    for program in &programs {
+        // This line has no ordering. It shows that the variable alone fails no model.
+        command::command(program)
+            .arg("models::")
+            .env("UMALLOC_WEAKEN", "src/lib.rs:1")
+            .run()?;
+    }
+    orderings::weaken_each(&programs)
 }

@@ -1,0 +1,43 @@
+//! The hosted guard under `--cfg loom`, whose threads have numbers where real ones have seats.
+
+use super::Seated;
+use crate::platform::guard::{Access, Port, PortState, Ports};
+use crate::platform::model::half_barrier;
+use crate::platform::sync::Ordering;
+use crate::platform::{Guard, Platform};
+
+/// Stands for `membarrier`, which always works.
+#[track_caller]
+pub(super) fn barrier_on_all_threads() -> bool {
+    half_barrier(Ordering::SeqCst);
+    true
+}
+
+/// Enters, leaves and seizes a port as the hosted guard does, and finds it by CPU number. No two
+/// threads that run at once may have one number.
+#[derive(Debug)]
+pub struct Numbered;
+
+impl Guard for Numbered {}
+
+// SAFETY: a number has one thread, as a seat does, and the rest is `Seated`'s.
+unsafe impl Access for Numbered {
+    const PINS: bool = Seated::PINS;
+
+    fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
+        ports.by_cpu.get(P::cpu()?)
+    }
+
+    fn try_enter<P: Platform>(port: &Port) -> bool {
+        Seated::try_enter::<P>(port)
+    }
+
+    unsafe fn leave(port: &Port) {
+        // SAFETY: the contract is the same.
+        unsafe { Seated::leave(port) }
+    }
+
+    fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool {
+        Seated::try_seize::<P>(port, state)
+    }
+}

@@ -1,0 +1,139 @@
+//! loom models of the real code: two CPUs, in every order with up to a few preemptions, and with
+//! the stale values that the orderings allow. `cargo xtask test --only loom` runs them.
+
+mod first_use;
+mod guards;
+mod zones;
+
+use std::alloc::Layout;
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use umalloc::HeapOn;
+use umalloc::platform::{Guard, Platform, model};
+use umalloc::source::{Policy, Source};
+
+use crate::ledger::{Block, assert_all_comes_back};
+
+/// The memory of a model's heap.
+const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
+    Ok(layout) => layout,
+    Err(_) => unreachable!(),
+};
+
+/// The blocks of the models.
+const ITEM: Layout = Layout::new::<u64>();
+
+loom::thread_local! {
+    /// This thread's CPU.
+    static CPU: Cell<usize> = Cell::new(0);
+}
+
+/// Two CPUs with the guard `G`.
+struct TwoCpus<G>(PhantomData<G>);
+
+// SAFETY: no two threads that run at once have one number.
+unsafe impl<G: Guard> Platform for TwoCpus<G> {
+    type Guard = G;
+    type Interrupts = ();
+
+    unsafe fn mask_interrupts() {}
+
+    unsafe fn restore_interrupts((): ()) {}
+
+    fn cpu() -> Option<usize> {
+        Some(CPU.with(Cell::get))
+    }
+
+    fn relax() {
+        model::yield_now();
+    }
+}
+
+/// Lends one dirty chunk, which stays readable when it has come back, as a race needs.
+struct OneChunk {
+    /// The chunk.
+    memory: NonNull<[u8]>,
+    /// It is on loan. Relaxed: a model runs on one real thread.
+    is_lent: AtomicBool,
+}
+
+// SAFETY: the chunk has one borrower at a time.
+unsafe impl Sync for OneChunk {}
+
+// SAFETY: as above, and `explore` keeps the memory for longer than the heap.
+unsafe impl Source for OneChunk {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        (layout.size() <= self.memory.len() && !self.is_lent.swap(true, Relaxed))
+            .then_some(self.memory)
+    }
+
+    unsafe fn release(&self, _chunk: NonNull<[u8]>, _layout: Layout) {
+        assert!(self.is_lent.swap(false, Relaxed));
+    }
+
+    /// With plenty expected, even this small heap has caches and slabs.
+    fn policy(&self) -> Policy {
+        Policy::new().expects(16 << 20)
+    }
+}
+
+/// The heap of the models.
+type Heap<G> = HeapOn<TwoCpus<G>, OneChunk, 2>;
+
+/// Runs `work` as the second CPU.
+fn on_second_cpu<R>(work: impl FnOnce() -> R) -> R {
+    CPU.with(|cpu| cpu.set(1));
+    let result = work();
+    CPU.with(|cpu| cpu.set(0));
+    result
+}
+
+/// Races `first` and `second`, each on its CPU and with its own view of the memory of `heap`.
+fn race<G: Guard, A, B: Send>(
+    heap: &Heap<G>,
+    first: impl FnOnce() -> A,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    // SAFETY: the memory is initialised, and outlives the heap, which only this model uses.
+    unsafe { model::race(heap.source().memory, first, || on_second_cpu(second)) }
+}
+
+/// Runs `scenario` on a new heap for every schedule with up to `preemptions`, and checks the heap
+/// after each.
+fn explore<G: Guard>(preemptions: usize, scenario: fn(&Heap<G>)) {
+    model::explore(preemptions, move || {
+        // SAFETY: the layout is not empty, and the block has its size.
+        let start = unsafe {
+            let start = NonNull::new(std::alloc::alloc(MEMORY)).unwrap();
+            start.write_bytes(0xa5, MEMORY.size());
+            start
+        };
+        let heap = Heap::<G>::with_source(OneChunk {
+            memory: NonNull::slice_from_raw_parts(start, MEMORY.size()),
+            is_lent: AtomicBool::new(false),
+        });
+        heap.add_chunk(1).unwrap();
+        scenario(&heap);
+        on_second_cpu(|| heap.flush_this_cpu());
+        assert_all_comes_back(&heap);
+        drop(heap);
+        // SAFETY: it was allocated above, and the heap has given it back.
+        unsafe { std::alloc::dealloc(start.as_ptr(), MEMORY) };
+    });
+}
+
+/// Allocates a block filled with `fill`.
+fn alloc<G: Guard>(heap: &Heap<G>, fill: u8) -> Block {
+    Block::new(heap, ITEM, fill).unwrap()
+}
+
+/// Checks and frees `blocks`.
+fn free<G: Guard>(heap: &Heap<G>, blocks: impl IntoIterator<Item = Block>) {
+    // SAFETY: a model has one heap.
+    blocks
+        .into_iter()
+        .for_each(|block| unsafe { block.free(heap) });
+}

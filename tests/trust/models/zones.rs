@@ -1,0 +1,34 @@
+//! A zone's limit, and its end.
+
+use umalloc::platform::Hinted;
+use umalloc::{AllocError, Reclaim, TypedZone, ZoneConfig};
+
+use super::{explore, race};
+
+#[test]
+fn one_of_two_requests_gets_the_last_item() {
+    explore::<Hinted>(2, |heap| {
+        let zone = TypedZone::with_config(heap, ZoneConfig::of::<u64>("limited").limit(16));
+        let _held: Vec<_> = (0..15_u64)
+            .map(|value| zone.alloc(value).unwrap())
+            .collect();
+        let take = || zone.alloc(0).map_err(AllocError::from);
+        let (first, second) = race(heap, take, take);
+        let errors = [first.as_ref().err(), second.as_ref().err()];
+        assert!(errors.contains(&None) && errors.contains(&Some(&AllocError::LimitReached)));
+    });
+}
+
+#[test]
+fn a_zone_is_destroyed_during_a_reclaim() {
+    explore::<Hinted>(1, |heap| {
+        let zone = TypedZone::new(heap, "doomed");
+        drop(zone.alloc(1_u64));
+        race(
+            heap,
+            || zone.destroy().unwrap(),
+            || heap.reclaim(Reclaim::DrainCpu),
+        );
+        assert!(heap.zones().all(|zone| zone.name != "doomed"));
+    });
+}
