@@ -125,3 +125,6 @@ impl Hints {
         }
     }
 }
+
+#[cfg(all(test, loom))]
+mod models;

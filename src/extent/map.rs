@@ -442,3 +442,6 @@ impl Map {
         next.map_or(entry.0, |next| next - address)
     }
 }
+
+#[cfg(all(test, loom))]
+mod models;

@@ -10,6 +10,9 @@ use core::ops::Deref;
 
 pub use os::OsSource;
 pub use threads::Threads;
+#[cfg(loom)]
+#[doc(hidden)]
+pub use threads::model::Numbered;
 
 use crate::HeapOn;
 use crate::heap::{Backing, Core, HeapRef};

@@ -5,6 +5,7 @@ mod hosted;
 mod kernel;
 mod lint;
 mod micro;
+mod orderings;
 mod package;
 mod races;
 mod stress;
@@ -39,7 +40,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
     Step("package", "consumers of the package and of a git URL run, and so does cargo install", package::consume),
     Step("oldest-rust", "a consumer runs on the minimum Rust version", package::oldest_rust),
-    Step("loom", "loom finds no bad schedule of two CPUs in the real code", races::loom),
+    Step("loom", "loom finds no bad schedule of two CPUs, and one for each weakened ordering", races::loom),
     Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
     Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
 ], &[
