@@ -1,0 +1,79 @@
+//! `cargo xtask stack`: the most stack that a call of the allocator takes.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::boot::{Arch, PACKAGE, qemu};
+use crate::capi::archive;
+use crate::command::Run;
+use crate::{paths, sysroot, tools};
+
+/// No call may take more bytes than this.
+const LIMIT: usize = 1536;
+
+/// What to measure.
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// Only this architecture.
+    #[arg(long, value_enum)]
+    arch: Option<Arch>,
+    /// Build the Rust heaps at opt-level "s", in place of 3.
+    #[arg(long)]
+    small: bool,
+}
+
+/// The step of CI.
+pub fn check() -> Result<()> {
+    for task in ["clippy", "rustdoc"] {
+        cargo(Arch::X86_64, task)?
+            .args(["--", "-D", "warnings"])
+            .run()?;
+    }
+    run(&Args::default())
+}
+
+/// Shows each architecture's table, and fails if a figure is over the [`LIMIT`].
+pub fn run(args: &Args) -> Result<()> {
+    let mut over = Vec::new();
+    for arch in args.arch.map_or(Arch::ALL.to_vec(), |arch| vec![arch]) {
+        let bytes = deepest(arch, if args.small { "small" } else { "fast" })?;
+        if bytes > LIMIT {
+            over.push(format!("{bytes} on {}", arch.name()));
+        }
+    }
+    ensure!(
+        over.is_empty(),
+        "a call may take {LIMIT} bytes of stack, but the deepest takes {}",
+        over.join(", ")
+    );
+    Ok(())
+}
+
+/// Builds `tests/kernel/stack` with `profile`, runs it, and gives its largest figure.
+fn deepest(arch: Arch, profile: &str) -> Result<usize> {
+    tools::require(&[arch.tool()])?;
+    cargo(arch, &format!("build --profile {profile}"))?
+        .env("UMALLOC_ARCHIVE", archive::build(arch, false)?)
+        .run()?;
+    let built = paths::scratch("stack").join(sysroot::name(arch.target()));
+    let program = built.join(profile).join("stack");
+
+    let model = arch.default_model();
+    let machine = format!("{} -cpu {model} -m 256", arch.machine());
+    let mut qemu = qemu::command(arch.qemu(), &machine, &program);
+    if arch == Arch::Riscv64 {
+        qemu.arg("-semihosting");
+    }
+    let outcome = qemu::run(&mut qemu, Duration::from_secs(300))?;
+    let last = outcome.serial.last();
+    last.and_then(|line| line.strip_prefix("deepest: ")?.parse().ok())
+        .with_context(|| format!("the program did not finish on {}", arch.name()))
+}
+
+/// Cargo's `task` on the program.
+fn cargo(arch: Arch, task: &str) -> Result<Command> {
+    let args = format!("{task} {PACKAGE} --package stack");
+    sysroot::cargo("stack", arch.target(), &args, &[])
+}
