@@ -15,6 +15,7 @@ mod manifest;
 mod paths;
 mod programs;
 mod size;
+mod stack;
 mod sysroot;
 mod toolchain;
 mod tools;
@@ -45,6 +46,8 @@ enum Task {
     Api,
     /// Show the code that the heap adds to a kernel, beside talc's.
     Size,
+    /// Show the most stack that each kind of call takes, in Rust and in C.
+    Stack(stack::Args),
     /// Make a billion checked requests in changing phases, and check that memory stays flat.
     #[command(disable_help_flag = true)]
     Soak {
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Api => api::run(),
         Task::Size => size::run(),
+        Task::Stack(args) => stack::run(&args),
         Task::Soak { options } => cargo("run --release -- soak").args(options).run(),
     };
     match outcome {

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::command::command;
-use crate::{api, fuzz, paths, programs, size};
+use crate::{api, fuzz, paths, programs, size, stack};
 
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
 pub struct Step(&'static str, &'static str, fn() -> Result<()>);
@@ -50,6 +50,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("size", "the heap adds under 32 KiB of code to a kernel", size::run),
+    Step("stack", "no call takes over 1,536 bytes of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
