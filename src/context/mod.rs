@@ -4,6 +4,7 @@
 //! up to 8 KiB is rounded up to a power of two and has an 8-byte header; if freed, it waits on one
 //! of eleven lists. A larger one has a block to itself. [`Context::reset`] frees everything at once.
 
+mod account;
 #[cfg(any(feature = "allocator-api2", feature = "nightly"))]
 mod allocator;
 mod block;

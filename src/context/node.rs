@@ -3,6 +3,7 @@
 //! A call to the heap can run the user's hooks, which may reach this tree again. So the tree is
 //! whole, and nothing that could go stale is held, across every such call.
 
+use super::account::{Account, check_limit};
 use super::block::{self, Block};
 use super::chunk::{Chunks, GRAIN};
 use super::config::{ContextConfig, MIN_BLOCK};
@@ -30,10 +31,12 @@ pub(super) struct Node<H> {
     pub(super) blocks: List<Block>,
     /// The size to try for the next shared block.
     pub(super) next_block: Cell<usize>,
-    /// The bytes of the blocks of this context and of all below it.
-    pub(super) total: Cell<usize>,
-    /// How often a context was deleted below this one. A walk of the tree watches it.
-    pub(super) deletions: Cell<u64>,
+    /// What it holds, and what it may.
+    pub(super) account: Account<H>,
+    /// In the root, how often a context of the tree was deleted. A walk of the tree watches it.
+    deletions: Cell<u64>,
+    /// The top of the tree, which may be this context.
+    root: NonNull<Self>,
     /// The context above.
     parent: Option<NonNull<Self>>,
     /// The contexts just below.
@@ -73,14 +76,17 @@ impl<H: HeapRef> Node<H> {
                 this,
                 blocks: List::new(),
                 next_block: Cell::new(0),
-                total: Cell::new(first.len()),
+                account: Account::new(&config, first.len()),
                 deletions: Cell::new(0),
+                root: parent.map_or(this, |parent| parent.root),
                 parent: parent.map(|parent| parent.this),
                 children: List::new(),
                 siblings: Links::new(),
             });
             this.as_ref().start_over();
-            parent.inspect(|parent| parent.children.push(this));
+            if let Some(parent) = parent {
+                parent.children.push(this);
+            }
         }
         Ok(this)
     }
@@ -94,7 +100,7 @@ impl<H: HeapRef> Node<H> {
             // SAFETY: the caller's promise.
             unsafe { Self::destroy(child) };
         }
-        self.refund(self.total.get() - self.config.first_block);
+        self.refund(self.total() - self.config.first_block);
         // SAFETY: the caller's promise. The chunks are forgotten before their blocks go.
         unsafe {
             self.start_over();
@@ -110,12 +116,11 @@ impl<H: HeapRef> Node<H> {
         // SAFETY: the caller's promise.
         let node = unsafe { top.as_ref() };
         if let Some(parent) = node.parent() {
+            // INVARIANT: the refund closes the node, so its parent's account no longer points to it.
+            parent.refund(node.total());
             // SAFETY: a node is in its parent's list. Once it is out, no hook can reach it.
             unsafe { parent.children.remove(top) };
-            parent.refund(node.total.get());
-            for above in parent.lineage() {
-                above.deletions.set(above.deletions.get() + 1);
-            }
+            node.deletions().set(node.deletions().get() + 1);
         }
         let mut next = Some(top);
         while let Some(this) = next {
@@ -143,27 +148,10 @@ impl<H: HeapRef> Node<H> {
         self.parent.map(|parent| unsafe { parent.as_ref() })
     }
 
-    /// Counts `bytes` more for this context and those above it, if all their limits allow.
-    pub(super) fn charge(&self, bytes: usize) -> Result<(), ContextError> {
-        for node in self.lineage() {
-            check_limit(&node.config, node.total.get(), bytes)?;
-        }
-        for node in self.lineage() {
-            node.total.set(node.total.get() + bytes);
-        }
-        Ok(())
-    }
-
-    /// Counts `bytes` fewer for this context and those above it.
-    pub(super) fn refund(&self, bytes: usize) {
-        for node in self.lineage() {
-            node.total.set(node.total.get() - bytes);
-        }
-    }
-
-    /// This context, its parent, and so on up.
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
-        core::iter::successors(Some(self), |node| node.parent())
+    /// How often a context of this tree was deleted.
+    pub(super) fn deletions(&self) -> &Cell<u64> {
+        // SAFETY: the root is this node or an ancestor, which by the invariant is live.
+        &unsafe { self.root.as_ref() }.deletions
     }
 
     /// Forgets every chunk, and carves from the start of the first block.
@@ -186,18 +174,5 @@ impl<H: HeapRef> Node<H> {
     pub(super) fn grow_from(&self, size: usize) {
         let doubled = size.saturating_mul(2);
         self.next_block.set(doubled.min(self.config.max_block));
-    }
-}
-
-/// Checks that a context with `config`, which holds `total` bytes, may take `needed` more.
-fn check_limit(config: &ContextConfig, total: usize, needed: usize) -> Result<(), ContextError> {
-    match (config.limit, total.checked_add(needed)) {
-        (_, None) => Err(ContextError::TooLarge),
-        (Some(limit), Some(sum)) if sum > limit => Err(ContextError::LimitExceeded {
-            context: config.name,
-            limit,
-            needed,
-        }),
-        _ => Ok(()),
     }
 }

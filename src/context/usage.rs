@@ -36,7 +36,7 @@ impl Usage {
             blocks,
             held,
             free: node.chunks.free_bytes(),
-            total: node.total.get(),
+            total: node.total(),
             limit: node.config.limit,
         }
     }
@@ -69,21 +69,21 @@ impl<H: HeapRef> Context<H> {
 
     /// The usage of this context and of all below it: parents first, and newer children first.
     ///
-    /// If children come or go during the walk, it may miss or repeat some.
+    /// If contexts come or go during the walk, it may miss or repeat some.
     pub fn tree(&self) -> impl Iterator<Item = Usage> {
         let top = self.node();
         let mut last: Option<(NonNull<Node<H>>, usize)> = None;
-        let (mut given, mut deletions) = (0usize, top.deletions.get());
+        let (mut given, mut deletions) = (0usize, top.deletions().get());
         core::iter::from_fn(move || {
             let mut steps = 1;
-            if deletions != top.deletions.get() {
+            if deletions != top.deletions().get() {
                 // The last node may be gone, so find the place again by counting.
-                (last, steps, deletions) = (None, given + 1, top.deletions.get());
+                (last, steps, deletions) = (None, given + 1, top.deletions().get());
             }
             for _ in 0..steps {
                 last = Some(match last {
                     None => (top.this, 0),
-                    // SAFETY: nothing below `top` was deleted since this node was reached.
+                    // SAFETY: no context of the tree was deleted since this node was reached.
                     Some((node, depth)) => following(unsafe { node.as_ref() }, depth)?,
                 });
             }

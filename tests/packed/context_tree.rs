@@ -160,3 +160,81 @@ fn a_low_memory_hook_may_delete_a_sibling_of_the_context_that_is_growing() {
     assert_eq!(outline(root), [("root", 0), ("worker", 1)]);
     assert_eq!(root.usage().total, 1024 + worker.usage().held);
 }
+
+/// With a cost for each ancestor, this would take many minutes.
+#[test]
+fn a_chain_of_any_depth_is_built_limited_and_taken_down() {
+    const DEPTH: usize = 100_000;
+    with_heap(80 << 20, |heap| {
+        let link = |name, links: usize| {
+            let config = ContextConfig::new(name).blocks(512, 512);
+            config.limit(links * 512)
+        };
+        let root = Context::new(heap, link("root", DEPTH + 1)).unwrap();
+        let last = (0..DEPTH).fold(&root, |parent, _| {
+            drop(parent.child(link("passing", 1)).unwrap());
+            parent.child(link("link", 2 * DEPTH)).unwrap().keep()
+        });
+        let refusal = ContextError::LimitExceeded {
+            context: "root",
+            limit: (DEPTH + 1) * 512,
+            needed: 512,
+        };
+        assert_eq!(last.child(link("one more", 1)).map(drop), Err(refusal));
+        let totals = root.tree().map(|usage| usage.total / 512);
+        assert!(totals.eq((1..=DEPTH + 1).rev()));
+    });
+}
+
+#[test]
+fn totals_and_limits_are_exact_in_whatever_order_contexts_are_used() {
+    /// A context, its parent's index, its limit, and the bytes that it holds itself.
+    type Member<'a, 'h> = (&'a Context<&'h Heap>, Option<usize>, usize, usize);
+    /// A large chunk's block is this much larger.
+    const HEADERS: usize = (3 * size_of::<usize>()).next_multiple_of(8) + 8;
+
+    let lineage = |tree: &[Member], index: usize| -> Vec<usize> {
+        std::iter::successors(Some(index), |&index| tree[index].1).collect()
+    };
+    let total = |tree: &[Member], top| -> usize {
+        let below = (0..tree.len()).filter(|&index| lineage(tree, index).contains(&top));
+        below.map(|index| tree[index].3).sum()
+    };
+    with_heap(8 << 20, |heap| {
+        let mut random = fastrand::Rng::with_seed(7);
+        let root = Context::new(heap, small("root").limit(1 << 20)).unwrap();
+        let mut tree: Vec<Member> = vec![(&root, None, 1 << 20, 1024)];
+        for _ in 0..30 {
+            let parent = random.usize(tree.len().saturating_sub(4)..tree.len());
+            let limit = random.usize(100_000..900_000);
+            let child = tree[parent].0.child(small("child").limit(limit)).unwrap();
+            tree.push((child.keep(), Some(parent), limit, 1024));
+        }
+
+        let (mut chunks, mut refusals) = (Vec::new(), 0);
+        for _ in 0..2000 {
+            let (index, needed) = (random.usize(..tree.len()), 8 * random.usize(2000..9000));
+            let nearest = (lineage(&tree, index).into_iter())
+                .find(|&above| total(&tree, above) + needed > tree[above].2);
+            match tree[index].0.alloc(layout(needed - HEADERS, 8)) {
+                Ok(chunk) => {
+                    assert_eq!(nearest, None);
+                    tree[index].3 += needed;
+                    chunks.push((index, chunk, needed));
+                }
+                Err(ContextError::LimitExceeded { limit, .. }) => {
+                    assert_eq!(nearest.map(|above| tree[above].2), Some(limit));
+                    refusals += 1;
+                    let (index, chunk, bytes) = chunks.swap_remove(random.usize(..chunks.len()));
+                    // SAFETY: the chunk is that context's, and is no longer listed.
+                    unsafe { tree[index].0.free(chunk) };
+                    tree[index].3 -= bytes;
+                }
+                Err(other) => panic!("{other}"),
+            }
+            let asked = random.usize(..tree.len());
+            assert_eq!(tree[asked].0.usage().total, total(&tree, asked));
+        }
+        assert!((500..1500).contains(&refusals), "{refusals} refusals");
+    });
+}
