@@ -102,7 +102,9 @@ impl<H: HeapRef> Node<H> {
             && let Some(parent) = node.parent()
         {
             let above = &parent.account;
-            above.total.set(above.total.get() + node.account.total.get());
+            above
+                .total
+                .set(above.total.get() + node.account.total.get());
             above.open.set(None);
             node = parent;
         }

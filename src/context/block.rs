@@ -1,4 +1,9 @@
 //! Blocks: what a context takes from the heap.
+//!
+//! A pointer that comes back from a caller may cover only the bytes that were asked for, as that of
+//! a `Box` does. The context needs the header before them, and the rest of the chunk for its next
+//! user. Searching for the block would make a free slow, so each block's provenance is exposed when
+//! the heap gives it, and [`rejoin`] takes it up again by address. Neither is an instruction.
 
 use super::chunk::{Class, GRAIN, Header};
 use super::error::ContextError;
@@ -6,7 +11,7 @@ use super::list::Links;
 use super::node::Node;
 use crate::HeapRef;
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 /// The start of every block but a context's first.
 #[repr(C, align(8))]
@@ -95,7 +100,7 @@ impl<H: HeapRef> Node<H> {
                 .heap
                 .heap()
                 .realloc(old.cast().as_ptr(), layout(old), needed);
-            let new = NonNull::new(moved).map(|new| NonNull::slice_from_raw_parts(new, needed));
+            let new = NonNull::new(moved).map(|new| exposed(new, needed));
             let kept = new.unwrap_or(old);
             let chunk = self.adopt(kept).add(LARGE_OFFSET);
             self.refund(old_size + growth - kept.len());
@@ -194,10 +199,26 @@ pub(super) fn acquire<H: HeapRef>(
     payer.map_or(Ok(()), |payer| payer.charge(size))?;
     // SAFETY: every block holds a header, so the size is not zero.
     let Some(start) = NonNull::new(unsafe { heap.heap().alloc(layout) }) else {
-        payer.inspect(|payer| payer.refund(size));
+        if let Some(payer) = payer {
+            payer.refund(size);
+        }
         return Err(ContextError::OutOfMemory { needed: size });
     };
-    Ok(NonNull::slice_from_raw_parts(start, size))
+    Ok(exposed(start, size))
+}
+
+/// The block of `size` bytes that the heap gave at `start`, with its provenance exposed.
+fn exposed(start: NonNull<u8>, size: usize) -> NonNull<[u8]> {
+    start.as_ptr().expose_provenance();
+    NonNull::slice_from_raw_parts(start, size)
+}
+
+/// A pointer to the caller's `chunk` that has the provenance of its whole block.
+#[inline(always)]
+pub(super) fn rejoin(chunk: NonNull<u8>) -> NonNull<u8> {
+    let pointer = ptr::with_exposed_provenance_mut(chunk.addr().get());
+    // SAFETY: it has the address of a pointer that is not null.
+    unsafe { NonNull::new_unchecked(pointer) }
 }
 
 /// Gives `memory` back to `heap`.

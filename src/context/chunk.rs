@@ -57,7 +57,8 @@ impl Header {
     /// Reads the header of `chunk`.
     ///
     /// # Safety
-    /// The header was written by [`Self::write`], and its block is live.
+    /// The header was written by [`Self::write`], its block is live, and `chunk` has that
+    /// block's provenance.
     #[inline(always)]
     pub(super) unsafe fn read(chunk: NonNull<u8>) -> Self {
         // SAFETY: the caller's promise.
@@ -134,6 +135,7 @@ impl Chunks {
     ///
     /// # Safety
     /// It came from this value since the last [`Self::clear`], has `class`, and is no longer used.
+    /// It has its block's provenance, since it is handed out again for any size of the class.
     #[inline(always)]
     pub(super) unsafe fn give(&self, chunk: NonNull<u8>, class: Class) {
         let next = self.list(class).replace(Some(chunk));

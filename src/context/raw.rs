@@ -40,10 +40,11 @@ impl<H: HeapRef> Context<H> {
     /// goes back to the heap.
     ///
     /// # Safety
-    /// `chunk` is a pointer that this context returned, not one made from a reference, and has
-    /// not been freed by any means. It is not used again.
+    /// `chunk` has an address that this context returned, and has not been freed by any means.
+    /// It is not used again.
     #[inline]
     pub unsafe fn free(&self, chunk: NonNull<u8>) {
+        let chunk = block::rejoin(chunk);
         // SAFETY: the caller's promise.
         unsafe {
             match Header::read(chunk) {
@@ -68,6 +69,7 @@ impl<H: HeapRef> Context<H> {
         chunk: NonNull<u8>,
         layout: Layout,
     ) -> Result<NonNull<u8>, ContextError> {
+        let chunk = block::rejoin(chunk);
         // SAFETY: the caller's promise.
         let (header, usable) = unsafe { (Header::read(chunk), self.usable_size(chunk)) };
         if matches!(header, Header::Large) && layout.align() <= GRAIN {
@@ -94,9 +96,10 @@ impl<H: HeapRef> Context<H> {
     /// The bytes that a chunk offers: at least those that were asked for.
     ///
     /// # Safety
-    /// `chunk` is a pointer that this context returned, and has not been freed by any means.
+    /// `chunk` has an address that this context returned, and has not been freed by any means.
     #[inline]
     pub unsafe fn usable_size(&self, chunk: NonNull<u8>) -> usize {
+        let chunk = block::rejoin(chunk);
         // SAFETY: the caller's promise.
         unsafe {
             let (outer, class) = outermost(chunk);
@@ -134,7 +137,7 @@ impl<H: HeapRef> Context<H> {
     /// Frees a chunk that is large or padded.
     ///
     /// # Safety
-    /// As for [`Self::free`].
+    /// As for [`Self::free`], and `chunk` has its block's provenance.
     #[cold]
     unsafe fn free_slow(&self, chunk: NonNull<u8>) {
         // SAFETY: the caller's promise, which covers the chunk around this one.
@@ -150,7 +153,7 @@ impl<H: HeapRef> Context<H> {
 /// The chunk that `chunk` lies in, or else itself, with its class unless it is large.
 ///
 /// # Safety
-/// `chunk` is live.
+/// `chunk` is live, and has its block's provenance.
 #[inline]
 unsafe fn outermost(mut chunk: NonNull<u8>) -> (NonNull<u8>, Option<Class>) {
     loop {

@@ -3,6 +3,7 @@
 use crate::common::{layout, with_heap};
 use allocator_api2::alloc::Allocator;
 use allocator_api2::{boxed::Box, vec::Vec};
+use std::ptr::{NonNull, without_provenance_mut};
 use umalloc::context::{Context, ContextConfig};
 
 #[test]
@@ -55,6 +56,34 @@ fn a_block_grows_from_size_zero_and_shrinks_to_it() {
                 allocator.deallocate(block.cast(), none);
             }
             assert_eq!(context.usage().used(), fresh.used());
+        }
+    });
+}
+
+/// A box's pointer covers only its value. These cover nothing, so under Miri any use of one fails.
+#[test]
+fn only_the_address_of_a_returned_pointer_is_used() {
+    let bare =
+        |chunk: NonNull<u8>| NonNull::new(without_provenance_mut(chunk.addr().get())).unwrap();
+    with_heap(1 << 20, |heap| {
+        let context = Context::new(heap, "provenance").unwrap();
+        let address = (&raw const *Box::new_in([1_u8; 17], &context)).addr();
+        let wider = Box::new_in([2_u8; 32], &context);
+        assert_eq!(((&raw const *wider).addr(), *wider), (address, [2; 32]));
+
+        for (size, align) in [(17, 1), (17, 256), (20_000, 8), (20_000, 256)] {
+            let mut chunk = context.alloc(layout(size, align)).unwrap();
+            // SAFETY: each call gets the address of the live chunk, which has the bytes used.
+            unsafe {
+                chunk.write_bytes(7, size);
+                for grown in [size + 1, 4 * size] {
+                    assert!(context.usable_size(bare(chunk)) >= size);
+                    chunk = context.realloc(bare(chunk), layout(grown, align)).unwrap();
+                    chunk.add(grown - 1).write(8);
+                    assert_eq!(chunk.add(size - 1).read(), 7);
+                }
+                context.free(bare(chunk));
+            }
         }
     });
 }
