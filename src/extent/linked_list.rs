@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 use linked_list_allocator::Heap;
 
 use super::PAGE;
+use super::mask::{Adopted, Mask};
 use super::source::{Policy, Source};
 use crate::platform::fault::no_unwind;
 use crate::platform::lock::Lock;
@@ -15,7 +16,10 @@ use crate::platform::{Invariant, Platform, Portable};
 
 /// Lends chunks of a [`linked_list_allocator::Heap`], which others may go on using.
 ///
-/// `P` masks interrupts around the lock, and is the platform of the heap that it serves.
+/// `P` masks interrupts around the lock. With the default, which masks nothing, the source masks as
+/// its heap does, from when that heap first grows or shows it through
+/// [`source`](crate::HeapOn::source). The heap is refused while a call that began earlier is still
+/// at work, so no handler ever waits for the code that it interrupted.
 ///
 /// ```
 /// use core::mem::MaybeUninit;
@@ -33,6 +37,8 @@ use crate::platform::{Invariant, Platform, Portable};
 pub struct LinkedListSource<P = Portable> {
     /// The lender.
     heap: Lock<Heap>,
+    /// The heap's mask, if `P` has none.
+    mask: Adopted<P>,
     /// The platform of the lock.
     _platform: Invariant<P>,
 }
@@ -48,8 +54,14 @@ impl<P: Platform> LinkedListSource<P> {
     const fn over(heap: Heap) -> Self {
         Self {
             heap: Lock::new(heap),
+            mask: Adopted::new(),
             _platform: PhantomData,
         }
+    }
+
+    /// Runs `work` on the lender, under its lock and with interrupts masked.
+    fn locked<R>(&self, work: impl FnOnce(&mut Heap) -> R) -> R {
+        self.mask.run(|| work(&mut self.heap.lock::<P>()))
     }
 
     /// Runs `work` on the lender, under its lock and with interrupts masked: to set it up, extend
@@ -60,12 +72,12 @@ impl<P: Platform> LinkedListSource<P> {
     ///
     /// `work` does not replace the lender while any of its memory is on loan.
     pub unsafe fn with<R>(&self, work: impl FnOnce(&mut Heap) -> R) -> R {
-        work(&mut self.heap.lock::<P>())
+        self.locked(work)
     }
 
     /// The lender's free bytes.
     pub fn free_bytes(&self) -> usize {
-        self.heap.lock::<P>().free()
+        self.locked(|heap| heap.free())
     }
 }
 
@@ -90,16 +102,20 @@ impl<P> fmt::Debug for LinkedListSource<P> {
 // SAFETY: a chunk is an allocation of the lender, whose memory is `'static`.
 unsafe impl<P: Platform> Source for LinkedListSource<P> {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
-        let start = no_unwind(|| self.heap.lock::<P>().allocate_first_fit(layout)).ok()?;
+        let start = no_unwind(|| self.locked(|heap| heap.allocate_first_fit(layout))).ok()?;
         Some(NonNull::slice_from_raw_parts(start, layout.size()))
     }
 
     unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
         // SAFETY: the caller returns what `acquire` allocated with this layout.
-        unsafe { self.heap.lock::<P>().deallocate(chunk.cast(), layout) }
+        self.locked(|heap| unsafe { heap.deallocate(chunk.cast(), layout) });
     }
 
     fn policy(&self) -> Policy {
         Policy::new().chunk_sizes(2 * PAGE, 64 << 20)
+    }
+
+    fn adopt_mask(&self, mask: Mask) -> bool {
+        self.mask.adopt(mask)
     }
 }

@@ -1,0 +1,80 @@
+//! A `LinkedListSource` on its default platform, under a heap that interrupt handlers use.
+
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+
+use umalloc::HeapOn;
+use umalloc::platform::{Platform, Portable};
+use umalloc::source::{LinkedListSource, Source, SourceError};
+
+use crate::support::sim::{self, HintedSim};
+use crate::support::{KIB, PAGE, layout};
+
+/// A source with 256 KiB to lend.
+fn source<P: Platform>() -> LinkedListSource<P> {
+    let source = LinkedListSource::new();
+    let memory = vec![MaybeUninit::uninit(); 256 * KIB].leak();
+    // SAFETY: the lender is set up, not replaced.
+    unsafe { source.with(|list| list.init_from_slice(memory)) };
+    source
+}
+
+/// Whether `work` masks interrupts. A storm strikes just before and just after a mask.
+fn masks(work: impl FnOnce()) -> bool {
+    let mut struck = false;
+    sim::with_handler(&mut || struck = true, true, work);
+    struck
+}
+
+#[test]
+fn every_call_masks_as_the_heap_does() {
+    let heap = HeapOn::<HintedSim, LinkedListSource>::with_source(source());
+    let (source, page, mut chunk) = (heap.source(), layout(PAGE, 16), None);
+    // SAFETY: the lender is not replaced.
+    assert!(unsafe { source.with(|_| sim::is_masked()) });
+    assert!(masks(|| _ = source.free_bytes()));
+    assert!(masks(|| chunk = source.acquire(page)));
+    // SAFETY: the chunk was lent for this layout.
+    assert!(masks(|| unsafe { source.release(chunk.unwrap(), page) }));
+    assert!(sim::holds_nothing());
+}
+
+#[test]
+fn a_handler_never_waits_for_the_code_that_it_interrupted() {
+    let source = source::<Portable>();
+    let heap = HeapOn::<HintedSim, _>::with_source(&source);
+    let grown = Cell::new(None);
+    let mut handler = || grown.set(Some(heap.add_chunk(PAGE)));
+    sim::with_handler(&mut handler, false, || {
+        // The source has not met its heap yet, and so cannot mask.
+        // SAFETY: the lender is not replaced.
+        let interrupted = || unsafe { source.with(|_| sim::interrupt()) };
+        interrupted();
+        assert_eq!(grown.take(), Some(Err(SourceError::Nested)));
+        interrupted();
+        assert_eq!(grown.take(), None, "the interrupt was not masked");
+        sim::interrupt();
+        assert_eq!(grown.take(), Some(Ok(())));
+    });
+}
+
+/// Another thread's first use of the source only delays the heap, where no handler is involved.
+#[test]
+fn a_heap_and_source_that_agree_on_their_platform_wait_for_each_other() {
+    fn check<P: Platform>() {
+        let source = source::<P>();
+        let heap = HeapOn::<P, _>::with_source(&source);
+        let grown = std::thread::scope(|scope| {
+            let start = |_: &mut _| {
+                let grower = scope.spawn(|| heap.add_chunk(PAGE));
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                grower
+            };
+            // SAFETY: the lender is not replaced.
+            unsafe { source.with(start) }.join().unwrap()
+        });
+        assert_eq!(grown, Ok(()));
+    }
+    check::<Portable>();
+    check::<HintedSim>();
+}
