@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use super::region::{Fresh, Loan, Origin, Plan};
 use super::source::{Policy, Source};
-use super::{Extents, PAGE, QUANTUM, SourceError, row};
+use super::{Extents, Mask, PAGE, QUANTUM, SourceError, row};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::{policy, size_class};
@@ -119,6 +119,9 @@ impl Extents {
         terms: Policy,
     ) -> Result<(), SourceError> {
         let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
+        if !source.adopt_mask(Mask::of::<P>()) {
+            return Err(SourceError::Nested);
+        }
         let chunk = source.acquire(layout).ok_or(SourceError::Exhausted)?;
         let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
             Err(SourceError::Misaligned)

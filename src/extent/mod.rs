@@ -16,6 +16,7 @@ mod hints;
 mod linked_list;
 mod map;
 mod marks;
+mod mask;
 mod owner;
 mod ranges;
 mod region;
@@ -37,6 +38,7 @@ pub use error::{RegionError, ShrinkError, SourceError};
 pub(crate) use hints::GRANULE;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
+pub(crate) use mask::Mask;
 pub(crate) use owner::Owner;
 pub use source::{NoSource, Policy, Source};
 pub(crate) use static_memory::Claimable;

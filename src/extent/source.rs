@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::PAGE;
+use super::{Mask, PAGE};
 
 /// Lends a heap more memory, in chunks, and takes it back.
 ///
@@ -51,6 +51,14 @@ pub unsafe trait Source: Sync {
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
         let _ = unused;
     }
+
+    /// Offers the heap's way to mask interrupts, for this crate's own sources. Returns whether
+    /// [`acquire`](Self::acquire) may be called now.
+    #[doc(hidden)]
+    #[inline]
+    fn adopt_mask(&self, _: Mask) -> bool {
+        true
+    }
 }
 
 // SAFETY: it is the same source.
@@ -71,6 +79,10 @@ unsafe impl<S: Source + ?Sized> Source for &S {
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
         // SAFETY: the contract is the same.
         unsafe { S::discard(self, unused) }
+    }
+
+    fn adopt_mask(&self, mask: Mask) -> bool {
+        S::adopt_mask(self, mask)
     }
 }
 

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::mem::MaybeUninit;
 
 use super::HeapOn;
-use crate::extent::{RegionError, ShrinkError, Source, SourceError};
+use crate::extent::{Mask, RegionError, ShrinkError, Source, SourceError};
 use crate::platform::Platform;
 use crate::reclaim::Reclaim;
 
@@ -101,6 +101,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// The heap's source.
     pub fn source(&self) -> &S {
+        self.core.source.adopt_mask(Mask::of::<P>());
         &self.core.source
     }
 

@@ -19,6 +19,8 @@ mod independent_source;
 mod interrupts;
 mod layers;
 mod layouts;
+#[cfg(feature = "linked_list_allocator")]
+mod linked_list;
 mod manual;
 mod model;
 mod nesting;
