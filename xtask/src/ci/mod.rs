@@ -9,6 +9,7 @@ mod orderings;
 mod package;
 mod races;
 mod stress;
+mod wasm;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -52,6 +53,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("size", "the heap adds under 32 KiB of code to a kernel", size::run),
     Step("stack", "no call takes over 1,536 bytes of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
+    Step("wasm", "a heap over memory.grow runs under node, in little more memory than talc", wasm::run),
     Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
