@@ -104,7 +104,9 @@ unsafe impl Source for FrameSource {
 
     fn policy(&self) -> Policy {
         // Only a wholly free chunk goes back, so smaller chunks return frames sooner.
-        Policy::new().chunk_sizes(16 * PAGE, 256 * PAGE)
+        let policy = Policy::new().chunk_sizes(16 * PAGE, 256 * PAGE);
+        // Leave this out if your frame allocator or page table allocates from this heap.
+        policy.never_uses_heap()
     }
 }
 

@@ -112,7 +112,9 @@ unsafe impl<P: Platform> Source for LinkedListSource<P> {
     }
 
     fn policy(&self) -> Policy {
-        Policy::new().chunk_sizes(2 * PAGE, 64 << 20)
+        Policy::new()
+            .chunk_sizes(2 * PAGE, 64 << 20)
+            .never_uses_heap()
     }
 
     fn adopt_mask(&self, mask: Mask) -> bool {

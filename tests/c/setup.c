@@ -1,7 +1,9 @@
 /* Regions and hooks, which only libumalloc.a has. Each test gets a new heap, in a child. */
 #include "library.h"
 
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 
 static _Alignas(4096) char memory[1 << 20];
 
@@ -45,6 +47,117 @@ static void a_source_is_called_unmasked_and_gets_everything_back(void) {
     for (size_t i = 0; i < COUNT(blocks); i++) kfree(blocks[i]);
     uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
     CHECK(lent == 0 && masked == 0);
+}
+
+static void source_flags_are_checked(void) {
+    CHECK(umalloc_set_source_with_flags(acquire, release, 0x40) == -1 && said("unsupported flags 0x40"));
+    CHECK(umalloc_set_source_with_flags(acquire, NULL, UMALLOC_SOURCE_NEVER_USES_HEAP) == -1 && said("NULL"));
+    CHECK(umalloc_set_source_with_flags(NULL, NULL, UMALLOC_SOURCE_CONTIGUOUS) == -1 && said("NULL"));
+    CHECK(kmalloc(1, 0) == NULL && umalloc_set_source_with_flags(acquire, release, 0) == 0);
+    CHECK(umalloc_set_source(acquire, release) == -1 && said("already") && kmalloc(1, 0) != NULL);
+}
+
+/* Lends `memory` from its start, as sbrk would. */
+static void *advance(size_t size) {
+    if (size > sizeof memory - lent) return NULL;
+    lent += size;
+    return memory + lent - size;
+}
+
+static void contiguous_chunks_join_and_stay(void) {
+    CHECK(umalloc_set_source_with_flags(advance, NULL, UMALLOC_SOURCE_CONTIGUOUS) == 0);
+    char *block = NULL;
+    for (size_t size = 10000; size <= 900000; size += 10000) {
+        CHECK((block = krealloc(block, size, 0)) != NULL && is_all(block, 7, size - 10000));
+        memset(block + size - 10000, 7, 10000);
+    }
+    kfree(block);
+    uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+    CHECK(umalloc_get_totals().total == lent && kmalloc(900000, 0) != NULL && umalloc_check() == 0);
+}
+
+enum { TASKS = 4, STACK = 16 << 10 };
+static atomic_int arrived;
+
+/* Lends nothing until every task is in here, or 10 s have passed. */
+static void *acquire_together(size_t size) {
+    arrived++;
+    for (int naps = 0; arrived < TASKS && naps < 10000; naps++) usleep(1000);
+    return malloc(size);
+}
+
+static void release_quietly(void *chunk, size_t size) { (void)size, free(chunk); }
+static void *allocate(void *unused) { return (void)unused, kmalloc(200000, M_NOWAIT); }
+
+/* With no CPU or task number, calls from stacks this close would otherwise look nested. */
+static void tasks_meet_in_a_source_that_never_uses_the_heap(void) {
+    pthread_t tasks[TASKS];
+    pthread_attr_t where;
+    void *block;
+    CHECK(umalloc_set_source_with_flags(acquire_together, release_quietly, UMALLOC_SOURCE_NEVER_USES_HEAP) == 0);
+    CHECK(pthread_attr_init(&where) == 0);
+    for (int n = TASKS - 1; n >= 0; n--) {
+        CHECK(pthread_attr_setstack(&where, memory + n * STACK, STACK) == 0);
+        CHECK(pthread_create(&tasks[n], &where, allocate, NULL) == 0);
+        for (int naps = 0; arrived < TASKS - n && naps < 2000; naps++) usleep(1000);
+    }
+    for (int n = 0; n < TASKS; n++) CHECK(pthread_join(tasks[n], &block) == 0 && block != NULL);
+}
+
+static int finis;
+static void count_fini(void *item, int size) { (void)item, (void)size, finis++; }
+
+static void a_request_without_reclaim_calls_no_hook_and_no_source(void) {
+    const int flags = M_NOWAIT | M_NORECLAIM;
+    void *items[600], *block;
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0);
+    uma_zone_t idle = uma_zcreate("idle", 1000, NULL, NULL, NULL, count_fini, UMA_ALIGN_PTR, 0);
+    uma_zone_t busy = uma_zcreate("busy", 20000, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
+    CHECK((block = kmalloc(100, flags)) != NULL && umalloc_set_source(acquire, release) == 0);
+    memset(block, 7, 100);
+    for (size_t i = 0; i < COUNT(items); i++) CHECK((items[i] = uma_zalloc(idle, M_NOWAIT)) != NULL);
+    for (size_t i = 0; i < COUNT(items); i++) uma_zfree(idle, items[i]);
+
+    size_t was_lent = lent;
+    int served = finis = 0;
+    while (uma_zalloc(busy, flags) != NULL) CHECK(++served < 60);
+    CHECK(kmalloc(900000, flags) == NULL && kmalloc_aligned(900000, 4096, flags) == NULL);
+    CHECK(kcalloc(900, 1000, flags) == NULL && krealloc(block, 900000, flags) == NULL);
+    CHECK(krealloc(NULL, 900000, flags) == NULL && is_all(block, 7, 100));
+    CHECK(served > 0 && finis == 0 && lent == was_lent && said(""));
+    CHECK(kmalloc(900000, M_NOWAIT) != NULL && lent > was_lent);
+}
+
+static void shrinking_never_fails_in_a_full_heap(void) {
+    const size_t sizes[][2] = {{500000, 4096}, {100000, 2000}, {20000, 4000}, {256, 100}, {48, 1}};
+    const int flags[] = {M_NOWAIT, M_WAITOK, M_ZERO, M_NORECLAIM};
+    static _Alignas(4096) char more[3 << 20];
+    char *blocks[COUNT(sizes)][COUNT(flags)];
+    CHECK(umalloc_add_region(more, sizeof more) == 0);
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        for (size_t f = 0; f < COUNT(flags); f++) {
+            CHECK((blocks[i][f] = kmalloc(sizes[i][0], 0)) != NULL);
+            memset(blocks[i][f], 7, sizes[i][0]);
+        }
+    }
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        for (size_t f = 0; f < COUNT(flags); f++) {
+            for (size_t size = 1 << 20; size > 0; size /= 2) {
+                while (kmalloc(size, 0) != NULL) {}
+            }
+            size_t new = sizes[i][1];
+            char *block = krealloc(blocks[i][f], new, flags[f]);
+            CHECK(is_aligned(block, 16) && ksize(block) >= new && is_all(block, 7, new));
+            CHECK(flags[f] != M_ZERO || is_all(block + new, 0, ksize(block) - new));
+            blocks[i][f] = block;
+        }
+    }
+    CHECK(umalloc_check() == 0);
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        for (size_t f = 0; f < COUNT(flags); f++) kfree(blocks[i][f]);
+    }
+    uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+    CHECK(umalloc_check() == 0);
 }
 
 static int this_cpu;
@@ -121,6 +234,11 @@ int main(void) {
     do { catch_complaints(); CHECK(in_child(test) == 0); dprintf(STDOUT_FILENO, "ok %s\n", #test); } while (0)
     RUN_FRESH(regions_are_added_extended_and_refused);
     RUN_FRESH(a_source_is_called_unmasked_and_gets_everything_back);
+    RUN_FRESH(source_flags_are_checked);
+    RUN_FRESH(contiguous_chunks_join_and_stay);
+    RUN_FRESH(tasks_meet_in_a_source_that_never_uses_the_heap);
+    RUN_FRESH(a_request_without_reclaim_calls_no_hook_and_no_source);
+    RUN_FRESH(shrinking_never_fails_in_a_full_heap);
     RUN_FRESH(each_cpu_has_a_cache_and_any_number_is_safe);
     RUN_FRESH(a_waiting_request_gets_what_is_freed_meanwhile);
     RUN_FRESH(a_waiting_request_outlasts_an_empty_source);

@@ -5,7 +5,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 use core::fmt::Display;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::Ordering;
 
 use umalloc::capi::abi::umalloc_print;
 
@@ -39,6 +39,13 @@ pub type umalloc_acquire_hook = Option<unsafe extern "C" fn(size: usize) -> *mut
 /// Takes back exactly what a `umalloc_acquire_hook` lent.
 pub type umalloc_release_hook = Option<unsafe extern "C" fn(chunk: *mut c_void, size: usize)>;
 
+/// The source's hooks never use the heap. No call of them is then refused for seeming to be nested
+/// in another, which can happen to tasks whose stacks lie close together.
+pub const UMALLOC_SOURCE_NEVER_USES_HEAP: u32 = 0x0001;
+/// Chunks follow each other and cannot go back, as those of `sbrk` do. The heap joins and keeps
+/// them, so a block may span several. `release` may be NULL.
+pub const UMALLOC_SOURCE_CONTIGUOUS: u32 = 0x0002;
+
 /// 0 for success. Otherwise says why `call` failed, and gives -1.
 fn status(call: &str, result: Result<(), impl Display>) -> c_int {
     let complain = |error| machine::complain(format_args!("umalloc: {call}: {error}"));
@@ -71,19 +78,24 @@ unsafe extern "C" fn umalloc_set_source(
     acquire: umalloc_acquire_hook,
     release: umalloc_release_hook,
 ) -> c_int {
-    /// Relaxed: it only picks one caller.
-    static TAKEN: AtomicBool = AtomicBool::new(false);
+    // SAFETY: by the caller's promise.
+    status("umalloc_set_source", unsafe {
+        source::set(acquire, release, 0)
+    })
+}
 
-    let result = if acquire.is_none() || release.is_none() {
-        Err("a hook is NULL")
-    } else if TAKEN.swap(true, Ordering::Relaxed) {
-        Err("the heap already has a source")
-    } else {
-        source::RELEASE.set(release);
-        source::ACQUIRE.set(acquire);
-        Ok(())
-    };
-    status("umalloc_set_source", result)
+/// `umalloc_set_source`, with `UMALLOC_SOURCE_*` flags that describe the source. It refuses any
+/// other flag.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_source_with_flags(
+    acquire: umalloc_acquire_hook,
+    release: umalloc_release_hook,
+    flags: u32,
+) -> c_int {
+    // SAFETY: by the caller's promise.
+    status("umalloc_set_source_with_flags", unsafe {
+        source::set(acquire, release, flags)
+    })
 }
 
 /// Replaces the masking of interrupts, which by default is the architecture's own. Call it before

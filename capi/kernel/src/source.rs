@@ -2,23 +2,57 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use umalloc::capi::Refusal;
 use umalloc::source::{NoSource, Policy, Source};
 
 use crate::hook::hooks;
-use crate::setup::{umalloc_acquire_hook, umalloc_release_hook};
+use crate::setup::{UMALLOC_SOURCE_CONTIGUOUS, UMALLOC_SOURCE_NEVER_USES_HEAP, umalloc_acquire_hook, umalloc_release_hook};
 
 hooks! {
-    /// Lends a chunk. It is set once, after `RELEASE`.
+    /// Lends a chunk. It is set once, after `RELEASE` and `FLAGS`.
     ACQUIRE: umalloc_acquire_hook;
     /// Takes one back.
     RELEASE: umalloc_release_hook;
 }
 
+/// What the kernel says of its source. Relaxed: it is set before `ACQUIRE`, and read after it.
+static FLAGS: AtomicU32 = AtomicU32::new(0);
+
+/// Makes these hooks the source, unless there is one.
+///
+/// # Safety
+///
+/// The hooks do what the header asks of them, and `flags` are true of them.
+pub(crate) unsafe fn set(
+    acquire: umalloc_acquire_hook,
+    release: umalloc_release_hook,
+    flags: u32,
+) -> Result<(), Refusal> {
+    /// Relaxed: it only picks one caller.
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+
+    let unsupported = flags & !(UMALLOC_SOURCE_NEVER_USES_HEAP | UMALLOC_SOURCE_CONTIGUOUS);
+    if unsupported != 0 {
+        return Err(Refusal::Flags(unsupported));
+    }
+    if acquire.is_none() || (release.is_none() && flags & UMALLOC_SOURCE_CONTIGUOUS == 0) {
+        return Err(Refusal::Invalid("a hook is NULL"));
+    }
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(Refusal::Invalid("the heap already has a source"));
+    }
+    FLAGS.store(flags, Ordering::Relaxed);
+    RELEASE.set(release);
+    ACQUIRE.set(acquire);
+    Ok(())
+}
+
 /// The chunks of the two hooks.
 pub(crate) struct Chunks;
 
-// SAFETY: whoever set the hooks vouches for their chunks.
+// SAFETY: whoever set the hooks vouches for their chunks and for the flags.
 unsafe impl Source for Chunks {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
         // SAFETY: see above.
@@ -34,6 +68,16 @@ unsafe impl Source for Chunks {
     }
 
     fn policy(&self) -> Policy {
-        (ACQUIRE.get()).map_or_else(|| NoSource::default().policy(), |_| Policy::new())
+        if ACQUIRE.get().is_none() {
+            return NoSource::default().policy();
+        }
+        let (mut policy, flags) = (Policy::new(), FLAGS.load(Ordering::Relaxed));
+        if flags & UMALLOC_SOURCE_NEVER_USES_HEAP != 0 {
+            policy = policy.never_uses_heap();
+        }
+        if flags & UMALLOC_SOURCE_CONTIGUOUS != 0 {
+            policy = policy.contiguous();
+        }
+        policy
     }
 }

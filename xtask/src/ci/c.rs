@@ -33,6 +33,10 @@ pub fn test() -> Result<()> {
     for source in ["blocks.c", "zones.c", "setup.c"] {
         command(compile(source, Some(&archive))?).run()?;
     }
+    // The `debug` build writes to every block.
+    command(compile("resident.c", None)?)
+        .env("LD_PRELOAD", &hosted)
+        .run()?;
     for library in [hosted, capi::hosted(true)?] {
         for source in ["blocks.c", "zones.c", "header.cpp"] {
             command(compile(source, Some(&library))?).run()?;
