@@ -5,7 +5,10 @@ use super::slot::Slot;
 use super::{Caches, Line};
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
-use crate::policy::BATCH;
+use crate::policy::HANDFUL;
+
+/// Cached items that are compared with all the others in one pass. They are on the stack.
+const WINDOW: usize = 2 * HANDFUL;
 
 /// Looks at the address of one cached item, with a port's or a depot's lock held.
 pub(crate) type Visitor<'a> = dyn FnMut(usize) -> Result<(), Inconsistency> + 'a;
@@ -93,20 +96,20 @@ impl<P: Platform> Caches<P> {
         Ok(())
     }
 
-    /// Checks that none of the batch of cached items from the `first` on is cached again later.
+    /// Checks that none of the window of cached items from the `first` on is cached again later.
     #[inline(never)]
     fn check_distinct(&self, line: &Line, first: usize) -> Result<(), Inconsistency> {
-        let (mut sorted, mut position) = ([0; BATCH], 0_usize);
+        let (mut sorted, mut position) = ([0; WINDOW], 0_usize);
         self.visit(line, &mut |address| {
             position += 1;
             let Some(earlier) = (position - 1).checked_sub(first) else {
                 return Ok(());
             };
-            let found = sorted[..earlier.min(BATCH)].binary_search(&address);
+            let found = sorted[..earlier.min(WINDOW)].binary_search(&address);
             let at = found
                 .err()
                 .ok_or(Inconsistency::new("an item is cached twice", address))?;
-            if earlier < BATCH {
+            if earlier < WINDOW {
                 sorted.copy_within(at..earlier, at + 1);
                 sorted[at] = address;
             }
@@ -127,7 +130,7 @@ impl<P: Platform> Caches<P> {
             check_item(address)
         })?;
         (0..cached)
-            .step_by(BATCH)
+            .step_by(WINDOW)
             .try_for_each(|first| self.check_distinct(line, first))?;
         let places: usize = self
             .ports_in_use()

@@ -7,8 +7,8 @@ use super::{Caches, Line, Pin};
 use crate::keg::{Item, Place};
 use crate::platform::Platform;
 use crate::platform::guard::Access;
-use crate::platform::sync::Ordering;
-use crate::policy::{self, BACKOFF, BATCH, HANDFUL, MAX_DEPTH};
+use crate::platform::sync::{self, Ordering};
+use crate::policy::{self, BATCH, HANDFUL, MAX_DEPTH};
 use crate::size_class::CLASSES;
 
 /// This CPU's cache, with its lock and its guard held, so that no hit is using it.
@@ -53,6 +53,9 @@ impl<P: Platform> Caches<P> {
         if cache.table.port.asked.load(Ordering::Relaxed) {
             return None;
         }
+        if P::Guard::PINS && !core::mem::replace(&mut cache.table.state.seen, true) {
+            sync::add::<P>(&self.seen, 1);
+        }
         cache.table.open();
         Some(cache)
     }
@@ -73,34 +76,40 @@ impl<P: Platform> Cache<'_, P> {
             .is_some_and(|slot| slot.push(item))
     }
 
+    /// Whether the bucket of `line` has no item, or there is none.
+    #[inline]
+    pub(crate) fn is_empty(&self, line: &Line) -> bool {
+        self.table
+            .slot(line.slot)
+            .is_none_or(|slot| slot.len() == 0)
+    }
+
+    /// Whether the bucket of `line` has no vacant place, or there is none.
+    #[inline]
+    pub(crate) fn is_full(&self, line: &Line) -> bool {
+        self.table
+            .slot(line.slot)
+            .is_none_or(|slot| slot.len() == slot.depth())
+    }
+
     /// How many items move at once for the bucket of `line`.
     #[inline]
     pub(crate) fn transfer(&self, line: &Line) -> usize {
         policy::transfer(self.table.depth(line.slot))
     }
 
-    /// Has `fill` write items straight into the bucket of `line`, if it has one, and say how many.
+    /// Has `fill` write items straight into the bucket of `line`, if it has an empty one, and say
+    /// how many.
     ///
     /// # Safety
     ///
     /// `fill` writes that many of the first places, with free items of that zone.
     #[inline]
     pub(crate) unsafe fn fill(&self, line: &Line, fill: impl FnOnce(&mut [Place]) -> usize) {
-        if let Some(slot) = self.table.slot(line.slot) {
+        if let Some(slot) = self.table.slot(line.slot).filter(|slot| slot.len() == 0) {
             // SAFETY: the guard keeps hits out, and the caller vouches for `fill`.
             unsafe { slot.fill(self.transfer(line), fill) };
         }
-    }
-
-    /// Brings items from the depot to the bucket of `line`, if it has one.
-    pub(crate) fn refill(&self, line: &Line) {
-        let extents = &self.table.caches.extents;
-        // SAFETY: a depot has its zone's free items, and says how many it wrote.
-        unsafe {
-            self.fill(line, |places| {
-                line.depot.lock::<P>(extents).count_trip().withdraw(places)
-            })
-        };
     }
 
     /// Makes room in the bucket of `line`, if it is full. Its depot takes what it can, and `rest`
@@ -111,7 +120,7 @@ impl<P: Platform> Cache<'_, P> {
         let Some(slot) = self
             .table
             .slot(line.slot)
-            .filter(|slot| slot.len() >= count)
+            .filter(|slot| slot.len() >= slot.depth().max(1))
         else {
             return;
         };
@@ -122,12 +131,16 @@ impl<P: Platform> Cache<'_, P> {
             slot.len() - count
         };
         let take = |items: &[Item]| {
+            // All or none: a depot that took a few of each batch would pin slabs far and wide.
             let capacity = caches.capacity(line);
+            let capacity = if line.depot.len() + count <= capacity {
+                capacity
+            } else {
+                0
+            };
             let kept = line
                 .depot
-                .lock::<P>(&caches.extents)
-                .count_trip()
-                .deposit(items, capacity, line.quota);
+                .spill::<P>(&caches.extents, items, capacity, line.quota);
             if kept < count {
                 kept + rest(&items[kept..])
             } else {
@@ -140,12 +153,14 @@ impl<P: Platform> Cache<'_, P> {
 
     /// Fits the bucket of `line` to demand and to the CPU's budget, after a miss that found it full
     /// (`overflowed`) or empty. If that leaves the zone without one, it rests.
+    #[inline(never)]
     pub(crate) fn adapt(&mut self, line: &Line, overflowed: bool) {
-        let budget = self.table.caches.pressure().budget();
+        let (caches, pressure) = (self.table.caches, self.table.caches.pressure());
+        let budget = pressure.budget();
         if policy::is_over(self.table.charged(), budget) {
             for _ in 0..HANDFUL {
                 if self.table.charged() > budget {
-                    self.evict_next();
+                    self.evict_next(true);
                 }
             }
         }
@@ -158,11 +173,16 @@ impl<P: Platform> Cache<'_, P> {
             policy::bucket_depth(line.weight, depth, swung, budget).min(line.quota.depth.get());
         if policy::is_over(depth, wanted) {
             self.evicted |= self.table.evict(line.slot).is_some();
+        } else if depth == 0
+            && pressure.is_choosy()
+            && !line.depot.is_busy(caches.rests.get() as u32)
+        {
+            // It may show by its rest that it is busy.
         } else if wanted > depth && self.make_room((wanted - depth) * line.weight, depth, budget) {
             self.deepen(line, wanted, overflowed);
         }
         if self.table.depth(line.slot) == 0 {
-            line.depot.rest();
+            caches.rest(line.depot);
             self.table.drop_if_unused();
         }
     }
@@ -174,22 +194,23 @@ impl<P: Platform> Cache<'_, P> {
     fn make_room(&mut self, bytes: usize, depth: usize, budget: usize) -> bool {
         if depth == 0 {
             if self.table.charged() + bytes > budget {
-                self.evict_next();
+                self.evict_next(true);
             }
             return self.table.charged() + bytes <= budget;
         }
         let allowed = policy::may_deepen(self.table.charged() + bytes, budget);
         if !allowed && let Some(header) = self.table.header() {
             header.refusals.set(header.refusals.get().wrapping_add(1));
-            if header.refusals.get() == BACKOFF {
-                self.evict_next();
+            if usize::from(header.refusals.get()).is_multiple_of(BATCH) {
+                self.evict_next(false);
             }
         }
         allowed
     }
 
-    /// Evicts the next bucket in turn, and has its zone rest.
-    fn evict_next(&mut self) {
+    /// Evicts the next bucket in turn. Its zone `rests` if its room is wanted for good.
+    #[inline(never)]
+    fn evict_next(&mut self, rests: bool) {
         let Some(header) = self.table.header() else {
             return;
         };
@@ -198,7 +219,9 @@ impl<P: Platform> Cache<'_, P> {
             let next = header.hand.get() + 1;
             header.hand.set(if next < slots { next } else { 0 });
             if let Some(depot) = self.table.evict(header.hand.get()) {
-                depot.rest();
+                if rests {
+                    self.table.caches.rest(depot);
+                }
                 self.evicted = true;
                 return;
             }
@@ -207,6 +230,7 @@ impl<P: Platform> Cache<'_, P> {
 
     /// Gives the bucket of `line` `depth` places, which is more than it has, if its quota and free
     /// memory allow.
+    #[inline(never)]
     fn deepen(&mut self, line: &Line, depth: usize, overflowed: bool) {
         let (extents, old) = (&self.table.caches.extents, self.table.depth(line.slot));
         if !line

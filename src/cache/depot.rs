@@ -1,7 +1,7 @@
 //! A zone's depot: the buckets that all CPUs share.
 
 // These are hints that guard no data, so loom does not model them.
-use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use super::bucket::{Bucket, BucketList, Label};
 use crate::extent::Extents;
@@ -9,7 +9,7 @@ use crate::keg::{Item, Place};
 use crate::platform::Platform;
 use crate::platform::lock::{Lock, Locked};
 use crate::platform::sync::{Gauge, Ordering};
-use crate::policy::{BACKOFF, BATCH};
+use crate::policy::{BACKOFF, BATCH, BUSY};
 
 /// The places for items that a zone's caches may have.
 ///
@@ -62,6 +62,8 @@ pub(crate) struct Depot {
     has_empty: AtomicBool,
     /// Misses that are still to go past the cache. Relaxed, and unguarded: any value will do.
     rest: AtomicU8,
+    /// The time until which the zone counts as busy, if its rest is over. Likewise.
+    busy_until: AtomicU32,
 }
 
 impl Depot {
@@ -79,6 +81,7 @@ impl Depot {
             len: Gauge::new(0),
             has_empty: AtomicBool::new(false),
             rest: AtomicU8::new(0),
+            busy_until: AtomicU32::new(0),
         }
     }
 
@@ -99,9 +102,16 @@ impl Depot {
         true
     }
 
-    /// Begins the zone's rest.
-    pub(super) fn rest(&self) {
+    /// Begins the zone's rest at the time `now`.
+    pub(super) fn rest(&self, now: u32) {
         self.rest.store(BACKOFF, Ordering::Relaxed);
+        self.busy_until
+            .store(now.wrapping_add(BUSY), Ordering::Relaxed);
+    }
+
+    /// Whether the zone, which is not resting, has got through its last rest quickly, by `now`.
+    pub(super) fn is_busy(&self, now: u32) -> bool {
+        (1..=BUSY).contains(&self.busy_until.load(Ordering::Relaxed).wrapping_sub(now))
     }
 
     /// Ends the zone's rest.
@@ -116,6 +126,36 @@ impl Depot {
             depot: self,
             extents,
             state: self.state.lock(),
+        }
+    }
+
+    /// Moves items to the first of `places` in a CPU's bucket, and returns how many.
+    #[inline(never)]
+    pub(crate) fn refill<P: Platform>(&self, extents: &Extents, places: &mut [Place]) -> usize {
+        let mut depot = self.lock::<P>(extents);
+        depot.count_trip();
+        if self.len() == 0 {
+            0
+        } else {
+            depot.withdraw(places)
+        }
+    }
+
+    /// [`LockedDepot::deposit`], for `items` from a CPU's bucket.
+    #[inline(never)]
+    pub(super) fn spill<P: Platform>(
+        &self,
+        extents: &Extents,
+        items: &[Item],
+        capacity: usize,
+        quota: &Quota,
+    ) -> usize {
+        let mut depot = self.lock::<P>(extents);
+        depot.count_trip();
+        if capacity == 0 {
+            0
+        } else {
+            depot.deposit(items, capacity, quota)
         }
     }
 
@@ -237,9 +277,8 @@ impl<P: Platform> LockedDepot<'_, P> {
     }
 
     /// Counts a visit by a CPU's bucket.
-    pub(super) fn count_trip(&mut self) -> &mut Self {
+    fn count_trip(&mut self) {
         self.state.trips = self.state.trips.wrapping_add(1);
-        self
     }
 
     /// Counts `requests` that no bucket has on its own count.

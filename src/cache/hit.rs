@@ -3,7 +3,7 @@
 //! A hit takes no lock, writes only to this CPU's cache, calls nothing, cannot panic and never
 //! touches the item.
 
-use super::slot::Slot;
+use super::{Pin, Slot};
 use crate::keg::Item;
 use crate::platform::Platform;
 use crate::platform::guard::Access;
@@ -21,22 +21,21 @@ unsafe fn with_slot<P: Platform, R>(
     offset: usize,
     work: impl FnOnce(&Slot) -> Option<R>,
 ) -> Option<R> {
-    super::pinned::<P, _>(|| {
-        let port = P::Guard::find::<P>(ports)?;
-        if !P::Guard::try_enter::<P>(port) {
-            return None;
-        }
-        // Relaxed: the guard orders these with the writes that set up the table.
-        let result = if offset < port.open.load(Ordering::Relaxed) {
-            // SAFETY: the table has that many bytes of slots, and the guard makes them ours.
-            work(unsafe { &*port.table.load(Ordering::Relaxed).add(offset).cast() })
-        } else {
-            None
-        };
-        // SAFETY: it was entered above.
-        unsafe { P::Guard::leave(port) };
-        result
-    })
+    let _pin = Pin::<P>::new();
+    let port = P::Guard::find::<P>(ports)?;
+    if !P::Guard::try_enter::<P>(port) {
+        return None;
+    }
+    // Relaxed: the guard orders these with the writes that set up the table.
+    let result = if offset < port.open.load(Ordering::Relaxed) {
+        // SAFETY: the table has that many bytes of slots, and the guard makes them ours.
+        work(unsafe { &*port.table.load(Ordering::Relaxed).add(offset).cast() })
+    } else {
+        None
+    };
+    // SAFETY: it was entered above.
+    unsafe { P::Guard::leave(port) };
+    result
 }
 
 /// Takes an item from this CPU's bucket for the zone whose slot is at `offset`, unless the next

@@ -16,6 +16,7 @@ mod tests;
 
 use core::marker::PhantomData;
 
+pub(crate) use cpu::Cache;
 pub(crate) use depot::{Depot, Quota};
 pub(crate) use flush::Reach;
 pub(crate) use hit::{pop, push};
@@ -23,7 +24,7 @@ pub(crate) use slot::Slot;
 
 use crate::extent::Extents;
 use crate::platform::guard::{Access, Port, Ports};
-use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
 use crate::platform::{Invariant, Platform};
 use crate::policy::Pressure;
 use crate::size_class::CLASSES;
@@ -88,6 +89,10 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     pub(crate) depots: [Depot; CLASSES],
     /// How many CPUs have a table.
     active: AtomicUsize,
+    /// How many have ever come for one. Relaxed: it only sizes budgets.
+    seen: AtomicUsize,
+    /// Rests that zones have begun, wrapping: the caches' only clock. Unguarded: any value will do.
+    rests: Gauge,
     /// The platform of every lock and guard here.
     platform: Invariant<P>,
     /// The way into each CPU's cache.
@@ -101,6 +106,8 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
             extents: Extents::new(),
             depots: [const { Depot::new() }; CLASSES],
             active: AtomicUsize::new(0),
+            seen: AtomicUsize::new(0),
+            rests: Gauge::new(0),
             platform: PhantomData,
             ports: Ports::new(),
         }
@@ -118,11 +125,19 @@ impl<P: Platform> Caches<P> {
     /// What the heap has to spare just now.
     #[inline]
     pub(crate) fn pressure(&self) -> Pressure {
+        // A CPU that cannot be flushed from outside keeps its share even while it has no cache.
+        let cpus = if P::Guard::PINS {
+            self.seen.load(Ordering::Relaxed)
+        } else {
+            self.active()
+        };
         let (total, free) = self.extents.size();
         Pressure {
-            room: self.extents.room(),
             taken: total - free,
-            cpus: self.active().max(1),
+            room: self.extents.room(),
+            strained: self.extents.is_strained(),
+            pinned: P::Guard::PINS,
+            cpus: cpus.max(1),
         }
     }
 
@@ -130,6 +145,13 @@ impl<P: Platform> Caches<P> {
     #[inline]
     pub(crate) fn capacity(&self, line: &Line) -> usize {
         self.pressure().depot_capacity(line.weight, line.dear)
+    }
+
+    /// Has the zone of `depot` rest.
+    fn rest(&self, depot: &Depot) {
+        self.rests.set(self.rests.get().wrapping_add(1));
+        self.extents.ease();
+        depot.rest(self.rests.get() as u32);
     }
 
     /// Has every size class ask for a bucket at its next miss, since the heap has more memory.

@@ -58,11 +58,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: c_int,
         attempt: impl Fn(AllocFlags) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>, Refusal> {
-        let flags = request_flags(flags, M_USE_RESERVE)?;
-        let attempt = || attempt(flags - AllocFlags::WAIT);
-        attempt()
-            .or_else(|| self.heap.core().wait_for(layout, flags, &attempt))
-            .ok_or(Refusal::Unserved)
+        let (flags, mut waited) = (request_flags(flags, M_USE_RESERVE)?, false);
+        loop {
+            match attempt(flags - AllocFlags::WAIT) {
+                Some(block) => return Ok(block),
+                None if self.heap.core().wait_for(layout, flags, &mut waited) => {}
+                None => return Err(Refusal::Unserved),
+            }
+        }
     }
 
     /// Zeroes the live `block` from byte `start` to its usable size, if `flags` ask for that.

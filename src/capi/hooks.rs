@@ -8,7 +8,7 @@ use super::abi::{
     M_NORECLAIM, M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import,
     uma_init, uma_release,
 };
-use crate::policy::BATCH;
+use crate::policy::HANDFUL;
 use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
 
 /// What the `arg` of [`Hooks::ctor`] points to.
@@ -118,7 +118,10 @@ unsafe impl ItemStore for Callbacks {
             return 0;
         };
         // A count that is out of range, or a null item, must not reach a bucket.
-        let (mut items, most) = ([ptr::null_mut(); BATCH], places.len().min(BATCH) as c_int);
+        let (mut items, most) = (
+            [ptr::null_mut(); HANDFUL],
+            places.len().min(HANDFUL) as c_int,
+        );
         // SAFETY: there are that many places, and the zone's maker vouches for the function.
         let count = unsafe { import(arg, items.as_mut_ptr(), most, UMA_ANYDOMAIN, waiting(flags)) };
         let items = items.into_iter().take(count.clamp(0, most) as usize);
@@ -132,9 +135,9 @@ unsafe impl ItemStore for Callbacks {
         let (_, Some(release), arg) = self.store else {
             return;
         };
-        for items in items.chunks(BATCH) {
+        for items in items.chunks(HANDFUL) {
             // C may write to the array, so it gets a copy.
-            let mut copy = [ptr::null_mut(); BATCH];
+            let mut copy = [ptr::null_mut(); HANDFUL];
             (copy.iter_mut().zip(items)).for_each(|(place, item)| *place = item.as_ptr().cast());
             // SAFETY: the items came from this store, whose maker vouches for the function.
             unsafe { release(arg, copy.as_mut_ptr(), items.len() as c_int) };

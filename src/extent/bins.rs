@@ -203,8 +203,19 @@ impl Bins {
     /// # Safety
     ///
     /// They are whole quanta of a region that nobody uses.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) unsafe fn insert(&mut self, start: usize, len: usize) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.insert_inline(start, len) }
+    }
+
+    /// [`Bins::insert`], without a call.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    pub(super) unsafe fn insert_inline(&mut self, start: usize, len: usize) {
         self.longest_new = self.longest_new.max(len);
         // SAFETY: the caller's promise is the same.
         unsafe { self.insert_in(bin_of(len), start, len) }
@@ -233,8 +244,14 @@ impl Bins {
     }
 
     /// Unlists `range`, which must not be used again.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn remove(&mut self, range: Range) {
+        self.remove_inline(range);
+    }
+
+    /// [`Bins::remove`], without a call.
+    #[inline(always)]
+    pub(super) fn remove_inline(&mut self, range: Range) {
         // SAFETY: a listed range has links, and its neighbours in its bin are listed too.
         unsafe {
             let (next, back) = (peek(range.start + NEXT), peek(range.start + BACK));
@@ -243,6 +260,19 @@ impl Bins {
             poke_or(next != 0, next + BACK, &mut self.nowhere, back);
             poke_or(!is_first, (back & !TINY) + NEXT, &mut self.heads[bin], next);
             self.used[bin / BITS] ^= usize::from(is_first & (next == 0)) << (bin % BITS);
+        }
+        self.bytes -= range.len;
+    }
+
+    /// [`Bins::remove`], for the first `range` of `bin`.
+    #[inline(always)]
+    pub(super) fn remove_first(&mut self, bin: usize, range: Range) {
+        // SAFETY: a listed range has links, and the next in its bin is listed too.
+        unsafe {
+            let (next, back) = (peek(range.start + NEXT), peek(range.start + BACK));
+            poke_or(next != 0, next + BACK, &mut self.nowhere, back);
+            self.heads[bin] = next;
+            self.used[bin / BITS] ^= usize::from(next == 0) << (bin % BITS);
         }
         self.bytes -= range.len;
     }
@@ -269,10 +299,16 @@ impl Bins {
     }
 
     /// The first bin from `bin` up that has a range, and its first range. `bin` is at most [`BINS`].
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn first_from(&self, bin: usize) -> Option<(usize, Range)> {
+        self.first_from_inline(bin)
+    }
+
+    /// [`Bins::first_from`], without a call.
+    #[inline(always)]
+    fn first_from_inline(&self, bin: usize) -> Option<(usize, Range)> {
         let mut index = bin / BITS;
-        let mut bits = self.used[index] & usize::MAX << (bin % BITS);
+        let mut bits = *self.used.get(index)? & usize::MAX << (bin % BITS);
         while bits == 0 {
             index += 1;
             bits = *self.used.get(index)?;
@@ -284,21 +320,28 @@ impl Bins {
 
     /// The highest bin that has a range, or else the lowest that a search looks in.
     pub(super) fn highest(&self) -> usize {
-        let highest = self.heads.iter().rposition(|&head| head != 0);
-        highest.unwrap_or(0).max(ASIDE)
+        let word = self.used.iter().rposition(|&word| word != 0);
+        word.map_or(0, |word| word * BITS + self.used[word].ilog2() as usize)
+            .max(ASIDE)
     }
 
     /// The quick search: a small range in which `len` bytes fit with alignment `align`, and where.
     ///
-    /// It tries only the first range of each bin, so its work is bounded. It may miss a range that
-    /// barely fits.
+    /// It tries only the first range of each bin, so its work is bounded, and it may miss one that
+    /// barely fits. It also returns the bin.
+    #[inline(never)]
+    pub(super) fn find(&self, len: usize, align: usize) -> Option<(usize, Range, usize)> {
+        self.find_inline(len, align)
+    }
+
+    /// [`Bins::find`], without a call.
     #[inline(always)]
-    pub(super) fn find(&self, len: usize, align: usize) -> Option<(Range, usize)> {
+    pub(super) fn find_inline(&self, len: usize, align: usize) -> Option<(usize, Range, usize)> {
         let mut from = bin_of(len);
         loop {
-            let (bin, range) = self.first_from(from)?;
+            let (bin, range) = self.first_from_inline(from)?;
             if let Some(start) = range.fit(len, align) {
-                return Some((range, start));
+                return Some((bin, range, start));
             }
             from = bin + 1;
         }

@@ -2,6 +2,7 @@
 
 use super::bins::Range;
 use super::map::Mark;
+use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::{Origin, Region};
 use super::{PAGE, QUANTUM};
@@ -23,7 +24,7 @@ pub(crate) struct Survey {
 impl Region {
     /// The mark at `address`, if that is among the blocks.
     fn mark_at(&self, address: usize) -> Option<Mark> {
-        self.holds(address).then(|| self.marks().get(address))
+        self.holds(address).then(|| self.mark(address))
     }
 
     /// The first marked address after `address`, or else the limit.
@@ -61,7 +62,7 @@ impl Region {
     fn check_tile(&self, start: usize, survey: &mut Survey) -> Result<usize, Inconsistency> {
         let wrong = |what| Inconsistency::new(what, start);
         let slab = self.entry(start).as_slab();
-        match self.marks().get(start) {
+        match self.mark(start) {
             Mark::Inside => Err(wrong("a block has no mark")),
             Mark::FreeEdge => {
                 let range = self.intact_range(start);
@@ -78,7 +79,7 @@ impl Region {
                 let padding = usize::from(mark == Mark::ShortBlock) * QUANTUM / 2;
                 let agrees = match slab {
                     Some((_, index)) => index == 0 && (start | len).is_multiple_of(PAGE),
-                    None => self.marks().is_block(start, len - padding),
+                    None => self.is_block(start, len - padding),
                 };
                 ensure(
                     agrees,

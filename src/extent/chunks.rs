@@ -12,7 +12,8 @@ use super::source::{Policy, Source};
 use super::{Extents, Mask, PAGE, QUANTUM, SourceError, row};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
-use crate::{policy, size_class};
+use crate::policy;
+use crate::size_class;
 
 /// Which wholly free chunks go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,17 @@ impl Release {
     pub(crate) const ALL: Self = Self::Below(usize::MAX);
 }
 
+/// What a chunk is borrowed for.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A new block.
+    New,
+    /// A new, large block that must be zero.
+    Zeroed,
+    /// The block at these addresses, which is growing, and is given room to go on.
+    Growing(Range<usize>),
+}
+
 impl Policy {
     /// The policy of `source`.
     #[inline(always)]
@@ -38,30 +50,25 @@ impl Policy {
 
 impl Extents {
     /// Runs `work`, which calls a source with `policy`, unless the caller is inside that source.
-    #[inline]
-    pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: &mut dyn FnMut()) {
-        if policy.reenters {
-            self.source_calls.run::<P>(work);
-        } else {
-            no_unwind(work);
-        }
+    #[inline(always)]
+    pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: &mut impl FnMut()) {
+        self.source_calls.run_if::<P>(policy.reenters, work);
     }
 
-    /// Borrows a chunk from `source` in which a block of `need` fits. If that is for a block which
-    /// is `growing` from where it is now, it is given room to go on.
-    #[inline]
+    /// Borrows a chunk from `source` in which a block of `need` fits.
+    #[inline(never)]
     pub(crate) fn grow<P: Platform, S: Source + ?Sized>(
         &self,
         source: &S,
         need: Layout,
-        growing: Option<Range<usize>>,
+        purpose: &Purpose,
     ) -> Result<(), SourceError> {
         let terms = Policy::of(source);
         if !terms.lends {
             return Err(SourceError::Exhausted);
         }
         size_class::check_cpu::<P>();
-        let (least, mut size, emptied) = self.chunk_sizes::<P>(terms, need, growing)?;
+        let (least, mut size, emptied) = self.chunk_sizes::<P>(terms, need, purpose)?;
         let mut result = Err(SourceError::Nested);
         self.call_source::<P>(terms, &mut || {
             if emptied {
@@ -70,7 +77,7 @@ impl Extents {
             }
             loop {
                 size = (size & !(PAGE - 1)).max(least);
-                result = self.borrow::<P, S>(source, size, terms);
+                result = self.borrow::<P, S>(source, size, terms, purpose);
                 if result != Err(SourceError::Exhausted) || size == least {
                     break;
                 }
@@ -86,7 +93,7 @@ impl Extents {
         &self,
         terms: Policy,
         need: Layout,
-        growing: Option<Range<usize>>,
+        purpose: &Purpose,
     ) -> Result<(usize, usize, bool), SourceError> {
         let chunk_for = |size| Plan::chunk_size_for(size, need.align());
         let mut least = chunk_for(need.size()).ok_or(SourceError::TooLarge)?;
@@ -100,12 +107,13 @@ impl Extents {
             let free = region
                 .range_before(limit)
                 .map_or(limit, |free| free.start());
-            let start = growing
-                .filter(|block| block.end == free)
-                .map_or(free, |block| block.start);
+            let start = match purpose {
+                Purpose::Growing(block) if block.end == free => block.start,
+                _ => free,
+            };
             let lacking = (need.size() + need.align()).saturating_sub(limit - start);
             least = row::extension_for(lacking).map_or(least, |len| len.next_multiple_of(PAGE));
-        } else if growing.is_some() && !terms.contiguous {
+        } else if matches!(purpose, Purpose::Growing(_)) && !terms.contiguous {
             usual = usual.max(chunk_for(policy::headroom(need.size()).0).unwrap_or(0));
         }
         Ok((least, usual.min(isize::MAX as usize), ranges.emptied))
@@ -117,12 +125,18 @@ impl Extents {
         source: &S,
         size: usize,
         terms: Policy,
+        purpose: &Purpose,
     ) -> Result<(), SourceError> {
         let layout = Layout::from_size_align(size, QUANTUM).map_err(|_| SourceError::TooLarge)?;
         if !source.adopt_mask(Mask::of::<P>()) {
             return Err(SourceError::Nested);
         }
-        let chunk = source.acquire(layout).ok_or(SourceError::Exhausted)?;
+        let chunk = if *purpose == Purpose::Zeroed {
+            source.acquire_sparse(layout)
+        } else {
+            source.acquire(layout)
+        };
+        let chunk = chunk.ok_or(SourceError::Exhausted)?;
         let result = if !chunk.addr().get().is_multiple_of(QUANTUM) {
             Err(SourceError::Misaligned)
         } else if chunk.len() < size {

@@ -70,6 +70,7 @@ impl Extents {
 
     /// Frees the pieces that a discard under way has finished with, one for each hold of the lock,
     /// and says whether there were any.
+    #[inline(never)]
     pub(crate) fn take_back_discarded<P: Platform>(&self) -> bool {
         let mut any = false;
         while self.discarded.get() > 0 {

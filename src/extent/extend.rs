@@ -6,6 +6,7 @@
 use core::ops::Range;
 
 use super::map::Mark;
+use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::{Area, Origin, Region, aligned_end, last_address};
 use super::{Extents, PAGE, QUANTUM, RegionError, ShrinkError, row};
@@ -146,10 +147,10 @@ impl Extents {
                 return Err(self.in_use::<P>(limit..old));
             };
             // SAFETY: the free range includes these bytes, and then nothing leads to them.
-            unsafe { ranges.carve_piece(region, tail, limit, old - limit) };
-            region.marks().set(old, Mark::Inside);
+            unsafe { ranges.carve(region, tail, limit, old - limit) };
+            region.set_mark(old, Mark::Inside);
             if limit.is_multiple_of(PAGE) {
-                region.marks().set(limit, Mark::Inside);
+                region.set_mark(limit, Mark::Inside);
             }
             region.limit.set(limit);
             self.hints.withdraw(region);

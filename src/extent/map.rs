@@ -66,7 +66,7 @@ impl Mark {
     /// Puts this mark for `address` in `word`. The extent lock is held.
     #[inline(always)]
     fn write(self, word: &AtomicUsize, address: usize) {
-        let others = word.load(Ordering::Relaxed) & !(3 << shift(address));
+        let others = word.load(Ordering::Relaxed) & (!3_usize).rotate_left(shift(address) as u32);
         word.store(
             others | (self as usize) << shift(address),
             Ordering::Relaxed,
@@ -74,10 +74,10 @@ impl Mark {
     }
 }
 
-/// The position of the mark of `address` in its word.
+/// The position of the mark of the quantum at `address` in its word.
 #[inline(always)]
 const fn shift(address: usize) -> usize {
-    address / QUANTUM % MARKS_PER_WORD * 2
+    address / (QUANTUM / 2) % BITS
 }
 
 /// What is known about a page: the slab that it belongs to, or else the length of the last block
@@ -119,54 +119,53 @@ pub(super) struct Prefix {
     end: usize,
 }
 
-/// The safety contract of each method: the map is alive and starts at or below `address`, and the
-/// extent lock is held.
+/// The safety contract of each unsafe method: the map is alive and starts at or below `address`,
+/// which is a quantum's and is [covered](Prefix::covers), and the extent lock is held.
 #[allow(clippy::missing_safety_doc, reason = "see above")]
 impl Prefix {
+    /// Whether it describes `address`, which is not below the map.
+    #[inline(always)]
+    pub(super) fn covers(self, address: usize) -> bool {
+        address < self.end
+    }
+
     /// The word of `table`, each of whose words describes `span` bytes, for `address`.
     #[inline(always)]
-    unsafe fn word<'a>(
-        self,
-        table: *const AtomicUsize,
-        span: usize,
-        address: usize,
-    ) -> Option<&'a AtomicUsize> {
+    unsafe fn word<'a>(table: *const AtomicUsize, span: usize, address: usize) -> &'a AtomicUsize {
         // SAFETY: the address is described, so its word is in the table, and zeroed.
-        (address < self.end).then(|| unsafe { &*table.wrapping_add(address / span) })
+        unsafe { &*table.wrapping_add(address / span) }
     }
 
     /// See [`Map::word_from`].
     #[inline(always)]
-    pub(super) unsafe fn word_from(self, address: usize) -> Option<usize> {
+    pub(super) unsafe fn word_from(self, address: usize) -> usize {
         // SAFETY: the contract is the same.
-        let word = unsafe { self.word(self.marks, WORD_SPAN, address) }?;
-        Some(word.load(Ordering::Relaxed) >> shift(address))
+        unsafe { Self::word(self.marks, WORD_SPAN, address) }.load(Ordering::Relaxed)
+            >> shift(address)
     }
 
-    /// Marks the quantum at `address`, and says whether it is described.
+    /// Marks the quantum at `address`.
     #[inline(always)]
-    pub(super) unsafe fn set_mark(self, address: usize, mark: Mark) -> bool {
+    pub(super) unsafe fn set_mark(self, address: usize, mark: Mark) {
         // SAFETY: the contract is the same.
-        let word = unsafe { self.word(self.marks, WORD_SPAN, address) };
-        word.map(|word| mark.write(word, address)).is_some()
+        mark.write(
+            unsafe { Self::word(self.marks, WORD_SPAN, address) },
+            address,
+        );
     }
 
-    /// The entry of the page of `address`, if that is described.
+    /// The entry of the page of `address`.
     #[inline(always)]
-    pub(super) unsafe fn entry(self, address: usize) -> Option<Entry> {
+    pub(super) unsafe fn entry(self, address: usize) -> Entry {
         // SAFETY: the contract is the same.
-        let word = unsafe { self.word(self.entries, PAGE, address) }?;
-        Some(Entry(word.load(Ordering::Relaxed)))
+        Entry(unsafe { Self::word(self.entries, PAGE, address) }.load(Ordering::Relaxed))
     }
 
-    /// Sets the entry of the page of `address`, whose last block is the caller's, and says whether
-    /// that is described.
+    /// Sets the entry of the page of `address`, whose last block is the caller's.
     #[inline(always)]
-    pub(super) unsafe fn set_entry(self, address: usize, entry: Entry) -> bool {
+    pub(super) unsafe fn set_entry(self, address: usize, entry: Entry) {
         // SAFETY: the contract is the same.
-        let word = unsafe { self.word(self.entries, PAGE, address) };
-        word.map(|word| word.store(entry.0, Ordering::Relaxed))
-            .is_some()
+        unsafe { Self::word(self.entries, PAGE, address) }.store(entry.0, Ordering::Relaxed);
     }
 }
 
@@ -234,6 +233,7 @@ impl Map {
     }
 
     /// This map's `prefix`, a section longer. The extent lock is held.
+    #[inline]
     pub(super) fn lengthen(&self, prefix: Prefix) -> Prefix {
         self.writable(prefix.end);
         Prefix {

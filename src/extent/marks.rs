@@ -3,27 +3,166 @@
 //! Most lie in the zeroed start of the region's first map, and are reached by one comparison. The
 //! rest are in sections that may not be zeroed yet, or in areas that `extend` adds.
 
+use super::bins::{Bins, Range};
 use super::map::{Entry, Map, Mark, Prefix, WORD_SPAN};
 use super::region::Region;
 use super::{PAGE, QUANTUM};
 
-/// The marks of one region. The extent lock is held.
+/// The marks of one region. The extent lock is held, and every address is a quantum's, among the
+/// blocks or next to them.
+pub(super) trait Marks: Copy {
+    /// The mark at `address` in the lowest two bits, and above it the later marks that share its
+    /// word.
+    fn word_from(self, address: usize) -> usize;
+
+    /// Marks the quantum at `address`.
+    fn set_mark(self, address: usize, mark: Mark);
+
+    /// The entry of the page of `address`.
+    fn entry(self, address: usize) -> Entry;
+
+    /// Sets the entry of the page of `address`, whose last block is the caller's.
+    fn set_entry(self, address: usize, entry: Entry);
+
+    /// [`Bins::insert`], as quickly as these marks are reached.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    unsafe fn list(bins: &mut Bins, start: usize, len: usize) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { bins.insert(start, len) }
+    }
+
+    /// [`Bins::remove`], likewise.
+    #[inline(always)]
+    fn unlist(bins: &mut Bins, range: Range) {
+        bins.remove(range);
+    }
+
+    /// The mark at `address`.
+    #[inline(always)]
+    fn mark(self, address: usize) -> Mark {
+        Mark::in_low_bits(self.word_from(address))
+    }
+
+    /// Records that the block at `start` has `len` bytes.
+    #[inline(always)]
+    fn set_len(self, start: usize, len: usize) {
+        // A block that ends in its first page is measured by the next mark.
+        if start % PAGE + len >= PAGE {
+            self.set_entry(start, Entry::length(len));
+        }
+    }
+
+    /// Whether a block of exactly `size` bytes starts at `start`. That many end among the blocks.
+    #[inline(always)]
+    fn is_block(self, start: usize, size: usize) -> bool {
+        let (word, len) = (self.word_from(start), super::padded(size));
+        if Mark::in_low_bits(word) != Mark::of_block(size) {
+            return false;
+        }
+        if start % PAGE + len >= PAGE {
+            // A shorter block could share this page with one of that length, but it would hardly
+            // also be followed by a boundary just there.
+            return self.entry(start) == Entry::length(len)
+                && (self.mark(start + len) != Mark::Inside || (start + len).is_multiple_of(PAGE));
+        }
+        let (mut address, mut later) = (start, word & !3);
+        while later == 0 {
+            address = (address | (WORD_SPAN - 1)) + 1;
+            if address > start + len {
+                return false;
+            }
+            later = self.word_from(address);
+        }
+        address + later.trailing_zeros() as usize / 2 * QUANTUM == start + len
+    }
+}
+
+/// The marks of a region up to an address that its prefix covers. No later one is asked for.
 #[derive(Clone, Copy)]
-pub(super) struct Marks<'a> {
-    /// The region.
-    region: &'a Region,
-    /// The zeroed start of its first map.
-    prefix: Prefix,
+pub(super) struct Near(Prefix);
+
+// SAFETY, for each block here: the prefix is a live region's, and covers every address that is
+// asked for. None is below that region's header, and the extent lock is held.
+#[allow(clippy::undocumented_unsafe_blocks, reason = "see above")]
+impl Marks for Near {
+    #[inline(always)]
+    unsafe fn list(bins: &mut Bins, start: usize, len: usize) {
+        unsafe { bins.insert_inline(start, len) }
+    }
+
+    #[inline(always)]
+    fn unlist(bins: &mut Bins, range: Range) {
+        bins.remove_inline(range);
+    }
+
+    #[inline(always)]
+    fn word_from(self, address: usize) -> usize {
+        debug_assert!(self.0.covers(address));
+        unsafe { self.0.word_from(address) }
+    }
+
+    #[inline(always)]
+    fn set_mark(self, address: usize, mark: Mark) {
+        debug_assert!(self.0.covers(address));
+        unsafe { self.0.set_mark(address, mark) }
+    }
+
+    #[inline(always)]
+    fn entry(self, address: usize) -> Entry {
+        unsafe { self.0.entry(address) }
+    }
+
+    #[inline(always)]
+    fn set_entry(self, address: usize, entry: Entry) {
+        unsafe { self.0.set_entry(address, entry) }
+    }
+}
+
+impl Marks for &Region {
+    #[inline(never)]
+    fn word_from(self, address: usize) -> usize {
+        // SAFETY: only this address is asked for.
+        match unsafe { self.near(address) } {
+            Some(near) => near.word_from(address),
+            None => self.map(address).map_or(0, |map| map.word_from(address)),
+        }
+    }
+
+    #[inline(never)]
+    fn set_mark(self, address: usize, mark: Mark) {
+        // SAFETY: only this address is asked for.
+        match unsafe { self.near(address) } {
+            Some(near) => near.set_mark(address, mark),
+            None if mark == Mark::Inside && self.word_from(address) == 0 => {}
+            None => self.map_to_write(address).set_mark(address, mark),
+        }
+    }
+
+    fn entry(self, address: usize) -> Entry {
+        self.map(address)
+            .map_or(Entry::length(0), |map| map.entry(address))
+    }
+
+    #[inline(never)]
+    fn set_entry(self, address: usize, entry: Entry) {
+        self.map_to_write(address).set_entry(address, entry);
+    }
 }
 
 impl Region {
-    /// The marks, for the holder of the extent lock.
+    /// The marks up to `last`, if they can be reached without a check.
+    ///
+    /// # Safety
+    ///
+    /// No later address is asked for, and none below the region's header.
     #[inline(always)]
-    pub(super) fn marks(&self) -> Marks<'_> {
-        Marks {
-            region: self,
-            prefix: self.prefix.get(),
-        }
+    pub(super) unsafe fn near(&self, last: usize) -> Option<Near> {
+        let prefix = self.prefix.get();
+        prefix.covers(last).then_some(Near(prefix))
     }
 
     /// The map that describes `address`, unless nothing there has been marked.
@@ -37,6 +176,7 @@ impl Region {
 
     /// The map that describes `address`, made now if need be. Each call also moves the end of the
     /// prefix on by a section, so that it catches up with the memory in use.
+    #[inline(always)]
     fn map_to_write(&self, address: usize) -> &Map {
         if self.area.map.covers(address) {
             self.prefix.set(self.area.map.lengthen(self.prefix.get()));
@@ -44,91 +184,5 @@ impl Region {
         } else {
             self.row.map_or_new(&self.area, address)
         }
-    }
-
-    /// [`Marks::word_from`], beyond the prefix.
-    #[cold]
-    fn far_word_from(&self, address: usize) -> usize {
-        self.map(address).map_or(0, |map| map.word_from(address))
-    }
-
-    /// [`Marks::set`], beyond the prefix.
-    #[cold]
-    fn set_far_mark(&self, address: usize, mark: Mark) {
-        if mark != Mark::Inside || self.far_word_from(address) != 0 {
-            self.map_to_write(address).set_mark(address, mark);
-        }
-    }
-
-    /// The entry of the page of `address`.
-    pub(super) fn entry(&self, address: usize) -> Entry {
-        self.map(address)
-            .map_or(Entry::length(0), |map| map.entry(address))
-    }
-
-    /// Sets the entry of the page of `address`.
-    #[inline(never)]
-    pub(super) fn set_entry(&self, address: usize, entry: Entry) {
-        self.map_to_write(address).set_entry(address, entry);
-    }
-}
-
-impl Marks<'_> {
-    /// The mark of the quantum at `address` in the lowest two bits, and above it the later marks
-    /// that share its word.
-    #[inline(always)]
-    fn word_from(self, address: usize) -> usize {
-        // SAFETY: the prefix is this region's, and callers pass no address below its header.
-        match unsafe { self.prefix.word_from(address) } {
-            Some(word) => word,
-            None => self.region.far_word_from(address),
-        }
-    }
-
-    /// The mark of the quantum at `address`, which is among the blocks or next to them.
-    #[inline(always)]
-    pub(super) fn get(self, address: usize) -> Mark {
-        Mark::in_low_bits(self.word_from(address))
-    }
-
-    /// Marks the quantum at `address`, which is among the blocks or at their limit.
-    #[inline(always)]
-    pub(super) fn set(self, address: usize, mark: Mark) {
-        // SAFETY: the prefix is this region's, and callers pass no address below its header.
-        if !unsafe { self.prefix.set_mark(address, mark) } {
-            self.region.set_far_mark(address, mark);
-        }
-    }
-
-    /// Records that the block at `start` has `len` bytes.
-    #[inline(always)]
-    pub(super) fn set_len(self, start: usize, len: usize) {
-        // A block that ends in its first page is measured by the next mark.
-        if start % PAGE + len >= PAGE {
-            // SAFETY: the prefix is this region's, and the block is above its header.
-            if !unsafe { self.prefix.set_entry(start, Entry::length(len)) } {
-                self.region.set_entry(start, Entry::length(len));
-            }
-        }
-    }
-
-    /// Whether a block of exactly `size` bytes starts at `start`, which is among the blocks.
-    #[inline(always)]
-    pub(super) fn is_block(self, start: usize, size: usize) -> bool {
-        let word = self.word_from(start);
-        if Mark::in_low_bits(word) != Mark::of_block(size) || !start.is_multiple_of(QUANTUM) {
-            return false;
-        }
-        let (mut address, mut later, len) = (start, word & !3, super::padded(size));
-        while later == 0 {
-            address = (address | (WORD_SPAN - 1)).wrapping_add(1);
-            if address.is_multiple_of(PAGE) {
-                // SAFETY: the prefix is this region's, and the block is above its header.
-                let entry = unsafe { self.prefix.entry(start) };
-                return entry.unwrap_or_else(|| self.region.entry(start)) == Entry::length(len);
-            }
-            later = self.word_from(address);
-        }
-        address + later.trailing_zeros() as usize / 2 * QUANTUM == start.wrapping_add(len)
     }
 }

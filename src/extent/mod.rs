@@ -32,7 +32,7 @@ pub(crate) mod tests;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 
-pub(crate) use chunks::Release;
+pub(crate) use chunks::{Purpose, Release};
 pub use error::{RegionError, ShrinkError, SourceError};
 #[cfg(feature = "std")]
 pub(crate) use hints::GRANULE;
@@ -49,6 +49,7 @@ use crate::platform::callout::Callout;
 use crate::platform::lock::{Lock, Locked};
 use crate::platform::sync::Gauge;
 pub(crate) use crate::policy::PAGE;
+use crate::policy::{self, BACKOFF};
 use hints::Hints;
 pub(crate) use ranges::Ranges;
 
@@ -162,6 +163,10 @@ pub(crate) struct Extents {
     expected: Gauge,
     /// The pieces that a discard under way has finished with.
     discarded: Gauge,
+    /// Counts down from the latest close call. Unguarded: any value will do.
+    strain: Gauge,
+    /// The free bytes that would put an end to that sooner. Likewise.
+    relief: Gauge,
     /// Calls to the source in progress.
     pub(crate) source_calls: Callout,
     /// The way to a region without the lock.
@@ -178,6 +183,8 @@ impl Extents {
             lent: Gauge::new(0),
             expected: Gauge::new(0),
             discarded: Gauge::new(0),
+            strain: Gauge::new(0),
+            relief: Gauge::new(0),
             source_calls: Callout::new(),
             hints: Hints::new(),
         }
@@ -192,10 +199,20 @@ impl Extents {
         }
     }
 
+    /// [`Extents::lock`] without a call, for requests that take no other.
+    #[inline(always)]
+    pub(crate) fn lock_inline<P: Platform>(&self) -> LockedRanges<'_, P> {
+        LockedRanges {
+            extents: self,
+            ranges: self.ranges.lock_inline(),
+        }
+    }
+
     /// Updates the copies of the totals, after a region has come, gone or changed its size.
     fn publish(&self, ranges: &Ranges) {
         self.total.set(ranges.total);
         self.lent.set(ranges.lent);
+        self.strain.set(0);
     }
 
     /// Roughly the memory that is still to be had. A source is expected to lend as much again as
@@ -210,6 +227,26 @@ impl Extents {
     pub(crate) fn size(&self) -> (usize, usize) {
         let total = self.total.get();
         (total, self.free.get().min(total))
+    }
+
+    /// Whether a request has lately left no free range for another like it, or found none.
+    #[inline]
+    pub(crate) fn is_strained(&self) -> bool {
+        self.strain.get() > 0 && self.free.get() < self.relief.get()
+    }
+
+    /// Notes that a request for `size` bytes has had such a close call.
+    #[cold]
+    pub(crate) fn strain(&self, size: usize) {
+        self.strain.set(BACKOFF.into());
+        self.relief.set(policy::relief(size, self.total.get()));
+    }
+
+    /// Notes that some time has passed since then.
+    pub(crate) fn ease(&self) {
+        if let Some(left) = self.strain.get().checked_sub(1) {
+            self.strain.set(left);
+        }
     }
 
     /// Whether any memory is on loan.
@@ -245,6 +282,20 @@ pub(crate) struct LockedRanges<'a, P: Platform> {
     extents: &'a Extents,
     /// What it guards.
     ranges: Locked<'a, Ranges, P>,
+}
+
+impl<P: Platform> LockedRanges<'_, P> {
+    /// Notes that a caller's request for `size` bytes has just been served, or has not.
+    #[inline(always)]
+    pub(crate) fn note_request(&self, size: usize) {
+        // The free bytes are at hand, and are never more than the room.
+        if policy::is_large(size, self.ranges.free_bytes())
+            && policy::is_large(size, self.extents.room())
+            && !self.ranges.has_room_for(size)
+        {
+            self.extents.strain(size);
+        }
+    }
 }
 
 impl<P: Platform> Deref for LockedRanges<'_, P> {

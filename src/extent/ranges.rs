@@ -8,6 +8,7 @@ use super::bins::{Bins, Range};
 use super::directory::Directory;
 use super::discard::Piece;
 use super::map::Mark;
+use super::marks::Marks;
 use super::region::Region;
 use super::search::Searches;
 use super::{Block, QUANTUM, padded};
@@ -30,6 +31,8 @@ pub(crate) struct Ranges {
     pub(super) recent: Cell<Option<NonNull<Region>>>,
     /// The end and the length of the latest [`BULKY`] block. Only a hint: it may be gone.
     pub(super) bulky: (usize, usize),
+    /// That block has just grown.
+    pub(super) growing: bool,
     /// Some region may be wholly free.
     pub(super) emptied: bool,
     /// What thorough searches have learnt.
@@ -57,6 +60,7 @@ impl Ranges {
             directory: Directory::new(),
             recent: Cell::new(None),
             bulky: (0, 0),
+            growing: false,
             emptied: false,
             searches: Searches::new(),
             discarded: None,
@@ -78,9 +82,28 @@ impl Ranges {
         self.bins.bytes()
     }
 
+    /// Whether the quick search would find `size` bytes. If they are more than the whole heap, no
+    /// arrangement of the ranges would help, and it says so too.
+    #[cold]
+    pub(super) fn has_room_for(&self, size: usize) -> bool {
+        size > self.total || self.bins.find(padded(size), QUANTUM).is_some()
+    }
+
+    /// Whether a block of `size` bytes aligned to `align` would fill a hole, and
+    /// [should](policy::fills_holes).
+    pub(crate) fn has_hole_for(&self, size: usize, align: usize) -> bool {
+        let (best, longest) = (
+            self.bins.find(padded(size), align),
+            self.bins.first_from(self.bins.highest()),
+        );
+        best.zip(longest).is_some_and(|(best, longest)| {
+            policy::fills_holes(best.1.len(), longest.1.len(), self.free_bytes())
+        })
+    }
+
     /// The region whose blocks include `address`. The reference is good while the lock is held and
     /// the region is not removed; it is unbounded so that the bins can change meanwhile.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn region<'a>(&self, address: usize) -> Option<&'a Region> {
         // SAFETY: `recent` is cleared before its region goes, and a header does not move.
         match self.recent.get().map(|region| unsafe { region.as_ref() }) {
@@ -106,25 +129,78 @@ impl Ranges {
     /// Allocates `size` bytes, a multiple of 8 and not 0, aligned to `align`.
     pub(crate) fn alloc(&mut self, size: usize, align: usize) -> Option<Block> {
         let len = padded(size);
-        let (mut range, mut start) = self.bins.find(len, align)?;
+        let (bin, range, start) = self.bins.find_inline(len, align)?;
+        // SAFETY: `recent` is cleared before its region goes. The block fits the range at `start`,
+        // and nothing after its end is marked.
+        unsafe {
+            if let Some(region) = self.recent.get().map(|region| region.as_ref())
+                && region.holds(start)
+                && start + len <= region.untouched.get()
+                && let Some(near) = region.near(start + len)
+                && range.start() != self.bulky.0
+            {
+                self.bins.remove_first(bin, range);
+                if len >= BULKY {
+                    (self.bulky, self.growing) = ((start + len, len), false);
+                }
+                self.cut(near, range, start, size);
+                return Some(Block::dirty(super::pointer(start)));
+            }
+        }
+        self.place(range, size, align)
+    }
+
+    /// [`Ranges::alloc`], where `range` has room, but may not be the best place.
+    #[inline(never)]
+    fn place(&mut self, mut range: Range, size: usize, align: usize) -> Option<Block> {
+        let len = padded(size);
+        let mut start = range.fit(len, align)?;
         let mut region = self.region(start)?;
         if start + len > region.untouched.get()
             && let Some(used) = self.used_before(region, range, len, align)
         {
             (region, range, start) = used;
         }
-        // Right behind a much larger block, this one would split the range when that is freed, so
-        // it takes the far end. Not in memory known to be zero, which is used from the bottom up.
-        if range.start() == self.bulky.0
-            && policy::is_shy(len, self.bulky.1)
-            && range.end() <= region.untouched.get()
-        {
-            start = (range.end() - len) & !(align - 1);
+        // Right behind a much larger block, this one would keep that from growing, and split the
+        // range when it is freed. So it takes the far end, or another range if that block has just grown. Not
+        // in memory known to be zero, which is used from the bottom up.
+        if range.start() == self.bulky.0 && policy::is_shy(len, self.bulky.1) {
+            if self.growing
+                && let Some(other) = self.bins.after(range)
+                && let Some(fit) = other.fit(len, align)
+            {
+                (region, range, start) = (self.region(fit)?, other, fit);
+            } else if range.end() <= region.untouched.get() {
+                start = (range.end() - len) & !(align - 1);
+            }
         } else if len >= BULKY {
-            self.bulky = (start + len, len);
+            (self.bulky, self.growing) = ((start + len, len), false);
         }
         // SAFETY: the block fits the range at `start`, and the range is in the region.
         Some(unsafe { self.carve(region, range, start, size) })
+    }
+
+    /// Allocates a run of up to `most` blocks of `size` bytes from the range that best fits one, and
+    /// returns the first and how many.
+    pub(crate) fn alloc_run(
+        &mut self,
+        size: usize,
+        align: usize,
+        most: usize,
+    ) -> Option<(NonNull<u8>, usize)> {
+        let len = padded(size);
+        let (_, range, start) = self.bins.find(len, align)?;
+        if most == 1 || range.end() - start < 2 * len || !len.is_multiple_of(align) {
+            return Some((self.alloc(size, align)?.start, 1));
+        }
+        let count = ((range.end() - start) / len).min(most);
+        let run = self.place(range, count * len, align)?.start;
+        let (start, region) = (run.addr().get(), self.region(run.addr().get())?);
+        for block in (start..start + count * len).step_by(len) {
+            region.set_mark(block, Mark::of_block(size));
+            region.set_len(block, len);
+        }
+        Some((run, count))
     }
 
     /// Makes a block of `size` bytes at `start`, and lists what it leaves of `range`.
@@ -132,7 +208,7 @@ impl Ranges {
     /// # Safety
     ///
     /// The block lies within `range`, on a quantum, and `range` is in `region`.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) unsafe fn carve(
         &mut self,
         region: &Region,
@@ -140,35 +216,44 @@ impl Ranges {
         start: usize,
         size: usize,
     ) -> Block {
-        let (marks, mark, len) = (region.marks(), Mark::of_block(size), padded(size));
-        let end = start + len;
         self.bins.remove(range);
-        // SAFETY: the range was free, and these are the parts that the block leaves.
-        unsafe {
-            if start > range.start() {
-                marks.set(start - QUANTUM, Mark::FreeEdge);
-                self.bins.insert(range.start(), start - range.start());
-            }
-            if end < range.end() {
-                marks.set(end, Mark::FreeEdge);
-                self.bins.insert(end, range.end() - end);
-            } else {
-                // The mark at `start` may end a live block, so it is never cleared.
-                marks.set(end - QUANTUM, select(len == QUANTUM, mark, Mark::Inside));
-            }
-        }
-        marks.set(start, mark);
-        marks.set_len(start, len);
-        asan::unpoison(start, len);
+        // SAFETY: the caller's promise is the same, and the range has just been unlisted.
+        unsafe { self.cut(region, range, start, size) };
         let untouched = region.untouched.get();
-        if end > untouched {
-            region.untouched.set(end);
-        }
+        region.untouched.set(untouched.max(start + padded(size)));
         Block {
             // SAFETY: no region includes address 0.
             start: unsafe { super::pointer(start) },
             untouched: start >= untouched,
         }
+    }
+
+    /// [`Ranges::carve`], once the range is unlisted. No mark after the block's end is touched.
+    ///
+    /// # Safety
+    ///
+    /// As there, with the `marks` of that region.
+    #[inline(always)]
+    unsafe fn cut<M: Marks>(&mut self, marks: M, range: Range, start: usize, size: usize) {
+        let (mark, len) = (Mark::of_block(size), padded(size));
+        let end = start + len;
+        // SAFETY: the range was free, and these are the parts that the block leaves.
+        unsafe {
+            if start > range.start() {
+                marks.set_mark(start - QUANTUM, Mark::FreeEdge);
+                self.bins.insert(range.start(), start - range.start());
+            }
+            if end < range.end() {
+                marks.set_mark(end, Mark::FreeEdge);
+                M::list(&mut self.bins, end, range.end() - end);
+            } else {
+                // The mark at `start` may end a live block, so it is never cleared.
+                marks.set_mark(end - QUANTUM, select(len == QUANTUM, mark, Mark::Inside));
+            }
+        }
+        marks.set_mark(start, mark);
+        marks.set_len(start, len);
+        asan::unpoison(start, len);
     }
 
     /// Room for a block in memory that has been used before, if the best fit, `range` of `region`,
@@ -201,10 +286,10 @@ impl Ranges {
     }
 
     /// The region of the block of `size` bytes at `start`, if there is such a block.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn verify<'a>(&self, start: usize, size: usize) -> Option<&'a Region> {
         let region = self.region(start)?;
-        region.marks().is_block(start, size).then_some(region)
+        (region.spans(start, padded(size)) && region.is_block(start, size)).then_some(region)
     }
 
     /// Frees the block of `size` bytes at `start`. If there is no such block, nothing changes, and
@@ -215,12 +300,35 @@ impl Ranges {
     /// If there is such a block, it is the caller's, and is not used again.
     #[must_use]
     pub(crate) unsafe fn free(&mut self, start: usize, size: usize) -> bool {
-        let Some(region) = self.verify(start, size) else {
-            return false;
-        };
+        let len = padded(size);
+        // SAFETY: `recent` is cleared before its region goes. The block is the caller's to give up,
+        // and nothing after its end is marked.
+        unsafe {
+            if let Some(region) = self.recent.get().map(|region| region.as_ref())
+                && region.spans(start, len)
+                && let Some(near) = region.near(start + len)
+            {
+                let is_block = near.is_block(start, size);
+                if is_block {
+                    self.join(region, near, start, start + len);
+                }
+                return is_block;
+            }
+            self.free_anywhere(start, size)
+        }
+    }
+
+    /// [`Ranges::free`], in any part of any region.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(never)]
+    unsafe fn free_anywhere(&mut self, start: usize, size: usize) -> bool {
         // SAFETY: the block is the caller's to give up.
-        unsafe { self.merge_inline(region, start, start + padded(size)) };
-        true
+        (self.verify(start, size))
+            .map(|region| unsafe { self.merge(region, start, start + padded(size)) })
+            .is_some()
     }
 
     /// Makes `start..end` free, together with the free ranges that it touches.
@@ -228,42 +336,49 @@ impl Ranges {
     /// # Safety
     ///
     /// It is unused memory of `region`, unmarked but for its start.
+    #[inline(never)]
     pub(super) unsafe fn merge(&mut self, region: &Region, start: usize, end: usize) {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.merge_inline(region, start, end) }
+        unsafe { self.join(region, region, start, end) }
     }
 
-    /// [`Ranges::merge`], without a call.
+    /// [`Ranges::merge`], with the region's `marks`. No mark after `end` is touched.
     ///
     /// # Safety
     ///
     /// As there.
     #[inline(always)]
-    unsafe fn merge_inline(&mut self, region: &Region, start: usize, end: usize) {
+    unsafe fn join<M: Marks>(&mut self, region: &Region, marks: M, start: usize, end: usize) {
         asan::poison(start, end - start);
-        let (marks, mut low, mut high) = (region.marks(), start, end);
+        let (mut low, mut high) = (start, end);
         // The mark at `low` may end a live block, so it is never cleared, even for a moment.
-        if marks.get(end) == Mark::FreeEdge {
-            // SAFETY: an edge with no free range before it is a start.
-            let after = unsafe { Range::starting_at(end) };
-            self.bins.remove(after);
-            high = after.end();
-            marks.set(end, Mark::Inside);
-        }
-        if marks.get(start - QUANTUM) == Mark::FreeEdge {
+        if marks.mark(start - QUANTUM) == Mark::FreeEdge {
             // SAFETY: an edge with no free range after it is an end.
             let before = unsafe { Range::ending_at(start) };
-            self.bins.remove(before);
+            M::unlist(&mut self.bins, before);
             low = before.start();
-            let inner = select(before.len() == QUANTUM, Mark::FreeEdge, Mark::Inside);
-            marks.set(start - QUANTUM, inner);
-            marks.set(start, Mark::Inside);
+            marks.set_mark(
+                start - QUANTUM,
+                select(before.len() == QUANTUM, Mark::FreeEdge, Mark::Inside),
+            );
+            marks.set_mark(start, Mark::Inside);
         } else {
-            marks.set(start, Mark::FreeEdge);
+            marks.set_mark(start, Mark::FreeEdge);
         }
-        marks.set(high - QUANTUM, Mark::FreeEdge);
+        if marks.mark(end) == Mark::FreeEdge {
+            // SAFETY: an edge with no free range before it is a start.
+            let after = unsafe { Range::starting_at(end) };
+            M::unlist(&mut self.bins, after);
+            high = after.end();
+            marks.set_mark(
+                end,
+                select(after.len() == QUANTUM, Mark::FreeEdge, Mark::Inside),
+            );
+        } else {
+            marks.set_mark(end - QUANTUM, Mark::FreeEdge);
+        }
         // SAFETY: the caller's memory and its free neighbours are unused, and now unlisted.
-        unsafe { self.bins.insert(low, high - low) };
+        unsafe { M::list(&mut self.bins, low, high - low) };
         if low == region.first {
             self.note_free_start(region);
         }
@@ -294,16 +409,17 @@ impl Ranges {
 impl Region {
     /// The free range that starts at `address`, where a block ends or the blocks begin. The extent
     /// lock is held.
+    #[inline(never)]
     pub(super) fn range_after(&self, address: usize) -> Option<Range> {
         // SAFETY: an edge with no free range before it is a start.
-        (self.marks().get(address) == Mark::FreeEdge)
-            .then(|| unsafe { Range::starting_at(address) })
+        (self.mark(address) == Mark::FreeEdge).then(|| unsafe { Range::starting_at(address) })
     }
 
     /// The free range that ends at `address`, where a block starts or the blocks end. The extent
     /// lock is held.
+    #[inline(never)]
     pub(super) fn range_before(&self, address: usize) -> Option<Range> {
-        let is_free = self.marks().get(address - QUANTUM) == Mark::FreeEdge;
+        let is_free = self.mark(address - QUANTUM) == Mark::FreeEdge;
         // SAFETY: an edge with no free range after it is an end.
         is_free.then(|| unsafe { Range::ending_at(address) })
     }

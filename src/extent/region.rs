@@ -5,6 +5,7 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::map::{Map, Mark, Prefix};
+use super::marks::Marks;
 use super::row::Row;
 use super::{PAGE, QUANTUM, RegionError};
 
@@ -167,7 +168,7 @@ impl Plan {
     /// The planned memory is the heap's alone, until the region is removed.
     pub(super) unsafe fn build(&self, origin: Origin, fresh: Fresh) -> NonNull<Region> {
         let zeroed = fresh != Fresh::Dirty;
-        self.memory.expose_provenance();
+        self.memory.as_ptr().expose_provenance();
         // SAFETY: the header and the tables end before `first`, inside the memory, and are
         // aligned to a quantum and a word.
         unsafe {
@@ -204,11 +205,17 @@ impl Region {
         (self.first..self.limit.get()).contains(&address)
     }
 
+    /// Whether `len` bytes at `start` are among the blocks, and start on a quantum.
+    #[inline]
+    pub(super) fn spans(&self, start: usize, len: usize) -> bool {
+        self.holds(start) && len <= self.limit.get() - start && start.is_multiple_of(QUANTUM)
+    }
+
     /// Ends the blocks at `limit`. Within a page that gets a mark, which measures the last block.
     pub(super) fn set_limit(&self, limit: usize) {
         self.limit.set(limit);
         if !limit.is_multiple_of(PAGE) {
-            self.marks().set(limit, Mark::Block);
+            self.set_mark(limit, Mark::Block);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::bins::Range;
 use super::map::Mark;
+use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::{Origin, Region};
 use super::{Block, QUANTUM, padded};
@@ -24,14 +25,14 @@ impl Ranges {
         };
         let block = roomy.or_else(|| self.alloc(size, align))?;
         let start = block.start.addr().get();
-        self.settle(self.region(start)?, start, size);
+        self.settle(self.region(start)?, start, size, growing);
         Some(block)
     }
 
     /// Allocates a block within a range that leaves it [`policy::headroom`].
     fn alloc_with_headroom(&mut self, size: usize, align: usize) -> Option<Block> {
         let (len, offset) = policy::headroom(size);
-        let (range, lowest) = self
+        let (_, range, lowest) = self
             .bins
             .find(padded(len.min(isize::MAX as usize)), align)?;
         let region = self.region(lowest)?;
@@ -48,10 +49,10 @@ impl Ranges {
 
     /// Keeps small blocks away from the block of `len` bytes at `start`, just placed or resized:
     /// from its end if it is bulky, and from all its chunk if it is very large and alone there.
-    fn settle(&mut self, region: &Region, start: usize, len: usize) {
+    fn settle(&mut self, region: &Region, start: usize, len: usize, growing: bool) {
         let end = start + len;
         if len >= BULKY {
-            self.bulky = (end, len);
+            (self.bulky, self.growing) = ((end, len), growing);
         }
         if !matches!(region.origin, Origin::Loan(_)) {
             return;
@@ -80,7 +81,7 @@ impl Ranges {
         let Some(region) = self.verify(start, old) else {
             return false;
         };
-        let (old_end, len, marks) = (start + padded(old), padded(new), region.marks());
+        let (old_end, len, marks) = (start + padded(old), padded(new), region);
         if let Some(more @ 1..) = len.checked_sub(padded(old)) {
             let Some(after) = region
                 .range_after(old_end)
@@ -89,32 +90,16 @@ impl Ranges {
                 return false;
             };
             // SAFETY: the range has `more` bytes at its start. They then join the block.
-            unsafe { self.carve_piece(region, after, old_end, more) };
-            marks.set(old_end, Mark::Inside);
+            unsafe { self.carve(region, after, old_end, more) };
+            marks.set_mark(old_end, Mark::Inside);
         } else if start + len < old_end {
             // SAFETY: the caller gives up the tail, which is inside the block and so unmarked.
             unsafe { self.merge(region, start + len, old_end) };
         }
-        marks.set(start, Mark::of_block(new));
+        marks.set_mark(start, Mark::of_block(new));
         marks.set_len(start, len);
-        self.settle(region, start, len);
+        self.settle(region, start, len, new > old);
         true
-    }
-
-    /// [`Ranges::carve`], as a call.
-    ///
-    /// # Safety
-    ///
-    /// As there.
-    pub(super) unsafe fn carve_piece(
-        &mut self,
-        region: &Region,
-        range: Range,
-        start: usize,
-        len: usize,
-    ) {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.carve(region, range, start, len) };
     }
 
     /// Grows the block of `old` bytes at `start` down into the free range before it, and up into
@@ -141,10 +126,10 @@ impl Ranges {
             if !self.resize(start, old, end - start) {
                 return None;
             }
-            self.carve_piece(region, before, low, start - low);
+            self.carve(region, before, low, start - low);
         }
-        region.marks().set(start, Mark::Inside);
-        region.marks().set_len(low, end - low);
+        region.set_mark(start, Mark::Inside);
+        region.set_len(low, end - low);
         asan::unpoison(low, end - low);
         Some((low, end - low))
     }

@@ -2,6 +2,7 @@
 
 use super::bins::{Range, bin_of};
 use super::map::Mark;
+use super::marks::Marks;
 use super::ranges::Ranges;
 use super::{Extents, QUANTUM, padded};
 use crate::platform::Platform;
@@ -65,12 +66,12 @@ impl Ranges {
     /// The free range that starts at `address`, which may be any quantum, unless it is set aside.
     fn range_starting_at(&self, address: usize) -> Option<Range> {
         let region = self.region(address)?;
-        if region.lone.get() || region.marks().get(address) != Mark::FreeEdge {
+        if region.lone.get() || region.mark(address) != Mark::FreeEdge {
             return None;
         }
         // An edge that a block or the limit follows is a range's end. Any other is a start.
         let end = address + QUANTUM;
-        if end == region.limit.get() || region.marks().get(end).starts_block() {
+        if end == region.limit.get() || region.mark(end).starts_block() {
             region
                 .range_before(end)
                 .filter(|range| range.start() == address)
@@ -121,6 +122,7 @@ impl Extents {
     /// left where the quick search finds it.
     ///
     /// As a `last_resort`, the rest of a very large block's chunk is offered too.
+    #[inline(never)]
     pub(crate) fn search<P: Platform>(&self, size: usize, align: usize, last_resort: bool) -> bool {
         let (len, align) = (padded(size), align.max(QUANTUM));
         let mut bring_forward = |ranges: &mut Ranges, range: Range| {

@@ -4,6 +4,7 @@ use core::ptr::NonNull;
 
 use super::PAGE;
 use super::map::{Entry, Mark};
+use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::Region;
 
@@ -51,7 +52,7 @@ impl Ranges {
         // for the slab's own start.
         unsafe {
             for item in live {
-                region.marks().set(item, Mark::Block);
+                region.set_mark(item, Mark::Block);
                 if gap < item {
                     self.merge(region, gap, item);
                 }

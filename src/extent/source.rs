@@ -52,6 +52,14 @@ pub unsafe trait Source: Sync {
         let _ = unused;
     }
 
+    /// [`acquire`](Self::acquire), for a large zeroed block, of which little may ever be touched.
+    /// It is for this crate's own sources.
+    #[doc(hidden)]
+    #[inline]
+    fn acquire_sparse(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        self.acquire(layout)
+    }
+
     /// Offers the heap's way to mask interrupts, for this crate's own sources. Returns whether
     /// [`acquire`](Self::acquire) may be called now.
     #[doc(hidden)]
@@ -79,6 +87,10 @@ unsafe impl<S: Source + ?Sized> Source for &S {
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
         // SAFETY: the contract is the same.
         unsafe { S::discard(self, unused) }
+    }
+
+    fn acquire_sparse(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        S::acquire_sparse(self, layout)
     }
 
     fn adopt_mask(&self, mask: Mask) -> bool {

@@ -8,6 +8,7 @@ use super::route::Route;
 use crate::debug;
 use crate::extent::Source;
 use crate::platform::Platform;
+use crate::zone::AllocFlags;
 
 /// The bytes that may be used in a block of `layout`.
 #[inline]
@@ -145,9 +146,9 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> Blocks for HeapOn<P, S, C
         let kept = old.size().min(new.size());
         // SAFETY: by the caller's promise; both blocks have at least `kept` bytes.
         unsafe {
-            if kept > 0 && old.align() == new.align() {
-                let start = self.realloc(block.as_ptr(), old, new.size());
-                return NonNull::new(ptr::slice_from_raw_parts_mut(start, usable_size(new)));
+            if kept > 0 && block.addr().get().is_multiple_of(new.align()) {
+                let start = self.realloc_now(block, old, new, AllocFlags::empty())?;
+                return Some(NonNull::slice_from_raw_parts(start, usable_size(new)));
             }
             let moved = self.allocate_block(new, false)?;
             moved.cast::<u8>().copy_from_nonoverlapping(block, kept);

@@ -5,20 +5,22 @@ use core::ptr::NonNull;
 
 use super::Core;
 use super::route::Route;
-use crate::extent::{Block, Owner, Policy, Release, Source};
+use crate::extent::{Block, Owner, Policy, Purpose, Release, Source};
 use crate::keg::Item;
+use crate::platform::fault::BadFree;
 use crate::platform::{Fault, FaultKind, Platform, asan};
+use crate::policy;
 use crate::reclaim::{Effort, Need};
 use crate::size_class::{MAX_SIZE, SizeClass};
 use crate::zone::{AllocFlags, AnyZone};
 
 impl Route {
     /// What a block of this route needs, if it is `asked` to have this alignment.
-    pub(super) fn need(self, asked: usize) -> Option<Need> {
+    pub(super) fn need(self, asked: usize, purpose: Purpose) -> Option<Need> {
         Some(Need {
             layout: Layout::from_size_align(self.size(), self.usual_align(asked)).ok()?,
             least_align: asked,
-            growing: None,
+            purpose,
         })
     }
 }
@@ -27,14 +29,13 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a block of `layout` after a miss.
     #[inline(always)]
     pub(super) fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
-        let route = Route::of(layout);
-        if let Route::Class(class) = route
+        if let Route::Class(class) = Route::of(layout)
             && !flags.contains(AllocFlags::ZERO)
             && let Some(item) = self.carve_straight(class, layout.align())
         {
             return Some(item);
         }
-        self.alloc_by_route(route, layout, flags)
+        self.alloc_by_route(layout, flags)
     }
 
     /// A single of `class` aligned to `align`, under one lock, if the class has no use for its cache.
@@ -44,24 +45,28 @@ impl<P: Platform, S: Source> Core<P, S> {
         if zone.line().depot.len() > 0 || !zone.goes_straight() {
             return None;
         }
-        let mut ranges = self.extents().lock::<P>();
-        let block = ranges.alloc(class.size(), class.align().max(align))?;
+        let mut ranges = self.extents().lock_inline::<P>();
+        let usual = if policy::keeps_alignment(class.size(), self.extents().is_strained()) {
+            class.align()
+        } else {
+            1
+        };
+        let block = ranges.alloc(class.size(), usual.max(align))?;
         zone.singles().add(&ranges, 1);
+        ranges.note_request(class.size());
         drop(ranges);
         zone.count_request();
         Some(block.start)
     }
 
-    /// Allocates a block of `layout`, whose route is `route`, by every means that `flags` allow.
+    /// Allocates a block of `layout`, by every means that `flags` allow.
     #[inline(never)]
-    pub(super) fn alloc_by_route(
-        &self,
-        route: Route,
-        layout: Layout,
-        flags: AllocFlags,
-    ) -> Option<NonNull<u8>> {
-        let block = self.take(route, layout.align(), flags, false);
-        let block = block.or_else(|| self.persist(route, layout.align(), flags))?;
+    pub(super) fn alloc_by_route(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        let route = Route::of(layout);
+        let block = match self.take(route, layout.align(), flags, false) {
+            Some(block) => block,
+            None => self.persist(route, layout.align(), flags)?,
+        };
         if flags.contains(AllocFlags::ZERO) {
             let size = if route.size() > MAX_SIZE {
                 route.size()
@@ -75,7 +80,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// The first try for a block of `route` aligned to `align`, which may be `growing`.
-    #[inline]
+    #[inline(never)]
     pub(super) fn take(
         &self,
         route: Route,
@@ -97,6 +102,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Another try, which spends no memory on buckets.
+    #[inline(never)]
     pub(super) fn take_again(
         &self,
         route: Route,
@@ -108,9 +114,11 @@ impl<P: Platform, S: Source> Core<P, S> {
             Route::Class(class) => class,
             Route::Large(size) => {
                 let mut ranges = self.extents().lock::<P>();
-                let block = ranges.alloc_large(size, align, growing)?;
-                self.large.add(&ranges, size);
-                return Some(block);
+                let block = ranges.alloc_large(size, align, growing);
+                self.large
+                    .add(&ranges, if block.is_some() { size } else { 0 });
+                ranges.note_request(size);
+                return block;
             }
         };
         let carved = if effort == Effort::Usual {
@@ -150,13 +158,19 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Goes on with a request whose first try found no memory.
-    #[cold]
+    #[inline]
     fn persist(&self, route: Route, align: usize, flags: AllocFlags) -> Option<Block> {
-        let (need, mut block) = (route.need(align)?, None);
-        self.make_room(self.memory(), &need, flags, &mut |effort| {
-            block = self.take_again(route, align, effort, false);
-            block.is_some()
-        });
+        let zeroed = flags.contains(AllocFlags::ZERO) && route.size() > MAX_SIZE;
+        let need = route.need(
+            align,
+            if zeroed {
+                Purpose::Zeroed
+            } else {
+                Purpose::New
+            },
+        )?;
+        let mut shortage = self.shortage(self.memory(), &need, flags);
+        let block = shortage.find_map(|effort| self.take_again(route, align, effort, false));
         if block.is_none() {
             self.count_failure(route);
         }
@@ -173,17 +187,14 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates metadata of `layout`, whose size is a multiple of the quantum and not 0, by every
     /// means that `flags` allow.
     pub(crate) fn alloc_metadata(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
-        let mut block = None;
-        let mut attempt = |_| {
-            block = self
-                .extents()
-                .alloc_metadata::<P>(layout.size(), layout.align());
-            block.is_some()
+        let attempt = |_| {
+            self.extents()
+                .alloc_metadata::<P>(layout.size(), layout.align())
         };
-        if !attempt(Effort::Usual) {
-            self.make_room(self.memory(), &layout.into(), flags, &mut attempt);
-        }
-        block
+        attempt(Effort::Usual).or_else(|| {
+            self.shortage(self.memory(), &layout.into(), flags)
+                .find_map(attempt)
+        })
     }
 
     /// Frees `block` after a miss.
@@ -197,7 +208,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             && let zone = self.zones.class(class)
             && zone.goes_straight()
         {
-            let mut ranges = self.extents().lock::<P>();
+            let mut ranges = self.extents().lock_inline::<P>();
             // SAFETY: the caller gives the block up.
             if unsafe { ranges.free(block.addr().get(), class.size()) } {
                 return zone.singles().sub(&ranges, 1);
@@ -241,7 +252,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         drop(ranges);
         let kind = self.extents().owner_under_lock::<P>(address).err();
-        P::fatal(&Fault::new(kind.unwrap_or(FaultKind::WrongSize), address));
+        BadFree(kind.unwrap_or(FaultKind::WrongSize), address).report::<P>(Fault::HEAP);
     }
 
     /// The route of `block`, from the address map.
@@ -257,6 +268,6 @@ impl<P: Platform, S: Source> Core<P, S> {
             Owner::Block(size) if size > MAX_SIZE => Ok(Route::Large(size)),
             _ => owner.class().map(Route::Class).ok_or(FaultKind::WrongZone),
         });
-        route.unwrap_or_else(|kind| P::fatal(&Fault::new(kind, address)))
+        route.unwrap_or_else(|kind| BadFree(kind, address).report::<P>(Fault::HEAP))
     }
 }

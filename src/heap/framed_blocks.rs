@@ -6,10 +6,9 @@ use core::ptr::NonNull;
 use super::Core;
 use super::route::Route;
 use crate::debug::{self, Clerk, Facts, Frame, Home, Queue, State};
-use crate::extent::{QUANTUM, Source};
+use crate::extent::Source;
 use crate::platform::{Fault, Platform};
 use crate::policy::QUARANTINE;
-use crate::size_class::SizeClass;
 use crate::zone::{AllocFlags, AnyZone};
 
 impl<P: Platform, S: Source> Core<P, S> {
@@ -21,11 +20,13 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a framed block of `layout`.
     pub(super) fn alloc_framed(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
         let (size, align, clerk) = (layout.size(), layout.align().max(8), self.clerk());
-        let class = SizeClass::of(Frame::new(size, align, align).len)
-            .filter(|class| class.align() >= align);
-        let Frame { front, len } = Frame::new(size, align, QUANTUM);
-        let route = class.map_or(Route::Large(len), Route::Class);
+        let Frame { front, len } = Frame::new(size, align, 8);
+        let route = Route::of(Layout::from_size_align(len, align).ok()?);
         let frame = Layout::from_size_align(route.size(), align).ok()?;
+        let class = match route {
+            Route::Class(class) => Some(class),
+            Route::Large(_) => None,
+        };
         if !flags.contains(AllocFlags::WAIT) && clerk.is_doomed(Fault::HEAP) {
             self.count_failure(route);
             return None;
@@ -33,7 +34,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         // SAFETY: the frame is ours and has its route's size, and a class's free items are poisoned.
         unsafe {
             let start = if class.is_some() {
-                let start = self.alloc_by_route(route, frame, flags - AllocFlags::ZERO)?;
+                let start = self.alloc_by_route(frame, flags - AllocFlags::ZERO)?;
                 clerk.or_fatal(
                     Frame {
                         front,
@@ -46,7 +47,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 }
                 start
             } else {
-                self.alloc_by_route(route, frame, flags)?
+                self.alloc_by_route(frame, flags)?
             };
             let facts = Facts {
                 item: start.add(front),

@@ -5,11 +5,12 @@ use core::ptr::{self, NonNull};
 
 use super::HeapOn;
 use super::resize::{Resize, Resized};
-use super::route::{LEAST_ALIGN, Route, cold_path, slot_of};
+use super::route::{Route, slot_of};
+use crate::cache;
+use crate::debug;
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
 use crate::zone::{AllocError, AllocFlags};
-use crate::{cache, debug};
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// A block of `layout` from this CPU's bucket.
@@ -18,16 +19,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return None;
         }
+        // In a crowded heap a block may lack its class's alignment, so the address is tested. Every
+        // block has that of 8, which lets the test fold away for most constant layouts.
+        let mask = (layout.align() - 1) & !7;
         // SAFETY: the offset is a size class's, and the ports are this platform's.
-        let block = unsafe {
-            if layout.align() <= LEAST_ALIGN {
-                cache::pop::<P>(self.ports(), slot_of(layout)?, 0)
-            } else {
-                // In a crowded heap a block may lack its class's alignment.
-                cold_path();
-                cache::pop::<P>(self.ports(), slot_of(layout)?, layout.align() - 1)
-            }
-        }?;
+        let block = unsafe { cache::pop::<P>(self.ports(), slot_of(layout)?, mask) }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), Route::of(layout).size());
         }
@@ -59,10 +55,14 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// If there is no memory. With [`WAIT`](AllocFlags::WAIT), only if the heap could never hold it.
     #[inline]
     pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
-        let attempt = || self.alloc_now(layout, flags);
-        attempt()
-            .or_else(|| self.core().wait_for(layout, flags, &attempt))
-            .ok_or(AllocError::OutOfMemory)
+        let mut waited = false;
+        loop {
+            match self.alloc_now(layout, flags) {
+                Some(block) => return Ok(block),
+                None if self.core().wait_for(layout, flags, &mut waited) => {}
+                None => return Err(AllocError::OutOfMemory),
+            }
+        }
     }
 
     /// Allocates a block of `layout` as `flags` say, without waiting.
@@ -84,7 +84,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// # Safety
     ///
-    /// As for [`GlobalAlloc::realloc`], where `new` has the old alignment.
+    /// As for [`GlobalAlloc::realloc`], where the block has the alignment of `new`.
     #[inline(always)]
     pub(crate) unsafe fn realloc_now(
         &self,
@@ -101,7 +101,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             } else if slot_of(old).is_some_and(|offset| slot_of(new) == Some(offset)) {
                 Some(block)
             } else {
-                self.resize(block, old, new.size(), flags)
+                self.resize(block, old, new, flags)
             }
         }
     }
@@ -155,17 +155,15 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// # Safety
     ///
-    /// As for [`GlobalAlloc::realloc`].
+    /// As for [`HeapOn::realloc_now`].
     #[inline(never)]
     unsafe fn resize(
         &self,
         block: NonNull<u8>,
         old: Layout,
-        size: usize,
+        new: Layout,
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller promises that this is a layout.
-        let new = unsafe { Layout::from_size_align_unchecked(size, old.align()) };
         // Between size classes a cached block and a short copy beat the extent lock.
         let moved = match slot_of(old).and_then(|_| self.hit(new)) {
             Some(moved) => moved,

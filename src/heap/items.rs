@@ -1,5 +1,6 @@
 //! Named zones' slow path: what their requests do at a limit and in a shortage, and their records.
 
+use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Core;
@@ -8,7 +9,7 @@ use crate::debug;
 use crate::extent::Source;
 use crate::keg::Item;
 use crate::platform::Platform;
-use crate::reclaim::{Effort, Reclaim, ZoneMemory};
+use crate::reclaim::{Effort, Need, Reclaim, ZoneMemory};
 use crate::zone::{
     AllocError, AllocFlags, AnyZone, Callbacks, NamedZone, Record, ZoneConfig, ZoneStats,
 };
@@ -92,6 +93,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Looks for free items in the caches of a zone that has its maximum, and then runs its
     /// action, unless it has `acted`.
+    #[inline]
     fn at_limit(
         &self,
         zone: &NamedZone<P>,
@@ -113,46 +115,54 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Finds memory for an item of `zone`, as far as `flags` allow.
+    #[inline]
     fn out_of_memory(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<Item, AllocError> {
-        let mut result = Err(AllocError::OutOfMemory);
-        if zone.record.has_keg() && !flags.contains(AllocFlags::NO_GROW) {
-            self.make_room_for(zone, false, flags, &mut |_| {
-                result = zone.alloc(flags, true);
-                result != Err(AllocError::OutOfMemory)
-            });
-        } else if !flags.contains(AllocFlags::NO_RECLAIM) {
-            self.lift_quarantine(zone, flags);
-            zone.flush(Reach::Others);
-            result = zone.alloc(flags, true);
+        if !flags.contains(AllocFlags::NO_GROW)
+            && let Some(need) = zone.need(false)
+        {
+            return self.retry(zone, need, flags, || zone.alloc(flags, true));
         }
-        result
+        if flags.contains(AllocFlags::NO_RECLAIM) {
+            return Err(AllocError::OutOfMemory);
+        }
+        self.lift_quarantine(zone, flags);
+        zone.flush(Reach::Others);
+        zone.alloc(flags, true)
     }
 
-    /// Makes room in the memory of `zone` for an item, or for a `slab`, until `attempt` is done.
-    #[inline]
-    fn make_room_for(
+    /// Makes room for `need` in the memory of `zone`, until `attempt` has enough.
+    #[inline(always)]
+    fn retry<T>(
         &self,
         zone: &NamedZone<P>,
-        slab: bool,
+        layout: Layout,
         flags: AllocFlags,
-        attempt: &mut dyn FnMut(Effort) -> bool,
-    ) {
-        let Some(layout) = zone.need(slab) else {
-            return;
-        };
-        match zone.record.own_memory() {
+        mut attempt: impl FnMut() -> Result<T, AllocError>,
+    ) -> Result<T, AllocError> {
+        let (mut heap, mut own);
+        let need = Need::from(layout);
+        let shortage: &mut dyn Iterator<Item = Effort> = match zone.record.own_memory() {
             Some((_, source)) => {
-                self.make_room(ZoneMemory(zone, source), &layout.into(), flags, attempt)
+                own = self.shortage(ZoneMemory(zone, source), &need, flags);
+                &mut own
             }
-            None => self.make_room(self.memory(), &layout.into(), flags, attempt),
+            None => {
+                heap = self.shortage(self.memory(), &need, flags);
+                &mut heap
+            }
+        };
+        for _ in shortage {
+            match attempt() {
+                Err(AllocError::OutOfMemory) => {}
+                result => return result,
+            }
         }
+        Err(AllocError::OutOfMemory)
     }
 
     /// Makes sure that the keg of `zone` has `items` free. If it cannot, it gives back what it took.
     pub(crate) fn prealloc(&self, zone: &NamedZone<P>, items: usize) -> Result<(), AllocError> {
-        if !zone.record.has_keg() {
-            return Err(AllocError::NoKeg);
-        }
+        let slab = zone.need(true).ok_or(AllocError::NoKeg)?;
         if items > isize::MAX as usize / zone.line().weight {
             return Err(AllocError::OutOfMemory);
         }
@@ -163,10 +173,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             while result == Err(AllocError::OutOfMemory)
                 && free.replace(zone.free_in_keg()) < Some(zone.free_in_keg())
             {
-                self.make_room_for(zone, true, AllocFlags::empty(), &mut |_| {
-                    result = zone.stock(items);
-                    result != Err(AllocError::OutOfMemory)
-                });
+                result = self.retry(zone, slab, AllocFlags::empty(), || zone.stock(items));
             }
             result
         });
@@ -180,23 +187,24 @@ impl<P: Platform, S: Source> Core<P, S> {
         // made before the first item moves.
         self.prealloc(zone, items.saturating_sub(zone.reserved()))?;
         let old = zone.aim_reserve(items);
-        let mut result = zone.fill_reserve(AllocFlags::empty());
-        if result == Err(AllocError::OutOfMemory) {
-            // The reserve's own buckets need memory too, or other requests have taken the items.
-            self.make_room(
-                self.memory(),
-                &Record::RESERVE_STEP.into(),
-                AllocFlags::empty(),
-                &mut |_| {
-                    result = zone.fill_reserve(AllocFlags::empty());
-                    result != Err(AllocError::OutOfMemory)
-                },
-            );
-        }
+        let result = self.fill_reserve(zone);
         result.inspect_err(|_| {
             zone.aim_reserve(old);
             zone.unstock(before);
         })
+    }
+
+    /// Moves items from the keg of `zone` to its reserve, whose own buckets need memory too.
+    #[inline(never)]
+    fn fill_reserve(&self, zone: &NamedZone<P>) -> Result<(), AllocError> {
+        let (need, flags) = (Record::RESERVE_STEP.into(), AllocFlags::empty());
+        let mut shortage = self.shortage(self.memory(), &need, flags);
+        loop {
+            match zone.fill_reserve(flags) {
+                Err(AllocError::OutOfMemory) if shortage.next().is_some() => {}
+                result => return result,
+            }
+        }
     }
 
     /// Reclaims `zone` alone.

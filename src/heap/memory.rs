@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::mem::MaybeUninit;
 
 use super::HeapOn;
-use crate::extent::{Mask, RegionError, ShrinkError, Source, SourceError};
+use crate::extent::{Mask, Purpose, RegionError, ShrinkError, Source, SourceError};
 use crate::platform::Platform;
 use crate::reclaim::Reclaim;
 
@@ -114,7 +114,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let need = Layout::from_size_align(bytes, 1).map_err(|_| SourceError::TooLarge)?;
         self.core()
             .extents()
-            .grow::<P, S>(self.source(), need, None)?;
+            .grow::<P, S>(self.source(), need, &Purpose::New)?;
         self.core().zones.caches.wake();
         Ok(())
     }

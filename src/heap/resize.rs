@@ -4,7 +4,8 @@ use core::ptr::NonNull;
 
 use super::Core;
 use super::route::Route;
-use crate::extent::{self, Ranges, Source};
+use crate::extent::{self, Purpose, Ranges, Source};
+use crate::platform::fault::BadFree;
 use crate::platform::{Fault, FaultKind, Platform};
 use crate::reclaim::Effort;
 use crate::zone::AllocFlags;
@@ -64,6 +65,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Resizes a block in place, if it is in no slab, and has room. Unless the `effort` is the
     /// utmost, it must also have its new class's alignment.
+    #[inline(never)]
     unsafe fn resize_in_place(&self, request: &Resize, effort: Effort) -> bool {
         let (address, old, new) = (
             request.block.addr().get(),
@@ -86,6 +88,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Moves a block that has been resized from one count to the other.
+    #[inline(never)]
     fn recount(&self, ranges: &Ranges, request: &Resize) {
         let tally = |route| match route {
             Route::Class(class) => (self.zones.class(class).singles(), 1),
@@ -109,10 +112,8 @@ impl<P: Platform, S: Source> Core<P, S> {
                     Route::Class(class) if class.size() >= request.old.size() => {
                         self.zones.allow_shrunk_items()
                     }
-                    _ => P::fatal(&Fault::new(
-                        FaultKind::WrongSize,
-                        request.block.addr().get(),
-                    )),
+                    _ => BadFree(FaultKind::WrongSize, request.block.addr().get())
+                        .report::<P>(Fault::HEAP),
                 }
             }
         }
@@ -128,21 +129,22 @@ impl<P: Platform, S: Source> Core<P, S> {
             align,
             flags,
         } = *request;
-        let (mut need, mut resized) = (new.need(align)?, None);
-        need.growing = Some(block.addr().get()..block.addr().get() + extent::padded(old.size()));
+        let place = block.addr().get()..block.addr().get() + extent::padded(old.size());
+        let need = new.need(align, Purpose::Growing(place))?;
         // SAFETY: the contract is the same.
-        self.make_room(self.memory(), &need, flags, &mut |effort| unsafe {
-            resized = if self.resize_in_place(request, effort) {
-                Some(Resized::Done(block))
-            } else if let Some(moved) = self.take_again(new, align, effort, true) {
-                Some(Resized::MoveTo(moved.start))
-            } else if effort == Effort::Utmost {
-                self.slide_down(request).map(Resized::Done)
-            } else {
-                None
-            };
-            resized.is_some()
-        });
+        let resized = self
+            .shortage(self.memory(), &need, flags)
+            .find_map(|effort| unsafe {
+                if self.resize_in_place(request, effort) {
+                    Some(Resized::Done(block))
+                } else if let Some(moved) = self.take_again(new, align, effort, true) {
+                    Some(Resized::MoveTo(moved.start))
+                } else if effort == Effort::Utmost {
+                    self.slide_down(request).map(Resized::Done)
+                } else {
+                    None
+                }
+            });
         if resized.is_none() {
             self.count_failure(new);
         }
@@ -150,6 +152,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Grows a block into the free ranges on both sides of it, if they are enough.
+    #[inline(never)]
     unsafe fn slide_down(&self, request: &Resize) -> Option<NonNull<u8>> {
         let (block, old, new) = (request.block, request.old.size(), request.new.size());
         // SAFETY: the block is the caller's. Once grown it covers both places, so the copy needs no

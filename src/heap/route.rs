@@ -4,36 +4,29 @@ use core::alloc::Layout;
 
 use crate::cache::slot_offset;
 use crate::extent::padded;
-use crate::platform::CACHE_LINE;
 use crate::size_class::{self, MAX_SIZE, SHORT_CUT, SizeClass};
 
 /// The slot's offset for each `(size - 1) / 8` under the short cut. A constant, so that a constant
 /// size folds to a constant offset.
 const OFFSETS: &[u16; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1));
 
-/// Every block has this alignment. A request for more must test the address that it gets.
-pub(super) const LEAST_ALIGN: usize = 8;
-
 /// Has the compiler lay the calling branch out of line. Forcing it inline would lose that.
 #[cold]
 #[inline]
-pub(super) const fn cold_path() {}
+const fn cold_path() {}
 
 /// One less than the size by which `layout` gets its class, wrapping.
 ///
-/// Up to a cache line, the size is rounded up to the alignment, so that the class's items have
-/// that. Beyond it the rounding would waste more than it saves, and the gap serves others instead.
+/// The size is rounded up to the alignment, so that the class's items have that. From the short
+/// cut on that would waste too much, so the block is carved to order, and the gap serves others.
 #[inline(always)]
 fn last_byte(layout: Layout) -> usize {
-    let mut last = layout.size().wrapping_sub(1);
-    if layout.align() > LEAST_ALIGN {
-        // Not rare, but this keeps the path of the commonest requests straight.
-        cold_path();
-        if layout.align() <= CACHE_LINE {
-            last |= layout.align() - 1;
-        }
+    let last = layout.size().wrapping_sub(1);
+    if layout.align() < SHORT_CUT {
+        last | (layout.align() - 1)
+    } else {
+        last
     }
-    last
 }
 
 /// The offset of the slot for `layout`, if it has a class.
@@ -41,11 +34,14 @@ fn last_byte(layout: Layout) -> usize {
 /// On a CPU without an assumed LZCNT it is nonsense, but such a CPU never gets a table of slots.
 #[inline(always)]
 pub(super) fn slot_of(layout: Layout) -> Option<usize> {
-    let last = last_byte(layout);
-    if last < SHORT_CUT {
-        return Some(OFFSETS[last / 8].into());
+    let rounded = layout.size().wrapping_sub(1) | (layout.align() - 1);
+    // An alignment of the short cut itself makes all these bits one.
+    if rounded < SHORT_CUT - 1 {
+        return Some(OFFSETS[rounded / 8].into());
     }
+    // Not rare, but this keeps the path of the commonest sizes straight.
     cold_path();
+    let last = last_byte(layout);
     (last < MAX_SIZE).then(|| size_class::index_by_scan(last).wrapping_mul(slot_offset(1)))
 }
 

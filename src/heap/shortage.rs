@@ -6,47 +6,72 @@ use super::Core;
 use crate::cache::Reach;
 use crate::debug;
 use crate::extent::{Policy, Source};
-use crate::keg::Item;
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::reclaim::{Effort, Memory, Need};
+use crate::reclaim::{Effort, Ladder, Memory, Need};
 use crate::size_class;
 use crate::zone::AllocFlags;
 
-impl<P: Platform, S: Source> Core<P, S> {
-    /// Makes room for `need` in `memory`, as far as `flags` allow, until `attempt` says that it is
-    /// done.
+/// A request that has found no memory. It yields whenever another try is worth making.
+pub(super) struct Shortage<'a, P, S, M> {
+    /// The heap.
+    core: &'a Core<P, S>,
+    /// The steps that make room.
+    ladder: Ladder<'a, P, M>,
+    /// The request may take them.
+    may_reclaim: bool,
+    /// The tries that it has had here.
+    tries: u8,
+}
+
+impl<P: Platform, S: Source, M: Memory<P>> Iterator for Shortage<'_, P, S, M> {
+    type Item = Effort;
+
     #[inline(never)]
-    pub(super) fn make_room(
-        &self,
-        memory: impl Memory<P>,
-        need: &Need,
-        flags: AllocFlags,
-        attempt: &mut dyn FnMut(Effort) -> bool,
-    ) {
-        size_class::check_cpu::<P>();
-        let total = self.extents().size().0;
-        let mut done = self.claim_initial() && attempt(Effort::Usual);
-        if flags.contains(AllocFlags::NO_RECLAIM) {
-            _ = done || attempt(Effort::Utmost);
+    fn next(&mut self) -> Option<Effort> {
+        let (core, total) = (self.core, self.core.extents().size().0);
+        // With `debug`, what has been freed is in quarantine, where no step would find it.
+        let lift = || debug::ON && self.may_reclaim && core.end_quarantines();
+        let effort = if self.tries == 0 && (core.claim_initial() || lift()) {
+            Some(Effort::Usual)
+        } else if self.may_reclaim {
+            let effort = self.ladder.next();
+            if effort.is_some() && lift() {
+                core.reclaimer.relieve(&core.zones);
+            }
+            effort
         } else {
-            // With `debug`, what has been freed is in quarantine, and no step would find it there.
-            let lifted = || debug::ON && self.end_quarantines();
-            done = done || (lifted() && attempt(Effort::Usual));
-            _ = done
-                || self.reclaimer.ladder(memory, need).any(|effort| {
-                    if lifted() {
-                        self.reclaimer.relieve(&self.zones);
-                    }
-                    attempt(effort)
-                });
+            self.tries += u8::from(self.tries == 0);
+            (self.tries == 1).then_some(Effort::Utmost)
+        };
+        self.tries = self.tries.saturating_add(1);
+        if core.extents().size().0 > total {
+            core.zones.caches.wake();
         }
-        if self.extents().size().0 > total {
-            self.zones.caches.wake();
+        effort
+    }
+}
+
+impl<P: Platform, S: Source> Core<P, S> {
+    /// The shortage of a request with `flags`, which has not found what it `need`s in `memory`.
+    #[inline]
+    pub(super) fn shortage<'a, M: Memory<P>>(
+        &'a self,
+        memory: M,
+        need: &'a Need,
+        flags: AllocFlags,
+    ) -> Shortage<'a, P, S, M> {
+        size_class::check_cpu::<P>();
+        Shortage {
+            core: self,
+            ladder: self.reclaimer.ladder(memory, need),
+            may_reclaim: !flags.contains(AllocFlags::NO_RECLAIM),
+            tries: 0,
         }
     }
 
     /// Lets a request with `flags` that has failed in the zone called `name` try again, if it may
     /// wait. The first time, when it has not `waited`, that is only for other CPUs to flush.
+    #[inline(never)]
     pub(crate) fn wait(&self, flags: AllocFlags, waited: &mut bool, name: &'static str) -> bool {
         if !flags.contains(AllocFlags::WAIT) {
             return false;
@@ -57,22 +82,15 @@ impl<P: Platform, S: Source> Core<P, S> {
         true
     }
 
-    /// Repeats `attempt` for a block of `layout` until it is served, if `flags` allow waiting, and
-    /// the heap could ever hold it.
+    /// [`Core::wait`] for a block of `layout`, unless the heap could never hold it.
     #[cold]
-    pub(crate) fn wait_for(
-        &self,
-        layout: Layout,
-        flags: AllocFlags,
-        attempt: &dyn Fn() -> Option<Item>,
-    ) -> Option<Item> {
-        let (mut block, mut waited) = (None, false);
-        while block.is_none() && flags.contains(AllocFlags::WAIT) && self.could_ever_hold(layout) {
-            self.wait(flags, &mut waited, Fault::HEAP);
+    pub(crate) fn wait_for(&self, layout: Layout, flags: AllocFlags, waited: &mut bool) -> bool {
+        let waits = flags.contains(AllocFlags::WAIT) && self.could_ever_hold(layout);
+        if waits {
+            self.wait(flags, waited, Fault::HEAP);
             self.flush_everyone(flags);
-            block = attempt();
         }
-        block
+        waits
     }
 
     /// Whether waiting could ever bring a block of `layout`.

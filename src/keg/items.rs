@@ -2,7 +2,8 @@
 
 use super::slab::{Slab, Stride};
 use super::{Item, KegRef, Place, State};
-use crate::platform::{Fault, Platform};
+use crate::platform::Platform;
+use crate::platform::fault::BadFree;
 use crate::policy::{self, BATCH, HANDFUL};
 
 /// Some items of a batch: a bit for each, by its position. It iterates over those positions.
@@ -96,7 +97,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// # Safety
     ///
     /// The items are not used again, and none is in a wholly free region.
-    pub(crate) unsafe fn give(&self, items: &[Item]) -> Result<Subset, Fault> {
+    pub(crate) unsafe fn give(&self, items: &[Item]) -> Result<Subset, BadFree> {
         if self.keg.slabs() == 0 {
             return Ok(Subset::all(items.len()));
         }
@@ -114,7 +115,7 @@ impl<P: Platform> KegRef<'_, P> {
                 continue;
             };
             slab.give(address, stride)
-                .map_err(|kind| Fault::new(kind, address))?;
+                .map_err(|kind| BadFree(kind, address))?;
             self.keg.free.add(1);
             last = Some(slab);
             if slab.free() == 1 {

@@ -11,6 +11,9 @@ use crate::platform::FaultKind;
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
 
+/// The taker of a slab that no item has ever left.
+const NOBODY_YET: usize = usize::MAX;
+
 /// The start of a slab. What an overrun from below reaches first is what the check can verify.
 #[repr(C)]
 struct Header {
@@ -26,7 +29,7 @@ struct Header {
     free: usize,
     /// No word of the bitmap before this one has a free item.
     cursor: usize,
-    /// The CPU that is working its way through the slab's fresh items, or 0.
+    /// The CPU that is working its way through the slab's fresh items, or 0, or [`NOBODY_YET`].
     taker: usize,
 }
 
@@ -87,7 +90,7 @@ impl Slab {
                 geometry,
                 free: count,
                 cursor: 0,
-                taker: 0,
+                taker: NOBODY_YET,
             });
             slab.bitmap().write_bytes(0xff, count / BITS);
             if count % BITS != 0 {
@@ -165,6 +168,11 @@ impl Slab {
     #[inline]
     pub(super) fn set_taker(mut self, taker: usize) {
         self.header_mut().taker = taker;
+    }
+
+    /// Whether no item has ever left it.
+    pub(super) fn is_new(self) -> bool {
+        self.header().taker == NOBODY_YET
     }
 
     /// Whether every item is free.

@@ -6,6 +6,7 @@ use super::slab::Slab;
 use super::{Geometry, Item, KegRef, State};
 use crate::extent::{QUANTUM, Tally};
 use crate::platform::Platform;
+use crate::policy::HANDFUL;
 
 /// A slab's memory, while no keg has it: on its way in or out. Dropping one leaks it.
 pub(crate) struct LooseSlab {
@@ -98,9 +99,10 @@ impl<P: Platform> KegRef<'_, P> {
             return None;
         }
         let mut state = self.keg.state.lock::<P>();
-        let slab = state
-            .unused
-            .first()
+        // A preallocation that has failed gives back what it made, and not the slabs that it found.
+        let new = state.unused.iter().take(HANDFUL).find(|slab| slab.is_new());
+        let slab = new
+            .or(state.unused.first())
             .filter(|slab| spare(self.keg.free() - slab.free()))?;
         state.unused.remove(slab);
         self.keg.unused.sub(1);

@@ -78,12 +78,33 @@ impl Callout {
 
     /// Runs `work` with no lock held, unless the caller is already inside such a call.
     /// Returns whether it ran.
-    pub(crate) fn run<P: Platform>(&self, work: &mut dyn FnMut()) -> bool {
+    #[inline(always)]
+    pub(crate) fn run<P: Platform>(&self, work: &mut impl FnMut()) -> bool {
+        self.run_if::<P>(true, work)
+    }
+
+    /// [`Callout::run`] if `work` `may_reenter`, and otherwise just runs it.
+    #[inline(always)]
+    pub(crate) fn run_if<P: Platform>(&self, may_reenter: bool, work: &mut impl FnMut()) -> bool {
         let call = Call {
             next: Cell::new(None),
             task: P::task(),
             cpu: P::cpu(),
         };
+        if may_reenter && !self.begin::<P>(&call) {
+            return false;
+        }
+        // INVARIANT: nothing unwinds, so `call` is unlisted before it dies.
+        no_unwind(work);
+        if may_reenter {
+            self.end::<P>(&call);
+        }
+        true
+    }
+
+    /// Lists `call` unless it is nested, or still seems so after a while.
+    #[inline(never)]
+    fn begin<P: Platform>(&self, call: &Call) -> bool {
         // A caller with no number at all may be another CPU on a neighbouring stack, whose call soon
         // ends. With one, the heap can tell, and never waits.
         let mut patience = if call.task.or(call.cpu).is_none() {
@@ -92,7 +113,7 @@ impl Callout {
             0
         };
         let mut ended = self.ended.load(Ordering::Relaxed);
-        while !self.try_begin::<P>(&call) {
+        while !self.try_begin::<P>(call) {
             loop {
                 if patience == 0 {
                     return false;
@@ -104,16 +125,19 @@ impl Callout {
                 P::relax();
             }
         }
-        // INVARIANT: nothing unwinds, so `call` is unlisted before it dies.
-        no_unwind(work);
+        true
+    }
+
+    /// Unlists `call`.
+    #[inline(never)]
+    fn end<P: Platform>(&self, call: &Call) {
         let calls = self.calls.lock::<P>();
         let mut links = core::iter::once(&calls.0).chain(calls.iter().map(|call| &call.next));
-        if let Some(link) = links.find(|link| link.get() == Some(NonNull::from(&call))) {
+        if let Some(link) = links.find(|link| link.get() == Some(NonNull::from(call))) {
             link.set(call.next.get());
         }
         let ended = self.ended.load(Ordering::Relaxed);
         self.ended.store(ended.wrapping_add(1), Ordering::Relaxed);
-        true
     }
 
     /// Unlists the calls of other tasks, which a fork has left behind, before their stacks are used

@@ -57,6 +57,19 @@ impl fmt::Display for FaultKind {
     }
 }
 
+/// A bad free, in two words, for the frames that pass it up to where no lock is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BadFree(pub(crate) FaultKind, pub(crate) usize);
+
+impl BadFree {
+    /// Stops at the fatal hook, blaming the zone called `name`. No lock is held.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn report<P: super::Platform>(self, name: &'static str) -> ! {
+        P::fatal(&Fault::new(self.0, self.1).in_zone(name))
+    }
+}
+
 /// The report that goes to [`Platform::fatal`](super::Platform::fatal).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

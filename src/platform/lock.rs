@@ -66,6 +66,21 @@ impl<T> Lock<T> {
     /// Masks interrupts and takes the lock.
     #[inline]
     pub(crate) fn lock<P: Platform>(&self) -> Locked<'_, T, P> {
+        self.lock_by(acquire)
+    }
+
+    /// [`Lock::lock`] without a call, for the few paths where that is worth its code.
+    #[inline(always)]
+    pub(crate) fn lock_inline<P: Platform>(&self) -> Locked<'_, T, P> {
+        self.lock_by(acquire_inline)
+    }
+
+    /// Has `acquire` take the lock.
+    #[inline(always)]
+    fn lock_by<P: Platform>(
+        &self,
+        acquire: impl FnOnce(&RawLock) -> Masked<P>,
+    ) -> Locked<'_, T, P> {
         #[cfg(feature = "_trace-locks")]
         P::lock_taken((&raw const *self).addr(), core::any::type_name::<T>());
         Locked {
@@ -76,8 +91,14 @@ impl<T> Lock<T> {
 }
 
 /// Masks interrupts and takes `raw`.
-#[inline]
+#[inline(never)]
 fn acquire<P: Platform>(raw: &RawLock) -> Masked<P> {
+    acquire_inline(raw)
+}
+
+/// [`acquire`], without a call.
+#[inline(always)]
+fn acquire_inline<P: Platform>(raw: &RawLock) -> Masked<P> {
     let masked = Masked::new();
     if !raw.try_lock() {
         contend::<P>(raw);

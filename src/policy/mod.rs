@@ -26,12 +26,15 @@ pub(crate) const NESTED_STACK: usize = 64 << 10;
 
 // Caches.
 
-/// All CPUs' buckets together may hold this part of the room.
-const CACHE_SHARE: usize = 32;
-/// That share is too little to be of use in a small heap, whose buckets may hold up to this.
+/// All CPUs' buckets together may have places for this part of the room. About half are filled.
+const CACHE_SHARE: usize = 8;
+/// That share is too little to be of use in a small heap, whose buckets may have up to this.
 const SMALL_CACHE: usize = 128 << 10;
-/// No cache takes more than this part of the room, and no bucket more of its cache.
-const MOST_SHARE: usize = 4;
+/// No bucket takes more than this part of its cache, so that small items, which gain most for each
+/// byte, are not crowded out.
+const BUCKET_SHARE: usize = 16;
+/// What is shared between CPUs is divided as if there were at least, or at most, this many.
+const FEW_CPUS: usize = 4;
 /// No CPU's buckets hold more than this.
 const MAX_BUDGET: usize = 32 << 20;
 /// No bucket holds more than this, and no depot more for each CPU.
@@ -45,6 +48,8 @@ const DEPOT_SHARE: usize = 256;
 /// A size class that is refused a bucket, or loses one, sends this many requests straight to the
 /// free ranges before it asks again. Busy classes therefore ask first, and asking costs little.
 pub(crate) const BACKOFF: u8 = 255;
+/// A zone is busy if it ends such a rest before this many others have begun one.
+pub(crate) const BUSY: u32 = 32;
 
 // Slabs.
 
@@ -77,20 +82,46 @@ pub(crate) struct Pressure {
     pub(crate) room: usize,
     /// The bytes of its regions that are not free.
     pub(crate) taken: usize,
-    /// CPUs with a cache; at least 1.
+    /// A request has lately had a [close call](is_large).
+    pub(crate) strained: bool,
+    /// No CPU can empty another's cache.
+    pub(crate) pinned: bool,
+    /// CPUs that share the caches' budget; at least 1.
     pub(crate) cpus: usize,
 }
 
 impl Pressure {
     /// The bytes of items that one CPU's buckets may have places for.
     ///
-    /// Cached items keep holes open, so caches are gone before the heap is full: once a small
-    /// heap is half full, or a large one is down to its last [`SMALL_CACHE`].
+    /// Cached items keep holes open, and new blocks land wherever the last one was freed. That
+    /// wears down the long free ranges, so there are no caches while those are short, nor in a
+    /// heap that is nearly full.
     #[inline]
     pub(crate) fn budget(self) -> usize {
-        let spare = self.room.saturating_sub(self.taken.min(SMALL_CACHE));
-        let all = (spare / MOST_SHARE).min(SMALL_CACHE.max(spare / CACHE_SHARE));
-        (all / self.cpus).min(MAX_BUDGET)
+        let spare = self
+            .room
+            .saturating_sub((self.taken / BUCKET_SHARE).min(SMALL_CACHE));
+        let all = spare.min(SMALL_CACHE.max(spare / CACHE_SHARE));
+        // What an idle CPU strands stays out of reach, so no one CPU may have all of the share.
+        let most = if self.pinned {
+            (spare / CACHE_SHARE / FEW_CPUS).clamp(SMALL_CACHE / 2, MAX_BUDGET)
+        } else {
+            MAX_BUDGET
+        };
+        if self.strained {
+            0
+        } else {
+            (all / self.cpus).min(most)
+        }
+    }
+
+    /// Whether only a busy zone may have a bucket.
+    ///
+    /// Each item that an idle CPU strands splits a free range. Where there is little room for each
+    /// CPU, the zones that are seldom used would strand most, and gain least.
+    #[inline]
+    pub(crate) fn is_choosy(self) -> bool {
+        self.pinned && self.cpus > 1 && self.budget() < FEW_CPUS * SMALL_CACHE
     }
 
     /// The most items of `size` bytes that a depot keeps. With no other CPU to pass them to, it
@@ -98,10 +129,10 @@ impl Pressure {
     #[inline]
     pub(crate) fn depot_capacity(self, size: usize, dear: bool) -> usize {
         let bytes = match self.cpus {
-            _ if dear => return (self.room / CACHE_SHARE / size).min(MAX_BUCKET),
+            _ if dear => return (self.room / BUCKET_SHARE / size).min(MAX_BUCKET),
             _ if self.budget() == 0 => 0,
             1 => self.room / DEPOT_SHARE / GROWTH,
-            cpus => self.room / DEPOT_SHARE * cpus.min(MOST_SHARE),
+            cpus => self.room / DEPOT_SHARE * cpus.min(FEW_CPUS),
         };
         let for_each_cpu = (MAX_BUCKET / size).min(2 * MAX_DEPTH);
         (bytes / size).min(for_each_cpu.saturating_mul(self.cpus))
@@ -115,10 +146,12 @@ impl Pressure {
 /// that comes back for what it has just freed.
 #[inline]
 pub(crate) fn bucket_depth(size: usize, depth: usize, swung: bool, budget: usize) -> usize {
-    let most = ((budget / MOST_SHARE).min(MAX_BUCKET) / size).min(MAX_DEPTH);
+    let most = ((budget / BUCKET_SHARE).min(MAX_BUCKET) / size).min(MAX_DEPTH);
     let wanted = match depth {
         _ if most < MIN_DEPTH => return 0,
-        0 => ((budget / CACHE_SHARE).min(FULL_SLAB / 2) / size).clamp(MIN_DEPTH, HANDFUL),
+        0 => (most / 4)
+            .min(FULL_SLAB / 2 / size)
+            .clamp(MIN_DEPTH, HANDFUL),
         _ if swung || (depth < 2 * BATCH && depth * size < FULL_SLAB) => 2 * depth,
         _ => depth,
     };
@@ -136,7 +169,7 @@ pub(crate) fn is_over(has: usize, may: usize) -> bool {
 /// at all matters most, so the last of the budget is kept for first ones.
 #[inline]
 pub(crate) fn may_deepen(charged: usize, budget: usize) -> bool {
-    charged <= budget - budget / MOST_SHARE
+    charged <= budget - budget / BUCKET_SHARE
 }
 
 /// How many items move at once for a bucket of `depth` places. Half leaves it as far from empty as
@@ -148,7 +181,7 @@ pub(crate) fn transfer(depth: usize) -> usize {
 
 /// The most places in one bucket of a zone with these limits, so that an idle CPU strands few.
 pub(crate) fn limited_depth(max_items: usize, max_cached: usize) -> usize {
-    (max_items / GROWTH).min(max_cached / MOST_SHARE)
+    (max_items / GROWTH).min(max_cached / FEW_CPUS)
 }
 
 /// What a cache zone's item of `size` bytes costs a budget. It is not the heap's memory, so it
@@ -159,7 +192,7 @@ pub(crate) fn foreign_weight(size: usize) -> usize {
 
 /// Whether a zone that met its `limit` is far enough below it to use buckets again.
 pub(crate) fn is_clear_of_limit(in_use: usize, limit: usize) -> bool {
-    in_use <= limit - limit / MOST_SHARE
+    in_use <= limit - limit / FEW_CPUS
 }
 
 /// How many of `want` items to build at once for a zone that has `items`. An `init` hook may be
@@ -172,7 +205,7 @@ pub(crate) fn items_to_build(want: usize, items: usize) -> usize {
 /// end as holes.
 #[inline]
 pub(crate) fn items_to_carve(want: usize, size: usize) -> usize {
-    want.min((FULL_SLAB / MOST_SHARE / size).clamp(1, HANDFUL))
+    want.min((FULL_SLAB / 4 / size).clamp(1, HANDFUL))
 }
 
 /// Whether a zone without buckets has slabs for items of `size` bytes. It has no buckets so that
@@ -205,6 +238,12 @@ pub(crate) fn is_thrifty(len: usize, unused: usize, padding: usize) -> bool {
     unused <= padding.max(len / SLAB_WASTE)
 }
 
+/// Whether to make a single in a free range of `hole` bytes, and not a slab. It is, if the hole is
+/// too short for a slab, and the `longest` range is the lesser part of what is `free`.
+pub(crate) fn fills_holes(hole: usize, longest: usize, free: usize) -> bool {
+    hole < BULKY && longest < free / 2
+}
+
 /// Whether CPUs should take fresh items from different slabs, which costs a slab for each.
 ///
 /// CPUs that take runs from one slab in turn slow each other down for as long as they use them,
@@ -212,6 +251,26 @@ pub(crate) fn is_thrifty(len: usize, unused: usize, padding: usize) -> bool {
 #[inline]
 pub(crate) fn slabs_apart(room: usize) -> bool {
     room / SLAB_ALLOWANCE >= FULL_SLAB
+}
+
+/// Whether a request for `len` bytes is large for the `room`. It has had a close call if it then
+/// leaves no free range for another like it.
+#[inline]
+pub(crate) fn is_large(len: usize, room: usize) -> bool {
+    len > room / GROWTH
+}
+
+/// The free bytes at which a heap of `total` bytes is clear of a close call for `len` bytes.
+pub(crate) fn relief(len: usize, total: usize) -> usize {
+    len.saturating_mul(GROWTH).max(total / 2)
+}
+
+/// Whether a block of `size` bytes gets its class's alignment although less was asked for. The gaps
+/// that it leaves wear down the free ranges, so in a `strained` heap only pages, and
+/// larger blocks, get it.
+#[inline]
+pub(crate) fn keeps_alignment(size: usize, strained: bool) -> bool {
+    !strained || size >= PAGE
 }
 
 /// Whether a block of `len` bytes should keep away from the end of a bulky one.
@@ -237,7 +296,7 @@ pub(crate) fn wants_chunk_alone(len: usize, chunk: usize) -> bool {
 /// `free` bytes. If the caches will soon hold those again, up to their `budget`, it would otherwise
 /// empty them over and over. The source expects to have `plenty`.
 pub(crate) fn is_cramped((total, free): (usize, usize), budget: usize, plenty: usize) -> bool {
-    free < budget.min(plenty).min(total / 2)
+    free < (budget / 2).min(plenty).min(total / FEW_CPUS)
 }
 
 /// The size of chunk to ask a source for, with `lent` bytes on loan. Memory that can never go back
@@ -254,5 +313,5 @@ pub(crate) fn discard_pieces(free: usize) -> (usize, usize) {
 
 /// The most bytes in one of the `debug` feature's quarantines.
 pub(crate) fn quarantine_bytes(room: usize) -> usize {
-    (room / (CACHE_SHARE / 2)).min(MAX_BUDGET / 2)
+    (room / BUCKET_SHARE).min(MAX_BUDGET / 2)
 }

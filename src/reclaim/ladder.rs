@@ -4,11 +4,11 @@
 //! ask the source, so a request that has just been refused is refused again at little cost.
 
 use core::alloc::Layout;
-use core::ops::Range;
 
 use super::{Memory, Reclaimer};
+use crate::extent::{Policy, Purpose};
 use crate::platform::Platform;
-use crate::policy::BATCH;
+use crate::policy::{BATCH, FULL_SLAB};
 
 /// What a request needs of the free ranges.
 pub(crate) struct Need {
@@ -16,8 +16,8 @@ pub(crate) struct Need {
     pub(crate) layout: Layout,
     /// The alignment that it cannot do without.
     pub(crate) least_align: usize,
-    /// Where the block is now, if it is growing.
-    pub(crate) growing: Option<Range<usize>>,
+    /// What it is for.
+    pub(crate) purpose: Purpose,
 }
 
 impl From<Layout> for Need {
@@ -25,7 +25,7 @@ impl From<Layout> for Need {
         Self {
             layout,
             least_align: layout.align(),
-            growing: None,
+            purpose: Purpose::New,
         }
     }
 }
@@ -102,41 +102,45 @@ impl<P: Platform> Reclaimer<P> {
 impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
     type Item = Effort;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Effort> {
         use Step::*;
         loop {
             let (step, memory, extents) = (self.step, &self.memory, self.memory.extents());
-            let (
-                Need {
-                    layout, growing, ..
-                },
-                (total, free),
-            ) = (self.need, extents.size());
+            let (size, (total, free)) = (self.need.layout.size(), extents.size());
             let effort = if step < Neighbours {
                 Effort::Usual
             } else {
                 Effort::Utmost
             };
-            // Emptying caches cannot serve a request that is larger than the heap.
-            let could_fit = layout.size() < total;
+            let own = match &self.need.purpose {
+                Purpose::Growing(block) => block.len(),
+                _ => 0,
+            };
             let helped = match step {
-                Search => extents.take_back_discarded::<P>() | self.search(effort),
-                OwnCache => could_fit && memory.empty_own_cache(self.reclaimer),
-                AllCaches => {
-                    (could_fit || extents.has_chunks()) && memory.empty_all_caches(self.reclaimer)
+                Search => {
+                    let discards = Policy::of(memory.source()).discards;
+                    (discards && extents.take_back_discarded::<P>()) | self.search(effort)
                 }
-                Borrow | BorrowAgain | BorrowAfterHook => extents
-                    .grow::<P, _>(memory.source(), *layout, growing.clone())
-                    .is_ok(),
-                Neighbours => growing.is_some(),
-                AnyPlace => self.search(effort),
-                Dissolve => memory.dissolve(
-                    layout
-                        .size()
-                        .saturating_sub(free + growing.as_ref().map_or(0, Range::len)),
-                ),
+                // Emptying caches cannot serve a request that is larger than the heap.
+                OwnCache => size < total && memory.empty_own_cache(self.reclaimer),
+                AllCaches => {
+                    (size < total || extents.has_chunks())
+                        && memory.empty_all_caches(self.reclaimer)
+                }
+                Borrow | BorrowAgain | BorrowAfterHook => self.borrow(),
+                Neighbours => own > 0,
+                AnyPlace => {
+                    // Unless the request is hopeless, caches would now only be emptied again.
+                    if size <= free.max(FULL_SLAB) {
+                        extents.strain(size);
+                    }
+                    self.search(effort)
+                }
+                Dissolve => memory.dissolve(size.saturating_sub(free + own)),
                 Hook => {
-                    self.reclaimer.run_hook(self.hook.into(), *layout)?;
+                    self.reclaimer
+                        .run_hook(self.hook.into(), self.need.layout)?;
                     memory.empty_all_caches(self.reclaimer);
                     true
                 }
@@ -178,6 +182,20 @@ impl<P: Platform, M: Memory<P>> Ladder<'_, P, M> {
                 BorrowAfterHook
             }
         };
+    }
+
+    /// Borrows a chunk, and says whether there was one.
+    fn borrow(&self) -> bool {
+        let Need {
+            layout, purpose, ..
+        } = self.need;
+        let source = self.memory.source();
+        Policy::of(source).lends
+            && self
+                .memory
+                .extents()
+                .grow::<P, _>(source, *layout, purpose)
+                .is_ok()
     }
 
     /// Looks everywhere for a free range, and leaves it where the next try finds it.

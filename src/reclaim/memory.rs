@@ -5,7 +5,7 @@ use core::alloc::Layout;
 use super::sweep::Sweep;
 use super::{Reclaim, Reclaimer};
 use crate::cache::Reach;
-use crate::extent::{Extents, Policy, Source};
+use crate::extent::{Extents, Policy, Purpose, Source};
 use crate::platform::Platform;
 use crate::policy;
 use crate::zone::{NamedZone, Zones};
@@ -49,22 +49,25 @@ impl<P: Platform, S: Source> Memory<P> for HeapMemory<'_, P, S> {
         self.1
     }
 
+    #[inline(always)]
     fn empty_own_cache(&self, reclaimer: &Reclaimer<P>) -> bool {
         let freed = reclaimer.sweep(self.0, Some(Reach::Own), Sweep::Gentle);
         let (budget, plenty) = (self.0.caches.pressure().budget(), Policy::of(self.1).plenty);
-        if freed && policy::is_cramped(self.extents().size(), budget, plenty) {
+        if freed && plenty > 0 && policy::is_cramped(self.extents().size(), budget, plenty) {
             // A refusal only costs time later.
             _ = self
                 .extents()
-                .grow::<P, S>(self.1, Layout::new::<u8>(), None);
+                .grow::<P, S>(self.1, Layout::new::<u8>(), &Purpose::New);
         }
         freed
     }
 
+    #[inline(always)]
     fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
         reclaimer.sweep(self.0, Some(Reach::Others), Sweep::Full)
     }
 
+    #[inline(never)]
     fn dissolve(&self, lack: usize) -> bool {
         let places = self
             .0
@@ -92,6 +95,7 @@ impl<P: Platform> Memory<P> for ZoneMemory<'_, P> {
         self.1
     }
 
+    #[inline(always)]
     fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
         let mut freed = false;
         self.0.for_each_on_keg(&mut |zone| {

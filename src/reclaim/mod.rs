@@ -17,7 +17,7 @@ mod tests;
 
 use core::alloc::Layout;
 
-pub(crate) use ladder::{Effort, Need};
+pub(crate) use ladder::{Effort, Ladder, Need};
 pub(crate) use memory::{HeapMemory, Memory, ZoneMemory};
 use sweep::SweepNamed;
 
@@ -88,6 +88,7 @@ impl<P: Platform> Reclaimer<P> {
     }
 
     /// Runs the low-memory hook at `index`, unless there is none or the caller is inside one.
+    #[inline(never)]
     fn run_hook(&self, index: usize, need: Layout) -> Option<()> {
         if index >= self.hooks.get() {
             return None;

@@ -33,6 +33,7 @@ pub(super) type SweepNamed<P> = fn(&Reclaimer<P>, &Zones<P>, Sweep) -> bool;
 impl Reclaim {
     /// Drains the depot of `zone` as this level says, and frees its empty buckets. Says whether
     /// that freed anything.
+    #[inline(always)]
     fn drain<P: Platform>(self, zone: &impl AnyZone<P>) -> bool {
         let (depot, extents) = (zone.line().depot, zone.zones().extents());
         let count = match self {
@@ -55,6 +56,7 @@ impl Reclaim {
 
 impl<P: Platform> NamedZone<'_, P> {
     /// Drains and trims the zone, and says whether that freed anything.
+    #[inline(always)]
     pub(super) fn shed(&self, level: Reclaim) -> bool {
         // The depot's figures are read without its lock, but `Zones::stir` relies on that.
         drop(self.line().depot.lock::<P>(self.zones().extents()));
@@ -62,6 +64,7 @@ impl<P: Platform> NamedZone<'_, P> {
     }
 
     /// Gives the zone's own source, if it has one, what `level` leaves free.
+    #[inline(never)]
     fn release_own(&self, level: Reclaim) {
         if let Some((extents, source)) = self.record.own_memory() {
             level.release::<P, _>(extents, source);
@@ -86,8 +89,10 @@ impl<P: Platform> Reclaimer<P> {
 
     /// Drains and trims the managed named zones, and says whether that freed anything.
     fn sweep_named(&self, zones: &Zones<P>, sweep: Sweep) -> bool {
-        let mut freed = false;
-        let mut shed_all = |with_hooks: bool| {
+        let (mut freed, mut with_hooks) = (false, sweep != Sweep::Gentle);
+        // A `fini` hook that allocates must not come back to the hooks, so it goes round without.
+        while !self.fini_calls.run_if::<P>(with_hooks, &mut || {
+            let _full = (with_hooks && sweep == Sweep::Full).then(|| zones.begin_full_sweep());
             let mut named = zones.named_zones();
             while let Some(zone) = named.advance() {
                 if zone.record.is_managed() && (with_hooks || !zone.has_hooks()) {
@@ -97,21 +102,15 @@ impl<P: Platform> Reclaimer<P> {
                     }
                 }
             }
-        };
-        // A `fini` hook that allocates must not come back to the hooks.
-        let ran = sweep != Sweep::Gentle
-            && self.fini_calls.run::<P>(&mut || {
-                let _full = (sweep == Sweep::Full).then(|| zones.begin_full_sweep());
-                shed_all(true);
-            });
-        if !ran {
-            shed_all(false);
+        }) {
+            with_hooks = false;
         }
         freed
     }
 
     /// Flushes the caches within `reach`, if any, and drains and trims every managed zone. Says
     /// whether that may have freed anything.
+    #[inline(never)]
     pub(super) fn sweep(&self, zones: &Zones<P>, reach: Option<Reach>, sweep: Sweep) -> bool {
         let mut freed = reach.is_some_and(|reach| zones.flush(reach));
         if matches!(sweep, Sweep::Asked(_)) || zones.is_stirred() {

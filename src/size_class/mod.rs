@@ -106,6 +106,8 @@ impl SizeClass {
     #[inline]
     #[must_use]
     pub const fn index(self) -> usize {
+        // SAFETY: a class is made only by `at` and `all`, from an index below the count.
+        unsafe { core::hint::assert_unchecked((self.0 as usize) < CLASSES) };
         self.0 as usize
     }
 
@@ -113,12 +115,7 @@ impl SizeClass {
     #[inline]
     #[must_use]
     pub const fn size(self) -> usize {
-        let index = self.index();
-        if index < 8 {
-            (index + 1) * 8
-        } else {
-            (index % 8 + 9) << (index / 8 + 2)
-        }
+        self.shape().0 as usize
     }
 
     /// The alignment that items have while memory allows. In a heap that is nearly full, a block
@@ -129,16 +126,39 @@ impl SizeClass {
     #[inline]
     #[must_use]
     pub const fn align(self) -> usize {
-        let size = self.size();
+        self.shape().1 as usize
+    }
+
+    /// The size and the alignment.
+    #[inline]
+    const fn shape(self) -> (u16, u16) {
+        SHAPES[self.index()]
+    }
+}
+
+/// The size and the alignment of each class.
+const SHAPES: &[(u16, u16); CLASSES] = &{
+    let (mut shapes, mut index) = ([(0, 0); CLASSES], 0);
+    while index < CLASSES {
+        let size = if index < 8 {
+            (index + 1) * 8
+        } else {
+            (index % 8 + 9) << (index / 8 + 2)
+        };
         let natural = size & size.wrapping_neg();
         let cap = if size <= SHORT_CUT || natural == size {
             MAX_ALIGN
         } else {
             COMMON_ALIGN
         };
-        if natural < cap { natural } else { cap }
+        shapes[index] = (
+            size as u16,
+            if natural < cap { natural } else { cap } as u16,
+        );
+        index += 1;
     }
-}
+    shapes
+};
 
 #[cfg(test)]
 mod tests {

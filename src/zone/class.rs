@@ -5,10 +5,11 @@ use super::{AllocError, AllocFlags, AnyZone, KEGS, Zones};
 use crate::cache::{Line, Quota};
 use crate::extent::{Owner, Tally};
 use crate::keg::{Geometry, Item, Keg, KegRef, Place, Spec};
+use crate::platform::fault::BadFree;
 use crate::platform::guard::Access;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, Platform};
-use crate::size_class::{CLASSES, SizeClass};
+use crate::size_class::SizeClass;
 
 /// The quota of every size class.
 static UNLIMITED: Quota = Quota::unlimited();
@@ -60,7 +61,7 @@ impl<'a, P: Platform> ClassZone<'a, P> {
     /// The class's index.
     #[inline]
     fn index(&self) -> usize {
-        self.class.index().min(CLASSES - 1)
+        self.class.index()
     }
 
     /// Its keg.
@@ -131,7 +132,13 @@ impl<'a, P: Platform> ClassZone<'a, P> {
 
     /// Frees the unused slabs, and says whether there were any.
     pub(crate) fn trim(&self) -> bool {
-        self.keg().unused_slabs() > 0 && self.supply().trim(&|_| true)
+        self.keg().unused_slabs() > 0 && self.trim_to(0)
+    }
+
+    /// Frees all unused slabs but so many that are `kept`, and says whether it freed any.
+    #[inline(never)]
+    fn trim_to(&self, kept: usize) -> bool {
+        self.supply().trim(&|_| self.keg().unused_slabs() > kept)
     }
 
     /// Turns the free places of one slab into free ranges, and says whether there was one.
@@ -141,6 +148,7 @@ impl<'a, P: Platform> ClassZone<'a, P> {
     }
 
     /// The larger class that the item at `address` came from, if it has shrunk to this one.
+    #[cold]
     pub(crate) fn origin_of(&self, address: usize) -> Option<SizeClass> {
         if !self.zones.has_shrunk_items() {
             return None;
@@ -152,26 +160,6 @@ impl<'a, P: Platform> ClassZone<'a, P> {
             .ok()?
             .class()?;
         (class > self.class).then_some(class)
-    }
-
-    /// Sends `item`, which is not from this class's supply, to that of the class that it shrank from.
-    ///
-    /// # Safety
-    ///
-    /// It is not used again.
-    #[cold]
-    unsafe fn send_home(&self, item: Item) -> Result<(), Fault> {
-        let home = self
-            .origin_of(item.addr().get())
-            .map(|class| self.zones.class(class));
-        // SAFETY: the caller gives the item up, and the address map has it as live.
-        match home
-            .map(|home| unsafe { home.supply().give(&[item]) })
-            .transpose()?
-        {
-            Some(refused) if refused.is_empty() => Ok(()),
-            _ => Err(self.supply().misfit(item)),
-        }
     }
 }
 
@@ -236,17 +224,27 @@ impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
     }
 
     #[inline(never)]
-    unsafe fn release(&self, items: &[Item], _in_transit: usize) -> Result<(), Fault> {
-        let supply = self.supply();
-        // SAFETY: the caller gives the items up, and the supply has not taken those that it returns.
-        unsafe {
-            supply
-                .give(items)?
-                .try_for_each(|position| self.send_home(items[position]))
-        }?;
+    unsafe fn release(&self, items: &[Item], _in_transit: usize) -> Result<(), BadFree> {
+        let (mut supply, mut batch, mut strays) = (self.supply(), items, None);
+        loop {
+            // SAFETY: the caller gives the items up, and no supply has taken those of this batch.
+            let refused = unsafe { supply.give(batch) }?;
+            if strays.is_some() && !refused.is_empty() {
+                return Err(supply.misfit(batch[0]));
+            }
+            // What the supply refuses may have shrunk from a larger class, and then goes there.
+            let Some(position) = strays.get_or_insert(refused).next() else {
+                break;
+            };
+            batch = &items[position..=position];
+            let home = self
+                .origin_of(batch[0].addr().get())
+                .ok_or_else(|| supply.misfit(batch[0]))?;
+            supply = self.zones.class(home).supply();
+        }
         // One unused slab stays, so that a class at a slab's edge does not make and free it by turns.
         if self.keg().unused_slabs() > 1 {
-            supply.trim(&|_| self.keg().unused_slabs() > 1);
+            self.trim_to(1);
         }
         Ok(())
     }

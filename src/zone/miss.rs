@@ -1,11 +1,23 @@
 //! A miss, from the top down: this CPU's bucket, the depot, and then the zone's supply.
 
 use super::{AllocError, AllocFlags, Zones};
-use crate::cache::Line;
+use crate::cache::{Cache, Line};
 use crate::keg::{self, Item, Place};
+use crate::platform::Platform;
+use crate::platform::fault::BadFree;
 use crate::platform::sync::{self, AtomicUsize};
-use crate::platform::{Fault, Platform};
 use crate::policy::HANDFUL;
+
+/// What a visit to this CPU's cache leaves to be done once its lock is open.
+#[derive(Default)]
+pub(crate) struct Miss {
+    /// The cache was entered, so no other CPU is waiting for it to flush.
+    pub(super) entered: bool,
+    /// Whole buckets have gone to their depots.
+    pub(super) evicted: bool,
+    /// The items that its bucket would like.
+    want: usize,
+}
 
 /// A size class or a named zone.
 ///
@@ -35,7 +47,7 @@ pub(crate) trait AnyZone<P: Platform> {
     fn keeps_loose_items(&self) -> bool;
 
     /// Brings new items into the zone: writes at least one to the first of `places`, which are at
-    /// most a batch, and returns how many. It takes no port's lock unless it may use the reserve.
+    /// most a batch, and returns how many. It takes no port's lock.
     fn import(&self, places: &mut [Place], flags: AllocFlags) -> Result<usize, AllocError>;
 
     /// Sends `items`, at most a batch, out of the zone, and ends the transit of `in_transit`.
@@ -43,53 +55,61 @@ pub(crate) trait AnyZone<P: Platform> {
     /// # Safety
     ///
     /// They are this zone's, and are not used again. With hooks, no lock is held.
-    unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), Fault>;
+    unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), BadFree>;
 
     /// Counts as in transit the items that `take` says it has taken, and returns how many.
     fn begin_transit(&self, take: impl FnOnce() -> usize) -> usize;
 
-    /// Serves a request that missed.
+    /// Serves a request that missed: from this CPU's bucket once that is refilled, and otherwise
+    /// past it.
+    #[inline(always)]
     fn take(&self, flags: AllocFlags) -> Result<Item, AllocError> {
-        let (zones, line) = (self.zones(), self.line());
-        let may_tidy = !flags.contains(AllocFlags::NO_RECLAIM);
-        let mut want = 1;
-        if self.may_cache()
-            && !line.depot.rests()
-            && let Some(mut cache) = zones.caches.enter()
-        {
-            // The hit may have missed only because the port was closed or busy.
-            let mut item = cache.pop(&line);
-            if item.is_none() {
-                if may_tidy {
-                    cache.adapt(&line, false);
-                    want = cache.transfer(&line);
-                }
-                cache.refill(&line);
-                item = cache.pop(&line);
-            }
-            if item.is_none() && !self.has_hooks() {
-                let import =
-                    |places: &mut [Place]| self.import(places, flags - AllocFlags::USE_RESERVE);
-                // SAFETY: an import writes as many of this zone's items as it says.
-                unsafe { cache.fill(&line, |places| import(places).unwrap_or(0)) };
-                item = cache.pop(&line);
-            }
-            let evicted = cache.evicted;
-            drop(cache);
-            if evicted {
-                zones.settle();
-            }
-            if let Some(item) = item {
-                return Ok(item);
-            }
-        } else if may_tidy {
-            zones.answer();
+        let mut miss = Miss::default();
+        let item = self.take_cached(flags, &mut miss);
+        if !flags.contains(AllocFlags::NO_RECLAIM) {
+            self.zones().tidy(&miss);
         }
-        if self.has_hooks() && want > 1 {
-            self.take_and_stock(want.min(HANDFUL), flags)
+        match item {
+            Some(item) => Ok(item),
+            None if self.has_hooks() && miss.want > 1 => self.take_and_stock(miss.want, flags),
+            None => self.take_uncached(flags),
+        }
+    }
+
+    /// This CPU's cache, unless the zone should go past it.
+    #[inline(always)]
+    fn cache(&self, miss: &mut Miss) -> Option<Cache<'_, P>> {
+        let wanted = self.may_cache() && !self.line().depot.rests();
+        let cache = if wanted {
+            self.zones().caches.enter()
         } else {
-            self.take_uncached(flags)
+            None
+        };
+        miss.entered = cache.is_some();
+        cache
+    }
+
+    /// Refills this CPU's bucket, from the depot or else in place from the supply, and takes an item.
+    #[inline(never)]
+    fn take_cached(&self, flags: AllocFlags, miss: &mut Miss) -> Option<Item> {
+        let (mut cache, line) = (self.cache(miss)?, self.line());
+        // The hit may have missed only because the port was closed or busy.
+        if cache.is_empty(&line) && !flags.contains(AllocFlags::NO_RECLAIM) {
+            cache.adapt(&line, false);
+            (miss.evicted, miss.want) = (cache.evicted, cache.transfer(&line).min(HANDFUL));
         }
+        // SAFETY: the depot and an import each write as many of this zone's items as they say.
+        unsafe {
+            cache.fill(&line, |places| {
+                match line.depot.refill::<P>(self.zones().extents(), places) {
+                    0 if !self.has_hooks() => self
+                        .import(places, flags - AllocFlags::USE_RESERVE)
+                        .unwrap_or(0),
+                    count => count,
+                }
+            });
+        }
+        cache.pop(&line)
     }
 
     /// Takes one item from the depot or the supply, and spends no memory on buckets.
@@ -128,55 +148,70 @@ pub(crate) trait AnyZone<P: Platform> {
     /// # Safety
     ///
     /// `item` is a live item of this zone, and is not used again.
+    #[inline(always)]
     unsafe fn put(&self, item: Item) {
-        let (zones, line) = (self.zones(), self.line());
-        let mut cached = false;
-        if self.may_cache()
-            && !line.depot.rests()
-            && let Some(mut cache) = zones.caches.enter()
-        {
-            let (mut leaving, mut count, mut released) = ([Place::uninit(); HANDFUL], 0, Ok(()));
-            cached = cache.push(&line, item) || {
-                cache.adapt(&line, true);
-                cache.push(&line, item)
-            };
-            if !cached {
-                cache.spill(&line, |items| {
-                    if !self.has_hooks() {
-                        // SAFETY: the bucket gives up these items, which are this zone's.
-                        released = unsafe { self.release(items, 0) };
-                        return items.len();
-                    }
-                    let copies = leaving.iter_mut().zip(items);
-                    count = self
-                        .begin_transit(|| copies.map(|(place, &item)| place.write(item)).count());
-                    count
-                });
-                cached = cache.push(&line, item);
+        let mut miss = Miss::default();
+        // SAFETY: the caller gives the item up, and only one of these takes it.
+        unsafe {
+            if !self.put_cached(item, &mut miss) && !self.deposit(item) {
+                self.put_uncached(item);
             }
-            let evicted = cache.evicted;
-            drop(cache);
-            if count > 0 {
-                // SAFETY: the bucket gave up these items, and its lock is open now.
-                released = unsafe { self.release(keg::items_in(&leaving[..count]), count) };
-            }
-            self.or_fatal(released);
-            if evicted {
-                zones.settle();
-            }
-        } else {
-            zones.answer();
         }
-        let deposit = || {
-            let capacity = zones.caches.capacity(&line);
-            line.depot
-                .lock::<P>(zones.extents())
-                .deposit(&[item], capacity, line.quota)
+        self.zones().tidy(&miss);
+    }
+
+    /// Makes room in this CPU's bucket, by deepening it or else by spilling some of it, and puts
+    /// `item` there. Says whether it did.
+    ///
+    /// # Safety
+    ///
+    /// As for [`AnyZone::put`], if it did.
+    #[inline(never)]
+    unsafe fn put_cached(&self, item: Item, miss: &mut Miss) -> bool {
+        let Some(mut cache) = self.cache(miss) else {
+            return false;
         };
-        if !(cached || (self.keeps_loose_items() && deposit() > 0)) {
-            // SAFETY: the caller gives the item up.
-            unsafe { self.put_uncached(item) };
+        let (line, mut leaving, mut count, mut released) =
+            (self.line(), [Place::uninit(); HANDFUL], 0, Ok(()));
+        if cache.is_full(&line) {
+            cache.adapt(&line, true);
+            miss.evicted = cache.evicted;
         }
+        cache.spill(&line, |items| {
+            if self.has_hooks() {
+                let copies = leaving.iter_mut().zip(items);
+                count =
+                    self.begin_transit(|| copies.map(|(place, &item)| place.write(item)).count());
+                return count;
+            }
+            // SAFETY: the bucket gives up these items, which are this zone's.
+            released = unsafe { self.release(items, 0) };
+            items.len()
+        });
+        let cached = cache.push(&line, item);
+        drop(cache);
+        if count > 0 {
+            // SAFETY: the bucket gave up these items, and its lock is open now.
+            released = unsafe { self.release(keg::items_in(&leaving[..count]), count) };
+        }
+        self.or_fatal(released);
+        cached
+    }
+
+    /// Puts `item` in the depot, if the zone keeps such items, and says whether it did.
+    ///
+    /// # Safety
+    ///
+    /// As for [`AnyZone::put`], if it did.
+    #[inline]
+    unsafe fn deposit(&self, item: Item) -> bool {
+        let (caches, line) = (&self.zones().caches, self.line());
+        self.keeps_loose_items()
+            && line.depot.lock::<P>(&caches.extents).deposit(
+                &[item],
+                caches.capacity(&line),
+                line.quota,
+            ) > 0
     }
 
     /// Sends an item straight out of the zone.
@@ -225,9 +260,9 @@ pub(crate) trait AnyZone<P: Platform> {
 
     /// Stops at the fatal hook if `result` is a fault. No lock is held.
     #[inline]
-    fn or_fatal(&self, result: Result<(), Fault>) {
+    fn or_fatal(&self, result: Result<(), BadFree>) {
         if let Err(fault) = result {
-            P::fatal(&fault.in_zone(self.name()));
+            fault.report::<P>(self.name());
         }
     }
 }

@@ -44,6 +44,7 @@ use crate::platform::guard::Port;
 use crate::platform::sync::{self, AtomicBool, AtomicUsize, Ordering};
 use crate::policy::MAX_SLAB_ITEM;
 use crate::size_class::{self, CLASSES, SizeClass};
+use miss::Miss;
 use registry::Registry;
 
 /// The kegs of size classes: one for each that may have slabs, and an empty one for all the rest.
@@ -141,13 +142,19 @@ impl<P: Platform> Zones<P> {
         }
     }
 
-    /// Flushes this CPU's cache, if another CPU has asked for that.
-    #[inline]
-    fn answer(&self) {
-        if self.caches.is_asked() {
-            self.flush(Reach::Own);
+    /// Flushes this CPU's cache if another CPU has asked for that, and settles the depots if need
+    /// be, after a `miss`.
+    #[inline(always)]
+    fn tidy(&self, miss: &Miss) {
+        if miss.evicted || (!miss.entered && self.answer()) {
             self.settle();
         }
+    }
+
+    /// Flushes this CPU's cache if another CPU has asked for that, and says whether it did.
+    #[inline(never)]
+    fn answer(&self) -> bool {
+        self.caches.is_asked() && self.flush(Reach::Own)
     }
 
     /// Notes that a named zone has just put something in its depot or its keg.

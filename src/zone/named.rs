@@ -7,9 +7,10 @@ use super::{AllocError, AllocFlags, AnyZone, Life, Record, ZoneFlags, Zones};
 use crate::cache::{Line, Reach};
 use crate::extent::{Extents, PAGE};
 use crate::keg::{self, Geometry, Item, KegRef, NAMED, Place, Spec};
+use crate::platform::Platform;
+use crate::platform::fault::BadFree;
 use crate::platform::fault::no_unwind;
 use crate::platform::sync::AtomicUsize;
-use crate::platform::{Fault, Platform};
 use crate::policy::{self, BATCH, PATIENCE};
 
 /// One named zone of one heap.
@@ -89,13 +90,27 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 return Err(AllocError::LimitReached);
             }
         }
+        let was_whole = self.reserve().lack() == 0;
         let item = if uncached {
             self.take_uncached(flags)
         } else {
             self.take(flags)
         }?;
         self.zones.stir();
+        if was_whole && self.reserve().lack() > 0 {
+            self.pass_buckets(flags);
+        }
         Ok(item)
+    }
+
+    /// Has frees pass the buckets, to make the reserve whole again, as far as `flags` allow.
+    #[cold]
+    fn pass_buckets(&self, flags: AllocFlags) {
+        if flags.contains(AllocFlags::NO_RECLAIM) {
+            self.flush(Reach::Own);
+        } else {
+            self.for_each_on_keg(&mut |zone| _ = zone.flush(Reach::Others));
+        }
     }
 
     /// Takes back an item that missed.
@@ -165,7 +180,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     }
 
     /// Runs `work` on each zone that uses this one's keg.
-    pub(crate) fn for_each_on_keg(&self, work: &mut dyn FnMut(&NamedZone<P>)) {
+    #[inline]
+    pub(crate) fn for_each_on_keg(&self, work: &mut impl FnMut(&NamedZone<P>)) {
         let keg = self.record.keg_record();
         if !self.zones.registry.has_secondaries::<P>(keg) {
             return work(self);
@@ -238,6 +254,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Adds a `slab` to `supply`. If its items must be built, it has at most `most`, and no more
     /// than the limit allows, for a caller that has `claimed` some already.
+    #[inline(always)]
     fn add_slab(
         &self,
         supply: &Supply<P>,
@@ -267,7 +284,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// # Safety
     ///
     /// They came from there, and are not used again. With hooks, no lock is held.
-    pub(super) unsafe fn give_to_keg(&self, items: &[Item]) -> Result<(), Fault> {
+    #[inline(always)]
+    pub(super) unsafe fn give_to_keg(&self, items: &[Item]) -> Result<(), BadFree> {
         let Some(supply) = self.supply() else {
             return Ok(());
         };
@@ -280,6 +298,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Writes at least one item from the store, the keg or the reserve to the first of `places`,
     /// and returns how many.
+    #[inline(always)]
     fn fetch(&self, places: &mut [Place], flags: AllocFlags) -> Result<usize, AllocError> {
         if let Some(store) = self.record.callbacks().store() {
             let grows = !flags.contains(AllocFlags::NO_GROW);
@@ -291,7 +310,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             // SAFETY: a store writes as many places as it says.
             for item in unsafe { keg::items_in(&places[..count.min(places.len())]) } {
                 // A free makes its pointer anew from the address.
-                item.expose_provenance();
+                item.as_ptr().expose_provenance();
             }
             return if count > 0 {
                 Ok(count.min(places.len()))
@@ -299,30 +318,24 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 Err(AllocError::OutOfMemory)
             };
         }
-        if !flags.contains(AllocFlags::USE_RESERVE) {
-            // The reserve has first call on what the keg has or can get, if there is time for that.
-            if !flags.contains(AllocFlags::NO_RECLAIM) {
-                self.fill_reserve(flags)?;
-            }
-            return self.take_from_keg(places, flags);
+        // The reserve has first call on what the keg has or can get, if there is time for that.
+        if self.reserve().lack() > 0
+            && !flags.intersects(AllocFlags::USE_RESERVE | AllocFlags::NO_RECLAIM)
+        {
+            self.fill_reserve(flags)?;
         }
-        self.take_from_keg(places, flags).or_else(|error| {
-            let was_whole = self.reserve().lack() == 0;
-            if self
+        let taken = self.take_from_keg(places, flags);
+        let may_dip = taken.is_err() && flags.contains(AllocFlags::USE_RESERVE);
+        if may_dip
+            && self
                 .reserve()
                 .dip::<P>(self.zones.extents(), &mut places[..1])
-                == 0
-            {
-                return Err(error);
-            }
-            // Frees must now pass the buckets, to make the reserve whole again.
-            if flags.contains(AllocFlags::NO_RECLAIM) {
-                self.flush(Reach::Own);
-            } else if was_whole {
-                self.for_each_on_keg(&mut |zone| _ = zone.flush(Reach::Others));
-            }
+                > 0
+        {
             Ok(1)
-        })
+        } else {
+            taken
+        }
     }
 
     /// Gives `items`, at most a batch, to the store, or to the reserve and the keg.
@@ -330,7 +343,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// # Safety
     ///
     /// They came from there, and are not used again. With hooks, no lock is held.
-    unsafe fn give_back(&self, items: &[Item]) -> Result<(), Fault> {
+    #[inline(always)]
+    unsafe fn give_back(&self, items: &[Item]) -> Result<(), BadFree> {
         // SAFETY: the caller gives the items up, to where they came from.
         unsafe {
             match self.record.callbacks().store() {
@@ -412,7 +426,7 @@ impl<P: Platform> AnyZone<P> for NamedZone<'_, P> {
     }
 
     #[inline(never)]
-    unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), Fault> {
+    unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), BadFree> {
         // SAFETY: the caller gives the items up, and with hooks holds no lock.
         unsafe {
             if let Some(life) = self.own_life() {

@@ -201,13 +201,12 @@ impl<P: Platform> Zones<P> {
     ///
     /// # Safety
     ///
-    /// It is not listed, has no item in use or in a CPU's bucket, and is not used again.
+    /// It is not listed, has been wound down with no item in use, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_record(&self, record: NonNull<Record>) {
         // SAFETY: the record is ours.
         let zone = self.named(unsafe { record.as_ref() });
-        zone.drain(usize::MAX);
-        zone.record.depot.free_empty_buckets::<P>(self.extents());
+        debug_assert!(zone.record.depot.len() == 0);
         if zone.record.primary.is_some() {
             zone.trim();
         } else if let Some(supply) = zone.supply() {

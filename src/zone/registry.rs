@@ -179,6 +179,7 @@ impl Registry {
     }
 
     /// Holds and returns the first zone after `record`, or the first of all.
+    #[inline(never)]
     fn hold_next<P: Platform>(&self, record: Option<&Record>) -> Option<NonNull<Record>> {
         let head = self.0.lock::<P>();
         let mut link = record.map_or(&head.first, |record| &record.listing.next);
@@ -194,6 +195,7 @@ impl Registry {
     }
 
     /// Drops one hold on `record`. If that was the last, unlists it and says so.
+    #[inline(never)]
     fn release<P: Platform>(&self, record: &Record) -> bool {
         let (mut head, listing) = (self.0.lock::<P>(), &record.listing);
         listing
@@ -222,6 +224,7 @@ impl<P: Platform> Zones<P> {
     ///
     /// The caller has that hold, and does not use the record again. If it is the zone's own, the
     /// record has been retired. No lock is held.
+    #[inline(always)]
     pub(crate) unsafe fn let_go(&self, record: NonNull<Record>) {
         let mut next = Some(record);
         // SAFETY: each record is held until `release`, and after the last release it is ours.
@@ -263,6 +266,7 @@ impl<P: Platform> NamedZones<'_, P> {
     }
 
     /// Moves to `next`, which is held already.
+    #[inline(always)]
     fn move_to(&mut self, next: Option<NonNull<Record>>) {
         if let Some(record) = core::mem::replace(&mut self.held, next) {
             // SAFETY: this is the cursor's hold, and borrows of the record ended with `&mut self`.
@@ -271,6 +275,7 @@ impl<P: Platform> NamedZones<'_, P> {
     }
 
     /// Moves to the next zone.
+    #[inline(always)]
     pub(crate) fn advance(&mut self) -> Option<NamedZone<'_, P>> {
         if !self.ended {
             self.move_to(self.zones.registry.hold_next::<P>(self.current()));

@@ -6,7 +6,7 @@ use crate::extent::Extents;
 use crate::keg::{self, Geometry, Item, Place};
 use crate::platform::Platform;
 use crate::platform::sync::{self, AtomicUsize, Gauge, Ordering};
-use crate::policy::{FULL_SLAB, HANDFUL};
+use crate::policy::FULL_SLAB;
 
 /// The quota of every reserve.
 static UNLIMITED: Quota = Quota::unlimited();
@@ -129,11 +129,11 @@ impl<P: Platform> NamedZone<'_, P> {
         let before = reserve.target.get();
         reserve.target.set(items);
         drop(locked);
-        let mut places = [Place::uninit(); HANDFUL];
+        let mut places = [Place::uninit()];
         loop {
             let mut locked = reserve.items.lock::<P>(extents);
             let excess = reserve.len().saturating_sub(reserve.target.get());
-            let count = locked.withdraw(&mut places[..excess.min(HANDFUL)]);
+            let count = locked.withdraw(&mut places[..excess.min(1)]);
             drop(locked);
             if count == 0 {
                 break;

@@ -7,7 +7,8 @@ use super::hooks::Life;
 use super::{AllocError, AllocFlags};
 use crate::extent::{Owner, Tally, padded};
 use crate::keg::{self, Geometry, Item, KegRef, NAMED, Place, Subset};
-use crate::platform::{Fault, FaultKind, Platform};
+use crate::platform::fault::BadFree;
+use crate::platform::{FaultKind, Platform};
 use crate::policy::{self, HANDFUL};
 
 /// A keg, and the singles beside it.
@@ -46,20 +47,25 @@ impl<P: Platform> Supply<'_, P> {
             .wrapping_add(self.singles.get().wrapping_mul(padded(self.keg.spec.size)))
     }
 
-    /// The least length of the slab that it has earned, if any.
+    /// The least length of the slab that it has earned, if any, unless a single should fill a hole.
     #[inline]
     pub(super) fn earned_slab(&self) -> Option<usize> {
         let (spec, room) = (&self.keg.spec, self.keg.extents.room());
-        policy::slab_len(
-            (spec.size, padded(spec.size) - spec.size),
-            self.bytes(),
-            room,
-            spec.tag != NAMED,
-        )
+        let padding = padded(spec.size) - spec.size;
+        let len = policy::slab_len((spec.size, padding), self.bytes(), room, spec.tag != NAMED)?;
+        let single = padding == 0
+            && !policy::slabs_apart(room)
+            && self
+                .keg
+                .extents
+                .lock::<P>()
+                .has_hole_for(spec.size, spec.align);
+        (!single).then_some(len)
     }
 
     /// Adds a slab of `geometry` with no more than `most` items, or those of them that come before
     /// one whose life fails to begin.
+    #[inline]
     pub(super) fn add_slab(
         &self,
         geometry: Geometry,
@@ -83,6 +89,7 @@ impl<P: Platform> Supply<'_, P> {
 
     /// Writes at least one new single, aligned to `align`, to the first of `places`, and returns how
     /// many. The last is used first, and is the one most likely to have room to grow in place.
+    #[inline(never)]
     pub(super) fn carve(
         &self,
         places: &mut [Place],
@@ -93,12 +100,16 @@ impl<P: Platform> Supply<'_, P> {
         let (want, mut count) = (policy::items_to_carve(places.len(), size), 0);
         let mut ranges = self.keg.extents.lock::<P>();
         while count < want
-            && let Some(block) = ranges.alloc(size, align)
+            && let Some((first, run)) = ranges.alloc_run(size, align, want - count)
         {
-            places[count].write(block.start);
-            count += 1;
+            for index in 0..run {
+                // SAFETY: the run has that many blocks, one after another.
+                places[count + index].write(unsafe { first.add(index * padded(size)) });
+            }
+            count += run;
         }
         self.singles.add(&ranges, count);
+        ranges.note_request(size);
         drop(ranges);
         if count == 0 {
             return Err(AllocError::OutOfMemory);
@@ -125,7 +136,8 @@ impl<P: Platform> Supply<'_, P> {
     /// # Safety
     ///
     /// They are live blocks or items of the heap, and are not used again unless they are returned.
-    pub(super) unsafe fn give(&self, items: &[Item]) -> Result<Subset, Fault> {
+    #[inline(never)]
+    pub(super) unsafe fn give(&self, items: &[Item]) -> Result<Subset, BadFree> {
         // SAFETY: the caller gives the items up, and a live one keeps its region.
         unsafe {
             let singles = self.keg.give(items)?;
@@ -164,18 +176,19 @@ impl<P: Platform> Supply<'_, P> {
 
     /// The fault of freeing `item` here, which [`Supply::give`] has returned.
     #[cold]
-    pub(super) fn misfit(&self, item: Item) -> Fault {
+    pub(super) fn misfit(&self, item: Item) -> BadFree {
         let kind = match self.keg.extents.owner_under_lock::<P>(item.addr().get()) {
             Err(kind) => kind,
             Ok(Owner::Slab { tag: NAMED, .. }) => FaultKind::WrongZone,
             Ok(_) if self.keg.spec.tag == NAMED => FaultKind::WrongZone,
             Ok(_) => FaultKind::WrongSize,
         };
-        Fault::new(kind, item.addr().get())
+        BadFree(kind, item.addr().get())
     }
 
     /// Frees unused slabs for as long as it can `spare` one, and says whether it freed any. That is
     /// asked under the keg's lock, with the free items that would be left.
+    #[inline]
     pub(super) fn trim(&self, spare: &dyn Fn(usize) -> bool) -> bool {
         let mut trimmed = false;
         while let Some(slab) = self.keg.remove(spare) {

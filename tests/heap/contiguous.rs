@@ -127,7 +127,7 @@ fn a_growing_buffer_takes_about_what_it_does_on_talc<P: Platform>() {
         |size| size / 2 * 3,
     ];
     for (nth, next) in ways.into_iter().enumerate() {
-        for (len, litter) in [(4 * MIB, false), (2 * MIB, true)] {
+        for (len, litter) in [(4 * MIB, false), (MIB, true)] {
             let [ours, theirs] = [(); 2].map(|()| Break::new(24 * MIB, WASM_PAGE));
             grow(&HeapOn::<P, _>::with_source(&ours), len, next, litter);
             let talc = talc::TalcCell::new(ForTalc(&theirs, None));

@@ -58,9 +58,9 @@ on_both_guards!(
 );
 
 #[test]
-fn own_caches_come_first_then_other_cpus_then_the_source_then_the_hooks() {
+fn own_caches_come_first_then_the_source_then_other_cpus_then_the_hooks() {
     static HEAP: LazyLock<HeapOn<HintedSim, Lender>> =
-        LazyLock::new(|| HeapOn::with_source(Lender::new(2 * MIB)));
+        LazyLock::new(|| HeapOn::with_source(Lender::new(3 * MIB / 2)));
     /// What each call of the hook was told, and how often the source had been asked by then.
     static HOOKED: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
 
@@ -77,19 +77,23 @@ fn own_caches_come_first_then_other_cpus_then_the_source_then_the_hooks() {
     let whole = HEAP.totals().free;
 
     on_cpu(Some(1), || Shadow::new(&*HEAP).alloc_many(4, 64));
-    Shadow::new(&*HEAP).alloc_many(200, 2048);
+    Shadow::new(&*HEAP).alloc_many(800, 512);
     Shadow::new(&*HEAP).alloc_many(1, HEAP.totals().free + 16);
-    assert!(cached(2048) == 0 && cached(64) > 0);
+    assert!(cached(512) == 0 && cached(64) > 0);
+
+    assert_eq!(lender.calls(), 0);
 
     let mut shadow = Shadow::new(&*HEAP);
     shadow.alloc_many(1, whole);
-    assert_eq!((cached(64), lender.calls()), (0, 0));
+    assert!(cached(64) > 0 && lender.calls() == 1);
 
-    shadow.alloc_many(1, MIB);
-    assert_eq!((lender.calls(), HOOKED.lock().unwrap().len()), (1, 0));
+    // The source has too little left for another.
+    shadow.alloc_many(1, whole);
+    assert_eq!((cached(64), lender.calls()), (0, 2));
+    assert!(HOOKED.lock().unwrap().is_empty());
 
     assert_eq!(shadow.alloc(MIB, 8), None);
-    assert_eq!(*HOOKED.lock().unwrap(), [(MIB, 2)]);
+    assert_eq!(*HOOKED.lock().unwrap(), [(MIB, 3)]);
 }
 
 #[test]

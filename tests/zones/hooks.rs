@@ -14,7 +14,7 @@ use crate::rig::{Ledger, PLAIN, Rig, heap_of, last_words, on_all_cpus, refusal, 
 on_every_heap!(
     the_life_cycle_holds_on_many_cpus,
     ctor_and_dtor_get_the_argument,
-    a_failing_init_undoes_those_before_it,
+    a_failing_init_fails_a_request_only_if_it_built_nothing,
     hooks_may_allocate;
     without_debug:
     init_and_fini_run_once_and_ctor_and_dtor_each_time,
@@ -73,16 +73,20 @@ fn ctor_and_dtor_get_the_argument<H: Rig>(heap: H) {
     assert_eq!(ledger.book().latest.1, 0);
 }
 
-fn a_failing_init_undoes_those_before_it<H: Rig>(heap: H) {
+fn a_failing_init_fails_a_request_only_if_it_built_nothing<H: Rig>(heap: H) {
     for flags in [ZoneFlags::empty(), ZoneFlags::NEVER_FREE] {
         let (zone, ledger) = watched(heap, flags);
         ledger.book().init_fails_at = Some(3);
-        assert_eq!(refusal(&zone, PLAIN), Some(AllocError::InitFailed));
         assert_eq!(zone.prealloc(10), Err(AllocError::InitFailed));
         assert_eq!(ledger.book().finis, 3);
         ledger.assert_closed();
+        assert_eq!(refusal(&zone, PLAIN), Some(AllocError::InitFailed));
         let stats = zone.stats();
         assert_eq!((stats.used, stats.bytes, stats.failures), (0, 0, 1));
+        ledger.book().init_fails_at = Some(6);
+        let _items = take(&zone, 3);
+        assert_eq!(refusal(&zone, PLAIN), Some(AllocError::InitFailed));
+        assert_eq!(ledger.book().finis, 3);
         ledger.book().init_fails_at = None;
         assert_eq!(refusal(&zone, PLAIN), None);
     }

@@ -101,7 +101,7 @@ fn objects_are_made_and_dropped_on_any_cpu<H: Rig>(heap: H) {
 
 fn a_failing_create_fails_the_request<H: Rig>(heap: H) {
     let pool = Pool::<Buffer, H>::new(heap, "buffer");
-    ALLOWANCE.set(2);
+    ALLOWANCE.set(0);
     assert_eq!(
         (pool.get().err(), alive()),
         (Some(AllocError::InitFailed), 0)

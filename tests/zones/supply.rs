@@ -262,7 +262,10 @@ fn a_secondary_zone_must_fit<H: Rig>(heap: H) {
 fn a_failing_secondary_init_gives_the_items_back<H: Rig>(heap: H) {
     let [primary, secondary] = pair(heap);
     secondary.hooks().book().init_fails_at = Some(2);
+    let items = take(&secondary, 2);
     assert_eq!(refusal(&secondary, PLAIN), Some(AllocError::InitFailed));
+    drop(items);
+    secondary.reclaim(Reclaim::DrainCpu);
     secondary.hooks().assert_closed();
     primary.reclaim(Reclaim::Drain);
     primary.hooks().assert_closed();

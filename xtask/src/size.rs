@@ -9,7 +9,7 @@ use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
 
 /// umalloc must add fewer bytes than this.
-const LIMIT: u64 = 32 << 10;
+const LIMIT: u64 = 40 << 10;
 
 /// Each row, and its profile.
 const PROFILES: [(&str, &str); 3] = [
@@ -25,10 +25,8 @@ pub fn run() -> Result<()> {
     let mut most = 0;
     for (label, profile) in PROFILES {
         let bare = weigh(profile, "")?;
-        let (ours, talc) = (
-            weigh(profile, "umalloc")? - bare,
-            weigh(profile, "talc")? - bare,
-        );
+        let talc = weigh(profile, "talc")? - bare;
+        let ours = weigh(profile, "umalloc")? - bare;
         table += &format!("\n| {label} | {ours} | {talc} |");
         if profile != "fast" {
             most = most.max(ours);

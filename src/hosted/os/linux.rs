@@ -60,6 +60,9 @@ fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
     }
 }
 
+/// A mapping does not come from an allocator.
+pub(super) const MAPS_DIRECTLY: bool = true;
+
 /// Forks are watched.
 pub(in crate::hosted) const FORKS: bool = true;
 
@@ -131,6 +134,12 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
     // SAFETY: a new anonymous mapping disturbs nothing.
     let start = keeping_errno(|| unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) });
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// Takes back the request for huge pages in a new `mapping`, few of whose pages may be touched.
+pub(super) fn keep_small_pages(mapping: NonNull<[u8]>) {
+    // SAFETY: the advice changes no contents. A failure only costs memory.
+    unsafe { advise(mapping.cast(), mapping.len(), libc::MADV_NOHUGEPAGE) };
 }
 
 /// Maps `len` zeroed bytes. A large mapping starts on a granule if address space allows, so that

@@ -39,13 +39,25 @@ unsafe impl Source for OsSource {
         Some(NonNull::slice_from_raw_parts(start, layout.size()))
     }
 
+    fn acquire_sparse(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        let chunk = self.acquire(layout)?;
+        imp::keep_small_pages(chunk);
+        Some(chunk)
+    }
+
     unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
         // SAFETY: the caller returns a whole mapping that is no longer in use.
         unsafe { imp::unmap(chunk) }
     }
 
     fn policy(&self) -> Policy {
-        Policy::new()
+        // The system's allocator may be this very heap.
+        let policy = if imp::MAPS_DIRECTLY {
+            Policy::new().never_uses_heap()
+        } else {
+            Policy::new()
+        };
+        policy
             .chunk_sizes(2 * GRANULE, MAX_CHUNK)
             .expects(EXPECTED)
             .releases_after(256 << 20)

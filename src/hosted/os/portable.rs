@@ -37,6 +37,12 @@ pub(in crate::hosted) fn has_ended(_: [i32; 2]) -> bool {
     false
 }
 
+/// Does nothing: no huge pages were asked for.
+pub(super) fn keep_small_pages(_mapping: NonNull<[u8]>) {}
+
+/// A mapping comes from the system's allocator.
+pub(super) const MAPS_DIRECTLY: bool = false;
+
 /// Forks are not watched.
 pub(in crate::hosted) const FORKS: bool = false;
 

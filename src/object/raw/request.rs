@@ -5,12 +5,13 @@ use core::ptr::{self, NonNull};
 use core::slice;
 
 use super::Zone;
+use crate::cache;
+use crate::debug;
 use crate::extent::widened;
 use crate::heap::HeapRef;
 use crate::platform::sync::Ordering;
 use crate::platform::{Fault, FaultKind, Platform, asan};
 use crate::zone::{AllocError, AllocFlags, AnyZone, Hooks, NamedZone, Record};
-use crate::{cache, debug};
 
 /// Allocates an item from `zone`.
 ///

@@ -33,6 +33,8 @@ pub(crate) struct PortState {
     pub(crate) slots: usize,
     /// The port is closed, and its owner is known to have seen that.
     pub(crate) quiet: bool,
+    /// Its CPU has been counted among those that use the heap.
+    pub(crate) seen: bool,
 }
 
 impl Port {
@@ -46,6 +48,7 @@ impl Port {
             state: Lock::new(PortState {
                 slots: 0,
                 quiet: false,
+                seen: false,
             }),
         }
     }

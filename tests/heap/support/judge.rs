@@ -19,7 +19,7 @@ use super::layout;
 /// Free ranges start and end at multiples of this.
 const QUANTUM: usize = 16;
 /// A request is rounded up to an alignment of at most this before its class is chosen.
-const ROUNDED_TO: usize = 128;
+const ROUNDED_TO: usize = 512;
 /// The most blocks that are asked for, to see where the largest free ranges lie.
 const PROBES: usize = 8;
 
@@ -49,9 +49,12 @@ pub struct Judge<'a, P: Platform, S: Source> {
 
 /// The bytes that a free range needs for a block of `request`.
 fn need(request: Layout) -> usize {
-    let size = request
-        .size()
-        .next_multiple_of(request.align().min(ROUNDED_TO));
+    let step = if request.align() <= ROUNDED_TO {
+        request.align()
+    } else {
+        1
+    };
+    let size = request.size().next_multiple_of(step);
     let size = SizeClass::of(size).map_or(request.size(), SizeClass::size);
     size.next_multiple_of(QUANTUM)
 }
