@@ -5,7 +5,11 @@
 //! of eleven lists. A larger one has a block to itself. [`Context::reset`] frees everything at once.
 
 mod account;
-#[cfg(any(feature = "allocator-api2", feature = "nightly"))]
+#[cfg(any(
+    feature = "allocator-api2",
+    feature = "allocator-api2-v02",
+    feature = "nightly"
+))]
 mod allocator;
 mod block;
 mod child;

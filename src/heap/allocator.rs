@@ -1,4 +1,4 @@
-//! The `Allocator` trait, from `allocator-api2` and from nightly Rust.
+//! The `Allocator` trait, from two versions of `allocator-api2` and from nightly Rust.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
@@ -20,7 +20,7 @@ fn usable_size(layout: Layout) -> usize {
     }
 }
 
-/// `Allocator` without its error type, so that one implementation serves both traits.
+/// `Allocator` without its error type, so that one implementation serves all three traits.
 ///
 /// # Safety
 ///
@@ -54,6 +54,8 @@ macro_rules! impl_allocator {
     ([$($generics:tt)*] $type:ty) => {
         #[cfg(feature = "allocator-api2")]
         $crate::heap::allocator::impl_allocator!(@one [allocator_api2] [$($generics)*] $type);
+        #[cfg(feature = "allocator-api2-v02")]
+        $crate::heap::allocator::impl_allocator!(@one [allocator_api2_v02] [$($generics)*] $type);
         #[cfg(feature = "nightly")]
         $crate::heap::allocator::impl_allocator!(@one [core] [$($generics)*] $type);
     };

@@ -1,6 +1,10 @@
 //! The heap: what a kernel holds, and makes its global allocator.
 
-#[cfg(any(feature = "allocator-api2", feature = "nightly"))]
+#[cfg(any(
+    feature = "allocator-api2",
+    feature = "allocator-api2-v02",
+    feature = "nightly"
+))]
 pub(crate) mod allocator;
 mod blocks;
 mod check;

@@ -117,7 +117,11 @@ macro_rules! impl_heap_ref {
 impl_heap_ref!(HostedHeap);
 impl_heap_ref!(&HostedHeap);
 
-#[cfg(any(feature = "allocator-api2", feature = "nightly"))]
+#[cfg(any(
+    feature = "allocator-api2",
+    feature = "allocator-api2-v02",
+    feature = "nightly"
+))]
 /// `Allocator`, by way of the heap.
 mod allocator {
     use core::alloc::Layout;

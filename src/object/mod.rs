@@ -1,8 +1,15 @@
 //! What callers hold: a raw [`Zone`], and the zones of Rust values, [`TypedZone`] and [`Pool`].
 
+#[cfg(any(
+    feature = "allocator-api2",
+    feature = "allocator-api2-v02",
+    feature = "nightly"
+))]
+mod allocator;
 mod boxed;
 mod forward;
 pub mod init;
+mod layout;
 #[cfg(doctest)]
 mod misuse;
 mod pool;

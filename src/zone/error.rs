@@ -25,6 +25,8 @@ pub enum ZoneError {
     DoesNotFitKeg,
     /// The heap has no memory for the zone's own record.
     OutOfMemory,
+    /// A per-CPU zone was given a count of 0 CPUs.
+    NoCpus,
 }
 
 impl ZoneError {
@@ -44,6 +46,7 @@ impl ZoneError {
                 "the secondary zone's items are larger or more aligned than its keg's"
             }
             Self::OutOfMemory => "the heap has no memory for the zone",
+            Self::NoCpus => "a per-CPU zone needs at least one CPU",
         }
     }
 }
@@ -74,6 +77,10 @@ pub enum AllocError {
     ZeroingRefused,
     /// A cache zone has no keg in which to keep items aside.
     NoKeg,
+    /// The layout is larger or more aligned than the zone's items.
+    DoesNotFit,
+    /// The request named a domain that the set does not have.
+    NoSuchDomain,
 }
 
 impl fmt::Display for AllocError {
@@ -85,6 +92,8 @@ impl fmt::Display for AllocError {
             Self::CtorFailed => "the zone's ctor hook failed",
             Self::ZeroingRefused => "the zone's items may not be zeroed",
             Self::NoKeg => "a cache zone has no keg to keep items in",
+            Self::NoSuchDomain => "the set has no such domain",
+            Self::DoesNotFit => "the layout is larger or more aligned than the zone's items",
         })
     }
 }
