@@ -93,26 +93,33 @@ macro_rules! forward_to_value {
         // Moving the pointer does not move the value.
         impl<T: $($bound)+, H: HeapRef> Unpin for $pointer<'_, T, H> {}
 
-        impl<T: $($bound)+, H: HeapRef> AsRef<T> for $pointer<'_, T, H> {
-            fn as_ref(&self) -> &T {
-                self
-            }
-        }
-
         impl<T: $($bound)+, H: HeapRef> AsMut<T> for $pointer<'_, T, H> {
             fn as_mut(&mut self) -> &mut T {
                 self
             }
         }
 
-        impl<T: $($bound)+, H: HeapRef> core::borrow::Borrow<T> for $pointer<'_, T, H> {
-            fn borrow(&self) -> &T {
+        impl<T: $($bound)+, H: HeapRef> core::borrow::BorrowMut<T> for $pointer<'_, T, H> {
+            fn borrow_mut(&mut self) -> &mut T {
                 self
             }
         }
 
-        impl<T: $($bound)+, H: HeapRef> core::borrow::BorrowMut<T> for $pointer<'_, T, H> {
-            fn borrow_mut(&mut self) -> &mut T {
+        $crate::object::forward::forward_to_shared!($pointer, $($bound)+);
+    };
+}
+
+/// The traits that a pointer gets from its `Deref`, for a `T` with the bounds given.
+macro_rules! forward_to_shared {
+    ($pointer:ident, $($bound:tt)+) => {
+        impl<T: $($bound)+, H: HeapRef> AsRef<T> for $pointer<'_, T, H> {
+            fn as_ref(&self) -> &T {
+                self
+            }
+        }
+
+        impl<T: $($bound)+, H: HeapRef> core::borrow::Borrow<T> for $pointer<'_, T, H> {
+            fn borrow(&self) -> &T {
                 self
             }
         }
@@ -131,7 +138,7 @@ macro_rules! forward_to_value {
 
         impl<T: $($bound)+, H: HeapRef> fmt::Pointer for $pointer<'_, T, H> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Pointer::fmt(&self.value, f)
+                fmt::Pointer::fmt(&core::ptr::from_ref::<T>(self), f)
             }
         }
 
@@ -163,4 +170,4 @@ macro_rules! forward_to_value {
     };
 }
 
-pub(super) use {forward_management, forward_to_value};
+pub(super) use {forward_management, forward_to_shared, forward_to_value};

@@ -6,6 +6,7 @@
     feature = "nightly"
 ))]
 mod allocator;
+mod arc;
 mod boxed;
 mod forward;
 pub mod init;
@@ -17,6 +18,7 @@ mod raw;
 mod rejected;
 mod typed;
 
+pub use arc::{ArcZone, ZoneArc, ZoneWeak};
 pub use boxed::ZoneBox;
 pub use pool::{Pool, PoolBox, Pooled};
 pub use raw::{Zone, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};

@@ -30,6 +30,8 @@ pub enum FaultKind {
     WriteAfterFree,
     /// What is kept about a block was overwritten. The address is that of the damage.
     Corruption,
+    /// An item has too many pointers to count, or a zone too many readers: some were forgotten.
+    CountOverflow,
 }
 
 impl FaultKind {
@@ -47,6 +49,7 @@ impl FaultKind {
             Self::Underflow => "underflow",
             Self::WriteAfterFree => "write after free",
             Self::Corruption => "a block's bookkeeping was overwritten",
+            Self::CountOverflow => "too many pointers or readers to count",
         }
     }
 }

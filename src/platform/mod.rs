@@ -28,6 +28,7 @@ pub(crate) mod lock;
 #[doc(hidden)]
 pub mod model;
 mod portable;
+pub(crate) mod rmw;
 pub(crate) mod sync;
 
 #[cfg(any(

@@ -54,6 +54,13 @@ impl StandIn {
         in_loom(|| self.atomic().load(order))
     }
 
+    /// The number of the newest store, which is what a read-modify-write operation finds.
+    fn newest(&self) -> usize {
+        self.announce(false);
+        let (none, order) = (usize::MAX, Ordering::Relaxed);
+        in_loom(|| self.atomic().compare_exchange(none, none, order, order)).unwrap_err()
+    }
+
     /// The store with this `number`, as a load with `order` finds it.
     fn read(&self, number: usize, order: Ordering) -> Store {
         let store = with_race(|race| {
@@ -108,6 +115,7 @@ macro_rules! word {
 word!([] usize, usize::from, usize::from);
 word!([] bool, usize::from, |word| word != 0);
 word!([] u8, usize::from, |word| word as u8);
+word!([] u32, |value| value as usize, |word| word as u32);
 word!([T] *mut T, <*mut T>::expose_provenance, core::ptr::with_exposed_provenance_mut);
 
 /// An atomic `T`, in one word.
@@ -119,6 +127,8 @@ pub(crate) type AtomicBool = Atomic<bool>;
 /// Stands for core's.
 pub(crate) type AtomicU8 = Atomic<u8>;
 /// Stands for core's.
+pub(crate) type AtomicU32 = Atomic<u32>;
+/// Stands for core's.
 pub(crate) type AtomicUsize = Atomic<usize>;
 /// Stands for core's.
 pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
@@ -126,10 +136,11 @@ pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
 impl<T: Word> Atomic<T> {
     /// An atomic that holds `value`, which is null if it is a pointer.
     pub(crate) const fn new(value: T) -> Self {
-        // SAFETY: a value is one byte, or one word without provenance.
+        // SAFETY: a value is one byte, four, or one word without provenance.
         let word = unsafe {
             match size_of::<T>() {
                 1 => core::mem::transmute_copy::<T, u8>(&value) as usize,
+                4 => core::mem::transmute_copy::<T, u32>(&value) as usize,
                 _ => core::mem::transmute_copy(&value),
             }
         };
@@ -186,17 +197,22 @@ impl<T: Word> Atomic<T> {
     /// One that changes nothing is only a load, or loom could order it after a later store.
     #[track_caller]
     fn modify(&self, order: Ordering, change: impl Fn(usize) -> usize) -> T {
+        self.try_modify(order, |word| Some(change(word)).filter(|&new| new != word))
+    }
+
+    /// Stores `change` of the word, if there is one, in one step, and returns what it was.
+    #[track_caller]
+    fn try_modify(&self, order: Ordering, change: impl Fn(usize) -> Option<usize>) -> T {
         let order = weaken::here(order);
         let old = match self.stand_in() {
             Some(it) => {
-                let mut number = it.load(Ordering::Relaxed);
+                let mut number = it.newest();
                 loop {
                     let Store { word, released } = it.read(number, Ordering::Relaxed);
-                    if change(word) == word {
+                    let Some(new) = change(word) else {
                         break word;
-                    }
-                    let (new, failure) =
-                        (it.write(change(word), order, released), Ordering::Relaxed);
+                    };
+                    let (new, failure) = (it.write(new, order, released), Ordering::Relaxed);
                     match in_loom(|| it.atomic().compare_exchange(number, new, order, failure)) {
                         Ok(_) => break it.read(number, order).word,
                         Err(newer) => number = newer,
@@ -205,8 +221,8 @@ impl<T: Word> Atomic<T> {
             }
             None => self.0.load(Ordering::Relaxed),
         };
-        if change(old) != old {
-            self.write_through(change(old));
+        if let Some(new) = change(old) {
+            self.write_through(new);
         }
         T::from_word(old)
     }
@@ -221,5 +237,24 @@ impl<T: Word> Atomic<T> {
     #[track_caller]
     pub(crate) fn fetch_add(&self, amount: usize, order: Ordering) -> T {
         self.modify(order, |word| word.wrapping_add(amount))
+    }
+
+    /// As core's, where a failure is relaxed. Success is a store even if it changes nothing, so it
+    /// can release.
+    #[track_caller]
+    pub(crate) fn compare_exchange(
+        &self,
+        old: T,
+        new: T,
+        order: Ordering,
+        _failure: Ordering,
+    ) -> Result<T, T> {
+        let is_old = |word| word == old.to_word();
+        let found = self.try_modify(order, |word| is_old(word).then(|| new.to_word()));
+        if is_old(found.to_word()) {
+            Ok(found)
+        } else {
+            Err(found)
+        }
     }
 }
