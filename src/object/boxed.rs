@@ -150,7 +150,7 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
 }
 
 /// The owner of a live item of a zone, but not of what is in it.
-struct OwnedItem<'z, H: HeapRef>(NonNull<u8>, &'z Zone<H>);
+pub(super) struct OwnedItem<'z, H: HeapRef>(pub(super) NonNull<u8>, pub(super) &'z Zone<H>);
 
 impl<H: HeapRef> Drop for OwnedItem<'_, H> {
     #[inline]

@@ -16,6 +16,8 @@ mod misuse;
 mod pool;
 mod raw;
 mod rejected;
+pub(crate) mod retry;
+pub(crate) mod smr;
 mod typed;
 
 pub use arc::{ArcZone, ZoneArc, ZoneWeak};
@@ -23,4 +25,5 @@ pub use boxed::ZoneBox;
 pub use pool::{Pool, PoolBox, Pooled};
 pub use raw::{Zone, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 pub use rejected::Rejected;
+pub use smr::{SmrBox, SmrCell, SmrGuard, SmrZone};
 pub use typed::TypedZone;

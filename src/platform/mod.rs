@@ -23,6 +23,7 @@ mod critical;
 pub(crate) mod fault;
 pub(crate) mod guard;
 pub(crate) mod inconsistency;
+pub(crate) mod local;
 pub(crate) mod lock;
 #[cfg(loom)]
 #[doc(hidden)]

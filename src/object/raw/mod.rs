@@ -47,7 +47,7 @@ pub struct Zone<H: HeapRef, L: Hooks = NoHooks> {
     /// The hooks as a store, for a cache zone.
     pub(super) as_store: Option<AsStore<L>>,
     /// What it was made with, already checked.
-    pub(super) config: ZoneConfig,
+    pub(crate) config: ZoneConfig,
 }
 
 /// Stops, at compile time in a `static`, if `checked` is an error.

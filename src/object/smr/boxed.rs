@@ -1,0 +1,82 @@
+//! [`SmrBox`]: a value that no reader can see yet.
+
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+use super::{SmrZone, item_of};
+use crate::heap::HeapRef;
+use crate::object::boxed::OwnedItem;
+
+/// A value in an [`SmrZone`] that has not been published, so its owner may change it. Dropping it
+/// frees it at once.
+pub struct SmrBox<'z, T, H: HeapRef, const CPUS: usize = 32> {
+    /// The valid value of a live item of `zone`, both owned by this box.
+    value: NonNull<T>,
+    /// The zone. Being invariant in `T` and having a `Drop`, it keeps what `T` borrows alive.
+    pub(super) zone: &'z SmrZone<T, H, CPUS>,
+}
+
+// SAFETY: it owns its value, and its zone is `Sync` for such a `T`.
+unsafe impl<T: Send, H: HeapRef, const CPUS: usize> Send for SmrBox<'_, T, H, CPUS> {}
+// SAFETY: a shared box gives only a shared value.
+unsafe impl<T: Sync, H: HeapRef, const CPUS: usize> Sync for SmrBox<'_, T, H, CPUS> {}
+
+impl<'z, T, H: HeapRef, const CPUS: usize> SmrBox<'z, T, H, CPUS> {
+    /// Gives up the value, to be linked into a structure of your own. [`SmrZone::retire`] or
+    /// [`SmrBox::from_raw`] takes it back.
+    #[inline]
+    #[must_use = "losing the pointer leaks the item"]
+    pub fn into_raw(this: Self) -> *mut T {
+        ManuallyDrop::new(this).value.as_ptr()
+    }
+
+    /// Takes back what [`SmrBox::into_raw`] gave up.
+    ///
+    /// # Safety
+    ///
+    /// `value` came from a box of `zone` and is valid. Nothing else uses it again, no reader either.
+    #[inline]
+    pub unsafe fn from_raw(value: *mut T, zone: &'z SmrZone<T, H, CPUS>) -> Self {
+        // SAFETY: by the caller's promise it is in an item, so it is not null.
+        let value = unsafe { NonNull::new_unchecked(value) };
+        Self { value, zone }
+    }
+}
+
+impl<T, H: HeapRef, const CPUS: usize> Drop for SmrBox<'_, T, H, CPUS> {
+    #[inline]
+    fn drop(&mut self) {
+        let item = item_of(self.value.as_ptr());
+        // SAFETY: this is the last use of both. The item is freed even if the value's drop panics.
+        unsafe {
+            let _item = OwnedItem(NonNull::new_unchecked(item).cast(), &self.zone.items.zone);
+            self.value.drop_in_place();
+        }
+    }
+}
+
+impl<T, H: HeapRef, const CPUS: usize> Deref for SmrBox<'_, T, H, CPUS> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the box owns a valid value, and is borrowed.
+        unsafe { self.value.as_ref() }
+    }
+}
+
+impl<T, H: HeapRef, const CPUS: usize> DerefMut for SmrBox<'_, T, H, CPUS> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the box owns a valid value, and is borrowed mutably.
+        unsafe { self.value.as_mut() }
+    }
+}
+
+impl<T: fmt::Debug, H: HeapRef, const CPUS: usize> fmt::Debug for SmrBox<'_, T, H, CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}

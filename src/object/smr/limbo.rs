@@ -1,0 +1,150 @@
+//! Where retired items wait for their grace period, in batches, on the CPU that retired them.
+
+use core::mem;
+use core::ptr::NonNull;
+
+use super::clock::{Clock, Goal};
+use crate::platform::Platform;
+use crate::platform::local::{self, OwnLine};
+use crate::platform::lock::Lock;
+
+/// Items that a CPU retires between two looks at the clock. A look costs a few atomic operations
+/// for each CPU, and a CPU holds back two to four batches.
+const BATCH: usize = 64;
+
+/// A word of an item that no reader looks at.
+pub(crate) struct Link(Option<NonNull<Link>>);
+
+/// Retired items, as their links. Dropping it leaks them.
+///
+/// # Invariants
+///
+/// It owns the `len` links that `first` leads to.
+pub(crate) struct Batch {
+    /// The newest.
+    first: Option<NonNull<Link>>,
+    /// How many there are.
+    len: usize,
+}
+
+// SAFETY: it touches only links, which are plain words. Whoever frees the items answers for those.
+unsafe impl Send for Batch {}
+
+impl Batch {
+    /// No items.
+    const EMPTY: Self = Self {
+        first: None,
+        len: 0,
+    };
+
+    /// All its items, leaving it empty.
+    fn detach(&mut self) -> Self {
+        mem::replace(self, Self::EMPTY)
+    }
+}
+
+impl Iterator for Batch {
+    type Item = NonNull<Link>;
+
+    fn next(&mut self) -> Option<NonNull<Link>> {
+        let link = self.first?;
+        // SAFETY: the batch owns the link, which `retire` wrote.
+        self.first = unsafe { link.read() }.0;
+        self.len -= 1;
+        Some(link)
+    }
+}
+
+/// One CPU's retired items.
+struct Queue {
+    /// Those whose grace period has not begun.
+    open: Batch,
+    /// Those that wait for `goal`.
+    sealed: Batch,
+    /// The end of a grace period that began after all of `sealed` were retired.
+    goal: Goal,
+}
+
+impl Queue {
+    /// Returns the sealed items if their time has come, and then seals the open ones.
+    fn turn<P: Platform, const CPUS: usize>(&mut self, clock: &Clock<CPUS>) -> Batch {
+        if self.sealed.len > 0 && !clock.has_passed::<P>(self.goal) {
+            return Batch::EMPTY;
+        }
+        if self.open.len > 0 {
+            self.goal = clock.begin::<P>();
+        }
+        mem::replace(&mut self.sealed, self.open.detach())
+    }
+}
+
+/// One zone's retired items. It is always used with one clock and one platform.
+///
+/// Each batch that it returns is past its grace period, and is freed with no lock held.
+pub(crate) struct Limbo<const CPUS: usize>([OwnLine<Lock<Queue>>; CPUS]);
+
+impl<const CPUS: usize> Limbo<CPUS> {
+    /// No items, all zeroes.
+    pub(crate) const fn new() -> Self {
+        Self(
+            [const {
+                OwnLine(Lock::new(Queue {
+                    open: Batch::EMPTY,
+                    sealed: Batch::EMPTY,
+                    goal: Goal(0),
+                }))
+            }; CPUS],
+        )
+    }
+
+    /// Takes an item that new readers can no longer find. Now and then it returns older ones.
+    ///
+    /// # Safety
+    ///
+    /// `link` is valid and aligned, and nothing else uses it until a batch returns it.
+    #[inline]
+    pub(crate) unsafe fn retire<P: Platform>(
+        &self,
+        link: NonNull<Link>,
+        clock: &Clock<CPUS>,
+    ) -> Batch {
+        let mut queue = self.0[local::place::<P>(CPUS)].0.lock::<P>();
+        // SAFETY: by the caller's promise the link is ours to write.
+        unsafe { link.write(Link(queue.open.first.replace(link))) };
+        queue.open.len += 1;
+        if queue.open.len.is_multiple_of(BATCH) {
+            queue.turn::<P, CPUS>(clock)
+        } else {
+            Batch::EMPTY
+        }
+    }
+
+    /// Hands `free` every item that no reader holds back, from all CPUs.
+    pub(crate) fn collect<P: Platform>(&self, clock: &Clock<CPUS>, mut free: impl FnMut(Batch)) {
+        // The first round seals the open items, and the second returns them.
+        for queue in self.0.iter().chain(&self.0) {
+            let ready = queue.0.lock::<P>().turn::<P, CPUS>(clock);
+            free(ready);
+        }
+    }
+
+    /// Hands `free` every item. Their grace periods may not have passed: the caller knows that
+    /// they have no readers.
+    pub(crate) fn empty<P: Platform>(&self, mut free: impl FnMut(Batch)) {
+        for queue in &self.0 {
+            let mut queue = queue.0.lock::<P>();
+            let batches = [queue.sealed.detach(), queue.open.detach()];
+            drop(queue);
+            batches.into_iter().for_each(&mut free);
+        }
+    }
+
+    /// How many items are waiting.
+    pub(crate) fn len<P: Platform>(&self) -> usize {
+        let waiting = |queue: &OwnLine<Lock<Queue>>| {
+            let queue = queue.0.lock::<P>();
+            queue.open.len + queue.sealed.len
+        };
+        self.0.iter().map(waiting).sum()
+    }
+}

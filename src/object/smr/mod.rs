@@ -1,0 +1,48 @@
+//! Deferred reuse, which UMA calls safe memory reclamation: readers take no lock, and a freed item
+//! waits until all who might see it have left.
+//!
+//! [`clock`] knows when that is, and [`limbo`] keeps items until then. The rest is their safe form.
+
+mod boxed;
+mod cell;
+pub(crate) mod clock;
+pub(crate) mod limbo;
+mod zone;
+
+pub use boxed::SmrBox;
+pub use cell::SmrCell;
+pub use zone::{SmrGuard, SmrZone};
+
+use super::retry::is_shortage;
+use crate::zone::{AllocError, AllocFlags};
+
+/// Whether a request with `flags` that met `error` should free the items whose readers have left,
+/// and try again. That runs their owners' code, for an unbounded time.
+#[inline]
+pub(crate) fn should_collect(error: AllocError, flags: AllocFlags) -> bool {
+    is_shortage(error) && !flags.contains(AllocFlags::NO_RECLAIM)
+}
+
+/// An item of an [`SmrZone`]. No reference to a whole one is made, as its link is written while
+/// readers have its value.
+#[repr(C)]
+struct Item<T> {
+    /// Unused until the item is retired, so that retiring needs no memory.
+    link: limbo::Link,
+    /// The value.
+    value: T,
+}
+
+/// The value of `item`.
+#[inline]
+fn value_of<T>(item: *mut Item<T>) -> *mut T {
+    let offset = core::mem::offset_of!(Item<T>, value);
+    item.wrapping_byte_add(offset).cast()
+}
+
+/// The item of `value`.
+#[inline]
+fn item_of<T>(value: *mut T) -> *mut Item<T> {
+    let offset = core::mem::offset_of!(Item<T>, value);
+    value.wrapping_byte_sub(offset).cast()
+}

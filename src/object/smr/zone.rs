@@ -1,0 +1,335 @@
+//! [`SmrZone`] and its readers' [`SmrGuard`].
+
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use super::clock::{Clock, Section};
+use super::limbo::{Batch, Limbo};
+use super::{Item, SmrBox, item_of, should_collect, value_of};
+use crate::heap::HeapRef;
+use crate::object::init::Init;
+use crate::object::retry::until_served;
+use crate::object::{Rejected, TypedZone, ZoneBox};
+use crate::platform::{Fault, FaultKind, Platform};
+use crate::reclaim::Reclaim;
+use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneError, ZoneStats};
+
+/// A zone of values of `T` that are read without locks. A value that is replaced is neither
+/// dropped nor reused until every reader that might see it has left.
+///
+/// ```
+/// use umalloc::{Heap, SmrCell, SmrZone, StaticMemory};
+///
+/// static MEMORY: StaticMemory<{ 1 << 20 }> = StaticMemory::new();
+/// static HEAP: Heap = Heap::with_memory(&MEMORY);
+/// static ROUTES: SmrZone<[u8; 4], &Heap> = SmrZone::new(&HEAP, "route");
+/// static GATEWAY: SmrCell<[u8; 4], &Heap> = SmrCell::new(&ROUTES);
+///
+/// GATEWAY.replace(ROUTES.alloc([10, 0, 0, 1])?);
+/// let guard = ROUTES.enter();
+/// let seen = GATEWAY.load(&guard).unwrap();
+/// GATEWAY.replace(ROUTES.alloc([10, 0, 0, 2])?);
+/// assert_eq!((ROUTES.collect(), seen), (1, &[10, 0, 0, 1]));
+/// drop(guard);
+/// assert_eq!(ROUTES.collect(), 0);
+/// # Ok::<(), umalloc::AllocError>(())
+/// ```
+///
+/// Retired values are dropped in batches, with no lock held: by a later writer, by a request that
+/// finds the zone short, or by [`collect`](Self::collect). While sections are short, each CPU
+/// keeps up to 255 waiting. A reader that stalls holds back those, and all that this zone retires
+/// until it leaves.
+///
+/// An item is a word and then the value. The zone itself has two cache lines for each of `CPUS`;
+/// CPUs with higher numbers share them, which only costs time.
+pub struct SmrZone<T, H: HeapRef, const CPUS: usize = 32> {
+    /// The items.
+    pub(super) items: TypedZone<Item<T>, H>,
+    /// The readers.
+    pub(super) clock: Clock<CPUS>,
+    /// Items with valid values, which the zone owns and readers may still have.
+    limbo: Limbo<CPUS>,
+    /// It drops values that were put in through a shared reference, so it is invariant in `T`.
+    owns: PhantomData<UnsafeCell<T>>,
+}
+
+// SAFETY: a shared zone shows no values, but takes them on one CPU and drops them on another.
+unsafe impl<T: Send, H: HeapRef, const CPUS: usize> Sync for SmrZone<T, H, CPUS> {}
+
+impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
+    /// A zone with no readers, over `items`.
+    const fn over(items: TypedZone<Item<T>, H>) -> Self {
+        Self {
+            items,
+            clock: const { Clock::new() },
+            limbo: const { Limbo::new() },
+            owns: PhantomData,
+        }
+    }
+
+    /// A zone called `name`, which takes no memory from the heap until it is first used.
+    ///
+    /// # Panics
+    ///
+    /// As for [`SmrZone::with_config`].
+    pub const fn new(heap: H, name: &'static str) -> Self {
+        Self::with_config(heap, ZoneConfig::of::<T>(name))
+    }
+
+    /// A zone with flags, limits or a source. Retired items count towards a limit.
+    ///
+    /// # Panics
+    ///
+    /// As for [`TypedZone::with_config`].
+    pub const fn with_config(heap: H, config: ZoneConfig) -> Self {
+        Self::over(TypedZone::with_config(heap, config))
+    }
+
+    /// Makes a zone now.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::create`](crate::Zone::create).
+    pub fn create(heap: H, config: ZoneConfig) -> Result<Self, ZoneError> {
+        TypedZone::create(heap, config).map(Self::over)
+    }
+
+    /// Enters a read section, which lasts until the guard is dropped.
+    ///
+    /// It takes no lock, needs no memory and writes only to this CPU's cache line. Sections may
+    /// nest, be entered by interrupt handlers, sleep, and move between CPUs.
+    #[inline]
+    pub fn enter(&self) -> SmrGuard<'_, H> {
+        match self.clock.enter::<H::Platform>() {
+            Some(section) => SmrGuard {
+                section,
+                clock: (&raw const self.clock).addr(),
+                heap: PhantomData,
+            },
+            None => self.too_many_readers(),
+        }
+    }
+
+    /// Reports that a count of readers is too high.
+    #[cold]
+    #[inline(never)]
+    fn too_many_readers(&self) -> ! {
+        H::Platform::fatal(&Fault::new(FaultKind::CountOverflow, 0).in_zone(self.name()))
+    }
+
+    /// The zone's name.
+    pub(super) fn name(&self) -> &'static str {
+        self.items.zone.config.name
+    }
+
+    /// Moves `value` into the zone, where no reader can see it yet.
+    ///
+    /// # Errors
+    ///
+    /// Hands the value back, with the cause.
+    #[inline]
+    pub fn alloc(&self, value: T) -> Result<SmrBox<'_, T, H, CPUS>, Rejected<T>> {
+        self.alloc_with_flags(value, AllocFlags::empty())
+    }
+
+    /// [`SmrZone::alloc`], served as `flags` say. A request with [`WAIT`](AllocFlags::WAIT) may
+    /// wait for readers, so it is not made inside a section. One with
+    /// [`NO_RECLAIM`](AllocFlags::NO_RECLAIM) drops no retired value.
+    ///
+    /// # Errors
+    ///
+    /// Hands the value back, with the cause.
+    #[inline]
+    pub fn alloc_with_flags(
+        &self,
+        value: T,
+        flags: AllocFlags,
+    ) -> Result<SmrBox<'_, T, H, CPUS>, Rejected<T>> {
+        match self.vacant(flags) {
+            Ok(place) => Ok(self.fill(place, value)),
+            Err(error) => Err(Rejected { value, error }),
+        }
+    }
+
+    /// Builds a value straight in its item; see [`init`](crate::init).
+    ///
+    /// # Errors
+    ///
+    /// Names the cause. `init` has not run.
+    #[inline]
+    pub fn alloc_in_place(
+        &self,
+        init: impl Init<T>,
+        flags: AllocFlags,
+    ) -> Result<SmrBox<'_, T, H, CPUS>, AllocError> {
+        self.vacant(flags).map(|place| self.fill(place, init))
+    }
+
+    /// An item. If there is none, the retired ones are collected first.
+    #[inline]
+    fn vacant(&self, flags: AllocFlags) -> Result<Vacant<'_, T, H>, AllocError> {
+        until_served(
+            [self.items.zone.heap.core()],
+            flags,
+            self.name(),
+            |flags| match self.items.alloc_uninit(flags) {
+                Err(error) if should_collect(error, flags) && self.pending() > 0 => {
+                    self.collect();
+                    self.items.alloc_uninit(flags)
+                }
+                result => result,
+            },
+        )
+    }
+
+    /// Gives `place`, which is from [`SmrZone::vacant`], its value. A panic frees it.
+    #[inline]
+    fn fill(&self, mut place: Vacant<'_, T, H>, init: impl Init<T>) -> SmrBox<'_, T, H, CPUS> {
+        // SAFETY: the value's place is inside the item, which is ours.
+        init.init(unsafe { &mut *value_of(place.as_mut_ptr()).cast() });
+        // SAFETY: the item is this zone's and has a value now, which no reader has seen.
+        unsafe { SmrBox::from_raw(value_of(ZoneBox::into_raw(place).cast()), self) }
+    }
+
+    /// Drops `value` and frees its item, once every reader that is inside now has left. This is
+    /// for structures of your own; an [`SmrCell`](super::SmrCell) does it by itself.
+    ///
+    /// It never fails, needs no memory and waits for no reader. It may drop older values.
+    ///
+    /// # Safety
+    ///
+    /// `value` is from [`SmrBox::into_raw`] on a box of this zone, is valid, and is given up once.
+    /// A reader that enters after this call begins cannot find it, and those who have found it use
+    /// it only while they borrow their guards.
+    #[inline]
+    pub unsafe fn retire(&self, value: *mut T) {
+        // SAFETY: by the caller's promise the item is ours, and it starts with an unused link.
+        let ready = unsafe {
+            let link = NonNull::new_unchecked(item_of(value)).cast();
+            self.limbo.retire::<H::Platform>(link, &self.clock)
+        };
+        // SAFETY: the limbo returns items whose readers have left.
+        unsafe { self.free(ready) }
+    }
+
+    /// Drops every retired value that no reader holds back, from all CPUs, and returns how many
+    /// are left. It waits for nobody.
+    ///
+    /// The heap's own reclaims do not do this. Call it from a timer or a low-memory hook.
+    pub fn collect(&self) -> usize {
+        // SAFETY: the limbo returns items whose readers have left.
+        (self.limbo).collect::<H::Platform>(&self.clock, |ready| unsafe { self.free(ready) });
+        self.pending()
+    }
+
+    /// Waits until every reader that is inside now has left. Inside a section, or in a handler
+    /// that may have interrupted one, that is never.
+    pub fn synchronize(&self) {
+        self.clock.synchronize::<H::Platform>();
+    }
+
+    /// How many retired values have not been dropped yet.
+    pub fn pending(&self) -> usize {
+        self.limbo.len::<H::Platform>()
+    }
+
+    /// Drops the values of `batch`, and frees their items.
+    ///
+    /// # Safety
+    ///
+    /// It is from this zone's limbo, and has no readers.
+    #[inline]
+    unsafe fn free(&self, batch: Batch) {
+        /// Boxes that are all dropped, even if one's drop panics.
+        struct Rest<I: Iterator>(I);
+
+        impl<I: Iterator> Drop for Rest<I> {
+            fn drop(&mut self) {
+                self.0.by_ref().for_each(drop);
+            }
+        }
+
+        // SAFETY: a link starts its item, whose value is valid, and by the caller's promise ours.
+        let boxed =
+            |link: NonNull<_>| unsafe { SmrBox::from_raw(value_of(link.cast().as_ptr()), self) };
+        Rest(batch.map(boxed)).0.by_ref().for_each(drop);
+    }
+
+    /// The zone's figures, in which retired items are in use.
+    pub fn stats(&self) -> ZoneStats {
+        self.items.stats()
+    }
+
+    /// [Collects](Self::collect), and then reclaims this zone alone; see
+    /// [`Zone::reclaim`](crate::Zone::reclaim).
+    pub fn reclaim(&self, level: Reclaim) {
+        self.collect();
+        self.items.reclaim(level);
+    }
+
+    /// Changes the maximum of items, retired ones included; `None` is no limit.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::set_limit`](crate::Zone::set_limit).
+    pub fn set_limit(&self, items: Option<usize>) -> Result<(), AllocError> {
+        self.items.set_limit(items)
+    }
+
+    /// Sets `items` aside, now, for requests with [`USE_RESERVE`](AllocFlags::USE_RESERVE).
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::reserve`](crate::Zone::reserve).
+    pub fn reserve(&self, items: usize) -> Result<(), AllocError> {
+        self.items.reserve(items)
+    }
+}
+
+/// An item with no value in it yet.
+type Vacant<'z, T, H> = ZoneBox<'z, core::mem::MaybeUninit<Item<T>>, H>;
+
+impl<T, H: HeapRef, const CPUS: usize> Drop for SmrZone<T, H, CPUS> {
+    fn drop(&mut self) {
+        // SAFETY: whatever a reader has loaded borrows a guard, and so the zone: there is none. A
+        // forgotten guard has left its mark, but lends nothing.
+        (self.limbo).empty::<H::Platform>(|batch| unsafe { self.free(batch) });
+    }
+}
+
+impl<T, H: HeapRef, const CPUS: usize> fmt::Debug for SmrZone<T, H, CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let config = &self.items.zone.config;
+        f.debug_tuple("SmrZone").field(config).finish()
+    }
+}
+
+/// A read section of an [`SmrZone`]. Whatever is loaded with it stays valid while it lives.
+///
+/// Forgetting one is safe, but then nothing that the zone retires is freed until the zone is
+/// dropped.
+#[must_use = "the section ends when the guard is dropped"]
+pub struct SmrGuard<'z, H: HeapRef> {
+    /// Its mark, which is set.
+    section: Section<'z>,
+    /// The address of its zone's clock, which no other has while that is borrowed.
+    pub(super) clock: usize,
+    /// Its zone's heap, for the platform.
+    heap: PhantomData<H>,
+}
+
+impl<H: HeapRef> Drop for SmrGuard<'_, H> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this runs once, and all that was loaded borrowed the guard.
+        unsafe { self.section.leave::<H::Platform>() }
+    }
+}
+
+impl<H: HeapRef> fmt::Debug for SmrGuard<'_, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SmrGuard").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,62 @@
+//! Which of several per-CPU values the caller should use, and how to keep them apart.
+
+use super::Platform;
+
+/// A value on cache lines of its own.
+#[repr(align(64))]
+pub(crate) struct OwnLine<T>(pub(crate) T);
+
+/// The caller's place among `places`, which is not 0: its CPU's number, wrapped around.
+///
+/// It is a hint. The caller may be on another CPU by now, and two callers may get one place.
+#[inline]
+pub(crate) fn place<P: Platform>(places: usize) -> usize {
+    let number = P::cpu().unwrap_or_else(stand_in::<P>);
+    // The test spares a division where `places` is no constant.
+    if number < places {
+        number
+    } else {
+        number % places
+    }
+}
+
+/// Spreads evenly spaced addresses, by multiplying by 2^32 over the golden ratio.
+#[cfg(any(not(feature = "std"), feature = "capi"))]
+#[inline]
+pub(crate) fn scatter(number: usize) -> usize {
+    let folded = (number as u64 >> 32) as u32 ^ number as u32;
+    (folded.wrapping_mul(0x9e37_79b9) >> 16) as usize
+}
+
+/// A number for a caller whose CPU has none: that of its task, or else of its 16 KiB of stack.
+#[cfg(not(feature = "std"))]
+#[inline]
+fn stand_in<P: Platform>() -> usize {
+    let marker = core::mem::MaybeUninit::<u8>::uninit();
+    scatter(P::task().unwrap_or(marker.as_ptr().addr() >> 14))
+}
+
+/// A number for a caller whose CPU has none. Threads are numbered as they first ask, so that a
+/// few of them never share a place.
+#[cfg(feature = "std")]
+#[allow(
+    clippy::extra_unused_type_parameters,
+    reason = "the other implementation needs the platform"
+)]
+#[inline]
+fn stand_in<P: Platform>() -> usize {
+    use core::cell::Cell;
+    use core::sync::atomic::{AtomicUsize, Ordering};
+
+    /// The next thread's number. Relaxed: it guards no data.
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    std::thread_local! {
+        /// This thread's number. It has no destructor, so it is there until the thread ends.
+        static NUMBER: Cell<Option<usize>> = const { Cell::new(None) };
+    }
+    NUMBER.get().unwrap_or_else(|| {
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        NUMBER.set(Some(number));
+        number
+    })
+}
