@@ -73,8 +73,9 @@ pub use extent::{RegionError, ShrinkError, StaticMemory};
 pub use heap::KernelHeap;
 pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
 pub use object::{
-    ArcZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell, SmrGuard, SmrZone, TypedZone, Zone,
-    ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg,
+    ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
+    SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,
+    uma_zalloc_arg, uma_zfree, uma_zfree_arg,
 };
 pub use platform::inconsistency::Inconsistency;
 pub use reclaim::Reclaim;

@@ -1,4 +1,5 @@
-//! What callers hold: a raw [`Zone`], and the zones of Rust values, [`TypedZone`] and [`Pool`].
+//! What callers hold: a raw [`Zone`], and the zones of Rust values: [`TypedZone`], [`Pool`],
+//! [`ArcZone`], [`SmrZone`] and [`PerCpuZone`].
 
 #[cfg(any(
     feature = "allocator-api2",
@@ -13,6 +14,7 @@ pub mod init;
 mod layout;
 #[cfg(doctest)]
 mod misuse;
+mod per_cpu;
 mod pool;
 mod raw;
 mod rejected;
@@ -22,6 +24,7 @@ mod typed;
 
 pub use arc::{ArcZone, ZoneArc, ZoneWeak};
 pub use boxed::ZoneBox;
+pub use per_cpu::{Count, Counter, PerCpu, PerCpuZone};
 pub use pool::{Pool, PoolBox, Pooled};
 pub use raw::{Zone, uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 pub use rejected::Rejected;
