@@ -50,6 +50,8 @@ pub mod hosted;
 mod object;
 pub mod packed;
 
+pub mod domain;
+
 #[cfg(feature = "capi")]
 #[doc(hidden)]
 pub mod capi;

@@ -94,7 +94,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Whether waiting could ever bring a block of `layout`.
-    fn could_ever_hold(&self, layout: Layout) -> bool {
+    pub(crate) fn could_ever_hold(&self, layout: Layout) -> bool {
         /// No source lends more than this at once: half of what most 64-bit CPUs can address, or
         /// else half of all addresses.
         const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };

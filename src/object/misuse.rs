@@ -6,8 +6,8 @@
 /// Makes two doctests of `before`, one of two endings, and a prelude.
 macro_rules! twins {
     ($name:ident, $before:literal, builds $good:literal, fails $code:ident $bad:literal) => {
-        #[doc = concat!("```no_run\n", twins!(), $before, "\n", $good, "\n```")]
-        #[doc = concat!("```compile_fail,", stringify!($code), "\n", twins!(), $before, "\n", $bad, "\n```")]
+        #[doc = concat!("```no_run\n", $crate::object::misuse::twins!(), $before, "\n", $good, "\n```")]
+        #[doc = concat!("```compile_fail,", stringify!($code), "\n", $crate::object::misuse::twins!(), $before, "\n", $bad, "\n```")]
         mod $name {}
     };
     () => {
@@ -22,6 +22,8 @@ impl<T: Default + Send + 'static> Pooled for Kept<T> {
 "
     };
 }
+
+pub(crate) use twins;
 
 twins!(use_after_free,
     "let zone = TypedZone::new(&HEAP, \"z\");

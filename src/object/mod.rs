@@ -13,7 +13,7 @@ mod forward;
 pub mod init;
 mod layout;
 #[cfg(doctest)]
-mod misuse;
+pub(crate) mod misuse;
 mod per_cpu;
 mod pool;
 mod raw;

@@ -7,9 +7,9 @@ use crate::zone::AllocError;
 /// A value for which a zone had no item. `?` turns it into its [`AllocError`].
 pub struct Rejected<T> {
     /// The value, untouched.
-    pub(super) value: T,
+    pub(crate) value: T,
     /// The cause.
-    pub(super) error: AllocError,
+    pub(crate) error: AllocError,
 }
 
 impl<T> Rejected<T> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders of each layer, from the bottom.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 13] = [
     &["policy"],
     &["platform"],
     &["size_class"],
@@ -16,6 +16,7 @@ const LAYERS: [&[&str]; 12] = [
     &["debug"],
     &["heap"],
     &["hosted", "context", "object", "packed"],
+    &["domain"],
     &["capi"],
 ];
 

@@ -11,6 +11,7 @@ use umalloc_stress::bare::Bare;
 use umalloc_stress::classes::Table as ClassTable;
 use umalloc_stress::subject::{Align, Block, Subject};
 
+use super::domains::{self, Numa};
 use super::{Count, count, discard, record, rows};
 use crate::contender::{Contender, Hosted, Plain};
 use crate::output::{Report, Section, Table, Verdict};
@@ -53,6 +54,7 @@ pub fn probe() -> Result<()> {
     Simulated::boot(64 << 20)?;
     heap_hits::<Hosted>("hosted");
     heap_hits::<Simulated>("pinned kernel");
+    heap_hits::<Numa>(&Numa::boot()?);
     heap_hits::<Plain>("heap");
     heap_hits::<Bare<ClassTable<false>>>("bare");
     zone_hits("hosted zone", HostedHeap::new())?;
@@ -127,6 +129,9 @@ impl Report for Hits {
             ceiling.what.push_str(" (regression ceiling)");
             ceiling
         });
-        [hosted, zone].into_iter().chain(ceilings).collect()
+        [hosted, zone, domains::verdict(&self.0)]
+            .into_iter()
+            .chain(ceilings)
+            .collect()
     }
 }

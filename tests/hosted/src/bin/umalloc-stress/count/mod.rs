@@ -3,6 +3,7 @@
 //! The program runs itself under callgrind, which counts only inside functions named `counted_*`.
 //! So a count covers a call from its first instruction to its `ret`, and none of the loop around it.
 
+mod domains;
 pub mod hits;
 pub mod scaling;
 

@@ -1,0 +1,202 @@
+//! Requests to a set of domains, and `GlobalAlloc`.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::fmt;
+use core::ptr::{self, NonNull};
+
+use super::{DomainError, Domains, Placement};
+use crate::HeapOn;
+use crate::platform::{Fault, FaultKind, Platform};
+use crate::source::NoSource;
+use crate::zone::{AllocError, AllocFlags};
+
+impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
+    /// [`HeapOn::try_alloc`], in the domains of `placement`. With [`WAIT`](AllocFlags::WAIT) it
+    /// waits only once all of them are short, and only if one could ever hold the block. The
+    /// set's `dealloc` frees the block.
+    ///
+    /// # Errors
+    ///
+    /// Names the cause: no such domain, or why the first had no block.
+    #[inline]
+    pub fn try_alloc(
+        &self,
+        layout: Layout,
+        placement: Placement,
+        flags: AllocFlags,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let attempt = |domain: usize, flags| self.heaps[domain].try_alloc(layout, flags);
+        self.serve((layout, Fault::HEAP), placement, flags, attempt)
+    }
+
+    /// An allocator that serves every request as `placement` says, for `Vec::new_in` and its like.
+    ///
+    /// # Errors
+    ///
+    /// If it names a domain that the set does not have.
+    pub const fn placed(
+        &self,
+        placement: Placement,
+    ) -> Result<Placed<'_, P, N, CPUS>, DomainError> {
+        match placement {
+            Placement::Prefer(domain) | Placement::Only(domain) if domain >= N => {
+                Err(DomainError::NoSuchDomain(domain))
+            }
+            _ => Ok(Placed {
+                set: self,
+                placement,
+            }),
+        }
+    }
+
+    /// The set as the allocator that it is by itself.
+    #[inline]
+    fn local(&self) -> Placed<'_, P, N, CPUS> {
+        Placed {
+            set: self,
+            placement: Placement::Local,
+        }
+    }
+
+    /// The heap that the live `block` is in.
+    #[inline]
+    fn owner(&self, block: *mut u8) -> &HeapOn<P, NoSource, CPUS> {
+        let address = block.addr();
+        if let Some(heap) = self.sole_owner(address) {
+            return heap;
+        }
+        let listed = self.owners.search(address..address.wrapping_add(1));
+        match listed.or_else(|| self.domain_of(block)) {
+            Some(domain) => &self.heaps[domain],
+            None => P::fatal(&Fault::new(FaultKind::ForeignPointer, address)),
+        }
+    }
+
+    /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn alloc_slowly(size: usize, align: usize, set: &Self) -> *mut u8 {
+        match Layout::from_size_align(size, align) {
+            Ok(layout) => set.local().block(layout, AllocFlags::empty()),
+            Err(_) => ptr::null_mut(),
+        }
+    }
+
+    /// Frees a block whose granule does not name its domain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`GlobalAlloc::dealloc`], with the layout in its two parts.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn dealloc_mixed(block: *mut u8, size: usize, align: usize, set: &Self) {
+        // SAFETY: the caller gives up a live block of this layout, and this is its heap.
+        unsafe { (set.owner(block)).dealloc(block, Layout::from_size_align_unchecked(size, align)) }
+    }
+}
+
+// SAFETY: each block comes from one of the heaps, and goes back to the one whose memory it is in.
+unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Domains<P, N, CPUS> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: a home is below `N`, by the invariant of `Orders`.
+        let home = unsafe { self.heaps.get_unchecked(self.orders.home::<P>()) };
+        match home.hit(layout) {
+            Some(block) => block.as_ptr(),
+            None => Self::alloc_slowly(layout.size(), layout.align(), self),
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller gives up a live block of this layout, and it goes to its own heap.
+        unsafe {
+            match self.sole_owner(block.addr()) {
+                Some(heap) => heap.dealloc(block, layout),
+                None => Self::dealloc_mixed(block, layout.size(), layout.align(), self),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        self.local().block(layout, AllocFlags::ZERO)
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the contract is the same.
+        unsafe { self.local().realloc(block, layout, new_size) }
+    }
+}
+
+/// A set of domains with a [`Placement`], from [`Domains::placed`].
+///
+/// It is a `GlobalAlloc`, and with one of the `Allocator` features an `Allocator`. A block that is
+/// resized stays in its domain while that has room, and is otherwise placed anew.
+pub struct Placed<'d, P: Platform, const N: usize, const CPUS: usize = 32> {
+    /// The set.
+    set: &'d Domains<P, N, CPUS>,
+    /// Where its requests go.
+    placement: Placement,
+}
+
+impl<P: Platform, const N: usize, const CPUS: usize> Placed<'_, P, N, CPUS> {
+    /// A block of `layout`, or null.
+    #[inline]
+    fn block(&self, layout: Layout, flags: AllocFlags) -> *mut u8 {
+        let block = self.set.try_alloc(layout, self.placement, flags);
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+}
+
+// SAFETY: as for the set.
+unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Placed<'_, P, N, CPUS> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.block(layout, AllocFlags::empty())
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contract is the same.
+        unsafe { self.set.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        self.block(layout, AllocFlags::ZERO)
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let owner = self.set.owner(block);
+        // SAFETY: the block is live in that heap, and stays so if that refuses. The caller promises
+        // a valid new layout. The two blocks are distinct, and have at least the smaller size.
+        unsafe {
+            let resized = owner.realloc(block, layout, new_size);
+            if !resized.is_null() {
+                return resized;
+            }
+            let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                owner.dealloc(block, layout);
+            }
+            moved
+        }
+    }
+}
+
+impl<P: Platform, const N: usize, const CPUS: usize> Clone for Placed<'_, P, N, CPUS> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P: Platform, const N: usize, const CPUS: usize> Copy for Placed<'_, P, N, CPUS> {}
+
+impl<P: Platform, const N: usize, const CPUS: usize> fmt::Debug for Placed<'_, P, N, CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Placed").field(&self.placement).finish()
+    }
+}

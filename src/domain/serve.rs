@@ -1,0 +1,53 @@
+//! One request's way through the domains of its placement.
+
+use core::alloc::Layout;
+use core::iter;
+
+use super::{Domains, Placement};
+use crate::object::retry::{is_shortage, until_served};
+use crate::platform::Platform;
+use crate::zone::{AllocError, AllocFlags};
+
+impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
+    /// Makes an `attempt` on each domain of `placement`, until one is not short of memory. It asks
+    /// for a block of `layout`, for the zone called `name`.
+    #[inline]
+    pub(super) fn serve<R>(
+        &self,
+        (layout, name): (Layout, &'static str),
+        placement: Placement,
+        mut flags: AllocFlags,
+        mut attempt: impl FnMut(usize, AllocFlags) -> Result<R, AllocError>,
+    ) -> Result<R, AllocError> {
+        let first = self.orders.first::<P>(placement);
+        if first >= N {
+            return Err(AllocError::NoSuchDomain);
+        }
+        if matches!(placement, Placement::LocalOnly | Placement::Only(_)) {
+            return attempt(first, flags);
+        }
+        let heaps = iter::once(first).chain(self.orders.fallbacks(first));
+        let heaps = heaps.map(|domain| self.heaps[domain].core());
+        if flags.contains(AllocFlags::WAIT) {
+            let could_hold = heaps.clone().any(|heap| heap.could_ever_hold(layout));
+            flags.set(AllocFlags::WAIT, could_hold);
+        }
+        until_served(heaps, flags, name, |flags| {
+            let shortage = match attempt(first, flags) {
+                Err(error) if is_shortage(error) => error,
+                result => return result,
+            };
+            for domain in self.orders.fallbacks(first) {
+                match attempt(domain, flags) {
+                    Err(error) if is_shortage(error) => {}
+                    Err(error) => return Err(error),
+                    Ok(served) => {
+                        self.orders.count_spill::<P>(first);
+                        return Ok(served);
+                    }
+                }
+            }
+            Err(shortage)
+        })
+    }
+}
