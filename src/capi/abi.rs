@@ -27,6 +27,8 @@ pub const UMA_ZONE_ZINIT: u32 = 0x0002;
 pub const UMA_ZONE_NOFREE: u32 = 0x0020;
 /// Keep no free items in per-CPU buckets.
 pub const UMA_ZONE_NOBUCKET: u32 = 0x0400;
+/// Give the zone an SMR context of its own, for `uma_zfree_smr`.
+pub const UMA_ZONE_SMR: u32 = 0x40000;
 
 /// The alignment mask for a cache line.
 pub const UMA_ALIGN_CACHE: c_int = -1;
@@ -45,6 +47,18 @@ pub struct uma_zone(());
 
 /// A zone's handle.
 pub type uma_zone_t = *mut uma_zone;
+
+/// The readers of some data, who take no lock.
+pub struct smr(());
+
+/// An SMR context's handle.
+pub type smr_t = *mut smr;
+
+/// The end of a grace period, from `smr_advance`.
+pub type smr_seq_t = u32;
+
+/// No grace period has this end.
+pub const SMR_SEQ_INVALID: u32 = 0;
 
 /// Runs on every allocation, with its `arg` and `flags`. Anything but 0 fails the request.
 pub type uma_ctor = Option<

@@ -112,6 +112,7 @@ macro_rules! export_c {
             ///
             /// It waits for any reclaim or report that is at the zone, so that no hook runs afterwards but
             /// for a secondary zone's sake. So it is not for interrupt handlers, hooks or print callbacks.
+            /// An SMR zone also waits for the readers of its freed items.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zdestroy(zone: uma_zone_t) {
                 // SAFETY: by the caller's promise.
@@ -176,7 +177,7 @@ macro_rules! export_c {
                 unsafe { library!().set_maxcache(zone, nitems) }
             }
 
-            /// The items in use. It is exact while nobody is using the zone.
+            /// The items in use, less those given to `uma_zfree_smr`. It is exact while nobody is using the zone.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_get_cur(zone: uma_zone_t) -> c_int {
                 // SAFETY: by the caller's promise.
@@ -204,11 +205,116 @@ macro_rules! export_c {
                 library!().reclaim(req)
             }
 
-            /// `uma_reclaim` for one zone, even an unmanaged one.
+            /// `uma_reclaim` for one zone, even an unmanaged one. In an SMR zone it first frees the items
+            /// whose readers have left, which `uma_reclaim` does not.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_reclaim(zone: uma_zone_t, req: c_int) {
                 // SAFETY: by the caller's promise.
                 unsafe { library!().zone_reclaim(zone, req) }
+            }
+
+            /// Makes an SMR context, for `uma_zone_set_smr` or for data of your own. `limit` is not used,
+            /// and `flags` must be 0. Returns NULL, and says why, for a bad argument or no memory.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_create(
+                name: *const c_char,
+                limit: c_int,
+                flags: c_int,
+            ) -> smr_t {
+                let _ = limit;
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_create(&UMALLOC_NAMES, name, flags) }
+            }
+
+            /// Gives up a context from `smr_create`, once. It lasts while any zone has it, and must have no
+            /// reader when it ends. NULL does nothing.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_destroy(smr: smr_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_destroy(smr) }
+            }
+
+            /// Enters a read section: an item that the caller finds from now on stays as it is, even if it
+            /// is given to `uma_zfree_smr`, until `smr_exit`. It takes no lock, and sections may nest.
+            ///
+            /// Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_enter(smr: smr_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_enter(smr) }
+            }
+
+            /// Leaves the section that this task or handler entered last.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_exit(smr: smr_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_exit(smr) }
+            }
+
+            /// Begins a grace period, and returns its end. By then, every reader that is inside now has
+            /// left.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_advance(smr: smr_t) -> smr_seq_t {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_advance(smr) }
+            }
+
+            /// Returns 1 if `goal` has been reached, and otherwise 0. With `wait` other than 0 it is
+            /// `smr_wait`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_poll(smr: smr_t, goal: smr_seq_t, wait: c_int) -> c_int {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_poll("smr_poll", smr, goal, wait != 0) }
+            }
+
+            /// Waits until `goal` has been reached. Inside a section, or in a handler that may have
+            /// interrupted one, that is never.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_wait(smr: smr_t, goal: smr_seq_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_poll("smr_wait", smr, goal, true) };
+            }
+
+            /// `smr_wait` for a goal from `smr_advance`.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn smr_synchronize(smr: smr_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().smr_synchronize(smr) }
+            }
+
+            /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
+            /// after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
+            /// a context, is a secondary or cache zone, or finds no memory.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_smr(zone: uma_zone_t, smr: smr_t) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().set_smr(zone, smr) }
+            }
+
+            /// The zone's SMR context, or NULL if it has none.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_get_smr(zone: uma_zone_t) -> smr_t {
+                // SAFETY: the contract is the same.
+                unsafe { library!().get_smr(zone) }
+            }
+
+            /// `uma_zalloc` for an SMR zone. If the zone is short, it frees the items whose readers have
+            /// left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zalloc_smr(zone: uma_zone_t, flags: c_int) -> *mut c_void {
+                // SAFETY: the contract is the same.
+                unsafe { library!().zalloc_smr(zone, flags) }
+            }
+
+            /// Frees a live item of an SMR zone, which new readers can no longer find. It stays untouched,
+            /// and counts towards the limit, until every reader that is inside now has left; then a later
+            /// call on the zone runs its `dtor`. It never fails or waits. NULL does nothing.
+            ///
+            /// A reader that stalls holds back all that the zones of its context free until it leaves.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zfree_smr(zone: uma_zone_t, item: *mut c_void) {
+                // SAFETY: the contract is the same.
+                unsafe { library!().zfree_smr(zone, item) }
             }
 
             /// Allocates `size` bytes aligned to 16, with `M_*` flags. Size 0 gives a block too. With

@@ -8,6 +8,7 @@ use super::abi::{
     M_NORECLAIM, M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import,
     uma_init, uma_release,
 };
+use super::deferred::Deferral;
 use crate::policy::HANDFUL;
 use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
 
@@ -36,9 +37,12 @@ pub(super) struct Callbacks {
     pub(super) life: LifeCycle,
     /// The store, if this is a cache zone.
     pub(super) store: Store,
+    /// What else an SMR zone has. The hooks do not use it.
+    pub(super) deferral: Option<Deferral>,
 }
 
-// SAFETY: the store's argument is only passed back to its functions, which work on any CPU.
+// SAFETY: the store's argument is only passed back to its functions, which work on any CPU. An
+// SMR zone's parts are made for sharing.
 unsafe impl Send for Callbacks {}
 // SAFETY: as above.
 unsafe impl Sync for Callbacks {}

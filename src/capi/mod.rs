@@ -3,11 +3,13 @@
 
 pub mod abi;
 mod blocks;
+mod deferred;
 mod export;
 mod hooks;
 mod names;
 mod refusal;
 mod report;
+mod smr;
 mod zones;
 
 use core::fmt;

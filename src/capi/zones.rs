@@ -11,9 +11,10 @@ use core::ptr::{self, NonNull};
 
 use super::abi::{
     M_NOVM, M_USE_RESERVE, M_ZERO, UMA_ALIGN_CACHE, UMA_RECLAIM_DRAIN, UMA_RECLAIM_DRAIN_CPU,
-    UMA_RECLAIM_TRIM, UMA_ZONE_NOBUCKET, UMA_ZONE_NOFREE, UMA_ZONE_UNMANAGED, UMA_ZONE_ZINIT,
-    uma_zone_t,
+    UMA_RECLAIM_TRIM, UMA_ZONE_NOBUCKET, UMA_ZONE_NOFREE, UMA_ZONE_SMR, UMA_ZONE_UNMANAGED,
+    UMA_ZONE_ZINIT, uma_zone_t,
 };
+use super::deferred::Deferred;
 use super::hooks::{Callbacks, LifeCycle, Request, Store};
 use super::refusal::request_flags;
 use super::{Library, Names, Refusal};
@@ -22,16 +23,16 @@ use crate::extent::{Source, padded};
 use crate::object::{Zone, uma_zalloc_arg, uma_zfree_arg};
 use crate::platform::Platform;
 use crate::reclaim::Reclaim;
-use crate::zone::{AllocFlags, ZoneConfig, ZoneError, ZoneFlags};
+use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneError, ZoneFlags};
 
 /// What a `uma_zone_t` points to.
-type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;
+pub(super) type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;
 
 /// The store of a zone that has a keg.
 const NO_STORE: Store = (None, None, ptr::null_mut());
 
 /// The `UMA_ZONE_*` flags as ours, if only `UMA_ZONE_UNMANAGED`, `UMA_ZONE_NOBUCKET` and `allowed`
-/// ones are set. `UMA_ZONE_ZINIT` is left to the hooks.
+/// ones are set. `UMA_ZONE_ZINIT` is left to the hooks, and `UMA_ZONE_SMR` to the caller.
 fn zone_flags(flags: u32, allowed: u32) -> Result<ZoneFlags, Refusal> {
     let unsupported = flags & !(UMA_ZONE_UNMANAGED | UMA_ZONE_NOBUCKET | allowed);
     if unsupported != 0 {
@@ -70,7 +71,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// The zone behind `handle`, which is null or a live zone of this library.
     #[inline(always)]
-    unsafe fn zone<'a>(handle: uma_zone_t) -> Result<&'a CZone<P, S, CPUS>, Refusal> {
+    pub(super) unsafe fn zone<'a>(handle: uma_zone_t) -> Result<&'a CZone<P, S, CPUS>, Refusal> {
         // SAFETY: by the caller's promise.
         unsafe { handle.cast::<CZone<P, S, CPUS>>().as_ref() }
             .ok_or(Refusal::Invalid("the zone is NULL"))
@@ -78,7 +79,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// A configuration for items of `size` bytes, called `name`, which is null or a C string.
     /// `names` is used with this heap alone.
-    unsafe fn config(
+    pub(super) unsafe fn config(
         self,
         names: &'static Names,
         name: *const c_char,
@@ -118,7 +119,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: u32,
     ) -> uma_zone_t {
         let create = || {
-            let ours = zone_flags(flags, UMA_ZONE_ZINIT | UMA_ZONE_NOFREE)?;
+            let ours = zone_flags(flags, UMA_ZONE_ZINIT | UMA_ZONE_NOFREE | UMA_ZONE_SMR)?;
             // The hooks take the size as an `int`.
             let size = c_int::try_from(size).map_err(|_| Refusal::Zone(ZoneError::SizeTooLarge))?;
             let (ours, align) = match usize::try_from(mask) {
@@ -138,8 +139,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 zero_first: flags & UMA_ZONE_ZINIT != 0,
                 life,
                 store: NO_STORE,
+                deferral: None,
             };
-            self.handle(Zone::create(self.heap, config, hooks))
+            let handle = self.handle(Zone::create(self.heap, config, hooks))?;
+            if flags & UMA_ZONE_SMR == 0 {
+                return Ok(handle);
+            }
+            // SAFETY: the zone is new, and nobody else has seen it.
+            unsafe { self.with_own_context(handle, config.name) }
         };
         self.answer("uma_zcreate", create(), ptr::null_mut())
     }
@@ -158,6 +165,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let hooks = Callbacks {
                 zero_first: false,
                 life,
+                deferral: None,
                 ..*primary.hooks()
             };
             let config = self.config(names, name, hooks.size)?.align(1);
@@ -188,6 +196,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 zero_first: false,
                 life,
                 store,
+                deferral: None,
             };
             self.handle(Zone::create_cache(self.heap, config, hooks))
         };
@@ -201,9 +210,15 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         };
         // SAFETY: the caller has the zone alone, and `Library::handle` made its block.
         unsafe {
+            if let Ok(deferred) = Deferred::of(zone.as_ref()) {
+                deferred.finish();
+            }
             let live = zone.as_mut().retire();
             if live > 0 {
                 return Refusal::InUse(live).explain("uma_zdestroy", self.complain);
+            }
+            if let Some(parts) = zone.as_ref().hooks().deferral {
+                self.release(parts);
             }
             zone.drop_in_place();
             let extents = self.heap.core().extents();
@@ -211,19 +226,34 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         }
     }
 
-    /// `uma_zalloc_arg`.
+    /// An item of `zone`, served as `ours` say. Its `ctor` is given `flags`, and `arg`, which
+    /// suits it.
     #[inline(always)]
-    pub unsafe fn zalloc(self, zone: uma_zone_t, arg: *mut c_void, flags: c_int) -> *mut c_void {
-        // SAFETY: by the caller's promise. The hooks take a request, and an item has their size.
-        let alloc = || unsafe {
-            let (zone, mut request) = (Self::zone(zone)?, Request { arg, flags });
-            let ours = request_flags(flags, M_NOVM | M_USE_RESERVE)?;
-            let item = uma_zalloc_arg(zone, (&raw mut request).cast(), ours);
-            let item = item.map_err(|_| Refusal::Unserved)?;
+    pub(super) unsafe fn take(
+        zone: &CZone<P, S, CPUS>,
+        arg: *mut c_void,
+        flags: c_int,
+        ours: AllocFlags,
+    ) -> Result<*mut c_void, AllocError> {
+        let mut request = Request { arg, flags };
+        // SAFETY: the hooks take a request, and an item has their size.
+        unsafe {
+            let item = uma_zalloc_arg(zone, (&raw mut request).cast(), ours)?;
             if flags & M_ZERO != 0 {
                 item.write_bytes(0, zone.hooks().size as usize);
             }
             Ok(item.as_ptr().cast())
+        }
+    }
+
+    /// `uma_zalloc_arg`.
+    #[inline(always)]
+    pub unsafe fn zalloc(self, zone: uma_zone_t, arg: *mut c_void, flags: c_int) -> *mut c_void {
+        // SAFETY: the handle is null or a live zone, and the argument suits its `ctor`.
+        let alloc = || unsafe {
+            let zone = Self::zone(zone)?;
+            let ours = request_flags(flags, M_NOVM | M_USE_RESERVE)?;
+            Self::take(zone, arg, flags, ours).map_err(|_| Refusal::Unserved)
         };
         self.answer("uma_zalloc", alloc(), ptr::null_mut())
     }
@@ -283,7 +313,11 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// `uma_zone_get_cur`.
     pub unsafe fn get_cur(self, zone: uma_zone_t) -> c_int {
-        let used = |zone: &CZone<P, S, CPUS>| Ok(saturated(zone.stats().used));
+        let used = |zone: &CZone<P, S, CPUS>| {
+            let pending = Deferred::of(zone).map_or(0, |deferred| deferred.pending());
+            // The two are read at different times.
+            Ok(saturated(zone.stats().used.saturating_sub(pending)))
+        };
         // SAFETY: by the caller's promise.
         unsafe { self.control("uma_zone_get_cur", zone, used) }
     }
@@ -313,7 +347,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // SAFETY: by the caller's promise.
         unsafe {
             self.control("uma_zone_reclaim", zone, |zone| {
-                level(request).map(|level| zone.reclaim(level))
+                let level = level(request)?;
+                if let Ok(deferred) = Deferred::of(zone) {
+                    deferred.collect();
+                }
+                zone.reclaim(level);
+                Ok(())
             });
         }
     }

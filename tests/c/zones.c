@@ -206,7 +206,7 @@ static void a_cache_zone_never_touches_its_items_and_caches_no_more_than_told(vo
 static void bad_zones_are_refused_with_the_reason(void) {
 #define REFUSED(name, size, align, flags, reason) \
     CHECK(uma_zcreate(name, size, NULL, NULL, NULL, NULL, align, flags) == NULL && said(reason))
-    REFUSED("smr", 8, 7, 0x20000, "uma_zcreate: unsupported flags 0x20000");
+    REFUSED("numa", 8, 7, 0x20000, "uma_zcreate: unsupported flags 0x20000");
     CHECK(HAS_ERRNO(EINVAL));
     REFUSED("bytes", 8, 8, 0, "not a mask");
     REFUSED("negative", 8, -2, 0, "not a mask");

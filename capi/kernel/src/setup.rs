@@ -12,7 +12,7 @@ use umalloc::capi::abi::umalloc_print;
 use crate::{HEAP, machine, source};
 
 /// Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
-/// only costs time. It must not use the heap.
+/// only costs time, but see `smr_enter`. It must not use the heap.
 pub type umalloc_cpu_hook = Option<unsafe extern "C" fn() -> c_int>;
 
 /// Returns a number that differs between tasks, such as the address of the current one. It must

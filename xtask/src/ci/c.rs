@@ -30,7 +30,7 @@ pub fn test() -> Result<()> {
         ]);
         compiler.arg(&header).run()?;
     }
-    for source in ["blocks.c", "zones.c", "setup.c"] {
+    for source in ["blocks.c", "zones.c", "smr.c", "setup.c"] {
         command(compile(source, Some(&archive))?).run()?;
     }
     // The `debug` build writes to every block.
@@ -38,7 +38,7 @@ pub fn test() -> Result<()> {
         .env("LD_PRELOAD", &hosted)
         .run()?;
     for library in [hosted, capi::hosted(true)?] {
-        for source in ["blocks.c", "zones.c", "header.cpp"] {
+        for source in ["blocks.c", "zones.c", "smr.c", "header.cpp"] {
             command(compile(source, Some(&library))?).run()?;
         }
         for source in ["malloc.c", "process.c"] {
