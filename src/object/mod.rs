@@ -14,6 +14,8 @@ pub mod init;
 mod layout;
 #[cfg(doctest)]
 pub(crate) mod misuse;
+#[cfg(doctest)]
+mod misuse_shared;
 mod per_cpu;
 mod pool;
 mod raw;

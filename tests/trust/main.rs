@@ -11,6 +11,10 @@ mod ledger;
 mod lender;
 #[cfg(loom)]
 mod models;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod object_interrupts;
+#[cfg(not(loom))]
+mod object_races;
 // Not `cfg(asan)`: if the build script missed the sanitizer, these must fail rather than vanish.
 #[cfg(umalloc_expects_asan)]
 mod poison;

@@ -1,8 +1,11 @@
 //! loom models of the real code: two CPUs, in every order with up to a few preemptions, and with
 //! the stale values that the orderings allow. `cargo xtask test --only loom` runs them.
 
+mod counted;
+mod deferred;
 mod first_use;
 mod guards;
+mod watched;
 mod zones;
 
 use std::alloc::Layout;

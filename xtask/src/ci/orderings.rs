@@ -11,23 +11,29 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 6] = [
+const MODELS: [(&str, &str); 10] = [
+    ("src/domain/owners.rs", "owners::models::"),
     ("src/extent/hints.rs", "hints::models::"),
     ("src/extent/map.rs", "map::models::"),
     ("src/hosted/threads.rs", "models::guards::the_hosted"),
+    ("src/object/arc/", "models::counted::"),
+    ("src/object/smr/", "models::deferred::"),
     ("src/platform/guard/hinted.rs", "models::guards::the_hinted"),
+    ("src/platform/rmw.rs", "models::counted::"),
     ("src/platform/sync.rs", "models::guards::the_hinted"),
     ("src/zone/", "models::first_use::"),
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 6] = [
+const UNMODELLED: [(&str, &str); 8] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
     // Loom has no interrupts. The single-stepped tests have.
     ("src/platform/guard/pinned.rs", "compiler_fence"),
     // Only for targets without compare-and-swap.
+    ("src/platform/rmw.rs", "place."),
+    ("src/platform/rmw.rs", "word."),
     ("src/platform/sync.rs", "flag.load"),
     // Loom has no `fork`, and its threads are not the system's.
     ("src/hosted/fork.rs", ""),

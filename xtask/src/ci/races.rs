@@ -31,7 +31,7 @@ pub fn addresses() -> Result<()> {
 
 /// Explores the loom models, and then again with each ordering weakened in turn.
 pub fn loom() -> Result<()> {
-    let args = "test --package umalloc --features _loom,std --lib --test trust --no-run";
+    let args = "test --package umalloc --features _loom,capi,std --lib --test trust --no-run";
     let messages = command::cargo(args)
         .arg("--message-format=json-render-diagnostics")
         .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=loom")

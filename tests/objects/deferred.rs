@@ -1,0 +1,277 @@
+//! `SmrZone`, `SmrCell` and their kin.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{mem, thread};
+
+use umalloc::platform::Portable;
+use umalloc::{
+    AllocError, AllocFlags, Heap, HeapOn, Reclaim, SmrBox, SmrCell, SmrGuard, SmrZone, ZoneConfig,
+    init,
+};
+
+use crate::rig::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
+use crate::rig::sim::{HintedSim, on_cpu};
+use crate::rig::{BOMB, Drops, MIB, heap_of, panic_of};
+
+/// A zone in a heap of its own.
+fn zone<T>() -> SmrZone<T, &'static Heap> {
+    SmrZone::new(heap_of::<Portable>(4 * MIB), "deferred")
+}
+
+#[test]
+fn a_stalled_reader_holds_back_everything_and_no_writer_waits() {
+    let drops = Drops::default();
+    let zone = zone();
+    let cell = SmrCell::from(zone.alloc(drops.of(0)).unwrap());
+    let guard = zone.enter();
+    let seen = cell.load(&guard).unwrap();
+    for number in 1..=10_000 {
+        cell.replace(zone.alloc(drops.of(number)).unwrap());
+    }
+    assert_eq!((zone.collect(), drops.get(), seen.0), (10_000, 0, 0));
+    assert_eq!(zone.stats().used, 10_001);
+    drop(guard);
+    assert_eq!(
+        (zone.collect(), drops.get(), zone.stats().used),
+        (0, 10_000, 1)
+    );
+}
+
+#[test]
+fn writers_alone_keep_up_and_free_in_batches() {
+    let drops = Drops::default();
+    let zone = zone();
+    let (cell, mut batches) = (SmrCell::new(&zone), 0);
+    for number in 0..=6400 {
+        let before = drops.get();
+        cell.replace(zone.alloc(drops.of(number)).unwrap());
+        batches += usize::from(drops.get() > before);
+        assert!(zone.pending() <= 127);
+    }
+    assert_eq!(batches, 99);
+}
+
+#[test]
+fn readers_that_always_overlap_do_not_stop_reuse() {
+    let zone = zone();
+    let (cell, mut guards) = (SmrCell::new(&zone), [(); 3].map(|()| zone.enter()));
+    for number in 0..10_000 {
+        guards[number % 3] = zone.enter();
+        cell.replace(zone.alloc(number).unwrap());
+        assert!(zone.pending() <= 255);
+    }
+}
+
+#[test]
+fn no_value_is_dropped_under_a_reader_whatever_the_cpus() {
+    /// Clears its flag when dropped.
+    struct Alive<'a>(&'a AtomicBool);
+
+    impl Drop for Alive<'_> {
+        fn drop(&mut self) {
+            assert!(self.0.swap(false, SeqCst), "dropped twice");
+        }
+    }
+
+    let heap = heap_of::<HintedSim>(4 * MIB);
+    for seed in 0..20 {
+        let flags = [(); 3000].map(|()| AtomicBool::new(true));
+        let (mut rng, mut unused) = (fastrand::Rng::with_seed(seed), flags.iter());
+        let zone = SmrZone::<Alive, _, 3>::new(heap, "moving");
+        let cell = SmrCell::from(zone.alloc(Alive(unused.next().unwrap())).unwrap());
+        let mut readers: Vec<(SmrGuard<_>, &AtomicBool)> = Vec::new();
+        while unused.len() > 0 {
+            // Some numbers are beyond the zone's, and readers leave on other CPUs than they came.
+            on_cpu(rng.u8(..6).checked_sub(1).map(usize::from), || {
+                match rng.u8(..8) {
+                    0 | 1 if readers.len() < 4 => {
+                        let guard = zone.enter();
+                        let flag = cell.load(&guard).unwrap().0;
+                        readers.push((guard, flag));
+                    }
+                    2 | 3 if !readers.is_empty() => {
+                        drop(readers.remove(rng.usize(..readers.len())))
+                    }
+                    4 => assert!(zone.collect() == 0 || !readers.is_empty()),
+                    _ => cell.replace(zone.alloc(Alive(unused.next().unwrap())).unwrap()),
+                }
+            });
+            assert!(readers.iter().all(|(_, flag)| flag.load(SeqCst)));
+        }
+        drop((readers, cell));
+        drop(zone);
+        assert!(flags.iter().all(|flag| !flag.load(SeqCst)));
+    }
+}
+
+#[test]
+fn a_reader_takes_no_lock_and_no_memory() {
+    let heap = HeapOn::<Tasks>::new();
+    let zone = SmrZone::<u8, _>::new(&heap, "empty");
+    let (cell, before) = (SmrCell::new(&zone), LOCKS_TAKEN.get());
+    let nested = [(); 3].map(|()| zone.enter());
+    assert!(nested.iter().all(|guard| cell.load(guard).is_none()));
+    drop(nested);
+    assert_eq!(LOCKS_TAKEN.get(), before);
+}
+
+#[test]
+fn retiring_works_in_a_full_heap_and_a_short_request_collects() {
+    let zone = SmrZone::<_, _>::new(heap_of::<Portable>(64 << 10), "full");
+    let fill = || std::iter::from_fn(|| zone.alloc([0_u8; 1000]).ok()).map(SmrCell::from);
+    let cells: Vec<_> = fill().collect();
+    let guard = zone.enter();
+    cells.iter().for_each(|cell| cell.replace(None));
+    assert_eq!((zone.pending(), fill().count()), (cells.len(), 0));
+    drop(guard);
+    assert!(cells.len() > 20 && zone.alloc([0; 1000]).is_ok());
+    assert_eq!(zone.pending(), 0);
+}
+
+#[test]
+fn a_waiting_request_is_served_once_the_reader_leaves() {
+    thread_local! {
+        static READER: RefCell<Option<SmrGuard<'static, &'static HeapOn<Tasks>>>> =
+            const { RefCell::new(None) };
+    }
+    let config = ZoneConfig::of::<u8>("one").limit(1);
+    let zone = SmrZone::<u8, _>::create(heap_of::<Tasks>(MIB), config).unwrap();
+    let zone = &*Box::leak(Box::new(zone));
+    READER.set(Some(zone.enter()));
+    SmrCell::from(zone.alloc(1).unwrap()).replace(None);
+    assert_eq!(zone.alloc(2).unwrap_err().error(), AllocError::LimitReached);
+    SLEEP.set(Some(|| drop(READER.take().expect("one sleep is enough"))));
+    assert_eq!(*zone.alloc_with_flags(3, AllocFlags::WAIT).unwrap(), 3);
+}
+
+#[test]
+fn a_waiting_request_reaches_the_cache_of_an_idle_cpu() {
+    let config = ZoneConfig::of::<u8>("limited").limit(1000);
+    let zone = SmrZone::<u8, _>::create(heap_of::<Tasks>(4 * MIB), config).unwrap();
+    migrate(1);
+    drop([(); 200].map(|()| zone.alloc(1).unwrap()));
+    migrate(0);
+    let held: Vec<_> = std::iter::from_fn(|| zone.alloc(2).ok()).collect();
+    assert!(held.len() < 1000, "the idle CPU has the rest");
+    // This task cannot sleep, so only a cross-call can serve it.
+    zone.alloc_with_flags(3, AllocFlags::WAIT).unwrap();
+}
+
+#[test]
+fn a_request_that_may_not_reclaim_drops_no_retired_value() {
+    let (drops, config) = (Drops::default(), ZoneConfig::new("one", 0).limit(1));
+    let zone = SmrZone::<Option<_>, _>::create(heap_of::<Portable>(MIB), config).unwrap();
+    SmrCell::from(zone.alloc(Some(drops.of(1))).unwrap()).replace(None);
+    let refusal = zone.alloc_with_flags(None, AllocFlags::NO_RECLAIM);
+    assert_eq!(refusal.unwrap_err().error(), AllocError::LimitReached);
+    assert_eq!(drops.get(), 0);
+    zone.alloc(None).unwrap();
+    assert_eq!(drops.get(), 1);
+}
+
+#[test]
+fn replace_if_fails_on_any_other_value_even_an_equal_one() {
+    let zone = zone();
+    let (cell, guard) = (SmrCell::new(&zone), zone.enter());
+    cell.replace_if(None, zone.alloc(1).unwrap()).unwrap();
+    let first = cell.load(&guard);
+    let mut back = cell
+        .replace_if(None, zone.alloc(2).unwrap())
+        .unwrap_err()
+        .unwrap();
+    *back -= 1;
+    cell.replace_if(first, back).unwrap();
+    assert!(cell.replace_if(first, None).unwrap_err().is_none());
+    assert_eq!(
+        (format!("{cell:?}"), zone.pending()),
+        ("SmrCell(Some(1))".into(), 1)
+    );
+}
+
+#[test]
+fn a_guard_or_box_of_another_zone_is_refused() {
+    let (own, other) = (zone(), zone());
+    let cell = SmrCell::from(own.alloc(1).unwrap());
+    assert!(panic_of(|| cell.load(&other.enter()).copied()).contains("guard is of another zone"));
+    assert!(panic_of(|| cell.replace(other.alloc(2).unwrap())).contains("box is of another zone"));
+    panic_of(|| cell.replace_if(None, other.alloc(3).unwrap()));
+    assert_eq!((cell.load(&own.enter()), other.stats().used), (Some(&1), 0));
+}
+
+#[test]
+fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
+    let (heap, drops) = (heap_of::<Portable>(MIB), Drops::default());
+    let zone = SmrZone::<_, _>::new(heap, "forgotten");
+    mem::forget(zone.enter());
+    for number in 0..200 {
+        SmrCell::from(zone.alloc(drops.of(number)).unwrap()).replace(None);
+    }
+    zone.reclaim(Reclaim::DrainCpu);
+    assert_eq!(drops.get(), 0);
+    drop(zone);
+    assert_eq!((drops.get(), heap.totals().used), (200, 0));
+}
+
+#[test]
+fn a_drop_that_panics_loses_none_of_its_batch() {
+    let drops = Drops::default();
+    let zone = zone();
+    for number in [1, BOMB, 3] {
+        SmrCell::from(zone.alloc(drops.of(number)).unwrap()).replace(None);
+    }
+    panic_of(|| zone.collect());
+    assert_eq!((drops.get(), zone.pending(), zone.stats().used), (3, 0, 0));
+}
+
+#[test]
+fn a_value_may_hold_cells_and_retire_others_as_it_is_dropped() {
+    struct Node(SmrCell<'static, Node, &'static Heap>);
+
+    impl Drop for Node {
+        fn drop(&mut self) {
+            self.0.replace(None);
+        }
+    }
+
+    let zone = &*Box::leak(Box::new(zone()));
+    let link = |next, _| SmrCell::from(zone.alloc(Node(next)).unwrap());
+    (0..100).fold(SmrCell::new(zone), link).replace(None);
+    assert!((0..100).any(|_| zone.collect() == 0));
+    assert_eq!(zone.stats().used, 0);
+}
+
+#[test]
+fn raw_values_of_any_alignment_are_retired() {
+    #[repr(align(128))]
+    struct Aligned(u8);
+
+    let zone = zone::<[Aligned; 2]>();
+    let built = zone.alloc_in_place(init::array(|at| Aligned(at as u8)), AllocFlags::empty());
+    let (raw, guard) = (SmrBox::into_raw(built.unwrap()), zone.enter());
+    // SAFETY: it is this zone's, nothing leads to it, and it is read only under the guard.
+    unsafe {
+        zone.retire(raw);
+        assert_eq!(
+            (zone.collect(), raw.is_aligned(), (*raw)[1].0),
+            (1, true, 1)
+        );
+    }
+    drop(guard);
+    assert_eq!((zone.collect(), zone.stats().used), (0, 0));
+}
+
+#[test]
+fn synchronize_returns_only_after_the_reader() {
+    let (zone, left) = (zone::<u8>(), AtomicBool::new(false));
+    let guard = zone.enter();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            zone.synchronize();
+            assert!(left.load(SeqCst));
+        });
+        thread::sleep(std::time::Duration::from_millis(20));
+        left.store(true, SeqCst);
+        drop(guard);
+    });
+}
