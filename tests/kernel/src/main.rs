@@ -16,6 +16,7 @@ mod arch;
 mod heap;
 mod interrupt;
 mod machine;
+mod numa;
 mod options;
 mod scenario;
 mod scheduler;

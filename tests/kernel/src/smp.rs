@@ -41,6 +41,10 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
 ///
 /// Interrupts must be unmasked: two CPUs that call at once have to serve each other.
 pub fn call_others(function: &(dyn Fn() + Sync)) {
+    // CPU 0 sets the scenarios up before it starts the others.
+    if online() <= 1 {
+        return;
+    }
     let cpus = crate::machine().cpus.len();
     wait_until(|| online() == cpus);
 

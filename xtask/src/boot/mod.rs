@@ -2,6 +2,7 @@
 
 mod arch;
 mod kernel;
+mod numa;
 pub mod qemu;
 mod verdict;
 
@@ -33,6 +34,9 @@ pub struct Args {
     /// Run more tasks than CPUs, so that timer ticks switch them and move them between CPUs.
     #[arg(long)]
     preempt: bool,
+    /// Make two NUMA nodes, each with half of the RAM and every other CPU (x86_64).
+    #[arg(long)]
+    numa: bool,
     /// End by writing one byte past a block, for --debug to find.
     #[arg(long)]
     overflow: bool,
@@ -66,6 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
         !(args.preempt && args.build.small_heap),
         "--small-heap has no room for the stacks of --preempt"
     );
+    let nodes = numa::arguments(args)?;
     tools::require(&[arch.tool()])?;
     let kernel = args.build.run()?;
 
@@ -83,6 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
             "-m",
             &args.memory.to_string(),
         ]);
+    qemu.args(nodes);
     let words = [(args.preempt, "preempt "), (args.overflow, "overflow ")];
     let command_line: String = words
         .iter()

@@ -20,6 +20,10 @@ const SCENARIOS: &[&str] = &[
     "slotted page",
     "packed pool",
     "C interface",
+    "counted",
+    "deferred",
+    "per-CPU",
+    "domains",
     "churn",
     "handoff",
     "interrupts",
@@ -96,11 +100,11 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
         let count: u64 = value(outcome, name)?.parse()?;
         ensure!(count > 0 || !wanted, "the kernel counted no {name}");
     }
-    Ok(())
+    super::numa::check(args, outcome)
 }
 
 /// The rest of the first line that starts with `name` and a colon.
-fn value<'a>(outcome: &'a Outcome, name: &str) -> Result<&'a str> {
+pub fn value<'a>(outcome: &'a Outcome, name: &str) -> Result<&'a str> {
     (outcome.serial.iter())
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
         .with_context(|| format!("the kernel did not print `{name}:`"))

@@ -16,6 +16,7 @@ const BOOTS: &[&str] = &[
     "--cpus 4 --memory 4096",
     "--guard pinned --cpus 1",
     "--guard pinned --cpus 4",
+    "--guard pinned --cpus 4 --numa",
     "--guard pinned --cpus 16",
     "--guard pinned --cpus 4 --preempt",
     "--guard pinned --lzcnt --model max",

@@ -16,10 +16,10 @@ use crate::{Exit, arch, scheduler, smp};
 
 /// Masks interrupts around shared locks, and takes the CPU number as a hint.
 #[cfg(not(feature = "pinned"))]
-type Platform = umalloc::platform::Kernel<ThisCpu>;
+pub type Platform = umalloc::platform::Kernel<ThisCpu>;
 /// Masks interrupts around shared locks, and relies on the scheduler to stay on one CPU.
 #[cfg(feature = "pinned")]
-type Platform = umalloc::platform::PinnedKernel<ThisCpu>;
+pub type Platform = umalloc::platform::PinnedKernel<ThisCpu>;
 
 /// The guard's name, for the console.
 pub const GUARD: &str = if cfg!(feature = "pinned") {

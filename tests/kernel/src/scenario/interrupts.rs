@@ -67,6 +67,8 @@ pub fn on_tick(frame: &Frame) {
     let block = Block::random(&mut rng, budget.min(1 << 16) / 16);
     churn::trade(&mut rng, block);
 
+    super::objects::on_tick();
+
     if tick.is_multiple_of(100) {
         HEAP.tick();
     }

@@ -7,9 +7,11 @@ mod churn;
 mod collections;
 mod contexts;
 mod counter;
+mod domains;
 mod exhaustion;
 mod exported;
 pub mod interrupts;
+mod objects;
 mod overflow;
 mod packed;
 mod sockets;
@@ -32,6 +34,10 @@ const SCENARIOS: &[Scenario] = &[
     ("slotted page", packed::page),
     ("packed pool", packed::pool),
     ("C interface", exported::run),
+    ("counted", objects::counted),
+    ("deferred", objects::deferred),
+    ("per-CPU", objects::per_cpu),
+    ("domains", domains::run),
     ("churn", churn::run),
     ("handoff", churn::hand_off),
     ("interrupts", interrupts::provoke),
@@ -51,6 +57,7 @@ pub fn prepare(machine: &Machine) {
         scheduler::spawn(work);
     }
     worker::plan(cpus + spare_tasks);
+    objects::prepare(cpus);
     accounts::open();
 }
 

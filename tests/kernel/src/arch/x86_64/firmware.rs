@@ -79,7 +79,9 @@ pub unsafe fn discover(address: usize) -> Machine {
 
     // SAFETY: the start info points at the ACPI root, and all tables are mapped.
     let tables = unsafe { AcpiTables::from_rsdp(IdentityMapped, info.rsdp) };
-    let madt = tables.and_then(|tables| tables.find_table::<Madt>());
+    let tables = tables.expect("ACPI's tables");
+    super::srat::read(&tables, &mut memory);
+    let madt = tables.find_table::<Madt>();
     let madt = madt.expect("ACPI's list of CPUs");
     let cpus = madt.get().entries().filter_map(|entry| match entry {
         MadtEntry::LocalApic(cpu) if cpu.flags & 1 != 0 => Some(cpu.apic_id.into()),

@@ -3,6 +3,7 @@
 mod apic;
 pub mod cpu;
 mod firmware;
+mod srat;
 pub mod trap;
 
 use core::arch::global_asm;
