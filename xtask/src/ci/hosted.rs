@@ -9,7 +9,15 @@ use crate::{build_std, paths};
 /// Runs the tests of every package, and the examples that those built.
 pub fn test() -> Result<()> {
     cargo("test --workspace --no-fail-fast").run()?;
-    for example in ["contexts", "frame_cache", "packed", "zones"] {
+    for example in [
+        "contexts",
+        "deferred",
+        "domains",
+        "frame_cache",
+        "packed",
+        "per_cpu",
+        "zones",
+    ] {
         cargo(&format!("run --quiet --example {example}")).run()?;
     }
     Ok(())
