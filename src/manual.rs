@@ -20,11 +20,17 @@ mod debugging {}
 #[doc = include_str!("../docs/design.md")]
 mod design {}
 
+#[doc = include_str!("../docs/domains.md")]
+mod domains {}
+
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 
 #[doc = include_str!("../docs/memory.md")]
 mod memory {}
+
+#[doc = include_str!("../docs/objects.md")]
+mod objects {}
 
 #[doc = include_str!("../docs/performance.md")]
 mod performance {}
