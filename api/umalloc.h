@@ -102,6 +102,21 @@
 #define UMA_RECLAIM_TRIM 3
 
 /**
+ * Give each frame a reference count, for 4 more bytes of tables.
+ */
+#define UMALLOC_FRAMES_COUNTED 1
+
+/**
+ * Fewer frames are free than were asked for. Nothing is printed.
+ */
+#define UMALLOC_OUT_OF_FRAMES -2
+
+/**
+ * Enough frames are free, but none of their runs meets the request. Nothing is printed.
+ */
+#define UMALLOC_NO_FIT -3
+
+/**
  * A named cache of equal items.
  */
 struct uma_zone;
@@ -218,6 +233,66 @@ typedef int (*umalloc_wait_hook)(void);
  * Stops the kernel, as the heap cannot go on. No lock is held.
  */
 typedef void (*umalloc_fatal_hook)(const char *report);
+
+/**
+ * Physical addresses from `start` up to, but not including, `end`.
+ */
+struct umalloc_range {
+  /**
+   * The first address.
+   */
+  uint64_t start;
+  /**
+   * The address after the last.
+   */
+  uint64_t end;
+};
+
+/**
+ * What a run of frames must be like. Each constraint that is 0 does not apply.
+ */
+struct umalloc_run {
+  /**
+   * Its length, in frames.
+   */
+  uint64_t count;
+  /**
+   * Its address is a multiple of these bytes, a power of two.
+   */
+  uint64_t align;
+  /**
+   * All of it lies below this address.
+   */
+  uint64_t below;
+  /**
+   * It crosses no multiple of these bytes, a power of two.
+   */
+  uint64_t boundary;
+};
+
+/**
+ * Hears that the free frames have fallen below the low watermark (1), or have then risen to the
+ * high one (0). It runs in the call that crossed the mark, with no lock held, and may allocate.
+ */
+typedef void (*umalloc_watermark_hook)(int is_low);
+
+/**
+ * Where the frames are. The figures are exact while nobody is using the allocator.
+ */
+struct umalloc_frame_totals {
+  /**
+   * All managed frames.
+   */
+  uint64_t total;
+  /**
+   * Those that are handed out.
+   */
+  uint64_t used;
+  /**
+   * The rest.
+   */
+  uint64_t free;
+};
 
 #ifdef __cplusplus
 extern "C" {
@@ -461,6 +536,134 @@ void umalloc_set_fatal_hook(umalloc_fatal_hook hook);
  * Only libumalloc.a has this.
  */
 void umalloc_flush_this_cpu(void);
+
+/**
+ * Starts the frame allocator, once, with frames of 4,096, 16,384 or 65,536 bytes and any
+ * `UMALLOC_FRAMES_*` flags. It needs no heap.
+ *
+ * This and each function on frames that returns `int` gives 0, or `UMALLOC_OUT_OF_FRAMES` or
+ * `UMALLOC_NO_FIT` if it is a request, or else says why it refuses and gives -1.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_init(size_t frame_size, uint32_t flags);
+
+/**
+ * Bytes of tables that are enough for the next `umalloc_frames_add`, of `bytes` of usable memory in
+ * a map of `ranges` entries, usable and reserved together. Before `umalloc_frames_init` it says so,
+ * and gives 0.
+ *
+ * Only libumalloc.a has this.
+ */
+size_t umalloc_frames_table_size(uint64_t bytes, size_t ranges);
+
+/**
+ * Says, once, that each frame below the address `limit` stays mapped at its address plus `offset`.
+ * `UINT64_MAX` is no limit.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_set_direct_map(size_t offset, uint64_t limit);
+
+/**
+ * Adds, for ever, the whole frames that lie in a `usable` range and in no `reserved` one. Ranges may
+ * be in any order, unaligned, empty or overlapping. More may be added at any time.
+ *
+ * The `size` bytes at `tables` become the allocator's, and no frame is touched. If `tables` is NULL,
+ * they are taken from the highest of the new frames that the direct map covers.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_add(const struct umalloc_range *usable,
+                       size_t usable_count,
+                       const struct umalloc_range *reserved,
+                       size_t reserved_count,
+                       void *tables,
+                       size_t size);
+
+/**
+ * Makes the frames of the direct map the heap's source, in place of `umalloc_set_source`. A request
+ * for frames that is about to fail then has the heap give back all that it can.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_supply_heap(void);
+
+/**
+ * Allocates one frame, through this CPU's bucket, and writes its address to `address`.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frame_alloc(uint64_t *address);
+
+/**
+ * Allocates frames in a row, as `run` describes them, and writes the first's address to `address`.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_alloc_run(struct umalloc_run run, uint64_t *address);
+
+/**
+ * Allocates the `count` frames at `address`, or names the first that is not free.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_alloc_at(uint64_t address, uint64_t count);
+
+/**
+ * Allocates `count` single frames, or else none, and writes their addresses to `addresses`.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_alloc_many(uint64_t *addresses, size_t count);
+
+/**
+ * Frees the `count` frames at `address`: a run, any part of one, or several that touch. A single
+ * frame with several owners loses one. If a frame is free already or was never added, it says which,
+ * and frees none.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_free(uint64_t address,
+                        uint64_t count);
+
+/**
+ * Gives the caller's frame at `address` one more owner, so that it takes one more free to free it.
+ * It needs `UMALLOC_FRAMES_COUNTED`.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frame_add_owner(uint64_t address);
+
+/**
+ * How many owners the frame at `address` has. If it is not in use or not counted, it says so and
+ * gives 0.
+ *
+ * Only libumalloc.a has this.
+ */
+uint32_t umalloc_frame_owners(uint64_t address);
+
+/**
+ * Has `hook` called once when fewer than `low` frames are free, and once more when `high` are free
+ * again. Frames in CPUs' buckets, at most 256 for each, do not count as free. NULL ends the calls.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_set_watermarks(uint64_t low, uint64_t high, umalloc_watermark_hook hook);
+
+/**
+ * How many frames there are, in use and free. Before `umalloc_frames_init`, all are 0.
+ *
+ * Only libumalloc.a has this.
+ */
+struct umalloc_frame_totals umalloc_frames_get_totals(void);
+
+/**
+ * Checks the frame allocator's tables, while nobody is using it.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_check(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -45,6 +45,7 @@ mod debug;
 mod heap;
 
 pub mod context;
+pub mod frames;
 #[cfg(feature = "std")]
 pub mod hosted;
 mod object;

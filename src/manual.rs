@@ -26,6 +26,9 @@ mod domains {}
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 
+#[doc = include_str!("../docs/frames.md")]
+mod frames {}
+
 #[doc = include_str!("../docs/memory.md")]
 mod memory {}
 

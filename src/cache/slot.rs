@@ -64,6 +64,29 @@ impl Slot {
         true
     }
 
+    /// Makes the `depth` places at `base` an empty bucket, which has no header.
+    ///
+    /// # Safety
+    ///
+    /// The places are the slot's for as long as it is used, and from now on it is used only for
+    /// hits and for its [`cursors`](Self::cursors).
+    pub(crate) unsafe fn install_places(&self, base: *mut Item, depth: usize) {
+        self.top.store(base, Ordering::Relaxed);
+        self.base.set(base);
+        self.end.set(base.wrapping_add(depth));
+    }
+
+    /// Makes the first `len` places the items, in a bucket from
+    /// [`install_places`](Self::install_places).
+    ///
+    /// # Safety
+    ///
+    /// That many places hold items, and the caller holds the guard.
+    #[inline]
+    pub(crate) unsafe fn set_len(&self, len: usize) {
+        (self.top).store(self.base.get().wrapping_add(len), Ordering::Relaxed);
+    }
+
     /// Counts a hit, if the feature is on.
     #[inline(always)]
     pub(super) fn count_request(&self) {
@@ -80,6 +103,7 @@ impl Slot {
     }
 
     /// The base, the top and the end, for the consistency check.
+    #[inline]
     pub(crate) fn cursors(&self) -> [*mut Item; 3] {
         [
             self.base.get(),

@@ -20,6 +20,9 @@
     } while (0)
 
 #define RUN(test) (test(), dprintf(STDOUT_FILENO, "ok %s\n", #test))
+/* The same in a child, which gets the library as it was. */
+#define RUN_FRESH(test) \
+    do { catch_complaints(); CHECK(in_child(test) == 0); dprintf(STDOUT_FILENO, "ok %s\n", #test); } while (0)
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline int is_aligned(const void *block, size_t align) {

@@ -230,8 +230,6 @@ static void a_fault_without_a_hook_is_printed_and_traps(void) {
 
 int main(void) {
     umalloc_set_print_hook(print_to_stderr, NULL);
-#define RUN_FRESH(test) \
-    do { catch_complaints(); CHECK(in_child(test) == 0); dprintf(STDOUT_FILENO, "ok %s\n", #test); } while (0)
     RUN_FRESH(regions_are_added_extended_and_refused);
     RUN_FRESH(a_source_is_called_unmasked_and_gets_everything_back);
     RUN_FRESH(source_flags_are_checked);

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 13] = [
     &["reclaim"],
     &["debug"],
     &["heap"],
-    &["hosted", "context", "object", "packed"],
+    &["hosted", "context", "frames", "object", "packed"],
     &["domain"],
     &["capi"],
 ];

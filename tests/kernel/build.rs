@@ -1,4 +1,4 @@
-//! Links the kernel at the address where its machine loads it.
+//! Links the kernel at the address where its machine loads it, and chooses its tasks' stacks.
 
 use std::env;
 
@@ -12,6 +12,12 @@ fn main() {
         Ok("riscv64") => "0x80200000",
         _ => panic!("the kernel runs on x86_64, aarch64 and riscv64: see `cargo xtask boot`"),
     };
+    println!("cargo::rustc-check-cfg=cfg(pooled_stacks)");
+    if env::var("CARGO_FEATURE_FRAMES").is_ok()
+        && env::var("TARGET").is_ok_and(|it| it.starts_with("x86_64"))
+    {
+        println!("cargo::rustc-cfg=pooled_stacks");
+    }
     let folder = env!("CARGO_MANIFEST_DIR");
     println!("cargo::rustc-link-arg=--defsym=IMAGE_BASE={base}");
     println!("cargo::rustc-link-arg=--script={folder}/link.ld");

@@ -6,6 +6,10 @@ mod bounded;
 mod costs;
 mod failure;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod frame_interrupts;
+mod frame_ledger;
+mod frame_races;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod interrupts;
 mod ledger;
 mod lender;

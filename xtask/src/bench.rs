@@ -24,6 +24,7 @@ const RUNS: &[&str] = &[
     "size-classes --slice 2",
     "post-increment --rounds 41",
     "zones --rounds 41",
+    "frames --rounds 41",
     "masked",
     "locks",
     "space",
@@ -84,6 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
         match name {
             "compare" => fs::write(results.join("machine.md"), machine()? + &peers()?)?,
             "replay" => fs::write(results.join("replay-machine.md"), machine()?)?,
+            "frames" => fs::write(results.join("frames-machine.md"), machine()?)?,
             "post-increment" => fs::write(results.join("store-code.md"), store_code(&program)?)?,
             _ => {}
         }

@@ -11,12 +11,13 @@ use crate::paths;
 use crate::tools::{self, Tool};
 
 /// Each model, its longest program in bytes, and the programs that CI runs.
-const MODELS: [(&str, u32, u32); 5] = [
+const MODELS: [(&str, u32, u32); 6] = [
     ("heap", 300, 200),
     ("zones", 400, 200),
     ("contexts", 2000, 500),
     ("page", 3000, 1000),
     ("pool", 600, 200),
+    ("frames", 400, 200),
 ];
 
 /// What libFuzzer needs of the compiler.

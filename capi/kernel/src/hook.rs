@@ -40,7 +40,7 @@ impl<F: Copy> Hook<F> {
 macro_rules! hooks {
     ($($(#[$doc:meta])* $name:ident: $function:ty;)*) => {$(
         $(#[$doc])*
-        // SAFETY: every use of this macro names a type from `setup`, and those are such.
+        // SAFETY: every use of this macro names such a type.
         pub(crate) static $name: $crate::hook::Hook<$function> = unsafe { $crate::hook::Hook::new() };
     )*};
 }

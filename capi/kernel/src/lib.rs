@@ -2,8 +2,10 @@
 
 #![no_std]
 
+mod frames;
 mod hook;
 mod machine;
+mod physical;
 mod setup;
 mod source;
 

@@ -18,6 +18,10 @@ mod rig;
 mod common;
 #[path = "../../packed/context_model.rs"]
 mod context_model;
+#[path = "../../frames/model.rs"]
+mod frame_model;
+#[path = "../../frames/frame_rig.rs"]
+mod frame_rig;
 #[path = "../../heap/model.rs"]
 mod heap_model;
 #[path = "../../packed/page_model.rs"]
@@ -48,7 +52,8 @@ static MODEL: LazyLock<fn(Tape<'_>)> =
         Ok("contexts") => context_model::follow,
         Ok("page") => page_model::follow,
         Ok("pool") => pool_model::follow,
-        _ => panic!("set UMALLOC_MODEL to heap, zones, contexts, page or pool"),
+        Ok("frames") => frame_model::follow,
+        _ => panic!("set UMALLOC_MODEL to heap, zones, contexts, page, pool or frames"),
     });
 
 /// The zones' model on a new heap, so that a run does not depend on those before it.

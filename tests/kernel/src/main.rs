@@ -59,7 +59,7 @@ unsafe extern "C" fn start(cpu: usize, boot_info: usize) -> ! {
     }
 
     interrupt::start_timer();
-    scenario::work()
+    stack::tasks::enter(scenario::work)
 }
 
 /// The machine that the kernel runs on.

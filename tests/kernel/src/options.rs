@@ -7,6 +7,8 @@ pub struct Options {
     pub preempt: bool,
     /// `overflow`: end by writing past a block, which the `debug` feature should report.
     pub overflow: bool,
+    /// `overflow-stack`: begin by overflowing a pooled stack, which should fault on its guard.
+    pub overflow_stack: bool,
 }
 
 impl Options {
@@ -17,6 +19,7 @@ impl Options {
             match word {
                 "preempt" => options.preempt = true,
                 "overflow" => options.overflow = true,
+                "overflow-stack" => options.overflow_stack = true,
                 _ => panic!("unknown kernel option `{word}`"),
             }
         }

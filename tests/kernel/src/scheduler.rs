@@ -3,7 +3,6 @@
 //! The code that boots each CPU is a task too. Tasks never end, so no CPU is ever without one,
 //! and until [`spawn`] adds a spare nothing is switched.
 
-use alloc::boxed::Box;
 use core::mem;
 
 use arrayvec::ArrayVec;
@@ -11,7 +10,7 @@ use spin::mutex::SpinMutex;
 
 use crate::arch::{self, Frame};
 use crate::machine::MAX_CPUS;
-use crate::stack::Stack;
+use crate::stack;
 
 /// A task that is not running.
 pub struct Task {
@@ -24,12 +23,11 @@ pub struct Task {
 /// The waiting tasks, next one first. Locked only with interrupts masked.
 static QUEUE: SpinMutex<ArrayVec<Task, MAX_CPUS>> = SpinMutex::new(ArrayVec::new_const());
 
-/// Queues a task that runs `entry`, on a stack from the heap.
+/// Queues a task that runs `entry`, on a new stack.
 pub fn spawn(entry: extern "C" fn() -> !) {
-    let stack = Box::into_raw(Box::<Stack>::new_uninit());
+    let top = stack::tasks::new();
     // SAFETY: the stack is never freed, and its top has the room and the alignment for a frame.
     let frame = unsafe {
-        let top = stack.add(1);
         let frame = top.cast::<Frame>().sub(1);
         frame.write(Frame::starting(entry, top.expose_provenance()));
         &mut *frame

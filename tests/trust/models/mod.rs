@@ -4,6 +4,7 @@
 mod counted;
 mod deferred;
 mod first_use;
+mod frames;
 mod guards;
 mod watched;
 mod zones;

@@ -35,6 +35,10 @@ pub struct Build {
     /// Give the heap no regions, only a 100 KiB linked_list_allocator heap as its source.
     #[arg(long)]
     pub small_heap: bool,
+    /// Give the heap no regions, only umalloc's frame allocator as its source. On x86_64, run the
+    /// tasks on pooled stacks.
+    #[arg(long, conflicts_with = "small_heap")]
+    pub frames: bool,
     /// Turn on umalloc's `debug` feature.
     #[arg(long)]
     pub debug: bool,
@@ -47,6 +51,7 @@ impl Build {
             (self.guard == Guard::Pinned, " --features pinned"),
             (self.debug, " --features debug"),
             (self.small_heap, " --features small-heap"),
+            (self.frames, " --features frames"),
         ];
         let mut args = format!("build --release {PACKAGE}");
         args.extend(features.iter().filter(|(on, _)| *on).map(|(_, arg)| *arg));
@@ -61,6 +66,11 @@ impl Build {
         sysroot::cargo(&folder, target, &args, flags)?.run()?;
         let output = paths::scratch(&folder).join(sysroot::name(target));
         Ok(output.join("release/test-kernel"))
+    }
+
+    /// Whether the kernel's tasks run on pooled stacks.
+    pub fn pools_stacks(&self) -> bool {
+        self.frames && self.arch == Arch::X86_64
     }
 
     /// Refuses choices that do not go together.

@@ -40,6 +40,9 @@ pub struct Args {
     /// End by writing one byte past a block, for --debug to find.
     #[arg(long)]
     overflow: bool,
+    /// Overflow a pooled stack, and pass only if that faults on its guard (x86_64, with --frames).
+    #[arg(long, conflicts_with_all = ["overflow", "expect_fatal"])]
+    overflow_stack: bool,
     /// Pass only if the allocator's fatal hook reports a fault with this text.
     #[arg(long, value_name = "TEXT")]
     expect_fatal: Option<String>,
@@ -71,6 +74,10 @@ pub fn run(args: &Args) -> Result<()> {
         "--small-heap has no room for the stacks of --preempt"
     );
     let nodes = numa::arguments(args)?;
+    ensure!(
+        !args.overflow_stack || args.build.pools_stacks(),
+        "--overflow-stack needs --frames, on x86_64"
+    );
     tools::require(&[arch.tool()])?;
     let kernel = args.build.run()?;
 
@@ -89,7 +96,11 @@ pub fn run(args: &Args) -> Result<()> {
             &args.memory.to_string(),
         ]);
     qemu.args(nodes);
-    let words = [(args.preempt, "preempt "), (args.overflow, "overflow ")];
+    let words = [
+        (args.preempt, "preempt "),
+        (args.overflow, "overflow "),
+        (args.overflow_stack, "overflow-stack "),
+    ];
     let command_line: String = words
         .iter()
         .filter(|word| word.0)

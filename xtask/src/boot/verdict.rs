@@ -8,6 +8,8 @@ use super::qemu::Outcome;
 
 /// The kernel's exit status when every scenario passed.
 const PASSED: i32 = 33;
+/// Its status after a panic or an exception.
+const PANICKED: i32 = 35;
 /// Its status when the allocator called the fatal hook.
 const FATAL: i32 = 37;
 
@@ -36,6 +38,8 @@ const SCENARIOS: &[&str] = &[
 pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
     let status = if args.expect_fatal.is_some() {
         FATAL
+    } else if args.overflow_stack {
+        PANICKED
     } else {
         PASSED
     };
@@ -62,8 +66,22 @@ pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
             }
             Ok(())
         }
+        None if args.overflow_stack => check_guard(outcome),
         None => check_passed(args, outcome),
     }
+}
+
+/// Checks that the kernel faulted at an address in the guard that it had named.
+fn check_guard(outcome: &Outcome) -> Result<()> {
+    let address = |name, index| {
+        let word = value(outcome, name)?.split(' ').nth(index);
+        let digits = word.and_then(|word| word.strip_prefix("0x"));
+        anyhow::Ok(u64::from_str_radix(digits.context("no address")?, 16)?)
+    };
+    let guard = address("guard", 0)?..address("guard", 1)?;
+    let fault = address("page fault", 0)?;
+    ensure!(guard.contains(&fault), "{fault:#x} is not in {guard:#x?}");
+    Ok(())
 }
 
 /// Checks that the kernel ran on the machine asked for, did everything, and proved something.
@@ -75,7 +93,10 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
         args.build.arch.name(),
         args.cpus
     );
-    let scenarios = SCENARIOS.iter().map(|name| format!("ok: {name}"));
+    let frames = args.build.frames.then_some(&"frames");
+    let stacks = args.build.pools_stacks().then_some(&"stacks");
+    let scenarios = SCENARIOS.iter().chain(frames).chain(stacks);
+    let scenarios = scenarios.map(|name| format!("ok: {name}"));
     for line in scenarios.chain([banner, "passed".into()]) {
         ensure!(
             outcome.serial.contains(&line),
@@ -99,6 +120,10 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
     ] {
         let count: u64 = value(outcome, name)?.parse()?;
         ensure!(count > 0 || !wanted, "the kernel counted no {name}");
+    }
+    if args.build.frames {
+        let count: u64 = value(outcome, "frames allocated by handlers")?.parse()?;
+        ensure!(count > 0, "the kernel's handlers got no frame");
     }
     super::numa::check(args, outcome)
 }
@@ -162,6 +187,21 @@ mod tests {
         }
         assert!(!passes("--guard hinted", &good()));
         assert!(!passes("--guard pinned --cpus 16", &good()));
+    }
+
+    #[test]
+    fn a_stack_overflow_must_fault_in_the_guard() {
+        for (fault, in_guard) in [("0xfff", false), ("0x1ff8", true), ("0x2000", false)] {
+            let lines = [
+                "guard: 0x1000 0x2000",
+                &format!("page fault: {fault} at 0x1800"),
+            ];
+            let (status, serial) = (Some(PANICKED), lines.map(String::from).into());
+            let outcome = Outcome { status, serial };
+            assert_eq!(passes("--frames --overflow-stack", &outcome), in_guard);
+        }
+        assert!(!passes("--frames --overflow-stack", &good()));
+        assert!(!passes("--guard pinned --frames", &good()));
     }
 
     #[test]

@@ -29,7 +29,8 @@ pub fn generate() -> Result<String> {
         .and_then(|(_, rest)| rest.split_once("// The header's functions end."))
         .context("src/capi/export.rs lacks its two marks")?
         .0;
-    let setup = items("capi/kernel/src/setup.rs")?.replace(
+    let setup = items("capi/kernel/src/setup.rs")? + &items("capi/kernel/src/frames.rs")?;
+    let setup = setup.replace(
         EXPORT,
         &format!("///\n/// Only libumalloc.a has this.\n{EXPORT}"),
     );

@@ -30,7 +30,7 @@ pub fn test() -> Result<()> {
         ]);
         compiler.arg(&header).run()?;
     }
-    for source in ["blocks.c", "zones.c", "smr.c", "setup.c"] {
+    for source in ["blocks.c", "zones.c", "smr.c", "setup.c", "frames.c"] {
         command(compile(source, Some(&archive))?).run()?;
     }
     // The `debug` build writes to every block.
@@ -56,6 +56,7 @@ pub fn kernel() -> Result<()> {
     tools::require(&[
         Tool::program("cc", "gcc"),
         Tool::program("make", "make"),
+        Tool::program("nm", "binutils"),
         arch.tool(),
     ])?;
     header::write(false)?;
@@ -65,7 +66,13 @@ pub fn kernel() -> Result<()> {
     command("make")
         .args(["-C", "examples/c-kernel", &library])
         .run()?;
-    let mut qemu = qemu::command(arch.qemu(), arch.machine(), &folder.join("c-kernel.elf"));
+    let kernel = folder.join("c-kernel.elf");
+    let symbols = command("nm").arg("--demangle").arg(&kernel).read()?;
+    ensure!(
+        symbols.contains("umalloc::heap::") && !symbols.contains("umalloc::frames::"),
+        "the C kernel uses no frames, and must link none of their code"
+    );
+    let mut qemu = qemu::command(arch.qemu(), arch.machine(), &kernel);
     let outcome = qemu::run(&mut qemu, Duration::from_secs(300))?;
     let passed =
         outcome.status == Some(33) && outcome.serial.last().is_some_and(|line| line == "PASS");

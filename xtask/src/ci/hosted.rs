@@ -12,10 +12,13 @@ pub fn test() -> Result<()> {
     for example in [
         "contexts",
         "deferred",
+        "dma",
         "domains",
         "frame_cache",
+        "frames",
         "packed",
         "per_cpu",
+        "stacks",
         "zones",
     ] {
         cargo(&format!("run --quiet --example {example}")).run()?;

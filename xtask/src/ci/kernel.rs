@@ -22,11 +22,13 @@ const BOOTS: &[&str] = &[
     "--guard pinned --lzcnt --model max",
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
     "--small-heap --cpus 2",
+    "--frames --guard pinned --cpus 4 --preempt",
+    "--frames --guard pinned --cpus 1 --overflow-stack",
     "--debug --cpus 2 --overflow --expect-fatal overflow",
     "--arch aarch64 --guard pinned",
-    "--arch aarch64 --guard pinned --preempt",
+    "--arch aarch64 --guard pinned --preempt --frames",
     "--arch riscv64",
-    "--arch riscv64 --preempt",
+    "--arch riscv64 --preempt --frames",
 ];
 
 /// The boots that give aarch64 and riscv64 their other guard.
@@ -45,7 +47,11 @@ pub fn lint() -> Result<()> {
                 flags,
             )
         };
-        for args in ["clippy", "clippy --all-features"] {
+        for args in [
+            "clippy",
+            "clippy --features small-heap",
+            "clippy --all-features",
+        ] {
             cargo(args, &[])?.args(["--", "-D", "warnings"]).run()?;
         }
         cargo("rustdoc", &[])?

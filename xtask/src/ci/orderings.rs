@@ -11,10 +11,11 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 10] = [
+const MODELS: [(&str, &str); 11] = [
     ("src/domain/owners.rs", "owners::models::"),
     ("src/extent/hints.rs", "hints::models::"),
     ("src/extent/map.rs", "map::models::"),
+    ("src/frames/", "models::frames::"),
     ("src/hosted/threads.rs", "models::guards::the_hosted"),
     ("src/object/arc/", "models::counted::"),
     ("src/object/smr/", "models::deferred::"),

@@ -6,7 +6,8 @@ use crate::bench::VALGRIND;
 use crate::command::{Run, cargo};
 use crate::tools;
 
-/// Runs the default command, then the stress test, a short soak and the checks that are counts.
+/// Runs the default command, then the stress test, a short soak, the checks that are counts,
+/// and the shortest comparison of frame allocators.
 pub fn run() -> Result<()> {
     let tables = cargo("run --release").read()?;
     println!("{tables}");
@@ -19,6 +20,7 @@ pub fn run() -> Result<()> {
         "stress",
         "soak --seed 1 --threads 1 --operations 10000000",
         "locks --check",
+        "frames --rounds 3 --slice 1",
     ]
     .into_iter()
     .try_for_each(stress)

@@ -3,13 +3,22 @@
 //! The hinted guard needs only [`Cpu`]. The pinned guard, whose hits use no atomic operation, also
 //! needs [`PinnedCpu`]. With either, interrupt handlers may allocate and free.
 
-#[cfg_attr(feature = "small-heap", path = "borrowed.rs")]
-#[cfg_attr(not(feature = "small-heap"), path = "regions.rs")]
+#[cfg_attr(feature = "frames", path = "framed.rs")]
+#[cfg_attr(
+    all(feature = "small-heap", not(feature = "frames")),
+    path = "borrowed.rs"
+)]
+#[cfg_attr(
+    not(any(feature = "small-heap", feature = "frames")),
+    path = "regions.rs"
+)]
 mod memory;
 
 use umalloc::HeapOn;
 use umalloc::platform::{Cpu, Fault, PinnedCpu};
 
+#[cfg(feature = "frames")]
+pub use self::memory::{FRAME, FRAMES};
 pub use self::memory::{capacity, init, unused};
 use crate::machine::MAX_CPUS;
 use crate::{Exit, arch, scheduler, smp};

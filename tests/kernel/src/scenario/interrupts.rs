@@ -68,6 +68,8 @@ pub fn on_tick(frame: &Frame) {
     churn::trade(&mut rng, block);
 
     super::objects::on_tick();
+    #[cfg(feature = "frames")]
+    super::frames::on_tick(tick);
 
     if tick.is_multiple_of(100) {
         HEAP.tick();

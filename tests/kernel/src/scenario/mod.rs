@@ -10,11 +10,15 @@ mod counter;
 mod domains;
 mod exhaustion;
 mod exported;
+#[cfg(feature = "frames")]
+mod frames;
 pub mod interrupts;
 mod objects;
 mod overflow;
 mod packed;
 mod sockets;
+#[cfg(pooled_stacks)]
+mod stacks;
 mod worker;
 mod zones;
 
@@ -38,6 +42,10 @@ const SCENARIOS: &[Scenario] = &[
     ("deferred", objects::deferred),
     ("per-CPU", objects::per_cpu),
     ("domains", domains::run),
+    #[cfg(feature = "frames")]
+    ("frames", frames::run),
+    #[cfg(pooled_stacks)]
+    ("stacks", stacks::run),
     ("churn", churn::run),
     ("handoff", churn::hand_off),
     ("interrupts", interrupts::provoke),
@@ -47,6 +55,12 @@ const SCENARIOS: &[Scenario] = &[
 
 /// Sets the scenarios up, on CPU 0, before any other CPU runs.
 pub fn prepare(machine: &Machine) {
+    if machine.options.overflow_stack {
+        #[cfg(pooled_stacks)]
+        crate::stack::tasks::enter(stacks::overflow);
+        #[cfg(not(pooled_stacks))]
+        panic!("this kernel's stacks have no guards");
+    }
     let cpus = machine.cpus.len();
     let spare_tasks = if machine.options.preempt {
         cpus / 2 + 1
@@ -71,7 +85,11 @@ pub extern "C" fn work() -> ! {
     worker.one_does(|| {
         interrupts::finish();
         churn::finish();
+        #[cfg(feature = "frames")]
+        frames::shortage();
         accounts::close();
+        #[cfg(feature = "frames")]
+        frames::finish();
         if crate::machine().options.overflow {
             overflow::plant();
         }

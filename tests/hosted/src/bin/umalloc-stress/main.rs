@@ -6,6 +6,7 @@ mod compare;
 mod contender;
 mod count;
 mod experiments;
+mod frames;
 mod locks;
 mod masked;
 mod output;
@@ -65,6 +66,8 @@ enum Command {
     Space(space::Args),
     /// Run the socket loop on zones with hooks and a limit, and print every zone's statistics.
     Zones(timing::Timing),
+    /// Compare the page-frame allocator with two others, and time it on up to 1 TiB.
+    Frames(timing::Timing),
     /// Count the instructions of a hit. Needs valgrind.
     Instructions,
     /// Count instructions per operation as the heap grows to a million blocks. Needs valgrind.
@@ -108,6 +111,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::Compare(args) => output.print(&compare::run(&args)?),
         Command::Space(args) => output.print(&space::run(&args)),
         Command::Zones(timing) => output.print(&zones::run(&timing)?),
+        Command::Frames(timing) => output.print(&frames::run(&timing)?),
         Command::Instructions => output.print(&count::hits::run()?),
         Command::Scaling => output.print(&count::scaling::run()?),
         Command::Masked => output.print(&masked::run()?),

@@ -8,7 +8,7 @@ use x86_64::VirtAddr;
 use x86_64::instructions::{self, interrupts};
 use x86_64::registers::model_specific::GsBase;
 
-use super::{apic, trap};
+use super::{apic, fault, trap};
 use crate::machine::MAX_CPUS;
 
 /// What one CPU reaches through GS, on a cache line of its own.
@@ -37,6 +37,7 @@ pub unsafe fn init_cpu(number: usize) {
     // Relaxed: no other CPU reads it.
     local.number.store(number, Ordering::Relaxed);
     GsBase::write(VirtAddr::from_ptr(local));
+    fault::init(number);
     trap::init();
     apic::init();
 }

@@ -2,6 +2,7 @@
 
 mod apic;
 pub mod cpu;
+mod fault;
 mod firmware;
 mod srat;
 pub mod trap;

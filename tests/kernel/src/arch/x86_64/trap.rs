@@ -10,7 +10,7 @@ use x86_64::registers::rflags::RFlags;
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::idt::{Entry, HandlerFunc};
 
-use super::apic;
+use super::{apic, fault};
 use crate::interrupt;
 use crate::stack::{CpuStacks, STACKS, Stack};
 
@@ -85,10 +85,16 @@ pub fn init() {
     }
 
     let table = TABLE.call_once(|| {
-        TRAP_STUBS.each_ref().map(|stub| {
+        core::array::from_fn(|vector| {
             let mut entry = Entry::missing();
-            // SAFETY: the stub is an interrupt handler for this vector.
-            unsafe { entry.set_handler_addr(VirtAddr::from_ptr(stub)) };
+            // SAFETY: the stub is an interrupt handler for this vector, and every CPU has the stack
+            // for page faults before it loads the table.
+            unsafe {
+                let options = entry.set_handler_addr(VirtAddr::from_ptr(&TRAP_STUBS[vector]));
+                if vector == fault::VECTOR.into() {
+                    options.set_stack_index(fault::STACK_INDEX);
+                }
+            }
             entry
         })
     });
@@ -112,6 +118,7 @@ extern "C" fn dispatch(frame: &'static mut Frame) -> &'static mut Frame {
             interrupt::on_call(frame)
         }
         SPURIOUS_VECTOR => frame,
+        fault::VECTOR => fault::report(frame),
         vector => panic!(
             "exception {vector} ({:#x}) at {:#x}",
             frame.error_code, frame.rip

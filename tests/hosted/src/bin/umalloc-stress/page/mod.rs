@@ -17,6 +17,7 @@ use crate::count::hits::Hits;
 use crate::count::scaling::Scaling;
 use crate::experiments::post_increment::Stores;
 use crate::experiments::size_classes::SizeClasses;
+use crate::frames;
 use crate::locks::Locks;
 use crate::masked::Masked;
 use crate::output::Report;
@@ -113,6 +114,7 @@ pub fn run(args: &Args) -> Result<()> {
     places.load::<Masked>("masked")?;
     places.load::<Locks>("locks")?;
     places.load::<Zones>("zones")?;
+    places.load::<frames::Results>("frames")?;
     places.load::<SizeClasses>("size-classes")?;
     places.load::<Stores>("post-increment")?;
     for entry in fs::read_dir(results)? {

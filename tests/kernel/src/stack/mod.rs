@@ -1,5 +1,9 @@
 //! Stacks. Each CPU's two are static, because it needs them before there is a heap.
 
+#[cfg_attr(pooled_stacks, path = "pooled.rs")]
+#[cfg_attr(not(pooled_stacks), path = "boxed.rs")]
+pub mod tasks;
+
 use core::mem::MaybeUninit;
 
 use crate::machine::MAX_CPUS;
@@ -17,7 +21,7 @@ pub struct CpuStacks {
     boot: Stack,
 }
 
-/// Every CPU's stacks. Only assembly code names this.
+/// Every CPU's stacks. Only assembly code and the CPU use them.
 pub static mut STACKS: MaybeUninit<[CpuStacks; MAX_CPUS]> = MaybeUninit::uninit();
 
 /// A number for the stack that this runs on, and so for the running task or handler.

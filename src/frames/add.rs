@@ -1,0 +1,174 @@
+//! Giving an allocator its frames.
+
+use core::mem::MaybeUninit;
+use core::ops::Range;
+use core::slice;
+
+use super::block::Block;
+use super::map::{Map, Ranges};
+use super::span::overlap;
+use super::state::Allocator;
+use super::tables::{Plan, Tables};
+use super::{FrameError, Frames};
+use crate::heap::Byte;
+use crate::platform::Platform;
+
+/// Memory for tables.
+type Memory = &'static mut [MaybeUninit<u8>];
+
+impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
+    /// Adds the whole frames that lie in `usable` ranges of addresses and in no `reserved` one, and
+    /// returns how many there are. Ranges may be in any order, unaligned, empty or overlapping.
+    /// More may be added at any time.
+    ///
+    /// The frames are not touched, and need not be mapped. All that is known about them is kept in
+    /// `tables`, whose size [`FrameConfig::table_size`](super::FrameConfig::table_size) gives.
+    ///
+    /// # Errors
+    ///
+    /// If a range is reversed, a frame was added before, the map has no frame, or `tables` is too
+    /// short. Nothing has been added.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses the frames, or will except as this allocator hands them out, and no other
+    /// call is adding them. Clones of the iterators all give the same ranges.
+    pub unsafe fn add<B: Byte>(
+        &self,
+        usable: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
+        reserved: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
+        tables: &'static mut [B],
+    ) -> Result<u64, FrameError> {
+        // SAFETY: `B` is one byte. The reference is unique and for ever, so nobody will read what we
+        // leave there.
+        let tables = unsafe { slice::from_raw_parts_mut(tables.as_mut_ptr().cast(), tables.len()) };
+        let (usable, reserved) = (visitor(usable), visitor(reserved));
+        // SAFETY: the contract is the same.
+        unsafe { self.inner().add(&usable, &reserved, Some(tables)) }
+    }
+
+    /// [`add`](Self::add), with the tables in the highest of the new frames that the
+    /// [direct map](Self::set_direct_map) covers. Those frames are left out, and no other is touched.
+    ///
+    /// # Errors
+    ///
+    /// As for `add`, or if there is no direct map, or no mapped range holds the tables. Nothing has
+    /// been written.
+    ///
+    /// # Safety
+    ///
+    /// As for `add`.
+    pub unsafe fn add_mapped(
+        &self,
+        usable: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
+        reserved: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
+    ) -> Result<u64, FrameError> {
+        // SAFETY: the contract is the same.
+        unsafe { self.inner().add(&visitor(usable), &visitor(reserved), None) }
+    }
+}
+
+/// `ranges`, as something that goes through them any number of times.
+fn visitor(
+    ranges: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
+) -> impl Fn(&mut dyn FnMut(Range<u64>)) {
+    let ranges = ranges.into_iter();
+    move |visit| ranges.clone().for_each(visit)
+}
+
+impl<P: Platform> Allocator<P> {
+    /// Adds a map, with its tables in `memory`, or else in its own frames.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Frames::add`].
+    unsafe fn add(
+        &self,
+        usable: Ranges,
+        reserved: Ranges,
+        memory: Option<Memory>,
+    ) -> Result<u64, FrameError> {
+        let mut map = Map {
+            usable,
+            reserved,
+            tables: 0..0,
+            size: self.config.size,
+        };
+        self.validate(&map)?;
+        let cpus = self.ports.by_cpu.len() - self.slow.books.lock::<P>().buckets.len();
+        let memory = match memory {
+            Some(memory) => memory,
+            // SAFETY: the caller gives us the map's frames.
+            None => unsafe { self.set_tables_aside(&mut map, cpus) }?,
+        };
+        let plan = Plan::new(self.config, map.stretches(), cpus);
+        let tables = Tables::build(memory, (self.config, self.huge()), &map, &plan)
+            .ok_or(FrameError::NoRoomForTables(plan.bytes()))?;
+
+        let lens = (tables.spans.iter()).map(|span| span.frames.end - span.frames.start);
+        let added = lens.sum();
+        let mut books = self.slow.books.lock::<P>();
+        if books.buckets.is_empty() {
+            books.buckets = tables.buckets;
+        }
+        self.spans.insert(tables.spans);
+        // The new frames may be better than those in the blocks that CPUs hold.
+        if let Some(span) = tables.spans.last()
+            && span.frames.start > self.frontier()
+        {
+            self.set_frontier(&mut books, Block::of(span, span.frames.end - 1));
+        }
+        books.total += added;
+        let due = self.account(&mut books, added as i64);
+        drop(books);
+        due.run();
+        Ok(added)
+    }
+
+    /// Checks that `map` is well formed, has a frame, and has none that was added before.
+    fn validate(&self, map: &Map) -> Result<(), FrameError> {
+        if let Some(start) = map.reversed() {
+            return Err(FrameError::BadRange(start));
+        }
+        map.stretches().next().ok_or(FrameError::EmptyMap)?;
+        for new in map.stretches() {
+            let old = self
+                .spans
+                .all()
+                .flat_map(|span| [&span.frames, &span.tables]);
+            if let Some(frame) = old.filter_map(|old| overlap(old, &new).next()).min() {
+                return Err(FrameError::Overlap(self.address(frame)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves enough mapped frames out of `map` for its tables, with the buckets of `cpus` CPUs, and
+    /// returns their memory.
+    ///
+    /// # Safety
+    ///
+    /// The map's frames are ours for ever.
+    unsafe fn set_tables_aside(&self, map: &mut Map, cpus: usize) -> Result<Memory, FrameError> {
+        let direct = self.direct_map()?;
+        let (size, mapped) = (self.config.size, direct.frames(self.config.size));
+        // Tables in the middle of a stretch split it, so the plan is for the halves of any that the
+        // direct map ends in. The tables only shorten one of those.
+        let halves = map.stretches().flat_map(|frames| {
+            [0..mapped.end, mapped.end..u64::MAX].map(|side| overlap(&frames, &side))
+        });
+        let bytes = Plan::new(self.config, halves.filter(|half| !half.is_empty()), cpus).bytes();
+        let count = (bytes as u64).div_ceil(size.bytes());
+        // At least one frame is left beneath, so that there is a span to record them.
+        let end = (map.stretches().map(|frames| overlap(&frames, &mapped)))
+            .filter(|frames| frames.end > frames.start + count && isize::try_from(bytes).is_ok())
+            .last()
+            .ok_or(FrameError::NoRoomForTables(bytes))?
+            .end;
+        map.tables = self.address(end - count)..self.address(end);
+        let start = direct.pointer(map.tables.start);
+        // SAFETY: the frames are ours, are mapped there by the promise of `set_direct_map`, and are
+        // now left out of the map.
+        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), bytes) })
+    }
+}

@@ -1,0 +1,146 @@
+//! The direct map, and the allocator as a [`Source`] through it.
+
+use core::alloc::Layout;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use super::pressure::LastResort;
+use super::state::Allocator;
+use super::{FrameError, FrameSize, Frames, Request};
+use crate::extent::{Policy, Source};
+use crate::platform::Platform;
+use crate::platform::sync::{AtomicUsize, Ordering};
+
+/// Where frames are mapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct DirectMap {
+    /// What is added to a physical address, wrapping.
+    offset: usize,
+    /// The frames below this address are mapped.
+    limit: u64,
+}
+
+impl DirectMap {
+    /// The addresses that can be reached through it. In an identity map, 0 would be a null pointer.
+    pub(super) fn addresses(self) -> Range<u64> {
+        u64::from(self.offset == 0)..self.limit
+    }
+
+    /// The frames of `size` that can be reached through it.
+    pub(super) fn frames(self, size: FrameSize) -> Range<u64> {
+        self.addresses().start..self.limit >> size.shift()
+    }
+
+    /// Where `address` is mapped.
+    pub(super) fn pointer(self, address: u64) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.offset.wrapping_add(address as usize))
+    }
+
+    /// The alignment up to which an aligned address gives an aligned pointer.
+    pub(super) fn alignment(self) -> u64 {
+        1 << self.offset.trailing_zeros().min(u64::BITS - 1)
+    }
+}
+
+/// Copies of two counts of frames. A heap asks for its source's policy on most slow paths, and reads
+/// these without the lock. Relaxed: they only size its chunks and caches.
+pub(super) struct Supply {
+    /// All frames.
+    total: AtomicUsize,
+    /// The free ones outside buckets.
+    spare: AtomicUsize,
+}
+
+impl Supply {
+    /// No frames.
+    pub(super) const fn new() -> Self {
+        Self {
+            total: AtomicUsize::new(0),
+            spare: AtomicUsize::new(0),
+        }
+    }
+
+    /// Replaces the counts. The caller holds the allocator's lock.
+    #[inline]
+    pub(super) fn note(&self, total: u64, spare: u64) {
+        for (copy, frames) in [(&self.total, total), (&self.spare, spare)] {
+            copy.store(frames.try_into().unwrap_or(usize::MAX), Ordering::Relaxed);
+        }
+    }
+}
+
+impl<P: Platform> Allocator<P> {
+    /// The direct map.
+    pub(super) fn direct_map(&self) -> Result<DirectMap, FrameError> {
+        (self.slow.books.lock::<P>().direct_map).ok_or(FrameError::NoDirectMap)
+    }
+}
+
+impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
+    /// Says that each frame below the address `limit` is mapped at its address plus `offset`,
+    /// wrapping. `u64::MAX` is no limit. [`add_mapped`](Self::add_mapped), DMA pools and use as a
+    /// [`Source`] need this, and take only such frames.
+    ///
+    /// # Errors
+    ///
+    /// If `offset` is not a multiple of the frame size, or a different direct map has been set.
+    ///
+    /// # Safety
+    ///
+    /// All frames below `limit` that are added, before or after, stay mapped there for reads and
+    /// writes, as memory outside any Rust allocation or with exposed provenance. None is at the null
+    /// pointer, but for frame 0 with an offset of 0, which is never used through the map.
+    pub unsafe fn set_direct_map(&self, offset: usize, limit: u64) -> Result<(), FrameError> {
+        self.inner().frame(offset as u64)?;
+        let new = DirectMap { offset, limit };
+        let mut books = self.inner().slow.books.lock::<P>();
+        if *books.direct_map.get_or_insert(new) != new {
+            return Err(FrameError::DirectMapSet);
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: a chunk is a run that was taken for it, mapped by the promise of `set_direct_map`. Neither
+// depends on where the allocator is, and the policy promises no zeroes.
+unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        let frames = self.inner();
+        let (direct, align) = (frames.direct_map().ok()?, layout.align() as u64);
+        if align > direct.alignment() {
+            return None;
+        }
+        let len = (layout.size()).checked_next_multiple_of(self.frame_size() as usize)?;
+        let request = (Request::bytes(len as u64).align(align)).within(direct.addresses());
+        let run = frames.alloc_run(request, LastResort::None).ok()?;
+        let start = NonNull::new(direct.pointer(frames.address(run.start)))?;
+        Some(NonNull::slice_from_raw_parts(start, len))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
+        let (frames, shift) = (self.inner(), self.inner().config.size.shift());
+        if let Ok(direct) = frames.direct_map() {
+            let address = chunk.addr().get().wrapping_sub(direct.offset) as u64;
+            // SAFETY: the chunk is a run from `acquire`, and the caller has done with it.
+            unsafe { frames.free_owned(address >> shift, chunk.len() as u64 >> shift) };
+        }
+    }
+
+    fn policy(&self) -> Policy {
+        let Supply { total, spare } = &self.inner().slow.supply;
+        let bytes = |frames: &AtomicUsize| {
+            (frames.load(Ordering::Relaxed)).saturating_mul(self.frame_size() as usize)
+        };
+        // Only a wholly free chunk comes back, so none is a large part of memory.
+        let largest = (bytes(total) / 64).clamp(SMALLEST_CHUNK, 64 << 20);
+        // A watermark's hook may use the heap, but only once for each crossing, and `acquire` can be
+        // entered again. So no call need be refused for being nested, such as a handler's.
+        Policy::new()
+            .never_uses_heap()
+            .chunk_sizes(SMALLEST_CHUNK, largest)
+            .expects(bytes(spare))
+    }
+}
+
+/// The least that a heap asks for at first: the largest frame.
+const SMALLEST_CHUNK: usize = 64 << 10;

@@ -1,0 +1,247 @@
+//! Pools of small, equal blocks that a device reads and writes.
+
+mod chunks;
+mod config;
+
+use core::alloc::GlobalAlloc;
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
+
+pub use config::DmaConfig;
+
+use super::direct::DirectMap;
+use super::pressure::LastResort;
+use super::state::Allocator;
+use super::{FrameError, Frames};
+use crate::platform::Platform;
+use crate::platform::lock::Lock;
+use chunks::{Chunk, Chunks};
+use config::Geometry;
+
+/// Equal blocks for a device, such as descriptors, each with a virtual and a bus address.
+///
+/// The blocks are cut from frames that hold nothing else, and are reached through the
+/// [direct map](Frames::set_direct_map). The pool never reads or writes them: its records are in
+/// the heap. Keeping caches coherent, where the hardware does not, is the driver's business.
+///
+/// Dropping it gives back the frames with no block in use. The rest are leaked, since the device
+/// may still write them.
+pub struct DmaPool<'a, P: Platform> {
+    /// Where the frames come from.
+    frames: &'a Allocator<P>,
+    /// Where they are mapped.
+    direct: DirectMap,
+    /// Where the records are.
+    heap: &'a (dyn GlobalAlloc + Sync),
+    /// The blocks, as the caller described them.
+    config: DmaConfig,
+    /// Where they lie.
+    geometry: Geometry,
+    /// The records. No other lock is taken under this one.
+    chunks: Lock<Chunks>,
+}
+
+impl<'a, P: Platform> DmaPool<'a, P> {
+    /// An empty pool, which takes blocks from `frames` and keeps its records in `heap`.
+    ///
+    /// # Errors
+    ///
+    /// If `config` is malformed, `frames` has no direct map, or that map's offset lacks the
+    /// alignment.
+    pub fn new<const CPUS: usize>(
+        frames: &'a Frames<P, CPUS>,
+        heap: &'a (dyn GlobalAlloc + Sync),
+        config: DmaConfig,
+    ) -> Result<Self, FrameError> {
+        let frames = frames.inner();
+        let mut geometry = Geometry::new(&config, frames.config.size)?;
+        let direct = frames.direct_map()?;
+        if config.align as u64 > direct.alignment() {
+            return Err(FrameError::Misaligned(direct.pointer(0).addr() as u64));
+        }
+        geometry.request = geometry.request.within(direct.addresses());
+        Ok(Self {
+            frames,
+            direct,
+            heap,
+            config,
+            geometry,
+            chunks: Lock::new(Chunks::new(geometry.blocks)),
+        })
+    }
+
+    /// Allocates a block, with any contents. If none is free, it takes frames and a record first.
+    ///
+    /// # Errors
+    ///
+    /// If no frames meet the constraints, or the heap is out of memory.
+    pub fn alloc(&self) -> Result<DmaBlock<'_, P>, FrameError> {
+        let mut taken = self.chunks.lock::<P>().take();
+        if taken.is_none() {
+            let grown = self.new_chunk();
+            let mut chunks = self.chunks.lock::<P>();
+            if let Ok(chunk) = grown {
+                // SAFETY: it was made just now, for this pool.
+                unsafe { chunks.add(chunk) };
+            }
+            // Even without a new chunk, the shortage hook or another CPU may have freed a block.
+            taken = chunks.take();
+            if taken.is_none() {
+                grown?;
+            }
+        }
+        let (chunk, address, index) = taken.ok_or(FrameError::OutOfFrames)?;
+        Ok(self.block(chunk, address, index))
+    }
+
+    /// How many blocks are in use.
+    pub fn used(&self) -> usize {
+        self.chunks.lock::<P>().used
+    }
+
+    /// Gives back the frames that have no block in use, and returns how many. It holds the pool's
+    /// lock for a time in proportion to all of its frames.
+    pub fn reclaim(&self) -> u64 {
+        let mut idle = self.chunks.lock::<P>().split_off_idle();
+        let mut freed = 0;
+        while let Some(chunk) = idle.pop() {
+            // SAFETY: the chunk has left the lists, and none of its blocks is in use.
+            unsafe { self.free_frames(Chunks::unmake(self.heap, chunk, self.geometry.blocks)) };
+            freed += self.geometry.frames;
+        }
+        freed
+    }
+
+    /// Takes frames for a chunk, and makes its record.
+    fn new_chunk(&self) -> Result<Chunk, FrameError> {
+        let run = (self.frames).alloc_run(self.geometry.request, LastResort::Hook)?;
+        let address = self.frames.address(run.start);
+        Chunks::make(self.heap, address, self.geometry.blocks).ok_or_else(|| {
+            // SAFETY: they were taken above.
+            unsafe { self.free_frames(address) };
+            FrameError::OutOfHeap
+        })
+    }
+
+    /// Frees the frames of the chunk at `address`.
+    ///
+    /// # Safety
+    ///
+    /// They are this pool's, have no record, and no block of them is in use.
+    unsafe fn free_frames(&self, address: u64) {
+        let first = address >> self.frames.config.size.shift();
+        // SAFETY: the caller gives them up.
+        unsafe { self.frames.free_owned(first, self.geometry.frames) };
+    }
+
+    /// The handle of a block that the caller has taken, in the chunk at `address`.
+    fn block(&self, chunk: Chunk, address: u64, index: usize) -> DmaBlock<'_, P> {
+        DmaBlock {
+            pool: self,
+            chunk,
+            index,
+            address: address + self.geometry.offset(index),
+        }
+    }
+}
+
+impl<P: Platform> Drop for DmaPool<'_, P> {
+    fn drop(&mut self) {
+        self.reclaim();
+        let mut in_use = core::mem::replace(&mut *self.chunks.lock::<P>(), Chunks::new(0));
+        while let Some(chunk) = in_use.pop() {
+            // SAFETY: it has left the lists, and no handle outlives the pool.
+            unsafe { Chunks::unmake(self.heap, chunk, self.geometry.blocks) };
+        }
+    }
+}
+
+impl<P: Platform> fmt::Debug for DmaPool<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("DmaPool").field("config", &self.config))
+            .field("used", &self.used())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A block of a [`DmaPool`], which is freed when this is dropped. The device must have done with it
+/// by then.
+#[must_use = "dropping it frees the block"]
+pub struct DmaBlock<'a, P: Platform> {
+    /// Its pool.
+    pool: &'a DmaPool<'a, P>,
+    /// Its chunk. INVARIANT: the block is in use and this owns it, so the chunk stays in the pool.
+    chunk: Chunk,
+    /// Its place in the chunk.
+    index: usize,
+    /// Its physical address.
+    address: u64,
+}
+
+// SAFETY: the record is reached only under the pool's lock, and the pool is `Sync`.
+unsafe impl<P: Platform> Send for DmaBlock<'_, P> {}
+// SAFETY: a shared handle gives only addresses.
+unsafe impl<P: Platform> Sync for DmaBlock<'_, P> {}
+
+impl<'a, P: Platform> DmaBlock<'a, P> {
+    /// Takes charge of the block at `bus_address`, such as one that the device reports as done. It
+    /// holds the pool's lock for a time in proportion to its frames.
+    ///
+    /// # Errors
+    ///
+    /// With that address, if no block of `pool` starts there, or the block is free.
+    ///
+    /// # Safety
+    ///
+    /// If the block is in use, the caller owns it without a handle, and gives it up.
+    pub unsafe fn from_raw(pool: &'a DmaPool<'a, P>, bus_address: u64) -> Result<Self, FrameError> {
+        let physical = bus_address.wrapping_sub(pool.config.bus_offset as u64);
+        let mut chunks = pool.chunks.lock::<P>();
+        let found = chunks.iter().find_map(|(chunk, address)| {
+            let index = pool.geometry.index(physical.checked_sub(address)?)?;
+            Some((chunk, address, index))
+        });
+        let (chunk, address, index) = found.ok_or(FrameError::Unmanaged(bus_address))?;
+        // SAFETY: it was found among these chunks, under this hold of the lock.
+        if !unsafe { chunks.is_used(chunk, index) } {
+            return Err(FrameError::NotAllocated(bus_address));
+        }
+        Ok(pool.block(chunk, address, index))
+    }
+
+    /// Gives up the block without freeing it, and returns its bus address.
+    #[must_use = "the block is lost without its address"]
+    pub fn into_raw(self) -> u64 {
+        ManuallyDrop::new(self).bus_address()
+    }
+
+    /// Its address for the device.
+    #[must_use]
+    pub fn bus_address(&self) -> u64 {
+        (self.address).wrapping_add_signed(self.pool.config.bus_offset)
+    }
+
+    /// Its bytes, for the CPU. The device may write them too, so they are not lent as a slice.
+    #[must_use]
+    pub fn as_ptr(&self) -> NonNull<[u8]> {
+        let start = self.pool.direct.pointer(self.address);
+        // SAFETY: `set_direct_map` promises that no frame in use through it is at the null pointer.
+        unsafe {
+            NonNull::new_unchecked(ptr::slice_from_raw_parts_mut(start, self.pool.config.size))
+        }
+    }
+}
+
+impl<P: Platform> Drop for DmaBlock<'_, P> {
+    fn drop(&mut self) {
+        // SAFETY: by the invariant, the chunk is the pool's and the block is in use.
+        unsafe { self.pool.chunks.lock::<P>().put(self.chunk, self.index) };
+    }
+}
+
+impl<P: Platform> fmt::Debug for DmaBlock<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DmaBlock({:#x})", self.bus_address())
+    }
+}

@@ -1,0 +1,202 @@
+//! Page frames, virtual ranges, guarded stacks and DMA pools.
+//!
+//! [`Frames`] takes a firmware's memory map before there is a heap, and can then be the heap's
+//! [source](crate::source::Source). It never touches what it manages, so another one hands out
+//! virtual addresses. [`Stacks`] builds on the two, and a [`DmaPool`] cuts frames into small blocks.
+//!
+//! ```
+//! use umalloc::frames::{FrameConfig, Frames, Request};
+//! use umalloc::platform::Portable;
+//!
+//! const CONFIG: FrameConfig = FrameConfig::new();
+//! static FRAMES: Frames<Portable, 4> = Frames::new(CONFIG);
+//!
+//! let tables = vec![0_u8; CONFIG.table_size(2 << 30, 3, 4)].leak();
+//! let (usable, image) = ([0x10_0000..0x4000_0000, 1 << 40..1025 << 30], 0x20_0000..0x28_1234);
+//! // SAFETY: nothing uses these frames; here they are only numbers.
+//! unsafe { FRAMES.add(usable, [image], tables) }?;
+//!
+//! let frame = FRAMES.alloc()?;
+//! let low = FRAMES.alloc_run(Request::HUGE_2M.below(1 << 32))?;
+//! assert!(frame.address() >= 1 << 40 && low.address() < 1 << 30);
+//! drop((frame, low));
+//! assert_eq!(FRAMES.totals().used, 0);
+//! # Ok::<(), umalloc::frames::FrameError>(())
+//! ```
+
+// From the bottom: the tables, then the paths through them, then what callers hold.
+mod atomic;
+mod block;
+mod buckets;
+mod counts;
+mod index;
+mod span;
+mod spans;
+
+mod add;
+mod check;
+mod config;
+mod error;
+mod gather;
+mod map;
+mod pressure;
+mod request;
+mod runs;
+mod singles;
+mod state;
+mod tables;
+
+mod direct;
+mod dma;
+mod handle;
+#[cfg(feature = "x86_64")]
+mod paging;
+mod stacks;
+
+use core::fmt;
+
+pub use check::FrameTotals;
+pub use config::{FrameConfig, FrameSize};
+pub use dma::{DmaBlock, DmaConfig, DmaPool};
+pub use error::FrameError;
+pub use handle::{Run, SharedFrame};
+pub use pressure::Watermark;
+pub use request::Request;
+pub use stacks::{Mapper, Stack, StackConfig, Stacks};
+
+use crate::platform::Platform;
+use crate::platform::guard::Port;
+use pressure::LastResort;
+use state::Allocator;
+
+/// An allocator of page frames, or of virtual pages, on platform `P`, with buckets for CPUs
+/// numbered below `CPUS`. Addresses are `u64` on every target.
+///
+/// It is as safe in interrupt handlers as a heap on `P` is, and waits for no other CPU except at
+/// its lock. It may be moved while frames are out in raw form. Dropping it does nothing.
+pub struct Frames<P: Platform, const CPUS: usize = 32>(Allocator<P, [Port; CPUS]>);
+
+impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
+    /// An allocator with no frames yet.
+    #[must_use]
+    pub const fn new(config: FrameConfig) -> Self {
+        Self(Allocator::new(config))
+    }
+
+    /// The allocator, without its number of CPUs.
+    #[inline(always)]
+    const fn inner(&self) -> &Allocator<P> {
+        &self.0
+    }
+
+    /// Bytes in a frame.
+    pub const fn frame_size(&self) -> u64 {
+        self.0.config.size.bytes()
+    }
+
+    /// Allocates one frame, through this CPU's bucket.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfFrames`](FrameError::OutOfFrames), if no frame is free, in any CPU's bucket either.
+    #[inline]
+    pub fn alloc(&self) -> Result<Run<'_, P>, FrameError> {
+        let frame = self.inner().alloc_one()?;
+        // SAFETY: it has just been taken.
+        Ok(unsafe { Run::new(self.inner(), frame, 1) })
+    }
+
+    /// Allocates frames in a row, as `request` describes them.
+    ///
+    /// # Errors
+    ///
+    /// If the request is malformed or impossible, or no such run is free.
+    pub fn alloc_run(&self, request: Request) -> Result<Run<'_, P>, FrameError> {
+        let frames = self.inner().alloc_run(request, LastResort::Hook)?;
+        // SAFETY: they have just been taken.
+        Ok(unsafe { Run::new(self.inner(), frames.start, frames.end - frames.start) })
+    }
+
+    /// Fills `addresses` with those of single frames, taking up to 64 in each hold of the lock. The
+    /// caller frees them with [`free`](Self::free) or [`free_many`](Self::free_many).
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfFrames`](FrameError::OutOfFrames), if fewer are free. None is then taken, and
+    /// `addresses` means nothing.
+    pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
+        if !self.inner().alloc_scattered(addresses) {
+            return Err(FrameError::OutOfFrames);
+        }
+        for frame in addresses {
+            *frame = self.inner().address(*frame);
+        }
+        Ok(())
+    }
+
+    /// Frees the `count` frames at `address`: a run, any part of one, or several that touch. A
+    /// single frame with several owners loses one, and stays in use.
+    ///
+    /// # Errors
+    ///
+    /// Names the first frame that is free already, is not this allocator's, or is shared and in a
+    /// longer run. Nothing has been freed. That holds whichever CPU freed the frame before.
+    ///
+    /// # Safety
+    ///
+    /// If all the frames are in use, the caller owns them without a handle, and gives them up. The
+    /// allocator cannot tell who has a frame that was handed out again after a first free.
+    #[inline(always)]
+    pub unsafe fn free(&self, address: u64, count: u64) -> Result<(), FrameError> {
+        // SAFETY: the contract is the same.
+        unsafe { self.inner().free(address, count) }
+    }
+
+    /// Frees the single frame at each of `addresses`.
+    ///
+    /// # Errors
+    ///
+    /// That of the first address that [`free`](Self::free) refuses. All others are still freed.
+    ///
+    /// # Safety
+    ///
+    /// As for `free`, for each address.
+    pub unsafe fn free_many(&self, addresses: &[u64]) -> Result<(), FrameError> {
+        // SAFETY: the caller gives up each frame.
+        let results = addresses.iter().map(|&at| unsafe { self.free(at, 1) });
+        results.fold(Ok(()), Result::and)
+    }
+
+    /// Gives the frame at `address` one more owner, so that it takes one more
+    /// [`free`](Self::free) to free it. This is the raw form of cloning a [`SharedFrame`].
+    ///
+    /// # Errors
+    ///
+    /// If the allocator is not [`counted`](FrameConfig::counted), the frame is not in use, or it has
+    /// `u32::MAX` owners.
+    ///
+    /// # Safety
+    ///
+    /// If the frame is in use, the caller is one of its owners until this returns, and not through
+    /// a [`Run`].
+    pub unsafe fn add_owner(&self, address: u64) -> Result<(), FrameError> {
+        // SAFETY: the contract is the same.
+        unsafe { self.inner().add_owner(self.inner().frame(address)?) }
+    }
+
+    /// How many owners the frame at `address` has. An owner that sees 1 is alone, and sees all that
+    /// the others did.
+    ///
+    /// # Errors
+    ///
+    /// If the allocator is not [`counted`](FrameConfig::counted), or the frame is not in use.
+    pub fn owners(&self, address: u64) -> Result<u32, FrameError> {
+        self.inner().owners(self.inner().frame(address)?)
+    }
+}
+
+impl<P: Platform, const CPUS: usize> fmt::Debug for Frames<P, CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Frames").field(&self.totals()).finish()
+    }
+}

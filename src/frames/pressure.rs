@@ -1,0 +1,134 @@
+//! The hooks: watermarks, and the last resort before a request fails.
+
+use super::state::{Allocator, Books};
+use super::{FrameError, Frames, Request};
+use crate::platform::Platform;
+use crate::platform::fault::no_unwind;
+
+/// Which watermark was crossed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Watermark {
+    /// The free frames have fallen below the low one.
+    Low,
+    /// After that, they have risen to the high one.
+    High,
+}
+
+/// An allocator's watermarks.
+pub(super) struct Watermarks {
+    /// The low one, in frames.
+    low: u64,
+    /// The high one; at least `low`.
+    high: u64,
+    /// The last that was crossed.
+    last: Watermark,
+    /// Hears of crossings.
+    hook: fn(Watermark),
+}
+
+/// A call of the watermark hook that is due, once no lock or guard is held.
+#[must_use]
+pub(super) struct Due(Option<(fn(Watermark), Watermark)>);
+
+impl Due {
+    /// Makes the call. A panic would lose the frames that the caller is about to return.
+    #[inline]
+    pub(super) fn run(self) {
+        if let Some((hook, mark)) = self.0 {
+            no_unwind(|| hook(mark));
+        }
+    }
+}
+
+/// Whether a request that is about to fail runs the shortage hook.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LastResort {
+    /// It does.
+    Hook,
+    /// It does not.
+    None,
+}
+
+impl<P: Platform> Allocator<P> {
+    /// Adds `change` to the spare frames.
+    #[inline]
+    pub(super) fn account(&self, books: &mut Books, change: i64) -> Due {
+        books.spare += change;
+        let spare = books.spare.max(0) as u64;
+        self.slow.supply.note(books.total, spare);
+        Due(books.watermarks.as_mut().and_then(|marks| {
+            marks.last = match marks.last {
+                Watermark::High if spare < marks.low => Watermark::Low,
+                Watermark::Low if spare >= marks.high => Watermark::High,
+                _ => return None,
+            };
+            Some((marks.hook, marks.last))
+        }))
+    }
+
+    /// The whole story of a shortage, for a `request` whose first `attempt` has failed: try again
+    /// with the frames in all CPUs' buckets, and again after the hook.
+    pub(super) fn persist<T>(
+        &self,
+        request: Request,
+        last_resort: LastResort,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        self.reveal_cached();
+        if let Some(result) = attempt() {
+            return Some(result);
+        }
+        let hook = self.slow.books.lock::<P>().shortage_hook?;
+        let calls = &self.slow.shortage_calls;
+        if last_resort == LastResort::None || !calls.run::<P>(&mut || hook(request)) {
+            return None;
+        }
+        self.reveal_cached();
+        attempt()
+    }
+
+    /// Why a possible request for `count` frames in a row found none.
+    pub(super) fn cause_of_shortage(&self, count: u64) -> FrameError {
+        if self.slow.books.lock::<P>().free() < count {
+            FrameError::OutOfFrames
+        } else {
+            FrameError::NoFit
+        }
+    }
+}
+
+impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
+    /// Has `hook` called once when fewer than `low` frames are free, and once more when `high` are
+    /// free again. A `high` below `low` counts as `low`. This replaces any earlier watermarks.
+    ///
+    /// Frames in CPUs' buckets, at most 256 for each, do not count as free here. So
+    /// [`Low`](Watermark::Low) is never late, and may come at once.
+    ///
+    /// The hook runs in the call that crossed the mark, which may be an interrupt handler's or a
+    /// growing heap's, with no lock held. It may allocate and free. Calls on two CPUs may overtake
+    /// each other. A panic in it aborts.
+    pub fn set_watermarks(&self, low: u64, high: u64, hook: fn(Watermark)) {
+        let mut books = self.inner().slow.books.lock::<P>();
+        books.watermarks = Some(Watermarks {
+            low,
+            high: high.max(low),
+            last: Watermark::High,
+            hook,
+        });
+        let due = self.inner().account(&mut books, 0);
+        drop(books);
+        due.run();
+    }
+
+    /// Has `hook` called with a request that is about to fail, which is then tried once more. This
+    /// is the place for [`HeapOn::reclaim`](crate::HeapOn::reclaim) and
+    /// [`Stacks::reclaim`](super::Stacks::reclaim). It replaces any earlier hook.
+    ///
+    /// The hook runs in the request's context, with no lock held. It may allocate, free and add
+    /// frames; a request that it makes does not run it again. Nor does a heap's request for a chunk,
+    /// as a heap has [hooks of its own](crate::HeapOn::on_low_memory). A panic in it aborts.
+    pub fn on_shortage(&self, hook: fn(Request)) {
+        self.inner().slow.books.lock::<P>().shortage_hook = Some(hook);
+    }
+}

@@ -1,0 +1,341 @@
+//! A cache of kernel stacks, each above unmapped guard pages.
+
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr;
+
+use super::pressure::LastResort;
+use super::state::Allocator;
+use super::{FrameError, Frames, Request};
+use crate::platform::Platform;
+use crate::platform::lock::Lock;
+use crate::zone::HookError;
+
+/// The most pages that are unmapped for one [`Mapper::flush`].
+const FLUSH_PAGES: usize = 32;
+
+/// A kernel's page table, as far as [`Stacks`] needs it. A page has the size of a frame.
+///
+/// It is called with no lock held, on several CPUs at once, and only by [`Stacks::alloc`],
+/// [`Stacks::reclaim`] and the drop of the cache. It may allocate frames for page tables; if the
+/// [shortage hook](Frames::on_shortage) reclaims stacks, it must not do that under a lock that
+/// [`unmap`](Self::unmap) takes. A panic in it leaks the stack that was being mapped or unmapped.
+///
+/// # Safety
+///
+/// After a successful [`map`](Self::map), and until [`unmap`](Self::unmap), every CPU can read and
+/// write the page, as memory outside any Rust allocation or with exposed provenance. `unmap` returns
+/// the frame that `map` was given. After [`flush`](Self::flush), no CPU reaches those frames through
+/// those pages. Moving the mapper changes none of this.
+pub unsafe trait Mapper {
+    /// Maps the frame at the address `frame` at the virtual address `page`.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot, as when no frame is free for a page table. The page then stays unmapped.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the page, which is unmapped, and the frame.
+    unsafe fn map(&self, page: usize, frame: u64) -> Result<(), HookError>;
+
+    /// Unmaps `page`, and returns the address of its frame.
+    ///
+    /// # Safety
+    ///
+    /// The caller mapped the page with this mapper, and it is no longer in use.
+    unsafe fn unmap(&self, page: usize) -> u64;
+
+    /// Makes every CPU forget the unmapped pages at these `addresses`. Their frames are freed next.
+    fn flush(&self, addresses: Range<usize>);
+}
+
+/// The sizes of the stacks of one cache. Each is rounded up to whole pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct StackConfig {
+    /// The mapped bytes.
+    size: usize,
+    /// The unmapped bytes beneath.
+    guard: usize,
+}
+
+impl StackConfig {
+    /// Stacks of `size` bytes, above one guard page.
+    pub const fn new(size: usize) -> Self {
+        Self { size, guard: 1 }
+    }
+
+    /// Makes the guard `bytes` long, for code whose stack frames could step over one page.
+    ///
+    /// If a stack and its guard together are a power of two, they are aligned to that, so that a
+    /// mask finds a stack's top from any address in it.
+    pub const fn guard(self, bytes: usize) -> Self {
+        Self {
+            guard: bytes,
+            ..self
+        }
+    }
+}
+
+/// The stacks that are mapped and not in use.
+///
+/// # Invariants
+///
+/// Each is the cache's alone, and its highest word holds the top of the next.
+struct Idle {
+    /// The top of the one that was freed last, if there is any.
+    newest: usize,
+    /// How many there are.
+    count: usize,
+}
+
+/// The highest word of the stack that ends at `top`.
+fn link(top: usize) -> *mut usize {
+    ptr::with_exposed_provenance_mut(top - size_of::<usize>())
+}
+
+/// A cache of equal stacks that grow down towards unmapped guard pages. A freed stack stays mapped
+/// for the next request, until [`reclaim`](Self::reclaim). It needs no heap.
+///
+/// Dropping it reclaims the idle stacks, and leaks any that were forgotten or are in raw form.
+pub struct Stacks<'a, P: Platform, M: Mapper> {
+    /// Where the frames come from.
+    frames: &'a Allocator<P>,
+    /// Where the virtual addresses come from.
+    pages: &'a Allocator<P>,
+    /// The page table.
+    mapper: M,
+    /// The sizes.
+    config: StackConfig,
+    /// The idle stacks. No other lock is taken under this one.
+    idle: Lock<Idle>,
+}
+
+impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
+    /// An empty cache, which takes addresses from `pages` and maps frames from `frames` there.
+    ///
+    /// # Safety
+    ///
+    /// `frames` manages physical memory. `pages` manages virtual addresses of `mapper`'s page table,
+    /// which are unmapped while they are free.
+    pub const unsafe fn new<const CPUS: usize, const PAGE_CPUS: usize>(
+        frames: &'a Frames<P, CPUS>,
+        pages: &'a Frames<P, PAGE_CPUS>,
+        mapper: M,
+        config: StackConfig,
+    ) -> Self {
+        Self {
+            frames: frames.inner(),
+            pages: pages.inner(),
+            mapper,
+            config,
+            idle: Lock::new(Idle {
+                newest: 0,
+                count: 0,
+            }),
+        }
+    }
+
+    /// The mapper.
+    pub const fn mapper(&self) -> &M {
+        &self.mapper
+    }
+
+    /// How many stacks are mapped and waiting for a request.
+    pub fn idle(&self) -> usize {
+        self.idle.lock::<P>().count
+    }
+
+    /// The stack that was freed last, with whatever it held, or else a newly mapped one.
+    ///
+    /// # Errors
+    ///
+    /// If a size is 0, the allocators' frame sizes differ, addresses or frames have run out, or the
+    /// mapper fails. All that was taken has been given back.
+    pub fn alloc(&self) -> Result<Stack<'_, P, M>, FrameError> {
+        let top = match self.take_idle(0) {
+            Some(top) => top,
+            None => self.map_new()?,
+        };
+        // INVARIANT: the stack has left the list, or is new.
+        Ok(Stack { stacks: self, top })
+    }
+
+    /// Unmaps all but `keep` of the idle stacks, frees their frames and addresses, and returns how
+    /// many stacks that was.
+    pub fn reclaim(&self, keep: usize) -> usize {
+        let idle = core::iter::from_fn(|| self.take_idle(keep)).take(self.idle());
+        // SAFETY: an idle stack is wholly mapped, and ours.
+        idle.map(|top| unsafe { self.destroy(top, top - self.size()) })
+            .count()
+    }
+
+    /// Bytes in a page.
+    fn page(&self) -> usize {
+        self.pages.config.size.bytes() as usize
+    }
+
+    /// The mapped bytes of a stack that exists.
+    fn size(&self) -> usize {
+        self.config.size.next_multiple_of(self.page())
+    }
+
+    /// The pages of a stack and its guard.
+    fn pages_with_guard(&self) -> u64 {
+        let StackConfig { size, guard } = self.config;
+        (size.div_ceil(self.page()) + guard.div_ceil(self.page())) as u64
+    }
+
+    /// Takes the newest idle stack, if there are more than `keep`.
+    fn take_idle(&self, keep: usize) -> Option<usize> {
+        let mut idle = self.idle.lock::<P>();
+        if idle.count <= keep {
+            return None;
+        }
+        let top = idle.newest;
+        // SAFETY: by the invariant, the stack is ours and holds a link.
+        (idle.newest, idle.count) = (unsafe { link(top).read() }, idle.count - 1);
+        Some(top)
+    }
+
+    /// Maps a stack, and returns its top.
+    fn map_new(&self) -> Result<usize, FrameError> {
+        if self.config.size == 0 || self.config.guard == 0 {
+            return Err(FrameError::ZeroSize);
+        }
+        if self.frames.config.size != self.pages.config.size {
+            return Err(FrameError::SizeMismatch);
+        }
+        let count = self.pages_with_guard();
+        let mut request = Request::frames(count).below(usize::MAX as u64);
+        if count.is_power_of_two() {
+            request = request.align(count.saturating_mul(self.page() as u64));
+        }
+        let pages = (self.pages.alloc_run(request, LastResort::Hook))
+            .map_err(|_| FrameError::OutOfAddresses)?;
+        let top = self.pages.address(pages.end) as usize;
+        for page in (top - self.size()..top).step_by(self.page()).rev() {
+            if let Err(error) = self.map_page(page) {
+                // SAFETY: the addresses were taken above, and those above `page` mapped.
+                unsafe { self.destroy(top, page + self.page()) };
+                return Err(error);
+            }
+        }
+        Ok(top)
+    }
+
+    /// Maps a new frame at `page`, which is ours and unmapped.
+    fn map_page(&self, page: usize) -> Result<(), FrameError> {
+        let frame = self.frames.alloc_one()?;
+        // SAFETY: both are ours, and the page is unmapped by the promise of `new`.
+        if unsafe { self.mapper.map(page, self.frames.address(frame)) }.is_err() {
+            // SAFETY: it was taken above, and is not mapped.
+            unsafe { self.frames.free_owned(frame, 1) };
+            return Err(FrameError::MapFailed(page));
+        }
+        Ok(())
+    }
+
+    /// Unmaps a stack, and frees its frames and its addresses.
+    ///
+    /// # Safety
+    ///
+    /// The stack that ends at `top` is ours and unused, and is mapped from `mapped` up.
+    unsafe fn destroy(&self, top: usize, mapped: usize) {
+        let (page, shift) = (self.page(), self.pages.config.size.shift());
+        for start in (mapped..top).step_by(FLUSH_PAGES * page) {
+            let mut frames = [0; FLUSH_PAGES];
+            let frames = &mut frames[..((top - start) / page).min(FLUSH_PAGES)];
+            for (index, frame) in frames.iter_mut().enumerate() {
+                // SAFETY: the caller says that we mapped it, and that it is unused.
+                *frame = unsafe { self.mapper.unmap(start + index * page) };
+            }
+            self.mapper.flush(start..start + frames.len() * page);
+            for &mut frame in frames {
+                // SAFETY: the mapper returned our frame, and no CPU reaches it any more.
+                unsafe { self.frames.free_owned(frame >> shift, 1) };
+            }
+        }
+        let count = self.pages_with_guard();
+        // SAFETY: the addresses are ours, and are unmapped again.
+        unsafe { self.pages.free_owned((top as u64 >> shift) - count, count) };
+    }
+}
+
+impl<P: Platform, M: Mapper> Drop for Stacks<'_, P, M> {
+    fn drop(&mut self) {
+        self.reclaim(0);
+    }
+}
+
+impl<P: Platform, M: Mapper> fmt::Debug for Stacks<'_, P, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Stacks").field("config", &self.config))
+            .field("idle", &self.idle())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A mapped stack. Dropping it puts it back in its cache, and calls no mapper, so an interrupt
+/// handler may do that. No task may still be running on it.
+#[must_use = "dropping it frees the stack"]
+pub struct Stack<'a, P: Platform, M: Mapper> {
+    /// Its cache.
+    stacks: &'a Stacks<'a, P, M>,
+    /// Its end. INVARIANT: the stack is mapped, and this owns it.
+    top: usize,
+}
+
+impl<'a, P: Platform, M: Mapper> Stack<'a, P, M> {
+    /// Takes charge of the stack that ends at `top`.
+    ///
+    /// # Safety
+    ///
+    /// `top` is from [`into_raw`](Self::into_raw) on a stack of `stacks`, and is used here once.
+    pub unsafe fn from_raw(stacks: &'a Stacks<'a, P, M>, top: *mut u8) -> Self {
+        let top = top.addr();
+        Self { stacks, top }
+    }
+
+    /// Gives up the stack without freeing it, and returns its [`top`](Self::top).
+    #[must_use = "the stack is lost without its top"]
+    pub fn into_raw(self) -> *mut u8 {
+        ManuallyDrop::new(self).top()
+    }
+
+    /// The byte after its last, which is the first value of the stack pointer.
+    #[must_use]
+    pub fn top(&self) -> *mut u8 {
+        self.bottom().wrapping_add(self.stacks.size())
+    }
+
+    /// Its first byte.
+    #[must_use]
+    pub fn bottom(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.top - self.stacks.size())
+    }
+
+    /// The unmapped addresses beneath it. A page fault at one of these is an overflow.
+    #[must_use]
+    pub fn guard(&self) -> Range<usize> {
+        let len = self.stacks.pages_with_guard() as usize * self.stacks.page();
+        self.top - len..self.bottom().addr()
+    }
+}
+
+impl<P: Platform, M: Mapper> Drop for Stack<'_, P, M> {
+    fn drop(&mut self) {
+        let mut idle = self.stacks.idle.lock::<P>();
+        // SAFETY: the stack is mapped and ours. INVARIANT: it now holds the link, and is the cache's.
+        unsafe { link(self.top).write(idle.newest) };
+        (idle.newest, idle.count) = (self.top, idle.count + 1);
+    }
+}
+
+impl<P: Platform, M: Mapper> fmt::Debug for Stack<'_, P, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stack({:p}..{:p})", self.bottom(), self.top())
+    }
+}

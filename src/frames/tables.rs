@@ -1,0 +1,157 @@
+//! Laying out the tables of a map in memory.
+
+use core::mem::MaybeUninit;
+use core::ops::Range;
+use core::{ptr, slice};
+
+use super::FrameConfig;
+use super::block::{Block, WORDS};
+use super::buckets::Buckets;
+use super::counts::Counts;
+use super::index::{BLOCK, Index, Listing, Node};
+use super::map::Map;
+use super::span::Span;
+use crate::platform::CACHE_LINE;
+use crate::platform::sync::{AtomicPtr, AtomicUsize};
+
+/// How many of each thing the tables of some stretches of frames have.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Plan {
+    /// Spans.
+    pub(super) spans: u64,
+    /// Blocks of bits.
+    blocks: u64,
+    /// Nodes of indexes.
+    nodes: u64,
+    /// Words of reference counts.
+    counts: u64,
+    /// CPUs' buckets.
+    cpus: u64,
+}
+
+impl Plan {
+    /// The tables of `stretches`, and of the buckets of `cpus` CPUs.
+    pub(super) fn new(
+        config: FrameConfig,
+        stretches: impl IntoIterator<Item = Range<u64>>,
+        cpus: usize,
+    ) -> Self {
+        let mut plan = Self {
+            cpus: cpus as u64,
+            ..Self::default()
+        };
+        for frames in stretches {
+            let blocks = frames.end.div_ceil(BLOCK) - frames.start / BLOCK;
+            plan.spans += 1;
+            plan.blocks += blocks;
+            plan.nodes += Index::nodes_for(blocks);
+            if config.counted {
+                plan.counts += Counts::words_for(frames.end - frames.start);
+            }
+        }
+        plan
+    }
+
+    /// The bytes that they take, at any address, or `usize::MAX` if that is less.
+    pub(super) fn bytes(&self) -> usize {
+        let parts = [
+            (self.cpus, size_of::<Buckets>()),
+            (self.blocks, WORDS * size_of::<AtomicUsize>()),
+            (self.spans, size_of::<Span>()),
+            (self.nodes, size_of::<Node>()),
+            (self.counts, size_of::<AtomicUsize>()),
+            (self.blocks, size_of::<Listing>()),
+            // Padding before the buckets, and after the listings.
+            (1, CACHE_LINE + align_of::<Span>()),
+        ];
+        let bytes = parts.map(|(count, size)| count * size as u64);
+        bytes.iter().sum::<u64>().try_into().unwrap_or(usize::MAX)
+    }
+}
+
+/// Memory that is handed out from its start, for ever.
+struct Rest(&'static mut [MaybeUninit<u8>]);
+
+impl Rest {
+    /// Room for `count` values, if that much is left.
+    fn room<T>(&mut self, count: u64) -> Option<&'static mut [MaybeUninit<T>]> {
+        let count = usize::try_from(count).ok()?;
+        let padding = self.0.as_ptr().addr().wrapping_neg() % align_of::<T>();
+        self.0.split_off_mut(..padding)?;
+        let room = self.0.split_off_mut(..count.checked_mul(size_of::<T>())?)?;
+        // SAFETY: `room` is unique, static, aligned and that long, and the values may be anything.
+        Some(unsafe { slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
+    }
+
+    /// `count` values that `make` gives, unless there is no room or it gives too few.
+    fn fill<T>(&mut self, count: u64, mut make: impl FnMut() -> Option<T>) -> Option<&'static [T]> {
+        let room = self.room(count)?;
+        for place in &mut *room {
+            place.write(make()?);
+        }
+        // SAFETY: each place was written above.
+        Some(unsafe { slice::from_raw_parts(room.as_ptr().cast(), room.len()) })
+    }
+}
+
+/// The tables of one map, which nobody else knows yet.
+pub(super) struct Tables {
+    /// The spans, in ascending order, with every frame free and listed.
+    pub(super) spans: &'static [Span],
+    /// Empty buckets.
+    pub(super) buckets: &'static [Buckets],
+}
+
+impl Tables {
+    /// Writes the tables that `plan` counts for `map` to `memory`, if it has room. A huge page has
+    /// `huge` frames.
+    pub(super) fn build(
+        memory: &'static mut [MaybeUninit<u8>],
+        (config, huge): (FrameConfig, u64),
+        map: &Map,
+        plan: &Plan,
+    ) -> Option<Self> {
+        let mut rest = Rest(memory);
+        let room = rest.room::<Buckets>(plan.cpus)?;
+        let (first, cpus) = (room.as_mut_ptr().cast::<Buckets>(), room.len());
+        // SAFETY: the room is ours for ever, and all `cpus` places are set up before they are shared.
+        let buckets = unsafe {
+            (0..cpus).for_each(|cpu| Buckets::init(first.add(cpu)));
+            slice::from_raw_parts(first, cpus)
+        };
+        // Buckets, even none, end on a cache line, so each block's bits fill one.
+        let zero = || Some(AtomicUsize::new(0));
+        let mut bits = rest.fill(plan.blocks * WORDS as u64, zero)?;
+        let mut nodes = rest.fill(plan.nodes, || Some(Node::default()))?;
+        let mut counts = rest.fill(plan.counts, zero)?;
+        let mut listings = rest.fill(plan.blocks, || Some(Listing::default()))?;
+
+        let shift = config.size.shift();
+        let mut stretches = map.stretches();
+        let spans = rest.fill(plan.spans, || {
+            let frames = stretches.next()?;
+            let own = Plan::new(config, [frames.clone()], 0);
+            let counts = Counts::new(counts.split_off(..own.counts as usize)?, frames.start);
+            Some(Span {
+                origin: frames.start & !(BLOCK - 1),
+                bits: bits.split_off(..own.blocks as usize * WORDS)?,
+                counts: config.counted.then_some(counts),
+                lower: AtomicPtr::new(ptr::null_mut()),
+                children: [const { AtomicPtr::new(ptr::null_mut()) }; 2],
+                index: Index::new(
+                    listings.split_off(..own.blocks as usize)?,
+                    nodes.split_off(..own.nodes as usize)?,
+                ),
+                tables: map.tables.start >> shift..map.tables.end >> shift,
+                frames,
+            })
+        })?;
+        for span in spans {
+            span.free_all();
+            for block in Block::all(span, span.frames.clone()) {
+                (span.index).list(block.number(), block.read().kinds(false, huge));
+            }
+        }
+        Some(Self { spans, buckets })
+    }
+}

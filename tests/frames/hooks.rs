@@ -1,0 +1,103 @@
+//! Watermarks, and the hook that runs before a request fails.
+
+use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
+
+use umalloc::frames::{FrameError, Request, Watermark};
+
+use crate::frame_rig::{GIB, MIB, Rig};
+use crate::support::sim::{PinnedSim, holds_nothing};
+
+thread_local! {
+    /// This test's allocator, of 2,048 frames.
+    static RIG: LazyLock<Rig<PinnedSim>> = LazyLock::new(|| Rig::new(&[GIB..GIB + 8 * MIB]));
+    /// Each crossing, and the frames that were free then.
+    static CROSSINGS: RefCell<Vec<(Watermark, u64)>> = RefCell::default();
+    /// Frames that the shortage hook may free.
+    static SPARE: RefCell<Vec<u64>> = RefCell::default();
+    /// The last request that it was given, and how many there were.
+    static ASKED: Cell<(Option<Request>, usize)> = Cell::default();
+}
+
+/// The watermark hook.
+fn note(mark: Watermark) {
+    assert!(holds_nothing());
+    let free = RIG.with(|rig| rig.totals().free);
+    CROSSINGS.with_borrow_mut(|seen| seen.push((mark, free)));
+}
+
+/// The shortage hook, which first makes a request that fails.
+fn give_up_spares(request: Request) {
+    assert!(holds_nothing());
+    ASKED.set((Some(request), ASKED.get().1 + 1));
+    RIG.with(|rig| {
+        assert!(rig.alloc_run(Request::HUGE_2M).is_err());
+        (SPARE.take().into_iter()).for_each(|frame| rig.put(frame, 1).unwrap());
+    });
+}
+
+#[test]
+fn each_watermark_is_reported_once_for_each_crossing() {
+    RIG.with(|rig| {
+        rig.set_watermarks(500, 1000, note);
+        for _ in 0..3 {
+            let all = rig.take_all();
+            all.iter().for_each(|&frame| rig.put(frame, 1).unwrap());
+            let seen = CROSSINGS.take();
+            let expected = matches!(
+                seen[..],
+                [(Watermark::Low, 499..=628), (Watermark::High, 1000..=1193)]
+            );
+            assert!(expected, "{seen:?}");
+        }
+    });
+}
+
+#[test]
+fn runs_cross_watermarks_exactly() {
+    RIG.with(|rig| {
+        rig.set_watermarks(48, 0, note);
+        let mut run = rig.alloc_run(Request::frames(2000)).unwrap();
+        assert_eq!(CROSSINGS.take(), []);
+        let _more = rig.alloc_run(Request::frames(2)).unwrap();
+        drop(run.split_off(1998));
+        assert_eq!(
+            CROSSINGS.take(),
+            [(Watermark::Low, 46), (Watermark::High, 48)]
+        );
+        rig.set_watermarks(49, 100, note);
+        rig.add(&[0..MIB], &[]).unwrap();
+        assert_eq!(
+            CROSSINGS.take(),
+            [(Watermark::Low, 48), (Watermark::High, 304)]
+        );
+    });
+}
+
+#[test]
+fn the_shortage_hook_saves_each_kind_of_request_and_does_not_nest() {
+    RIG.with(|rig| {
+        rig.on_shortage(give_up_spares);
+        let mut all = vec![0; 2048];
+        rig.alloc_many(&mut all).unwrap();
+        all.sort_unstable();
+        let mut spare = |count| SPARE.set(all.split_off(all.len() - count));
+
+        spare(1);
+        let _one = rig.alloc().unwrap();
+        assert_eq!(ASKED.take(), (Some(Request::frames(1)), 1));
+        spare(9);
+        let _run = rig.alloc_run(Request::frames(9)).unwrap();
+        assert_eq!(ASKED.take(), (Some(Request::frames(9)), 1));
+        spare(200);
+        rig.alloc_many(&mut [0; 200]).unwrap();
+        assert_eq!(ASKED.take().1, 1);
+
+        assert_eq!(rig.alloc().unwrap_err(), FrameError::OutOfFrames);
+        assert_eq!(
+            rig.alloc_run(Request::HUGE_1G).unwrap_err(),
+            FrameError::Impossible
+        );
+        assert_eq!((ASKED.take().1, rig.used()), (1, 2048));
+    });
+}

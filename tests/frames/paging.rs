@@ -1,0 +1,43 @@
+//! The traits of the `x86_64` crate.
+
+use umalloc::platform::{FaultKind, Portable};
+use x86_64::structures::paging::{
+    FrameAllocator, FrameDeallocator, PageSize, PhysFrame, Size1GiB, Size2MiB, Size4KiB,
+};
+
+use crate::fatal::{Watched, fault_of};
+use crate::frame_rig::{FRAME, GIB, MIB, Rig};
+
+/// Takes and frees a frame of size `S`, from memory whose best frames no x86_64 can address.
+fn round_trip<S: PageSize>() {
+    let rig = Rig::<Portable>::new(&[MIB..2 * GIB + MIB, 1 << 52..(1 << 52) + GIB]);
+    let frame: PhysFrame<S> = (&*rig).allocate_frame().unwrap();
+    assert!(frame.start_address().as_u64() < 4 * GIB);
+    assert_eq!(rig.used(), S::SIZE / FRAME);
+    // SAFETY: nothing uses the frame.
+    unsafe { (&*rig).deallocate_frame(frame) };
+    assert_eq!(rig.used(), 0);
+}
+
+#[test]
+fn frames_of_each_size_come_and_go() {
+    round_trip::<Size4KiB>();
+    round_trip::<Size2MiB>();
+    round_trip::<Size1GiB>();
+}
+
+#[test]
+fn a_double_free_is_fatal() {
+    let rig = Rig::<Watched>::new(&[MIB..MIB + FRAME]);
+    let next = || FrameAllocator::<Size4KiB>::allocate_frame(&mut &*rig);
+    let frame = next().unwrap();
+    assert_eq!(next(), None);
+    // SAFETY: nothing uses the frame.
+    let free = || unsafe { (&*rig).deallocate_frame(frame) };
+    free();
+    let fault = fault_of(free);
+    assert_eq!(
+        (fault.kind, fault.address as u64),
+        (FaultKind::DoubleFree, MIB)
+    );
+}

@@ -1,0 +1,133 @@
+//! The cache of guarded stacks.
+
+use std::sync::Arc;
+
+use umalloc::frames::{FrameConfig, FrameError, Request, Stack, StackConfig, Stacks};
+use umalloc::platform::Portable;
+
+use crate::frame_rig::{GIB, MIB, Rig, Table};
+use crate::maps::SIZES;
+
+/// Frames, virtual addresses, and the page table between them.
+struct Machine(Arc<Rig<Portable>>, Rig<Portable>, Table);
+
+impl Machine {
+    /// A machine with so many bytes of each.
+    fn new(config: FrameConfig, frames: u64, window: u64) -> Self {
+        let frames = Arc::new(Rig::with(config, &[GIB..GIB + frames]));
+        let (table, watched) = (Table::default(), frames.clone());
+        table.notes().on_flush = Some(Box::new(move |frame| {
+            let taken = watched.alloc_run(Request::frames(1).at(frame));
+            assert_eq!(taken.err(), Some(FrameError::InUse(frame)), "freed early");
+        }));
+        Self(frames, Rig::window(config, window), table)
+    }
+
+    /// A cache of stacks.
+    fn stacks(&self, config: StackConfig) -> Stacks<'_, Portable, &Table> {
+        // SAFETY: the window's pages are the table's.
+        unsafe { Stacks::new(&self.0, &self.1, &self.2, config) }
+    }
+
+    /// Checks that nothing is taken or mapped.
+    #[track_caller]
+    fn assert_clean(&self) {
+        let notes = self.2.notes();
+        assert_eq!((self.0.used(), self.1.used()), (0, 0));
+        assert_eq!((notes.mapped.len(), notes.stale.len()), (0, 0));
+    }
+}
+
+#[test]
+fn each_stack_is_mapped_above_its_unmapped_guard() {
+    for size in SIZES {
+        let machine = Machine::new(FrameConfig::new().frame_size(size), 8 * MIB, 8 * MIB);
+        let (stacks, page) = (
+            machine.stacks(StackConfig::new(200_000)),
+            size.bytes() as usize,
+        );
+        let all = [(); 5].map(|()| stacks.alloc().unwrap());
+        for stack in &all {
+            let (bottom, top, notes) =
+                (stack.bottom().addr(), stack.top().addr(), machine.2.notes());
+            assert_eq!(top - bottom, 200_000_usize.next_multiple_of(page));
+            assert_eq!(stack.guard(), bottom - page..bottom);
+            assert_eq!(
+                notes.mapped.range(bottom..top).count(),
+                (top - bottom) / page
+            );
+            assert_eq!(notes.mapped.range(stack.guard()).count(), 0);
+        }
+        drop(all);
+        drop(stacks);
+        machine.assert_clean();
+    }
+}
+
+#[test]
+fn a_freed_stack_is_reused_unmapped_only_by_reclaim() {
+    let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let stacks = machine.stacks(StackConfig::new(16 << 10).guard(16 << 10));
+    let tops = [(); 3].map(|()| stacks.alloc().unwrap().into_raw());
+    assert!(tops.iter().all(|top| top.addr().is_multiple_of(32 << 10)));
+    // SAFETY: each top is used once.
+    drop(tops.map(|top| unsafe { Stack::from_raw(&stacks, top) }));
+    assert_eq!(stacks.idle(), 3);
+    let again = stacks.alloc().unwrap();
+    assert_eq!((again.top(), machine.2.notes().maps), (tops[2], 12));
+
+    assert_eq!(
+        (stacks.reclaim(1), stacks.idle(), machine.0.used()),
+        (1, 1, 8)
+    );
+    drop(again);
+    assert_eq!((stacks.reclaim(0), stacks.reclaim(0)), (2, 0));
+    machine.assert_clean();
+}
+
+#[test]
+fn a_failed_mapping_at_any_page_loses_nothing() {
+    for failing in 1..=40 {
+        let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+        let stacks = machine.stacks(StackConfig::new(40 * 4096));
+        machine.2.notes().failing = Some(failing);
+        let cause = stacks.alloc().unwrap_err();
+        machine.assert_clean();
+        let page = stacks.alloc().unwrap().top().addr() - failing * 4096;
+        assert_eq!(cause, FrameError::MapFailed(page));
+    }
+}
+
+#[test]
+fn each_shortage_and_bad_size_is_named() {
+    let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    for (config, cause) in [
+        (StackConfig::new(3 << 19), FrameError::OutOfFrames),
+        (StackConfig::new(2 << 20), FrameError::OutOfAddresses),
+        (
+            StackConfig::new(usize::MAX).guard(usize::MAX),
+            FrameError::OutOfAddresses,
+        ),
+        (StackConfig::new(0), FrameError::ZeroSize),
+        (StackConfig::new(1).guard(0), FrameError::ZeroSize),
+    ] {
+        assert_eq!(machine.stacks(config).alloc().unwrap_err(), cause);
+        machine.assert_clean();
+    }
+    let large = Rig::window(FrameConfig::new().frame_size(SIZES[1]), 2 * MIB);
+    let mixed = Machine(machine.0.clone(), large, Table::default());
+    assert_eq!(
+        mixed.stacks(StackConfig::new(1)).alloc().unwrap_err(),
+        FrameError::SizeMismatch
+    );
+}
+
+#[test]
+fn a_forgotten_stack_stays_mapped_when_its_cache_goes() {
+    let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let stacks = machine.stacks(StackConfig::new(8192));
+    std::mem::forget(stacks.alloc());
+    drop(stacks.alloc());
+    drop(stacks);
+    assert_eq!((machine.2.notes().mapped.len(), machine.0.used()), (2, 2));
+}

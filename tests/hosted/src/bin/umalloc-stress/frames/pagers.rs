@@ -1,0 +1,216 @@
+//! The frame allocators that are compared, each behind direct, out-of-line calls.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use bitmap_allocator::{BitAlloc, BitAlloc1M};
+use buddy_system_allocator::FrameAllocator;
+use spin::mutex::SpinMutex;
+use umalloc::frames::{FrameConfig, Frames, Request};
+use umalloc::platform::{Guard, Platform};
+
+/// Bytes in a frame.
+pub const FRAME: u64 = 4096;
+
+/// CPUs with buckets: those of the traces.
+const CPUS: usize = 4;
+
+/// Where umalloc's frames start.
+const BASE: u64 = 4 << 30;
+
+thread_local! {
+    /// The CPU that this thread is.
+    static CPU: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Makes this thread's next calls on `cpu`, which no other thread is while it uses that allocator.
+pub fn become_cpu(cpu: usize) {
+    CPU.set(cpu);
+}
+
+/// Threads as CPUs, with the guard `G`. The CPU's number costs one load, as a kernel's does.
+pub struct Numbered<G>(PhantomData<G>);
+
+// SAFETY: workers that run at once have different numbers, and nothing interrupts them.
+unsafe impl<G: Guard> Platform for Numbered<G> {
+    type Guard = G;
+    type Interrupts = ();
+
+    unsafe fn mask_interrupts() {}
+
+    unsafe fn restore_interrupts((): ()) {}
+
+    #[inline(always)]
+    fn cpu() -> Option<usize> {
+        Some(CPU.get())
+    }
+}
+
+/// An allocator of frames. It names a run by any number that it likes, and panics if it has none.
+pub trait Pager: Send + Sync + 'static {
+    /// An allocator of `bytes` of frames, from a multiple of 1 GiB.
+    fn new(bytes: u64) -> Self;
+
+    /// Takes a frame.
+    fn take(&self) -> u64;
+
+    /// Frees a frame.
+    fn put(&self, frame: u64);
+
+    /// Takes an aligned run of 2^`order` frames.
+    fn take_run(&self, order: u32) -> u64;
+
+    /// Frees such a run.
+    fn put_run(&self, run: u64, order: u32);
+
+    /// How far into the memory `run` is, in frames.
+    fn place(run: u64) -> u64 {
+        run
+    }
+
+    /// Takes a run, by the call for single frames if it is one.
+    fn take_any(&self, order: u32) -> u64 {
+        if order == 0 {
+            self.take()
+        } else {
+            self.take_run(order)
+        }
+    }
+
+    /// Frees what [`take_any`](Self::take_any) gave.
+    fn put_any(&self, run: u64, order: u32) {
+        if order == 0 {
+            self.put(run);
+        } else {
+            self.put_run(run, order);
+        }
+    }
+}
+
+/// umalloc's allocator, with the guard `G`.
+pub struct Ours<G: Guard> {
+    /// The allocator.
+    pub frames: Frames<Numbered<G>, CPUS>,
+    /// Its tables, which are dropped after it.
+    tables: Vec<MaybeUninit<u8>>,
+}
+
+impl<G: Guard> Ours<G> {
+    /// An allocator with no frames, and tables for `bytes` of them that are in memory already.
+    pub fn empty(bytes: u64) -> Self {
+        let config = FrameConfig::new();
+        Self {
+            frames: Frames::new(config),
+            tables: vec![MaybeUninit::new(1); config.table_size(bytes, 1, CPUS)],
+        }
+    }
+
+    /// Adds the `bytes` of frames that [`empty`](Self::empty) made room for.
+    pub fn fill(&mut self, bytes: u64) {
+        let tables = ptr::slice_from_raw_parts_mut(self.tables.as_mut_ptr(), self.tables.len());
+        // SAFETY: the frames are only numbers. The tables outlive every use of the allocator.
+        let added = unsafe { self.frames.add(Some(BASE..BASE + bytes), [], &mut *tables) };
+        added.expect("the tables have the stated size");
+    }
+}
+
+impl<G: Guard> Pager for Ours<G> {
+    fn new(bytes: u64) -> Self {
+        let mut ours = Self::empty(bytes);
+        ours.fill(bytes);
+        ours
+    }
+
+    #[inline(never)]
+    fn take(&self) -> u64 {
+        self.frames.alloc().expect("a free frame").into_raw()
+    }
+
+    #[inline(never)]
+    fn put(&self, frame: u64) {
+        // SAFETY: nothing is behind the frames.
+        unsafe { self.frames.free(frame, 1) }.expect("a frame in use");
+    }
+
+    #[inline(never)]
+    fn take_run(&self, order: u32) -> u64 {
+        let request = Request::frames(1 << order).align(FRAME << order);
+        let run = self.frames.alloc_run(request);
+        run.expect("a free run").into_raw()
+    }
+
+    #[inline(never)]
+    fn put_run(&self, run: u64, order: u32) {
+        // SAFETY: nothing is behind the frames.
+        unsafe { self.frames.free(run, 1 << order) }.expect("a run in use");
+    }
+
+    fn place(run: u64) -> u64 {
+        (run - BASE) / FRAME
+    }
+}
+
+/// `bitmap-allocator`, for up to 4 GiB.
+pub struct Bitmap(SpinMutex<BitAlloc1M>);
+
+impl Pager for Bitmap {
+    fn new(bytes: u64) -> Self {
+        let bitmap = Self(SpinMutex::new(BitAlloc1M::DEFAULT));
+        bitmap.0.lock().insert(0..(bytes / FRAME) as usize);
+        bitmap
+    }
+
+    #[inline(never)]
+    fn take(&self) -> u64 {
+        self.0.lock().alloc().expect("a free frame") as u64
+    }
+
+    #[inline(never)]
+    fn put(&self, frame: u64) {
+        assert!(self.0.lock().dealloc(frame as usize));
+    }
+
+    #[inline(never)]
+    fn take_run(&self, order: u32) -> u64 {
+        let run = (self.0.lock()).alloc_contiguous(None, 1 << order, order as usize);
+        run.expect("a free run") as u64
+    }
+
+    #[inline(never)]
+    fn put_run(&self, run: u64, order: u32) {
+        assert!(self.0.lock().dealloc_contiguous(run as usize, 1 << order));
+    }
+}
+
+/// The `FrameAllocator` of `buddy_system_allocator`, whose lists are in the system's heap.
+pub struct Buddy(SpinMutex<FrameAllocator<32>>);
+
+impl Pager for Buddy {
+    fn new(bytes: u64) -> Self {
+        let mut buddy = FrameAllocator::new();
+        buddy.insert(0..(bytes / FRAME) as usize);
+        Self(SpinMutex::new(buddy))
+    }
+
+    #[inline(never)]
+    fn take(&self) -> u64 {
+        self.0.lock().alloc(1).expect("a free frame") as u64
+    }
+
+    #[inline(never)]
+    fn put(&self, frame: u64) {
+        self.0.lock().dealloc(frame as usize, 1);
+    }
+
+    #[inline(never)]
+    fn take_run(&self, order: u32) -> u64 {
+        self.0.lock().alloc(1 << order).expect("a free run") as u64
+    }
+
+    #[inline(never)]
+    fn put_run(&self, run: u64, order: u32) {
+        self.0.lock().dealloc(run as usize, 1 << order);
+    }
+}

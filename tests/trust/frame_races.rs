@@ -1,0 +1,65 @@
+//! Threads that use every shared part of a frame allocator at once. ThreadSanitizer runs these too.
+
+use std::cell::UnsafeCell;
+use std::sync::Mutex;
+use std::thread;
+
+use umalloc::frames::FrameConfig;
+use umalloc::platform::Portable;
+
+use crate::frame_ledger::{FRAME, FrameLedger};
+
+/// Frames in all. They are few, so that requests are refused and look into other buckets.
+const FRAMES: u64 = 1500;
+
+/// A plain word for each frame, which only the allocator keeps from two threads at once.
+struct Contents(Vec<UnsafeCell<u64>>);
+
+// SAFETY: only the owner of a frame uses its word.
+unsafe impl Sync for Contents {}
+
+impl Contents {
+    /// The word of the frame at `address`.
+    fn word(&self, address: u64) -> *mut u64 {
+        self.0[(address / FRAME) as usize].get()
+    }
+}
+
+#[test]
+fn threads_trade_frames_and_runs_while_ranges_are_added() {
+    let ledger = FrameLedger::<Portable>::new(FrameConfig::new().counted(), FRAMES, 0..300);
+    let contents = Contents((0..FRAMES).map(|_| UnsafeCell::new(0)).collect());
+    let shelves = [const { Mutex::new(None) }; 64];
+    let shared = ledger.frames.alloc().unwrap().share().unwrap();
+    let work = |seed: u64| {
+        let (mut random, mut own) = (fastrand::Rng::with_seed(seed), Vec::new());
+        for round in 0..20_000 {
+            if seed > 0 && round == 2000 * seed {
+                ledger.add(400 * seed - 100..400 * seed + 300);
+            }
+            let count = if round % 16 == 0 {
+                random.u64(2..100)
+            } else {
+                1
+            };
+            if let Some(address) = ledger.take(count) {
+                // SAFETY: the frame is ours.
+                unsafe { *contents.word(address) += 1 };
+                own.push((address, count));
+            }
+            if round % 64 == 0 {
+                let shelf = &shelves[random.usize(..shelves.len())];
+                let traded = std::mem::replace(&mut *shelf.lock().unwrap(), own.pop());
+                own.extend(traded);
+                drop(shared.clone());
+            }
+            if random.usize(..60) == 0 {
+                own.drain(..).for_each(|(at, count)| ledger.put(at, count));
+            }
+        }
+    };
+    thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || work(seed))));
+    drop(shared.into_unique().unwrap());
+    assert_eq!(ledger.frames.totals().total, FRAMES);
+    ledger.audit();
+}
