@@ -114,7 +114,7 @@ impl<P: Platform> Cache<'_, P> {
 
     /// Makes room in the bucket of `line`, if it is full. Its depot takes what it can, and `rest`
     /// is offered the others, at most a batch, and says how many of the first it took.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spill(&self, line: &Line, rest: impl FnOnce(&[Item]) -> usize) {
         let (caches, count) = (self.table.caches, self.transfer(line));
         let Some(slot) = self
@@ -130,25 +130,29 @@ impl<P: Platform> Cache<'_, P> {
         } else {
             slot.len() - count
         };
-        let take = |items: &[Item]| {
-            // All or none: a depot that took a few of each batch would pin slabs far and wide.
-            let capacity = caches.capacity(line);
-            let capacity = if line.depot.len() + count <= capacity {
-                capacity
-            } else {
-                0
-            };
-            let kept = line
-                .depot
-                .spill::<P>(&caches.extents, items, capacity, line.quota);
-            if kept < count {
-                kept + rest(&items[kept..])
-            } else {
-                kept
-            }
+        // All or none: a depot that took a few of each batch would pin slabs far and wide.
+        let capacity = caches.capacity(line);
+        let capacity = if line.depot.len() + count <= capacity {
+            capacity
+        } else {
+            0
         };
         // SAFETY: the guard keeps hits out, and the bucket has those items.
-        unsafe { slot.drain(first..first + count, take) };
+        unsafe {
+            slot.drain(
+                first..first + count,
+                #[inline(always)]
+                |items| {
+                    let kept = line
+                        .depot
+                        .spill::<P>(&caches.extents, items, capacity, line.quota);
+                    match items.get(kept..) {
+                        None | Some([]) => kept,
+                        Some(others) => kept + rest(others),
+                    }
+                },
+            );
+        }
     }
 
     /// Fits the bucket of `line` to demand and to the CPU's budget, after a miss that found it full

@@ -153,6 +153,7 @@ impl<P: Platform> Caches<P> {
 impl<P: Platform> Table<'_, P> {
     /// Evicts the next few buckets among `slots`, and says whether those were the last. A flush of
     /// all slots answers a request for one, and frees the table.
+    #[inline(never)]
     fn flush_step(&mut self, slots: &mut Range<usize>) -> bool {
         let (mut evicted, pause) = (0, slots.start + MAX_DEPTH);
         while slots.start < slots.end.min(self.state.slots) && self.charged() > 0 {

@@ -142,7 +142,7 @@ impl<P: Platform> Caches<P> {
     }
 
     /// The most items that the depot of `line` should hold.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn capacity(&self, line: &Line) -> usize {
         self.pressure().depot_capacity(line.weight, line.dear)
     }

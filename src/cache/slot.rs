@@ -156,7 +156,7 @@ impl Slot {
     /// # Safety
     ///
     /// No hit is using the slot, which has a bucket with items at those positions.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn drain(&self, offered: Range<usize>, take: impl FnOnce(&[Item]) -> usize) {
         // SAFETY: the caller promises the offered items, and those that move down are the rest of
         // them and the ones above.

@@ -51,7 +51,7 @@ impl Policy {
 impl Extents {
     /// Runs `work`, which calls a source with `policy`, unless the caller is inside that source.
     #[inline(always)]
-    pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: &mut impl FnMut()) {
+    pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: impl FnOnce()) {
         self.source_calls.run_if::<P>(policy.reenters, work);
     }
 
@@ -70,7 +70,7 @@ impl Extents {
         size_class::check_cpu::<P>();
         let (least, mut size, emptied) = self.chunk_sizes::<P>(terms, need, purpose)?;
         let mut result = Err(SourceError::Nested);
-        self.call_source::<P>(terms, &mut || {
+        self.call_source::<P>(terms, || {
             if emptied {
                 // Free chunks too short for this request would only sit beside the new one.
                 self.return_chunks::<P, S>(source, Release::Below(least));
@@ -202,7 +202,7 @@ impl Extents {
     pub(crate) fn release<P: Platform, S: Source + ?Sized>(&self, source: &S, which: Release) {
         let terms = Policy::of(source);
         if terms.lends && self.has_chunks() {
-            self.call_source::<P>(terms, &mut || self.return_chunks::<P, S>(source, which));
+            self.call_source::<P>(terms, || self.return_chunks::<P, S>(source, which));
         }
     }
 

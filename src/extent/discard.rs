@@ -26,7 +26,7 @@ impl Extents {
         if !terms.discards {
             return;
         }
-        self.call_source::<P>(terms, &mut || {
+        self.call_source::<P>(terms, || {
             // Pieces that were taken back are met again, so the work is bounded by bytes.
             let mut left = self.size().1;
             let sizes = policy::discard_pieces(left);

@@ -232,10 +232,13 @@ impl Map {
         }
     }
 
-    /// This map's `prefix`, a section longer. The extent lock is held.
-    #[inline]
-    pub(super) fn lengthen(&self, prefix: Prefix) -> Prefix {
-        self.writable(prefix.end);
+    /// This map's `prefix`, a section longer. That section is zeroed now, and so is the one of
+    /// `address`, which is described. The extent lock is held.
+    #[inline(always)]
+    pub(super) fn lengthen(&self, prefix: Prefix, address: usize) -> Prefix {
+        for address in [prefix.end, address] {
+            self.prepare(address);
+        }
         Prefix {
             end: prefix.end.saturating_add(SECTION * PAGE).min(self.end()),
             ..prefix
@@ -318,7 +321,7 @@ impl Map {
     fn readable(&self, address: usize) -> Option<usize> {
         let page = self.page(address)?;
         let (word, bit) = self.section_bit(page);
-        // Acquire: pairs with `zero_section`, for a reader with a stray pointer and no lock.
+        // Acquire: pairs with `prepare`, for a reader with a stray pointer and no lock.
         (word.load(Ordering::Acquire) & bit != 0).then_some(page)
     }
 
@@ -333,18 +336,13 @@ impl Map {
         Entry(unsafe { self.word(address / PAGE - self.first_page) }.load(Ordering::Relaxed))
     }
 
-    /// The index of the page of `address`, if it is described, with its tables made ready.
+    /// Zeroes the tables of the section of `address`, if that is described and nobody has used it.
     /// The extent lock is held.
-    #[inline]
-    fn writable(&self, address: usize) -> Option<usize> {
-        self.readable(address)
-            .or_else(|| self.zero_section(address))
-    }
-
-    /// Zeroes the tables of the section of `address`, which nobody has used.
-    #[cold]
-    fn zero_section(&self, address: usize) -> Option<usize> {
-        let page = self.page(address)?;
+    #[inline(never)]
+    pub(super) fn prepare(&self, address: usize) {
+        let (Some(page), None) = (self.page(address), self.readable(address)) else {
+            return;
+        };
         let first = page - page % SECTION;
         let count = SECTION.min(self.pages - first);
         // SAFETY: these pages are described, and readers keep out until the bit is set.
@@ -355,7 +353,6 @@ impl Map {
         let (word, bit) = self.section_bit(page);
         // Release: publishes the zeroes. The lock keeps other writers out.
         word.store(word.load(Ordering::Relaxed) | bit, Ordering::Release);
-        Some(page)
     }
 
     /// The word that holds the mark of `address`, and the mark's position in it.
@@ -388,10 +385,10 @@ impl Map {
         Mark::in_low_bits(self.word_from(address))
     }
 
-    /// Marks the quantum at `address`. The extent lock is held.
+    /// Marks the quantum at `address`, whose section is prepared. The extent lock is held.
     pub(super) fn set_mark(&self, address: usize, mark: Mark) {
-        if let Some(page) = self.writable(address) {
-            // SAFETY: the page is readable now.
+        if let Some(page) = self.readable(address) {
+            // SAFETY: the page is readable.
             mark.write(unsafe { self.mark_word(page, address) }.0, address);
         }
     }
@@ -406,11 +403,11 @@ impl Map {
         }))
     }
 
-    /// Sets the entry of the page of `address`. The extent lock is held.
+    /// Sets the entry of the page of `address`, whose section is prepared. The extent lock is held.
     #[inline]
     pub(super) fn set_entry(&self, address: usize, entry: Entry) {
-        if let Some(page) = self.writable(address) {
-            // SAFETY: the page is readable now. Release: pairs with `entry`.
+        if let Some(page) = self.readable(address) {
+            // SAFETY: the page is readable. Release: pairs with `entry`.
             unsafe { self.word(page) }.store(entry.0, Ordering::Release);
         }
     }

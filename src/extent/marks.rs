@@ -176,13 +176,15 @@ impl Region {
 
     /// The map that describes `address`, made now if need be. Each call also moves the end of the
     /// prefix on by a section, so that it catches up with the memory in use.
-    #[inline(always)]
+    #[inline(never)]
     fn map_to_write(&self, address: usize) -> &Map {
         if self.area.map.covers(address) {
-            self.prefix.set(self.area.map.lengthen(self.prefix.get()));
-            &self.area.map
-        } else {
-            self.row.map_or_new(&self.area, address)
+            self.prefix
+                .set(self.area.map.lengthen(self.prefix.get(), address));
+            return &self.area.map;
         }
+        let map = self.row.map_or_new(&self.area, address);
+        map.prepare(address);
+        map
     }
 }

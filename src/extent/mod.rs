@@ -159,6 +159,8 @@ pub(crate) struct Extents {
     total: Gauge,
     /// A copy of the bytes on loan, likewise.
     lent: Gauge,
+    /// Some free range may have been set aside, if this is not 0.
+    aside: Gauge,
     /// What the source's policy [`expects`](Policy::expects).
     expected: Gauge,
     /// The pieces that a discard under way has finished with.
@@ -181,6 +183,7 @@ impl Extents {
             free: Gauge::new(0),
             total: Gauge::new(0),
             lent: Gauge::new(0),
+            aside: Gauge::new(0),
             expected: Gauge::new(0),
             discarded: Gauge::new(0),
             strain: Gauge::new(0),
@@ -247,6 +250,13 @@ impl Extents {
         if let Some(left) = self.strain.get().checked_sub(1) {
             self.strain.set(left);
         }
+    }
+
+    /// Decides whether the block of `size` bytes at `start` has its chunk to itself.
+    pub(crate) fn keep_alone<P: Platform>(&self, start: usize, size: usize) {
+        let mut ranges = self.lock::<P>();
+        ranges.keep_alone(start, size);
+        self.aside.set(ranges.lone);
     }
 
     /// Whether any memory is on loan.

@@ -151,8 +151,21 @@ impl Ranges {
     }
 
     /// [`Ranges::alloc`], where `range` has room, but may not be the best place.
+    #[inline(always)]
+    fn place(&mut self, range: Range, size: usize, align: usize) -> Option<Block> {
+        let (region, range, start) = self.choose(range, size, align)?;
+        // SAFETY: the block fits the range at `start`, and the range is in the region.
+        Some(unsafe { self.carve(region, range, start, size) })
+    }
+
+    /// The region, the range and the address for a block that would best fit `range`.
     #[inline(never)]
-    fn place(&mut self, mut range: Range, size: usize, align: usize) -> Option<Block> {
+    fn choose<'a>(
+        &mut self,
+        mut range: Range,
+        size: usize,
+        align: usize,
+    ) -> Option<(&'a Region, Range, usize)> {
         let len = padded(size);
         let mut start = range.fit(len, align)?;
         let mut region = self.region(start)?;
@@ -162,8 +175,8 @@ impl Ranges {
             (region, range, start) = used;
         }
         // Right behind a much larger block, this one would keep that from growing, and split the
-        // range when it is freed. So it takes the far end, or another range if that block has just grown. Not
-        // in memory known to be zero, which is used from the bottom up.
+        // range when it is freed. So it takes another range, if that block has just grown, or else
+        // the far end, but not of memory known to be zero, which is used from the bottom up.
         if range.start() == self.bulky.0 && policy::is_shy(len, self.bulky.1) {
             if self.growing
                 && let Some(other) = self.bins.after(range)
@@ -176,12 +189,12 @@ impl Ranges {
         } else if len >= BULKY {
             (self.bulky, self.growing) = ((start + len, len), false);
         }
-        // SAFETY: the block fits the range at `start`, and the range is in the region.
-        Some(unsafe { self.carve(region, range, start, size) })
+        Some((region, range, start))
     }
 
     /// Allocates a run of up to `most` blocks of `size` bytes from the range that best fits one, and
     /// returns the first and how many.
+    #[inline(always)]
     pub(crate) fn alloc_run(
         &mut self,
         size: usize,
@@ -195,12 +208,19 @@ impl Ranges {
         }
         let count = ((range.end() - start) / len).min(most);
         let run = self.place(range, count * len, align)?.start;
-        let (start, region) = (run.addr().get(), self.region(run.addr().get())?);
-        for block in (start..start + count * len).step_by(len) {
-            region.set_mark(block, Mark::of_block(size));
-            region.set_len(block, len);
-        }
+        self.split(run.addr().get(), size, count)?;
         Some((run, count))
+    }
+
+    /// Cuts the new block at `start` into `count` of `size` bytes.
+    #[inline(never)]
+    fn split(&mut self, start: usize, size: usize, count: usize) -> Option<()> {
+        let (region, len) = (self.region(start)?, padded(size));
+        for index in 0..count {
+            region.set_mark(start + index * len, Mark::of_block(size));
+            region.set_len(start + index * len, len);
+        }
+        Some(())
     }
 
     /// Makes a block of `size` bytes at `start`, and lists what it leaves of `range`.
@@ -325,10 +345,12 @@ impl Ranges {
     /// As there.
     #[inline(never)]
     unsafe fn free_anywhere(&mut self, start: usize, size: usize) -> bool {
+        let Some(region) = self.verify(start, size) else {
+            return false;
+        };
         // SAFETY: the block is the caller's to give up.
-        (self.verify(start, size))
-            .map(|region| unsafe { self.merge(region, start, start + padded(size)) })
-            .is_some()
+        unsafe { self.join(region, region, start, start + padded(size)) };
+        true
     }
 
     /// Makes `start..end` free, together with the free ranges that it touches.
@@ -393,6 +415,7 @@ impl Ranges {
     }
 
     /// Lets any block use `region`, if one very large block had it to itself.
+    #[inline(never)]
     pub(super) fn end_lone(&mut self, region: &Region) {
         if region.lone.replace(false) {
             self.lone -= region.len();

@@ -4,7 +4,7 @@ use super::bins::Range;
 use super::map::Mark;
 use super::marks::Marks;
 use super::ranges::Ranges;
-use super::region::{Origin, Region};
+use super::region::Origin;
 use super::{Block, QUANTUM, padded};
 use crate::platform::asan;
 use crate::policy::{self, BULKY};
@@ -12,6 +12,7 @@ use crate::policy::{self, BULKY};
 impl Ranges {
     /// Allocates a large block of `size` bytes aligned to `align`. If it is `growing`, it gets room
     /// to go on in place, where there is a range for that.
+    #[inline]
     pub(crate) fn alloc_large(
         &mut self,
         size: usize,
@@ -24,8 +25,7 @@ impl Ranges {
             None
         };
         let block = roomy.or_else(|| self.alloc(size, align))?;
-        let start = block.start.addr().get();
-        self.settle(self.region(start)?, start, size, growing);
+        self.note_bulky(block.start.addr().get(), size, growing);
         Some(block)
     }
 
@@ -47,13 +47,21 @@ impl Ranges {
         Some(unsafe { self.carve(region, range, start, size) })
     }
 
-    /// Keeps small blocks away from the block of `len` bytes at `start`, just placed or resized:
-    /// from its end if it is bulky, and from all its chunk if it is very large and alone there.
-    fn settle(&mut self, region: &Region, start: usize, len: usize, growing: bool) {
-        let end = start + len;
+    /// Notes the block of `len` bytes at `start`, just placed or resized, if it is bulky.
+    fn note_bulky(&mut self, start: usize, len: usize, growing: bool) {
         if len >= BULKY {
-            (self.bulky, self.growing) = ((end, len), growing);
+            (self.bulky, self.growing) = ((start + len, len), growing);
         }
+    }
+
+    /// Keeps small blocks out of the chunk of the block of `size` bytes at `start`, just placed or
+    /// resized, if it is very large and alone there.
+    #[inline(never)]
+    pub(super) fn keep_alone(&mut self, start: usize, size: usize) {
+        let (len, end) = (padded(size), start + padded(size));
+        let Some(region) = self.region(start) else {
+            return;
+        };
         if !matches!(region.origin, Origin::Loan(_)) {
             return;
         }
@@ -98,7 +106,9 @@ impl Ranges {
         }
         marks.set_mark(start, Mark::of_block(new));
         marks.set_len(start, len);
-        self.settle(region, start, len, new > old);
+        self.note_bulky(start, len, new > old);
+        // What it has left on either side is listed anew.
+        self.end_lone(region);
         true
     }
 

@@ -120,10 +120,9 @@ impl Extents {
 
     /// Looks everywhere for a free range that holds `size` bytes aligned to `align`, and says whether there is one. It is
     /// left where the quick search finds it.
-    ///
-    /// As a `last_resort`, the rest of a very large block's chunk is offered too.
+
     #[inline(never)]
-    pub(crate) fn search<P: Platform>(&self, size: usize, align: usize, last_resort: bool) -> bool {
+    pub(crate) fn search<P: Platform>(&self, size: usize, align: usize) -> bool {
         let (len, align) = (padded(size), align.max(QUANTUM));
         let mut bring_forward = |ranges: &mut Ranges, range: Range| {
             let fits = range.fit(len, align).is_some();
@@ -136,11 +135,6 @@ impl Extents {
         // Another CPU may list a range behind the walk, which then starts again.
         for _ in 0..HANDFUL {
             let mut ranges = self.lock::<P>();
-            while last_resort && let Some(range) = ranges.bins.any_aside() {
-                ranges.share(range);
-                drop(ranges);
-                ranges = self.lock::<P>();
-            }
             if ranges.bins.find(len, align).is_some() {
                 return true;
             }
@@ -168,6 +162,17 @@ impl Extents {
             }
         }
         false
+    }
+
+    /// Lets any block use the rest of every very large block's chunk.
+    pub(crate) fn share_chunks<P: Platform>(&self) {
+        while self.aside.get() > 0 {
+            let mut ranges = self.lock::<P>();
+            match ranges.bins.any_aside() {
+                Some(range) => ranges.share(range),
+                None => self.aside.set(0),
+            }
+        }
     }
 
     /// Shows `visit` every free range that is not set aside, under the lock.

@@ -9,8 +9,9 @@ use super::ranges::Ranges;
 use super::region::Region;
 
 /// Sets the entries of the pages from `start` to the one with the address `last`.
-fn set_entries(region: &Region, start: usize, last: usize, entry: &dyn Fn(usize) -> Entry) {
-    for index in 0..=(last - start) / PAGE {
+#[inline(always)]
+fn set_entries(region: &Region, start: usize, last: usize, entry: impl Fn(usize) -> Entry) {
+    for index in 0..(last - start) / PAGE + 1 {
         region.set_entry(start + index * PAGE, entry(index));
     }
 }
@@ -24,7 +25,7 @@ impl Ranges {
     /// Gives `tag` to the pages of the new slab at `start`, up to that of its `last` item.
     pub(crate) fn tag_slab(&mut self, start: usize, last: usize, tag: u8) {
         if let Some(region) = self.region(start) {
-            set_entries(region, start, last, &|index| Entry::slab(tag, index));
+            set_entries(region, start, last, |index| Entry::slab(tag, index));
         }
     }
 
@@ -63,7 +64,7 @@ impl Ranges {
             }
             // The entries change after the marks: an item's owner may be reading both without the
             // lock. A live block that reaches the end of its first page is one of these items.
-            set_entries(region, start, last, &|_| Entry::length(super::padded(size)));
+            set_entries(region, start, last, |_| Entry::length(super::padded(size)));
             self.merge(region, start, header_end);
         }
         count

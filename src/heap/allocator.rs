@@ -16,7 +16,7 @@ fn usable_size(layout: Layout) -> usize {
     if debug::ON || layout.size() == 0 {
         layout.size()
     } else {
-        Route::of(layout).size()
+        Route::of_inline(layout).size()
     }
 }
 

@@ -29,7 +29,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a block of `layout` after a miss.
     #[inline(always)]
     pub(super) fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
-        if let Route::Class(class) = Route::of(layout)
+        if let Route::Class(class) = Route::of_inline(layout)
             && !flags.contains(AllocFlags::ZERO)
             && let Some(item) = self.carve_straight(class, layout.align())
         {
@@ -80,7 +80,6 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// The first try for a block of `route` aligned to `align`, which may be `growing`.
-    #[inline(never)]
     pub(super) fn take(
         &self,
         route: Route,
@@ -118,7 +117,8 @@ impl<P: Platform, S: Source> Core<P, S> {
                 self.large
                     .add(&ranges, if block.is_some() { size } else { 0 });
                 ranges.note_request(size);
-                return block;
+                drop(ranges);
+                return block.inspect(|block| self.keep_alone(block.start, size, size));
             }
         };
         let carved = if effort == Effort::Usual {
@@ -137,6 +137,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// The `cached` item of `class` if it has the alignment `asked` for, or else a new single that
     /// is `carved` with this one. An item that lacks it leaves the zone, so it is met only once.
+    #[inline(always)]
     fn fit(
         &self,
         cached: Option<Item>,
@@ -175,6 +176,16 @@ impl<P: Platform, S: Source> Core<P, S> {
             self.count_failure(route);
         }
         block
+    }
+
+    /// Decides whether `block`, just placed or resized to `size` bytes, has its chunk to itself. It
+    /// has had `most` bytes.
+    #[inline(always)]
+    pub(super) fn keep_alone(&self, block: NonNull<u8>, most: usize, size: usize) {
+        // Without a source this is a constant, and nothing of it is linked.
+        if policy::may_want_chunk_alone(most) && Policy::of(&self.source).lends {
+            self.extents().keep_alone::<P>(block.addr().get(), size);
+        }
     }
 
     /// Counts a request of `route` that failed.

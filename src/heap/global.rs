@@ -10,6 +10,7 @@ use crate::cache;
 use crate::debug;
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
+use crate::size_class::MAX_SIZE;
 use crate::zone::{AllocError, AllocFlags};
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
@@ -146,7 +147,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         unsafe {
             heap.core().free(
                 block,
-                Route::of(Layout::from_size_align_unchecked(size, align)),
+                Route::of_inline(Layout::from_size_align_unchecked(size, align)),
             )
         }
     }
@@ -165,17 +166,14 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
         // Between size classes a cached block and a short copy beat the extent lock.
-        let moved = match slot_of(old).and_then(|_| self.hit(new)) {
+        let moved = match if old.size() <= MAX_SIZE {
+            self.hit(new)
+        } else {
+            None
+        } {
             Some(moved) => moved,
-            None if Route::of(old) == Route::of(new) => return Some(block),
             None => {
-                let request = Resize {
-                    block,
-                    old: Route::of(old),
-                    new: Route::of(new),
-                    align: new.align(),
-                    flags,
-                };
+                let request = Resize::new(block, old, new, flags);
                 // SAFETY: the caller has the live block, and uses only what this returns.
                 match unsafe { self.core().resize(&request) }? {
                     Resized::Done(resized) => return Some(resized),

@@ -50,12 +50,12 @@ impl<P: Platform, S: Source> Core<P, S> {
         flags: AllocFlags,
     ) -> Result<Item, AllocError> {
         zone.count_request();
-        zone.alloc(flags, false)
+        zone.alloc(flags)
             .or_else(|error| self.persist_for(zone, error, flags))
     }
 
     /// Goes on with a request to `zone` whose first try ended in `error`.
-    #[cold]
+    #[inline(always)]
     fn persist_for(
         &self,
         zone: &NamedZone<P>,
@@ -88,46 +88,47 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Tries for an item of `zone` again, without spending memory on buckets.
     fn try_again(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<Item, AllocError> {
         self.lift_quarantine(zone, flags);
-        zone.alloc(flags, true)
+        zone.retry(flags)
     }
 
     /// Looks for free items in the caches of a zone that has its maximum, and then runs its
     /// action, unless it has `acted`.
-    #[inline]
+    #[inline(never)]
     fn at_limit(
         &self,
         zone: &NamedZone<P>,
         flags: AllocFlags,
         acted: &mut bool,
     ) -> Result<Item, AllocError> {
-        self.lift_quarantine(zone, flags);
-        let result = zone.hunt(flags);
-        match zone.record.config.on_limit {
-            Some(action)
-                if result == Err(AllocError::LimitReached) && !core::mem::replace(acted, true) =>
-            {
-                self.limit_calls.run::<P>(&mut || action(zone.name()));
-                self.lift_quarantine(zone, flags);
-                zone.hunt(flags)
+        loop {
+            self.lift_quarantine(zone, flags);
+            let result = zone.hunt(flags);
+            match zone.record.config.on_limit {
+                Some(action)
+                    if result == Err(AllocError::LimitReached)
+                        && !core::mem::replace(acted, true) =>
+                {
+                    self.limit_calls.run::<P>(|| action(zone.name()));
+                }
+                _ => return result,
             }
-            _ => result,
         }
     }
 
     /// Finds memory for an item of `zone`, as far as `flags` allow.
-    #[inline]
+    #[inline(never)]
     fn out_of_memory(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<Item, AllocError> {
         if !flags.contains(AllocFlags::NO_GROW)
             && let Some(need) = zone.need(false)
         {
-            return self.retry(zone, need, flags, || zone.alloc(flags, true));
+            return self.retry(zone, need, flags, || zone.retry(flags));
         }
         if flags.contains(AllocFlags::NO_RECLAIM) {
             return Err(AllocError::OutOfMemory);
         }
         self.lift_quarantine(zone, flags);
         zone.flush(Reach::Others);
-        zone.alloc(flags, true)
+        zone.retry(flags)
     }
 
     /// Makes room for `need` in the memory of `zone`, until `attempt` has enough.

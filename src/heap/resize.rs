@@ -1,5 +1,6 @@
 //! Resizing a block: where it is if that can be done, and otherwise by moving it.
 
+use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Core;
@@ -14,15 +15,29 @@ use crate::zone::AllocFlags;
 #[derive(Clone, Copy)]
 pub(super) struct Resize {
     /// The block.
-    pub(super) block: NonNull<u8>,
+    block: NonNull<u8>,
     /// Its route.
-    pub(super) old: Route,
-    /// The route that it is to have, another.
-    pub(super) new: Route,
+    old: Route,
+    /// The route that it is to have.
+    new: Route,
     /// The alignment that it was asked to have.
-    pub(super) align: usize,
+    align: usize,
     /// What may be done to find room.
-    pub(super) flags: AllocFlags,
+    flags: AllocFlags,
+}
+
+impl Resize {
+    /// The request to resize `block` from `old` to `new`.
+    #[inline]
+    pub(super) fn new(block: NonNull<u8>, old: Layout, new: Layout, flags: AllocFlags) -> Self {
+        Self {
+            block,
+            old: Route::of(old),
+            new: Route::of(new),
+            align: new.align(),
+            flags,
+        }
+    }
 }
 
 /// Where a block is after a resize.
@@ -50,7 +65,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let grows = new.size() > old.size();
         // SAFETY: the contract is the same.
         unsafe {
-            if self.resize_in_place(request, Effort::Usual) {
+            if old == new || self.resize_in_place(request, Effort::Usual) {
                 Some(Resized::Done(block))
             } else if let Some(moved) = self.take(new, align, flags, grows) {
                 Some(Resized::MoveTo(moved.start))
@@ -82,6 +97,9 @@ impl<P: Platform, S: Source> Core<P, S> {
             let resized = ranges.resize(address, old, new);
             if resized {
                 self.recount(&ranges, request);
+                drop(ranges);
+                // A block that has shrunk may no longer deserve it.
+                self.keep_alone(request.block, old.max(new), new);
             }
             resized
         }

@@ -56,8 +56,14 @@ pub(crate) enum Route {
 
 impl Route {
     /// The route of `layout`.
-    #[inline]
+    #[inline(never)]
     pub(super) fn of(layout: Layout) -> Self {
+        Self::of_inline(layout)
+    }
+
+    /// [`Route::of`], without a call.
+    #[inline(always)]
+    pub(super) fn of_inline(layout: Layout) -> Self {
         let size = last_byte(layout).wrapping_add(1);
         SizeClass::of(size).map_or(Self::Large(padded(layout.size())), Self::Class)
     }

@@ -44,6 +44,7 @@ impl Geometry {
     }
 
     /// The smallest slab that wastes little, of `least` bytes to about twice that.
+    #[inline(never)]
     pub(crate) fn thrifty(spec: &Spec, least: usize) -> Option<Self> {
         let padding = padded(spec.size) - spec.size;
         (0..=least.min(FULL_SLAB) / PAGE)

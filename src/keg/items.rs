@@ -49,6 +49,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// where a bucket has its next one: rising addresses suit the hardware's prefetcher.
     ///
     /// A caller that `can_grow` the keg may be left to do that, where [`policy::slabs_apart`].
+    #[inline(never)]
     pub(crate) fn take(&self, places: &mut [Place], can_grow: bool) -> usize {
         if self.keg.free() == 0 {
             return 0;
@@ -61,20 +62,21 @@ impl<P: Platform> KegRef<'_, P> {
         };
         let taker = cpu.map_or(0, |number| number.wrapping_add(1));
         let (mut state, mut taken) = (self.keg.state.lock::<P>(), 0);
-        while taken < places.len()
+        let mut rest = &mut *places;
+        while !rest.is_empty()
             && let Some(slab) = self.pick(&mut state, taker)
         {
-            let count = slab.free().min(places.len() - taken);
+            let (filled, later) = rest.split_at_mut(slab.free().min(rest.len()));
             slab.set_taker(taker);
-            // SAFETY: a listed slab has a free item, and `count` is no more than it has.
-            unsafe { slab.take(self.spec.size, &mut places[taken..taken + count]) };
+            // SAFETY: a listed slab has a free item, and these places are no more than it has.
+            unsafe { slab.take(self.spec.size, filled) };
             if slab.free() == 0 {
                 state.partial.remove(slab);
             }
-            taken += count;
+            (taken, rest) = (taken + filled.len(), later);
         }
         self.keg.free.sub(taken);
-        places[..taken].reverse();
+        places.get_mut(..taken).unwrap_or_default().reverse();
         taken
     }
 
@@ -97,6 +99,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// # Safety
     ///
     /// The items are not used again, and none is in a wholly free region.
+    #[inline(never)]
     pub(crate) unsafe fn give(&self, items: &[Item]) -> Result<Subset, BadFree> {
         if self.keg.slabs() == 0 {
             return Ok(Subset::all(items.len()));

@@ -195,8 +195,10 @@ impl Slab {
     /// The addresses of the items of `size` bytes that are out of the slab, from the lowest.
     pub(super) fn lent(self, size: usize) -> impl Iterator<Item = usize> {
         let Geometry { first, count, .. } = self.geometry();
-        let indices = (0..count).filter(move |&index| self.is_lent(index));
-        (indices.take(count - self.free())).map(move |index| self.start() + first + index * size)
+        // A slab that is being freed has none, and need not be searched.
+        let indices = if self.is_unused() { 0..0 } else { 0..count };
+        (indices.filter(move |&index| self.is_lent(index)))
+            .map(move |index| self.start() + first + index * size)
     }
 
     /// Fills `places` with items of `size` bytes, lowest first.

@@ -39,6 +39,7 @@ impl LooseSlab {
 
 impl<P: Platform> KegRef<'_, P> {
     /// Allocates the memory for a slab of `geometry`, in the next colour.
+    #[inline(never)]
     pub(crate) fn allocate(&self, geometry: Geometry) -> Option<LooseSlab> {
         let start = self
             .extents
@@ -57,6 +58,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// # Safety
     ///
     /// It is from this keg's [`KegRef::allocate`].
+    #[inline(never)]
     pub(crate) unsafe fn add(&self, mut new: LooseSlab, count: usize) {
         if count == 0 {
             // SAFETY: it is a plain block so far, and ours.
@@ -94,6 +96,7 @@ impl<P: Platform> KegRef<'_, P> {
 
     /// Takes an unused slab out, if the keg can `spare` it. That is asked under the lock, with the
     /// free items that would be left.
+    #[inline(never)]
     pub(crate) fn remove(&self, spare: &dyn Fn(usize) -> bool) -> Option<LooseSlab> {
         if self.keg.unused_slabs() == 0 {
             return None;

@@ -79,13 +79,13 @@ impl Callout {
     /// Runs `work` with no lock held, unless the caller is already inside such a call.
     /// Returns whether it ran.
     #[inline(always)]
-    pub(crate) fn run<P: Platform>(&self, work: &mut impl FnMut()) -> bool {
+    pub(crate) fn run<P: Platform>(&self, work: impl FnOnce()) -> bool {
         self.run_if::<P>(true, work)
     }
 
     /// [`Callout::run`] if `work` `may_reenter`, and otherwise just runs it.
     #[inline(always)]
-    pub(crate) fn run_if<P: Platform>(&self, may_reenter: bool, work: &mut impl FnMut()) -> bool {
+    pub(crate) fn run_if<P: Platform>(&self, may_reenter: bool, work: impl FnOnce()) -> bool {
         let call = Call {
             next: Cell::new(None),
             task: P::task(),

@@ -286,10 +286,16 @@ pub(crate) fn headroom(len: usize) -> (usize, usize) {
     (len.saturating_mul(2), len / 2)
 }
 
+/// Whether a block of `len` bytes could be worth a chunk of its own.
+#[inline]
+pub(crate) fn may_want_chunk_alone(len: usize) -> bool {
+    len >= VERY_LARGE
+}
+
 /// Whether a block of `len` bytes should have its `chunk` to itself. A small block beside it would
 /// keep all of the chunk on loan.
 pub(crate) fn wants_chunk_alone(len: usize, chunk: usize) -> bool {
-    len >= VERY_LARGE && len > chunk / 3
+    may_want_chunk_alone(len) && len > chunk / 3
 }
 
 /// Whether a heap of `total` bytes should borrow more although emptying its caches has just left it

@@ -122,11 +122,16 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                     let discards = Policy::of(memory.source()).discards;
                     (discards && extents.take_back_discarded::<P>()) | self.search(effort)
                 }
-                // Emptying caches cannot serve a request that is larger than the heap.
-                OwnCache => size < total && memory.empty_own_cache(self.reclaimer),
-                AllCaches => {
-                    (size < total || extents.has_chunks())
-                        && memory.empty_all_caches(self.reclaimer)
+                OwnCache | AllCaches | Hook => {
+                    if step == Hook {
+                        self.reclaimer
+                            .run_hook(self.hook.into(), self.need.layout)?;
+                    }
+                    // Emptying caches cannot serve a request that is larger than the heap, unless
+                    // that lets the source have chunks back.
+                    let useful = size < total || (step != OwnCache && extents.has_chunks());
+                    (useful && memory.empty_caches(self.reclaimer, step != OwnCache))
+                        || step == Hook
                 }
                 Borrow | BorrowAgain | BorrowAfterHook => self.borrow(),
                 Neighbours => own > 0,
@@ -135,15 +140,12 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                     if size <= free.max(FULL_SLAB) {
                         extents.strain(size);
                     }
+                    if Policy::of(memory.source()).lends {
+                        extents.share_chunks::<P>();
+                    }
                     self.search(effort)
                 }
                 Dissolve => memory.dissolve(size.saturating_sub(free + own)),
-                Hook => {
-                    self.reclaimer
-                        .run_hook(self.hook.into(), self.need.layout)?;
-                    memory.empty_all_caches(self.reclaimer);
-                    true
-                }
             };
             if helped && matches!(step, OwnCache | AllCaches | Dissolve | Hook) {
                 self.search(effort);
@@ -200,14 +202,16 @@ impl<P: Platform, M: Memory<P>> Ladder<'_, P, M> {
 
     /// Looks everywhere for a free range, and leaves it where the next try finds it.
     fn search(&self, effort: Effort) -> bool {
-        let utmost = effort == Effort::Utmost;
-        let align = if utmost {
-            self.need.least_align
+        let Need {
+            layout,
+            least_align,
+            ..
+        } = self.need;
+        let align = if effort == Effort::Utmost {
+            *least_align
         } else {
-            self.need.layout.align()
+            layout.align()
         };
-        self.memory
-            .extents()
-            .search::<P>(self.need.layout.size(), align, utmost)
+        self.memory.extents().search::<P>(layout.size(), align)
     }
 }

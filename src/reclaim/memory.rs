@@ -21,13 +21,9 @@ pub(crate) trait Memory<P> {
     /// Its source.
     fn source(&self) -> &Self::Source;
 
-    /// Frees what can be had without disturbing another CPU or running a hook.
-    fn empty_own_cache(&self, _reclaimer: &Reclaimer<P>) -> bool {
-        false
-    }
-
-    /// Frees all that is cached within reach.
-    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool;
+    /// Frees `all` that is cached within reach, or else only what can be had without disturbing
+    /// another CPU or running a hook.
+    fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool;
 
     /// Dissolves one slab, unless all of them together could not free `lack` bytes.
     fn dissolve(&self, _lack: usize) -> bool {
@@ -50,21 +46,29 @@ impl<P: Platform, S: Source> Memory<P> for HeapMemory<'_, P, S> {
     }
 
     #[inline(always)]
-    fn empty_own_cache(&self, reclaimer: &Reclaimer<P>) -> bool {
-        let freed = reclaimer.sweep(self.0, Some(Reach::Own), Sweep::Gentle);
-        let (budget, plenty) = (self.0.caches.pressure().budget(), Policy::of(self.1).plenty);
-        if freed && plenty > 0 && policy::is_cramped(self.extents().size(), budget, plenty) {
+    fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool {
+        let (reach, sweep) = if all {
+            (Reach::Others, Sweep::Full)
+        } else {
+            (Reach::Own, Sweep::Gentle)
+        };
+        let freed = reclaimer.sweep(self.0, Some(reach), sweep);
+        let plenty = Policy::of(self.1).plenty;
+        if freed
+            && !all
+            && plenty > 0
+            && policy::is_cramped(
+                self.extents().size(),
+                self.0.caches.pressure().budget(),
+                plenty,
+            )
+        {
             // A refusal only costs time later.
             _ = self
                 .extents()
                 .grow::<P, S>(self.1, Layout::new::<u8>(), &Purpose::New);
         }
         freed
-    }
-
-    #[inline(always)]
-    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
-        reclaimer.sweep(self.0, Some(Reach::Others), Sweep::Full)
     }
 
     #[inline(never)]
@@ -96,17 +100,24 @@ impl<P: Platform> Memory<P> for ZoneMemory<'_, P> {
     }
 
     #[inline(always)]
-    fn empty_all_caches(&self, reclaimer: &Reclaimer<P>) -> bool {
+    fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool {
+        if !all {
+            return false;
+        }
         let mut freed = false;
-        self.0.for_each_on_keg(&mut |zone| {
-            freed |= zone.flush(Reach::Others);
-            // The request's own zone has nothing to gain by draining, since it takes from its depot.
-            if zone.record.is_managed() && !core::ptr::eq(zone.record, self.0.record) {
-                reclaimer
-                    .fini_calls
-                    .run::<P>(&mut || freed |= zone.shed(Reclaim::Drain));
-            }
-        });
+        self.0.for_each_on_keg(
+            #[inline(always)]
+            |zone| {
+                freed |= zone.flush(Reach::Others);
+                // The request's own zone has nothing to gain by draining, since it takes from its depot.
+                if zone.record.is_managed() && !core::ptr::eq(zone.record, self.0.record) {
+                    reclaimer.fini_calls.run::<P>(
+                        #[inline(always)]
+                        || freed |= zone.shed(Reclaim::Drain),
+                    );
+                }
+            },
+        );
         freed
     }
 }

@@ -43,11 +43,16 @@ pub enum Reclaim {
 /// Hears what a request needs, before it fails.
 type LowMemoryHook = fn(Layout);
 
+/// Calls a hook, unless the caller is inside one, and says whether it did.
+type CallHook<P> = fn(&Reclaimer<P>, LowMemoryHook, Layout) -> bool;
+
 /// What a reclaimer's lock guards.
 struct Calls<P> {
     /// What to call before a request fails.
     hooks: [Option<LowMemoryHook>; 8],
-    /// Set when the first named zone is made, so that a kernel with none links none of their code.
+    /// Set when the first of those is added, so that a kernel with none links none of their code.
+    call_hook: Option<CallHook<P>>,
+    /// Set when the first named zone is made, likewise.
     sweep_named: Option<SweepNamed<P>>,
 }
 
@@ -69,6 +74,7 @@ impl<P> Reclaimer<P> {
         Self {
             calls: Lock::new(Calls {
                 hooks: [None; 8],
+                call_hook: None,
                 sweep_named: None,
             }),
             hooks: Gauge::new(0),
@@ -83,6 +89,7 @@ impl<P: Platform> Reclaimer<P> {
     pub(crate) fn add_hook(&self, hook: LowMemoryHook) -> Option<()> {
         let mut calls = self.calls.lock::<P>();
         *calls.hooks.get_mut(self.hooks.get())? = Some(hook);
+        calls.call_hook = Some(|this, hook, need| this.hook_calls.run::<P>(|| hook(need)));
         self.hooks.add(1);
         Some(())
     }
@@ -93,8 +100,10 @@ impl<P: Platform> Reclaimer<P> {
         if index >= self.hooks.get() {
             return None;
         }
-        let hook = (*self.calls.lock::<P>().hooks.get(index)?)?;
-        self.hook_calls.run::<P>(&mut || hook(need)).then_some(())
+        let calls = self.calls.lock::<P>();
+        let (call, hook) = (calls.call_hook?, (*calls.hooks.get(index)?)?);
+        drop(calls);
+        call(self, hook, need).then_some(())
     }
 
     /// Forgets every call out that another task was in, after a fork.

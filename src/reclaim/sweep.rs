@@ -40,7 +40,7 @@ impl Reclaim {
             Self::Trim => depot.lock::<P>(extents).take_surplus(),
             _ => depot.len(),
         };
-        (count > 0 && zone.drain(count)) | depot.free_empty_buckets::<P>(extents)
+        (count > 0 && zone.drain_inline(count)) | depot.free_empty_buckets::<P>(extents)
     }
 
     /// Gives `source` what this level leaves free in `extents`.
@@ -52,6 +52,16 @@ impl Reclaim {
             extents.discard::<P, S>(source);
         }
     }
+}
+
+/// Drains and trims the size classes, and says whether that freed anything.
+#[inline(never)]
+fn sweep_classes<P: Platform>(zones: &Zones<P>, level: Reclaim) -> bool {
+    let mut freed = false;
+    for zone in zones.classes() {
+        freed |= level.drain(&zone) | zone.trim();
+    }
+    freed
 }
 
 impl<P: Platform> NamedZone<'_, P> {
@@ -91,18 +101,22 @@ impl<P: Platform> Reclaimer<P> {
     fn sweep_named(&self, zones: &Zones<P>, sweep: Sweep) -> bool {
         let (mut freed, mut with_hooks) = (false, sweep != Sweep::Gentle);
         // A `fini` hook that allocates must not come back to the hooks, so it goes round without.
-        while !self.fini_calls.run_if::<P>(with_hooks, &mut || {
-            let _full = (with_hooks && sweep == Sweep::Full).then(|| zones.begin_full_sweep());
-            let mut named = zones.named_zones();
-            while let Some(zone) = named.advance() {
-                if zone.record.is_managed() && (with_hooks || !zone.has_hooks()) {
-                    freed |= zone.shed(sweep.level());
-                    if let Sweep::Asked(level) = sweep {
-                        zone.release_own(level);
+        while !self.fini_calls.run_if::<P>(
+            with_hooks,
+            #[inline(always)]
+            || {
+                let _full = (with_hooks && sweep == Sweep::Full).then(|| zones.begin_full_sweep());
+                let mut named = zones.named_zones();
+                while let Some(zone) = named.advance() {
+                    if zone.record.is_managed() && (with_hooks || !zone.has_hooks()) {
+                        freed |= zone.shed(sweep.level());
+                        if let Sweep::Asked(level) = sweep {
+                            zone.release_own(level);
+                        }
                     }
                 }
-            }
-        }) {
+            },
+        ) {
             with_hooks = false;
         }
         freed
@@ -110,7 +124,7 @@ impl<P: Platform> Reclaimer<P> {
 
     /// Flushes the caches within `reach`, if any, and drains and trims every managed zone. Says
     /// whether that may have freed anything.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn sweep(&self, zones: &Zones<P>, reach: Option<Reach>, sweep: Sweep) -> bool {
         let mut freed = reach.is_some_and(|reach| zones.flush(reach));
         if matches!(sweep, Sweep::Asked(_)) || zones.is_stirred() {
@@ -123,10 +137,7 @@ impl<P: Platform> Reclaimer<P> {
                 }
             }
         }
-        for zone in zones.classes() {
-            freed |= sweep.level().drain(&zone) | zone.trim();
-        }
-        freed
+        freed | sweep_classes(zones, sweep.level())
     }
 
     /// Frees all that is cached within reach, as a shortage would.

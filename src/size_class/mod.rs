@@ -137,7 +137,7 @@ impl SizeClass {
 }
 
 /// The size and the alignment of each class.
-const SHAPES: &[(u16, u16); CLASSES] = &{
+static SHAPES: [(u16, u16); CLASSES] = {
     let (mut shapes, mut index) = ([(0, 0); CLASSES], 0);
     while index < CLASSES {
         let size = if index < 8 {

@@ -77,7 +77,7 @@ impl<'a, P: Platform> ClassZone<'a, P> {
     }
 
     /// Its supply.
-    #[inline]
+    #[inline(always)]
     pub(super) fn supply(&self) -> Supply<'a, P> {
         let spec = Spec {
             size: self.class.size(),
@@ -128,6 +128,16 @@ impl<'a, P: Platform> ClassZone<'a, P> {
             .carve(&mut place, self.align(), AllocFlags::empty())?;
         // SAFETY: the supply has written the place.
         Ok(unsafe { place[0].assume_init() })
+    }
+
+    /// Adds a slab, if it has earned one and there is room, and says whether it did.
+    #[inline(never)]
+    fn add_slab(&self, flags: AllocFlags) -> bool {
+        let supply = self.supply();
+        let slab = supply
+            .earned_slab()
+            .and_then(|len| Geometry::thrifty(&supply.keg.spec, len));
+        slab.is_some_and(|slab| supply.add_slab(slab, slab.count, flags).is_ok())
     }
 
     /// Frees the unused slabs, and says whether there were any.
@@ -211,10 +221,7 @@ impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
             if taken > 0 {
                 return Ok(taken);
             }
-            let slab = supply
-                .earned_slab()
-                .and_then(|len| Geometry::thrifty(&supply.keg.spec, len));
-            if slab.is_none_or(|slab| supply.add_slab(slab, slab.count, flags).is_err()) {
+            if !self.add_slab(flags) {
                 return match supply.keg.take(places, false) {
                     0 => supply.carve(places, self.align(), flags),
                     taken => Ok(taken),
@@ -229,17 +236,20 @@ impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
         loop {
             // SAFETY: the caller gives the items up, and no supply has taken those of this batch.
             let refused = unsafe { supply.give(batch) }?;
-            if strays.is_some() && !refused.is_empty() {
-                return Err(supply.misfit(batch[0]));
+            if let (Some(_), false, [item]) = (strays, refused.is_empty(), batch) {
+                return Err(supply.misfit(*item));
             }
             // What the supply refuses may have shrunk from a larger class, and then goes there.
             let Some(position) = strays.get_or_insert(refused).next() else {
                 break;
             };
-            batch = &items[position..=position];
+            let Some(stray) = items.get(position) else {
+                break;
+            };
+            batch = core::slice::from_ref(stray);
             let home = self
-                .origin_of(batch[0].addr().get())
-                .ok_or_else(|| supply.misfit(batch[0]))?;
+                .origin_of(stray.addr().get())
+                .ok_or_else(|| supply.misfit(*stray))?;
             supply = self.zones.class(home).supply();
         }
         // One unused slab stays, so that a class at a slab's edge does not make and free it by turns.

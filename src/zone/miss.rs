@@ -177,17 +177,21 @@ pub(crate) trait AnyZone<P: Platform> {
             cache.adapt(&line, true);
             miss.evicted = cache.evicted;
         }
-        cache.spill(&line, |items| {
-            if self.has_hooks() {
-                let copies = leaving.iter_mut().zip(items);
-                count =
-                    self.begin_transit(|| copies.map(|(place, &item)| place.write(item)).count());
-                return count;
-            }
-            // SAFETY: the bucket gives up these items, which are this zone's.
-            released = unsafe { self.release(items, 0) };
-            items.len()
-        });
+        cache.spill(
+            &line,
+            #[inline(always)]
+            |items| {
+                if self.has_hooks() {
+                    let copies = leaving.iter_mut().zip(items);
+                    count = self
+                        .begin_transit(|| copies.map(|(place, &item)| place.write(item)).count());
+                    return count;
+                }
+                // SAFETY: the bucket gives up these items, which are this zone's.
+                released = unsafe { self.release(items, 0) };
+                items.len()
+            },
+        );
         let cached = cache.push(&line, item);
         drop(cache);
         if count > 0 {
@@ -227,11 +231,19 @@ pub(crate) trait AnyZone<P: Platform> {
     /// Sends up to `count` items from the depot out of the zone, and says whether there were any.
     #[inline(never)]
     fn drain(&self, count: usize) -> bool {
+        self.drain_inline(count)
+    }
+
+    /// [`AnyZone::drain`] without a frame of its own, for a caller that is deep in the stack.
+    #[inline(always)]
+    fn drain_inline(&self, count: usize) -> bool {
         let (depot, extents) = (self.line().depot, self.zones().extents());
-        let (mut places, mut left) = ([Place::uninit(); HANDFUL], count);
+        let (mut places, mut left) = ([Place::uninit(); HANDFUL / 2], count);
         while left > 0 {
-            let few = &mut places[..left.min(HANDFUL)];
-            let taken = self.begin_transit(|| depot.lock::<P>(extents).withdraw(few));
+            let few = &mut places[..left.min(HANDFUL / 2)];
+            let taken = self
+                .begin_transit(|| depot.lock::<P>(extents).withdraw(few))
+                .min(few.len());
             if taken == 0 {
                 break;
             }

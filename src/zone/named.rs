@@ -77,25 +77,45 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         }
     }
 
-    /// Serves a request that missed, or with `uncached`, tries again without making a bucket.
-    pub(crate) fn alloc(&self, flags: AllocFlags, uncached: bool) -> Result<Item, AllocError> {
+    /// Serves a request that missed.
+    #[inline(never)]
+    pub(crate) fn alloc(&self, flags: AllocFlags) -> Result<Item, AllocError> {
+        self.serve(flags, Self::take)
+    }
+
+    /// Tries again, without making a bucket.
+    #[inline(never)]
+    pub(crate) fn retry(&self, flags: AllocFlags) -> Result<Item, AllocError> {
+        self.serve(flags, Self::take_uncached)
+    }
+
+    /// Has `take` serve a request, within the limit and the reserve.
+    #[inline(always)]
+    fn serve(
+        &self,
+        flags: AllocFlags,
+        take: impl FnOnce(&Self, AllocFlags) -> Result<Item, AllocError>,
+    ) -> Result<Item, AllocError> {
+        let may_tidy = !flags.contains(AllocFlags::NO_RECLAIM);
         // A CPU that was out of reach when the limit was lowered brings items to the depot later.
-        if self.record.account.is_over_limit() {
-            if !flags.contains(AllocFlags::NO_RECLAIM) {
-                self.zones.answer();
-                self.drain(usize::MAX);
-                self.zones.stir();
-            }
-            if self.record.account.is_over_limit() {
-                return Err(AllocError::LimitReached);
-            }
+        if self.record.account.is_over_limit() && may_tidy {
+            self.zones.answer();
+            self.drain(usize::MAX);
+            self.zones.stir();
         }
+        if self.record.account.is_over_limit() {
+            return Err(AllocError::LimitReached);
+        }
+        // The reserve has first call on what the keg has or can get, if there is time for that.
         let was_whole = self.reserve().lack() == 0;
-        let item = if uncached {
-            self.take_uncached(flags)
-        } else {
-            self.take(flags)
-        }?;
+        if !was_whole
+            && may_tidy
+            && !flags.contains(AllocFlags::USE_RESERVE)
+            && self.record.depot.len() == 0
+        {
+            self.fill_reserve(flags)?;
+        }
+        let item = take(self, flags)?;
         self.zones.stir();
         if was_whole && self.reserve().lack() > 0 {
             self.pass_buckets(flags);
@@ -109,7 +129,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         if flags.contains(AllocFlags::NO_RECLAIM) {
             self.flush(Reach::Own);
         } else {
-            self.for_each_on_keg(&mut |zone| _ = zone.flush(Reach::Others));
+            self.for_each_on_keg(|zone| _ = zone.flush(Reach::Others));
         }
     }
 
@@ -136,6 +156,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     }
 
     /// Looks for a free item in every cache within reach, since the zone has met its limit.
+    #[inline(always)]
     pub(crate) fn hunt(&self, flags: AllocFlags) -> Result<Item, AllocError> {
         let account = &self.record.account;
         // The looks are bounded, since the caller may have interrupted the CPU that has an item.
@@ -144,7 +165,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             self.flush(Reach::Others);
             let settled =
                 account.is_still::<P>() && !self.zones.caches.has_buckets_in_reach(&self.line());
-            match self.alloc(flags, true) {
+            match self.retry(flags) {
                 Err(AllocError::LimitReached) if !settled => P::relax(),
                 result => return result,
             }
@@ -180,14 +201,16 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     }
 
     /// Runs `work` on each zone that uses this one's keg.
-    #[inline]
-    pub(crate) fn for_each_on_keg(&self, work: &mut impl FnMut(&NamedZone<P>)) {
+    #[inline(always)]
+    pub(crate) fn for_each_on_keg(&self, mut work: impl FnMut(&NamedZone<P>)) {
         let keg = self.record.keg_record();
-        if !self.zones.registry.has_secondaries::<P>(keg) {
-            return work(self);
-        }
-        let mut zones = self.zones.named_zones();
-        while let Some(zone) = zones.advance() {
+        let mut zones = self
+            .zones
+            .registry
+            .has_secondaries::<P>(keg)
+            .then(|| self.zones.named_zones());
+        let mut own = zones.is_none().then(|| self.zones.named(self.record));
+        while let Some(zone) = own.take().or_else(|| zones.as_mut()?.advance()) {
             if core::ptr::eq(zone.record.keg_record(), keg) {
                 work(&zone);
             }
@@ -196,13 +219,13 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Writes at least one item of the keg to the first of `places`, and returns how many. The keg
     /// grows if `flags` allow.
+    #[inline(always)]
     pub(super) fn take_from_keg(
         &self,
         places: &mut [Place],
         flags: AllocFlags,
     ) -> Result<usize, AllocError> {
         let supply = self.supply().ok_or(AllocError::NoKeg)?;
-        let (spec, config) = (&supply.keg.spec, &self.record.keg_record().config);
         loop {
             let taken = supply.keg.take(places, false);
             if taken > 0 {
@@ -223,32 +246,46 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 let hurried = flags.contains(AllocFlags::NO_RECLAIM);
                 most = policy::items_to_build(most, if hurried { 0 } else { items });
             }
-            let has_slabs = !config.flags.contains(ZoneFlags::NO_BUCKETS)
-                || policy::has_slabs_without_buckets(spec.size);
-            let earned = supply.earned_slab().filter(|_| has_slabs);
-            let len = earned.map_or(0, |len| {
-                len.min(most.saturating_mul(spec.size)) & !(PAGE - 1)
-            });
-            let mut added = match Geometry::thrifty(spec, len) {
-                Some(slab) if (1..=most).contains(&slab.count) => {
-                    self.add_slab(&supply, slab, most, places.len(), flags)
-                }
-                _ => Err(AllocError::OutOfMemory),
-            };
-            if added == Err(AllocError::OutOfMemory) {
-                if !spec.keeps_slabs {
+            match self.grow_keg(&supply, most, places.len(), flags) {
+                Err(AllocError::OutOfMemory) if !supply.keg.spec.keeps_slabs => {
                     let want = places.len().min(most);
-                    return supply.carve(&mut places[..want], spec.align, flags);
+                    return supply.carve(&mut places[..want], supply.keg.spec.align, flags);
                 }
-                added = self.add_slab(
-                    &supply,
-                    Geometry::holding(spec, 1),
-                    most,
-                    places.len(),
-                    flags,
-                );
+                grown => grown?,
             }
-            added?;
+        }
+    }
+
+    /// Adds the slab that `supply` has earned, or the least if it must have one, for a caller that
+    /// has `claimed` some items, and may have `most`.
+    #[inline(never)]
+    fn grow_keg(
+        &self,
+        supply: &Supply<P>,
+        most: usize,
+        claimed: usize,
+        flags: AllocFlags,
+    ) -> Result<(), AllocError> {
+        let (spec, config) = (&supply.keg.spec, &self.record.keg_record().config);
+        let has_slabs = !config.flags.contains(ZoneFlags::NO_BUCKETS)
+            || policy::has_slabs_without_buckets(spec.size);
+        let earned = if has_slabs {
+            supply.earned_slab()
+        } else {
+            None
+        };
+        let len = earned.map_or(0, |len| {
+            len.min(most.saturating_mul(spec.size)) & !(PAGE - 1)
+        });
+        let mut slab = Geometry::thrifty(spec, len).filter(|slab| (1..=most).contains(&slab.count));
+        let mut needs_one = spec.keeps_slabs;
+        loop {
+            let least = || core::mem::take(&mut needs_one).then(|| Geometry::holding(spec, 1));
+            let slab = slab.take().or_else(least).ok_or(AllocError::OutOfMemory)?;
+            match self.add_slab(supply, slab, most, claimed, flags) {
+                Err(AllocError::OutOfMemory) => {}
+                added => return added,
+            }
         }
     }
 
@@ -263,17 +300,25 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         claimed: usize,
         flags: AllocFlags,
     ) -> Result<(), AllocError> {
-        if supply.life.is_none() {
-            return supply.add_slab(slab, slab.count, flags);
+        let (account, mut count) = (&self.record.account, slab.count);
+        let extra = if supply.life.is_some() {
+            count.min(most).saturating_sub(claimed)
+        } else {
+            0
+        };
+        let granted = if extra > 0 {
+            account.claim::<P>(self.begin_transit(|| extra))
+        } else {
+            0
+        };
+        if supply.life.is_some() {
+            count = count.min(most) - extra + granted;
         }
-        let (account, count) = (&self.record.account, slab.count.min(most));
-        let extra = count.saturating_sub(claimed);
-        self.begin_transit(|| extra);
-        let granted = account.claim::<P>(extra);
         // Every item that has been built is now either counted or free in the keg.
-        let added = match supply.keg.keg.free() {
-            0 => supply.add_slab(slab, count - extra + granted, flags),
-            _ => Ok(()),
+        let added = if supply.keg.keg.free() == 0 {
+            supply.add_slab(slab, count, flags)
+        } else {
+            Ok(())
         };
         account.settle::<P>(granted, extra);
         added
@@ -318,12 +363,6 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 Err(AllocError::OutOfMemory)
             };
         }
-        // The reserve has first call on what the keg has or can get, if there is time for that.
-        if self.reserve().lack() > 0
-            && !flags.intersects(AllocFlags::USE_RESERVE | AllocFlags::NO_RECLAIM)
-        {
-            self.fill_reserve(flags)?;
-        }
         let taken = self.take_from_keg(places, flags);
         let may_dip = taken.is_err() && flags.contains(AllocFlags::USE_RESERVE);
         if may_dip
@@ -336,6 +375,17 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         } else {
             taken
         }
+    }
+
+    /// [`NamedZone::give_back`] for items whose life here has failed to begin.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[cold]
+    unsafe fn take_back_unbuilt(&self, items: &[Item]) {
+        // SAFETY: the caller's promise is the same.
+        self.or_fatal(unsafe { self.give_back(items) });
     }
 
     /// Gives `items`, at most a batch, to the store, or to the reserve and the keg.
@@ -413,7 +463,7 @@ impl<P: Platform> AnyZone<P> for NamedZone<'_, P> {
             unsafe {
                 let items = keg::items_in(&places[..count]);
                 let begun = begin_all(life, items.iter().copied(), flags);
-                self.or_fatal(self.give_back(&items[begun..]));
+                self.take_back_unbuilt(&items[begun..]);
                 result = if begun > 0 {
                     Ok(begun)
                 } else {

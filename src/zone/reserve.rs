@@ -53,6 +53,7 @@ impl Reserve {
 
     /// Takes as many of the first of `items` as it lacks, and returns how many. Its buckets are in
     /// `extents`.
+    #[inline(never)]
     pub(super) fn restore<P: Platform>(&self, extents: &Extents, items: &[Item]) -> usize {
         if self.lack() == 0 {
             return 0;
@@ -115,6 +116,7 @@ impl<P: Platform> NamedZone<'_, P> {
     }
 
     /// Frees unused slabs as far as the keg still has `keep` free items, whatever its flags say.
+    #[inline(never)]
     pub(crate) fn unstock(&self, keep: usize) {
         if let Some(supply) = self.supply() {
             supply.trim(&|left| left >= keep.max(self.reserve().promised()));
@@ -123,6 +125,7 @@ impl<P: Platform> NamedZone<'_, P> {
 
     /// Has the reserve aim at `items`, gives the keg what it has beyond that, and returns the
     /// former aim.
+    #[inline(never)]
     pub(crate) fn aim_reserve(&self, items: usize) -> usize {
         let (reserve, extents) = (self.reserve(), self.zones.extents());
         let locked = reserve.items.lock::<P>(extents);
@@ -139,7 +142,7 @@ impl<P: Platform> NamedZone<'_, P> {
                 break;
             }
             // SAFETY: the reserve has written these items and given them up, and no lock is held.
-            self.or_fatal(unsafe { self.give_to_keg(keg::items_in(&places[..count])) });
+            unsafe { self.give_up(keg::items_in(&places[..count])) };
         }
         if items < before && reserve.lack() == 0 {
             reserve.items.free_empty_buckets::<P>(extents);
@@ -148,7 +151,19 @@ impl<P: Platform> NamedZone<'_, P> {
         before
     }
 
+    /// Gives the keg `items` that the reserve will not keep.
+    ///
+    /// # Safety
+    ///
+    /// They came from there, and are not used again. No lock is held.
+    #[inline(never)]
+    unsafe fn give_up(&self, items: &[Item]) {
+        // SAFETY: the caller's promise is the same.
+        self.or_fatal(unsafe { self.give_to_keg(items) });
+    }
+
     /// Fills the reserve from the keg, which grows if `flags` allow.
+    #[inline(never)]
     pub(crate) fn fill_reserve(&self, flags: AllocFlags) -> Result<(), AllocError> {
         let mut place = [Place::uninit()];
         while self.reserve().lack() > 0 {
@@ -157,8 +172,7 @@ impl<P: Platform> NamedZone<'_, P> {
             unsafe {
                 let item = keg::items_in(&place);
                 if self.reserve().restore::<P>(self.zones.extents(), item) == 0 {
-                    let given = self.give_to_keg(item);
-                    debug_assert!(given.is_ok());
+                    self.give_up(item);
                     return if self.reserve().lack() > 0 {
                         Err(AllocError::OutOfMemory)
                     } else {
@@ -171,6 +185,7 @@ impl<P: Platform> NamedZone<'_, P> {
     }
 
     /// Frees the keg's unused slabs, but for those that it must keep. Says whether it freed any.
+    #[inline(never)]
     pub(crate) fn trim(&self) -> bool {
         let kept = self
             .record

@@ -48,7 +48,7 @@ impl<P: Platform> Supply<'_, P> {
     }
 
     /// The least length of the slab that it has earned, if any, unless a single should fill a hole.
-    #[inline]
+    #[inline(always)]
     pub(super) fn earned_slab(&self) -> Option<usize> {
         let (spec, room) = (&self.keg.spec, self.keg.extents.room());
         let padding = padded(spec.size) - spec.size;
@@ -65,7 +65,7 @@ impl<P: Platform> Supply<'_, P> {
 
     /// Adds a slab of `geometry` with no more than `most` items, or those of them that come before
     /// one whose life fails to begin.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_slab(
         &self,
         geometry: Geometry,
@@ -89,39 +89,61 @@ impl<P: Platform> Supply<'_, P> {
 
     /// Writes at least one new single, aligned to `align`, to the first of `places`, and returns how
     /// many. The last is used first, and is the one most likely to have room to grow in place.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn carve(
         &self,
         places: &mut [Place],
         align: usize,
         flags: AllocFlags,
     ) -> Result<usize, AllocError> {
+        let count = self.carve_raw(places, align);
+        if count == 0 {
+            return Err(AllocError::OutOfMemory);
+        }
+        match self.life {
+            // SAFETY: those places hold fresh blocks, which nobody else has seen.
+            Some(life) => unsafe { self.build(life, keg::items_in(&places[..count]), flags) },
+            None => Ok(count),
+        }
+    }
+
+    /// [`Supply::carve`] before any life has begun, where the answer may be 0.
+    #[inline(never)]
+    fn carve_raw(&self, places: &mut [Place], align: usize) -> usize {
         let size = self.keg.spec.size;
         let (want, mut count) = (policy::items_to_carve(places.len(), size), 0);
         let mut ranges = self.keg.extents.lock::<P>();
         while count < want
             && let Some((first, run)) = ranges.alloc_run(size, align, want - count)
         {
-            for index in 0..run {
+            for (index, place) in (0..run).zip(places.get_mut(count..).unwrap_or_default()) {
                 // SAFETY: the run has that many blocks, one after another.
-                places[count + index].write(unsafe { first.add(index * padded(size)) });
+                place.write(unsafe { first.add(index * padded(size)) });
             }
             count += run;
         }
         self.singles.add(&ranges, count);
         ranges.note_request(size);
-        drop(ranges);
-        if count == 0 {
-            return Err(AllocError::OutOfMemory);
-        }
-        let Some(life) = self.life else {
-            return Ok(count);
-        };
-        // SAFETY: those places hold fresh blocks, which nobody else has seen.
+        count
+    }
+
+    /// Begins the `life` of new singles, and frees those from the first that fails. Returns how
+    /// many are left.
+    ///
+    /// # Safety
+    ///
+    /// They are this supply's, and nobody else has seen them.
+    #[inline(never)]
+    unsafe fn build(
+        &self,
+        life: &dyn Life,
+        items: &[Item],
+        flags: AllocFlags,
+    ) -> Result<usize, AllocError> {
+        // SAFETY: the caller has the items to itself.
         unsafe {
-            let items = keg::items_in(&places[..count]);
             let begun = begin_all(life, items.iter().copied(), flags);
-            let refused = self.free_singles(&items[begun..], Subset::all(count - begun));
+            let refused = self.free_singles(&items[begun..], Subset::all(items.len() - begun));
             debug_assert!(refused.is_empty());
             if begun > 0 {
                 Ok(begun)
@@ -136,7 +158,7 @@ impl<P: Platform> Supply<'_, P> {
     /// # Safety
     ///
     /// They are live blocks or items of the heap, and are not used again unless they are returned.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) unsafe fn give(&self, items: &[Item]) -> Result<Subset, BadFree> {
         // SAFETY: the caller gives the items up, and a live one keeps its region.
         unsafe {
@@ -158,17 +180,24 @@ impl<P: Platform> Supply<'_, P> {
     /// # Safety
     ///
     /// They are not used again unless they are returned.
-    unsafe fn free_singles(&self, items: &[Item], mut chosen: Subset) -> Subset {
+    #[inline(always)]
+    unsafe fn free_singles(&self, items: &[Item], chosen: Subset) -> Subset {
         let mut refused = Subset::default();
-        while !chosen.is_empty() {
-            let mut ranges = self.keg.extents.lock::<P>();
-            for position in chosen.by_ref().take(HANDFUL) {
-                // SAFETY: the caller gives the item up.
-                if unsafe { ranges.free(items[position].addr().get(), self.keg.spec.size) } {
-                    self.singles.sub(&ranges, 1);
-                } else {
-                    refused.insert(position);
-                }
+        let mut ranges = None;
+        for (nth, position) in chosen.enumerate() {
+            if nth % HANDFUL == 0 {
+                // Opened before it is taken again.
+                ranges = None;
+            }
+            let ranges = ranges.get_or_insert_with(|| self.keg.extents.lock::<P>());
+            // SAFETY: the caller gives the item up.
+            if items
+                .get(position)
+                .is_some_and(|item| unsafe { ranges.free(item.addr().get(), self.keg.spec.size) })
+            {
+                self.singles.sub(ranges, 1);
+            } else {
+                refused.insert(position);
             }
         }
         refused
