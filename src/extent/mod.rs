@@ -265,6 +265,7 @@ impl Extents {
     }
 
     /// Allocates `size` bytes for the allocator's own use, from free memory only.
+    #[inline(never)]
     pub(crate) fn alloc_metadata<P: Platform>(
         &self,
         size: usize,

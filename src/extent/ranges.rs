@@ -127,7 +127,17 @@ impl Ranges {
     }
 
     /// Allocates `size` bytes, a multiple of 8 and not 0, aligned to `align`.
+    #[inline(always)]
     pub(crate) fn alloc(&mut self, size: usize, align: usize) -> Option<Block> {
+        match self.alloc_near(size, align) {
+            Some(start) => Some(Block::dirty(start)),
+            None => self.place(size, align),
+        }
+    }
+
+    /// [`Ranges::alloc`] in the usual case: used memory, near the start of the latest region.
+    #[inline(never)]
+    fn alloc_near(&mut self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let len = padded(size);
         let (bin, range, start) = self.bins.find_inline(len, align)?;
         // SAFETY: `recent` is cleared before its region goes. The block fits the range at `start`,
@@ -144,30 +154,17 @@ impl Ranges {
                     (self.bulky, self.growing) = ((start + len, len), false);
                 }
                 self.cut(near, range, start, size);
-                return Some(Block::dirty(super::pointer(start)));
+                return Some(super::pointer(start));
             }
         }
-        self.place(range, size, align)
+        None
     }
 
-    /// [`Ranges::alloc`], where `range` has room, but may not be the best place.
-    #[inline(always)]
-    fn place(&mut self, range: Range, size: usize, align: usize) -> Option<Block> {
-        let (region, range, start) = self.choose(range, size, align)?;
-        // SAFETY: the block fits the range at `start`, and the range is in the region.
-        Some(unsafe { self.carve(region, range, start, size) })
-    }
-
-    /// The region, the range and the address for a block that would best fit `range`.
+    /// [`Ranges::alloc`] in every case. The best fit may not be the best place.
     #[inline(never)]
-    fn choose<'a>(
-        &mut self,
-        mut range: Range,
-        size: usize,
-        align: usize,
-    ) -> Option<(&'a Region, Range, usize)> {
+    fn place(&mut self, size: usize, align: usize) -> Option<Block> {
         let len = padded(size);
-        let mut start = range.fit(len, align)?;
+        let (_, mut range, mut start) = self.bins.find(len, align)?;
         let mut region = self.region(start)?;
         if start + len > region.untouched.get()
             && let Some(used) = self.used_before(region, range, len, align)
@@ -189,11 +186,12 @@ impl Ranges {
         } else if len >= BULKY {
             (self.bulky, self.growing) = ((start + len, len), false);
         }
-        Some((region, range, start))
+        // SAFETY: the block fits the range at `start`, and the range is in the region.
+        Some(unsafe { self.carve(region, range, start, size) })
     }
 
-    /// Allocates a run of up to `most` blocks of `size` bytes from the range that best fits one, and
-    /// returns the first and how many.
+    /// Allocates a run of up to `most` blocks of `size` bytes, as many as there is room for in the
+    /// range that best fits one, and returns the first and how many.
     #[inline(always)]
     pub(crate) fn alloc_run(
         &mut self,
@@ -201,15 +199,37 @@ impl Ranges {
         align: usize,
         most: usize,
     ) -> Option<(NonNull<u8>, usize)> {
-        let len = padded(size);
-        let (_, range, start) = self.bins.find(len, align)?;
-        if most == 1 || range.end() - start < 2 * len || !len.is_multiple_of(align) {
-            return Some((self.alloc(size, align)?.start, 1));
+        let count = if most > 1 {
+            self.run_length(padded(size), align).min(most)
+        } else {
+            1
+        };
+        let run = self
+            .alloc(
+                if count > 1 {
+                    count * padded(size)
+                } else {
+                    size
+                },
+                align,
+            )?
+            .start;
+        if count > 1 {
+            self.split(run.addr().get(), size, count)?;
         }
-        let count = ((range.end() - start) / len).min(most);
-        let run = self.place(range, count * len, align)?.start;
-        self.split(run.addr().get(), size, count)?;
-        Some((run, count))
+        Some((run, count.max(1)))
+    }
+
+    /// How many blocks of `len` bytes, each aligned to `align`, could follow each other in the range
+    /// that best fits one.
+    #[inline(never)]
+    fn run_length(&self, len: usize, align: usize) -> usize {
+        match self.bins.find(len, align) {
+            Some((_, range, start)) if len & (align - 1) == 0 => {
+                (range.end() - start).checked_div(len).unwrap_or(1)
+            }
+            _ => 1,
+        }
     }
 
     /// Cuts the new block at `start` into `count` of `size` bytes.

@@ -30,6 +30,7 @@ impl Ranges {
     }
 
     /// Allocates a block within a range that leaves it [`policy::headroom`].
+    #[inline(never)]
     fn alloc_with_headroom(&mut self, size: usize, align: usize) -> Option<Block> {
         let (len, offset) = policy::headroom(size);
         let (_, range, lowest) = self
@@ -71,7 +72,10 @@ impl Ranges {
             && after.map_or(end, Range::end) == region.limit.get();
         self.end_lone(region);
         if lone {
-            for range in [before, after].into_iter().flatten() {
+            if let Some(range) = before {
+                self.bins.set_aside(range);
+            }
+            if let Some(range) = after {
                 self.bins.set_aside(range);
             }
             region.lone.set(true);

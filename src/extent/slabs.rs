@@ -18,6 +18,7 @@ fn set_entries(region: &Region, start: usize, last: usize, entry: impl Fn(usize)
 
 impl Ranges {
     /// Allocates a slab of `len` bytes, whole pages aligned to `align`.
+    #[inline(always)]
     pub(crate) fn alloc_slab(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
         Some(self.alloc(len, align.max(PAGE))?.start)
     }

@@ -80,6 +80,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// The first try for a block of `route` aligned to `align`, which may be `growing`.
+    #[inline(never)]
     pub(super) fn take(
         &self,
         route: Route,

@@ -20,6 +20,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// # Safety
     ///
     /// `primary` is alive.
+    #[inline(always)]
     pub(crate) unsafe fn new_record(
         &self,
         (config, flags): (&ZoneConfig, AllocFlags),

@@ -39,7 +39,7 @@ impl LooseSlab {
 
 impl<P: Platform> KegRef<'_, P> {
     /// Allocates the memory for a slab of `geometry`, in the next colour.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn allocate(&self, geometry: Geometry) -> Option<LooseSlab> {
         let start = self
             .extents
@@ -117,6 +117,7 @@ impl<P: Platform> KegRef<'_, P> {
     /// # Safety
     ///
     /// It is from this keg's [`KegRef::remove`].
+    #[inline(always)]
     pub(crate) unsafe fn deallocate(&self, old: LooseSlab) {
         let mut ranges = self.extents.lock::<P>();
         // SAFETY: the slab is ours alone, and has no live item.

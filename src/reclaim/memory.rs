@@ -99,7 +99,7 @@ impl<P: Platform> Memory<P> for ZoneMemory<'_, P> {
         self.1
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool {
         if !all {
             return false;

@@ -252,11 +252,15 @@ impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
                 .ok_or_else(|| supply.misfit(*stray))?;
             supply = self.zones.class(home).supply();
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn after_release(&self) {
         // One unused slab stays, so that a class at a slab's edge does not make and free it by turns.
         if self.keg().unused_slabs() > 1 {
             self.trim_to(1);
         }
-        Ok(())
     }
 
     #[inline]

@@ -57,6 +57,9 @@ pub(crate) trait AnyZone<P: Platform> {
     /// They are this zone's, and are not used again. With hooks, no lock is held.
     unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), BadFree>;
 
+    /// Frees what releases have left over, if the zone does that unasked. No lock is held.
+    fn after_release(&self) {}
+
     /// Counts as in transit the items that `take` says it has taken, and returns how many.
     fn begin_transit(&self, take: impl FnOnce() -> usize) -> usize;
 
@@ -157,6 +160,7 @@ pub(crate) trait AnyZone<P: Platform> {
                 self.put_uncached(item);
             }
         }
+        self.after_release();
         self.zones().tidy(&miss);
     }
 

@@ -138,6 +138,7 @@ impl<P: Platform> Zones<P> {
             let line = zone.line();
             if line.depot.len() > 0 {
                 zone.drain(line.depot.len().saturating_sub(self.caches.capacity(&line)));
+                zone.after_release();
             }
         }
     }

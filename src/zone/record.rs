@@ -59,6 +59,7 @@ impl Record {
 
     /// The layout of the block for a zone with `config` and these hooks, and the offsets in it of the
     /// hooks and of any extents.
+    #[inline(never)]
     pub(crate) fn layout<C>(config: &ZoneConfig, _callbacks: &C) -> Option<(Layout, usize, usize)> {
         let extents = config
             .source
@@ -74,6 +75,7 @@ impl Record {
     /// # Safety
     ///
     /// `block` is fresh metadata of the heap, with [`Record::layout`]. `primary` is alive.
+    #[inline(never)]
     pub(crate) unsafe fn write<C: Callbacks + 'static>(
         block: NonNull<u8>,
         (config, stride): (&ZoneConfig, usize),

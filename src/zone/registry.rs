@@ -135,6 +135,7 @@ impl Registry {
     /// # Safety
     ///
     /// The record is fresh, and if it is listed, it is freed only by [`Zones::let_go`].
+    #[inline(never)]
     pub(crate) unsafe fn list<P: Platform>(
         &self,
         record: NonNull<Record>,

@@ -74,6 +74,7 @@ impl ZoneStats {
 impl ZoneStats {
     /// Fills in what the caches and the counts say of `zone`, which has so many `items`, and the
     /// figures of its own `supply`.
+    #[inline(never)]
     fn fill<P: Platform>(
         &mut self,
         zone: &impl AnyZone<P>,
@@ -107,6 +108,7 @@ impl<P: Platform> ClassZone<'_, P> {
     }
 
     /// The figures.
+    #[inline(never)]
     pub(crate) fn stats(&self) -> ZoneStats {
         let mut stats = ZoneStats::unused(
             &ZoneConfig::new(self.name(), self.class.size()),
@@ -134,6 +136,7 @@ impl<P: Platform> ClassZone<'_, P> {
 
 impl<P: Platform> NamedZone<'_, P> {
     /// The figures.
+    #[inline(never)]
     pub(crate) fn stats(&self) -> ZoneStats {
         let kind = match self.record.primary {
             Some(_) => ZoneKind::Secondary,
@@ -187,50 +190,57 @@ pub(crate) struct ZoneTable<F>(pub(crate) F);
 
 impl<F: Fn() -> I, I: Iterator<Item = ZoneStats>> fmt::Display for ZoneTable<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        /// The columns after the name, with their widths.
-        const COLUMNS: [(&str, usize); 10] = [
-            ("SIZE", 6),
-            ("LIMIT", 7),
-            ("USED", 8),
-            ("CACHED", 7),
-            ("FREE", 7),
-            ("SLABS", 6),
-            ("BYTES", 10),
-            ("FAIL", 5),
-            ("TRIPS", 8),
-            ("REQ", 10),
-        ];
         write!(f, "{:<16}", "ITEM")?;
         COLUMNS
             .iter()
             .try_for_each(|&(title, width)| write!(f, " {title:>width$}"))?;
         writeln!(f)?;
         for zone in self.0() {
-            let counts = [
-                zone.used,
-                zone.cached,
-                zone.free,
-                zone.slabs,
-                zone.bytes,
-                zone.failures,
-                zone.depot_trips,
-            ];
-            if zone.kind != ZoneKind::SizeClass {
-                write!(f, "{:<16}", zone.name)?;
-            } else if zone.bytes == 0 && zone.failures == 0 && zone.requests.unwrap_or(0) == 0 {
-                continue;
-            } else {
-                write!(f, "{}-{:<11}", zone.name, zone.size)?;
-            }
-            let figures = [Some(zone.size), zone.limit]
-                .into_iter()
-                .chain(counts.map(Some))
-                .chain([zone.requests]);
-            for (figure, (_, width)) in figures.zip(COLUMNS) {
-                write!(f, " {:>width$}", OrDash(figure))?;
-            }
-            writeln!(f)?;
+            write_row(f, &zone)?;
         }
         Ok(())
     }
+}
+
+/// The columns after the name, with their widths.
+const COLUMNS: [(&str, usize); 10] = [
+    ("SIZE", 6),
+    ("LIMIT", 7),
+    ("USED", 8),
+    ("CACHED", 7),
+    ("FREE", 7),
+    ("SLABS", 6),
+    ("BYTES", 10),
+    ("FAIL", 5),
+    ("TRIPS", 8),
+    ("REQ", 10),
+];
+
+/// Writes the line of `zone`, if it has one.
+#[inline(never)]
+fn write_row(f: &mut fmt::Formatter<'_>, zone: &ZoneStats) -> fmt::Result {
+    let counts = [
+        zone.used,
+        zone.cached,
+        zone.free,
+        zone.slabs,
+        zone.bytes,
+        zone.failures,
+        zone.depot_trips,
+    ];
+    if zone.kind != ZoneKind::SizeClass {
+        write!(f, "{:<16}", zone.name)?;
+    } else if zone.bytes == 0 && zone.failures == 0 && zone.requests.unwrap_or(0) == 0 {
+        return Ok(());
+    } else {
+        write!(f, "{}-{:<11}", zone.name, zone.size)?;
+    }
+    let figures = [Some(zone.size), zone.limit]
+        .into_iter()
+        .chain(counts.map(Some))
+        .chain([zone.requests]);
+    for (figure, (_, width)) in figures.zip(COLUMNS) {
+        write!(f, " {:>width$}", OrDash(figure))?;
+    }
+    writeln!(f)
 }

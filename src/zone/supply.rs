@@ -217,7 +217,7 @@ impl<P: Platform> Supply<'_, P> {
 
     /// Frees unused slabs for as long as it can `spare` one, and says whether it freed any. That is
     /// asked under the keg's lock, with the free items that would be left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn trim(&self, spare: &dyn Fn(usize) -> bool) -> bool {
         let mut trimmed = false;
         while let Some(slab) = self.keg.remove(spare) {
