@@ -29,6 +29,7 @@ mod pinning;
 mod reclaim;
 mod regions;
 mod resizing;
+mod reviewed;
 mod shortage;
 mod sources;
 #[cfg(target_os = "linux")]

@@ -14,6 +14,7 @@ mod limits;
 mod model;
 mod pool;
 mod reserve;
+mod reviewed;
 mod stats;
 mod supply;
 #[path = "../common/tape.rs"]
