@@ -78,7 +78,7 @@ impl<P: Platform> Caches<P> {
     }
 
     /// Shows `visit` every cached item of `line`. While hits run, some may be stale.
-    pub(crate) fn visit(&self, line: &Line, visit: &mut Visitor) -> Result<(), Inconsistency> {
+    fn visit(&self, line: &Line, visit: &mut Visitor) -> Result<(), Inconsistency> {
         let depot = line.depot.lock::<P>(&self.extents);
         let items = self.visit_list(&depot.state.full, true, visit)?
             + self.visit_list(&depot.state.empty, false, visit)?;

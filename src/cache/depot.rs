@@ -1,7 +1,7 @@
 //! A zone's depot: the buckets that all CPUs share.
 
 // These are hints that guard no data, so loom does not model them.
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
 
 use super::bucket::{Bucket, BucketList, Label};
 use crate::extent::Extents;
@@ -60,6 +60,9 @@ pub(crate) struct Depot {
     len: Gauge,
     /// It may have empty buckets. Written under the lock, and relaxed as a gauge is.
     has_empty: AtomicBool,
+    /// Reasons why no CPU may have a bucket; at its maximum it stays. Written and obeyed under the
+    /// lock, and relaxed as a gauge is.
+    bars: AtomicU16,
     /// Misses that are still to go past the cache. Relaxed, and unguarded: any value will do.
     rest: AtomicU8,
     /// The time until which the zone counts as busy, if its rest is over. Likewise.
@@ -80,6 +83,7 @@ impl Depot {
             }),
             len: Gauge::new(0),
             has_empty: AtomicBool::new(false),
+            bars: AtomicU16::new(0),
             rest: AtomicU8::new(0),
             busy_until: AtomicU32::new(0),
         }
@@ -112,6 +116,21 @@ impl Depot {
     /// Whether the zone, which is not resting, has got through its last rest quickly, by `now`.
     pub(super) fn is_busy(&self, now: u32) -> bool {
         (1..=BUSY).contains(&self.busy_until.load(Ordering::Relaxed).wrapping_sub(now))
+    }
+
+    /// Whether no CPU may have a bucket.
+    pub(crate) fn is_barred(&self) -> bool {
+        self.bars.load(Ordering::Relaxed) > 0
+    }
+
+    /// Adds a reason for that, or with `-1` takes one away.
+    pub(crate) fn bar<P: Platform>(&self, change: i16) {
+        let _locked = self.state.lock::<P>();
+        let bars = self.bars.load(Ordering::Relaxed);
+        if bars < u16::MAX {
+            self.bars
+                .store(bars.saturating_add_signed(change), Ordering::Relaxed);
+        }
     }
 
     /// Ends the zone's rest.
@@ -243,7 +262,9 @@ impl<P: Platform> LockedDepot<'_, P> {
 
     /// Lets a CPU's bucket of `depth` places have `extra` more, if the `quota` allows.
     pub(super) fn lend(&mut self, depth: usize, extra: usize, quota: &Quota) -> bool {
-        let allowed = depth + extra <= quota.depth.get() && extra <= self.spare_places(quota);
+        let allowed = !self.depot.is_barred()
+            && depth + extra <= quota.depth.get()
+            && extra <= self.spare_places(quota);
         if allowed {
             self.state.lent += extra as u32;
         }

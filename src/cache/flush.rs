@@ -57,6 +57,7 @@ impl<P: Platform> Caches<P> {
     }
 
     /// Flushes `slots` of any CPU's cache, or else asks it to. Says whether it flushed anything.
+    #[inline(never)]
     fn flush_port(&self, port: &Port, mut slots: Range<usize>) -> bool {
         let mut flushed = false;
         while P::Guard::can_seize() || !is_asked(port) {
@@ -104,6 +105,16 @@ impl<P: Platform> Caches<P> {
             }
         }
         flushed
+    }
+
+    /// Bars CPUs from having a bucket of `line`. No hit that comes after this uses one: each is
+    /// flushed, or its port is closed until it has been.
+    pub(crate) fn bar(&self, line: &Line) {
+        line.depot.bar::<P>(1);
+        // Even a port without a table, since its CPU may be making one under the old terms.
+        for port in P::Guard::all(&self.ports) {
+            self.flush_port(port, line.slot..line.slot + 1);
+        }
     }
 
     /// Whether CPUs have buckets of `line` that a flush could get, now or in a moment.
@@ -163,7 +174,7 @@ impl<P: Platform> Table<'_, P> {
             evicted += usize::from(self.evict(slots.start).is_some());
             slots.start += 1;
         }
-        if slots.end == ALL.end {
+        if slots.end == ALL.end && self.charged() == 0 {
             // Relaxed: see the field.
             self.port.asked.store(false, Ordering::Relaxed);
             self.drop_if_unused();

@@ -78,7 +78,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     }
 
     /// A block of `size` bytes aligned to `align`. A refusal is not explained.
-    #[inline(never)]
+    #[inline]
     pub fn try_alloc(
         self,
         size: usize,
@@ -161,7 +161,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             if usable.is_multiple_of(ALIGN) {
                 let old = Layout::from_size_align_unchecked(usable, ALIGN);
                 let new = Layout::from_size_align_unchecked(size, ALIGN);
-                return self.heap.realloc_now(block, old, new, flags);
+                return self
+                    .heap
+                    .realloc_now(block, old, new, flags | AllocFlags::SIZELESS);
             }
             self.move_block(block, usable, size, flags)
         }

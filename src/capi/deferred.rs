@@ -127,7 +127,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         } else if stats.used > 0 || stats.bytes > 0 {
             return Err(Refusal::Invalid("the zone already has items"));
         }
-        let config = old.config.limit(stats.limit.unwrap_or(usize::MAX));
+        let config = old.current_config();
         // SAFETY: the context is live, and nobody else is using the old zone.
         unsafe { *handle.cast() = self.deferred_zone(config, *old.hooks(), context)? };
         Ok(())

@@ -176,6 +176,7 @@ fn large_block_size(size: usize) -> Result<usize, ContextError> {
 }
 
 /// Tries for a block of `wanted` bytes, then of half as many, and so on down to `needed`.
+#[inline(always)]
 pub(super) fn largest(
     mut wanted: usize,
     needed: usize,
@@ -190,6 +191,7 @@ pub(super) fn largest(
 }
 
 /// Takes `size` bytes, which is not zero, from `heap` and charges them to `payer`.
+#[inline(always)]
 pub(super) fn acquire<H: HeapRef>(
     heap: H,
     payer: Option<&Node<H>>,

@@ -65,6 +65,22 @@ impl<H: HeapRef> Node<H> {
             block::acquire(heap, parent, size)
         })?;
         config.first_block = first.len();
+        // SAFETY: the block is new, and has at least the size that was needed.
+        Ok(unsafe { Self::build(heap, &config, parent, first) })
+    }
+
+    /// Writes a new node to the start of its `first` block. It has a frame of its own, which is not
+    /// on the stack while the heap is asked for that.
+    ///
+    /// # Safety
+    /// The block is the caller's, and has at least [`MIN_BLOCK`] bytes.
+    #[inline(never)]
+    unsafe fn build(
+        heap: H,
+        config: &ContextConfig,
+        parent: Option<&Self>,
+        first: NonNull<[u8]>,
+    ) -> NonNull<Self> {
         let this = first.cast::<Self>();
         // SAFETY: the block is ours, and is large and aligned enough. The node stays there until
         // `destroy`, which takes it out of its parent's list.
@@ -72,11 +88,11 @@ impl<H: HeapRef> Node<H> {
             this.write(Self {
                 chunks: Chunks::new(),
                 heap,
-                config,
+                config: *config,
                 this,
                 blocks: List::new(),
                 next_block: Cell::new(0),
-                account: Account::new(&config, first.len()),
+                account: Account::new(config, first.len()),
                 deletions: Cell::new(0),
                 root: parent.map_or(this, |parent| parent.root),
                 parent: parent.map(|parent| parent.this),
@@ -88,7 +104,7 @@ impl<H: HeapRef> Node<H> {
                 parent.children.push(this);
             }
         }
-        Ok(this)
+        this
     }
 
     /// Deletes every child and frees every chunk. Only the first block stays.

@@ -43,7 +43,8 @@ pub unsafe trait Source: Sync {
     /// Hears that the contents of `unused`, part of a lent chunk, do not matter. A source that
     /// maps pages on demand can drop them. It is called only if the policy
     /// [`discards`](Policy::discards). Requests cannot have that memory during the call, so it
-    /// comes in pieces of about an eighth of what is free.
+    /// comes in pieces of about an eighth of what is free. Those that may not reclaim do not get the
+    /// earlier pieces either, until the last is done.
     ///
     /// # Safety
     ///

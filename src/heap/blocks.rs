@@ -80,7 +80,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// The first try for a block of `route` aligned to `align`, which may be `growing`.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn take(
         &self,
         route: Route,
@@ -89,7 +89,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         growing: bool,
     ) -> Option<Block> {
         let Route::Class(class) = route else {
-            return self.take_again(route, align, Effort::Usual, growing);
+            return self.take_large(route.size(), align, growing);
         };
         let zone = self.zones.class(class);
         zone.count_request();
@@ -99,10 +99,11 @@ impl<P: Platform, S: Source> Core<P, S> {
             None
         };
         self.fit(cached, class, (align, align.max(class.align())))
+            .map(Block::dirty)
     }
 
     /// Another try, which spends no memory on buckets.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn take_again(
         &self,
         route: Route,
@@ -110,20 +111,30 @@ impl<P: Platform, S: Source> Core<P, S> {
         effort: Effort,
         growing: bool,
     ) -> Option<Block> {
-        let class = match route {
-            Route::Class(class) => class,
-            Route::Large(size) => {
-                let mut ranges = self.extents().lock::<P>();
-                let block = ranges.alloc_large(size, align, growing);
-                self.large
-                    .add(&ranges, if block.is_some() { size } else { 0 });
-                ranges.note_request(size);
-                drop(ranges);
-                return block.inspect(|block| self.keep_alone(block.start, size, size));
-            }
-        };
+        match route {
+            Route::Class(class) => self.take_one(class, align, effort).map(Block::dirty),
+            Route::Large(size) => self.take_large(size, align, growing),
+        }
+    }
+
+    /// A large block of `size` bytes aligned to `align`, which may be `growing`.
+    #[inline(never)]
+    fn take_large(&self, size: usize, align: usize, growing: bool) -> Option<Block> {
+        let mut ranges = self.extents().lock::<P>();
+        let block = ranges.alloc_large(size, align, growing);
+        self.large
+            .add(&ranges, if block.is_some() { size } else { 0 });
+        ranges.note_request(size);
+        drop(ranges);
+        self.keep_alone(block.as_ref()?.start, size, size);
+        block
+    }
+
+    /// One item of `class` aligned to `align`, from past this CPU's cache.
+    #[inline(never)]
+    fn take_one(&self, class: SizeClass, align: usize, effort: Effort) -> Option<Item> {
         let carved = if effort == Effort::Usual {
-            route.usual_align(align)
+            align.max(class.align())
         } else {
             align
         };
@@ -138,25 +149,26 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// The `cached` item of `class` if it has the alignment `asked` for, or else a new single that
     /// is `carved` with this one. An item that lacks it leaves the zone, so it is met only once.
-    #[inline(always)]
+    #[inline(never)]
     fn fit(
         &self,
         cached: Option<Item>,
         class: SizeClass,
         (asked, carved): (usize, usize),
-    ) -> Option<Block> {
+    ) -> Option<Item> {
         let zone = self.zones.class(class).aligning_to(carved);
         let item = match cached {
             Some(item) if item.addr().get() & (asked - 1) == 0 => item,
-            Some(item) => {
-                // SAFETY: the item has just been taken, and nobody else has seen it.
-                unsafe { zone.put_uncached(item) };
+            _ => {
+                if let Some(item) = cached {
+                    // SAFETY: the item has just been taken, and nobody else has seen it.
+                    unsafe { zone.put_uncached(item) };
+                }
                 zone.carve().ok()?
             }
-            None => zone.carve().ok()?,
         };
         asan::unpoison(item.addr().get(), class.size());
-        Some(Block::dirty(item))
+        Some(item)
     }
 
     /// Goes on with a request whose first try found no memory.

@@ -80,7 +80,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         // A zone that limits what it caches, or whose reserve is short, holds nothing back.
         let (eager, room) = (
-            zone.has_max_cached() || zone.reserve_lack() > 0,
+            zone.max_cached() != usize::MAX || zone.reserve_lack() > 0,
             zone.extents().room(),
         );
         self.free_held(zone, &|queue| eager || queue.is_over(room));

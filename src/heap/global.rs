@@ -8,7 +8,7 @@ use super::resize::{Resize, Resized};
 use super::route::{Route, slot_of};
 use crate::cache;
 use crate::debug;
-use crate::extent::{Source, widened};
+use crate::extent::{QUANTUM, Source, widened};
 use crate::platform::{Platform, asan};
 use crate::size_class::MAX_SIZE;
 use crate::zone::{AllocError, AllocFlags};
@@ -20,9 +20,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return None;
         }
-        // In a crowded heap a block may lack its class's alignment, so the address is tested. Every
-        // block has that of 8, which lets the test fold away for most constant layouts.
-        let mask = (layout.align() - 1) & !7;
+        // In a crowded heap a block may lack its class's alignment, so the address is tested. None
+        // lacks it up to a quantum, which lets the test fold away for most constant layouts.
+        let mask = (layout.align() - 1) & !(QUANTUM - 1);
         // SAFETY: the offset is a size class's, and the ports are this platform's.
         let block = unsafe { cache::pop::<P>(self.ports(), slot_of(layout)?, mask) }?;
         if asan::ON {

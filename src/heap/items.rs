@@ -79,8 +79,9 @@ impl<P: Platform, S: Source> Core<P, S> {
             }
             if result == Err(OutOfMemory) {
                 self.flush_everyone(flags);
-            } else if !flags.contains(AllocFlags::NO_RECLAIM) {
-                zone.flush(Reach::Everyone);
+            } else {
+                // This runs no hook, and without it other CPUs would free into their buckets.
+                zone.tighten(Reach::Everyone);
             }
             result = self.try_again(zone, flags);
         }
@@ -170,12 +171,18 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         let before = zone.free_in_keg();
         let result = zone.with_promise(items, || {
-            let (mut result, mut free) = (zone.stock(items), None);
-            // One climb may be too little for many slabs, so go on while they add some.
-            while result == Err(AllocError::OutOfMemory)
-                && free.replace(zone.free_in_keg()) < Some(zone.free_in_keg())
-            {
-                result = self.retry(zone, slab, AllocFlags::empty(), || zone.stock(items));
+            let mut result = zone.stock(items);
+            // Each slab has a ladder of its own, so that a source is always asked before a hook.
+            while result == Err(AllocError::OutOfMemory) {
+                let free = zone.free_in_keg();
+                self.retry(zone, slab, AllocFlags::empty(), || {
+                    result = zone.stock(items);
+                    if zone.free_in_keg() > free {
+                        Ok(())
+                    } else {
+                        result
+                    }
+                })?;
             }
             result
         });

@@ -7,7 +7,7 @@ use crate::debug::{self, Home};
 use crate::extent::Source;
 use crate::platform::Platform;
 use crate::size_class::{MAX_SIZE, SizeClass};
-use crate::zone::{ZoneKind, ZoneStats, ZoneTable};
+use crate::zone::{ZoneStats, ZoneTable};
 
 /// Where a heap's bytes are. The figures are exact while nobody is using the heap, and then
 /// `used`, `cached`, `free` and `metadata` add up to `total`.
@@ -61,35 +61,26 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     pub fn totals(&self) -> Totals {
         let core = self.core();
         core.claim_initial();
-        // A class's own count of items in use may be off by those that have shrunk to or from it, so
-        // this sums what zones have, and takes away what is cached.
-        let (mut held, mut cached, mut in_slabs) = (core.large.get(), 0, 0);
-        for zone in core.zones.classes() {
-            held = held.wrapping_add(zone.items().wrapping_mul(zone.class.size()));
-            cached += zone.cached_excess();
-        }
+        let (mut used, mut cached) = (core.large.get(), 0_usize);
         for (zone, bytes_each) in core.stats() {
-            if zone.kind != ZoneKind::SizeClass {
-                held = held.wrapping_add((zone.used + zone.cached).wrapping_mul(bytes_each));
-            }
-            cached += zone.cached * bytes_each;
-            in_slabs += zone.free * bytes_each;
+            // While other CPUs use the heap, the figures are from different moments.
+            used = used.saturating_add(zone.used.saturating_mul(bytes_each));
+            cached = cached.saturating_add((zone.cached + zone.free).saturating_mul(bytes_each));
         }
         if debug::ON {
-            cached += core.clerk().held(Home::Large).1;
+            let held = core.clerk().held(Home::Large).1;
+            (used, cached) = (used.saturating_sub(held), cached.saturating_add(held));
         }
         let longest = core.extents().longest_range::<P>();
         let ranges = core.extents().lock::<P>();
-        // While other CPUs use the heap, the figures are from different moments.
-        let used = held.saturating_sub(cached);
         Totals {
             total: ranges.total(),
             used,
-            cached: cached + in_slabs,
+            cached,
             free: ranges.free_bytes(),
             metadata: (ranges.total() - ranges.free_bytes())
                 .saturating_sub(used)
-                .saturating_sub(cached + in_slabs),
+                .saturating_sub(cached),
             largest_free: largest_in(longest).saturating_sub(debug::FRAME_OVERHEAD),
         }
     }

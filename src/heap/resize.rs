@@ -120,20 +120,26 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Shrinks a block for which there is no other place.
     ///
     /// A slab's item cannot be cut, so it stays as it is. It will be freed to the smaller class, and
-    /// the address map names its true one when it leaves the caches.
+    /// the address map then names its true one.
     #[cold]
     unsafe fn shrink_where_it_is(&self, request: &Resize) {
         // SAFETY: the contract is the same.
-        unsafe {
-            if !self.resize_in_place(request, Effort::Utmost) {
-                match self.route_of(request.block) {
-                    Route::Class(class) if class.size() >= request.old.size() => {
-                        self.zones.allow_shrunk_items()
-                    }
-                    _ => BadFree(FaultKind::WrongSize, request.block.addr().get())
-                        .report::<P>(Fault::HEAP),
+        let actual = unsafe {
+            if self.resize_in_place(request, Effort::Utmost) {
+                return;
+            }
+            self.route_of(request.block)
+        };
+        match (actual, request.old, request.new) {
+            (Route::Class(actual), Route::Class(old), Route::Class(new)) if actual >= old => {
+                if !request.flags.contains(AllocFlags::SIZELESS) {
+                    self.zones.class(new).expect_shrunk_item();
+                }
+                if actual > old {
+                    self.zones.class(old).forget_shrunk_item();
                 }
             }
+            _ => BadFree(FaultKind::WrongSize, request.block.addr().get()).report::<P>(Fault::HEAP),
         }
     }
 

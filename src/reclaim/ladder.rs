@@ -52,7 +52,8 @@ enum Step {
     AllCaches,
     /// Borrow again, since chunks that the caches pinned may be what the source lacked.
     BorrowAgain,
-    /// Let a growing block move down into the free range before it, where no search looks.
+    /// Try again for what no search finds: the ranges on both sides of a growing block, and items
+    /// that another CPU's sweep has just put in slabs.
     Neighbours,
     /// Settle for the alignment that was asked for, and for the rest of a very large block's chunk.
     AnyPlace,
@@ -134,7 +135,12 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                         || step == Hook
                 }
                 Borrow | BorrowAgain | BorrowAfterHook => self.borrow(),
-                Neighbours => own > 0,
+                Neighbours => {
+                    if Policy::of(memory.source()).discards {
+                        extents.take_back_discarded::<P>();
+                    }
+                    true
+                }
                 AnyPlace => {
                     // Unless the request is hopeless, caches would now only be emptied again.
                     if size <= free.max(FULL_SLAB) {
@@ -178,7 +184,9 @@ impl<P: Platform, M: Memory<P>> Ladder<'_, P, M> {
             Neighbours => AnyPlace,
             AnyPlace => Dissolve,
             Dissolve if helped => Dissolve,
-            Dissolve | BorrowAfterHook => Hook,
+            Dissolve => Hook,
+            // What the hook has freed may lie in slabs.
+            BorrowAfterHook => Dissolve,
             Hook => {
                 self.hook += 1;
                 BorrowAfterHook

@@ -109,8 +109,8 @@ impl<P: Platform> Memory<P> for ZoneMemory<'_, P> {
             #[inline(always)]
             |zone| {
                 freed |= zone.flush(Reach::Others);
-                // The request's own zone has nothing to gain by draining, since it takes from its depot.
-                if zone.record.is_managed() && !core::ptr::eq(zone.record, self.0.record) {
+
+                if zone.record.is_managed() || core::ptr::eq(zone.record, self.0.record) {
                     reclaimer.fini_calls.run::<P>(
                         #[inline(always)]
                         || freed |= zone.shed(Reclaim::Drain),

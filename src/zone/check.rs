@@ -9,15 +9,14 @@ impl<P: Platform> ClassZone<'_, P> {
     fn check(&self) -> Result<(usize, usize), Inconsistency> {
         let (supply, zones) = (self.supply(), self.zones());
         supply.keg.check()?;
-        let cached =
-            zones
-                .caches
-                .check(&self.line(), &mut |address| match self.origin_of(address) {
-                    Some(class) => zones.class(class).supply().keg.check_lent(address),
-                    None => supply.keg.check_lent(address),
-                })?;
-        let possible = cached <= self.items() || zones.has_shrunk_items();
-        ensure(possible, "a zone caches more items than it has", 0)?;
+        let cached = zones
+            .caches
+            .check(&self.line(), &mut |address| supply.keg.check_lent(address))?;
+        ensure(
+            cached <= self.items(),
+            "a zone caches more items than it has",
+            0,
+        )?;
         Ok((self.keg().slabs(), supply.bytes()))
     }
 }

@@ -7,7 +7,7 @@ use crate::extent::{Owner, Tally};
 use crate::keg::{Geometry, Item, Keg, KegRef, Place, Spec};
 use crate::platform::fault::BadFree;
 use crate::platform::guard::Access;
-use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::sync::AtomicUsize;
 use crate::platform::{Fault, Platform};
 use crate::size_class::SizeClass;
 
@@ -33,16 +33,6 @@ impl<P: Platform> Zones<P> {
             class,
             align_bits: 0,
         }
-    }
-
-    /// Lets classes be given items of larger ones, since one is about to shrink where it is.
-    pub(crate) fn allow_shrunk_items(&self) {
-        self.shrunk.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether classes may have been given items of larger ones.
-    pub(crate) fn has_shrunk_items(&self) -> bool {
-        self.shrunk.load(Ordering::Relaxed)
     }
 }
 
@@ -157,19 +147,30 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         self.keg().free() > 0 && unsafe { self.supply().keg.dissolve(self.singles()) }
     }
 
-    /// The larger class that the item at `address` came from, if it has shrunk to this one.
+    /// Prepares for the free of a larger class's item, which has shrunk to this one where it is.
+    ///
+    /// It must not be handed out again as one of this class, and a hit cannot tell. So until it has
+    /// come back, the class has no buckets.
+    pub(crate) fn expect_shrunk_item(&self) {
+        self.zones.caches.bar(&self.line());
+    }
+
+    /// Undoes [`ClassZone::expect_shrunk_item`].
+    pub(crate) fn forget_shrunk_item(&self) {
+        self.line().depot.bar::<P>(-1);
+    }
+
+    /// The larger class that `item` is from, if it is one that this class expects.
     #[cold]
-    pub(crate) fn origin_of(&self, address: usize) -> Option<SizeClass> {
-        if !self.zones.has_shrunk_items() {
-            return None;
-        }
+    fn origin_of(&self, item: Item) -> Option<SizeClass> {
         let class = self
             .zones
             .extents()
-            .owner_under_lock::<P>(address)
+            .owner_under_lock::<P>(item.addr().get())
             .ok()?
             .class()?;
-        (class > self.class).then_some(class)
+        let expected = class > self.class && self.line().depot.is_barred();
+        expected.then(|| self.forget_shrunk_item()).map(|()| class)
     }
 }
 
@@ -248,7 +249,7 @@ impl<P: Platform> AnyZone<P> for ClassZone<'_, P> {
             };
             batch = core::slice::from_ref(stray);
             let home = self
-                .origin_of(stray.addr().get())
+                .origin_of(*stray)
                 .ok_or_else(|| supply.misfit(*stray))?;
             supply = self.zones.class(home).supply();
         }

@@ -22,6 +22,9 @@ bitflags::bitflags! {
 }
 
 impl AllocFlags {
+    /// The block that is being resized will be freed without its size, as C's are.
+    pub(crate) const SIZELESS: Self = Self::from_bits_retain(1 << 31);
+
     /// What a hook is told of the request that it runs for.
     pub(super) const fn for_hook(self) -> Self {
         self.intersection(Self::WAIT.union(Self::NO_RECLAIM))

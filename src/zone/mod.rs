@@ -21,9 +21,6 @@ mod supply;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
-// A hint that guards no data, so loom does not model it.
-use core::sync::atomic::AtomicBool as Flag;
-
 pub(crate) use class::ClassZone;
 pub use config::ZoneConfig;
 pub use error::{AllocError, ZoneError, ZoneInUse};
@@ -80,9 +77,6 @@ pub(crate) struct Zones<P, A: ?Sized = [Port]> {
     counts: [Counts; CLASSES],
     /// Their life cycle, which only the `debug` feature gives them.
     class_life: Option<ClassLife>,
-    /// Some item has shrunk where it was, so a class may be given items of a larger one. Relaxed:
-    /// it is set before such an item is returned to its owner, and never cleared.
-    shrunk: Flag,
     /// The named zones.
     pub(crate) registry: Registry,
     /// A named zone may have gained something to reclaim since the last full sweep began.
@@ -100,7 +94,6 @@ impl<P, const CPUS: usize> Zones<P, [Port; CPUS]> {
             kegs: [const { Keg::new() }; KEGS],
             counts: [const { Counts::new() }; CLASSES],
             class_life,
-            shrunk: Flag::new(false),
             registry: Registry::new(),
             stirred: AtomicBool::new(false),
             sweeps: AtomicUsize::new(0),

@@ -115,12 +115,18 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         {
             self.fill_reserve(flags)?;
         }
-        let item = take(self, flags)?;
-        self.zones.stir();
+        let item = take(self, flags);
+        // A request that found no memory has left nothing behind.
+        if !matches!(
+            item,
+            Err(AllocError::OutOfMemory | AllocError::LimitReached)
+        ) {
+            self.zones.stir();
+        }
         if was_whole && self.reserve().lack() > 0 {
             self.pass_buckets(flags);
         }
-        Ok(item)
+        item
     }
 
     /// Has frees pass the buckets, to make the reserve whole again, as far as `flags` allow.
@@ -155,14 +161,19 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         has_buckets
     }
 
+    /// Stops the use of CPUs' buckets, and flushes those within `reach`.
+    pub(crate) fn tighten(&self, reach: Reach) {
+        self.record.account.tighten::<P>();
+        self.flush(reach);
+    }
+
     /// Looks for a free item in every cache within reach, since the zone has met its limit.
     #[inline(always)]
     pub(crate) fn hunt(&self, flags: AllocFlags) -> Result<Item, AllocError> {
         let account = &self.record.account;
         // The looks are bounded, since the caller may have interrupted the CPU that has an item.
         for _ in 0..PATIENCE / BATCH {
-            account.tighten::<P>();
-            self.flush(Reach::Others);
+            self.tighten(Reach::Others);
             let settled =
                 account.is_still::<P>() && !self.zones.caches.has_buckets_in_reach(&self.line());
             match self.retry(flags) {
@@ -195,9 +206,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         self.zones.stir();
     }
 
-    /// Whether there is a maximum of items in buckets.
-    pub(crate) fn has_max_cached(&self) -> bool {
-        self.record.account.quota.places.get() != usize::MAX
+    /// The maximum of items in buckets; `usize::MAX` is none.
+    pub(crate) fn max_cached(&self) -> usize {
+        self.record.account.quota.places.get()
     }
 
     /// Runs `work` on each zone that uses this one's keg.
@@ -243,7 +254,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 .saturating_sub(items)
                 .saturating_add(places.len());
             if supply.life.is_some() {
-                let hurried = flags.contains(AllocFlags::NO_RECLAIM);
+                let hurried =
+                    flags.contains(AllocFlags::NO_RECLAIM) && !supply.keg.spec.keeps_slabs;
                 most = policy::items_to_build(most, if hurried { 0 } else { items });
             }
             match self.grow_keg(&supply, most, places.len(), flags) {

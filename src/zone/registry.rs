@@ -196,9 +196,17 @@ impl Registry {
     }
 
     /// Drops one hold on `record`. If that was the last, unlists it and says so.
+    ///
+    /// # Safety
+    ///
+    /// The caller has that hold. It passes no reference, since another CPU may free the record
+    /// before this returns.
     #[inline(never)]
-    fn release<P: Platform>(&self, record: &Record) -> bool {
-        let (mut head, listing) = (self.0.lock::<P>(), &record.listing);
+    unsafe fn release<P: Platform>(&self, record: NonNull<Record>) -> bool {
+        let mut head = self.0.lock::<P>();
+        // SAFETY: the caller holds the record, and once it does not, the lock keeps it listed.
+        let record = unsafe { record.as_ref() };
+        let listing = &record.listing;
         listing
             .holders
             .update(|holders| holders - usize::from(holders != usize::MAX));
@@ -230,9 +238,7 @@ impl<P: Platform> Zones<P> {
         let mut next = Some(record);
         // SAFETY: each record is held until `release`, and after the last release it is ours.
         unsafe {
-            while let Some(record) =
-                next.filter(|record| self.registry.release::<P>(record.as_ref()))
-            {
+            while let Some(record) = next.filter(|record| self.registry.release::<P>(*record)) {
                 next = record.as_ref().primary;
                 self.free_record(record);
             }

@@ -117,21 +117,6 @@ impl<P: Platform> ClassZone<'_, P> {
         stats.fill(self, self.items(), Some(self.supply()));
         stats
     }
-
-    /// The bytes by which its cached items are larger than the class, since they have shrunk to it.
-    pub(crate) fn cached_excess(&self) -> usize {
-        let mut bytes = 0;
-        if self.zones().has_shrunk_items() {
-            // Damage is for the consistency check to report.
-            _ = self.zones().caches.visit(&self.line(), &mut |address| {
-                bytes += self
-                    .origin_of(address)
-                    .map_or(0, |class| class.size() - self.class.size());
-                Ok(())
-            });
-        }
-        bytes
-    }
 }
 
 impl<P: Platform> NamedZone<'_, P> {
@@ -193,7 +178,7 @@ impl<F: Fn() -> I, I: Iterator<Item = ZoneStats>> fmt::Display for ZoneTable<F> 
         write!(f, "{:<16}", "ITEM")?;
         COLUMNS
             .iter()
-            .try_for_each(|&(title, width)| write!(f, " {title:>width$}"))?;
+            .try_for_each(|&(title, width, _)| write!(f, " {title:>width$}"))?;
         writeln!(f)?;
         for zone in self.0() {
             write_row(f, &zone)?;
@@ -202,32 +187,26 @@ impl<F: Fn() -> I, I: Iterator<Item = ZoneStats>> fmt::Display for ZoneTable<F> 
     }
 }
 
-/// The columns after the name, with their widths.
-const COLUMNS: [(&str, usize); 10] = [
-    ("SIZE", 6),
-    ("LIMIT", 7),
-    ("USED", 8),
-    ("CACHED", 7),
-    ("FREE", 7),
-    ("SLABS", 6),
-    ("BYTES", 10),
-    ("FAIL", 5),
-    ("TRIPS", 8),
-    ("REQ", 10),
+/// A column: its title, its width, and its figure.
+type Column = (&'static str, usize, fn(&ZoneStats) -> Option<usize>);
+
+/// The columns after the name.
+static COLUMNS: [Column; 10] = [
+    ("SIZE", 6, |zone| Some(zone.size)),
+    ("LIMIT", 7, |zone| zone.limit),
+    ("USED", 8, |zone| Some(zone.used)),
+    ("CACHED", 7, |zone| Some(zone.cached)),
+    ("FREE", 7, |zone| Some(zone.free)),
+    ("SLABS", 6, |zone| Some(zone.slabs)),
+    ("BYTES", 10, |zone| Some(zone.bytes)),
+    ("FAIL", 5, |zone| Some(zone.failures)),
+    ("TRIPS", 8, |zone| Some(zone.depot_trips)),
+    ("REQ", 10, |zone| zone.requests),
 ];
 
 /// Writes the line of `zone`, if it has one.
 #[inline(never)]
 fn write_row(f: &mut fmt::Formatter<'_>, zone: &ZoneStats) -> fmt::Result {
-    let counts = [
-        zone.used,
-        zone.cached,
-        zone.free,
-        zone.slabs,
-        zone.bytes,
-        zone.failures,
-        zone.depot_trips,
-    ];
     if zone.kind != ZoneKind::SizeClass {
         write!(f, "{:<16}", zone.name)?;
     } else if zone.bytes == 0 && zone.failures == 0 && zone.requests.unwrap_or(0) == 0 {
@@ -235,12 +214,8 @@ fn write_row(f: &mut fmt::Formatter<'_>, zone: &ZoneStats) -> fmt::Result {
     } else {
         write!(f, "{}-{:<11}", zone.name, zone.size)?;
     }
-    let figures = [Some(zone.size), zone.limit]
-        .into_iter()
-        .chain(counts.map(Some))
-        .chain([zone.requests]);
-    for (figure, (_, width)) in figures.zip(COLUMNS) {
-        write!(f, " {:>width$}", OrDash(figure))?;
+    for (_, width, figure) in &COLUMNS {
+        write!(f, " {:>width$}", OrDash(figure(zone)))?;
     }
     writeln!(f)
 }

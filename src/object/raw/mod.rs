@@ -173,6 +173,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// The record, made now if need be, for a request with `flags`. CPUs that race here each make one, and the first wins.
+    #[inline(never)]
     #[cold]
     fn start(
         &self,
@@ -199,7 +200,18 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         // SAFETY: the primary is held, as above.
         let record =
             unsafe { core.new_record((&self.config, flags), plugged, keeps_state, primary) };
-        let record = record.ok_or(ZoneError::OutOfMemory)?;
+        // SAFETY: the record is fresh.
+        unsafe { self.adopt(record.ok_or(ZoneError::OutOfMemory)?) }
+    }
+
+    /// Makes `record` the zone's, unless another CPU has been quicker, and returns the one that is.
+    ///
+    /// # Safety
+    ///
+    /// It was made for this zone, and nobody else has seen it.
+    #[inline(never)]
+    unsafe fn adopt(&self, record: NonNull<Record>) -> Result<NonNull<Record>, ZoneError> {
+        let core = self.heap.core();
         let publish = |slot| {
             // Release: whoever sees either also sees the record, and the slot as its last zone
             // left it.
