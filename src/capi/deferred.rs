@@ -211,7 +211,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let free = || unsafe {
             let deferred = Deferred::of(Self::zone(zone)?)?;
             let link = item.byte_add(link_offset(deferred.zone.hooks().size));
-            deferred.free(deferred.limbo.retire::<P>(link.cast(), deferred.clock));
+            (deferred.limbo).retire::<P>(link.cast(), deferred.clock, |ready| deferred.free(ready));
             Ok(())
         };
         self.answer("uma_zfree_smr", free(), ());

@@ -1,6 +1,7 @@
 //! `SmrZone`, `SmrCell` and their kin.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{mem, thread};
 
@@ -274,4 +275,57 @@ fn synchronize_returns_only_after_the_reader() {
         left.store(true, SeqCst);
         drop(guard);
     });
+}
+
+#[test]
+fn drops_that_retire_more_values_do_not_nest_without_end() {
+    /// The head of a list with this many more nodes, whose drop retires the next.
+    struct Node(u32);
+
+    static ZONE: LazyLock<SmrZone<Node, &Heap>> = LazyLock::new(zone);
+    thread_local! {
+        /// The drops that are under way, the most there have been, and those that have ended.
+        static DROPS: Cell<(usize, usize, usize)> = const { Cell::new((0, 0, 0)) };
+    }
+
+    fn retire(rest: u32) {
+        SmrCell::from(ZONE.alloc(Node(rest)).unwrap()).replace(None);
+    }
+
+    impl Drop for Node {
+        fn drop(&mut self) {
+            let (depth, deepest, ended) = DROPS.get();
+            DROPS.set((depth + 1, deepest.max(depth + 1), ended));
+            if let Some(rest) = self.0.checked_sub(1) {
+                retire(rest);
+            }
+            let (_, deepest, ended) = DROPS.get();
+            DROPS.set((depth, deepest, ended + 1));
+        }
+    }
+
+    (0..128).for_each(|_| retire(199));
+    while ZONE.collect() > 0 {}
+    let (_, deepest, ended) = DROPS.get();
+    assert_eq!(ended, 128 * 200);
+    assert!(deepest <= 2, "{deepest} drops were nested");
+}
+
+#[test]
+fn writers_go_on_freeing_after_a_drop_has_panicked() {
+    /// Panics when dropped, if it is set.
+    struct Faulty(bool);
+
+    impl Drop for Faulty {
+        fn drop(&mut self) {
+            assert!(!self.0, "faulty");
+        }
+    }
+
+    let zone = zone();
+    let cell = SmrCell::from(zone.alloc(Faulty(true)).unwrap());
+    let write = || (0..1000).for_each(|_| cell.replace(zone.alloc(Faulty(false)).unwrap()));
+    assert!(panic_of(write).contains("faulty"));
+    write();
+    assert!(zone.pending() <= 127);
 }

@@ -1,5 +1,6 @@
 //! Where retired items wait for their grace period, in batches, on the CPU that retired them.
 
+use core::marker::PhantomData;
 use core::mem;
 use core::ptr::NonNull;
 
@@ -63,6 +64,8 @@ struct Queue {
     sealed: Batch,
     /// The end of a grace period that began after all of `sealed` were retired.
     goal: Goal,
+    /// A [`Limbo::retire`] is freeing a batch of this queue.
+    is_freeing: bool,
 }
 
 impl Queue {
@@ -78,9 +81,18 @@ impl Queue {
     }
 }
 
+/// Clears a queue's [`is_freeing`](Queue::is_freeing) when dropped, even by a panic.
+struct Freeing<'a, P: Platform>(&'a Lock<Queue>, PhantomData<P>);
+
+impl<P: Platform> Drop for Freeing<'_, P> {
+    fn drop(&mut self) {
+        self.0.lock::<P>().is_freeing = false;
+    }
+}
+
 /// One zone's retired items. It is always used with one clock and one platform.
 ///
-/// Each batch that it returns is past its grace period, and is freed with no lock held.
+/// Each batch that it hands out is past its grace period, and is freed with no lock held.
 pub(crate) struct Limbo<const CPUS: usize>([OwnLine<Lock<Queue>>; CPUS]);
 
 impl<const CPUS: usize> Limbo<CPUS> {
@@ -92,12 +104,16 @@ impl<const CPUS: usize> Limbo<CPUS> {
                     open: Batch::EMPTY,
                     sealed: Batch::EMPTY,
                     goal: Goal(0),
+                    is_freeing: false,
                 }))
             }; CPUS],
         )
     }
 
-    /// Takes an item that new readers can no longer find. Now and then it returns older ones.
+    /// Takes an item that new readers can no longer find. Now and then it hands `free` older ones.
+    ///
+    /// Items that are retired inside `free` only join the queue. Otherwise a list whose nodes each
+    /// retire the next would be freed by a recursion as deep as it is long.
     ///
     /// # Safety
     ///
@@ -107,15 +123,22 @@ impl<const CPUS: usize> Limbo<CPUS> {
         &self,
         link: NonNull<Link>,
         clock: &Clock<CPUS>,
-    ) -> Batch {
-        let mut queue = self.0[local::place::<P>(CPUS)].0.lock::<P>();
+        free: impl FnOnce(Batch),
+    ) {
+        let own = &self.0[local::place::<P>(CPUS)].0;
+        let mut queue = own.lock::<P>();
         // SAFETY: by the caller's promise the link is ours to write.
         unsafe { link.write(Link(queue.open.first.replace(link))) };
         queue.open.len += 1;
-        if queue.open.len.is_multiple_of(BATCH) {
-            queue.turn::<P, CPUS>(clock)
-        } else {
-            Batch::EMPTY
+        if queue.is_freeing || !queue.open.len.is_multiple_of(BATCH) {
+            return;
+        }
+        let ready = queue.turn::<P, CPUS>(clock);
+        if ready.len > 0 {
+            queue.is_freeing = true;
+            drop(queue);
+            let _freeing = Freeing::<P>(own, PhantomData);
+            free(ready);
         }
     }
 

@@ -39,8 +39,8 @@ use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneError, ZoneStats};
 ///
 /// Retired values are dropped in batches, with no lock held: by a later writer, by a request that
 /// finds the zone short, or by [`collect`](Self::collect). While sections are short, each CPU
-/// keeps up to 255 waiting. A reader that stalls holds back those, and all that this zone retires
-/// until it leaves.
+/// keeps up to 255 waiting, plus any that it retires while it drops a batch. A reader that stalls
+/// holds back those, and all that this zone retires until it leaves.
 ///
 /// An item is a word and then the value. The zone itself has two cache lines for each of `CPUS`;
 /// CPUs with higher numbers share them, which only costs time.
@@ -205,13 +205,13 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     /// it only while they borrow their guards.
     #[inline]
     pub unsafe fn retire(&self, value: *mut T) {
-        // SAFETY: by the caller's promise the item is ours, and it starts with an unused link.
-        let ready = unsafe {
-            let link = NonNull::new_unchecked(item_of(value)).cast();
-            self.limbo.retire::<H::Platform>(link, &self.clock)
-        };
         // SAFETY: the limbo returns items whose readers have left.
-        unsafe { self.free(ready) }
+        let free = |ready| unsafe { self.free(ready) };
+        // SAFETY: by the caller's promise the item is ours, and it starts with an unused link.
+        unsafe {
+            let link = NonNull::new_unchecked(item_of(value)).cast();
+            self.limbo.retire::<H::Platform>(link, &self.clock, free);
+        }
     }
 
     /// Drops every retired value that no reader holds back, from all CPUs, and returns how many
