@@ -5,6 +5,7 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 use super::pressure::LastResort;
+use super::span::overlap;
 use super::state::Allocator;
 use super::{FrameError, FrameSize, Frames, Request};
 use crate::extent::{Policy, Source};
@@ -74,6 +75,23 @@ impl<P: Platform> Allocator<P> {
     pub(super) fn direct_map(&self) -> Result<DirectMap, FrameError> {
         (self.slow.books.lock::<P>().direct_map).ok_or(FrameError::NoDirectMap)
     }
+
+    /// Undoes [`DirectMap::pointer`], for a `pointer` into a managed frame.
+    fn address_of(&self, direct: DirectMap, pointer: NonNull<u8>) -> u64 {
+        let low = pointer.addr().get().wrapping_sub(direct.offset);
+        if usize::BITS >= u64::BITS {
+            return low as u64;
+        }
+        // A narrow pointer has lost the high bits. Only one mapped frame can have these low ones.
+        let mapped = direct.frames(self.config.size);
+        let found = self.spans.within(mapped.clone()).find_map(|span| {
+            let frames = overlap(&span.frames, &mapped);
+            let (start, end) = (self.address(frames.start), self.address(frames.end));
+            let distance = low.wrapping_sub(start as usize) as u64;
+            (distance < end - start).then(|| start + distance)
+        });
+        found.unwrap_or(low as u64)
+    }
 }
 
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
@@ -120,7 +138,7 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
     unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
         let (frames, shift) = (self.inner(), self.inner().config.size.shift());
         if let Ok(direct) = frames.direct_map() {
-            let address = chunk.addr().get().wrapping_sub(direct.offset) as u64;
+            let address = frames.address_of(direct, chunk.cast());
             // SAFETY: the chunk is a run from `acquire`, and the caller has done with it.
             unsafe { frames.free_owned(address >> shift, chunk.len() as u64 >> shift) };
         }

@@ -48,6 +48,18 @@ fn a_heap_takes_all_mapped_frames_and_gives_them_back() {
 }
 
 #[test]
+fn chunks_go_back_to_frames_whose_addresses_a_pointer_cannot_hold() {
+    // The second range lies across a multiple of 4 GiB.
+    for start in [32 * GIB, 8 * GIB - 4 * MIB] {
+        let rig = Rig::<Portable>::mapped(start..start + 8 * MIB);
+        let heap = FramedHeap::with_source(&rig);
+        assert!(fill_and_empty(&heap, layout(1000, 8)) > 6 * MIB);
+        heap.reclaim(Reclaim::DrainCpu);
+        assert_eq!(rig.used(), 0);
+    }
+}
+
+#[test]
 fn a_shortage_of_frames_makes_the_heap_give_chunks_back() {
     static RIG: LazyLock<Rig<Portable>> = LazyLock::new(|| Rig::mapped(GIB..GIB + 8 * MIB));
     static HEAP: LazyLock<FramedHeap> = LazyLock::new(|| HeapOn::with_source(&**RIG));
