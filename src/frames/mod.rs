@@ -49,6 +49,8 @@ mod tables;
 mod direct;
 mod dma;
 mod handle;
+#[cfg(doctest)]
+mod misuse;
 #[cfg(feature = "x86_64")]
 mod paging;
 mod stacks;

@@ -1,6 +1,7 @@
 //! A cache of kernel stacks, each above unmapped guard pages.
 
 use core::fmt;
+use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::ptr;
@@ -8,8 +9,8 @@ use core::ptr;
 use super::pressure::LastResort;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
-use crate::platform::Platform;
 use crate::platform::lock::Lock;
+use crate::platform::{Invariant, Platform};
 use crate::zone::HookError;
 
 /// The most pages that are unmapped for one [`Mapper::flush`].
@@ -107,6 +108,8 @@ pub struct Stacks<'a, P: Platform, M: Mapper> {
     pages: &'a Allocator<P>,
     /// The page table.
     mapper: M,
+    /// The mapper keeps its type, so that what one `impl` has mapped is not unmapped by another.
+    mapper_type: Invariant<M>,
     /// The sizes.
     config: StackConfig,
     /// The idle stacks. No other lock is taken under this one.
@@ -130,6 +133,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
             frames: frames.inner(),
             pages: pages.inner(),
             mapper,
+            mapper_type: PhantomData,
             config,
             idle: Lock::new(Idle {
                 newest: 0,
