@@ -1,7 +1,7 @@
 //! The changes that are made to shared words without a lock, for every target.
 
-use crate::platform::Platform;
 use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::{Platform, rmw};
 
 /// Returns `$native` where the processor has the instruction. Elsewhere it applies `$change` to
 /// `$word` with interrupts masked, and returns what that was.
@@ -29,21 +29,13 @@ macro_rules! natively {
 /// nothing is written, and `order` does not apply.
 #[inline]
 #[cfg_attr(loom, track_caller)]
-#[allow(
-    clippy::extra_unused_type_parameters,
-    unused_variables,
-    reason = "some targets mask"
-)]
 pub(super) fn update<P: Platform>(
     word: &AtomicUsize,
     order: Ordering,
     change: impl Fn(usize) -> Option<usize>,
 ) -> usize {
-    natively!(
-        (word.fetch_update(order, Ordering::Relaxed, change)).unwrap_or_else(|old| old),
-        word,
-        change
-    )
+    // Not `natively`, whose store would not release to a load outside the mask.
+    rmw::update::<P>(word, order, change).unwrap_or_else(|old| old)
 }
 
 /// Sets the bits of `mask`, and returns the word from before. Release: the frames' next owner,
