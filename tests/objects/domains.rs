@@ -262,14 +262,15 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu_in_a_fallback() {
     let set = empty::<Tasks, 2>();
     set.add_memory(1, memory(4 * MIB)).unwrap();
     let take = |flags| set.try_alloc(SMALL, Prefer(0), flags);
-    let blocks: Vec<_> = (0..100).map(|_| take(AllocFlags::empty())).collect();
     migrate(1);
-    for block in blocks {
-        // SAFETY: each is live, with this layout.
-        unsafe { set.dealloc(block.unwrap().as_ptr(), SMALL) };
+    // A class is cached only once it is in steady use.
+    for _ in 0..1000 {
+        // SAFETY: it is live, with this layout.
+        unsafe { set.dealloc(take(AllocFlags::empty()).unwrap().as_ptr(), SMALL) };
     }
     migrate(0);
     while take(AllocFlags::empty()).is_ok() {}
+    assert!(set.domain(1).totals().cached > 0);
     // This task cannot sleep, so only a cross-call can serve it.
     take(AllocFlags::WAIT).unwrap();
 }
