@@ -12,6 +12,8 @@ mod error;
 mod flags;
 mod hooks;
 mod miss;
+#[cfg(all(test, loom))]
+mod models;
 mod named;
 mod record;
 mod registry;

@@ -22,7 +22,7 @@ fn race_on_a_map(before: fn(&Map), reader: fn(&Map), writer: fn(&Map)) {
     let memory = NonNull::slice_from_raw_parts(NonNull::from(&mut *words).cast(), Map::bytes(2));
     // SAFETY: the memory is aligned, is the map's alone, and outlives the race.
     unsafe {
-        let map = Shared(Map::new(memory.cast(), START / PAGE, 2));
+        let map = Shared(Map::new(memory.cast(), START / PAGE, 2, false));
         before(&map.0);
         race(memory, || reader(&map.0), move || writer(&{ map }.0));
     }
@@ -50,8 +50,25 @@ fn a_regions_last_block_keeps_its_length_when_a_later_one_takes_its_pages_entry(
     explore(2, || {
         race_on_a_map(
             |map| carve(map, START, 4 * QUANTUM),
-            |map| assert_eq!(map.block_len(START), 4 * QUANTUM),
+            |map| assert_eq!(map.block_len(START, map.entry(START)), 4 * QUANTUM),
             |map| carve(map, START + 4 * QUANTUM, PAGE),
+        );
+    });
+}
+
+#[test]
+fn an_item_whose_slab_is_dissolved_is_seen_in_the_slab_or_as_a_block() {
+    /// A live item of one quantum.
+    const ITEM: usize = START + 4 * QUANTUM;
+
+    explore(2, || {
+        race_on_a_map(
+            |map| map.set_entry(START, Entry::slab(1, 0)),
+            |map| assert!(map.entry(ITEM).as_slab().is_some() || map.mark(ITEM) == Mark::Block),
+            |map| {
+                map.set_mark(ITEM, Mark::Block);
+                map.set_entry(START, Entry::length(QUANTUM));
+            },
         );
     });
 }

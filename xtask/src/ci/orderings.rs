@@ -11,27 +11,33 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 11] = [
+const MODELS: [(&str, &str); 12] = [
     ("src/domain/owners.rs", "owners::models::"),
     ("src/extent/hints.rs", "hints::models::"),
     ("src/extent/map.rs", "map::models::"),
     ("src/frames/", "models::frames::"),
     ("src/hosted/threads.rs", "models::guards::the_hosted"),
     ("src/object/arc/", "models::counted::"),
+    ("src/object/raw/", "models::first_use::"),
     ("src/object/smr/", "models::deferred::"),
     ("src/platform/guard/hinted.rs", "models::guards::the_hinted"),
     ("src/platform/rmw.rs", "models::counted::"),
     ("src/platform/sync.rs", "models::guards::the_hinted"),
-    ("src/zone/", "models::first_use::"),
+    ("src/zone/mod.rs", "zone::models::"),
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 8] = [
+const UNMODELLED: [(&str, &str); 10] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
     // Loom has no interrupts. The single-stepped tests have.
     ("src/platform/guard/pinned.rs", "compiler_fence"),
+    // These keep a handler from waiting for the call that it interrupted. They are core's own
+    // fences, which a model cannot weaken.
+    ("src/extent/mask.rs", "fence("),
+    // These order a load before a later hold of a lock, and loom never runs a load late.
+    ("src/extent/static_memory.rs", "memory.claimed."),
     // Only for targets without compare-and-swap.
     ("src/platform/rmw.rs", "place."),
     ("src/platform/rmw.rs", "word."),
