@@ -21,7 +21,7 @@ mod reserve;
 mod stats;
 mod supply;
 #[cfg(all(test, not(loom)))]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use class::ClassZone;
 pub use config::ZoneConfig;
