@@ -128,6 +128,32 @@ static void a_request_without_reclaim_calls_no_hook_and_no_source(void) {
     CHECK(kmalloc(900000, M_NOWAIT) != NULL && lent > was_lent);
 }
 
+static int init_flags;
+static int note_flags(void *item, int size, int flags) { return (void)item, (void)size, init_flags = flags, 0; }
+
+static void a_request_without_reclaim_uses_free_memory_and_tells_init(void) {
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0);
+    char *block = kmalloc(100, M_NORECLAIM | M_ZERO);
+    CHECK(block != NULL && is_all(block, 0, 100));
+    memset(block, 7, 100);
+    CHECK((block = krealloc(block, 100000, M_NORECLAIM | M_ZERO)) != NULL);
+    CHECK(is_all(block, 7, 100) && is_all(block + 100, 0, 100000 - 100));
+
+    uma_zone_t zone = uma_zcreate("built", 64, NULL, NULL, note_flags, NULL, UMA_ALIGN_PTR, 0);
+    CHECK(uma_zalloc(zone, M_NORECLAIM) != NULL && init_flags == (M_NOWAIT | M_NORECLAIM));
+    CHECK(uma_zalloc(zone, M_NOWAIT) != NULL && init_flags == M_NOWAIT);
+    CHECK(said("") && umalloc_check() == 0);
+}
+
+static void a_request_without_reclaim_leaves_other_zones_their_items(void) {
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0);
+    uma_zone_t idle = uma_zcreate("idle", 4000, NULL, NULL, NULL, count_fini, UMA_ALIGN_PTR, 0);
+    uma_zone_t busy = uma_zcreate("busy", 4000, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
+    uma_zfree(idle, uma_zalloc(idle, M_NOWAIT));
+    while (uma_zalloc(busy, M_NORECLAIM) != NULL) {}
+    CHECK(finis == 0 && uma_zalloc(busy, M_NOWAIT) != NULL && finis > 0);
+}
+
 static void shrinking_never_fails_in_a_full_heap(void) {
     const size_t sizes[][2] = {{500000, 4096}, {100000, 2000}, {20000, 4000}, {256, 100}, {48, 1}};
     const int flags[] = {M_NOWAIT, M_WAITOK, M_ZERO, M_NORECLAIM};
@@ -236,6 +262,8 @@ int main(void) {
     RUN_FRESH(contiguous_chunks_join_and_stay);
     RUN_FRESH(tasks_meet_in_a_source_that_never_uses_the_heap);
     RUN_FRESH(a_request_without_reclaim_calls_no_hook_and_no_source);
+    RUN_FRESH(a_request_without_reclaim_uses_free_memory_and_tells_init);
+    RUN_FRESH(a_request_without_reclaim_leaves_other_zones_their_items);
     RUN_FRESH(shrinking_never_fails_in_a_full_heap);
     RUN_FRESH(each_cpu_has_a_cache_and_any_number_is_safe);
     RUN_FRESH(a_waiting_request_gets_what_is_freed_meanwhile);
