@@ -30,6 +30,7 @@ const RUNS: &[&str] = &[
     "space",
     "instructions",
     "scaling",
+    "bounded",
 ];
 
 /// What to measure.

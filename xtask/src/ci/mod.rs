@@ -38,7 +38,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("test", "cargo test", hosted::test),
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
-    Step("instructions", "callgrind's counts of a hit and of growing heaps", stress::instructions),
+    Step("instructions", "callgrind's counts of a hit, of growing heaps and of a request without reclaim", stress::instructions),
     Step("package", "consumers of the package and of a git URL run, and so does cargo install", package::consume),
     Step("oldest-rust", "a consumer runs on the minimum Rust version", package::oldest_rust),
     Step("loom", "loom finds no bad schedule of two CPUs, and one for each weakened ordering", races::loom),

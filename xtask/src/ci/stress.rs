@@ -26,10 +26,10 @@ pub fn run() -> Result<()> {
     .try_for_each(stress)
 }
 
-/// Checks callgrind's counts of the hit path, and of heaps of growing size.
+/// Checks callgrind's counts of the hit path, of heaps of growing size, and of `NO_RECLAIM`.
 pub fn instructions() -> Result<()> {
     tools::require(&[VALGRIND])?;
-    ["instructions --check", "scaling --check"]
+    ["instructions --check", "scaling --check", "bounded --check"]
         .into_iter()
         .try_for_each(stress)
 }

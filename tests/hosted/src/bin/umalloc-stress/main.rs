@@ -72,6 +72,8 @@ enum Command {
     Instructions,
     /// Count instructions per operation as the heap grows to a million blocks. Needs valgrind.
     Scaling,
+    /// Count the instructions of the dearest request with `NO_RECLAIM`. Needs valgrind.
+    Bounded,
     /// Measure the longest stretch with interrupts masked.
     Masked,
     /// Count the locks that each workload takes on 64 simulated CPUs.
@@ -114,6 +116,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::Frames(timing) => output.print(&frames::run(&timing)?),
         Command::Instructions => output.print(&count::hits::run()?),
         Command::Scaling => output.print(&count::scaling::run()?),
+        Command::Bounded => output.print(&count::bounded::run()?),
         Command::Masked => output.print(&masked::run()?),
         Command::Locks(args) => output.print(&locks::run(&args)?),
         Command::SizeClasses(args) => output.print(&experiments::size_classes::run(&args)?),

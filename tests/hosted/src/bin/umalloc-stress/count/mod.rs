@@ -3,6 +3,7 @@
 //! The program runs itself under callgrind, which counts only inside functions named `counted_*`.
 //! So a count covers a call from its first instruction to its `ret`, and none of the loop around it.
 
+pub mod bounded;
 mod domains;
 pub mod hits;
 pub mod scaling;
@@ -25,6 +26,8 @@ pub enum Probe {
     Hits,
     /// The heaps of growing size.
     Scaling,
+    /// The requests with `NO_RECLAIM`.
+    Bounded,
     /// The traces of `replay`.
     Replay(replay::Args),
     /// The workloads of `crowded`.
@@ -37,6 +40,7 @@ impl Probe {
         match self {
             Self::Hits => hits::probe(),
             Self::Scaling => scaling::probe(),
+            Self::Bounded => bounded::probe(),
             Self::Replay(args) => replay::probe(&args),
             Self::Crowded(args) => crowded::probe(&args),
         }

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::compare::Compare;
+use crate::count::bounded::Bounded;
 use crate::count::hits::Hits;
 use crate::count::scaling::Scaling;
 use crate::experiments::post_increment::Stores;
@@ -111,6 +112,7 @@ pub fn run(args: &Args) -> Result<()> {
     places.load::<Passing>("passing")?;
     places.load::<Hits>("instructions")?;
     places.load::<Scaling>("scaling")?;
+    places.load::<Bounded>("bounded")?;
     places.load::<Masked>("masked")?;
     places.load::<Locks>("locks")?;
     places.load::<Zones>("zones")?;
