@@ -1,6 +1,5 @@
 //! Tests of buckets and depots, over real extents. The items are mere numbers, as a cache allows.
 
-use core::num::NonZeroUsize;
 use std::vec::Vec;
 
 use super::{Caches, Depot, Line, Quota, Reach, slot_offset};
@@ -30,7 +29,7 @@ fn with_line<P: Platform>(test: impl FnOnce(&Caches<P>, &Line)) {
 
 /// The item with this `number`.
 fn item(number: usize) -> Item {
-    Item::without_provenance(NonZeroUsize::new(8 * (number + 1)).unwrap())
+    Item::new(core::ptr::without_provenance_mut(8 * (number + 1))).unwrap()
 }
 
 /// A hit that takes an item without a bit of `mask`.
