@@ -49,7 +49,8 @@ impl Bucket {
         (size_of::<Header>() + depth * size_of::<Item>()).next_multiple_of(CACHE_LINE)
     }
 
-    /// An empty bucket with `depth` places, at most [`MAX_DEPTH`](crate::policy::MAX_DEPTH), if memory is free.
+    /// An empty bucket with `depth` places, at most [`MAX_DEPTH`](crate::policy::MAX_DEPTH), if
+    /// memory is free.
     pub(super) fn new<P: Platform>(extents: &Extents, depth: usize, label: Label) -> Option<Self> {
         let header = extents
             .alloc_metadata::<P>(Self::bytes(depth), CACHE_LINE)?

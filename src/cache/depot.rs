@@ -237,7 +237,7 @@ impl<P: Platform> LockedDepot<'_, P> {
         let (items, mut taken) = (&items[..items.len().min(room)], 0);
         loop {
             if let Some(bucket) = self.state.full.first() {
-                taken += bucket.append(&items[taken..]);
+                taken += bucket.append(items.get(taken..).unwrap_or_default());
             }
             if taken == items.len() {
                 break;

@@ -252,11 +252,13 @@ impl Bins {
     /// [`Bins::remove`], without a call.
     #[inline(always)]
     pub(super) fn remove_inline(&mut self, range: Range) {
-        // SAFETY: a listed range has links, and its neighbours in its bin are listed too.
+        // SAFETY: a listed range has links, and its neighbours in its bin are listed too. The first
+        // has its bin's number in place of a link back.
         unsafe {
             let (next, back) = (peek(range.start + NEXT), peek(range.start + BACK));
             let is_first = back & FIRST != 0;
             let bin = select(is_first, back / QUANTUM, 0);
+            core::hint::assert_unchecked(bin < BINS);
             poke_or(next != 0, next + BACK, &mut self.nowhere, back);
             poke_or(!is_first, (back & !TINY) + NEXT, &mut self.heads[bin], next);
             self.used[bin / BITS] ^= usize::from(is_first & (next == 0)) << (bin % BITS);
@@ -321,8 +323,10 @@ impl Bins {
     /// The highest bin that has a range, or else the lowest that a search looks in.
     pub(super) fn highest(&self) -> usize {
         let word = self.used.iter().rposition(|&word| word != 0);
-        word.map_or(0, |word| word * BITS + self.used[word].ilog2() as usize)
-            .max(ASIDE)
+        word.map_or(0, |word| {
+            word * BITS + (self.used[word] | 1).ilog2() as usize
+        })
+        .max(ASIDE)
     }
 
     /// The quick search: a small range in which `len` bytes fit with alignment `align`, and where.

@@ -1,6 +1,6 @@
 //! Moving a region's end: out, to extend it, or in, to take memory back.
 //!
-//! The [row](super::row) moves with the end, one area for each hold of the lock. That costs in
+//! The [row] moves with the end, one area for each hold of the lock. That costs in
 //! proportion to the step at most, and not to the region.
 
 use core::ops::Range;

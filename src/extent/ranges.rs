@@ -89,16 +89,15 @@ impl Ranges {
         size > self.total || self.bins.find(padded(size), QUANTUM).is_some()
     }
 
-    /// Whether a block of `size` bytes aligned to `align` would fill a hole, and
-    /// [should](policy::fills_holes).
-    pub(crate) fn has_hole_for(&self, size: usize, align: usize) -> bool {
-        let (best, longest) = (
-            self.bins.find(padded(size), align),
-            self.bins.first_from(self.bins.highest()),
-        );
-        best.zip(longest).is_some_and(|(best, longest)| {
-            policy::fills_holes(best.1.len(), longest.1.len(), self.free_bytes())
-        })
+    /// Whether a block of `size` bytes aligned to `align` [should](policy::fills_holes) fill a hole,
+    /// or else must, since no range could hold a slab.
+    pub(crate) fn has_only_holes_for(&self, size: usize, align: usize) -> bool {
+        let longest = self.bins.first_from(self.bins.highest());
+        let longest = longest.map_or(0, |(_, range)| range.len());
+        let fills = |(_, best, _): (_, Range, _)| {
+            policy::fills_holes(best.len(), longest, self.free_bytes())
+        };
+        longest < policy::PAGE || self.bins.find(padded(size), align).is_some_and(fills)
     }
 
     /// The region whose blocks include `address`. The reference is good while the lock is held and

@@ -118,12 +118,14 @@ impl Extents {
         }
     }
 
-    /// Looks everywhere for a free range that holds `size` bytes aligned to `align`, and says whether there is one. It is
-    /// left where the quick search finds it.
-
+    /// Looks everywhere for a free range that holds `size` bytes aligned to `align`, and says whether
+    /// there is one. It is left where the quick search finds it.
     #[inline(never)]
     pub(crate) fn search<P: Platform>(&self, size: usize, align: usize) -> bool {
         let (len, align) = (padded(size), align.max(QUANTUM));
+        if len > self.size().1 {
+            return false;
+        }
         let mut bring_forward = |ranges: &mut Ranges, range: Range| {
             let fits = range.fit(len, align).is_some();
             if fits {

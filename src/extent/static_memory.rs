@@ -66,15 +66,14 @@ impl Extents {
     /// Adds `memory`, unless some heap has claimed it. Once this returns, on any CPU, the next holder
     /// of the lock finds the memory in use. Says whether it was unclaimed when this was called.
     pub(crate) fn claim<P: Platform>(&self, memory: &'static Claimable) -> bool {
-        // Acquire: the flag was set under the lock, so our next hold comes after that one.
-        if memory.claimed.load(Ordering::Acquire) {
+        // Relaxed: the flag is set under the lock. Were our next hold the earlier one, this load
+        // would happen before that write, and could not see it.
+        if memory.claimed.load(Ordering::Relaxed) {
             return false;
         }
         size_class::check_cpu::<P>();
         let mut ranges = self.lock::<P>();
         if !sync::test_and_set::<P>(&memory.claimed) {
-            // Release: orders the taking of the lock before the load above.
-            memory.claimed.store(true, Ordering::Release);
             let bytes = memory.bytes.get();
             // SAFETY: the flag makes the memory ours for ever.
             let added = unsafe {

@@ -201,8 +201,8 @@ fn a_search_finds_the_one_range_that_barely_fits() {
         });
         while alloc(extents, 16, 8).is_some() {}
         assert!(blocks.iter().all(|block| free(extents, block.0, block.1)));
-        assert!(!extents.search::<Turns>(5024, 8, true));
-        assert!(extents.search::<Turns>(5008, 8, false));
+        assert!(!extents.search::<Turns>(5024, 8));
+        assert!(extents.search::<Turns>(5008, 8));
         assert_eq!(alloc(extents, 5008, 8), Some(blocks[0].0));
     });
 }
@@ -255,7 +255,7 @@ fn a_chunk_holds_the_block_that_it_was_borrowed_for_and_goes_back_when_free() {
         let (extents, source) = (&Extents::new(), &Lender::default());
         let need = Layout::from_size_align(size, align).unwrap();
         (extents.grow::<Turns, _>(source, need, &Purpose::New)).unwrap();
-        assert!(extents.search::<Turns>(size, align, false));
+        assert!(extents.search::<Turns>(size, align));
         let block = alloc(extents, size, align).unwrap();
         extents.release::<Turns, _>(source, Release::ALL);
         assert!(source.chunks() == 1 && free(extents, block, size));
@@ -273,7 +273,7 @@ fn a_close_call_strains_the_extents_until_memory_comes_back() {
         assert!(!extents.is_strained());
         let block = alloc(extents, 100 << 10, 8).unwrap();
         let rest = extents.longest_range::<Turns>() - PAGE;
-        assert!(extents.search::<Turns>(rest, 8, false));
+        assert!(extents.search::<Turns>(rest, 8));
         let filler = alloc(extents, rest, 8).unwrap();
         extents.lock::<Turns>().note_request(100 << 10);
         assert!(extents.is_strained());

@@ -26,11 +26,12 @@ impl Geometry {
 
     /// The layout of a slab of `len` bytes.
     fn of(spec: &Spec, len: usize) -> Self {
-        let first = Slab::header_size(len / spec.size).next_multiple_of(Self::step(spec));
+        let size = spec.size.max(1);
+        let first = Slab::header_size(len / size).next_multiple_of(Self::step(spec));
         Self {
             len,
             first,
-            count: len.saturating_sub(first) / spec.size,
+            count: len.saturating_sub(first) / size,
         }
     }
 
@@ -64,7 +65,7 @@ impl Geometry {
         let spare = self.len - self.first - self.count * spec.size;
         let step = Self::step(spec);
         Self {
-            first: self.first + colour % (spare / step + 1) * step,
+            first: self.first + colour % (spare / step).saturating_add(1) * step,
             ..self
         }
     }

@@ -48,7 +48,7 @@ impl Stride {
     pub(super) fn new(size: usize) -> Self {
         Self {
             size,
-            inverse: u64::from(u32::MAX / u32::try_from(size).unwrap_or(u32::MAX)) + 1,
+            inverse: u64::from(u32::MAX / u32::try_from(size).unwrap_or(u32::MAX).max(1)) + 1,
         }
     }
 

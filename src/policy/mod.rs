@@ -111,7 +111,7 @@ impl Pressure {
         if self.strained {
             0
         } else {
-            (all / self.cpus).min(most)
+            (all / self.cpus.max(1)).min(most)
         }
     }
 
@@ -128,6 +128,7 @@ impl Pressure {
     /// keeps few, since each may pin a slab, unless they are `dear` to build again.
     #[inline]
     pub(crate) fn depot_capacity(self, size: usize, dear: bool) -> usize {
+        let size = size.max(1);
         let bytes = match self.cpus {
             _ if dear => return (self.room / BUCKET_SHARE / size).min(MAX_BUCKET),
             _ if self.budget() == 0 => 0,
@@ -146,6 +147,7 @@ impl Pressure {
 /// that comes back for what it has just freed.
 #[inline]
 pub(crate) fn bucket_depth(size: usize, depth: usize, swung: bool, budget: usize) -> usize {
+    let size = size.max(1);
     let most = ((budget / BUCKET_SHARE).min(MAX_BUCKET) / size).min(MAX_DEPTH);
     let wanted = match depth {
         _ if most < MIN_DEPTH => return 0,
@@ -205,7 +207,7 @@ pub(crate) fn items_to_build(want: usize, items: usize) -> usize {
 /// end as holes.
 #[inline]
 pub(crate) fn items_to_carve(want: usize, size: usize) -> usize {
-    want.min((FULL_SLAB / 4 / size).clamp(1, HANDFUL))
+    want.min((FULL_SLAB / 4 / size.max(1)).clamp(1, HANDFUL))
 }
 
 /// Whether a zone without buckets has slabs for items of `size` bytes. It has no buckets so that
@@ -227,7 +229,9 @@ pub(crate) fn slab_len(
     is_class: bool,
 ) -> Option<usize> {
     let allowance = if is_class { room / SLAB_ALLOWANCE } else { 0 };
-    let earned = (held / GROWTH).max(held / size * padding).max(allowance);
+    let earned = (held / GROWTH)
+        .max(held / size.max(1) * padding)
+        .max(allowance);
     let len = earned.min(room / SLAB_WASTE).min(FULL_SLAB) & !(PAGE - 1);
     (len > 0 && size <= MAX_SLAB_ITEM).then_some(len)
 }

@@ -131,8 +131,12 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                     // Emptying caches cannot serve a request that is larger than the heap, unless
                     // that lets the source have chunks back.
                     let useful = size < total || (step != OwnCache && extents.has_chunks());
-                    (useful && memory.empty_caches(self.reclaimer, step != OwnCache))
-                        || step == Hook
+                    let freed = useful && memory.empty_caches(self.reclaimer, step != OwnCache);
+                    if freed && step == OwnCache && memory.is_cramped() {
+                        // A refusal only costs time later.
+                        self.borrow();
+                    }
+                    freed || step == Hook
                 }
                 Borrow | BorrowAgain | BorrowAfterHook => self.borrow(),
                 Neighbours => {

@@ -1,11 +1,9 @@
 //! The two kinds of memory that a request can be short of: the heap's, and a zone's own.
 
-use core::alloc::Layout;
-
 use super::sweep::Sweep;
 use super::{Reclaim, Reclaimer};
 use crate::cache::Reach;
-use crate::extent::{Extents, Policy, Purpose, Source};
+use crate::extent::{Extents, Policy, Source};
 use crate::platform::Platform;
 use crate::policy;
 use crate::zone::{NamedZone, Zones};
@@ -24,6 +22,11 @@ pub(crate) trait Memory<P> {
     /// Frees `all` that is cached within reach, or else only what can be had without disturbing
     /// another CPU or running a hook.
     fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool;
+
+    /// Whether it should borrow although its own CPU's cache has just been emptied.
+    fn is_cramped(&self) -> bool {
+        false
+    }
 
     /// Dissolves one slab, unless all of them together could not free `lack` bytes.
     fn dissolve(&self, _lack: usize) -> bool {
@@ -52,23 +55,14 @@ impl<P: Platform, S: Source> Memory<P> for HeapMemory<'_, P, S> {
         } else {
             (Reach::Own, Sweep::Gentle)
         };
-        let freed = reclaimer.sweep(self.0, Some(reach), sweep);
+        reclaimer.sweep(self.0, Some(reach), sweep)
+    }
+
+    #[inline(always)]
+    fn is_cramped(&self) -> bool {
         let plenty = Policy::of(self.1).plenty;
-        if freed
-            && !all
-            && plenty > 0
-            && policy::is_cramped(
-                self.extents().size(),
-                self.0.caches.pressure().budget(),
-                plenty,
-            )
-        {
-            // A refusal only costs time later.
-            _ = self
-                .extents()
-                .grow::<P, S>(self.1, Layout::new::<u8>(), &Purpose::New);
-        }
-        freed
+        let budget = || self.0.caches.pressure().budget();
+        plenty > 0 && policy::is_cramped(self.extents().size(), budget(), plenty)
     }
 
     #[inline(never)]

@@ -170,7 +170,10 @@ impl<'a, P: Platform> ClassZone<'a, P> {
             .ok()?
             .class()?;
         let expected = class > self.class && self.line().depot.is_barred();
-        expected.then(|| self.forget_shrunk_item()).map(|()| class)
+        if expected {
+            self.forget_shrunk_item();
+        }
+        expected.then_some(class)
     }
 }
 

@@ -47,19 +47,23 @@ impl<P: Platform> Supply<'_, P> {
             .wrapping_add(self.singles.get().wrapping_mul(padded(self.keg.spec.size)))
     }
 
-    /// The least length of the slab that it has earned, if any, unless a single should fill a hole.
+    /// The least length of the slab that it has earned, if memory for it may be free, unless a
+    /// single should fill a hole.
     #[inline(always)]
     pub(super) fn earned_slab(&self) -> Option<usize> {
         let (spec, room) = (&self.keg.spec, self.keg.extents.room());
         let padding = padded(spec.size) - spec.size;
         let len = policy::slab_len((spec.size, padding), self.bytes(), room, spec.tag != NAMED)?;
+        if len > self.keg.extents.size().1 {
+            return None;
+        }
         let single = padding == 0
             && !policy::slabs_apart(room)
             && self
                 .keg
                 .extents
                 .lock::<P>()
-                .has_hole_for(spec.size, spec.align);
+                .has_only_holes_for(spec.size, spec.align);
         (!single).then_some(len)
     }
 

@@ -15,8 +15,8 @@ const LAYERS: [&[&str]; 13] = [
     &["reclaim"],
     &["debug"],
     &["heap"],
-    &["hosted", "context", "frames", "object", "packed"],
-    &["domain"],
+    &["hosted", "context", "object", "packed"],
+    &["domain", "frames"],
     &["capi"],
 ];
 

@@ -20,7 +20,7 @@ on_fixed_heaps!(
 mod short {
     use super::a_request_succeeds_if_one_object_fits;
 
-    on_fixed_heaps!(4 << 20; a_request_succeeds_if_one_object_fits);
+    on_fixed_heaps!(4 << 20; ; without_debug: a_request_succeeds_if_one_object_fits);
 }
 
 /// Tests that count the calls of `init`, on every heap.

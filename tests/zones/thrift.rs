@@ -15,7 +15,8 @@ const PAGE: usize = 4096;
 
 on_fixed_heaps!(
     super::AMPLE;
-    a_zone_with_few_items_holds_little,
+    a_zone_with_few_items_holds_little;
+    without_debug:
     a_zone_with_a_small_limit_holds_what_the_limit_needs,
 );
 

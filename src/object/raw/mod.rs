@@ -172,7 +172,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         NonNull::new(self.record.load(Ordering::Acquire))
     }
 
-    /// The record, made now if need be, for a request with `flags`. CPUs that race here each make one, and the first wins.
+    /// The record, made now if need be, for a request with `flags`. CPUs that race here each make
+    /// one, and the first wins.
     #[inline(never)]
     #[cold]
     fn start(

@@ -121,12 +121,12 @@ pub fn with_hosted(test: fn(HostedHeap)) {
 ///
 /// Those after `without_debug` count on freed items being used again at once, or on their spacing.
 macro_rules! tests_in {
-    ($module:ident, $run:expr; $($test:ident),+ $(; without_debug: $($plain:ident),+)? $(,)?) => {
+    ($module:ident, $run:expr; $($test:ident),* $(; without_debug: $($plain:ident),+)? $(,)?) => {
         mod $module {
             $(#[test]
             fn $test() {
                 $run(super::$test);
-            })+
+            })*
             $($(#[test]
             #[cfg_attr(feature = "debug", ignore = "items are framed and quarantined")]
             fn $plain() {

@@ -27,7 +27,7 @@ const MODELS: [(&str, &str); 12] = [
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 10] = [
+const UNMODELLED: [(&str, &str); 9] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
@@ -36,8 +36,6 @@ const UNMODELLED: [(&str, &str); 10] = [
     // These keep a handler from waiting for the call that it interrupted. They are core's own
     // fences, which a model cannot weaken.
     ("src/extent/mask.rs", "fence("),
-    // These order a load before a later hold of a lock, and loom never runs a load late.
-    ("src/extent/static_memory.rs", "memory.claimed."),
     // Only for targets without compare-and-swap.
     ("src/platform/rmw.rs", "place."),
     ("src/platform/rmw.rs", "word."),
