@@ -65,7 +65,7 @@ impl<P: Platform> Cache<'_, P> {
     /// Takes an item from the bucket of `line`.
     #[inline]
     pub(crate) fn pop(&self, line: &Line) -> Option<Item> {
-        self.table.slot(line.slot)?.pop(0)
+        self.table.slot(line.slot)?.pop(|_| true)
     }
 
     /// Puts `item` in the bucket of `line`, and says whether that had room.

@@ -38,19 +38,23 @@ unsafe fn with_slot<P: Platform, R>(
     result
 }
 
-/// Takes an item from this CPU's bucket for the zone whose slot is at `offset`, unless the next
-/// one's address has a bit of `mask`.
+/// Takes an item from this CPU's bucket for the zone whose slot is at `offset`, if the next one
+/// `fits`.
 ///
 /// # Safety
 ///
 /// `offset` is from [`slot_offset`](super::slot_offset) for a live zone of these ports, or
 /// `usize::MAX`. `P` is their platform.
 #[inline(always)]
-pub(crate) unsafe fn pop<P: Platform>(ports: &Ports, offset: usize, mask: usize) -> Option<Item> {
+pub(crate) unsafe fn pop<P: Platform>(
+    ports: &Ports,
+    offset: usize,
+    fits: impl FnOnce(Item) -> bool,
+) -> Option<Item> {
     // SAFETY: the caller vouches for the offset and the platform.
     unsafe {
         with_slot::<P, _>(ports, offset, |slot| {
-            let item = slot.pop(mask)?;
+            let item = slot.pop(fits)?;
             slot.count_request();
             Some(item)
         })

@@ -33,16 +33,16 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    /// Takes the newest item, unless its address has a bit of `mask`: a pre-decrement load.
+    /// Takes the newest item, if it `fits`: a pre-decrement load.
     #[inline(always)]
-    pub(crate) fn pop(&self, mask: usize) -> Option<Item> {
+    pub(crate) fn pop(&self, fits: impl FnOnce(Item) -> bool) -> Option<Item> {
         let top = self.top.load(Ordering::Relaxed);
         if top == self.base.get() {
             return None;
         }
         // SAFETY: the bucket is not empty, so the place below `top` holds an item.
         let (top, item) = unsafe { (top.sub(1), top.sub(1).read()) };
-        if item.addr().get() & mask != 0 {
+        if !fits(item) {
             return None;
         }
         self.top.store(top, Ordering::Relaxed);

@@ -35,7 +35,11 @@ fn item(number: usize) -> Item {
 /// A hit that takes an item without a bit of `mask`.
 fn pop<P: Platform>(caches: &Caches<P>, line: &Line, mask: usize) -> Option<Item> {
     // SAFETY: the line is one of these caches'.
-    unsafe { super::pop::<P>(&caches.ports, slot_offset(line.slot), mask) }
+    unsafe {
+        super::pop::<P>(&caches.ports, slot_offset(line.slot), |item| {
+            item.addr().get() & mask == 0
+        })
+    }
 }
 
 /// A hit that leaves the item with this `number`.

@@ -127,7 +127,7 @@ impl<'a> Guarded<'a> {
     #[inline]
     pub(super) fn pop(&self, side: Side) -> Option<u64> {
         self.0.slots[side as usize]
-            .pop(0)
+            .pop(|_| true)
             .map(|entry| frame_of(entry.as_ptr()))
     }
 

@@ -16,7 +16,7 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     fn pop(&self) -> Option<u64> {
         // SAFETY: the ports are used only with `P`, and an open one's table has this slot.
-        unsafe { pop::<P>(&self.ports, Side::Reuse.offset(), 0) }
+        unsafe { pop::<P>(&self.ports, Side::Reuse.offset(), |_| true) }
             .map(|entry| frame_of(entry.as_ptr()))
     }
 

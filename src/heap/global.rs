@@ -8,7 +8,7 @@ use super::resize::{Resize, Resized};
 use super::route::{Route, slot_of};
 use crate::cache;
 use crate::debug;
-use crate::extent::{QUANTUM, Source, widened};
+use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
 use crate::size_class::MAX_SIZE;
 use crate::zone::{AllocError, AllocFlags};
@@ -20,11 +20,15 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return None;
         }
-        // In a crowded heap a block may lack its class's alignment, so the address is tested. None
-        // lacks it up to a quantum, which lets the test fold away for most constant layouts.
-        let mask = (layout.align() - 1) & !(QUANTUM - 1);
+        // In a crowded heap a block may lack its class's alignment, so the address is tested.
+        let aligned = |block: NonNull<u8>| {
+            // SAFETY: every class's items have this much, so the test folds away for most constant
+            // layouts.
+            unsafe { core::hint::assert_unchecked(block.addr().get().is_multiple_of(8)) };
+            block.addr().get() & (layout.align() - 1) == 0
+        };
         // SAFETY: the offset is a size class's, and the ports are this platform's.
-        let block = unsafe { cache::pop::<P>(self.ports(), slot_of(layout)?, mask) }?;
+        let block = unsafe { cache::pop::<P>(self.ports(), slot_of(layout)?, aligned) }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), Route::of(layout).size());
         }
@@ -69,6 +73,12 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Allocates a block of `layout` as `flags` say, without waiting.
     #[inline(always)]
     pub(crate) fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        NonNull::new(self.alloc_or_null(layout, flags))
+    }
+
+    /// [`HeapOn::alloc_now`], with nothing to convert after a miss, which is then a tail call.
+    #[inline(always)]
+    fn alloc_or_null(&self, layout: Layout, flags: AllocFlags) -> *mut u8 {
         // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
         unsafe {
             let Some(block) = self.hit(layout) else {
@@ -77,7 +87,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             if flags.contains(AllocFlags::ZERO) {
                 block.write_bytes(0, layout.size());
             }
-            Some(block)
+            block.as_ptr()
         }
     }
 
@@ -119,15 +129,15 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         align: usize,
         flags: u32,
         heap: &Self,
-    ) -> Option<NonNull<u8>> {
+    ) -> *mut u8 {
         // SAFETY: the caller took a layout apart.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let flags = AllocFlags::from_bits_retain(flags);
-        if debug::ON {
+        raw(if debug::ON {
             heap.core().alloc_framed(layout, flags)
         } else {
             heap.core().alloc(layout, flags)
-        }
+        })
     }
 
     /// Frees after a miss.
@@ -195,7 +205,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P, S, CPUS> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        raw(self.alloc_now(layout, AllocFlags::empty()))
+        self.alloc_or_null(layout, AllocFlags::empty())
     }
 
     #[inline]
@@ -218,7 +228,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        raw(self.alloc_now(layout, AllocFlags::ZERO))
+        self.alloc_or_null(layout, AllocFlags::ZERO)
     }
 
     #[inline]

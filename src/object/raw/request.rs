@@ -116,7 +116,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 .take_framed(&self.started_for(flags)?, flags);
         }
         // SAFETY: the offset is this zone's, in its own heap.
-        let item = match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.offset(), 0) } {
+        let item = match unsafe {
+            cache::pop::<H::Platform>(self.heap.ports(), self.offset(), |_| true)
+        } {
             Some(item) => item,
             None => {
                 let Taken { item, error } = self.take_after_miss(flags);
