@@ -42,6 +42,12 @@
 #define M_WAITOK 2
 
 /**
+ * Use only what is cached or free at once, in a bounded time: reclaim nothing, call no source,
+ * and run no `fini` or low-memory hook. For handlers, and callers that hold locks.
+ */
+#define M_NORECLAIM 128
+
+/**
  * Return zeroes. In a zone this comes last, and wipes what `init` and `ctor` wrote.
  */
 #define M_ZERO 256
@@ -77,6 +83,11 @@
 #define UMA_ZONE_NOBUCKET 1024
 
 /**
+ * Give the zone an SMR context of its own, for `uma_zfree_smr`.
+ */
+#define UMA_ZONE_SMR 262144
+
+/**
  * The alignment mask for a cache line.
  */
 #define UMA_ALIGN_CACHE -1
@@ -102,6 +113,23 @@
 #define UMA_RECLAIM_TRIM 3
 
 /**
+ * No grace period has this end.
+ */
+#define SMR_SEQ_INVALID 0
+
+/**
+ * The source's hooks never use the heap. No call of them is then refused for seeming to be nested
+ * in another, which can happen to tasks whose stacks lie close together.
+ */
+#define UMALLOC_SOURCE_NEVER_USES_HEAP 1
+
+/**
+ * Chunks follow each other and cannot go back, as those of `sbrk` do. The heap joins and keeps
+ * them, so a block may span several. `release` may be NULL.
+ */
+#define UMALLOC_SOURCE_CONTIGUOUS 2
+
+/**
  * Give each frame a reference count, for 4 more bytes of tables.
  */
 #define UMALLOC_FRAMES_COUNTED 1
@@ -115,6 +143,11 @@
  * Enough frames are free, but none of their runs meets the request. Nothing is printed.
  */
 #define UMALLOC_NO_FIT -3
+
+/**
+ * The readers of some data, who take no lock.
+ */
+struct smr;
 
 /**
  * A named cache of equal items.
@@ -138,7 +171,7 @@ typedef void (*uma_dtor)(void *mem, int size, void *arg);
 
 /**
  * Runs when an item's memory joins the zone. `flags` is `M_WAITOK` if it may sleep, and otherwise
- * `M_NOWAIT`. Anything but 0 fails the request.
+ * `M_NOWAIT`, with `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
  */
 typedef int (*uma_init)(void *mem, int size, int flags);
 
@@ -157,6 +190,16 @@ typedef int (*uma_import)(void *arg, void **store, int count, int domain, int fl
  * Takes back the `count` items in `store`.
  */
 typedef void (*uma_release)(void *arg, void **store, int count);
+
+/**
+ * An SMR context's handle.
+ */
+typedef struct smr *smr_t;
+
+/**
+ * The end of a grace period, from `smr_advance`.
+ */
+typedef uint32_t smr_seq_t;
 
 /**
  * Shows `text`, which lasts only for the call. A line ends in a newline, and one of more than 255
@@ -214,7 +257,7 @@ typedef void (*umalloc_restore_hook)(size_t state);
 
 /**
  * Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
- * only costs time. It must not use the heap.
+ * only costs time, but see `smr_enter`. It must not use the heap.
  */
 typedef int (*umalloc_cpu_hook)(void);
 
@@ -346,6 +389,7 @@ uma_zone_t uma_zcache_create(const char *name,
  *
  * It waits for any reclaim or report that is at the zone, so that no hook runs afterwards but
  * for a secondary zone's sake. So it is not for interrupt handlers, hooks or print callbacks.
+ * An SMR zone also waits for the readers of its freed items.
  */
 void uma_zdestroy(uma_zone_t zone);
 
@@ -386,7 +430,7 @@ int uma_zone_get_max(uma_zone_t zone);
 void uma_zone_set_maxcache(uma_zone_t zone, int nitems);
 
 /**
- * The items in use. It is exact while nobody is using the zone.
+ * The items in use, less those given to `uma_zfree_smr`. It is exact while nobody is using the zone.
  */
 int uma_zone_get_cur(uma_zone_t zone);
 
@@ -407,9 +451,85 @@ void uma_prealloc(uma_zone_t zone, int nitems);
 void uma_reclaim(int req);
 
 /**
- * `uma_reclaim` for one zone, even an unmanaged one.
+ * `uma_reclaim` for one zone, even an unmanaged one. In an SMR zone it first frees the items
+ * whose readers have left, which `uma_reclaim` does not.
  */
 void uma_zone_reclaim(uma_zone_t zone, int req);
+
+/**
+ * Makes an SMR context, for `uma_zone_set_smr` or for data of your own. `limit` is not used,
+ * and `flags` must be 0. Returns NULL, and says why, for a bad argument or no memory.
+ */
+smr_t smr_create(const char *name, int limit, int flags);
+
+/**
+ * Gives up a context from `smr_create`, once. It lasts while any zone has it, and must have no
+ * reader when it ends. NULL does nothing.
+ */
+void smr_destroy(smr_t smr);
+
+/**
+ * Enters a read section: an item that the caller finds from now on stays as it is, even if it
+ * is given to `uma_zfree_smr`, until `smr_exit`. It takes no lock, and sections may nest.
+ *
+ * Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
+ */
+void smr_enter(smr_t smr);
+
+/**
+ * Leaves the section that this task or handler entered last.
+ */
+void smr_exit(smr_t smr);
+
+/**
+ * Begins a grace period, and returns its end. By then, every reader that is inside now has
+ * left.
+ */
+smr_seq_t smr_advance(smr_t smr);
+
+/**
+ * Returns 1 if `goal` has been reached, and otherwise 0. With `wait` other than 0 it is
+ * `smr_wait`.
+ */
+int smr_poll(smr_t smr, smr_seq_t goal, int wait);
+
+/**
+ * Waits until `goal` has been reached. Inside a section, or in a handler that may have
+ * interrupted one, that is never.
+ */
+void smr_wait(smr_t smr, smr_seq_t goal);
+
+/**
+ * `smr_wait` for a goal from `smr_advance`.
+ */
+void smr_synchronize(smr_t smr);
+
+/**
+ * Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
+ * after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
+ * a context, is a secondary or cache zone, or finds no memory.
+ */
+void uma_zone_set_smr(uma_zone_t zone, smr_t smr);
+
+/**
+ * The zone's SMR context, or NULL if it has none.
+ */
+smr_t uma_zone_get_smr(uma_zone_t zone);
+
+/**
+ * `uma_zalloc` for an SMR zone. If the zone is short, it frees the items whose readers have
+ * left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
+ */
+void *uma_zalloc_smr(uma_zone_t zone, int flags);
+
+/**
+ * Frees a live item of an SMR zone, which new readers can no longer find. It stays untouched,
+ * and counts towards the limit, until every reader that is inside now has left; then a later
+ * call on the zone runs its `dtor`. It never fails or waits. NULL does nothing.
+ *
+ * A reader that stalls holds back all that the zones of its context free until it leaves.
+ */
+void uma_zfree_smr(uma_zone_t zone, void *item);
 
 /**
  * Allocates `size` bytes aligned to 16, with `M_*` flags. Size 0 gives a block too. With
@@ -482,6 +602,16 @@ int umalloc_extend_region(void *end, size_t size);
  * Only libumalloc.a has this.
  */
 int umalloc_set_source(umalloc_acquire_hook acquire, umalloc_release_hook release);
+
+/**
+ * `umalloc_set_source`, with `UMALLOC_SOURCE_*` flags that describe the source. It refuses any
+ * other flag.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_set_source_with_flags(umalloc_acquire_hook acquire,
+                                  umalloc_release_hook release,
+                                  uint32_t flags);
 
 /**
  * Replaces the masking of interrupts, which by default is the architecture's own. Call it before
