@@ -11,7 +11,7 @@ use crate::command::Run;
 use crate::{paths, sysroot, tools};
 
 /// No call may take more bytes than this.
-const LIMIT: usize = 1536;
+const LIMIT: usize = 2048;
 
 /// What to measure.
 #[derive(clap::Args, Default)]

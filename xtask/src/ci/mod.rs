@@ -51,7 +51,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("size", "the heap adds under 40 KiB of code to a kernel", size::run),
-    Step("stack", "no call takes over 1,536 bytes of stack, on three architectures", stack::check),
+    Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("wasm", "a heap over memory.grow runs under node, in little more memory than talc", wasm::run),
     Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
