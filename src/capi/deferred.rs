@@ -12,7 +12,6 @@ use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
 use super::abi::{M_NOVM, M_USE_RESERVE, smr_t, uma_zone_t};
-use super::hooks::Callbacks;
 use super::refusal::request_flags;
 use super::smr::{Context, PLACES};
 use super::zones::CZone;
@@ -24,7 +23,7 @@ use crate::object::smr::limbo::{Batch, Limbo, Link};
 use crate::object::smr::should_collect;
 use crate::object::{Zone, uma_zfree};
 use crate::platform::Platform;
-use crate::zone::{ZoneConfig, ZoneKind};
+use crate::zone::{ZoneError, ZoneKind};
 
 /// The parts that an SMR zone has beyond any other. They last as long as the zone.
 #[derive(Clone, Copy)]
@@ -91,45 +90,54 @@ impl<'a, P: Platform, S: Source, const CPUS: usize> Deferred<'a, P, S, CPUS> {
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// An SMR zone that is otherwise as `config` and `hooks` say. It adds a hold on the live
-    /// `context`.
-    unsafe fn deferred_zone(
+    /// Checks that `zone` could become an SMR zone.
+    #[inline(never)]
+    fn check_deferrable(zone: &CZone<P, S, CPUS>) -> Result<(), Refusal> {
+        let stats = zone.stats();
+        if zone.hooks().deferral.is_some() {
+            Err(Refusal::Invalid("the zone already has a context"))
+        } else if stats.kind != ZoneKind::Primary {
+            Err(Refusal::Invalid("the zone has no keg of its own"))
+        } else if stats.used > 0 || stats.bytes > 0 {
+            Err(Refusal::Invalid("the zone already has items"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A zone like `old`, but with `deferral`, that has taken no memory yet.
+    fn deferred_twin(
         self,
-        mut config: ZoneConfig,
-        mut hooks: Callbacks,
-        context: NonNull<Context>,
-    ) -> Result<CZone<P, S, CPUS>, Refusal> {
+        old: &CZone<P, S, CPUS>,
+        deferral: Deferral,
+    ) -> Result<CZone<P, S, CPUS>, ZoneError> {
+        let (mut config, mut hooks) = (old.current_config(), *old.hooks());
         config.size = link_offset(hooks.size) + size_of::<Link>();
         let config = config.fitting::<Link>();
-        let limbo = self.boxed(|| const { Limbo::new() })?;
-        hooks.deferral = Some(Deferral { context, limbo });
-        let zone = Zone::create(self.heap, config, hooks);
-        // SAFETY: the context is live, and without a zone nothing leads to the limbo.
-        unsafe {
-            match zone {
-                Ok(_) => context.as_ref().hold::<P>(),
-                Err(_) => self.unbox(limbo),
-            }
-        }
-        zone.map_err(Refusal::Zone)
+        hooks.deferral = Some(deferral);
+        config.check()?;
+        Ok(Zone::with_hooks(self.heap, config, hooks))
     }
 
     /// Makes the new zone behind `handle`, which the caller has alone, an SMR zone of the live
-    /// `context`. Its items are to be larger, so another zone takes its place.
+    /// `context`, and adds a hold on that. Its items are to be larger, so another zone takes its place.
+    #[inline(never)]
     unsafe fn defer(self, handle: uma_zone_t, context: NonNull<Context>) -> Result<(), Refusal> {
         // SAFETY: the handle is null or a live zone.
         let old = unsafe { Self::zone(handle) }?;
-        let stats = old.stats();
-        if old.hooks().deferral.is_some() {
-            return Err(Refusal::Invalid("the zone already has a context"));
-        } else if stats.kind != ZoneKind::Primary {
-            return Err(Refusal::Invalid("the zone has no keg of its own"));
-        } else if stats.used > 0 || stats.bytes > 0 {
-            return Err(Refusal::Invalid("the zone already has items"));
+        Self::check_deferrable(old)?;
+        let limbo = self.boxed(|| const { Limbo::new() })?;
+        let twin = self.handle(None, || {
+            self.deferred_twin(old, Deferral { context, limbo })
+        });
+        // SAFETY: the context is live, and nobody else is using either zone. Without the twin
+        // nothing leads to the limbo.
+        unsafe {
+            let twin = twin.inspect_err(|_| self.unbox(limbo))?;
+            context.as_ref().hold::<P>();
+            core::ptr::swap_nonoverlapping::<CZone<P, S, CPUS>>(handle.cast(), twin.cast(), 1);
+            self.drop_handle(twin);
         }
-        let config = old.current_config();
-        // SAFETY: the context is live, and nobody else is using the old zone.
-        unsafe { *handle.cast() = self.deferred_zone(config, *old.hooks(), context)? };
         Ok(())
     }
 

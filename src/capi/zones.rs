@@ -23,7 +23,7 @@ use crate::extent::{Source, padded};
 use crate::object::{Zone, uma_zalloc_arg, uma_zfree_arg};
 use crate::platform::Platform;
 use crate::reclaim::Reclaim;
-use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneError, ZoneFlags};
+use crate::zone::{AllocError, AllocFlags, Record, ZoneConfig, ZoneError, ZoneFlags};
 
 /// What a `uma_zone_t` points to.
 pub(super) type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;
@@ -96,16 +96,50 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         Ok(ZoneConfig::new(name, size))
     }
 
-    /// Moves a zone that was `made` to a block of its own.
-    fn handle(self, made: Result<CZone<P, S, CPUS>, ZoneError>) -> Result<uma_zone_t, Refusal> {
-        let zone = made.map_err(Refusal::Zone)?;
+    /// Puts the zone that `make` gives in a block of its own, and starts it there, on the keg of a
+    /// live `primary` if any. A zone is large, so no copy of it is on the stack while memory is being found.
+    #[inline(always)]
+    pub(super) fn handle(
+        self,
+        primary: Option<NonNull<Record>>,
+        make: impl FnOnce() -> Result<CZone<P, S, CPUS>, ZoneError>,
+    ) -> Result<uma_zone_t, Refusal> {
+        /// Runs `work` in a frame of its own.
+        #[inline(never)]
+        fn apart<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+
+        let core = self.heap.core();
         let layout = Layout::from_size_align(padded(Self::HANDLE.size()), Self::HANDLE.align());
-        let block = (layout.ok())
-            .and_then(|layout| self.heap.core().alloc_metadata(layout, AllocFlags::empty()));
-        let block = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?;
-        // SAFETY: the block is fresh, and has a zone's layout.
-        unsafe { block.cast().write(zone) };
-        Ok(block.as_ptr().cast())
+        let block =
+            (layout.ok()).and_then(|layout| core.alloc_metadata(layout, AllocFlags::empty()));
+        let zone = block.ok_or(Refusal::Zone(ZoneError::OutOfMemory))?.cast();
+        // SAFETY: the block is fresh, and has a zone's layout. It is read only once it is written.
+        unsafe {
+            if let Err(error) = apart(|| make().map(|made| zone.write(made))) {
+                core.extents()
+                    .free_metadata::<P>(zone.cast(), Self::HANDLE.size());
+                return Err(Refusal::Zone(error));
+            }
+            if let Err(error) = zone.as_ref().start(primary, AllocFlags::empty()) {
+                self.drop_handle(zone.as_ptr().cast());
+                return Err(Refusal::Zone(error));
+            }
+        }
+        Ok(zone.as_ptr().cast())
+    }
+
+    /// Drops the zone behind `handle`, which is from [`Library::handle`] and is not used again.
+    #[inline(never)]
+    pub(super) unsafe fn drop_handle(self, handle: uma_zone_t) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let zone = NonNull::new_unchecked(handle.cast::<CZone<P, S, CPUS>>());
+            zone.drop_in_place();
+            let extents = self.heap.core().extents();
+            extents.free_metadata::<P>(zone.cast(), Self::HANDLE.size());
+        }
     }
 
     /// `uma_zcreate`.
@@ -141,7 +175,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 store: NO_STORE,
                 deferral: None,
             };
-            let handle = self.handle(Zone::create(self.heap, config, hooks))?;
+            config.check().map_err(Refusal::Zone)?;
+            let handle = self.handle(None, || Ok(Zone::with_hooks(self.heap, config, hooks)))?;
             if flags & UMA_ZONE_SMR == 0 {
                 return Ok(handle);
             }
@@ -169,7 +204,10 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 ..*primary.hooks()
             };
             let config = self.config(names, name, hooks.size)?.align(1);
-            self.handle(primary.create_secondary(config, hooks))
+            let owner = primary.keg_owner_for(&config).map_err(Refusal::Zone)?;
+            self.handle(Some(owner), || {
+                Ok(Zone::with_hooks(self.heap, config, hooks))
+            })
         };
         self.answer("uma_zsecond_create", create(), ptr::null_mut())
     }
@@ -198,7 +236,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 store,
                 deferral: None,
             };
-            self.handle(Zone::create_cache(self.heap, config, hooks))
+            config.check_without_keg().map_err(Refusal::Zone)?;
+            self.handle(None, || Ok(Zone::cache(self.heap, config, hooks)))
         };
         self.answer("uma_zcache_create", create(), ptr::null_mut())
     }
@@ -220,9 +259,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             if let Some(parts) = zone.as_ref().hooks().deferral {
                 self.release(parts);
             }
-            zone.drop_in_place();
-            let extents = self.heap.core().extents();
-            extents.free_metadata::<P>(zone.cast(), Self::HANDLE.size());
+            self.drop_handle(handle);
         }
     }
 

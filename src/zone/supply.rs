@@ -195,10 +195,8 @@ impl<P: Platform> Supply<'_, P> {
             }
             let ranges = ranges.get_or_insert_with(|| self.keg.extents.lock::<P>());
             // SAFETY: the caller gives the item up.
-            if items
-                .get(position)
-                .is_some_and(|item| unsafe { ranges.free(item.addr().get(), self.keg.spec.size) })
-            {
+            let free = |item: &Item| unsafe { ranges.free(item.addr().get(), self.keg.spec.size) };
+            if items.get(position).is_some_and(free) {
                 self.singles.sub(ranges, 1);
             } else {
                 refused.insert(position);

@@ -146,6 +146,13 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         config: ZoneConfig,
         hooks: M,
     ) -> Result<Zone<H, M>, ZoneError> {
+        let primary = self.keg_owner_for(&config)?;
+        Zone::unused(self.heap, config, hooks, None).started(Some(primary))
+    }
+
+    /// The record of the zone that owns this one's keg, if a secondary zone of `config` fits that.
+    #[inline]
+    pub(crate) fn keg_owner_for(&self, config: &ZoneConfig) -> Result<NonNull<Record>, ZoneError> {
         config.check_without_keg()?;
         if self.as_store.is_some() {
             return Err(ZoneError::NoKeg);
@@ -157,7 +164,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         if config.size > keg.size || config.align > keg.keg_align() {
             return Err(ZoneError::DoesNotFitKeg);
         }
-        Zone::unused(self.heap, config, hooks, None).started(Some(record.primary.unwrap_or(own)))
+        Ok(record.primary.unwrap_or(own))
     }
 
     /// This zone, with its record made.
@@ -173,10 +180,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// The record, made now if need be, for a request with `flags`. CPUs that race here each make
-    /// one, and the first wins.
+    /// one, and the first wins. The caller keeps a `primary` alive meanwhile.
     #[inline(never)]
     #[cold]
-    fn start(
+    pub(crate) fn start(
         &self,
         primary: Option<NonNull<Record>>,
         flags: AllocFlags,

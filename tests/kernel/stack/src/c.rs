@@ -249,6 +249,12 @@ impl Subject for C {
             (Some(hooks::import), Some(hooks::export));
         // SAFETY: the name is a C string, the hooks touch no item, and `other` is live.
         let zone = unsafe {
+            let deferred = pointer(Row::Create, || {
+                uma_zcreate(name, size, None, None, init, fini, mask, UMA_ZONE_SMR)
+            });
+            if let Some(zone) = deferred {
+                self.destroy(Zone(zone.as_ptr().cast()));
+            }
             match (plan.family, other) {
                 (Family::Secondary, Some(primary)) => pointer(Row::Create, || {
                     uma_zsecond_create(name, None, None, init, fini, primary.0)
