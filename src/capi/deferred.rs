@@ -121,7 +121,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// Makes the new zone behind `handle`, which the caller has alone, an SMR zone of the live
     /// `context`, and adds a hold on that. Its items are to be larger, so another zone takes its place.
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn defer(self, handle: uma_zone_t, context: NonNull<Context>) -> Result<(), Refusal> {
         // SAFETY: the handle is null or a live zone.
         let old = unsafe { Self::zone(handle) }?;
@@ -142,6 +142,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     }
 
     /// [`Library::defer`] with a new context, for `UMA_ZONE_SMR`. A failure destroys the zone.
+    #[inline(always)]
     pub(super) unsafe fn with_own_context(
         self,
         handle: uma_zone_t,
