@@ -34,7 +34,10 @@ fn a_stray_reader_never_sees_a_section_before_its_zeroes() {
         race_on_a_map(
             |_| (),
             |map| assert_eq!(map.mark(START + PAGE), Mark::Inside),
-            |map| map.set_mark(START, Mark::Block),
+            |map| {
+                map.prepare(START);
+                map.set_mark(START, Mark::Block);
+            },
         );
     });
 }
@@ -43,6 +46,7 @@ fn a_stray_reader_never_sees_a_section_before_its_zeroes() {
 fn a_regions_last_block_keeps_its_length_when_a_later_one_takes_its_pages_entry() {
     /// Marks a block of `len` bytes at `start`, the last in its page.
     fn carve(map: &Map, start: usize, len: usize) {
+        map.prepare(start);
         map.set_mark(start, Mark::Block);
         map.set_entry(start, Entry::length(len));
     }
@@ -63,7 +67,10 @@ fn an_item_whose_slab_is_dissolved_is_seen_in_the_slab_or_as_a_block() {
 
     explore(2, || {
         race_on_a_map(
-            |map| map.set_entry(START, Entry::slab(1, 0)),
+            |map| {
+                map.prepare(START);
+                map.set_entry(START, Entry::slab(1, 0));
+            },
             |map| assert!(map.entry(ITEM).as_slab().is_some() || map.mark(ITEM) == Mark::Block),
             |map| {
                 map.set_mark(ITEM, Mark::Block);

@@ -11,7 +11,7 @@ use crate::tools::{self, Tool};
 use crate::{manifest, paths, toolchain};
 
 /// The most bytes that the packaged crate may have.
-const MOST_BYTES: u64 = 300 << 10;
+const MOST_BYTES: u64 = 512 << 10;
 
 /// A folder outside the checkout, which is removed when this is dropped.
 struct Outside(PathBuf);

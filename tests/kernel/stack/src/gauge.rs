@@ -85,10 +85,11 @@ impl Call {
     fn read(&mut self) {
         let (mut word, end) = (self.top - WINDOW, self.lowest.min(stack_pointer()));
         // SAFETY: as in `paint`.
-        while word < end
-            && unsafe { ptr::with_exposed_provenance::<usize>(word).read_volatile() } == PAINT
-        {
-            word += size_of::<usize>();
+        unsafe {
+            while word < end && ptr::with_exposed_provenance::<usize>(word).read_volatile() == PAINT
+            {
+                word += size_of::<usize>();
+            }
         }
         self.lowest = word;
     }
