@@ -101,17 +101,17 @@ fn growing_leaves_an_idle_cpu_its_cache<P: Platform>() {
     }
 }
 
-/// Runs `lap` 24 times, on a heap over each kind of source. The second half may borrow nothing, and
+/// Runs `lap` 48 times, on a heap over each kind of source. The second half may borrow nothing, and
 /// the first at most eight times the `peak` of bytes in use.
 fn assert_settles<P: Platform>(peak: usize, lap: impl Fn(&HeapOn<P, &Lender>, usize)) {
     for policy in POLICIES {
         let lender = Lender::with_policy(usize::MAX, policy);
         let heap = HeapOn::with_source(&lender);
-        let lent = Vec::from_iter((0..24).map(|nth| {
+        let lent = Vec::from_iter((0..48).map(|nth| {
             lap(&heap, nth);
             lender.lent()
         }));
-        let settled = lent[..12].iter().max().unwrap();
+        let settled = lent[..24].iter().max().unwrap();
         assert!(
             lent.iter().all(|lent| lent <= settled) && *settled <= 8 * peak,
             "{lent:?}, {policy:?}"

@@ -60,12 +60,13 @@ fn the_survivors_of_a_sparse_slab_are_blocks_like_any_other<P: Platform>() {
 }
 
 fn idle_cpus_leave_most_of_the_heap_to_a_busy_one<P: Platform>() {
-    for (cpus, held, bits, len) in [
-        (16, 16, 14, 8 * MIB),
-        (32, 16, 13, 8 * MIB),
-        (8, 200, 10, 4 * MIB),
-        (4, 16, 12, MIB),
-        (16, 32, 15, 16 * MIB),
+    for (cpus, held, bits, len, percent) in [
+        (16, 16, 14, 8 * MIB, 75),
+        (32, 16, 13, 8 * MIB, 75),
+        // Here the live blocks alone take a fifth of the heap, and cached ones lie all over that.
+        (8, 200, 10, 4 * MIB, 70),
+        (4, 16, 12, MIB, 75),
+        (16, 32, 15, 16 * MIB, 75),
     ] {
         for evenly in [true, false] {
             // This platform has no cross-call.
@@ -92,7 +93,10 @@ fn idle_cpus_leave_most_of_the_heap_to_a_busy_one<P: Platform>() {
                 on_cpu(Some(cpu), || shadow.clear());
             }
             let served = shadows[0].exhaust(64 * KIB, 8);
-            assert!(served >= len / 4 * 3, "{served} of {len} with {cpus} CPUs");
+            assert!(
+                served >= len * percent / 100,
+                "{served} of {len} with {cpus} CPUs"
+            );
         }
     }
 }
