@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use umalloc::hosted::HostedHeap;
 use umalloc::{ArcZone, PerCpuZone, SmrCell, SmrZone, ZoneArc};
@@ -10,6 +11,19 @@ use umalloc::{ArcZone, PerCpuZone, SmrCell, SmrZone, ZoneArc};
 fn on_four_threads(work: impl Fn(usize) + Sync) {
     let work = &work;
     thread::scope(|scope| (0..4).for_each(|number| drop(scope.spawn(move || work(number)))));
+}
+
+/// Checks that a zone's count of items in use comes to be `expected`.
+///
+/// It is exact only while nobody moves the zone's buckets. A thread that is ending does that, and
+/// so do other tests when they reclaim the hosted heap.
+fn assert_settles(used: impl Fn() -> usize, expected: usize) {
+    let looks = (0..5000).inspect(|_| thread::sleep(Duration::from_millis(1)));
+    assert!(
+        looks.map(|_| used()).any(|used| used == expected),
+        "{} in use",
+        used()
+    );
 }
 
 /// Plain words that agree, until they are dropped.
@@ -47,7 +61,8 @@ fn readers_see_whole_values_and_writers_lose_no_change() {
             }
         }
     });
-    assert_eq!((zone.collect(), zone.stats().used), (0, 1));
+    assert_eq!(zone.collect(), 0);
+    assert_settles(|| zone.stats().used, 1);
 }
 
 #[test]
@@ -73,7 +88,8 @@ fn one_holder_gets_a_shared_value_and_only_when_the_rest_are_done() {
             }
         }
     });
-    assert_eq!((taken.into_inner(), zone.stats().used), (2000, 0));
+    assert_eq!(taken.into_inner(), 2000);
+    assert_settles(|| zone.stats().used, 0);
 }
 
 #[test]
@@ -87,5 +103,5 @@ fn per_cpu_handles_come_and_go_on_every_thread() {
             }
         }
     });
-    assert_eq!(zone.stats().used, 0);
+    assert_settles(|| zone.stats().used, 0);
 }
