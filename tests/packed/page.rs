@@ -173,3 +173,20 @@ fn the_format_is_as_documented() {
     );
     assert_eq!(&page.as_bytes()[1017..1020], b"abc");
 }
+
+/// The image was written by commit 9b91be1, and must never be written anew. Record `n` had `3 * n`
+/// bytes of `n`. Some were removed before a compaction, and one was updated and one removed after it.
+#[test]
+fn an_image_from_the_first_release_opens_whole() {
+    let mut page = Page::open(include_bytes!("ump1.page").to_vec()).unwrap();
+    let record = |n: u8| match n {
+        2 => b"longer than it was".to_vec(),
+        _ => vec![n; 3 * usize::from(n)],
+    };
+    let slots = (0..20).filter(|n| n % 4 != 1 && *n != 10);
+    let expected = Vec::from_iter(slots.map(|n| (u16::from(n), record(n))));
+    let records = |page: &Page| Vec::from_iter(page.iter().map(|(n, bytes)| (n, bytes.to_vec())));
+    assert_eq!(records(&page), expected);
+    page.compact();
+    assert_eq!(records(&page), expected);
+}
