@@ -83,7 +83,7 @@ fn growing_leaves_idle_threads_their_caches() {
 #[test]
 fn growing_takes_no_instruction_for_each_idle_thread() {
     alone(|| {
-        let counts = [10, 510].map(|threads| {
+        let counts = [10, 2010].map(|threads| {
             let count = std::sync::OnceLock::new();
             beside_idle_threads(threads, || {
                 // The first time may empty this thread's own cache.
@@ -94,6 +94,8 @@ fn growing_takes_no_instruction_for_each_idle_thread() {
             count.into_inner().unwrap()
         });
         println!("instructions: {counts:?}");
-        assert!(counts[1] < counts[0] / 4 * 5, "{counts:?}");
+        // Threads take chunks, whose directory has a shape that depends on their addresses. Unoptimised,
+        // even a glance at each thread would cost more than this allows.
+        assert!(counts[1] < counts[0] * 2, "{counts:?}");
     });
 }
