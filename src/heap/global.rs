@@ -73,12 +73,6 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Allocates a block of `layout` as `flags` say, without waiting.
     #[inline(always)]
     pub(crate) fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
-        NonNull::new(self.alloc_or_null(layout, flags))
-    }
-
-    /// [`HeapOn::alloc_now`], with nothing to convert after a miss, which is then a tail call.
-    #[inline(always)]
-    fn alloc_or_null(&self, layout: Layout, flags: AllocFlags) -> *mut u8 {
         // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
         unsafe {
             let Some(block) = self.hit(layout) else {
@@ -87,7 +81,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             if flags.contains(AllocFlags::ZERO) {
                 block.write_bytes(0, layout.size());
             }
-            block.as_ptr()
+            Some(block)
         }
     }
 
@@ -129,15 +123,15 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         align: usize,
         flags: u32,
         heap: &Self,
-    ) -> *mut u8 {
+    ) -> Option<NonNull<u8>> {
         // SAFETY: the caller took a layout apart.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let flags = AllocFlags::from_bits_retain(flags);
-        raw(if debug::ON {
+        if debug::ON {
             heap.core().alloc_framed(layout, flags)
         } else {
             heap.core().alloc(layout, flags)
-        })
+        }
     }
 
     /// Frees after a miss.
@@ -205,7 +199,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P, S, CPUS> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.alloc_or_null(layout, AllocFlags::empty())
+        raw(self.alloc_now(layout, AllocFlags::empty()))
     }
 
     #[inline]
@@ -228,7 +222,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.alloc_or_null(layout, AllocFlags::ZERO)
+        raw(self.alloc_now(layout, AllocFlags::ZERO))
     }
 
     #[inline]
