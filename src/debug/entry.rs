@@ -30,6 +30,11 @@ pub(crate) enum Home {
     Store(NonNull<Record>),
 }
 
+// SAFETY: it only names a record, which every CPU that uses the zone shares already.
+unsafe impl Send for Home {}
+// SAFETY: likewise.
+unsafe impl Sync for Home {}
+
 impl Home {
     /// The zone's record, unless it is the heap's.
     pub(super) fn record(self) -> Option<NonNull<Record>> {

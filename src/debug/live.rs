@@ -52,11 +52,6 @@ pub struct LiveItems<'a, P: Platform> {
     cursor: u128,
 }
 
-// SAFETY: its clerk is the heap's, which points at no zone's record, and works under the ledger's lock.
-unsafe impl<P: Platform> Send for LiveItems<'_, P> {}
-// SAFETY: likewise.
-unsafe impl<P: Platform> Sync for LiveItems<'_, P> {}
-
 impl<'a, P: Platform> Clerk<'a, P> {
     /// Now.
     pub(crate) fn moment(&self) -> Moment {
