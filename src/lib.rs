@@ -68,11 +68,6 @@ pub mod source {
 }
 
 pub use extent::{RegionError, ShrinkError, StaticMemory};
-#[cfg(any(
-    target_arch = "x86_64",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-))]
 pub use heap::KernelHeap;
 pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
 pub use object::{

@@ -59,15 +59,14 @@ use crate::reclaim::Reclaim;
 /// ```
 pub type Heap = HeapOn<Portable>;
 
-/// A heap that is safe in interrupt handlers, for a kernel on x86_64, aarch64 or riscv64.
+/// A heap that is safe in interrupt handlers, for a kernel on x86, x86_64, aarch64, RISC-V or
+/// loongarch64. [`Kernel`](crate::platform::Kernel) has the details.
+///
+/// On aarch64, turn the MMU and the data cache on before the first call, and map the heap and its
+/// memory as normal cacheable memory. Atomic instructions may fault or never succeed otherwise.
 ///
 /// `C` gives [CPU numbers](crate::platform::Cpu), which are optional. `S` and `CPUS` are as for
 /// [`HeapOn`], which has the methods.
-#[cfg(any(
-    target_arch = "x86_64",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-))]
 pub type KernelHeap<C = crate::platform::AnyCpu, S = NoSource, const CPUS: usize = 32> =
     HeapOn<crate::platform::Kernel<C>, S, CPUS>;
 

@@ -5,15 +5,11 @@
 //! | [`Portable`] | hinted | no | nothing |
 //! | `Kernel` | hinted | yes | nothing, or a CPU number ([`Cpu`]) |
 //! | `PinnedKernel` | pinned | yes | a CPU number and pinning ([`PinnedCpu`]) |
+//! | [`MachineMode`], [`PinnedMachineMode`] | as those two | yes | the same, in RISC-V's machine mode |
 //! | `CriticalSection` | hinted | yes | an implementation of the `critical-section` crate |
 //!
 //! Anything else implements [`Platform`].
 
-#[cfg(any(
-    target_arch = "x86_64",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-))]
 mod arch;
 pub(crate) mod asan;
 pub(crate) mod callout;
@@ -32,12 +28,7 @@ mod portable;
 pub(crate) mod rmw;
 pub(crate) mod sync;
 
-#[cfg(any(
-    target_arch = "x86_64",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-))]
-pub use arch::{Kernel, PinnedKernel};
+pub use arch::{Kernel, MachineMode, PinnedKernel, PinnedMachineMode};
 pub use cpu::{AnyCpu, Cpu, PinnedCpu};
 #[cfg(feature = "critical-section")]
 pub use critical::CriticalSection;

@@ -2,9 +2,11 @@
 
 use core::arch::asm;
 
+platforms!(Kernel, PinnedKernel, mask, restore);
+
 /// Masks IRQ and FIQ, and returns DAIF from before.
 #[inline]
-pub(super) fn mask() -> usize {
+fn mask() -> usize {
     let daif: usize;
     // SAFETY: changes only the masks. Without `nomem` it is also a compiler fence.
     unsafe {
@@ -19,7 +21,7 @@ pub(super) fn mask() -> usize {
 ///
 /// `saved` is from the matching [`mask`].
 #[inline]
-pub(super) unsafe fn restore(saved: usize) {
+unsafe fn restore(saved: usize) {
     // SAFETY: these were the masks when the caller changed them.
     unsafe { asm!("msr daif, {}", in(reg) saved, options(nostack, preserves_flags)) };
 }

@@ -1,40 +1,56 @@
 //! The kernel platforms, over each architecture's interrupt mask.
+//!
+//! The types exist on every target, so that they are documented everywhere. Each architecture's
+//! file makes them platforms.
 
 use core::marker::PhantomData;
 
-use super::fault::no_unwind;
-use super::{AnyCpu, Cpu, Fault, Hinted, Pinned, PinnedCpu, Platform};
+use super::AnyCpu;
 
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
-mod interrupts;
-
-/// A kernel on x86_64 (ring 0), aarch64 (EL1 or above) or riscv64 (supervisor mode): safe in
-/// interrupt handlers, on any number of CPUs.
+/// A kernel: safe in interrupt handlers, on any number of CPUs.
 ///
-/// It executes privileged instructions, which trap in a user program.
+/// | architecture | runs in |
+/// |---|---|
+/// | x86, x86_64 | ring 0 |
+/// | aarch64 | EL1 or above, **with the MMU and the data cache on** |
+/// | riscv32, riscv64 | supervisor mode; see also [`MachineMode`] |
+/// | loongarch64 | PLV0 |
+///
+/// It is a [`Platform`](super::Platform) only on these, and only with compare-and-swap. It executes
+/// privileged instructions, which trap in a user program.
 #[derive(Debug)]
 pub struct Kernel<C = AnyCpu>(PhantomData<fn() -> C>);
 
-/// [`Kernel`] with the faster, [`Pinned`] guard.
+/// [`Kernel`] with the faster, [`Pinned`](super::Pinned) guard.
 #[derive(Debug)]
 pub struct PinnedKernel<C>(PhantomData<fn() -> C>);
 
-/// The part of [`Platform`] that does not depend on the guard.
+/// [`Kernel`] for firmware and kernels in RISC-V's machine mode, in 32 or 64 bits.
+///
+/// It is a [`Platform`](super::Platform) only on RISC-V with the A extension. Without that, masking
+/// one hart's interrupts cannot keep another hart out, so use `CriticalSection`.
+#[derive(Debug)]
+pub struct MachineMode<C = AnyCpu>(PhantomData<fn() -> C>);
+
+/// [`MachineMode`] with the faster, [`Pinned`](super::Pinned) guard.
+#[derive(Debug)]
+pub struct PinnedMachineMode<C>(PhantomData<fn() -> C>);
+
+/// The part of a platform that does not depend on the guard.
+#[allow(unused_macros, reason = "some targets have no kernel platform")]
 macro_rules! forward_to_cpu {
-    ($cpu:ident) => {
+    ($cpu:ident, $mask:expr, $restore:expr) => {
         type Interrupts = usize;
 
         #[inline]
         unsafe fn mask_interrupts() -> usize {
-            interrupts::mask()
+            $mask()
         }
 
         #[inline]
         unsafe fn restore_interrupts(saved: usize) {
             // SAFETY: `saved` is from the matching `mask`, by this function's contract.
-            unsafe { interrupts::restore(saved) }
+            unsafe { $restore(saved) }
         }
 
         #[inline]
@@ -61,31 +77,55 @@ macro_rules! forward_to_cpu {
     };
 }
 
-// SAFETY: the hinted guard needs no promise, these targets have compare-and-swap, and nothing
-// unwinds. `C::id` and `C::task` run with no lock or guard held, so one that used the heap would
-// only recurse.
-unsafe impl<C: Cpu> Platform for Kernel<C> {
-    type Guard = Hinted;
-    forward_to_cpu!(C);
+/// Makes platforms of a `$hinted` and a `$pinned` type, from the functions that mask and restore
+/// interrupts.
+#[allow(unused_macros, reason = "some targets have no kernel platform")]
+macro_rules! platforms {
+    ($hinted:ident, $pinned:ident, $mask:expr, $restore:expr) => {
+        const _: () = {
+            use crate::platform::fault::no_unwind;
+            use crate::platform::{Cpu, Fault, Hinted, Pinned, PinnedCpu, Platform};
+
+            // SAFETY: the hinted guard needs no promise, the target has compare-and-swap, and
+            // nothing unwinds. `C::id` and `C::task` run with no lock or guard held, so one that
+            // used the heap would only recurse.
+            unsafe impl<C: Cpu> Platform for super::$hinted<C> {
+                type Guard = Hinted;
+                forward_to_cpu!(C, $mask, $restore);
+            }
+
+            // SAFETY: `PinnedCpu` makes the pinned guard's promises; the rest is as above.
+            unsafe impl<C: PinnedCpu> Platform for super::$pinned<C> {
+                type Guard = Pinned;
+                forward_to_cpu!(C, $mask, $restore);
+
+                #[inline]
+                fn pin() {
+                    no_unwind(C::pin);
+                }
+
+                #[inline]
+                unsafe fn unpin() {
+                    // SAFETY: the contract is the same.
+                    no_unwind(|| unsafe { C::unpin() });
+                }
+
+                fn cross_call(work: &(dyn Fn() + Sync)) {
+                    no_unwind(|| C::cross_call(work));
+                }
+            }
+        };
+    };
 }
 
-// SAFETY: `PinnedCpu` makes the pinned guard's promises; the rest is as for `Kernel`.
-unsafe impl<C: PinnedCpu> Platform for PinnedKernel<C> {
-    type Guard = Pinned;
-    forward_to_cpu!(C);
-
-    #[inline]
-    fn pin() {
-        no_unwind(C::pin);
-    }
-
-    #[inline]
-    unsafe fn unpin() {
-        // SAFETY: the contract is the same.
-        no_unwind(|| unsafe { C::unpin() });
-    }
-
-    fn cross_call(work: &(dyn Fn() + Sync)) {
-        no_unwind(|| C::cross_call(work));
-    }
-}
+// Masking keeps out only this CPU's handlers, so the locks need compare-and-swap.
+#[cfg(all(target_has_atomic = "ptr", target_arch = "aarch64"))]
+mod aarch64;
+#[cfg(all(target_has_atomic = "ptr", target_arch = "loongarch64"))]
+mod loongarch64;
+#[cfg(target_has_atomic = "ptr")]
+#[cfg(any(target_arch = "riscv32", target_arch = "riscv64"))]
+mod riscv;
+#[cfg(target_has_atomic = "ptr")]
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+mod x86;

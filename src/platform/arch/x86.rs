@@ -1,16 +1,23 @@
-//! The interrupt flag of x86_64.
+//! The interrupt flag of x86, in 32 and 64 bits.
 
 use core::arch::asm;
 
-/// RFLAGS.IF.
+/// The interrupt flag's bit in the flags register.
 const ENABLED: usize = 1 << 9;
+
+platforms!(Kernel, PinnedKernel, mask, restore);
 
 /// Masks interrupts and returns the flags from before.
 #[inline]
-pub(super) fn mask() -> usize {
+fn mask() -> usize {
     let flags: usize;
     // SAFETY: changes only the interrupt flag. Without `nomem` it is also a compiler fence.
-    unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags, options(preserves_flags)) };
+    unsafe {
+        #[cfg(target_arch = "x86")]
+        asm!("pushfd", "pop {}", "cli", out(reg) flags, options(preserves_flags));
+        #[cfg(target_arch = "x86_64")]
+        asm!("pushfq", "pop {}", "cli", out(reg) flags, options(preserves_flags));
+    }
     flags
 }
 
@@ -20,7 +27,7 @@ pub(super) fn mask() -> usize {
 ///
 /// `saved` is from the matching [`mask`].
 #[inline]
-pub(super) unsafe fn restore(saved: usize) {
+unsafe fn restore(saved: usize) {
     if saved & ENABLED != 0 {
         // SAFETY: they were enabled when the caller masked them.
         unsafe { asm!("sti", options(nostack, preserves_flags)) };
