@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: measures umalloc beside its peers, and rewrites docs/performance.md.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -160,15 +161,18 @@ fn machine() -> Result<String> {
 
 /// A paragraph with the peers' versions.
 fn peers() -> Result<String> {
-    let tree = "tree --package umalloc-stress --all-features --depth 1 --prefix none";
-    let tree = cargo(tree).read()?;
+    let tree = "tree --package umalloc-stress --package umalloc-measure --all-features";
+    let tree = cargo(&format!("{tree} --depth 1 --prefix none")).read()?;
     let is_peer = |line: &&str| {
         ["alloc", "talc", "rlsf"]
             .iter()
             .any(|part| line.contains(part))
     };
     let peers = tree.lines().filter(|line| !line.starts_with("umalloc"));
-    let peers: Vec<_> = peers.filter(is_peer).collect();
+    let peers = peers
+        .filter(is_peer)
+        .map(|line| line.trim_end_matches(" (*)"));
+    let peers = Vec::from_iter(peers.collect::<BTreeSet<_>>());
     Ok(format!("\nPeers: {}.\n", peers.join(", ")))
 }
 

@@ -1,23 +1,6 @@
-//! The workloads, peers and statistics behind `umalloc-stress` and the criterion benches.
-//!
-//! Everything here that is timed is generic over a [`subject::Subject`], and so is compiled into
-//! the program that names the allocator, as a `#[global_allocator]` is.
+//! The subcommands of `umalloc-stress` that test. Those that measure are in `benches/hosted`.
 
-pub mod arceos;
-pub mod bare;
 pub mod checked;
-pub mod classes;
-pub mod crowded;
 pub mod json_edit;
-pub mod ministat;
-pub mod peers;
-pub mod play;
-pub mod race;
-pub mod region;
-pub mod rival;
-pub mod sizes;
-pub mod space;
-pub mod subject;
-pub mod trace;
-pub mod trial;
-pub mod workload;
+pub mod soak;
+pub mod stress;

@@ -8,8 +8,7 @@ use std::{mem, slice, thread};
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use serde::Serialize;
-
-use crate::sizes::spread;
+use umalloc_measure::sizes::spread;
 
 /// What one generation of threads asks for. When it ends, the next inherits its blocks.
 #[derive(Clone, Copy, Debug)]

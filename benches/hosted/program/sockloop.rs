@@ -1,0 +1,106 @@
+//! `sockloop`: the socket loop at four depths, on one thread and on all.
+
+use std::num::NonZero;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::value_parser;
+use serde::{Deserialize, Serialize};
+use umalloc_measure::race::Race;
+
+use crate::contender::Contender;
+use crate::output::{Report, Section, Verdict};
+use crate::timing::{Timing, ratio_table, time_table};
+
+/// The longest that one race may take. With many cores, a single step of a locked heap is slow.
+const LIMIT: Duration = Duration::from_secs(2);
+
+/// The allocators that run.
+const CONTENDERS: [Contender; 5] = [
+    Contender::Hosted,
+    Contender::Heap,
+    Contender::System,
+    Contender::Talc,
+    Contender::LinkedList,
+];
+
+/// The options of `sockloop`.
+#[derive(clap::Parser)]
+pub struct Args {
+    /// How many sockets are open at once.
+    #[arg(long, value_delimiter = ',', default_value = "1,10,100,1000")]
+    #[arg(value_parser = value_parser!(u16).range(1..=10_000))]
+    depths: Vec<u16>,
+    /// How many threads run at once [default: one, and one for each core].
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Vec<u16>,
+    /// How long to measure.
+    #[command(flatten)]
+    timing: Timing,
+}
+
+/// The results of `sockloop`.
+#[derive(Serialize, Deserialize)]
+pub struct Sockloop {
+    /// The threads and the depth of each race.
+    shapes: Vec<(u64, usize)>,
+    /// The races.
+    races: Vec<Race>,
+}
+
+/// Runs a race for each number of threads and each depth.
+pub fn run(args: &Args) -> Result<Sockloop> {
+    let mut threads: Vec<u64> = args.threads.iter().map(|&count| count.into()).collect();
+    if threads.is_empty() {
+        threads = vec![
+            1,
+            thread::available_parallelism().map_or(1, NonZero::get) as u64,
+        ];
+        threads.dedup();
+    }
+    let depths = |threads| {
+        args.depths
+            .iter()
+            .map(move |&depth| (threads, depth.into()))
+    };
+    let shapes: Vec<_> = threads.into_iter().flat_map(depths).collect();
+
+    let mut track = args.timing.track(shapes.len())?;
+    let planned = track.method.slice * (track.method.rounds * CONTENDERS.len()) as u32;
+    track.method.limit = Some(LIMIT.max(4 * planned));
+    let mut races = Vec::new();
+    for &(threads, depth) in &shapes {
+        let team = |who: &Contender| Ok((who.to_string(), (who.entry()?.sockets)(threads, depth)));
+        let teams = CONTENDERS.iter().map(team).collect::<Result<_>>()?;
+        let plural = if threads == 1 { "" } else { "s" };
+        races.push(track.race(format!("depth {depth}, {threads} thread{plural}"), teams)?);
+    }
+    Ok(Sockloop { shapes, races })
+}
+
+impl Report for Sockloop {
+    fn sections(&self) -> Vec<Section> {
+        let caption = "Nanoseconds to allocate and free a block \
+            (hosted is umalloc's `HostedHeap`, and heap is its plain `Heap::new()`)";
+        let times = time_table("socket loop", &self.races);
+        let ratios = ratio_table("socket loop", &self.races, "hosted");
+        vec![
+            Section::table("sockloop", caption, &times),
+            Section::table("sockloop", "Time over `HostedHeap`'s", &ratios),
+        ]
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        let verdict = |(&(threads, depth), race): (&(u64, usize), &Race)| {
+            let bound = match (threads, depth) {
+                (1, ..=100) => 3.,
+                (2, ..=100) => 15.,
+                _ => return None,
+            };
+            let what = format!("talc over hosted, {}", race.name);
+            Some(Verdict::at_least(what, race.ratio("talc", "hosted"), bound))
+        };
+        (self.shapes.iter().zip(&self.races).filter_map(verdict)).collect()
+    }
+}
