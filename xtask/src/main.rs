@@ -4,6 +4,7 @@
 //! A CI step is a function and a line in [`ci::LANES`].
 
 mod api;
+mod ar;
 mod bench;
 mod boot;
 mod build_std;

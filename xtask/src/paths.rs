@@ -21,3 +21,10 @@ pub fn target() -> PathBuf {
 pub fn scratch(name: &str) -> PathBuf {
     target().join("xtask").join(name)
 }
+
+/// The name under which `path` is written, before it is renamed into place.
+pub fn staging(path: &Path) -> PathBuf {
+    let mut staging = path.to_owned();
+    staging.as_mut_os_string().push(".new");
+    staging
+}

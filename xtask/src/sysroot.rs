@@ -59,7 +59,7 @@ pub fn prepare(targets: &[&str]) -> Result<()> {
     for target in missing {
         // Filled under another name, so that an interrupted run leaves no half of one.
         let sysroot = sysroot(target)?;
-        let staging = sysroot.with_added_extension("new");
+        let staging = paths::staging(&sysroot);
         let folder = staging.join("lib/rustlib").join(name(target)).join("lib");
         fs::create_dir_all(&folder)?;
         let built = paths::scratch("sysroot-build").join(name(target));

@@ -11,7 +11,6 @@ use anyhow::Result;
 use super::header;
 use crate::boot::Arch;
 use crate::command::{Run, command, rustc};
-use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
 
 /// The cargo arguments that pick the library, which is a workspace of its own.
@@ -27,7 +26,6 @@ pub fn target(arch: Arch) -> &'static str {
 
 /// Builds the archive, and gives its path.
 pub fn build(arch: Arch, debug: bool) -> Result<PathBuf> {
-    tools::require(&[Tool::program("ar", "binutils")])?;
     let args = format!("build --release {PACKAGE} {}", super::features(debug));
     sysroot::cargo("capi-kernel", target(arch), &args, &[])?.run()?;
     let built = paths::scratch("capi-kernel")
@@ -63,6 +61,6 @@ pub fn build(arch: Arch, debug: bool) -> Result<PathBuf> {
         fs::create_dir_all(&folder)?;
     }
     let archive = folder.join("libumalloc.a");
-    command("ar").arg("rcsD").arg(&archive).arg(object).read()?;
+    crate::ar::write(&archive, &object)?;
     Ok(archive)
 }

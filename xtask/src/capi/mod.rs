@@ -74,7 +74,7 @@ pub fn hosted(debug: bool) -> Result<PathBuf> {
     .run()?;
     // Renamed into place, so that a process that has the old one mapped lives on.
     let library = folder(debug)?.join(HOSTED);
-    let staging = library.with_added_extension("new");
+    let staging = paths::staging(&library);
     fs::copy(scratch.join("capi").join(HOSTED), &staging)?;
     fs::rename(staging, &library)?;
     Ok(library)
