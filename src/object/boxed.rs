@@ -19,9 +19,9 @@ use crate::zone::{AllocError, AllocFlags};
 /// It is two words, and works like `Box`. Its functions are called as `ZoneBox::leak(this)`, so
 /// that they hide no method of the value.
 pub struct ZoneBox<'z, T, H: HeapRef> {
-    /// A live item of `zone` with a valid value in it, both owned by this box.
+    /// Invariant: a live item of `zone` with a valid value in it, both owned by this box.
     value: NonNull<T>,
-    /// The zone, whose items fit `T`.
+    /// The zone. Invariant: its items fit `T`, and keep no state while they are free.
     zone: &'z Zone<H>,
     /// Dropping the box drops a `T`.
     owns: PhantomData<T>,
@@ -32,7 +32,8 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     ///
     /// # Safety
     ///
-    /// The arguments are as the fields describe.
+    /// `value` is a live item of `zone` with a valid `T` in it, and the caller gives up both. The
+    /// zone's items fit `T` and keep no state.
     #[inline]
     unsafe fn new(value: NonNull<T>, zone: &'z Zone<H>) -> Self {
         Self {
@@ -56,14 +57,16 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     /// `value` came from a box of `zone`, holds a valid `T`, and is not otherwise used again.
     #[inline]
     pub unsafe fn from_raw(value: *mut T, zone: &'z TypedZone<T, H>) -> Self {
-        // SAFETY: by the caller's promise; an item is not null.
+        // SAFETY: the caller promises that `value` came from a box of `zone`, so it is a live item
+        // and not null, and that it holds a valid `T` that nothing else uses.
         unsafe { Self::new(NonNull::new_unchecked(value), &zone.zone) }
     }
 
     /// Gives up the value for as long as the zone is borrowed: for ever, if it is a `static`.
     #[inline]
     pub fn leak(this: Self) -> &'z mut T {
-        // SAFETY: nothing else leads to the value, and its item stays in use while the zone lives.
+        // SAFETY: the box owned the value, by the invariant of `value`, and is consumed. The item
+        // is never freed, and the zone's memory lasts for `'z`.
         unsafe { &mut *Self::into_raw(this) }
     }
 
@@ -71,7 +74,8 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     #[inline]
     pub fn into_inner(this: Self) -> T {
         let this = ManuallyDrop::new(this);
-        // SAFETY: the value is read once, and only its item's new owner is dropped.
+        // SAFETY: the box owns a valid value, by the invariant of `value`, and is never dropped. So
+        // the value is read once, and `_item` frees the item once, after the read.
         unsafe {
             let _item = this.item();
             this.value.read()
@@ -80,8 +84,9 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
 
     /// Pins the value where it is.
     ///
-    /// The heap must live for ever, because the memory of a pinned value that is forgotten must.
-    /// The zone need not: it never frees or reuses an item that is in use, even when dropped.
+    /// The heap must be `'static`, because `Pin` requires that the memory of a forgotten value is
+    /// never reused. The zone need not be: it never frees or reuses an item that is in use, even
+    /// when it is dropped.
     #[inline]
     pub fn into_pin(this: Self) -> Pin<Self>
     where
@@ -100,19 +105,21 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     where
         T: Clone,
     {
-        // SAFETY: the zone's items fit `T`.
+        // SAFETY: by the invariant of `zone`, its items fit `T` and keep no state.
         let place = unsafe { ZoneBox::vacant(this.zone, AllocFlags::empty()) }?;
         Ok(ZoneBox::write(place, T::clone(this)))
     }
 
-    /// The owner of the item alone, which frees it when dropped.
+    /// A guard that frees the item when it is dropped, without dropping the value.
     ///
     /// # Safety
     ///
-    /// This box does not free it, and does not use it after that.
+    /// This box does not free the item itself, and does not use it once the guard is dropped.
     #[inline]
     unsafe fn item(&self) -> OwnedItem<'z, H> {
-        OwnedItem(self.value.cast(), self.zone)
+        // SAFETY: by the fields' invariants this is a live item of a zone that keeps no state, and
+        // the caller promises that the box gives it up.
+        unsafe { OwnedItem::new(self.value.cast(), self.zone) }
     }
 }
 
@@ -121,10 +128,11 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
     ///
     /// # Safety
     ///
-    /// The zone's items fit `T`.
+    /// The zone's items fit `T`, and keep no state while they are free.
     #[inline]
     pub(super) unsafe fn vacant(zone: &'z Zone<H>, flags: AllocFlags) -> Result<Self, AllocError> {
-        // SAFETY: the item is ours, and any bytes are a `MaybeUninit`.
+        // SAFETY: the item was just allocated from `zone`, whose items the caller promises fit `T`
+        // and keep no state. Any bytes are a valid `MaybeUninit<T>`.
         uma_zalloc(zone, flags).map(|item| unsafe { Self::new(item.cast(), zone) })
     }
 
@@ -132,7 +140,7 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
     #[inline]
     pub fn write(mut this: Self, value: T) -> ZoneBox<'z, T, H> {
         MaybeUninit::write(&mut this, value);
-        // SAFETY: it was just written.
+        // SAFETY: the line above wrote a valid `T` to the item.
         unsafe { Self::assume_init(this) }
     }
 
@@ -144,18 +152,32 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
     #[inline]
     pub unsafe fn assume_init(this: Self) -> ZoneBox<'z, T, H> {
         let this = ManuallyDrop::new(this);
-        // SAFETY: by the caller's promise; the old box is not dropped.
+        // SAFETY: the caller promises that the item holds a valid `T`. The old box owned the item
+        // and is never dropped, so the new one is its only owner.
         unsafe { ZoneBox::new(this.value.cast(), this.zone) }
     }
 }
 
-/// The owner of a live item of a zone, but not of what is in it.
-pub(super) struct OwnedItem<'z, H: HeapRef>(pub(super) NonNull<u8>, pub(super) &'z Zone<H>);
+/// A guard that frees an item of a zone when it is dropped. It does not drop what is in the item.
+pub(super) struct OwnedItem<'z, H: HeapRef>(NonNull<u8>, &'z Zone<H>);
+
+impl<'z, H: HeapRef> OwnedItem<'z, H> {
+    /// The guard of `item`.
+    ///
+    /// # Safety
+    ///
+    /// `item` is a live item of `zone`, whose items keep no state. Nothing else frees it, or uses
+    /// it once the guard is dropped.
+    #[inline]
+    pub(super) unsafe fn new(item: NonNull<u8>, zone: &'z Zone<H>) -> Self {
+        Self(item, zone)
+    }
+}
 
 impl<H: HeapRef> Drop for OwnedItem<'_, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the item is ours, and its zone keeps no state.
+        // SAFETY: the caller of `new` gave up a live item of this zone, whose items keep no state.
         unsafe { uma_zfree(self.1, self.0) };
     }
 }
@@ -163,7 +185,8 @@ impl<H: HeapRef> Drop for OwnedItem<'_, H> {
 impl<T, H: HeapRef> Drop for ZoneBox<'_, T, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this is the last use of both. The item is freed even if the value's drop panics.
+        // SAFETY: the box owns a valid value and its item, by the invariant of `value`, and this is
+        // the last use of both. `_item` frees the item even if the value's drop panics.
         unsafe {
             let _item = self.item();
             self.value.drop_in_place();

@@ -1,4 +1,4 @@
-//! What the two typed zones pass on to their raw zone, and their two pointers to their value.
+//! Macros for what the typed zones forward to their raw zone, and their pointers to their value.
 
 /// The methods that manage a typed zone, whose raw zone is its field `zone`.
 ///
@@ -63,7 +63,8 @@ macro_rules! forward_management {
     };
 }
 
-/// The traits of an owning pointer with the field `value`, whose `T` has the bounds given.
+/// The traits of an owning pointer, whose `T` has the bounds given. Its field `value` must have the
+/// invariant that it points to a valid `T` which only this pointer uses.
 macro_rules! forward_to_value {
     ($pointer:ident, $($bound:tt)+) => {
         impl<T: $($bound)+, H: HeapRef> core::ops::Deref for $pointer<'_, T, H> {
@@ -71,7 +72,8 @@ macro_rules! forward_to_value {
 
             #[inline]
             fn deref(&self) -> &T {
-                // SAFETY: the pointer owns a valid value, and is borrowed.
+                // SAFETY: by the invariant of `value` it is valid and only this pointer uses it.
+                // The result borrows the pointer.
                 unsafe { self.value.as_ref() }
             }
         }
@@ -79,12 +81,14 @@ macro_rules! forward_to_value {
         impl<T: $($bound)+, H: HeapRef> core::ops::DerefMut for $pointer<'_, T, H> {
             #[inline]
             fn deref_mut(&mut self) -> &mut T {
-                // SAFETY: the pointer owns a valid value, and is borrowed mutably.
+                // SAFETY: by the invariant of `value` it is valid and only this pointer uses it.
+                // The result borrows the pointer mutably.
                 unsafe { self.value.as_mut() }
             }
         }
 
-        // SAFETY: it owns its value, and its zone takes frees from any CPU.
+        // SAFETY: the pointer is the only user of its value, which is `Send`, and a zone takes
+        // frees from any CPU.
         unsafe impl<T: $($bound)+ + Send, H: HeapRef> Send for $pointer<'_, T, H> {}
 
         // SAFETY: a shared pointer gives only a shared value, and its zone is `Sync`.

@@ -27,7 +27,7 @@ use core::ptr;
 
 use crate::platform::Invariant;
 
-/// A way to write a `T` where it is to live. Every value is one for its own type.
+/// Writes a `T` directly to its final place. Every `T` is itself an `Init<T>`.
 ///
 /// # Safety
 ///
@@ -37,7 +37,7 @@ pub unsafe trait Init<T> {
     fn init(self, place: &mut MaybeUninit<T>);
 }
 
-// SAFETY: it writes itself.
+// SAFETY: `init` moves `self`, a valid `T`, into the place.
 unsafe impl<T> Init<T> for T {
     #[inline]
     fn init(self, place: &mut MaybeUninit<T>) {
@@ -48,7 +48,8 @@ unsafe impl<T> Init<T> for T {
 /// A closure that leaves a valid `T` in its argument.
 struct FromFn<T, F>(F, Invariant<T>);
 
-// SAFETY: by the promise made to `from_fn`.
+// SAFETY: only `from_fn` makes a `FromFn`, and its caller promises that the closure leaves a valid
+// `T` in the place.
 unsafe impl<T, F: FnOnce(&mut MaybeUninit<T>)> Init<T> for FromFn<T, F> {
     #[inline]
     fn init(self, place: &mut MaybeUninit<T>) {
@@ -56,7 +57,7 @@ unsafe impl<T, F: FnOnce(&mut MaybeUninit<T>)> Init<T> for FromFn<T, F> {
     }
 }
 
-/// The value that `write` leaves in its argument.
+/// An [`Init`] that calls `write` to fill the place.
 ///
 /// # Safety
 ///
@@ -66,10 +67,11 @@ pub unsafe fn from_fn<T>(write: impl FnOnce(&mut MaybeUninit<T>)) -> impl Init<T
     FromFn(write, PhantomData)
 }
 
-/// A copy of `template`, which may be a `static`.
+/// An [`Init`] that copies `template`, which may be a `static`.
 #[inline]
 pub fn copy_of<T: Copy>(template: &T) -> impl Init<T> {
-    // SAFETY: a copy of the bytes of a `Copy` value is a value, and a unique place is elsewhere.
+    // SAFETY: `T` is `Copy`, so a copy of its bytes is a valid `T`. The place is borrowed mutably,
+    // so it cannot overlap `template`.
     unsafe { from_fn(move |place| ptr::copy_nonoverlapping(template, place.as_mut_ptr(), 1)) }
 }
 
@@ -82,35 +84,43 @@ pub fn array<T, I: Init<T>, const N: usize>(
         let first = place.as_mut_ptr().cast::<T>();
         let mut built = Built(ptr::slice_from_raw_parts_mut(first, 0));
         for index in 0..N {
-            // SAFETY: the element is inside the place, and has no value yet.
+            // SAFETY: `index` is below `N`, so the element lies inside the place, which is borrowed
+            // mutably. It is viewed as a `MaybeUninit<T>`, which needs no value.
             element(index).init(unsafe { &mut *first.add(index).cast() });
             built.0 = ptr::slice_from_raw_parts_mut(first, index + 1);
         }
         mem::forget(built);
     };
-    // SAFETY: it writes every element.
+    // SAFETY: `write` returns only after an `Init` has filled every element, and it forgets
+    // `built`, their only other owner.
     unsafe { from_fn(write) }
 }
 
-/// The owner of a finished part of a value, which drops it unless the whole gets finished.
+/// Drops the finished part of a value if building the rest panics. It is forgotten on success.
+///
+/// # Invariants
+///
+/// The pointer leads to a valid `T` that nothing else will drop.
 struct Built<T: ?Sized>(*mut T);
 
 impl<T: ?Sized> Drop for Built<T> {
     fn drop(&mut self) {
-        // SAFETY: the part is valid, and the whole will never own it.
+        // SAFETY: by the type's invariant the part is valid, and nothing else drops it.
         unsafe { self.0.drop_in_place() };
     }
 }
 
-/// For [`in_place!`](crate::in_place): writes a field, and returns its owner.
+/// For [`in_place!`](crate::in_place): writes a field, and returns a guard that drops the field
+/// unless it is forgotten.
 ///
 /// # Safety
 ///
-/// `field` is aligned, valid for writes, and used by nothing else while its owner lives.
+/// `field` is aligned, valid for writes, and used by nothing else while the guard lives.
 #[doc(hidden)]
 #[inline]
 pub unsafe fn __field<T, I: Init<T>>(field: *mut T, init: I) -> impl Sized + use<T, I> {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the caller promises that `field` is aligned, writable and not otherwise in use. It is
+    // viewed as a `MaybeUninit<T>`, which needs no value.
     init.init(unsafe { &mut *field.cast() });
     Built(field)
 }
@@ -144,28 +154,31 @@ macro_rules! in_place {
     (@value $field:ident) => { $field };
     (@value $field:ident $init:expr) => { $init };
     ($type:path { $($field:ident $(: $init:expr)?),+ $(,)? }) => {{
-        // The caller's code stays outside the closure, where it could return early, and outside
-        // the `unsafe` blocks.
+        // The caller's expressions are evaluated here. Inside the closure they could return early
+        // and leave fields unwritten, and inside an `unsafe` block they could do anything.
         let ($($field,)+) = ($($crate::in_place!(@value $field $($init)?),)+);
         let write = $crate::init::__writer::<$type, _>(move |place| {
             let place = place.as_mut_ptr();
-            // A literal must name each field once, and a reference to a field must be aligned.
+            // This compiles only if each field is named exactly once, as in any literal, and is
+            // aligned, as a reference to it must be.
             #[allow(unreachable_code, clippy::diverging_sub_expression)]
             $crate::init::__check(place, |value| {
                 $(let _ = &value.$field;)+
                 $type { $($field: ::core::unreachable!()),+ }
             });
-            // Only a struct's literal may have a base, so the type is not an enum.
+            // Only a struct's literal may end in `..base`, so this refuses an enum's variant.
             #[allow(unreachable_code, clippy::diverging_sub_expression, clippy::needless_update)]
             $crate::init::__check(place, |_| {
                 $type { $($field: ::core::unreachable!(),)+ ..::core::unreachable!() }
             });
             $crate::init::__forget(($(
-                // SAFETY: the field is aligned, and is a part of the place that has no value yet.
+                // SAFETY: the checks above show that the field is aligned and is named only once.
+                // It is a part of the place, which is borrowed mutably.
                 unsafe { $crate::init::__field(&raw mut (*place).$field, $field) },
             )+));
         });
-        // SAFETY: it writes every field.
+        // SAFETY: the checks in `write` show that the type is a struct and that all its fields are
+        // named. It returns only after writing each one and forgetting the guards.
         unsafe { $crate::init::from_fn(write) }
     }};
 }

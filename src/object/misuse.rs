@@ -3,7 +3,7 @@
 //! The twins differ only in the two strings after `builds` and `fails`. Stable rustdoc ignores the
 //! error codes; with `RUSTC_BOOTSTRAP=1` it checks them.
 
-/// Makes two doctests of `before`, one of two endings, and a prelude.
+/// Makes two doctests, each of a common prelude, `before` and one of the two endings.
 macro_rules! twins {
     ($name:ident, $before:literal, builds $good:literal, fails $code:ident $bad:literal) => {
         #[doc = concat!("```no_run\n", $crate::object::misuse::twins!(), $before, "\n", $good, "\n```")]

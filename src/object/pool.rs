@@ -15,9 +15,10 @@ use crate::zone::{AllocError, AllocFlags, HookError, Hooks, ZoneConfig, ZoneErro
 
 /// An object that a [`Pool`] can keep.
 ///
-/// Objects are made in batches when the pool grows, and dropped when it shrinks: on any CPU,
-/// perhaps inside another allocation, the drop of a [`PoolBox`] or an interrupt handler, and perhaps
-/// after the pool is gone. Hence `Send` and `'static`. Both may allocate; a panic in either aborts.
+/// Objects are made in batches when the pool grows, and dropped when it shrinks. That can happen on
+/// any CPU: inside another allocation, in the drop of a [`PoolBox`], in an interrupt handler, or
+/// even after the pool is gone. So the type must be `Send` and `'static`. Both `create` and `drop`
+/// may allocate, and a panic in either aborts.
 pub trait Pooled: Sized + Send + 'static {
     /// A new object: the value itself, or a way to [build it in place](super::init).
     ///
@@ -42,19 +43,22 @@ impl<T> Clone for Objects<T> {
 
 impl<T: Pooled> Hooks for Objects<T> {
     unsafe fn init(&self, item: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
-        // SAFETY: the item is ours, and a pool's items fit `T`.
+        // SAFETY: `Hooks::init` is given an item that nothing else is using, and every constructor
+        // of `Pool` makes the items large and aligned enough for `T`.
         T::create()?.init(unsafe { item.cast::<MaybeUninit<T>>().as_mut() });
         Ok(())
     }
 
     unsafe fn fini(&self, item: NonNull<u8>) {
-        // SAFETY: a free item holds an object, which may be dropped on any CPU.
+        // SAFETY: `Hooks::fini` is given a free item on which `init` succeeded, so it holds a `T`.
+        // `Pooled` requires `Send` and `'static`, so that may be dropped on any CPU, at any time.
         unsafe { item.cast::<T>().drop_in_place() };
     }
 
     #[inline]
     unsafe fn dtor(&self, item: NonNull<u8>, _: *mut ()) {
-        // SAFETY: the item holds an object, which its user has given up.
+        // SAFETY: `Hooks::dtor` is given an item that is being freed. Only a `PoolBox` frees one,
+        // and that gives up a valid `T`.
         unsafe { item.cast::<T>().as_mut() }.recycle();
     }
 }
@@ -86,7 +90,7 @@ impl<T: Pooled> Hooks for Objects<T> {
 /// # Ok::<(), umalloc::AllocError>(())
 /// ```
 pub struct Pool<T: Pooled, H: HeapRef> {
-    /// The raw zone, whose items fit `T`, and hold one whether free or in use.
+    /// The raw zone. Invariant: its items fit `T`, and each holds one, whether free or in use.
     zone: Zone<H, Objects<T>>,
 }
 
@@ -162,14 +166,15 @@ impl<T: Pooled, H: HeapRef> fmt::Debug for Pool<T, H> {
 ///
 /// It cannot be pinned, because the object's next user could move it.
 pub struct PoolBox<'z, T: Pooled, H: HeapRef> {
-    /// A live item of `pool`, for this box alone to use.
+    /// Invariant: a live item of `pool` with a valid `T` in it, which only this box uses.
     value: NonNull<T>,
     /// The pool.
     pool: &'z Pool<T, H>,
 }
 
 impl<'z, T: Pooled, H: HeapRef> PoolBox<'z, T, H> {
-    /// Gives up the loan without ending it. [`PoolBox::from_raw`] takes it back.
+    /// Turns the box into a raw pointer, and leaves the object in use. [`PoolBox::from_raw`] takes
+    /// it back.
     #[inline]
     #[must_use = "losing the pointer leaks the object"]
     pub fn into_raw(this: Self) -> *mut T {
@@ -183,7 +188,7 @@ impl<'z, T: Pooled, H: HeapRef> PoolBox<'z, T, H> {
     /// `value` came from a box of `pool`, holds a valid `T`, and is not otherwise used again.
     #[inline]
     pub unsafe fn from_raw(value: *mut T, pool: &'z Pool<T, H>) -> Self {
-        // SAFETY: an item is not null.
+        // SAFETY: the caller promises that `value` came from a box, so it is not null.
         let value = unsafe { NonNull::new_unchecked(value) };
         Self { value, pool }
     }
@@ -191,7 +196,8 @@ impl<'z, T: Pooled, H: HeapRef> PoolBox<'z, T, H> {
     /// Keeps the object for as long as the pool is borrowed: for ever, if it is a `static`.
     #[inline]
     pub fn leak(this: Self) -> &'z mut T {
-        // SAFETY: nothing else leads to the object, and a pool never drops one that is in use.
+        // SAFETY: the box was the object's only user, by the invariant of `value`, and is consumed.
+        // A pool never drops an object that is in use.
         unsafe { &mut *Self::into_raw(this) }
     }
 }
@@ -199,7 +205,8 @@ impl<'z, T: Pooled, H: HeapRef> PoolBox<'z, T, H> {
 impl<T: Pooled, H: HeapRef> Drop for PoolBox<'_, T, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the item is ours, and holds a valid object.
+        // SAFETY: by the invariant of `value` this is a live item of the pool, and it holds a valid
+        // `T`, as `init` left it. The box is not used again.
         unsafe { uma_zfree(&self.pool.zone, self.value.cast()) };
     }
 }

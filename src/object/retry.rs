@@ -1,14 +1,18 @@
-//! Waiting, for a request that has more than one way to find memory.
+//! The waiting loop for requests that can find memory in more than one place.
 
 use crate::extent::Source;
 use crate::heap::Core;
 use crate::platform::Platform;
 use crate::zone::{AllocError, AllocFlags};
 
-/// Makes an `attempt` with `flags` less [`WAIT`](AllocFlags::WAIT), and does the waiting between
-/// attempts itself. A zone that waited would not notice memory coming free in the other ways.
+/// Calls `attempt` until it succeeds, or only once if `flags` lack [`WAIT`](AllocFlags::WAIT).
 ///
-/// The attempts use `heaps`, of which there is at least one. `zone` is the name for a fault.
+/// Each attempt gets `flags` without `WAIT`, and the waiting is done here. A request that waited
+/// inside one zone would not notice memory that comes free elsewhere: in another domain, in a
+/// per-CPU chunk or among retired items.
+///
+/// The attempts use `heaps`, of which there is at least one. `zone` names the zone in the fault
+/// that is reported if the platform cannot wait.
 #[inline]
 pub(crate) fn until_served<'a, P: Platform, S: Source + 'a, R>(
     heaps: impl IntoIterator<Item = &'a Core<P, S>> + Clone,
@@ -26,7 +30,8 @@ pub(crate) fn until_served<'a, P: Platform, S: Source + 'a, R>(
         if !first.is_some_and(|heap| heap.wait(flags, &mut waited, zone)) {
             return Err(error);
         }
-        // An attempt that may not wait cannot reach the cache of an idle, pinned CPU.
+        // An attempt without `WAIT` cannot flush the cache of an idle CPU under the pinned guard,
+        // so that is done here.
         for heap in heaps.clone() {
             heap.flush_everyone(flags);
         }

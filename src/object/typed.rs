@@ -34,7 +34,7 @@ use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneConfig, ZoneError};
 /// The zone holds no values, so it is `Send` and `Sync` whatever `T` is. A zero-sized value takes
 /// the smallest item, and counts towards the limit like any other.
 pub struct TypedZone<T, H: HeapRef> {
-    /// The raw zone, whose items have at least the size and alignment of `T`.
+    /// The raw zone. Invariant: its items have at least the size and alignment of `T`.
     pub(super) zone: Zone<H>,
     /// The type of the values.
     values: PhantomData<fn() -> T>,
@@ -132,7 +132,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ) -> Result<ZoneBox<'_, T, H>, AllocError> {
         let mut place = self.alloc_uninit(flags)?;
         init.init(&mut place);
-        // SAFETY: an `Init` that returns has written a value.
+        // SAFETY: `Init` promises that the place holds a valid `T` once `init` has returned.
         Ok(unsafe { ZoneBox::assume_init(place) })
     }
 
@@ -146,7 +146,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
         &self,
         flags: AllocFlags,
     ) -> Result<ZoneBox<'_, MaybeUninit<T>, H>, AllocError> {
-        // SAFETY: the zone's items fit `T`.
+        // SAFETY: by the invariant of `zone`, its items fit `T`.
         unsafe { ZoneBox::vacant(&self.zone, flags) }
     }
 

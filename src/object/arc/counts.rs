@@ -3,30 +3,32 @@
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, rmw};
 
-/// The highest word that a count may have. The rest of the range is room for the CPUs that pass it
-/// at once, each of which goes to the fatal hook.
+/// The highest value that either count's word may have. A CPU that finds a higher one goes to the
+/// fatal hook. The upper half of the range keeps the word from wrapping if many CPUs add to it at
+/// once.
 const MOST: usize = isize::MAX as usize;
 
-/// In the weak word: [`Counts::is_unique`] is looking at the strong count.
+/// A flag in the weak word: [`Counts::is_unique`] is reading the strong count.
 const PROBING: usize = 1;
-/// In the weak word: a strong pointer was downgraded meanwhile.
+/// A flag in the weak word: a strong pointer was downgraded while [`PROBING`] was set.
 const DISTURBED: usize = 2;
-/// One pointer in the weak word.
+/// What one pointer adds to the weak word, whose two low bits are the flags.
 const WEAK: usize = 4;
 
 /// A count would pass [`MOST`].
 #[derive(Debug, PartialEq)]
 pub(super) struct Overflow;
 
-/// The pointers to an item.
+/// The counts of the strong and weak pointers to an item.
 ///
-/// Adding to a count that the caller already has a part of is relaxed: it publishes nothing. Giving
-/// up a part releases, and whoever gives up the last acquires, so that every use of the value comes
+/// An increment by someone who already holds a pointer is relaxed, because it publishes nothing.
+/// Every decrement releases, and the last one also acquires. So every use of the value happens
 /// before its drop, and every use of the item before its free.
 pub(super) struct Counts {
     /// Strong pointers.
     strong: AtomicUsize,
-    /// [`WEAK`] for each weak pointer and once for all the strong ones, and two flags.
+    /// [`WEAK`] for each weak pointer, one more `WEAK` that all the strong pointers share, and the
+    /// two flags.
     weak: AtomicUsize,
 }
 
@@ -39,7 +41,8 @@ impl Counts {
         }
     }
 
-    /// Turns that first weak pointer into the first strong one, once there is a value.
+    /// Makes the first strong pointer, once the value is built. The weak count that
+    /// [`Counts::vacant`] began with becomes the one that the strong pointers share.
     #[inline]
     pub(super) fn publish(&self) {
         // Release: pairs with `upgrade`. Nothing else changes a strong count of zero.
@@ -93,7 +96,8 @@ impl Counts {
         }
     }
 
-    /// Gives up a strong pointer. If it was the last, the caller owns the value and a weak count.
+    /// Gives up a strong pointer, and says whether it was the last. If so, the caller owns the
+    /// value and the weak count that the strong pointers shared.
     #[inline]
     pub(super) fn remove_strong<P: Platform>(&self) -> bool {
         rmw::count_down::<P>(&self.strong, 1)
@@ -105,29 +109,33 @@ impl Counts {
         rmw::exchange::<P>(&self.strong, 1, 0, Ordering::Acquire).is_ok()
     }
 
-    /// Gives up a weak count. If it was the last, the caller owns the item.
+    /// Gives up a weak count, and says whether it was the last. If so, the caller owns the item.
     #[inline]
     pub(super) fn remove_weak<P: Platform>(&self) -> bool {
-        // With the only count, the caller has no rival, and is spared an atomic operation. The
-        // flags are clear, since a probe needs a strong pointer.
+        // If the caller holds the only count, nobody else can change the word, so a load does in
+        // place of a decrement. The flags are clear then, since `is_unique` needs a strong pointer.
+        // Acquire: pairs with the release of every earlier decrement.
         self.weak.load(Ordering::Acquire) == WEAK || rmw::count_down::<P>(&self.weak, WEAK)
     }
 
-    /// Whether the caller's strong pointer, which it has to itself, is the only one of either kind.
+    /// Whether the caller's strong pointer, which it has borrowed mutably, is the only pointer of
+    /// either kind.
     ///
-    /// The two counts cannot be read at once, and a rival could hide by turning weak and strong
-    /// again in between. So the weak word is flagged meanwhile, and a downgrade leaves a trace.
+    /// The two counts cannot be read in one step. Between the two reads, another holder could
+    /// downgrade its strong pointer and drop it, and so be missed by both. So [`PROBING`] is set in
+    /// the weak word meanwhile, and a downgrade that finds it sets [`DISTURBED`].
     #[inline]
     pub(super) fn is_unique<P: Platform>(&self) -> bool {
         // Acquire: whatever a weak pointer did before it was dropped, such as an upgrade, is seen.
         if rmw::exchange::<P>(&self.weak, WEAK, WEAK | PROBING, Ordering::Acquire).is_err() {
             return false;
         }
-        // Acquire: likewise for a strong pointer, such as a downgrade.
+        // Acquire: whatever another strong pointer did before it was dropped, such as a downgrade,
+        // is seen.
         let alone = self.strong.load(Ordering::Acquire) == 1;
         let cleared = |word| Some(word & !(PROBING | DISTURBED));
-        // Relaxed: if that load saw a rival's drop, it acquired the rival's downgrade too, which
-        // therefore comes before this among the word's changes.
+        // Relaxed: if the load above saw another holder's drop, it also acquired that holder's
+        // downgrade. This update therefore comes after the downgrade, and sees its flag.
         let word = rmw::update::<P>(&self.weak, Ordering::Relaxed, cleared);
         alone && word == Ok(WEAK | PROBING)
     }
@@ -178,7 +186,7 @@ mod tests {
 
     /// Sets both counts of `arc` as if half the address space of pointers had been forgotten.
     fn fill<H: HeapRef>(arc: &ZoneArc<'_, u8, H>) {
-        // SAFETY: `arc` has a count.
+        // SAFETY: `arc` holds a strong count on an item of an `ArcZone<_, H>`, and is borrowed.
         let counts = unsafe { Held::<H>::of(arc.item) }.counts;
         counts.strong.store(MOST + 1, Ordering::Relaxed);
         counts.weak.store(MOST + 1, Ordering::Relaxed);

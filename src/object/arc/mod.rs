@@ -19,7 +19,7 @@ use counts::Counts;
 /// An item of an [`ArcZone`]. No reference to a whole one is made, as its value may be gone.
 #[repr(C)]
 struct Item<T: ?Sized> {
-    /// What its pointers share.
+    /// The counts and the zone.
     header: Header,
     /// Valid while the strong count is above zero.
     value: T,
@@ -27,13 +27,14 @@ struct Item<T: ?Sized> {
 
 /// The start of an [`Item`].
 struct Header {
-    /// Its pointers.
+    /// How many strong and weak pointers lead to the item.
     counts: Counts,
-    /// Its `Zone`, which every one of its pointers borrows.
+    /// The item's `Zone`, with its type erased. Every pointer to the item borrows that zone.
     zone: NonNull<()>,
 }
 
-/// An item that a strong or weak pointer keeps from being freed, in a zone of the heap `H`.
+/// A view of an item's header, in a zone of the heap `H`. It is valid while a strong or weak
+/// pointer keeps the item from being freed.
 struct Held<'a, H: HeapRef> {
     /// Its counts.
     counts: &'a Counts,
@@ -46,11 +47,13 @@ impl<H: HeapRef> Held<'_, H> {
     ///
     /// # Safety
     ///
-    /// It is an item of an `ArcZone<_, H>`, on which the caller has a count while it uses this.
+    /// `item` is an item of an `ArcZone<_, H>`, and the caller holds a strong or weak count on it
+    /// for as long as it uses the result.
     #[inline]
     unsafe fn of<T: ?Sized>(item: NonNull<Item<T>>) -> Self {
         let header = item.cast::<Header>().as_ptr();
-        // SAFETY: the caller's count keeps the header alive, and its pointer borrows the zone.
+        // SAFETY: the caller promises to hold a count, which keeps the header allocated. The
+        // pointer that owns that count borrows the zone, which therefore has not moved.
         unsafe {
             Self {
                 counts: &(*header).counts,
@@ -72,11 +75,13 @@ impl<H: HeapRef> Held<'_, H> {
 ///
 /// # Safety
 ///
-/// `value` was derived from a pointer to a whole [`Item`].
+/// `value` was derived from a pointer to a whole [`Item`], and `align` is the alignment of the
+/// value's type.
 #[inline]
 unsafe fn item_of<T: ?Sized>(value: *const T, align: usize) -> NonNull<Item<T>> {
     // This is where `repr(C)` puts the second field.
     let offset = size_of::<Header>().next_multiple_of(align);
-    // SAFETY: by the caller's promise the item starts there, and an item is not null.
+    // SAFETY: the caller promises that `value` is the field of an `Item` and has that item's
+    // provenance. So the item starts `offset` bytes earlier, and is not null.
     unsafe { NonNull::new_unchecked(value.byte_sub(offset) as *mut Item<T>) }
 }

@@ -15,19 +15,22 @@ use crate::object::forward::forward_to_shared;
 /// A shared value in an [`ArcZone`](super::ArcZone). Dropping the last one, on any CPU, drops the
 /// value; the item is freed once no [`ZoneWeak`] is left either.
 ///
-/// It is one word, and works like `Arc`. [`unsize!`](crate::unsize) makes it one of a `dyn Trait`
-/// or a slice, which is two. Nothing that it does waits, so interrupt handlers may use it wherever
-/// they may use the heap.
+/// It is one word, and works like `Arc`. [`unsize!`](crate::unsize) turns it into a pointer to a
+/// `dyn Trait` or a slice, which is two words. None of its operations waits, so interrupt handlers
+/// may use it wherever they may use the heap.
 pub struct ZoneArc<'z, T: ?Sized, H: HeapRef> {
-    /// An item of an `ArcZone<_, H>` that is borrowed for `'z`, with a strong count that is ours.
+    /// Invariant: an item of an `ArcZone<_, H>` that is borrowed for `'z`. This pointer owns one
+    /// strong count on it, so the value is valid.
     pub(super) item: NonNull<Item<T>>,
     /// It borrows the zone, and may drop a `T`.
     owns: PhantomData<(&'z Zone<H>, T)>,
 }
 
-// SAFETY: as for `Arc`: any holder may share the value, or drop it. Zones take frees from any CPU.
+// SAFETY: the thread that gets the pointer shares the value with other holders, which needs
+// `T: Sync`, and may drop it, which needs `T: Send`. A zone takes frees from any CPU.
 unsafe impl<T: ?Sized + Send + Sync, H: HeapRef> Send for ZoneArc<'_, T, H> {}
-// SAFETY: as above, since a shared pointer can be cloned.
+// SAFETY: a thread with a reference can clone the pointer, so this needs the same bounds as `Send`,
+// and no more.
 unsafe impl<T: ?Sized + Send + Sync, H: HeapRef> Sync for ZoneArc<'_, T, H> {}
 
 // Moving the pointer does not move the value.
@@ -38,7 +41,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     ///
     /// # Safety
     ///
-    /// `item` is as the field describes.
+    /// `item` is an item of an `ArcZone<_, H>` that is borrowed for `'z`, and the caller gives up
+    /// one strong count on it.
     #[inline]
     pub(super) unsafe fn new(item: NonNull<Item<T>>) -> Self {
         Self {
@@ -50,18 +54,19 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     /// The item's header.
     #[inline]
     fn held(&self) -> Held<'_, H> {
-        // SAFETY: this pointer has a count, and is borrowed.
+        // SAFETY: by the invariant of `item` this pointer holds a count, and the result borrows it.
         unsafe { Held::of(self.item) }
     }
 
-    /// A pointer that keeps the item, but not the value.
+    /// A weak pointer, which keeps the item allocated but does not keep the value alive.
     #[inline]
     #[must_use]
     pub fn downgrade(this: &Self) -> ZoneWeak<'z, T, H> {
         if this.held().counts.downgrade::<H::Platform>().is_err() {
             this.held().overflow();
         }
-        // SAFETY: the weak count was just added.
+        // SAFETY: the weak count was just added, and by the invariant of `item` the zone is
+        // borrowed for `'z`.
         unsafe { ZoneWeak::over(this.item) }
     }
 
@@ -69,7 +74,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     #[inline]
     pub fn get_mut(this: &mut Self) -> Option<&mut T> {
         let unique = this.held().counts.is_unique::<H::Platform>();
-        // SAFETY: the only pointer is borrowed mutably.
+        // SAFETY: `is_unique` found no other pointer, and none can be made while this one is
+        // borrowed mutably.
         unique.then(|| unsafe { &mut *Self::as_ptr(this).cast_mut() })
     }
 
@@ -87,8 +93,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
         if Self::get_mut(&mut this).is_none() {
             return Err(this);
         }
-        // SAFETY: every later pointer is a clone of the pinned one, and the item is freed only
-        // after the value's drop.
+        // SAFETY: there is no other pointer, and every later one is a clone of the pinned one. The
+        // item is freed only after the value's drop, and the heap is `'static`.
         Ok(unsafe { Pin::new_unchecked(this) })
     }
 
@@ -113,7 +119,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     /// The value's address.
     #[inline]
     pub fn as_ptr(this: &Self) -> *const T {
-        // SAFETY: the item is live. No reference is made, so the result can reach the header again.
+        // SAFETY: by the invariant of `item` it is allocated. No reference is made, so the result
+        // keeps the whole item's provenance, which `from_raw` needs to reach the header.
         unsafe { &raw const (*this.item.as_ptr()).value }
     }
 
@@ -128,11 +135,14 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     ///
     /// # Safety
     ///
-    /// `value` came from `into_raw` on a pointer with this `H`, at most coerced since, and is taken
-    /// back once. Its zone has not moved, and neither moves nor ends during `'z`.
+    /// `value` came from `into_raw` on a pointer with this `H`, has been changed by nothing but
+    /// coercions, and is taken back only once. Its zone has not moved, and is neither moved nor
+    /// dropped during `'z`.
     #[inline]
     pub unsafe fn from_raw(value: *const T) -> Self {
-        // SAFETY: by the caller's promise it carries a strong count, so the value is valid.
+        // SAFETY: the caller promises that `value` is from `into_raw`, so it points into an item
+        // and carries a strong count, which keeps the value valid. The caller also promises that
+        // the zone stays in place for `'z`.
         unsafe { Self::new(item_of(value, align_of_val(&*value))) }
     }
 
@@ -146,7 +156,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     pub unsafe fn __unsize<U: ?Sized>(
         (this, coerce): (Self, impl FnOnce(*const T) -> *const U),
     ) -> ZoneArc<'z, U, H> {
-        // SAFETY: by the caller's promise the pointer is only coerced, and the zone stays borrowed.
+        // SAFETY: the caller promises that `coerce` only coerces the result of `into_raw`, which is
+        // taken back once, here. The zone stays borrowed for the same `'z`.
         unsafe { ZoneArc::from_raw(coerce(Self::into_raw(this))) }
     }
 
@@ -164,7 +175,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneArc<'z, T, H> {
     /// The caller gave up the last strong count of `item`.
     #[inline(never)]
     unsafe fn drop_value(item: NonNull<Item<T>>) {
-        // SAFETY: both are the caller's. The count is given up even if the value's drop panics.
+        // SAFETY: the caller gave up the last strong count, so it owns the value and the shared
+        // weak count. `_shared` gives up that count even if the value's drop panics.
         unsafe {
             let _shared = ZoneWeak::<T, H>::over(item);
             (&raw mut (*item.as_ptr()).value).drop_in_place();
@@ -183,7 +195,8 @@ impl<T, H: HeapRef> ZoneArc<'_, T, H> {
         if !this.held().counts.remove_last_strong::<H::Platform>() {
             return Err(this);
         }
-        // SAFETY: the last strong count was just given up.
+        // SAFETY: `remove_last_strong` just gave up the last strong count, and `this` is never
+        // dropped.
         Ok(unsafe { Self::take_value(ManuallyDrop::new(this).item) })
     }
 
@@ -193,18 +206,20 @@ impl<T, H: HeapRef> ZoneArc<'_, T, H> {
     pub fn into_inner(this: Self) -> Option<T> {
         let this = ManuallyDrop::new(this);
         let last = this.held().counts.remove_strong::<H::Platform>();
-        // SAFETY: the last strong count was just given up.
+        // SAFETY: this runs only if `remove_strong` gave up the last strong count, and `this` is
+        // never dropped.
         last.then(|| unsafe { Self::take_value(this.item) })
     }
 
-    /// [`ZoneArc::drop_value`], but it returns the value.
+    /// Moves the value out, and gives up the weak count that the strong pointers shared.
     ///
     /// # Safety
     ///
-    /// As there.
+    /// The caller gave up the last strong count of `item`.
     #[inline]
     unsafe fn take_value(item: NonNull<Item<T>>) -> T {
-        // SAFETY: the value and the shared weak count are the caller's.
+        // SAFETY: the caller gave up the last strong count, so it owns the value and the shared
+        // weak count. `_shared` is dropped only after the value has been read.
         unsafe {
             let _shared = ZoneWeak::<T, H>::over(item);
             (&raw const (*item.as_ptr()).value).read()
@@ -218,7 +233,8 @@ impl<T: ?Sized, H: HeapRef> Clone for ZoneArc<'_, T, H> {
         if self.held().counts.add_strong::<H::Platform>().is_err() {
             self.held().overflow();
         }
-        // SAFETY: the strong count was just added.
+        // SAFETY: the strong count was just added, and the clone borrows the zone for the same
+        // `'z`.
         unsafe { Self::new(self.item) }
     }
 }
@@ -227,7 +243,7 @@ impl<T: ?Sized, H: HeapRef> Drop for ZoneArc<'_, T, H> {
     #[inline]
     fn drop(&mut self) {
         if self.held().counts.remove_strong::<H::Platform>() {
-            // SAFETY: the last strong count was just given up.
+            // SAFETY: `remove_strong` just gave up the last strong count.
             unsafe { Self::drop_value(self.item) }
         }
     }
@@ -238,7 +254,8 @@ impl<T: ?Sized, H: HeapRef> Deref for ZoneArc<'_, T, H> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: a strong count keeps the value, and `get_mut` lends it only without a rival.
+        // SAFETY: by the invariant of `item` the value is valid. Only `get_mut` lends it mutably,
+        // and only through the sole pointer, which cannot then be borrowed here.
         unsafe { &*Self::as_ptr(self) }
     }
 }
@@ -264,7 +281,7 @@ forward_to_shared!(ZoneArc, ?Sized);
 macro_rules! unsize {
     ($arc:expr => $target:ty) => {{
         let pair = $crate::ZoneArc::__pair::<$target, _>($arc, |pointer| pointer);
-        // SAFETY: the closure returns its argument.
+        // SAFETY: the closure on the line above returns its argument, by an implicit coercion.
         unsafe { $crate::ZoneArc::__unsize(pair) }
     }};
 }

@@ -10,23 +10,25 @@ use super::{Held, Item, ZoneArc, item_of};
 use crate::heap::HeapRef;
 use crate::object::{Zone, uma_zfree};
 
-/// The address in a weak pointer to nothing. No item or value has it: both follow a header, and
-/// are aligned to a word.
+/// The address in a weak pointer to nothing. It is odd, so no item or value has it: an item is
+/// aligned to a word, and its value starts a whole number of words into it.
 const NOWHERE: NonZeroUsize = NonZeroUsize::MAX;
 
 /// A pointer that keeps an item of an [`ArcZone`](super::ArcZone) in use, but not its value alive.
 /// It works like `Weak`.
 pub struct ZoneWeak<'z, T: ?Sized, H: HeapRef> {
-    /// [`NOWHERE`], or an item of an `ArcZone<_, H>` that is borrowed for `'z`, with a weak count
-    /// that is ours.
+    /// Invariant: [`NOWHERE`], or an item of an `ArcZone<_, H>` that is borrowed for `'z`, on which
+    /// this pointer owns one weak count.
     item: NonNull<Item<T>>,
     /// It borrows the zone.
     zone: PhantomData<&'z Zone<H>>,
 }
 
-// SAFETY: it gives nothing but a `ZoneArc`, which has these bounds.
+// SAFETY: the value can be reached only by upgrading to a `ZoneArc`, which is `Send` under the same
+// bounds. A zone takes frees from any CPU.
 unsafe impl<T: ?Sized + Send + Sync, H: HeapRef> Send for ZoneWeak<'_, T, H> {}
-// SAFETY: as above.
+// SAFETY: a thread with a reference can only clone or upgrade the pointer, and both results are
+// `Send` under these bounds.
 unsafe impl<T: ?Sized + Send + Sync, H: HeapRef> Sync for ZoneWeak<'_, T, H> {}
 
 impl<'z, T: ?Sized, H: HeapRef> ZoneWeak<'z, T, H> {
@@ -34,7 +36,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneWeak<'z, T, H> {
     ///
     /// # Safety
     ///
-    /// `item` is as the field describes.
+    /// `item` is [`NOWHERE`], or an item of an `ArcZone<_, H>` that is borrowed for `'z`, on which
+    /// the caller gives up one weak count.
     #[inline]
     pub(super) const unsafe fn over(item: NonNull<Item<T>>) -> Self {
         Self {
@@ -46,7 +49,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneWeak<'z, T, H> {
     /// The item's header, if there is an item.
     #[inline]
     fn held(&self) -> Option<Held<'_, H>> {
-        // SAFETY: this pointer has a count, and is borrowed.
+        // SAFETY: unless `item` is `NOWHERE`, its invariant says that this pointer holds a count.
+        // The result borrows the pointer.
         (self.item.addr() != NOWHERE).then(|| unsafe { Held::of(self.item) })
     }
 
@@ -55,7 +59,8 @@ impl<'z, T: ?Sized, H: HeapRef> ZoneWeak<'z, T, H> {
     pub fn upgrade(&self) -> Option<ZoneArc<'z, T, H>> {
         let held = self.held()?;
         match held.counts.upgrade::<H::Platform>() {
-            // SAFETY: the strong count was just added.
+            // SAFETY: `upgrade` just added the strong count, and by the invariant of `item` the
+            // zone is borrowed for `'z`.
             Ok(true) => Some(unsafe { ZoneArc::new(self.item) }),
             Ok(false) => None,
             Err(_) => held.overflow(),
@@ -93,7 +98,8 @@ impl<T, H: HeapRef> ZoneWeak<'_, T, H> {
         if self.item.addr() == NOWHERE {
             return self.item.as_ptr().cast();
         }
-        // SAFETY: the item is live, and its value is not read.
+        // SAFETY: by the invariant of `item` it is allocated. The value may be gone, but only its
+        // address is taken.
         unsafe { &raw const (*self.item.as_ptr()).value }
     }
 
@@ -108,14 +114,15 @@ impl<T, H: HeapRef> ZoneWeak<'_, T, H> {
     ///
     /// # Safety
     ///
-    /// `value` came from `into_raw` on a pointer with this `T` and `H`, and is taken back once. Its
-    /// zone has not moved, and neither moves nor ends during `'z`.
+    /// `value` came from `into_raw` on a pointer with this `T` and `H`, and is taken back only
+    /// once. Its zone has not moved, and is neither moved nor dropped during `'z`.
     #[inline]
     pub unsafe fn from_raw(value: *const T) -> Self {
         if value.addr() == NOWHERE.get() {
             return Self::new();
         }
-        // SAFETY: by the caller's promise it points into an item, and carries a weak count.
+        // SAFETY: the caller promises that `value` is from `into_raw`, so it points into an item
+        // and carries a weak count, and that the zone stays in place for `'z`.
         unsafe { Self::over(item_of(value, align_of::<T>())) }
     }
 }
@@ -145,7 +152,8 @@ impl<T: ?Sized, H: HeapRef> Drop for ZoneWeak<'_, T, H> {
         if let Some(held) = self.held()
             && held.counts.remove_weak::<H::Platform>()
         {
-            // SAFETY: that was the last count, so the item is ours, and its zone keeps no state.
+            // SAFETY: that was the last count, so nothing else leads to the item. It came from the
+            // zone in its header, and an `ArcZone`'s items keep no state.
             unsafe { uma_zfree(held.zone, self.item.cast()) }
         }
     }

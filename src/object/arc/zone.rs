@@ -35,7 +35,7 @@ use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneConfig, ZoneError};
 /// An item is three words and then the value. A size or alignment in the configuration is the
 /// whole item's. The zone holds no values, so it is `Send` and `Sync` whatever `T` is.
 pub struct ArcZone<T, H: HeapRef> {
-    /// The raw zone, whose items fit an `Item<T>`.
+    /// The raw zone. Invariant: its items fit an `Item<T>`, and keep no state while they are free.
     zone: Zone<H>,
     /// The type of the values.
     values: PhantomData<fn() -> T>,
@@ -99,7 +99,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
         flags: AllocFlags,
     ) -> Result<ZoneArc<'_, T, H>, Rejected<T>> {
         match uma_zalloc(&self.zone, flags) {
-            // SAFETY: the item is this zone's, and fresh.
+            // SAFETY: the item was just allocated from this zone, and nothing else has it.
             Ok(item) => Ok(unsafe { self.build(item, |_| value) }),
             Err(error) => Err(Rejected { value, error }),
         }
@@ -115,7 +115,8 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     where
         H: 'static,
     {
-        // SAFETY: as in `try_into_pin`, since a new pointer is the only one.
+        // SAFETY: the new pointer is the only one, so every later one is a clone of the pinned one.
+        // The item is freed only after the value's drop, and the heap is `'static`.
         (self.alloc(value)).map(|arc| unsafe { Pin::new_unchecked(arc) })
     }
 
@@ -146,7 +147,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
         make: impl FnOnce(&ZoneWeak<'z, T, H>) -> I,
         flags: AllocFlags,
     ) -> Result<ZoneArc<'z, T, H>, AllocError> {
-        // SAFETY: the item is this zone's, and fresh.
+        // SAFETY: the item was just allocated from this zone, and nothing else has it.
         uma_zalloc(&self.zone, flags).map(|item| unsafe { self.build(item, make) })
     }
 
@@ -162,9 +163,11 @@ impl<T, H: HeapRef> ArcZone<T, H> {
         make: impl FnOnce(&ZoneWeak<'z, T, H>) -> I,
     ) -> ZoneArc<'z, T, H> {
         let (header, item) = (item.cast::<Header>(), item.cast::<Item<T>>());
-        // SAFETY: the item is ours and fits. Until the strong count is published nothing else can
-        // reach the value, and a panic drops only the weak count that `vacant` starts with. After
-        // it, that count is the one which the strong pointers share.
+        // SAFETY: the caller gives up the item, which fits an `Item<T>` by the invariant of `zone`.
+        // `weak` owns the one count that `vacant` starts with, so a panic frees the item once no
+        // clone of `weak` is left. No weak pointer can upgrade, and so reach the value, until
+        // `publish`. By then `weak` is forgotten, and its count is the one that the strong pointers
+        // share.
         unsafe {
             header.write(Header {
                 counts: Counts::vacant(),

@@ -16,8 +16,8 @@ use crate::platform::CACHE_LINE;
 use crate::platform::lock::Lock;
 use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneFlags};
 
-/// The longest row that values share. It holds 64 counters, and keeps a chunk for 32 CPUs near
-/// 16 KiB.
+/// The longest row that several handles share. It holds 64 counters of 8 bytes, and keeps a chunk
+/// for 32 CPUs near 16 KiB.
 const SHARED_ROW: usize = 512;
 
 /// How values of one layout lie in a row.
@@ -29,8 +29,9 @@ pub(super) struct Shape {
     columns: usize,
     /// Bytes in a row, a multiple of `align`.
     pub(super) row: usize,
-    /// The alignment of a chunk, at least a cache line. With several columns it equals `row`, so a
-    /// value's offset in its row is always its address modulo this.
+    /// The alignment of a chunk, at least a cache line. With several columns it equals `row`, and
+    /// with one the value starts its row. Either way, a value's offset in its row is its address
+    /// modulo this.
     align: usize,
 }
 
@@ -47,7 +48,7 @@ impl Shape {
                 align,
             };
         }
-        // No more columns than a header has bits.
+        // A row has at most 64 columns, because `Header::free` has a bit for each.
         let row = min(1 << (column * u64::BITS as usize).ilog2(), SHARED_ROW);
         Self {
             column,
@@ -65,7 +66,7 @@ impl Shape {
     /// The configuration of a zone called `name`, whose items are chunks for `cpus`.
     pub(super) const fn config(self, name: &'static str, cpus: usize) -> ZoneConfig {
         let size = (self.row.saturating_mul(cpus)).saturating_add(size_of::<Header>());
-        // An empty chunk should reach the heap, not wait in a bucket.
+        // No buckets: an empty chunk is large, and should go back to the heap at once.
         (ZoneConfig::new(name, size).align(self.align)).flags(ZoneFlags::NO_BUCKETS)
     }
 }
@@ -94,21 +95,26 @@ struct Header {
 ///
 /// # Invariants
 ///
-/// It lists exactly the zone's chunks that have a free column, and each has a used one too. All
-/// of the zone's headers are touched only under its lock.
+/// The list has exactly those chunks of the zone that have a free column, and each of them also has
+/// a column in use. Every header of the zone, listed or not, is touched only under the list's lock.
 struct Partial(Option<NonNull<Header>>);
 
-// SAFETY: headers are plain data, which the list owns.
+// SAFETY: headers are plain data, and by the type's invariant only the holder of the list touches
+// them.
 unsafe impl Send for Partial {}
 
 impl Partial {
-    /// Records that the chunk of `header` has the columns `free`, and lists it if that is any.
+    /// Sets the free columns of the chunk of `header` to `free`. The chunk joins the list if it was
+    /// full, and leaves it if `free` is 0.
     ///
     /// # Safety
     ///
-    /// It is a valid header of this list's zone, which is listed if it has a free column so far.
+    /// `header` is a valid header of this list's zone, and is in the list exactly if its `free` is
+    /// not 0.
     unsafe fn set_free(&mut self, header: NonNull<Header>, free: u64) {
-        // SAFETY: the header is valid by the caller's promise, and its neighbours by the invariant.
+        // SAFETY: the caller promises that `header` is valid, and that its links are current if it
+        // has a free column. Its neighbours are listed, so by the type's invariant they are live
+        // headers.
         unsafe {
             let Header {
                 previous,
@@ -139,7 +145,7 @@ impl Partial {
     }
 }
 
-/// An allocator of columns, each named by its place in the first row.
+/// An allocator of columns. A column is identified by the address of its value in the first row.
 pub(super) struct Chunks<H: HeapRef> {
     /// The chunks, as `shape.config` describes them for `cpus`.
     pub(super) zone: Zone<H>,
@@ -156,7 +162,7 @@ impl<H: HeapRef> Chunks<H> {
     ///
     /// # Safety
     ///
-    /// The arguments are as the fields describe.
+    /// `zone` was made with `shape.config` for `cpus`, and `cpus` is not 0.
     pub(super) const unsafe fn new(zone: Zone<H>, shape: Shape, cpus: usize) -> Self {
         Self {
             zone,
@@ -175,7 +181,8 @@ impl<H: HeapRef> Chunks<H> {
     pub(super) fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         let mut partial = self.partial.lock::<H::Platform>();
         if let Some(header) = partial.0 {
-            // SAFETY: a listed header is valid, follows its rows, and has a free column.
+            // SAFETY: by the invariant of `Partial`, whose lock is held, a listed header is valid
+            // and has a free column. Its chunk starts `rows()` bytes before it.
             unsafe {
                 let free = header.as_ref().free;
                 partial.set_free(header, free & (free - 1));
@@ -185,7 +192,9 @@ impl<H: HeapRef> Chunks<H> {
         }
         drop(partial);
         let chunk = uma_zalloc(&self.zone, flags)?;
-        // SAFETY: the chunk is ours, and has room for a header after its rows, which align it.
+        // SAFETY: the chunk was just allocated, and the caller of `new` promised that chunks have
+        // room for a header after their rows. Rows are whole cache lines, so the header is aligned.
+        // It starts with no free column and unlisted, as `set_free` requires.
         unsafe {
             let header = chunk.add(self.rows()).cast();
             header.write(Header {
@@ -205,8 +214,9 @@ impl<H: HeapRef> Chunks<H> {
     /// It is from [`Chunks::take`] on this allocator, and is not used again.
     pub(super) unsafe fn give(&self, column: NonNull<u8>) {
         let offset = column.addr().get() & (self.shape.align - 1);
-        // SAFETY: by the caller's promise the column lies that far into a live chunk of this zone.
-        // Once that has no column in use and is not listed, nothing else leads to it.
+        // SAFETY: the caller promises that the column is from `take`, so it lies `offset` bytes
+        // into a live chunk of this zone. The header is read under the lock. Once no column is in
+        // use and the chunk has left the list, nothing else leads to it, so it can be freed.
         unsafe {
             let chunk = column.sub(offset);
             let header = chunk.add(self.rows()).cast::<Header>();

@@ -31,8 +31,8 @@ impl fmt::Debug for Count {
     }
 }
 
-/// A count of a word, wrapping, that is cheap to change and dearer to read. No change is lost to an
-/// interrupt or a move between CPUs. It orders no other memory.
+/// A wrapping `usize` count that is cheap to change and costs a load for each CPU to read. No
+/// change is lost to an interrupt or a move between CPUs. It orders no other memory.
 ///
 /// ```
 /// use umalloc::{Count, Counter, Heap, PerCpuZone, StaticMemory};

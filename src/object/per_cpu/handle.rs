@@ -18,7 +18,8 @@ use crate::platform::local;
 /// iterate. So the values are shared, like those of a slice: change them through atomics or a
 /// lock, which stay cheap because they are seldom contended. That is sound under either guard.
 pub struct PerCpu<'z, T, H: HeapRef> {
-    /// A column of `chunks` with a valid value in every row, all owned by this handle.
+    /// Invariant: a column of `chunks` with a valid value in each of its `chunks.cpus` rows, all
+    /// owned by this handle.
     first: NonNull<T>,
     /// The allocator, which has the shape of `T`.
     chunks: &'z Chunks<H>,
@@ -26,7 +27,8 @@ pub struct PerCpu<'z, T, H: HeapRef> {
     owns: PhantomData<T>,
 }
 
-// SAFETY: it owns its values, and its allocator takes frees from any CPU.
+// SAFETY: the handle owns its values, which are `Send`, and `Chunks` takes a column back from any
+// CPU.
 unsafe impl<T: Send, H: HeapRef> Send for PerCpu<'_, T, H> {}
 // SAFETY: a shared handle gives only shared values.
 unsafe impl<T: Sync, H: HeapRef> Sync for PerCpu<'_, T, H> {}
@@ -54,7 +56,8 @@ impl<'z, T, H: HeapRef> PerCpu<'z, T, H> {
             valid: 0..0,
         };
         for cpu in 0..chunks.cpus {
-            // SAFETY: the place is in the caller's column, and has no value yet.
+            // SAFETY: the caller gives up a column with the shape of `T`, and `cpu` is one of its
+            // rows. The place is viewed as a `MaybeUninit<T>`, which needs no value.
             make(cpu).init(unsafe { &mut *place::<T, H>(first, cpu).cast() });
             column.valid.end += 1;
         }
@@ -68,33 +71,37 @@ impl<'z, T, H: HeapRef> PerCpu<'z, T, H> {
 
     /// The value of the CPU that the caller is on, or has just been on.
     ///
-    /// A number beyond the zone's count wraps around. Without a number, threads or tasks are spread
-    /// over the values.
+    /// A CPU number beyond the zone's count wraps around. If the platform gives no CPU numbers,
+    /// threads or tasks are spread over the values.
     #[inline]
     pub fn local(&self) -> &T {
         let cpu = local::place::<H::Platform>(self.chunks.cpus);
-        // SAFETY: that row exists, and the handle is borrowed.
+        // SAFETY: `local::place` returns a number below `cpus`, and by the invariant of `first`
+        // each such row has a valid value. The result borrows the handle.
         unsafe { &*place::<T, H>(self.first, cpu) }
     }
 
     /// The value of the CPU numbered `cpu`, if the zone has so many.
     #[inline]
     pub fn get(&self, cpu: usize) -> Option<&T> {
-        // SAFETY: that row exists, and the handle is borrowed.
+        // SAFETY: `cpu` is below `cpus`, and by the invariant of `first` each such row has a valid
+        // value. The result borrows the handle.
         (cpu < self.chunks.cpus).then(|| unsafe { &*place::<T, H>(self.first, cpu) })
     }
 
     /// Every CPU's value, by number.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &T> {
-        // SAFETY: each row exists, and the handle is borrowed.
+        // SAFETY: by the invariant of `first` each row below `cpus` has a valid value. The results
+        // borrow the handle.
         (0..self.chunks.cpus).map(|cpu| unsafe { &*place::<T, H>(self.first, cpu) })
     }
 
     /// Every CPU's value, by number, to change.
     #[inline]
     pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
-        // SAFETY: each row exists and is visited once, and the handle is borrowed mutably.
+        // SAFETY: by the invariant of `first` each row below `cpus` has a valid value. Each is
+        // visited once, and the results borrow the handle mutably.
         (0..self.chunks.cpus).map(|cpu| unsafe { &mut *place::<T, H>(self.first, cpu) })
     }
 }
@@ -123,7 +130,7 @@ struct Column<'z, T, H: HeapRef> {
     first: NonNull<T>,
     /// Its allocator.
     chunks: &'z Chunks<H>,
-    /// The rows that have a value.
+    /// Invariant: these rows have valid values, which nothing else will drop.
     valid: Range<usize>,
 }
 
@@ -131,7 +138,8 @@ impl<T, H: HeapRef> Column<'_, T, H> {
     /// Drops the values.
     fn drop_values(&mut self) {
         for cpu in &mut self.valid {
-            // SAFETY: the row has a value, and has just left `valid`.
+            // SAFETY: by the invariant of `valid` the row has a value. The loop has just taken it
+            // out of that range, so it is not dropped again after a panic.
             unsafe { place::<T, H>(self.first, cpu).drop_in_place() };
         }
     }
@@ -140,7 +148,7 @@ impl<T, H: HeapRef> Column<'_, T, H> {
 impl<T, H: HeapRef> Drop for Column<'_, T, H> {
     fn drop(&mut self) {
         self.drop_values();
-        // SAFETY: the column is ours, and this is its last use.
+        // SAFETY: a `Column` owns a column that came from `chunks.take`, and this is its last use.
         unsafe { self.chunks.give(self.first.cast()) };
     }
 }

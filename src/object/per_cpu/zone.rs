@@ -1,4 +1,4 @@
-//! [`PerCpuZone`]: a zone of values that every CPU has its own of.
+//! [`PerCpuZone`]: a zone that hands out one value for each CPU.
 
 use core::alloc::Layout;
 use core::fmt;
@@ -33,14 +33,14 @@ use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneError, ZoneStats};
 ///
 /// The zone holds no values, so it is `Send` and `Sync` whatever `T` is.
 pub struct PerCpuZone<T, H: HeapRef> {
-    /// Columns with the shape of `T`.
+    /// The allocator of columns. Invariant: its shape is [`Self::SHAPE`].
     chunks: Chunks<H>,
     /// The type of the values.
     values: PhantomData<fn() -> T>,
 }
 
 impl<T, H: HeapRef> PerCpuZone<T, H> {
-    /// How the values lie.
+    /// How values of `T` are laid out in a chunk's rows.
     pub(super) const SHAPE: Shape = Shape::of(Layout::new::<T>());
 
     /// A zone called `name`, for CPUs numbered below `cpus`. It takes no memory until it is first
@@ -53,7 +53,8 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
         assert!(cpus > 0, "{}", ZoneError::NoCpus.message());
         let zone = Zone::new(heap, Self::SHAPE.config(name, cpus));
         Self {
-            // SAFETY: the zone has that configuration, and `cpus` is not 0.
+            // SAFETY: the zone was just made with `SHAPE.config` for `cpus`, which was checked not
+            // to be 0.
             chunks: unsafe { Chunks::new(zone, Self::SHAPE, cpus) },
             values: PhantomData,
         }
@@ -70,7 +71,8 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
         }
         let zone = Zone::create(heap, Self::SHAPE.config(name, cpus), NoHooks)?;
         Ok(Self {
-            // SAFETY: the zone has that configuration, and `cpus` is not 0.
+            // SAFETY: the zone was just made with `SHAPE.config` for `cpus`, which was checked not
+            // to be 0.
             chunks: unsafe { Chunks::new(zone, Self::SHAPE, cpus) },
             values: PhantomData,
         })
@@ -101,7 +103,8 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
     ) -> Result<PerCpu<'_, T, H>, AllocError> {
         let (heap, name) = (self.chunks.zone.heap.core(), self.chunks.zone.config.name);
         let column = until_served([heap], flags, name, |flags| self.chunks.take(flags))?;
-        // SAFETY: the column is fresh, and its allocator has the shape of `T`.
+        // SAFETY: the column was just taken from `chunks`, which by its invariant has the shape of
+        // `T`.
         Ok(unsafe { PerCpu::build(column.cast(), &self.chunks, make) })
     }
 

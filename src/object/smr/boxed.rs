@@ -12,13 +12,15 @@ use crate::object::boxed::OwnedItem;
 /// A value in an [`SmrZone`] that has not been published, so its owner may change it. Dropping it
 /// frees it at once.
 pub struct SmrBox<'z, T, H: HeapRef, const CPUS: usize = 32> {
-    /// The valid value of a live item of `zone`, both owned by this box.
+    /// Invariant: the valid value of a live item of `zone`. This box owns both, and no reader has
+    /// the value.
     value: NonNull<T>,
-    /// The zone. Being invariant in `T` and having a `Drop`, it keeps what `T` borrows alive.
+    /// The zone. Its type is invariant in `T` and has a `Drop`, so the borrow checker keeps
+    /// whatever `T` borrows alive for as long as the zone.
     pub(super) zone: &'z SmrZone<T, H, CPUS>,
 }
 
-// SAFETY: it owns its value, and its zone is `Sync` for such a `T`.
+// SAFETY: the box owns its value, which is `Send`, and `SmrZone` is `Sync` for such a `T`.
 unsafe impl<T: Send, H: HeapRef, const CPUS: usize> Send for SmrBox<'_, T, H, CPUS> {}
 // SAFETY: a shared box gives only a shared value.
 unsafe impl<T: Sync, H: HeapRef, const CPUS: usize> Sync for SmrBox<'_, T, H, CPUS> {}
@@ -36,10 +38,11 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrBox<'z, T, H, CPUS> {
     ///
     /// # Safety
     ///
-    /// `value` came from a box of `zone` and is valid. Nothing else uses it again, no reader either.
+    /// `value` came from a box of `zone` and is valid. Nothing else uses it again, not even a
+    /// reader.
     #[inline]
     pub unsafe fn from_raw(value: *mut T, zone: &'z SmrZone<T, H, CPUS>) -> Self {
-        // SAFETY: by the caller's promise it is in an item, so it is not null.
+        // SAFETY: the caller promises that `value` came from a box, so it is not null.
         let value = unsafe { NonNull::new_unchecked(value) };
         Self { value, zone }
     }
@@ -49,9 +52,11 @@ impl<T, H: HeapRef, const CPUS: usize> Drop for SmrBox<'_, T, H, CPUS> {
     #[inline]
     fn drop(&mut self) {
         let item = item_of(self.value.as_ptr());
-        // SAFETY: this is the last use of both. The item is freed even if the value's drop panics.
+        // SAFETY: by the invariant of `value` the box owns the value and its item, and this is the
+        // last use of both. The item is from a `TypedZone`, which keeps no state. `_item` frees it
+        // even if the value's drop panics.
         unsafe {
-            let _item = OwnedItem(NonNull::new_unchecked(item).cast(), &self.zone.items.zone);
+            let _item = OwnedItem::new(NonNull::new_unchecked(item).cast(), &self.zone.items.zone);
             self.value.drop_in_place();
         }
     }
@@ -62,7 +67,8 @@ impl<T, H: HeapRef, const CPUS: usize> Deref for SmrBox<'_, T, H, CPUS> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the box owns a valid value, and is borrowed.
+        // SAFETY: by the invariant of `value` it is valid and this box owns it. The result borrows
+        // the box.
         unsafe { self.value.as_ref() }
     }
 }
@@ -70,7 +76,8 @@ impl<T, H: HeapRef, const CPUS: usize> Deref for SmrBox<'_, T, H, CPUS> {
 impl<T, H: HeapRef, const CPUS: usize> DerefMut for SmrBox<'_, T, H, CPUS> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the box owns a valid value, and is borrowed mutably.
+        // SAFETY: by the invariant of `value` it is valid and this box owns it. The result borrows
+        // the box mutably.
         unsafe { self.value.as_mut() }
     }
 }

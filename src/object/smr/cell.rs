@@ -14,14 +14,15 @@ use crate::platform::sync::{AtomicPtr, Ordering};
 /// Writers need no lock either. Dropping the cell drops its value at once, since a loaded
 /// reference borrows the cell.
 pub struct SmrCell<'z, T, H: HeapRef, const CPUS: usize = 32> {
-    /// Null, or what [`SmrBox::into_raw`] gave for a box of `zone`, which this cell owns.
+    /// Invariant: null, or what [`SmrBox::into_raw`] gave for a box of `zone`, which this cell
+    /// owns.
     value: AtomicPtr<T>,
     /// The zone.
     zone: &'z SmrZone<T, H, CPUS>,
 }
 
-// SAFETY: a shared cell shares its value, and lets it be dropped on another CPU. Without this impl
-// the cell would be `Sync` for every `T` that is `Send`.
+// SAFETY: through a shared cell other CPUs read the value, which needs `T: Sync`, and replace and
+// drop it, which needs `T: Send`. The automatic impl would ask only for `Send`.
 unsafe impl<T: Send + Sync, H: HeapRef, const CPUS: usize> Sync for SmrCell<'_, T, H, CPUS> {}
 
 impl<'z, T, H: HeapRef, const CPUS: usize> SmrCell<'z, T, H, CPUS> {
@@ -40,15 +41,17 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrCell<'z, T, H, CPUS> {
     ///
     /// If `guard` is of another zone.
     #[inline]
-    // Loom weakens an ordering by its line, which must not be the caller's.
+    // Loom's models pick an ordering to weaken by its line, and `track_caller` would report the
+    // caller's line instead.
     #[cfg_attr(not(loom), track_caller)]
     pub fn load<'g>(&'g self, guard: &'g SmrGuard<'_, H>) -> Option<&'g T> {
         if guard.clock != (&raw const self.zone.clock).addr() {
             mismatch("guard", self.zone.name());
         }
-        // SAFETY: the value was in the cell after the guard's entry. Only the cell's drop, which
-        // the borrow rules out, frees it without waiting for the guard. Acquire: pairs with
-        // `exchange`.
+        // SAFETY: by the invariant of `value` it is null or valid. The guard is of this zone and
+        // was entered before the load, so if the value is retired it outlives the guard. Only the
+        // cell's drop frees it sooner, and the result borrows the cell. Acquire: pairs with the
+        // release in `exchange`.
         unsafe { self.value.load(Ordering::Acquire).as_ref() }
     }
 
@@ -63,7 +66,8 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrCell<'z, T, H, CPUS> {
         let new = self.adopt(new.into());
         // Relaxed: only a guess, which the exchange checks.
         let mut old = self.value.load(Ordering::Relaxed);
-        // SAFETY: `new` is from `adopt`, and a failure leaves it ours.
+        // SAFETY: `new` is from `adopt`. A failed exchange does not take it, so it is given up only
+        // once.
         while let Err(newer) = unsafe { self.exchange(old, new) } {
             old = newer;
         }
@@ -88,11 +92,12 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrCell<'z, T, H, CPUS> {
     ) -> Result<(), Option<SmrBox<'z, T, H, CPUS>>> {
         let current = current.map_or(ptr::null(), ptr::from_ref).cast_mut();
         let new = self.adopt(new.into());
-        // SAFETY: `new` is from `adopt`, and after a failure nobody else has seen it.
+        // SAFETY: `new` is from `adopt`. A failed exchange did not publish it, so `boxed` may take
+        // it back.
         unsafe { self.exchange(current, new).map_err(|_| self.boxed(new)) }
     }
 
-    /// `new` as a pointer that the cell may hold.
+    /// Turns `new` into a pointer that the cell may hold, or panics if it is of another zone.
     #[inline]
     #[track_caller]
     fn adopt(&self, new: Option<SmrBox<'z, T, H, CPUS>>) -> *mut T {
@@ -107,24 +112,29 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrCell<'z, T, H, CPUS> {
     ///
     /// # Safety
     ///
-    /// `value` came from there, and nothing else uses it again.
+    /// `value` came from `adopt` on this cell, and nothing else uses it again.
     #[inline]
     unsafe fn boxed(&self, value: *mut T) -> Option<SmrBox<'z, T, H, CPUS>> {
-        // SAFETY: by the caller's promise it came from a box of this zone, and is ours.
+        // SAFETY: the caller promises that `value` is from `adopt`, which checked that its box is
+        // of this zone, and that nothing else uses it.
         (!value.is_null()).then(|| unsafe { SmrBox::from_raw(value, self.zone) })
     }
 
-    /// Stores `new` and retires the value, if that is at `old`. Otherwise returns where it is.
+    /// If the cell holds `old`, stores `new` and retires `old`. Otherwise it returns the pointer
+    /// that the cell holds.
     ///
     /// # Safety
     ///
     /// `new` is from [`SmrCell::adopt`], and the caller gives it up if this succeeds.
     #[inline]
     unsafe fn exchange(&self, old: *mut T, new: *mut T) -> Result<(), *mut T> {
-        // Release publishes the new value. Acquire: the old one was written before it is dropped.
+        // Release: a reader that loads `new` sees its value. Acquire: the old value's writes happen
+        // before its drop.
         let old = rmw::exchange_pointer::<H::Platform, T>(&self.value, old, new, Ordering::AcqRel)?;
         if !old.is_null() {
-            // SAFETY: the cell owned the value and alone led to it, and `load` ties it to a guard.
+            // SAFETY: by the invariant of `value` the cell owned `old`, a box of this zone, and the
+            // exchange took it out exactly once. New readers cannot find it, and `load` ties
+            // earlier references to their guards.
             unsafe { self.zone.retire(old) };
         }
         Ok(())
@@ -150,8 +160,9 @@ impl<'z, T, H: HeapRef, const CPUS: usize> From<SmrBox<'z, T, H, CPUS>>
 
 impl<T, H: HeapRef, const CPUS: usize> Drop for SmrCell<'_, T, H, CPUS> {
     fn drop(&mut self) {
-        // SAFETY: the cell owns the value, and every reference to it borrowed the cell. Relaxed:
-        // whatever ended those borrows ordered them before this.
+        // SAFETY: by the invariant of `value` it is from `adopt` and the cell owns it. Every
+        // reference to it borrowed the cell, so none is left. Relaxed: whatever ended those borrows
+        // ordered them before this.
         drop(unsafe { self.boxed(self.value.load(Ordering::Relaxed)) });
     }
 }

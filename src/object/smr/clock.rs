@@ -1,4 +1,5 @@
-//! Grace periods: when every reader that was inside at some moment has left.
+//! Grace periods. A grace period has passed once every reader that was inside a section when it
+//! began has left.
 //!
 //! The clock is in one of two phases. A reader sets a mark for the phase that it saw, on its CPU's
 //! cache line, and clears the same mark when it leaves. The clock steps into the other phase once a
@@ -7,26 +8,30 @@
 //! # Why two steps are enough
 //!
 //! A writer unlinks an item and then reads the clock, under the lock that scans hold. So the unlink
-//! comes before both of the next two scans. Take any reader, and the scan that found its mark clear.
-//! A scan *writes* the value that it finds, so it has a place among the mark's changes:
+//! comes before both of the next two scans. Take any reader, and the scan that found its mark
+//! clear. A scan is a compare-and-swap that writes back the value it finds, so it is ordered with
+//! the reader's own changes to the mark, in one of two ways:
 //!
-//! - After the reader's exit. The exit released and the scan acquired: the reader has finished.
-//! - Before the reader's entry. The scan released and the entry acquired: the reader sees the
-//!   unlink, and cannot find the item.
+//! - The scan came after the reader's exit. The exit released and the scan acquired, so the reader
+//!   has finished with the item.
+//! - The scan came before the reader's entry. The scan released and the entry acquired, so the
+//!   reader sees the unlink, and cannot find the item.
 //!
-//! Neither the phase that a reader saw nor its CPU number enters into this. They may be stale, and
-//! readers may nest, sleep or move. Phases only keep new readers from holding up a scan for ever.
+//! The argument uses neither the phase that a reader saw nor its CPU number. So both may be stale,
+//! and readers may nest, sleep or move. Phases only keep new readers from holding up a scan for
+//! ever.
 
 use crate::platform::local::{self, OwnLine};
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, rmw};
 
-/// One step of the clock. Times are even, which leaves C a bit to tell a time from none.
+/// One step of the clock. Times are even, so the C interface can set the low bit to tell a goal
+/// from 0, which means none.
 const STEP: u32 = 2;
 
-/// The most readers that one mark counts. The rest of its range is room for those who pass this at
-/// once, each of whom goes to the fatal hook.
+/// The most readers that one mark counts. A reader that finds more goes to the fatal hook. The
+/// upper half of the range keeps the mark from wrapping if many enter at once.
 const MOST: usize = isize::MAX as usize;
 
 /// A time, wrapping, at which a grace period will have passed.
@@ -35,18 +40,21 @@ pub(crate) struct Goal(pub(crate) u32);
 
 /// The marks of one CPU's readers.
 struct Marks {
-    /// For each phase, 1 while its first reader is inside. That one leaves by a plain store.
+    /// For each phase, 1 while the reader that claimed this mark is inside. It is that reader's
+    /// alone, so leaving is a plain store and not an atomic subtraction.
     first: [AtomicUsize; 2],
     /// For each phase, a count of the readers that found `first` taken.
     others: [AtomicUsize; 2],
-    /// Twice the count of readers that keep no [`Section`], plus the phase that the earliest saw.
+    /// For C's readers, which keep no [`Section`]: twice their count, plus the phase that the
+    /// earliest of them saw.
     joined: AtomicUsize,
 }
 
 impl Marks {
     /// Whether no reader has a mark for `phase`.
     fn scan<P: Platform>(&self, phase: usize) -> bool {
-        // AcqRel, and a write: see the module's comment.
+        // AcqRel, and a write of the same value: it acquires the exits before it, and releases the
+        // writer's unlink to the entries after it. The module's comment has the argument.
         let holds = |mark, value| rmw::exchange::<P>(mark, value, value, Ordering::AcqRel).is_ok();
         // Relaxed: only a guess, which `holds` checks.
         let joined = self.joined.load(Ordering::Relaxed);
@@ -61,7 +69,7 @@ impl Marks {
 pub(crate) struct Section<'a> {
     /// Where it is.
     mark: &'a AtomicUsize,
-    /// It is one of [`Marks::first`].
+    /// Whether the mark is one of [`Marks::first`], and not a count.
     is_first: bool,
 }
 
@@ -73,7 +81,7 @@ impl Section<'_> {
     /// It is called once, and the reader no longer uses what it found.
     #[inline]
     pub(crate) unsafe fn leave<P: Platform>(&self) {
-        // Release: see the module's comment.
+        // Release: the scan that finds the mark clear acquires all that the reader did.
         if self.is_first {
             self.mark.store(0, Ordering::Release);
         } else {
@@ -82,8 +90,8 @@ impl Section<'_> {
     }
 }
 
-/// The readers of some data, on CPUs numbered below `CPUS`; others share their marks. One clock is
-/// always used with one platform.
+/// Tracks the readers of some data. CPUs numbered below `CPUS` have marks of their own, and higher
+/// ones share those. A clock is always used with the same platform.
 pub(crate) struct Clock<const CPUS: usize> {
     /// The time, a `u32`. It is written under `scanning`, which orders every load that matters.
     now: AtomicUsize,
@@ -110,7 +118,7 @@ impl<const CPUS: usize> Clock<CPUS> {
         }
     }
 
-    /// The time. Relaxed: see the field, and a reader may see any phase.
+    /// The time. Relaxed: writers read it under `scanning`, and a reader may use either phase.
     #[inline]
     fn now(&self) -> u32 {
         self.now.load(Ordering::Relaxed) as u32
@@ -120,7 +128,7 @@ impl<const CPUS: usize> Clock<CPUS> {
     #[inline]
     pub(crate) fn enter<P: Platform>(&self) -> Option<Section<'_>> {
         let (marks, phase) = (&self.marks[local::place::<P>(CPUS)].0, phase(self.now()));
-        // Acquire, both times: see the module's comment.
+        // Acquire, both times: a reader that enters after a scan sees the unlinks before that scan.
         let mark = &marks.first[phase];
         if rmw::exchange::<P>(mark, 0, 1, Ordering::Acquire).is_ok() {
             let is_first = true;
@@ -145,7 +153,8 @@ impl<const CPUS: usize> Clock<CPUS> {
     pub(crate) fn has_passed<P: Platform>(&self, goal: Goal) -> bool {
         loop {
             let _scanning = self.scanning.lock::<P>();
-            // A goal is never further ahead than this, so any other is behind, however old.
+            // A goal is set two steps ahead. So one that is not one or two steps ahead has passed,
+            // even if the time has wrapped since.
             if !(1..=2 * STEP).contains(&goal.0.wrapping_sub(self.now())) {
                 return true;
             }
@@ -174,16 +183,16 @@ impl<const CPUS: usize> Clock<CPUS> {
         let next = self.now().wrapping_add(STEP);
         let clear = (self.marks.iter()).all(|marks| marks.0.scan::<P>(phase(next)));
         if clear {
-            // Relaxed: see the field.
+            // Relaxed: the caller holds `scanning`, which orders this for other writers.
             self.now.store(next as usize, Ordering::Relaxed);
         }
         clear
     }
 }
 
-/// For C, whose readers keep nothing from entry to exit. Each names a `place`, the same both times.
-/// Readers that overlap in a place share the mark of the earliest, which keeps its phase until all
-/// have left. So it still holds up one of any two scans.
+/// Read sections for C, whose readers carry no value from entry to exit. Each passes the same
+/// `place` to both. Readers that overlap in a place share one mark, which keeps the phase of the
+/// earliest until all have left. So it still holds up one of any two scans in a row.
 #[cfg(feature = "capi")]
 impl<const CPUS: usize> Clock<CPUS> {
     /// Counts a reader in `place`, unless there are too many.
@@ -192,20 +201,20 @@ impl<const CPUS: usize> Clock<CPUS> {
         let phase = phase(self.now());
         let joined = |word: usize| if word < 2 { phase } else { word }.checked_add(2);
         let mark = &self.marks[place % CPUS].0.joined;
-        // Acquire: see the module's comment.
+        // Acquire: a reader that enters after a scan sees the unlinks before that scan.
         rmw::update::<P>(mark, Ordering::Acquire, joined).is_ok()
     }
 
-    /// Undoes [`Clock::join`], unless `place` has no reader.
+    /// Undoes [`Clock::join`], and returns false if `place` has no reader.
     ///
     /// # Safety
     ///
-    /// If it has any, the caller is one, and no longer uses what it found.
+    /// If `place` has any readers, the caller is one of them, and no longer uses what it found.
     #[inline]
     pub(crate) unsafe fn part<P: Platform>(&self, place: usize) -> bool {
         let parted = |word: usize| word.checked_sub(2);
         let mark = &self.marks[place % CPUS].0.joined;
-        // Release: see the module's comment.
+        // Release: the scan that finds the mark clear acquires all that the reader did.
         rmw::update::<P>(mark, Ordering::Release, parted).is_ok()
     }
 }
@@ -230,7 +239,7 @@ mod tests {
             let section = clock.enter::<Portable>().unwrap();
             let goal = clock.begin::<Portable>();
             assert!(!clock.has_passed::<Portable>(goal));
-            // SAFETY: it leaves once.
+            // SAFETY: this is the section's only exit, and the reader has loaded nothing.
             unsafe { section.leave::<Portable>() };
             assert!(clock.has_passed::<Portable>(goal));
         }

@@ -9,18 +9,18 @@ use crate::platform::Platform;
 use crate::platform::local::{self, OwnLine};
 use crate::platform::lock::Lock;
 
-/// Items that a CPU retires between two looks at the clock. A look costs a few atomic operations
-/// for each CPU, and a CPU holds back two to four batches.
+/// How many items a CPU retires between two checks of the clock. A check costs a few atomic
+/// operations for each CPU. While sections are short, a CPU has two to four batches waiting.
 const BATCH: usize = 64;
 
-/// A word of an item that no reader looks at.
+/// The word that chains a retired item to the next. Readers never look at it.
 pub(crate) struct Link(Option<NonNull<Link>>);
 
-/// Retired items, as their links. Dropping it leaks them.
+/// A list of retired items, chained through their links. Dropping it leaks them.
 ///
 /// # Invariants
 ///
-/// It owns the `len` links that `first` leads to.
+/// `first` starts a chain of `len` valid links, which only this batch uses.
 pub(crate) struct Batch {
     /// The newest.
     first: Option<NonNull<Link>>,
@@ -28,7 +28,8 @@ pub(crate) struct Batch {
     len: usize,
 }
 
-// SAFETY: it touches only links, which are plain words. Whoever frees the items answers for those.
+// SAFETY: a batch touches only links, which are plain words. Whoever frees the items must know that
+// their contents may be dropped on that CPU.
 unsafe impl Send for Batch {}
 
 impl Batch {
@@ -49,7 +50,7 @@ impl Iterator for Batch {
 
     fn next(&mut self) -> Option<NonNull<Link>> {
         let link = self.first?;
-        // SAFETY: the batch owns the link, which `retire` wrote.
+        // SAFETY: by the type's invariant the link is valid, and only this batch uses it.
         self.first = unsafe { link.read() }.0;
         self.len -= 1;
         Some(link)
@@ -69,7 +70,8 @@ struct Queue {
 }
 
 impl Queue {
-    /// Returns the sealed items if their time has come, and then seals the open ones.
+    /// If the sealed items' grace period has passed, returns them, seals the open items and begins
+    /// a grace period for those. Otherwise it returns an empty batch.
     fn turn<P: Platform, const CPUS: usize>(&mut self, clock: &Clock<CPUS>) -> Batch {
         if self.sealed.len > 0 && !clock.has_passed::<P>(self.goal) {
             return Batch::EMPTY;
@@ -110,7 +112,8 @@ impl<const CPUS: usize> Limbo<CPUS> {
         )
     }
 
-    /// Takes an item that new readers can no longer find. Now and then it hands `free` older ones.
+    /// Queues an item that new readers can no longer find. After every [`BATCH`] items, it hands
+    /// `free` the older ones whose grace period has passed.
     ///
     /// Items that are retired inside `free` only join the queue. Otherwise a list whose nodes each
     /// retire the next would be freed by a recursion as deep as it is long.
@@ -127,7 +130,8 @@ impl<const CPUS: usize> Limbo<CPUS> {
     ) {
         let own = &self.0[local::place::<P>(CPUS)].0;
         let mut queue = own.lock::<P>();
-        // SAFETY: by the caller's promise the link is ours to write.
+        // SAFETY: the caller promises that `link` is valid and aligned, and that nothing else uses
+        // it.
         unsafe { link.write(Link(queue.open.first.replace(link))) };
         queue.open.len += 1;
         if queue.is_freeing || !queue.open.len.is_multiple_of(BATCH) {

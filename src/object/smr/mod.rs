@@ -1,7 +1,8 @@
 //! Deferred reuse, which UMA calls safe memory reclamation: readers take no lock, and a freed item
 //! waits until all who might see it have left.
 //!
-//! [`clock`] knows when that is, and [`limbo`] keeps items until then. The rest is their safe form.
+//! [`clock`] tells when those readers have left, and [`limbo`] keeps the items until then. The
+//! other modules are the safe interface over these two.
 
 mod boxed;
 mod cell;
@@ -16,8 +17,9 @@ pub use zone::{SmrGuard, SmrZone};
 use super::retry::is_shortage;
 use crate::zone::{AllocError, AllocFlags};
 
-/// Whether a request with `flags` that met `error` should free the items whose readers have left,
-/// and try again. That runs their owners' code, for an unbounded time.
+/// Whether a request with `flags` that met `error` should free the retired items whose readers have
+/// left, and try again. `NO_RECLAIM` forbids it, because freeing them runs destructors, which may
+/// take any time.
 #[inline]
 pub(crate) fn should_collect(error: AllocError, flags: AllocFlags) -> bool {
     is_shortage(error) && !flags.contains(AllocFlags::NO_RECLAIM)

@@ -49,13 +49,15 @@ pub struct SmrZone<T, H: HeapRef, const CPUS: usize = 32> {
     pub(super) items: TypedZone<Item<T>, H>,
     /// The readers.
     pub(super) clock: Clock<CPUS>,
-    /// Items with valid values, which the zone owns and readers may still have.
+    /// The retired items. Invariant: each is an item of `items` with a valid value, which the zone
+    /// owns and readers may still be using.
     limbo: Limbo<CPUS>,
     /// It drops values that were put in through a shared reference, so it is invariant in `T`.
     owns: PhantomData<UnsafeCell<T>>,
 }
 
-// SAFETY: a shared zone shows no values, but takes them on one CPU and drops them on another.
+// SAFETY: a shared zone gives no access to its values, so `T` need not be `Sync`. It does take a
+// value on one CPU and drop it on another, which needs `T: Send`.
 unsafe impl<T: Send, H: HeapRef, const CPUS: usize> Sync for SmrZone<T, H, CPUS> {}
 
 impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
@@ -135,7 +137,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     }
 
     /// [`SmrZone::alloc`], served as `flags` say. A request with [`WAIT`](AllocFlags::WAIT) may
-    /// wait for readers, so it is not made inside a section. One with
+    /// wait for readers, so it must not be made inside a section. One with
     /// [`NO_RECLAIM`](AllocFlags::NO_RECLAIM) drops no retired value.
     ///
     /// # Errors
@@ -148,7 +150,8 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         flags: AllocFlags,
     ) -> Result<SmrBox<'_, T, H, CPUS>, Rejected<T>> {
         match self.vacant(flags) {
-            Ok(place) => Ok(self.fill(place, value)),
+            // SAFETY: `place` is from this zone's `vacant`.
+            Ok(place) => Ok(unsafe { self.fill(place, value) }),
             Err(error) => Err(Rejected { value, error }),
         }
     }
@@ -164,10 +167,13 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         init: impl Init<T>,
         flags: AllocFlags,
     ) -> Result<SmrBox<'_, T, H, CPUS>, AllocError> {
-        self.vacant(flags).map(|place| self.fill(place, init))
+        let place = self.vacant(flags)?;
+        // SAFETY: `place` is from this zone's `vacant`.
+        Ok(unsafe { self.fill(place, init) })
     }
 
-    /// An item. If there is none, the retired ones are collected first.
+    /// Allocates an item with no value. If the zone is short, it collects the retired items and
+    /// tries again.
     #[inline]
     fn vacant(&self, flags: AllocFlags) -> Result<Vacant<'_, T, H>, AllocError> {
         until_served(
@@ -184,12 +190,22 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         )
     }
 
-    /// Gives `place`, which is from [`SmrZone::vacant`], its value. A panic frees it.
+    /// Builds a value in `place`. If that panics, the item is freed.
+    ///
+    /// # Safety
+    ///
+    /// `place` is from [`SmrZone::vacant`] on this zone.
     #[inline]
-    fn fill(&self, mut place: Vacant<'_, T, H>, init: impl Init<T>) -> SmrBox<'_, T, H, CPUS> {
-        // SAFETY: the value's place is inside the item, which is ours.
+    unsafe fn fill(
+        &self,
+        mut place: Vacant<'_, T, H>,
+        init: impl Init<T>,
+    ) -> SmrBox<'_, T, H, CPUS> {
+        // SAFETY: the value's field lies inside the item, which `place` owns. It is viewed as a
+        // `MaybeUninit<T>`, which needs no value.
         init.init(unsafe { &mut *value_of(place.as_mut_ptr()).cast() });
-        // SAFETY: the item is this zone's and has a value now, which no reader has seen.
+        // SAFETY: the caller promises that the item is this zone's, and `Init` that it now has a
+        // valid value. No reader has seen it.
         unsafe { SmrBox::from_raw(value_of(ZoneBox::into_raw(place).cast()), self) }
     }
 
@@ -205,9 +221,11 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     /// it only while they borrow their guards.
     #[inline]
     pub unsafe fn retire(&self, value: *mut T) {
-        // SAFETY: the limbo returns items whose readers have left.
+        // SAFETY: `ready` is from this zone's limbo, which hands out a batch only after its grace
+        // period.
         let free = |ready| unsafe { self.free(ready) };
-        // SAFETY: by the caller's promise the item is ours, and it starts with an unused link.
+        // SAFETY: the caller gives up a value from a box of this zone, so it lies in an `Item`.
+        // That starts with its link, which nothing has used so far.
         unsafe {
             let link = NonNull::new_unchecked(item_of(value)).cast();
             self.limbo.retire::<H::Platform>(link, &self.clock, free);
@@ -219,13 +237,14 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     ///
     /// The heap's own reclaims do not do this. Call it from a timer or a low-memory hook.
     pub fn collect(&self) -> usize {
-        // SAFETY: the limbo returns items whose readers have left.
+        // SAFETY: `ready` is from this zone's limbo, which hands out a batch only after its grace
+        // period.
         (self.limbo).collect::<H::Platform>(&self.clock, |ready| unsafe { self.free(ready) });
         self.pending()
     }
 
-    /// Waits until every reader that is inside now has left. Inside a section, or in a handler
-    /// that may have interrupted one, that is never.
+    /// Waits until every reader that is inside now has left. It never returns if it is called
+    /// inside a section, or in a handler that has interrupted one.
     pub fn synchronize(&self) {
         self.clock.synchronize::<H::Platform>();
     }
@@ -239,10 +258,10 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     ///
     /// # Safety
     ///
-    /// It is from this zone's limbo, and has no readers.
+    /// `batch` is from this zone's limbo, and no reader is using any of its values.
     #[inline]
     unsafe fn free(&self, batch: Batch) {
-        /// Boxes that are all dropped, even if one's drop panics.
+        /// Drops the rest of an iterator's boxes if the drop of one panics.
         struct Rest<I: Iterator>(I);
 
         impl<I: Iterator> Drop for Rest<I> {
@@ -251,7 +270,8 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
             }
         }
 
-        // SAFETY: a link starts its item, whose value is valid, and by the caller's promise ours.
+        // SAFETY: the caller promises that the batch is from `limbo` and has no readers. By that
+        // field's invariant each link starts an item of this zone with a valid value.
         let boxed =
             |link: NonNull<_>| unsafe { SmrBox::from_raw(value_of(link.cast().as_ptr()), self) };
         Rest(batch.map(boxed)).0.by_ref().for_each(drop);
@@ -293,8 +313,9 @@ type Vacant<'z, T, H> = ZoneBox<'z, core::mem::MaybeUninit<Item<T>>, H>;
 
 impl<T, H: HeapRef, const CPUS: usize> Drop for SmrZone<T, H, CPUS> {
     fn drop(&mut self) {
-        // SAFETY: whatever a reader has loaded borrows a guard, and so the zone: there is none. A
-        // forgotten guard has left its mark, but lends nothing.
+        // SAFETY: every reference that a reader loaded borrows a guard, and every guard borrows the
+        // zone, so none is left. A forgotten guard leaves its mark set, but no reference can borrow
+        // it.
         (self.limbo).empty::<H::Platform>(|batch| unsafe { self.free(batch) });
     }
 }
@@ -314,7 +335,8 @@ impl<T, H: HeapRef, const CPUS: usize> fmt::Debug for SmrZone<T, H, CPUS> {
 pub struct SmrGuard<'z, H: HeapRef> {
     /// Its mark, which is set.
     section: Section<'z>,
-    /// The address of its zone's clock, which no other has while that is borrowed.
+    /// The address of its zone's clock. That identifies the zone, which cannot move while the guard
+    /// borrows it.
     pub(super) clock: usize,
     /// Its zone's heap, for the platform.
     heap: PhantomData<H>,
@@ -323,7 +345,8 @@ pub struct SmrGuard<'z, H: HeapRef> {
 impl<H: HeapRef> Drop for SmrGuard<'_, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this runs once, and all that was loaded borrowed the guard.
+        // SAFETY: a guard is dropped once, and every reference that was loaded in the section
+        // borrowed it, so none is left.
         unsafe { self.section.leave::<H::Platform>() }
     }
 }
