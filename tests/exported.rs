@@ -1,15 +1,12 @@
 //! `export_c!` over a heap that Rust uses too. The C functions' own tests are in `tests/c`.
 
-#[path = "common/alone.rs"]
-mod alone;
-
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use alone::alone;
 use umalloc::{Heap, Reclaim, StaticMemory};
+use umalloc_support::process::alone;
 
 static MEMORY: StaticMemory<{ 8 << 20 }> = StaticMemory::new();
 static HEAP: Heap = Heap::with_memory(&MEMORY);

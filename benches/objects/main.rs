@@ -4,14 +4,12 @@
 
 mod counted;
 mod lookups;
-#[path = "../packed/paired.rs"]
-mod paired;
 
 use std::sync::Barrier;
 use std::thread;
 
-use paired::{Times, nanos};
 use umalloc::hosted::HostedHeap;
+use umalloc_support::paired::{Times, nanos};
 
 /// The peers get their memory from the same heap as the zones do.
 #[global_allocator]

@@ -1,9 +1,9 @@
 //! One compaction of an 8 KiB page, by each method.
 
 use crate::internals::{self, Method, PAGE_SIZE, Page, Workspace};
-use crate::paired::{Times, nanos};
 use fastrand::Rng;
 use umalloc::packed::SlottedPage;
+use umalloc_support::paired::{Times, nanos};
 
 /// The methods, ours first.
 const METHODS: [Method; 6] = [

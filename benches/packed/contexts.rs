@@ -1,7 +1,6 @@
 //! A context beside the heap, freeing each chunk, and beside `bumpalo`, freeing all at once.
 
 use crate::HEAP;
-use crate::paired::{Times, nanos};
 use bumpalo::Bump;
 use fastrand::Rng;
 use std::alloc::{GlobalAlloc, Layout};
@@ -10,6 +9,7 @@ use std::ptr::NonNull;
 use umalloc::Heap;
 use umalloc::context::Context;
 use umalloc::hosted::HostedHeap;
+use umalloc_support::paired::{Times, nanos};
 
 /// Allocations in a slice.
 const SLICE: usize = 200_000;

@@ -5,7 +5,6 @@
 mod compaction;
 mod contexts;
 mod internals;
-mod paired;
 mod pool;
 mod table;
 

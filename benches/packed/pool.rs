@@ -1,10 +1,10 @@
 //! What a pool and the plain heap still hold after 90% of a million records are removed.
 
-use crate::paired::nanos;
 use fastrand::Rng;
 use std::alloc::{GlobalAlloc, Layout};
 use umalloc::packed::PackedPool;
 use umalloc::{Heap, Reclaim};
+use umalloc_support::paired::nanos;
 
 /// The records at the peak.
 const RECORDS: usize = 1_000_000;

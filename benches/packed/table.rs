@@ -1,11 +1,11 @@
 //! End to end: random reads and updates on a key-value table whose pages are 85% full.
 
 use crate::internals::{self, Method, PAGE_SIZE, Page, Workspace};
-use crate::paired::{Times, nanos};
 use fastrand::Rng;
 use std::collections::HashMap;
 use std::hint::black_box;
 use umalloc::packed::SlottedPage;
+use umalloc_support::paired::{Times, nanos};
 
 /// The methods, ours first.
 const METHODS: [Method; 5] = [

@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout};
 
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
-use crate::fatal::{CPU, Heap, heap, layout};
+use crate::fatal::{Heap, heap, layout};
+use crate::support::sim::move_to;
 
 /// Asserts that `heap` fails its check with `words`, and returns the address that it names.
 #[track_caller]
@@ -26,7 +27,7 @@ fn a_heap_in_ordinary_use_is_consistent() {
         let zones = [primary, secondary.unwrap()];
         let (mut blocks, mut items) = (Vec::<(*mut u8, Layout)>::new(), Vec::new());
         for step in 0..6000 {
-            CPU.set(rng.usize(..3));
+            move_to(rng.usize(..3));
             let bits = rng.u32(3..18);
             let size = rng.usize(1..1 << bits);
             match rng.u8(..8) {
@@ -82,13 +83,13 @@ fn a_keg_that_outlives_its_primary_zone_is_consistent() {
 #[test]
 fn an_item_cached_twice_is_found_however_far_apart() {
     for (between, cpu) in [(0, 0), (0, 1), (700, 0), (700, 1)] {
-        CPU.set(0);
+        move_to(0);
         let heap = heap(16 << 20);
         let zone = Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("twice", 64))));
         let items = [(); 1000].map(|()| uma_zalloc(zone, AllocFlags::empty()).unwrap());
         unsafe { zone.free_bulk(&items[..=between]) };
         assert_eq!(heap.check(), Ok(()));
-        CPU.set(cpu);
+        move_to(cpu);
         unsafe { uma_zfree(zone, items[between]) };
         assert_eq!(
             finding(heap, "cached twice (zone twice"),

@@ -6,5 +6,7 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
 
 mod consistency;
-mod fatal;
 mod slow_paths;
+
+use umalloc_support as support;
+use umalloc_support::fatal;

@@ -7,7 +7,8 @@ use std::{slice, thread};
 
 use umalloc::Reclaim;
 
-use crate::fatal::{CPU, Heap, heap, layout};
+use crate::fatal::{Heap, heap, layout};
+use crate::support::sim::move_to;
 
 /// Allocates, resizes and frees at random, and returns what is still live.
 fn churn(heap: &Heap, seed: u64) -> Vec<(usize, Layout)> {
@@ -55,7 +56,7 @@ fn random_use_on_three_cpus_is_listed_exactly_and_all_comes_back() {
         let empty = heap.totals();
         let workers = [0, 1, 2].map(|cpu| {
             thread::spawn(move || {
-                CPU.set(cpu);
+                move_to(cpu);
                 churn(heap, cpu as u64)
             })
         });

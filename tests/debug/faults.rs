@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 use umalloc::platform::{Fault, FaultKind};
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
-use crate::fatal::{CPU, Heap, fault_of, heap, layout};
+use crate::fatal::{Heap, fault_of, heap, layout};
+use crate::support::sim::move_to;
 
 /// Something that hands out blocks of one size, in a heap of its own.
 struct Subject {
@@ -100,7 +101,7 @@ fn double_free_at_once_on_any_cpu() {
         subject.free(block);
         for cpu in [0, 1] {
             subject.expect(FaultKind::DoubleFree, block, None, || {
-                CPU.set(cpu);
+                move_to(cpu);
                 subject.free(block);
             });
         }
@@ -122,7 +123,7 @@ fn double_free_of_an_item_in_a_bucket_on_any_cpu() {
         subject.free_and_age(block);
         for cpu in [0, 1] {
             subject.expect(FaultKind::DoubleFree, block, None, || {
-                CPU.set(cpu);
+                move_to(cpu);
                 subject.free(block);
             });
         }

@@ -5,12 +5,13 @@
 
 mod blocks;
 mod failures;
-#[path = "../check/fatal.rs"]
-mod fatal;
 mod faults;
 mod hosted;
 mod leaks;
 mod zones;
+
+use umalloc_support as support;
+use umalloc_support::fatal;
 
 #[global_allocator]
 static HEAP: umalloc::hosted::HostedHeap = umalloc::hosted::HostedHeap::new();

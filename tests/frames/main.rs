@@ -3,11 +3,6 @@
 #![allow(clippy::single_range_in_vec_init, reason = "a map may have one range")]
 
 mod dma;
-#[allow(dead_code, reason = "it serves other tests too")]
-#[path = "../check/fatal.rs"]
-#[allow(clippy::undocumented_unsafe_blocks, reason = "as in its own test")]
-mod fatal;
-mod frame_rig;
 mod hooks;
 mod maps;
 mod model;
@@ -17,9 +12,6 @@ mod placement;
 mod requests;
 mod source;
 mod stacks;
-#[allow(dead_code, unused_imports, reason = "it serves other tests too")]
-#[path = "../heap/support/mod.rs"]
-mod support;
-#[allow(dead_code, reason = "it serves other tests too")]
-#[path = "../common/tape.rs"]
-mod tape;
+
+use umalloc_support as support;
+use umalloc_support::frames as frame_rig;

@@ -3,9 +3,10 @@
 use umalloc::frames::{FrameConfig, FrameError, Request, Run, SharedFrame};
 use umalloc::platform::{FaultKind, Platform, Portable};
 
-use crate::fatal::{Watched, fault_of};
 use crate::frame_rig::{FRAME, GIB, MIB, Rig};
+use crate::support::fatal::fault_of;
 use crate::support::on_both_guards;
+use crate::support::sim::HintedSim;
 use crate::support::sim::on_cpu;
 
 #[test]
@@ -73,7 +74,7 @@ on_both_guards!(every_wrong_free_is_named);
 #[test]
 fn dropping_a_handle_whose_frames_were_freed_is_fatal() {
     for count in [1, 5] {
-        let rig = Rig::<Watched>::new(&[GIB..GIB + MIB]);
+        let rig = Rig::<HintedSim>::new(&[GIB..GIB + MIB]);
         let run = rig.alloc_run(Request::frames(count)).unwrap();
         let last = run.address() + (count - 1) * FRAME;
         rig.put(last, 1).unwrap();

@@ -5,8 +5,9 @@ use x86_64::structures::paging::{
     FrameAllocator, FrameDeallocator, PageSize, PhysFrame, Size1GiB, Size2MiB, Size4KiB,
 };
 
-use crate::fatal::{Watched, fault_of};
 use crate::frame_rig::{FRAME, GIB, MIB, Rig};
+use crate::support::fatal::fault_of;
+use crate::support::sim::HintedSim;
 
 /// Takes and frees a frame of size `S`, from memory whose best frames no x86_64 can address.
 fn round_trip<S: PageSize>() {
@@ -28,7 +29,7 @@ fn frames_of_each_size_come_and_go() {
 
 #[test]
 fn a_double_free_is_fatal() {
-    let rig = Rig::<Watched>::new(&[MIB..MIB + FRAME]);
+    let rig = Rig::<HintedSim>::new(&[MIB..MIB + FRAME]);
     let next = || FrameAllocator::<Size4KiB>::allocate_frame(&mut &*rig);
     let frame = next().unwrap();
     assert_eq!(next(), None);

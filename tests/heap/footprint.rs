@@ -6,8 +6,8 @@ use umalloc::platform::{Platform, Portable};
 use umalloc::source::{LinkedListSource, NoSource, Policy};
 use umalloc::{Heap, HeapOn, Reclaim, StaticMemory};
 
-use crate::stack::depth;
 use crate::support::sim::{PinnedSim, on_cpu};
+use crate::support::stack::depth;
 use crate::support::{Arena, KIB, Lender, MIB, Shadow, on_both_guards};
 
 /// A kernel's stack.

@@ -1,14 +1,12 @@
 //! A fork during the first use of a `HostedHeap` that is not the global allocator.
 
-#[path = "../common/alone.rs"]
-mod alone;
-
 use std::alloc::GlobalAlloc;
 use std::thread;
 
 use umalloc::hosted::HostedHeap;
 
 use crate::support::layout;
+use crate::support::process::alone;
 
 /// Whether the heap serves a request.
 fn serves() -> bool {
@@ -31,7 +29,7 @@ fn fork() -> libc::pid_t {
 
 #[test]
 fn a_child_may_allocate_when_its_fork_met_the_first_request() {
-    alone::alone(|| {
+    alone(|| {
         let first = thread::spawn(serves);
         let mut children = vec![fork()];
         while !first.is_finished() && children.len() < 200 {

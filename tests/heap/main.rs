@@ -32,12 +32,8 @@ mod resizing;
 mod reviewed;
 mod shortage;
 mod sources;
-#[cfg(target_os = "linux")]
-#[path = "../common/stack.rs"]
-mod stack;
-mod support;
-#[path = "../common/tape.rs"]
-mod tape;
 mod threads;
 mod totals;
 mod unplug;
+
+use umalloc_support as support;

@@ -3,31 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use umalloc::HeapOn;
-use umalloc::platform::Platform;
-
-#[path = "../heap/support/sim.rs"]
-#[allow(dead_code, reason = "the heap's tests use the rest")]
-pub mod sim;
-
-#[path = "../zones/rig/pinned.rs"]
-#[allow(dead_code, reason = "the zones' tests use the rest")]
-pub mod pinned;
-
-/// Bytes in a mebibyte.
-pub const MIB: usize = 1 << 20;
-
-/// Dirty memory that lives for ever.
-pub fn memory(bytes: usize) -> &'static mut [u8] {
-    vec![0xa5; bytes].leak()
-}
-
-/// A heap of `bytes` that lives for ever.
-pub fn heap_of<P: Platform>(bytes: usize) -> &'static HeapOn<P> {
-    let heap = Box::leak(Box::new(HeapOn::new()));
-    heap.add_memory(memory(bytes)).unwrap();
-    heap
-}
+pub use umalloc_support::{MIB, dirty_heap_of as heap_of, memory, pinned, sim};
 
 /// Counts drops.
 #[derive(Debug, Default)]

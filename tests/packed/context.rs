@@ -1,6 +1,6 @@
 //! One context: its chunks, its blocks and its refusals.
 
-use crate::common::{layout, with_heap};
+use crate::support::{layout, with_heap};
 use umalloc::Heap;
 use umalloc::context::{Context, ContextConfig, ContextError};
 

@@ -1,6 +1,6 @@
 //! Collections in a context.
 
-use crate::common::{layout, with_heap};
+use crate::support::{layout, with_heap};
 use allocator_api2::alloc::Allocator;
 use allocator_api2::{boxed::Box, vec::Vec};
 use std::ptr::{NonNull, without_provenance_mut};

@@ -1,6 +1,6 @@
 //! Children, the limits that they share, and reports.
 
-use crate::common::{layout, with_heap};
+use crate::support::{layout, with_heap};
 use std::cell::Cell;
 use umalloc::context::{Child, Context, ContextConfig, ContextError};
 use umalloc::{Heap, StaticMemory};

@@ -1,6 +1,6 @@
 //! A slotted page's limits, and compaction of every shape of page.
 
-use crate::common::pattern;
+use crate::support::pattern;
 use fastrand::Rng;
 use umalloc::packed::{PageError, SlottedPage};
 
@@ -16,7 +16,7 @@ pub fn shuffled(rng: &mut Rng, size: usize, records: usize, longest: usize) -> P
         .collect();
     rng.shuffle(&mut slots);
     for &slot in &slots {
-        let record = pattern(slot.into(), rng.usize(1..=longest));
+        let record = pattern::bytes(slot.into(), rng.usize(1..=longest));
         page.update(slot, &record).unwrap();
     }
     // The first to be filled lies at the page's end, so removing it always leaves a hole.
@@ -83,7 +83,7 @@ fn ordered_reversed_and_nearly_ordered_pages_are_compacted() {
             let mut page = Page::new(vec![0; 8192]).unwrap();
             (0..records).for_each(|slot| assert_eq!(page.insert(&[]), Ok(slot)));
             for &slot in &order {
-                page.update(slot, &pattern(slot.into(), 7)).unwrap();
+                page.update(slot, &pattern::bytes(slot.into(), 7)).unwrap();
             }
             page.remove(order[order.len() / 2]).unwrap();
             check_compaction(&page);
@@ -134,15 +134,15 @@ fn the_longest_record_fits_once_many_small_ones_are_gone() {
 
         let (len, max) = (size - 19, size - 20);
         assert_eq!(page.max_record_len(), max);
-        let refused = page.insert(&pattern(0, len));
+        let refused = page.insert(&pattern::bytes(0, len));
         assert_eq!(refused, Err(PageError::RecordTooLarge { len, max }));
-        assert_eq!(page.insert(&pattern(0, max)), Ok(0));
+        assert_eq!(page.insert(&pattern::bytes(0, max)), Ok(0));
         let error = page.insert(&[]).unwrap_err();
         assert_eq!(
             error.to_string(),
             "the page is full: 4 bytes needed, 0 free"
         );
-        assert_eq!(page.get(0).unwrap(), pattern(0, max));
+        assert_eq!(page.get(0).unwrap(), pattern::bytes(0, max));
     }
 }
 

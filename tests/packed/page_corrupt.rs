@@ -1,7 +1,8 @@
 //! A damaged image is refused by name, or else is a page that works.
 
-use crate::common::{cases, pattern};
 use crate::page::{Page, shuffled};
+use crate::support::pattern;
+use crate::support::tape::cases;
 use fastrand::Rng;
 use proptest::prelude::*;
 use umalloc::packed::{Corruption, PageError, SlottedPage};
@@ -25,7 +26,7 @@ fn open_and_use(mut image: Vec<u8>) -> bool {
         if scratch {
             page.compact_with(&mut before.clone()).unwrap();
         }
-        let filler = pattern(1, page.free_bytes().saturating_sub(4));
+        let filler = pattern::bytes(1, page.free_bytes().saturating_sub(4));
         let added = page.insert(&filler);
         assert!(added.is_ok() || original.free_bytes() < 4);
         page.compact();
@@ -43,7 +44,7 @@ fn open_and_use(mut image: Vec<u8>) -> bool {
 fn each_kind_of_damage_has_its_name() {
     let mut page = Page::new(vec![0; 16384]).unwrap();
     for len in [8000, 300, 10, 10] {
-        page.insert(&pattern(0, len)).unwrap();
+        page.insert(&pattern::bytes(0, len)).unwrap();
     }
     page.remove(2).unwrap();
     for (at, value, cause) in [

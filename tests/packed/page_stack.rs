@@ -1,7 +1,7 @@
 //! Compaction's use of the stack, seen on a stack that was painted beforehand.
 
 use crate::page::{Page, shuffled};
-use crate::stack::depth;
+use crate::support::stack::depth;
 use fastrand::Rng;
 use std::hint::black_box;
 

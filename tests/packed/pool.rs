@@ -1,6 +1,6 @@
 //! A packed pool's density, handles and refusals.
 
-use crate::common::{pattern, with_heap};
+use crate::support::{pattern, with_heap};
 use fastrand::Rng;
 use umalloc::Heap;
 use umalloc::packed::{Handle, PackedPool, PoolError};
@@ -9,7 +9,7 @@ use umalloc::packed::{Handle, PackedPool, PoolError};
 fn a_pool_stays_dense_when_nine_records_in_ten_are_removed() {
     const RECORDS: usize = 100_000;
     with_heap(20 << 20, |heap| {
-        let (bytes, mut rng) = (pattern(0, 456), Rng::with_seed(7));
+        let (bytes, mut rng) = (pattern::bytes(0, 456), Rng::with_seed(7));
         let record = |seed: usize| &bytes[seed % 256..][..16 + seed / 256 % 185];
         let mut pool = PackedPool::new(heap);
         let seeds = (0..RECORDS).map(|_| rng.usize(..));
@@ -90,10 +90,10 @@ fn records_that_cannot_share_a_page_do_not_stop_the_others_moving() {
     with_heap(4 << 20, |heap| {
         let mut pool = PackedPool::new(heap);
         let small: Vec<_> = (0..800)
-            .map(|seed| pool.insert(&pattern(seed, 1000)).unwrap())
+            .map(|seed| pool.insert(&pattern::bytes(seed, 1000)).unwrap())
             .collect();
         let large: Vec<_> = (0..20)
-            .map(|seed| pool.insert(&pattern(seed, 4100)).unwrap())
+            .map(|seed| pool.insert(&pattern::bytes(seed, 4100)).unwrap())
             .collect();
         small
             .iter()
@@ -106,7 +106,7 @@ fn records_that_cannot_share_a_page_do_not_stop_the_others_moving() {
             "{pool:?}"
         );
         for (seed, handle) in large.into_iter().enumerate() {
-            assert_eq!(pool.get(handle).unwrap(), pattern(seed, 4100));
+            assert_eq!(pool.get(handle).unwrap(), pattern::bytes(seed, 4100));
         }
     });
 }
@@ -147,14 +147,14 @@ fn the_extremes_of_size_work_and_those_beyond_are_refused() {
             let (len, max) = (size - 23, size - 24);
             assert_eq!(pool.max_record_len(), max);
             let empty: Vec<_> = (0..5000).map(|_| pool.insert(&[]).unwrap()).collect();
-            let longest = pool.insert(&pattern(1, max)).unwrap();
+            let longest = pool.insert(&pattern::bytes(1, max)).unwrap();
             let error = PoolError::RecordTooLarge { len, max };
-            assert_eq!(pool.insert(&pattern(2, len)), Err(error));
-            assert_eq!(pool.update(longest, &pattern(2, len)), Err(error));
+            assert_eq!(pool.insert(&pattern::bytes(2, len)), Err(error));
+            assert_eq!(pool.update(longest, &pattern::bytes(2, len)), Err(error));
             empty
                 .into_iter()
                 .for_each(|handle| pool.remove(handle).unwrap());
-            assert!(pool.iter().eq([(longest, &pattern(1, max)[..])]));
+            assert!(pool.iter().eq([(longest, &pattern::bytes(1, max)[..])]));
             assert_eq!(pool.stats().pages, 1);
         }
     });
@@ -169,7 +169,7 @@ fn with_the_heap_exhausted_a_pool_loses_nothing_and_can_still_shrink() {
 
     with_heap(512 << 10, |heap| {
         let mut pool = PackedPool::new(heap);
-        let inserted = (0..).map_while(|seed| pool.insert(&pattern(seed, 300)).ok());
+        let inserted = (0..).map_while(|seed| pool.insert(&pattern::bytes(seed, 300)).ok());
         let handles: Vec<_> = inserted.collect();
         let full = pool.stats();
         assert_eq!(pool.insert(&[0; 300]), Err(PoolError::OutOfMemory));
@@ -187,7 +187,7 @@ fn with_the_heap_exhausted_a_pool_loses_nothing_and_can_still_shrink() {
         }
         assert!(pool.stats().pages < full.pages * 2 / 3);
         for (seed, handle) in handles.iter().enumerate().step_by(2) {
-            assert_eq!(pool.get(*handle).unwrap(), pattern(seed, 300));
+            assert_eq!(pool.get(*handle).unwrap(), pattern::bytes(seed, 300));
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use umalloc::{Heap, NoHooks, Zone, ZoneConfig};
 
-use crate::stepper::storm;
+use crate::support::stepper::storm;
 
 /// The instructions that `work` runs.
 pub fn instructions(work: impl FnOnce()) -> usize {

@@ -13,8 +13,7 @@ use umalloc::{
     AllocError, AllocFlags, HeapOn, HookError, Hooks, ItemStore, Zone, ZoneConfig, uma_zalloc,
 };
 
-use crate::ledger::{Block, assert_all_comes_back};
-use crate::lender::Lender;
+use crate::support::{Block, Lender, assert_all_comes_back};
 
 /// The heap under test.
 type Heap = HeapOn<Portable, Lender>;
@@ -59,7 +58,7 @@ fn use_blocks(heap: &Heap) -> usize {
         } else {
             8
         };
-        let block = Block::new(
+        let block = Block::marked(
             heap,
             Layout::from_size_align(size, align).unwrap(),
             round as u8,
@@ -68,16 +67,12 @@ fn use_blocks(heap: &Heap) -> usize {
         blocks.extend(block);
         if round % 3 == 0 && !blocks.is_empty() {
             let mut block = blocks.swap_remove(random.usize(..blocks.len()));
-            // SAFETY: the block is this heap's.
-            failures += usize::from(!unsafe { block.resize(heap, size * 2) });
+            failures += usize::from(!block.resize(heap, size * 2));
             blocks.push(block);
         }
     }
     heap.check().unwrap();
-    // SAFETY: the blocks are this heap's.
-    blocks
-        .into_iter()
-        .for_each(|block| unsafe { block.free(heap) });
+    blocks.into_iter().for_each(|block| block.free(heap));
     failures
 }
 

@@ -13,7 +13,7 @@ use umalloc::source::Source;
 use umalloc::{HeapOn, HookError};
 
 use crate::frame_ledger::{FRAME, FrameLedger};
-use crate::stepper::{Stepped, at_every_point, storm};
+use crate::support::stepper::{Stepped, at_every_point, storm};
 
 /// An allocator on one CPU.
 type Ledger<G> = FrameLedger<Stepped<G>>;

@@ -8,9 +8,8 @@ use umalloc::platform::{Guard, Hinted, Pinned, Platform};
 use umalloc::source::{Policy, Source};
 use umalloc::{AllocFlags, HeapOn, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
-use crate::ledger::{Block, assert_all_comes_back};
-use crate::lender::Lender;
-use crate::stepper::{Stepped, at_every_point, storm};
+use crate::support::stepper::{Stepped, at_every_point, storm};
+use crate::support::{Block, Lender, assert_all_comes_back};
 
 /// What the interrupted code and the handler both ask for.
 const ITEM: Layout = Layout::new::<[u64; 32]>();
@@ -68,25 +67,24 @@ impl<G: Guard> Machine<G> {
             interrupts: Cell::new(0),
         };
         machine.handler.borrow_mut().push(machine.alloc(0));
-        for fill in 0..allocs {
+        for mark in 0..allocs {
             machine
                 .task
                 .borrow_mut()
-                .push(machine.alloc(fill as u8 | 1));
+                .push(machine.alloc(mark as u8 | 1));
         }
         (0..frees).for_each(|_| machine.free(machine.newest()));
         machine
     }
 
     /// Allocates an item.
-    fn alloc(&self, fill: u8) -> Block {
-        Block::new(&self.heap, ITEM, fill).expect("a request failed with memory free")
+    fn alloc(&self, mark: u8) -> Block {
+        Block::marked(&self.heap, ITEM, mark).expect("a request failed with memory free")
     }
 
     /// Frees a block.
     fn free(&self, block: Block) {
-        // SAFETY: a machine's blocks are its heap's.
-        unsafe { block.free(&self.heap) }
+        block.free(&self.heap);
     }
 
     /// The task's newest block.
@@ -103,7 +101,7 @@ impl<G: Guard> Machine<G> {
     fn interrupt(&self) {
         let count = self.interrupts.replace(self.interrupts.get() + 1) as u8;
         let blocks = &mut *self.handler.borrow_mut();
-        blocks.extend([2, 4].map(|fill| self.alloc(count.wrapping_mul(4).wrapping_add(fill))));
+        blocks.extend([2, 4].map(|mark| self.alloc(count.wrapping_mul(4).wrapping_add(mark))));
         let spare = if blocks.len() > 150 {
             blocks.len() - 1
         } else {
@@ -138,7 +136,7 @@ impl<G: Guard> Machine<G> {
 
     /// Interrupts one free at every point.
     fn step_free(&self, handler: &dyn Fn(), undisturbed: impl FnOnce()) -> usize {
-        let start = self.newest().into_raw();
+        let start = self.newest().into_raw().as_ptr();
         // SAFETY: the block is live, and has this layout.
         let free = || unsafe { self.heap.dealloc(start, ITEM) };
         at_every_point(free, handler, |()| self.verify(undisturbed))
@@ -232,19 +230,19 @@ fn growth<G: Guard>() {
 fn interrupts_without_pause<G: Guard>() {
     let machine = Machine::<G>::after(8, 0);
     let zone = Zone::new(&machine.heap, ZoneConfig::new("stepped", 40).limit(64));
-    let use_zone = |fill: u8| {
+    let use_zone = |mark: u8| {
         let item = uma_zalloc(&zone, AllocFlags::empty()).unwrap();
         // SAFETY: the item is fresh, has this layout, and is freed once.
         unsafe {
-            let block = Block::adopt(item.as_ptr(), Layout::new::<[u64; 5]>(), fill);
+            let block = Block::adopt(item.as_ptr(), Layout::new::<[u64; 5]>(), mark);
             block.unwrap().into_raw();
             uma_zfree(&zone, item);
         }
     };
     let task = || {
         use_zone(1);
-        for fill in [3, 5, 7] {
-            let block = machine.alloc(fill);
+        for mark in [3, 5, 7] {
+            let block = machine.alloc(mark);
             machine.free(machine.newest());
             machine.free(block);
         }

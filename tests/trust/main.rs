@@ -11,8 +11,6 @@ mod frame_ledger;
 mod frame_races;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod interrupts;
-mod ledger;
-mod lender;
 #[cfg(loom)]
 mod models;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -24,5 +22,5 @@ mod object_races;
 mod poison;
 mod races;
 mod shortage;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod stepper;
+
+use umalloc_support as support;

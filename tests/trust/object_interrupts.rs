@@ -8,7 +8,7 @@ use umalloc::platform::{Guard, Hinted, Pinned};
 use umalloc::source::NoSource;
 use umalloc::{ArcZone, Counter, HeapOn, PerCpuZone, SmrCell, SmrZone, ZoneArc};
 
-use crate::stepper::{Stepped, at_every_point, storm};
+use crate::support::stepper::{Stepped, at_every_point, storm};
 
 /// A heap for one CPU.
 fn heap<G: Guard>() -> HeapOn<Stepped<G>, NoSource, 1> {

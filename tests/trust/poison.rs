@@ -1,20 +1,19 @@
 //! Under AddressSanitizer, touching what was freed is reported, wherever the heap has put it.
 
-#[path = "../common/child.rs"]
-mod child;
-
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
 use umalloc::hosted::HostedHeap;
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 
+use crate::support::process::child;
+
 /// The heap.
 const HEAP: HostedHeap = HostedHeap::new();
 
 /// Checks whether the sanitizer stops a read of the byte that `stale` gives, in a child process.
 fn expect(caught: bool, stale: impl FnOnce() -> NonNull<u8>) {
-    let Some(mut child) = child::child() else {
+    let Some(mut child) = child() else {
         let byte = stale();
         eprintln!("reading");
         // SAFETY: none; this is the bug to be caught, in a process of its own.

@@ -8,8 +8,7 @@ use umalloc::platform::{Platform, Portable};
 use umalloc::source::Source;
 use umalloc::{HeapOn, Reclaim, TypedZone, ZoneConfig};
 
-use crate::ledger::{Block, assert_all_comes_back};
-use crate::lender::Lender;
+use crate::support::{Block, Lender, assert_all_comes_back};
 
 /// Threads at a time.
 const THREADS: u64 = 4;
@@ -23,18 +22,16 @@ fn churn<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
         for round in 0..1500_u64 {
             let size = random.usize(1..32 << (round % 12));
             let layout = Layout::from_size_align(size.min(300 << (round % 9)), 8).unwrap();
-            let block = Block::new(heap, layout, round as u8);
+            let block = Block::marked(heap, layout, round as u8);
             let shelf = &shelves[random.usize(..shelves.len())];
             let traded = shelf.lock().unwrap().replace(block.unwrap());
-            // SAFETY: every block on a shelf is this heap's, and the taker's alone.
-            unsafe {
-                match traded {
-                    Some(mut block) if round % 4 == 0 => {
-                        assert!(block.resize(heap, size));
-                        heap.free(std::ptr::NonNull::new(block.into_raw()).unwrap());
-                    }
-                    other => other.into_iter().for_each(|block| block.free(heap)),
+            match traded {
+                Some(mut block) if round % 4 == 0 => {
+                    assert!(block.resize(heap, size));
+                    // SAFETY: every block on a shelf is this heap's, and the taker's alone.
+                    unsafe { heap.free(block.into_raw()) };
                 }
+                other => other.into_iter().for_each(|block| block.free(heap)),
             }
             boxes.push(shared.alloc(seed).unwrap());
             if boxes.len() == 100 {
@@ -67,8 +64,7 @@ fn churn<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
     let blocks = shelves
         .into_iter()
         .filter_map(|shelf| shelf.into_inner().unwrap());
-    // SAFETY: the blocks are this heap's.
-    blocks.for_each(|block| unsafe { block.free(heap) });
+    blocks.for_each(|block| block.free(heap));
     shared.destroy().unwrap();
     assert_all_comes_back(heap);
 }

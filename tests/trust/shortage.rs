@@ -10,18 +10,7 @@ use umalloc::{
     AllocFlags, Heap, HeapOn, Hooks, Reclaim, StaticMemory, Zone, ZoneConfig, uma_zalloc,
 };
 
-use crate::lender::Lender;
-
-/// Whether `heap` can serve `size` bytes just now.
-fn serves(heap: &impl GlobalAlloc, size: usize) -> bool {
-    let layout = Layout::from_size_align(size, 8).unwrap();
-    // SAFETY: the layout is not empty, and the block is freed with it.
-    unsafe {
-        let block = NonNull::new(heap.alloc(layout));
-        block.map(|block| heap.dealloc(block.as_ptr(), layout))
-    }
-    .is_some()
-}
+use crate::support::{Lender, serves};
 
 #[test]
 fn caches_give_up_the_chunks_that_a_larger_one_needs() {

@@ -16,7 +16,7 @@ fn odd_sizes_work<H: Rig>(heap: H) {
                 items.sort_by_key(|item| item.addr());
                 (1..).zip(&items).for_each(|(n, item)| item.fill(size, n));
                 for (n, item) in (1..).zip(&items) {
-                    assert!(item.is_all(size, n), "{config:?}");
+                    assert!(item.holds(size, n), "{config:?}");
                     assert_eq!(item.addr() % align, 0, "{config:?}");
                 }
                 assert!(items.is_sorted_by(|a, b| a.addr() + size.max(1) <= b.addr()));

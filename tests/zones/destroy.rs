@@ -81,7 +81,7 @@ fn zones_come_and_go_under_reclaims_and_reports<H: Rig>(heap: H) {
                 1 => assert!(heap.facts().table().contains("brief")),
                 _ => std::thread::yield_now(),
             }
-            assert!(items.into_iter().all(|item| item.is_all(size, cpu as u8)));
+            assert!(items.into_iter().all(|item| item.holds(size, cpu as u8)));
             zone.destroy().unwrap();
         }
     });

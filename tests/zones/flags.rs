@@ -36,11 +36,7 @@ fn zero_wipes_used_items<H: Rig>(heap: H) {
         .iter()
         .for_each(|item| item.fill(100, 0xff));
     let zeroed = (0..300).map(|_| try_take(&zone, AllocFlags::ZERO).unwrap());
-    assert!(
-        Vec::from_iter(zeroed)
-            .iter()
-            .all(|item| item.is_all(100, 0))
-    );
+    assert!(Vec::from_iter(zeroed).iter().all(|item| item.is_zero(100)));
 }
 
 fn zeroing_is_refused_where_items_keep_state<H: Rig>(heap: H) {
@@ -79,11 +75,11 @@ fn zero_first_zeroes_new_memory<H: Rig>(heap: H) {
     drop(dirty);
     let zone = flagged(heap, ZoneFlags::ZERO_FIRST);
     let mut items = take(&zone, 3000);
-    assert!(items.iter().all(|item| item.is_all(100, 0)));
+    assert!(items.iter().all(|item| item.is_zero(100)));
     items.pop().unwrap().fill(100, 7);
     let again = take_all(&zone, AllocFlags::NO_GROW);
     assert!(
-        !again.iter().all(|item| item.is_all(100, 0)),
+        !again.iter().all(|item| item.is_zero(100)),
         "only new memory is zeroed"
     );
 }
@@ -103,7 +99,7 @@ fn never_free_keeps_slabs<H: Rig>(heap: H) {
     let again = take_all(&zone, AllocFlags::NO_GROW);
     let intact = again
         .iter()
-        .filter(|item| filled.contains(&item.addr()) && item.is_all(100, 9));
+        .filter(|item| filled.contains(&item.addr()) && item.holds(100, 9));
     assert_eq!(intact.count(), 1000);
 }
 

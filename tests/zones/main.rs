@@ -17,7 +17,7 @@ mod reserve;
 mod reviewed;
 mod stats;
 mod supply;
-#[path = "../common/tape.rs"]
-mod tape;
 mod thrift;
 mod typed;
+
+use umalloc_support as support;

@@ -239,7 +239,7 @@ fn a_keg_lasts_as_long_as_its_last_zone<H: Rig>(heap: H) {
     items.iter().for_each(|item| item.fill(200, 5));
     primary.destroy().unwrap();
     heap.facts().reclaim(Reclaim::DrainCpu);
-    assert!(items.iter().all(|item| item.is_all(200, 5)));
+    assert!(items.iter().all(|item| item.holds(200, 5)));
     drop((take(&secondary, 200), items));
     secondary.destroy().unwrap();
     ledger.assert_closed();

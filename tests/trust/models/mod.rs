@@ -10,16 +10,15 @@ mod watched;
 mod zones;
 
 use std::alloc::Layout;
-use std::cell::Cell;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use umalloc::HeapOn;
-use umalloc::platform::{Guard, Platform, model};
+use umalloc::platform::{Guard, model};
 use umalloc::source::{Policy, Source};
 
-use crate::ledger::{Block, assert_all_comes_back};
+use crate::support::two_cpus::{TwoCpus, on_second_cpu};
+use crate::support::{Block, assert_all_comes_back};
 
 /// The memory of a model's heap.
 const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
@@ -29,32 +28,6 @@ const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
 
 /// The blocks of the models.
 const ITEM: Layout = Layout::new::<u64>();
-
-loom::thread_local! {
-    /// This thread's CPU.
-    static CPU: Cell<usize> = Cell::new(0);
-}
-
-/// Two CPUs with the guard `G`.
-struct TwoCpus<G>(PhantomData<G>);
-
-// SAFETY: no two threads that run at once have one number.
-unsafe impl<G: Guard> Platform for TwoCpus<G> {
-    type Guard = G;
-    type Interrupts = ();
-
-    unsafe fn mask_interrupts() {}
-
-    unsafe fn restore_interrupts((): ()) {}
-
-    fn cpu() -> Option<usize> {
-        Some(CPU.with(Cell::get))
-    }
-
-    fn relax() {
-        model::yield_now();
-    }
-}
 
 /// Lends one dirty chunk, which stays readable when it has come back, as a race needs.
 struct OneChunk {
@@ -86,14 +59,6 @@ unsafe impl Source for OneChunk {
 
 /// The heap of the models.
 type Heap<G> = HeapOn<TwoCpus<G>, OneChunk, 2>;
-
-/// Runs `work` as the second CPU.
-fn on_second_cpu<R>(work: impl FnOnce() -> R) -> R {
-    CPU.with(|cpu| cpu.set(1));
-    let result = work();
-    CPU.with(|cpu| cpu.set(0));
-    result
-}
 
 /// Races `first` and `second`, each on its CPU and with its own view of the memory of `heap`.
 fn race<G: Guard, A, B: Send>(
@@ -129,15 +94,12 @@ fn explore<G: Guard>(preemptions: usize, scenario: fn(&Heap<G>)) {
     });
 }
 
-/// Allocates a block filled with `fill`.
-fn alloc<G: Guard>(heap: &Heap<G>, fill: u8) -> Block {
-    Block::new(heap, ITEM, fill).unwrap()
+/// Allocates a block with the pattern of `mark`.
+fn alloc<G: Guard>(heap: &Heap<G>, mark: u8) -> Block {
+    Block::marked(heap, ITEM, mark).unwrap()
 }
 
 /// Checks and frees `blocks`.
 fn free<G: Guard>(heap: &Heap<G>, blocks: impl IntoIterator<Item = Block>) {
-    // SAFETY: a model has one heap.
-    blocks
-        .into_iter()
-        .for_each(|block| unsafe { block.free(heap) });
+    blocks.into_iter().for_each(|block| block.free(heap));
 }

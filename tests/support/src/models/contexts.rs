@@ -1,7 +1,7 @@
 //! A tree of contexts against a plain list of what each chunk should hold.
 
-use crate::common::{layout, pattern, with_heap};
-use crate::tape::{Tape, run_seeded};
+use crate::tape::Tape;
+use crate::{layout, pattern, with_heap};
 use std::alloc::Layout;
 use std::ptr::NonNull;
 use umalloc::Heap;
@@ -37,7 +37,7 @@ impl<'a, 'h> Chunk<'a, 'h> {
             let usable = owner.usable_size(start);
             assert!(usable >= layout.size());
             assert!(std::slice::from_raw_parts(start.as_ptr(), expected.len()) == expected);
-            let contents = pattern(start.addr().get() / 8 % 1009, usable);
+            let contents = pattern::bytes(start.addr().get() / 8 % 1009, usable);
             start.as_ptr().copy_from(contents.as_ptr(), usable);
             Self {
                 owner,
@@ -159,9 +159,4 @@ pub fn follow(mut tape: Tape<'_>) {
             assert!(root.tree().eq([fresh]));
         }
     });
-}
-
-#[test]
-fn contexts_behave_like_their_model() {
-    run_seeded(64, 2400, follow);
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use umalloc::{AllocFlags, HookError, Hooks};
 
-use super::pinned::holds_nothing;
+use crate::sim::holds_nothing;
 
 /// What the hooks have seen.
 #[derive(Default)]

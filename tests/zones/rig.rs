@@ -1,107 +1,16 @@
 //! The heaps that every test runs on, and what tests share.
 
-#[path = "../../common/child.rs"]
-mod child;
-mod held;
-mod ledger;
-pub mod pinned;
-
-use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread;
 
-pub use held::{Held, PLAIN, refusal, take, take_all, try_take};
-pub use ledger::Ledger;
+use umalloc::HeapOn;
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::Platform;
-use umalloc::{HeapOn, HeapRef, Reclaim, Totals, ZoneStats};
 
-/// A heap of `bytes` that lives for ever.
-pub fn heap_of<P: Platform>(bytes: usize) -> &'static HeapOn<P> {
-    let heap = Box::leak(Box::new(HeapOn::new()));
-    heap.add_memory(vec![0_u8; bytes].leak()).unwrap();
-    heap
-}
-
-/// What tests ask of a heap, whatever its type.
-pub trait Facts: GlobalAlloc + Sync {
-    /// See [`HeapOn::reclaim`].
-    fn reclaim(&self, level: Reclaim);
-    /// See [`HeapOn::totals`].
-    fn totals(&self) -> Totals;
-    /// Panics unless [`HeapOn::check`] passes.
-    fn assert_consistent(&self);
-    /// See [`HeapOn::contains`].
-    fn has(&self, item: *const u8) -> bool;
-    /// The row of the zone called `name` in [`HeapOn::zones`].
-    fn row(&self, name: &str) -> Option<ZoneStats>;
-    /// See [`HeapOn::zone_table`].
-    fn table(&self) -> String;
-
-    /// The bytes that are not free after a full reclaim, in a heap that is consistent.
-    fn taken(&self) -> usize {
-        self.assert_consistent();
-        self.reclaim(Reclaim::DrainCpu);
-        self.totals().total - self.totals().free
-    }
-
-    /// Allocates and frees a block of `size`, and says whether that worked.
-    fn serves(&self, size: usize) -> bool {
-        let layout = Layout::from_size_align(size.max(1), 8).unwrap();
-        // SAFETY: the layout is not empty, and the block is freed with it.
-        unsafe {
-            let block = std::ptr::NonNull::new(self.alloc(layout));
-            block.map(|block| self.dealloc(block.as_ptr(), layout))
-        }
-        .is_some()
-    }
-}
-
-impl<P: Platform, S: umalloc::source::Source, const N: usize> Facts for HeapOn<P, S, N> {
-    fn reclaim(&self, level: Reclaim) {
-        self.reclaim(level);
-    }
-
-    fn totals(&self) -> Totals {
-        self.totals()
-    }
-
-    fn assert_consistent(&self) {
-        self.check().unwrap();
-    }
-
-    fn has(&self, item: *const u8) -> bool {
-        self.contains(item)
-    }
-
-    fn row(&self, name: &str) -> Option<ZoneStats> {
-        self.zones().find(|zone| zone.name == name)
-    }
-
-    fn table(&self) -> String {
-        self.zone_table().to_string()
-    }
-}
-
-/// A handle on a heap under test.
-pub trait Rig: HeapRef + 'static {
-    /// The heap.
-    fn facts(self) -> &'static dyn Facts;
-}
-
-impl<P: Platform> Rig for &'static HeapOn<P> {
-    fn facts(self) -> &'static dyn Facts {
-        self
-    }
-}
-
-impl Rig for HostedHeap {
-    fn facts(self) -> &'static dyn Facts {
-        static HEAP: HostedHeap = HostedHeap::new();
-        &*HEAP
-    }
-}
+pub use crate::support::process::last_words;
+pub use crate::support::zones::*;
+pub use crate::support::{heap_of, pinned};
 
 /// Runs `test` on a new heap of `BYTES`.
 pub fn with_fixed<P: Platform, const BYTES: usize>(test: fn(&'static HeapOn<P>)) {
@@ -183,18 +92,6 @@ pub fn beside_idle_cpu(there: impl FnOnce() + Send, here: impl FnOnce()) {
         drop(to_there);
         other.join().unwrap();
     });
-}
-
-/// Runs `work` in a copy of this test in a child process, which must die, and returns what it said.
-pub fn last_words(work: impl FnOnce()) -> String {
-    let Some(mut child) = child::child() else {
-        work();
-        std::process::exit(0);
-    };
-    let child = child.env("RUST_BACKTRACE", "0").output().unwrap();
-    // 101 is a test that failed by unwinding.
-    assert!(!matches!(child.status.code(), Some(0 | 101)), "{child:?}");
-    String::from_utf8_lossy(&child.stderr).into_owned()
 }
 
 /// A count of events. Relaxed: it orders nothing.

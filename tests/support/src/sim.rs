@@ -9,7 +9,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use umalloc::platform::{Fault, Guard, Hinted, Pinned, Platform};
 
 /// The CPUs that a cross-call visits.
-const CPUS: usize = 4;
+pub const CPUS: usize = 4;
 
 /// Hears of a fault.
 type FatalHook = Box<dyn FnOnce(&Fault)>;
@@ -103,6 +103,11 @@ pub fn on_cpu<R>(cpu: Option<usize>, work: impl FnOnce() -> R) -> R {
     result
 }
 
+/// Moves this thread to the CPU numbered `cpu`.
+pub fn move_to(cpu: usize) {
+    CPU.set(Some(cpu));
+}
+
 /// Makes this thread one CPU among others, which a cross-call does not reach.
 pub fn become_cpu(cpu: Option<usize>) {
     CPU.set(cpu);
@@ -111,7 +116,12 @@ pub fn become_cpu(cpu: Option<usize>) {
 
 /// Whether this CPU holds no lock and is not pinned.
 pub fn holds_nothing() -> bool {
-    !is_masked() && PINNED.get() == 0
+    !is_masked() && !is_pinned()
+}
+
+/// Whether this thread is pinned to its CPU.
+pub fn is_pinned() -> bool {
+    PINNED.get() > 0
 }
 
 /// Whether interrupts are masked, as they are under every lock.

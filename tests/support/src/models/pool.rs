@@ -1,7 +1,7 @@
 //! A packed pool against a list of handles and records.
 
-use crate::common::{pattern, with_heap};
-use crate::tape::{Tape, run_seeded};
+use crate::tape::Tape;
+use crate::{pattern, with_heap};
 use std::collections::HashSet;
 use umalloc::Heap;
 use umalloc::packed::{Handle, PackedPool, PoolError};
@@ -55,7 +55,7 @@ fn apply(pool: &mut PackedPool<&Heap>, model: &mut Model, step: Step, tight: boo
     match step {
         Step::Insert(count, len) => {
             for len in (0..count).map(|at| len + at % 3) {
-                let record = pattern(model.issued.len(), len);
+                let record = pattern::bytes(model.issued.len(), len);
                 if let Some(handle) = stored(pool.insert(&record), len, max, tight) {
                     assert!(model.issued.insert(handle), "a handle was given out twice");
                     live.push((handle, record));
@@ -63,7 +63,7 @@ fn apply(pool: &mut PackedPool<&Heap>, model: &mut Model, step: Step, tight: boo
             }
         }
         Step::Update(index, len) if !live.is_empty() => {
-            let (record, index) = (pattern(index, len), index % live.len());
+            let (record, index) = (pattern::bytes(index, len), index % live.len());
             let tight = tight && len > live[index].1.len();
             if stored(pool.update(live[index].0, &record), len, max, tight).is_some() {
                 live[index].1 = record;
@@ -122,9 +122,4 @@ pub fn follow(mut tape: Tape<'_>) {
         let valid = model.issued.iter().filter(|handle| pool.contains(**handle));
         assert_eq!(valid.count(), model.live.len());
     });
-}
-
-#[test]
-fn a_pool_behaves_like_its_model() {
-    run_seeded(64, 640, follow);
 }

@@ -1,126 +1,14 @@
 //! The shadow model: every live block, with the contents that it must have.
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::Layout;
 use std::ops::Range;
-use std::ptr::NonNull;
-use std::sync::LazyLock;
 
 use umalloc::HeapOn;
 use umalloc::platform::Platform;
 use umalloc::source::Source;
 
 use super::judge::{Judge, Live, Reach, slab_test};
-use super::{KIB, PAGE, any_size, layout};
-
-/// A block's contents repeat after this many bytes. It is prime, so a shifted copy differs.
-const PERIOD: usize = 8191;
-
-/// Every block's contents are a window on these bytes.
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut rng = fastrand::Rng::with_seed(1);
-    (0..2 * PERIOD).map(|_| rng.u8(..)).collect()
-});
-
-/// A live block, filled with known contents. Nothing here uses another allocator.
-#[derive(Debug)]
-pub struct Block {
-    /// Its first byte.
-    pub start: NonNull<u8>,
-    /// What it was asked for with.
-    pub layout: Layout,
-    /// Where in the noise its contents start.
-    phase: usize,
-}
-
-// SAFETY: the value owns the block.
-unsafe impl Send for Block {}
-
-impl Block {
-    /// Allocates and fills a block, after checking that it is aligned, and zero if `zeroed`.
-    pub fn new(heap: &impl GlobalAlloc, layout: Layout, zeroed: bool) -> Option<Self> {
-        assert!(layout.size() > 0);
-        // SAFETY: the layout is not empty.
-        let start = unsafe {
-            if zeroed {
-                heap.alloc_zeroed(layout)
-            } else {
-                heap.alloc(layout)
-            }
-        };
-        let phase = (start.addr() / 8 + layout.size()) % PERIOD;
-        let mut block = Self {
-            start: NonNull::new(start)?,
-            layout,
-            phase,
-        };
-        let is_zero = |part: &[u8]| *part == [0; PERIOD][..part.len()];
-        assert!(
-            !zeroed || block.bytes().chunks(PERIOD).all(is_zero),
-            "{block:?} is not zero"
-        );
-        block.fill();
-        Some(block)
-    }
-
-    /// The contents.
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: the block is ours, and the tests' memory is always initialised.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.layout.size()) }
-    }
-
-    /// Checks the alignment, and writes the contents.
-    fn fill(&mut self) {
-        assert!(
-            self.address().is_multiple_of(self.layout.align()),
-            "{self:?} is misaligned"
-        );
-        for offset in (0..self.layout.size()).step_by(PERIOD) {
-            let len = PERIOD.min(self.layout.size() - offset);
-            // SAFETY: the block is ours, and both stretches have that length.
-            unsafe {
-                self.start
-                    .add(offset)
-                    .as_ptr()
-                    .copy_from(NOISE[self.phase..].as_ptr(), len)
-            };
-        }
-    }
-
-    /// Checks the first `len` bytes.
-    fn check(&self, len: usize) {
-        let kept = |part: &[u8]| *part == NOISE[self.phase..][..part.len()];
-        assert!(
-            self.bytes()[..len].chunks(PERIOD).all(kept),
-            "{self:?} lost its contents"
-        );
-    }
-
-    /// The address of the first byte.
-    pub fn address(&self) -> usize {
-        self.start.addr().get()
-    }
-
-    /// Reallocates the block, and says whether that worked. The contents must survive either way.
-    pub fn resize(&mut self, heap: &impl GlobalAlloc, size: usize) -> bool {
-        let kept = self.layout.size();
-        self.check(kept);
-        // SAFETY: the block is this heap's, with this layout, and the new size is a valid one.
-        let moved = NonNull::new(unsafe { heap.realloc(self.start.as_ptr(), self.layout, size) });
-        if let Some(start) = moved {
-            (self.start, self.layout) = (start, layout(size, self.layout.align()));
-        }
-        self.check(kept.min(self.layout.size()));
-        self.fill();
-        moved.is_some()
-    }
-
-    /// Checks and frees the block.
-    pub fn free(self, heap: &impl GlobalAlloc) {
-        self.check(self.layout.size());
-        // SAFETY: the block is this heap's, with this layout.
-        unsafe { heap.dealloc(self.start.as_ptr(), self.layout) }
-    }
-}
+use super::{Block, KIB, PAGE, any_size, layout};
 
 /// Blocks of one heap, which must be disjoint. Dropping it checks and frees them.
 pub struct Shadow<'a, P: Platform, S: Source> {
@@ -293,10 +181,9 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
             }
             5..7 => self.free(index),
             7 => {
-                let block = self.take(index);
-                block.check(block.layout.size());
+                let start = self.take(index).into_raw();
                 // SAFETY: the block is live, and is not used again.
-                unsafe { self.heap.free(block.start) };
+                unsafe { self.heap.free(start) };
             }
             8 => {
                 // Use all that `usable_size` promises, and free the block with that size.

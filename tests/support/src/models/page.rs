@@ -1,7 +1,7 @@
 //! A slotted page against a vector of optional records.
 
-use crate::common::pattern;
-use crate::tape::{Tape, run_seeded};
+use crate::pattern;
+use crate::tape::Tape;
 use umalloc::packed::{PageError, SlottedPage};
 
 /// One call. Slots are taken modulo a little more than the number in use.
@@ -100,7 +100,7 @@ fn apply(
             apply(page, model, Step::Insert(len), scratch.is_some(), seed)
         }
         Step::Insert(len) => {
-            let record = pattern(seed, len);
+            let record = pattern::bytes(seed, len);
             let answer = match &mut scratch {
                 Some(scratch) => page.insert_with(&record, scratch),
                 None => page.insert(&record),
@@ -109,7 +109,7 @@ fn apply(
             answer.is_err()
         }
         Step::Update(slot, len) => {
-            let (slot, record) = (pick(slot), pattern(seed, len));
+            let (slot, record) = (pick(slot), pattern::bytes(seed, len));
             let answer = match &mut scratch {
                 Some(scratch) => page.update_with(slot, &record, scratch),
                 None => page.update(slot, &record),
@@ -166,9 +166,4 @@ pub fn follow(mut tape: Tape<'_>) {
         assert_eq!(page.free_bytes(), model.free());
     }
     assert!(SlottedPage::open(page.as_bytes()).is_ok());
-}
-
-#[test]
-fn a_page_behaves_like_its_model() {
-    run_seeded(96, 2800, follow);
 }

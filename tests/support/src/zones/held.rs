@@ -4,6 +4,8 @@ use std::ptr::NonNull;
 
 use umalloc::{AllocError, AllocFlags, HeapRef, Hooks, Zone, uma_zalloc, uma_zfree};
 
+use crate::pattern;
+
 /// No flags.
 pub const PLAIN: AllocFlags = AllocFlags::empty();
 
@@ -24,17 +26,26 @@ impl<H: HeapRef, L: Hooks> Held<'_, H, L> {
         self.item.addr().get()
     }
 
-    /// Sets the item's first `len` bytes, which it must have, to `byte`.
-    pub fn fill(&self, len: usize, byte: u8) {
+    /// Writes the pattern of `mark` over the item's first `len` bytes, which it must have.
+    pub fn fill(&self, len: usize, mark: u8) {
         // SAFETY: the item is ours, and tests pass at most their zone's size.
-        unsafe { self.item.write_bytes(byte, len) };
+        unsafe { pattern::write(self.item, len, mark.into()) };
     }
 
-    /// Whether the item's first `len` bytes, which it must have, are all `byte`.
-    pub fn is_all(&self, len: usize, byte: u8) -> bool {
-        // SAFETY: as for `fill`; tests read only what they or the zone wrote.
-        let bytes = unsafe { std::slice::from_raw_parts(self.item.as_ptr(), len) };
-        bytes == vec![byte; len]
+    /// Whether the item's first `len` bytes have the pattern of `mark`.
+    pub fn holds(&self, len: usize, mark: u8) -> bool {
+        pattern::holds(self.bytes(len), mark.into())
+    }
+
+    /// Whether the item's first `len` bytes are all zero.
+    pub fn is_zero(&self, len: usize) -> bool {
+        pattern::is_zero(self.bytes(len))
+    }
+
+    /// The item's first `len` bytes, which it must have.
+    fn bytes(&self, len: usize) -> &[u8] {
+        // SAFETY: the item is ours and that long, and tests read only what they or the zone wrote.
+        unsafe { std::slice::from_raw_parts(self.item.as_ptr(), len) }
     }
 }
 

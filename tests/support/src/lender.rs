@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard};
 
@@ -35,6 +36,8 @@ pub struct Accounts {
     pub discarded: usize,
     /// What the next loan gets wrong.
     pub next: Option<Misdeed>,
+    /// The calls of `acquire` that fail, counted from 0.
+    failing: Range<usize>,
     /// The length and layout of the chunk at each address.
     loans: BTreeMap<usize, (usize, Layout)>,
 }
@@ -69,6 +72,11 @@ impl Lender {
         self.accounts.lock().unwrap()
     }
 
+    /// Makes the calls of `acquire` in `failing` fail, counted from 0.
+    pub fn fail(&self, failing: Range<usize>) {
+        self.accounts().failing = failing;
+    }
+
     /// Bytes on loan.
     pub fn lent(&self) -> usize {
         self.accounts().lent
@@ -97,8 +105,10 @@ unsafe impl Source for Lender {
     fn acquire(&self, asked: Layout) -> Option<NonNull<[u8]>> {
         let mut accounts = self.enter();
         assert!(asked.size().is_multiple_of(PAGE) && asked.align() <= PAGE);
+        let is_failing = accounts.failing.contains(&accounts.asked.len());
         accounts.asked.push(asked.size());
         let (offset, len) = match accounts.next.take() {
+            _ if is_failing => return None,
             _ if asked.size() > accounts.limit.saturating_sub(accounts.lent) => return None,
             Some(Misdeed::Refuse) => return None,
             Some(Misdeed::Misalign(offset)) => (offset, asked.size()),

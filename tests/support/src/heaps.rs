@@ -1,0 +1,89 @@
+//! Heaps for tests, and checks of their accounts.
+
+use std::alloc::GlobalAlloc;
+use std::ptr::NonNull;
+
+use umalloc::platform::Platform;
+use umalloc::source::{NoSource, Source};
+use umalloc::{Heap, HeapOn, Reclaim, Totals};
+
+use crate::{Arena, Reach, Shadow, layout};
+
+/// Dirty memory that lives for ever.
+pub fn memory(bytes: usize) -> &'static mut [u8] {
+    vec![0xa5; bytes].leak()
+}
+
+/// A heap of `bytes` that lives for ever.
+pub fn heap_of<P: Platform>(bytes: usize) -> &'static HeapOn<P> {
+    let heap = Box::leak(Box::new(HeapOn::new()));
+    // Zeroed by the system, so that only the pages that a test touches cost anything.
+    heap.add_memory(vec![0_u8; bytes].leak()).unwrap();
+    heap
+}
+
+/// The same over dirty memory, so that nothing can lean on zeroes.
+pub fn dirty_heap_of<P: Platform>(bytes: usize) -> &'static HeapOn<P> {
+    let heap = Box::leak(Box::new(HeapOn::new()));
+    heap.add_memory(memory(bytes)).unwrap();
+    heap
+}
+
+/// Runs `test` on a new heap of `bytes`, and checks that it gives all its memory back.
+pub fn with_heap(bytes: usize, test: impl FnOnce(&Heap)) {
+    let mut memory = Vec::<u8>::with_capacity(bytes);
+    let heap = Heap::new();
+    // SAFETY: nothing else uses the memory, and it outlives the heap.
+    unsafe { heap.add_region(memory.as_mut_ptr(), bytes) }.unwrap();
+    test(&heap);
+    heap.check().unwrap();
+    heap.reclaim(Reclaim::Drain);
+    assert_eq!(heap.totals().used, 0, "memory was not given back");
+}
+
+/// Whether `heap` can serve `size` bytes just now.
+pub fn serves(heap: &(impl GlobalAlloc + ?Sized), size: usize) -> bool {
+    let layout = layout(size.max(1), 8);
+    // SAFETY: the layout is not empty, and the block is freed with it.
+    unsafe {
+        let block = NonNull::new(heap.alloc(layout));
+        block.map(|block| heap.dealloc(block.as_ptr(), layout))
+    }
+    .is_some()
+}
+
+/// The heap's totals, which must add up.
+#[track_caller]
+pub fn totals<P: Platform, S: Source>(heap: &HeapOn<P, S>) -> Totals {
+    assert_eq!(heap.check(), Ok(()));
+    let totals = heap.totals();
+    let sum = totals.used + totals.cached + totals.free + totals.metadata;
+    assert_eq!(sum, totals.total, "{totals:?}");
+    totals
+}
+
+/// Checks that a full reclaim brings the heap back to the state that it had `before`.
+#[track_caller]
+pub fn assert_all_returned<P: Platform, S: Source>(heap: &HeapOn<P, S>, before: Totals) {
+    heap.reclaim(Reclaim::DrainCpu);
+    assert_eq!(totals(heap), before);
+}
+
+/// Runs `test` with every refusal checked, on a heap of `len` bytes, which must all come back.
+pub fn on_judged_heap<P: Platform>(
+    len: usize,
+    test: impl FnOnce(&HeapOn<P>, &mut Shadow<'_, P, NoSource>),
+) {
+    let (_arena, heap) = Arena::with_heap::<P>(len);
+    let before = heap.totals();
+    test(&heap, &mut Shadow::judged(&heap, Reach::AllCpus, &|| 0));
+    assert_all_returned(&heap, before);
+}
+
+/// Checks that `heap`, which has only borrowed memory and no live block, gives all of it back.
+#[track_caller]
+pub fn assert_all_comes_back<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
+    heap.check().unwrap();
+    heap.reclaim(Reclaim::DrainCpu);
+    assert_eq!(heap.totals(), Totals::default());
+}

@@ -1,0 +1,89 @@
+//! The simulated machine with real threads as its tasks. A lock for each CPU stands in for pinning.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use umalloc::platform::{Pinned, Platform};
+
+use crate::sim::{self, PinnedSim};
+pub use crate::sim::{CPUS, holds_nothing};
+
+/// Whether a task is pinned to each CPU.
+static TAKEN: [AtomicBool; CPUS] = [const { AtomicBool::new(false) }; CPUS];
+
+thread_local! {
+    /// The locks that this task has ever taken.
+    pub static LOCKS_TAKEN: Cell<usize> = const { Cell::new(0) };
+    /// What it does in place of sleeping. Without this it cannot wait.
+    pub static SLEEP: Cell<Option<fn()>> = const { Cell::new(None) };
+}
+
+/// Moves this task to `cpu`.
+pub fn migrate(cpu: usize) {
+    assert!(!sim::is_pinned(), "a pinned task cannot move");
+    sim::move_to(cpu % CPUS);
+}
+
+/// This task's CPU.
+fn here() -> usize {
+    PinnedSim::cpu().expect("a task is always on a CPU")
+}
+
+/// The platform.
+pub struct Tasks;
+
+// SAFETY: between `pin` and `unpin` a task has its CPU's lock, and `migrate` refuses to move it.
+unsafe impl Platform for Tasks {
+    type Guard = Pinned;
+    type Interrupts = usize;
+
+    unsafe fn mask_interrupts() -> usize {
+        LOCKS_TAKEN.set(LOCKS_TAKEN.get() + 1);
+        // SAFETY: the contract is the same.
+        unsafe { PinnedSim::mask_interrupts() }
+    }
+
+    unsafe fn restore_interrupts(saved: usize) {
+        // SAFETY: the contract is the same.
+        unsafe { PinnedSim::restore_interrupts(saved) }
+    }
+
+    fn cpu() -> Option<usize> {
+        Some(here())
+    }
+
+    fn pin() {
+        // Acquire: pairs with the store of the CPU's previous task.
+        while !sim::is_pinned() && TAKEN[here()].swap(true, Ordering::Acquire) {
+            thread::yield_now();
+        }
+        PinnedSim::pin();
+    }
+
+    unsafe fn unpin() {
+        // SAFETY: the contract is the same.
+        unsafe { PinnedSim::unpin() };
+        if !sim::is_pinned() {
+            // Release: see `pin`.
+            TAKEN[here()].store(false, Ordering::Release);
+        }
+    }
+
+    fn task() -> Option<usize> {
+        Some(LOCKS_TAKEN.with(|local| std::ptr::from_ref(local).addr()))
+    }
+
+    fn relax() {
+        thread::yield_now();
+    }
+
+    fn wait() -> bool {
+        assert!(holds_nothing(), "a request sleeps with a lock or guard");
+        SLEEP.get().map(|sleep| sleep()).is_some()
+    }
+
+    fn cross_call(work: &(dyn Fn() + Sync)) {
+        PinnedSim::cross_call(work);
+    }
+}
