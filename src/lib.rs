@@ -70,6 +70,7 @@ pub mod source {
 pub use extent::{RegionError, ShrinkError, StaticMemory};
 pub use heap::KernelHeap;
 pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
+pub use heap::{Cause, Diagnosis, ZoneShare};
 pub use object::{
     ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
     SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,

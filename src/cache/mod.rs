@@ -8,6 +8,7 @@ mod check;
 mod cpu;
 mod depot;
 mod flush;
+mod glance;
 mod hit;
 mod slot;
 mod table;

@@ -63,11 +63,24 @@ impl Extents {
         need: Layout,
         purpose: &Purpose,
     ) -> Result<(), SourceError> {
-        let terms = Policy::of(source);
-        if !terms.lends {
+        if !Policy::of(source).lends {
             return Err(SourceError::Exhausted);
         }
         size_class::check_cpu::<P>();
+        let result = self.ask::<P, S>(source, need, purpose);
+        self.last_answer.set(result);
+        result
+    }
+
+    /// Asks `source`, which lends, for ever smaller chunks that would serve `need`.
+    #[inline(always)]
+    fn ask<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        need: Layout,
+        purpose: &Purpose,
+    ) -> Result<(), SourceError> {
+        let terms = Policy::of(source);
         let (least, mut size, emptied) = self.chunk_sizes::<P>(terms, need, purpose)?;
         let mut result = Err(SourceError::Nested);
         self.call_source::<P>(terms, || {

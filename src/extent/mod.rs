@@ -11,6 +11,7 @@ mod directory;
 mod discard;
 mod error;
 mod extend;
+mod glance;
 mod hints;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
@@ -50,6 +51,8 @@ use crate::platform::lock::{Lock, Locked};
 use crate::platform::sync::Gauge;
 pub(crate) use crate::policy::PAGE;
 use crate::policy::{self, BACKOFF};
+use glance::LastAnswer;
+pub(crate) use glance::Room;
 use hints::Hints;
 pub(crate) use ranges::Ranges;
 
@@ -169,6 +172,8 @@ pub(crate) struct Extents {
     strain: Gauge,
     /// The free bytes that would put an end to that sooner. Likewise.
     relief: Gauge,
+    /// What came of the latest call to the source.
+    last_answer: LastAnswer,
     /// Calls to the source in progress.
     pub(crate) source_calls: Callout,
     /// The way to a region without the lock.
@@ -188,6 +193,7 @@ impl Extents {
             discarded: Gauge::new(0),
             strain: Gauge::new(0),
             relief: Gauge::new(0),
+            last_answer: LastAnswer::new(),
             source_calls: Callout::new(),
             hints: Hints::new(),
         }

@@ -1,5 +1,7 @@
 //! The thorough search, which looks at every free range that might fit, a batch at a time.
 
+use core::ops::DerefMut;
+
 use super::bins::{Range, bin_of};
 use super::map::Mark;
 use super::marks::Marks;
@@ -32,7 +34,7 @@ impl Searches {
 
 /// A place in the bins that outlasts a hold of the lock.
 #[derive(Clone, Copy)]
-struct Cursor {
+pub(super) struct Cursor {
     /// The bin.
     bin: usize,
     /// The address of a range that was in it. If that has gone, the bin is walked from its start.
@@ -41,7 +43,7 @@ struct Cursor {
 
 impl Cursor {
     /// The start of `bin`.
-    const fn at_bin(bin: usize) -> Self {
+    pub(super) const fn at_bin(bin: usize) -> Self {
         Self { bin, start: 0 }
     }
 
@@ -95,27 +97,36 @@ impl Ranges {
     }
 }
 
+/// Looks at one free range under the lock, and says whether the walk is done.
+type Visitor<'a> = dyn FnMut(&mut Ranges, Range) -> bool + 'a;
+
+/// [`Extents::walk`], which also ends if `lock` does not get the lock.
+#[inline(always)]
+pub(super) fn walk<L: DerefMut<Target = Ranges>>(
+    lock: impl Fn() -> Option<L>,
+    mut cursor: Cursor,
+    visit: &mut Visitor,
+) -> bool {
+    while let Some(mut ranges) = lock() {
+        let mut next = ranges.range_at(cursor);
+        for _ in 0..BATCH {
+            let Some(range) = next else { return false };
+            if visit(&mut ranges, range) {
+                return true;
+            }
+            next = ranges.bins.after(range);
+        }
+        let Some(range) = next else { return false };
+        cursor = Cursor::at(range);
+    }
+    false
+}
+
 impl Extents {
     /// Shows `visit` each range from `cursor` up, under the lock, until it says that it is done.
     /// A range that stays as it is meanwhile is not missed.
-    fn walk<P: Platform>(
-        &self,
-        mut cursor: Cursor,
-        visit: &mut dyn FnMut(&mut Ranges, Range) -> bool,
-    ) -> bool {
-        loop {
-            let mut ranges = self.lock::<P>();
-            let mut next = ranges.range_at(cursor);
-            for _ in 0..BATCH {
-                let Some(range) = next else { return false };
-                if visit(&mut ranges, range) {
-                    return true;
-                }
-                next = ranges.bins.after(range);
-            }
-            let Some(range) = next else { return false };
-            cursor = Cursor::at(range);
-        }
+    fn walk<P: Platform>(&self, cursor: Cursor, visit: &mut Visitor) -> bool {
+        walk(|| Some(self.lock::<P>()), cursor, visit)
     }
 
     /// Looks everywhere for a free range that holds `size` bytes aligned to `align`, and says whether

@@ -5,8 +5,9 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::region::{Fresh, Origin};
-use super::{Extents, RegionError};
+use super::{Extents, LockedRanges, Ranges, RegionError};
 use crate::platform::Platform;
+use crate::platform::lock::Impatient;
 use crate::platform::sync::{self, AtomicBool, Ordering};
 use crate::size_class;
 
@@ -62,32 +63,49 @@ pub(crate) struct Claimable<A: ?Sized = [MaybeUninit<u8>]> {
 // SAFETY: only the heap that set `claimed` touches the bytes.
 unsafe impl<A: ?Sized> Sync for Claimable<A> {}
 
+impl Claimable {
+    /// Whether some heap has the memory. If so, the caller's next hold of that heap's extent lock
+    /// finds it in use.
+    fn is_claimed(&self) -> bool {
+        // Relaxed: the flag is set under the extent lock. If this load sees it, that hold of the
+        // lock began first, so the caller's next hold comes after it.
+        self.claimed.load(Ordering::Relaxed)
+    }
+}
+
 impl Extents {
     /// Adds `memory`, unless some heap has claimed it. Once this returns, on any CPU, the next holder
     /// of the lock finds the memory in use. Says whether it was unclaimed when this was called.
     pub(crate) fn claim<P: Platform>(&self, memory: &'static Claimable) -> bool {
-        // Relaxed: the flag is set under the lock. Were our next hold the earlier one, this load
-        // would happen before that write, and could not see it.
-        if memory.claimed.load(Ordering::Relaxed) {
+        if memory.is_claimed() {
             return false;
         }
         size_class::check_cpu::<P>();
-        let mut ranges = self.lock::<P>();
+        self.claim_locked::<P>(&mut self.lock::<P>(), memory);
+        true
+    }
+
+    /// [`Extents::claim`], unless `locks` gives up on the extent lock.
+    pub(crate) fn try_claim<P: Platform>(&self, memory: &'static Claimable, locks: &Impatient) {
+        if memory.is_claimed() {
+            return;
+        }
+        size_class::check_cpu::<P>();
+        if let Some(ranges) = locks.lock(&self.ranges) {
+            let extents = self;
+            self.claim_locked::<P>(&mut LockedRanges::<P> { extents, ranges }, memory);
+        }
+    }
+
+    /// Adds `memory` to these extents' `ranges`, if the caller is the first to ask for it.
+    #[inline(always)]
+    fn claim_locked<P: Platform>(&self, ranges: &mut Ranges, memory: &'static Claimable) {
         if !sync::test_and_set::<P>(&memory.claimed) {
-            let bytes = memory.bytes.get();
-            // SAFETY: the flag makes the memory ours for ever.
-            let added = unsafe {
-                self.add_locked(
-                    &mut ranges,
-                    bytes.cast(),
-                    bytes.len(),
-                    Origin::Added,
-                    Fresh::Dirty,
-                )
-            };
+            let (start, len) = (memory.bytes.get().cast(), memory.bytes.get().len());
+            // SAFETY: the memory is static, and only the one caller that set the flag touches it.
+            let added = unsafe { self.add_locked(ranges, start, len, Origin::Added, Fresh::Dirty) };
             // It is large enough, so it is refused only if a caller added it by unsafe means.
             debug_assert!(matches!(added, Ok(()) | Err(RegionError::Overlaps)));
         }
-        true
     }
 }

@@ -10,6 +10,8 @@ mod blocks;
 mod check;
 #[cfg(feature = "debug")]
 mod debug;
+mod diagnose;
+mod diagnosis;
 mod framed_blocks;
 mod framed_items;
 mod global;
@@ -27,6 +29,7 @@ mod sizeless;
 use core::fmt;
 use core::marker::PhantomData;
 
+pub use diagnosis::{Cause, Diagnosis, ZoneShare};
 pub(crate) use heap_ref::Backing;
 pub use heap_ref::HeapRef;
 pub use memory::Byte;

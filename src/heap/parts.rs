@@ -54,9 +54,15 @@ impl<P: Platform, S: Source> Core<P, S> {
         HeapMemory(&self.zones, &self.source)
     }
 
+    /// The static memory that the heap was made with, if any.
+    #[inline(always)]
+    pub(super) fn initial(&self) -> Option<&'static Claimable> {
+        self.initial
+    }
+
     /// Takes the memory that the heap was made with, if that is still to do. Says whether it was.
     pub(super) fn claim_initial(&self) -> bool {
-        self.initial
+        self.initial()
             .is_some_and(|memory| self.extents().claim::<P>(memory))
     }
 

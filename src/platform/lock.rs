@@ -7,12 +7,13 @@
 //! per-CPU zones and of domains are each taken alone.
 //! No hook, source or fatal report runs under any of them.
 
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
 use super::Platform;
 use super::sync::RawLock;
+use crate::policy::PATIENCE;
 
 /// Spins between two calls of [`Platform::relax`].
 const SPINS: u32 = 64;
@@ -89,6 +90,50 @@ impl<T> Lock<T> {
             lock: self,
             _masked: acquire(&self.raw),
         }
+    }
+}
+
+/// Takes locks for a caller that cannot count on their being opened: a panic handler may have
+/// interrupted the holder, or halted its CPU.
+///
+/// It spins for [`PATIENCE`] rounds in all. After that it takes only locks that are open. Since it
+/// never waits for ever, it may take them in any order.
+pub(crate) struct Impatient {
+    /// The rounds that are left.
+    rounds: Cell<usize>,
+    /// It has given up on some lock.
+    gave_up: Cell<bool>,
+}
+
+impl Impatient {
+    /// With all of its patience.
+    pub(crate) const fn new() -> Self {
+        Self {
+            rounds: Cell::new(PATIENCE),
+            gave_up: Cell::new(false),
+        }
+    }
+
+    /// Masks interrupts and takes `lock`, unless it stays held.
+    pub(crate) fn lock<'a, T, P: Platform>(&self, lock: &'a Lock<T>) -> Option<Locked<'a, T, P>> {
+        let masked = Masked::new();
+        while lock.raw.is_locked() || !lock.raw.try_lock() {
+            let Some(rounds) = self.rounds.get().checked_sub(1) else {
+                self.gave_up.set(true);
+                return None;
+            };
+            self.rounds.set(rounds);
+            if rounds.is_multiple_of(SPINS as usize) {
+                P::relax();
+            }
+            core::hint::spin_loop();
+        }
+        Some(lock.lock_by(|_| masked))
+    }
+
+    /// Whether it has given up on any lock.
+    pub(crate) fn gave_up(&self) -> bool {
+        self.gave_up.get()
     }
 }
 

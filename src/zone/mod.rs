@@ -10,6 +10,7 @@ mod class;
 mod config;
 mod error;
 mod flags;
+mod glance;
 mod hooks;
 mod miss;
 #[cfg(all(test, loom))]

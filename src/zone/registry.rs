@@ -3,6 +3,8 @@
 //! A reclaim or a report holds a record while it works on it, with no lock. Destroying the zone
 //! does not wait for them, since it may have interrupted one: the last holder frees the record.
 
+mod glance;
+
 use core::cell::Cell;
 use core::ptr::NonNull;
 

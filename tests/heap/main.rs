@@ -6,6 +6,7 @@ mod allocator;
 mod classes;
 mod contiguous;
 mod critical;
+mod diagnosis;
 mod exhaustion;
 mod extend;
 #[cfg(target_os = "linux")]

@@ -207,6 +207,8 @@ impl<P: Platform, S: Source> Subject for Rust<P, S> {
     fn report(&self) {
         measure(Row::Report, || _ = black_box(self.heap.totals()));
         let table = measure(Row::Report, || write!(Sink, "{}", self.heap.zone_table()));
+        let why = || write!(Sink, "{}", self.heap.diagnose(Layout::new::<[u8; 5000]>()));
+        measure(Row::Report, why).expect("the sink takes anything");
         let sound = measure(Row::Report, || self.heap.check().is_ok());
         assert!(table.is_ok() && sound, "the heap is inconsistent");
     }
