@@ -39,11 +39,12 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         reserved: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
         tables: &'static mut [B],
     ) -> Result<u64, FrameError> {
-        // SAFETY: `B` is one byte. The reference is unique and for ever, so nobody will read what we
-        // leave there.
+        // SAFETY: `Byte` is implemented only for types of one byte. The reference is unique and
+        // `'static`, and is consumed, so nothing will read the memory as `B` again.
         let tables = unsafe { slice::from_raw_parts_mut(tables.as_mut_ptr().cast(), tables.len()) };
         let (usable, reserved) = (visitor(usable), visitor(reserved));
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the frames are unused and are added by no other call,
+        // and that clones of the iterators agree.
         unsafe { self.inner().add(&usable, &reserved, Some(tables)) }
     }
 
@@ -63,12 +64,14 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         usable: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
         reserved: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
     ) -> Result<u64, FrameError> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the frames are unused and are added by no other call,
+        // and that clones of the iterators agree.
         unsafe { self.inner().add(&visitor(usable), &visitor(reserved), None) }
     }
 }
 
-/// `ranges`, as something that goes through them any number of times.
+/// Wraps `ranges` in a closure that visits them all each time it is called. That erases the
+/// iterator's type, so the code that reads a map is compiled once.
 fn visitor(
     ranges: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,
 ) -> impl Fn(&mut dyn FnMut(Range<u64>)) {
@@ -98,7 +101,7 @@ impl<P: Platform> Allocator<P> {
         let cpus = self.ports.by_cpu.len() - self.slow.books.lock::<P>().buckets.len();
         let memory = match memory {
             Some(memory) => memory,
-            // SAFETY: the caller gives us the map's frames.
+            // SAFETY: the caller promises that nothing else uses the map's frames, now or later.
             None => unsafe { self.set_tables_aside(&mut map, cpus) }?,
         };
         let plan = Plan::new(self.config, map.stretches(), cpus);
@@ -112,7 +115,8 @@ impl<P: Platform> Allocator<P> {
             books.buckets = tables.buckets;
         }
         self.spans.insert(tables.spans);
-        // The new frames may be better than those in the blocks that CPUs hold.
+        // High frames are used first. If the new ones lie above the frontier, moving it makes each
+        // CPU give up the block that it holds at its next refill.
         if let Some(span) = tables.spans.last()
             && span.frames.start > self.frontier()
         {
@@ -148,18 +152,20 @@ impl<P: Platform> Allocator<P> {
     ///
     /// # Safety
     ///
-    /// The map's frames are ours for ever.
+    /// Nothing else uses the map's frames, now or later.
     unsafe fn set_tables_aside(&self, map: &mut Map, cpus: usize) -> Result<Memory, FrameError> {
         let direct = self.direct_map()?;
         let (size, mapped) = (self.config.size, direct.frames(self.config.size));
-        // Tables in the middle of a stretch split it, so the plan is for the halves of any that the
-        // direct map ends in. The tables only shorten one of those.
+        // The tables go at the top of a stretch's mapped part. If the direct map ends inside that
+        // stretch, they split it in two. So the plan counts such a stretch as two, which is never
+        // too little.
         let halves = map.stretches().flat_map(|frames| {
             [0..mapped.end, mapped.end..u64::MAX].map(|side| overlap(&frames, &side))
         });
         let bytes = Plan::new(self.config, halves.filter(|half| !half.is_empty()), cpus).bytes();
         let count = (bytes as u64).div_ceil(size.bytes());
-        // At least one frame is left beneath, so that there is a span to record them.
+        // At least one frame must be left beneath the tables, so that there is a span in which to
+        // record where they are.
         let end = (map.stretches().map(|frames| overlap(&frames, &mapped)))
             .filter(|frames| frames.end > frames.start + count && isize::try_from(bytes).is_ok())
             .last()
@@ -167,8 +173,10 @@ impl<P: Platform> Allocator<P> {
             .end;
         map.tables = self.address(end - count)..self.address(end);
         let start = direct.pointer(map.tables.start);
-        // SAFETY: the frames are ours, are mapped there by the promise of `set_direct_map`, and are
-        // now left out of the map.
+        // SAFETY: the caller promises that nothing else uses these frames, and they have just been
+        // left out of the map, so they are never handed out. The caller of `set_direct_map`
+        // promised that they stay mapped at `start`. They hold `bytes`, which was checked to fit an
+        // `isize`.
         Ok(unsafe { slice::from_raw_parts_mut(start.cast(), bytes) })
     }
 }

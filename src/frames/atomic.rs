@@ -1,10 +1,10 @@
-//! The changes that are made to shared words without a lock, for every target.
+//! Atomic changes to the frames' bits and counts, on targets with and without compare-and-swap.
 
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, rmw};
 
-/// Returns `$native` where the processor has the instruction. Elsewhere it applies `$change` to
-/// `$word` with interrupts masked, and returns what that was.
+/// Evaluates `$native` where the processor has atomic read-modify-write instructions. Elsewhere it
+/// applies `$change` to `$word` with interrupts masked, and returns the word's old value.
 macro_rules! natively {
     ($native:expr, $word:expr, $change:expr) => {{
         #[cfg(target_has_atomic = "ptr")]
@@ -14,7 +14,8 @@ macro_rules! natively {
         }
         #[cfg(not(target_has_atomic = "ptr"))]
         {
-            // Relaxed: here the platform promises that a mask keeps everyone out and orders memory.
+            // Relaxed: on these targets, `Platform` promises that masking interrupts excludes all
+            // other code and orders memory.
             let _masked = crate::platform::lock::Masked::<P>::new();
             let old = $word.load(Ordering::Relaxed);
             if let Some(new) = $change(old) {
@@ -25,8 +26,8 @@ macro_rules! natively {
     }};
 }
 
-/// Replaces `word` by `change` of it in one step, and returns what it was. If that is `None`,
-/// nothing is written, and `order` does not apply.
+/// Atomically replaces `word` by `change(word)`, and returns the old value. If `change` returns
+/// `None`, nothing is written and `order` does not apply.
 #[inline]
 #[cfg_attr(loom, track_caller)]
 pub(super) fn update<P: Platform>(
@@ -34,7 +35,8 @@ pub(super) fn update<P: Platform>(
     order: Ordering,
     change: impl Fn(usize) -> Option<usize>,
 ) -> usize {
-    // Not `natively`, whose store would not release to a load outside the mask.
+    // This cannot use `natively!`: its relaxed store would not release to `Counts::others`, which
+    // loads without masking interrupts.
     rmw::update::<P>(word, order, change).unwrap_or_else(|old| old)
 }
 
@@ -47,7 +49,8 @@ pub(super) fn set_bits<P: Platform>(word: &AtomicUsize, mask: usize) -> usize {
     natively!(word.fetch_or(mask, Ordering::Release), word, set)
 }
 
-/// Clears the bits of `mask`, and returns the word from before. Acquire: see [`set_bits`].
+/// Clears the bits of `mask`, and returns the word from before. Acquire: pairs with [`set_bits`],
+/// so the new owner sees what the last one wrote.
 #[inline(always)]
 #[allow(clippy::extra_unused_type_parameters, reason = "some targets mask")]
 pub(super) fn clear_bits<P: Platform>(word: &AtomicUsize, mask: usize) -> usize {

@@ -1,4 +1,6 @@
-//! A block: 512 aligned frames, which the index lists as one.
+//! Blocks: aligned groups of 512 frames, each of which is one entry in its span's index.
+//!
+//! A run of *order* `n` is 2^`n` frames, aligned to its length.
 
 use core::ops::Range;
 
@@ -20,13 +22,14 @@ const STARTS: [u64; 7] = [
     1,
 ];
 
-/// From `bits` at which aligned runs of `order` start, those at which runs of twice the length do.
+/// Given the `bits` at which free runs of `order` start, returns the bits at which free runs of
+/// `order + 1` start.
 #[inline(always)]
 fn pair_up(bits: usize, order: u32) -> usize {
     bits & bits >> (1 << order) & STARTS[order as usize + 1] as usize
 }
 
-/// A block of a span. The span may have only some of its frames.
+/// A block of a span. At either end of the span, some of a block's frames may lie outside it.
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     /// The span.
@@ -43,7 +46,7 @@ impl Block {
         Self { span, start }
     }
 
-    /// The blocks of `span` that have any of `frames`, which are the span's.
+    /// The blocks that contain any of `frames`, which must lie in `span`.
     pub(super) fn all(span: &'static Span, frames: Range<u64>) -> impl Iterator<Item = Self> {
         (frames.start / BLOCK..frames.end.div_ceil(BLOCK)).map(move |n| Self::of(span, n * BLOCK))
     }
@@ -58,33 +61,34 @@ impl Block {
         (start + BLOCK > frames.start).then_some(Self { span, start })
     }
 
-    /// Its place in the span's index.
+    /// The block's entry number in the span's index.
     #[inline]
     pub(super) fn number(self) -> usize {
         ((self.start - self.span.origin) / BLOCK) as usize
     }
 
-    /// Those of its frames that are the span's.
+    /// The block's frames that lie in the span.
     #[inline]
     pub(super) fn frames(self) -> Range<u64> {
         overlap(&(self.start..self.start + BLOCK), &self.span.frames)
     }
 
-    /// Whether the index has it as any of `kinds`. The caller holds the allocator's lock.
+    /// Whether the index lists the block as any of `kinds`. The caller holds the allocator's lock.
     #[inline]
     pub(super) fn is(self, kinds: Kinds) -> bool {
         self.span.index.kinds(self.number()).has(kinds)
     }
 
-    /// The first frame of the highest aligned run of 2^`order` free frames that it has below `end`.
-    /// Such a run fits in a word, and `end` is above its start.
+    /// The first frame of the block's highest free run of `order` that ends at or below `end`. The
+    /// caller ensures that such a run fits in one word of bits, and that `end` is above the block's
+    /// start.
     #[inline]
     pub(super) fn highest_run(self, order: u32, end: u64) -> Option<u64> {
         let below = (end - self.start).min(BLOCK);
         let words = &self.span.bits[self.number() * WORDS..][..below.div_ceil(WORD) as usize];
         let mut mask = usize::MAX >> (below.wrapping_neg() % WORD);
         words.iter().enumerate().rev().find_map(|(at, word)| {
-            // Relaxed: see `Span`.
+            // Relaxed: the bits only say where to try, and taking a frame checks its bit again.
             let free = word.load(Ordering::Relaxed) & core::mem::replace(&mut mask, usize::MAX);
             if free == 0 {
                 return None;
@@ -94,11 +98,11 @@ impl Block {
         })
     }
 
-    /// Its bits, as they are now.
+    /// A copy of the block's bits. Other CPUs may change them at any moment.
     #[inline]
     pub(super) fn read(self) -> Snapshot {
         let words = &self.span.bits[self.number() * WORDS..][..WORDS];
-        // Relaxed: see `Span`.
+        // Relaxed: the bits only say where to try, and taking a frame checks its bit again.
         Snapshot(core::array::from_fn(|at| words[at].load(Ordering::Relaxed)))
     }
 }
@@ -160,7 +164,8 @@ impl Snapshot {
         self
     }
 
-    /// What a block with these bits is to be listed as, where a huge page has `huge` frames.
+    /// The kinds under which the index should list a block with these bits. `held` says whether a
+    /// CPU refills from it, and a huge page has `huge` frames.
     #[inline]
     pub(super) fn kinds(self, held: bool, huge: u64) -> Kinds {
         let kinds = self.order().map_or(Kinds::NONE, |order| {

@@ -1,8 +1,9 @@
 //! One CPU's two buckets of frames, in the tables.
 //!
-//! An entry is a hint, not a claim: its frame's bit stays set, and whoever pops the entry must still
-//! take the bit. So a double free shows at once on any CPU, and no frame is out of reach in a
-//! bucket. An entry whose frame someone else has taken is *stale*.
+//! An entry does not own its frame. The frame's bit stays set, and whoever pops the entry must
+//! still clear the bit to take it. So a double free is caught at once on any CPU, and any CPU can
+//! take a frame that is in another's bucket. An entry whose frame has been taken that way is
+//! *stale*.
 
 use core::cell::Cell;
 use core::num::NonZeroUsize;
@@ -35,8 +36,9 @@ impl Side {
     }
 }
 
-/// The entry for `frame`: odd, so that it is never null. Where a pointer has 32 bits, frames
-/// numbered from 2^31 have none.
+/// Encodes `frame` as a bucket's entry, which has the type of a pointer. The entry is `2 * frame +
+/// 1`, so it is never null. With 32-bit pointers, frames numbered from 2^31 have no entry and
+/// bypass the buckets.
 #[inline(always)]
 pub(super) fn entry_of(frame: u64) -> Option<NonNull<u8>> {
     let doubled = usize::try_from(frame << 1).ok()?;
@@ -49,7 +51,8 @@ pub(super) fn frame_of(entry: *mut u8) -> u64 {
     entry.addr() as u64 >> 1
 }
 
-/// The buckets. Their address is that of the port's table of slots.
+/// One CPU's buckets. The slots come first, so that a pointer to this serves as the port's table of
+/// slots.
 #[repr(C, align(64))]
 pub(super) struct Buckets {
     /// The cursors. Only the holder of the port's guard pops or pushes.
@@ -60,8 +63,9 @@ pub(super) struct Buckets {
     places: [[AtomicPtr<u8>; DEPTH]; 2],
 }
 
-// SAFETY: `held` is used under the lock, and a slot's cells are not written after `init`. All the
-// rest is atomic, but for the reads in `Slot::pop`, which the guard keeps apart from every write.
+// SAFETY: `held` is used only under the allocator's lock, and a slot's cells are not written after
+// `init`. Every other access is atomic, except that `Slot::pop` reads an entry plainly. That needs
+// the port's guard, as does every write of an entry, so the two never race.
 unsafe impl Sync for Buckets {}
 
 impl Buckets {
@@ -72,10 +76,11 @@ impl Buckets {
     ///
     /// # Safety
     ///
-    /// `place` is valid for writes, and is theirs for ever.
+    /// `place` is aligned and valid for writes, and is never used for anything else.
     pub(super) unsafe fn init(place: *mut Self) {
-        // SAFETY: the caller gives the memory. Zeroes are valid slots and places, and `held` is
-        // written before any reference is made. A place has the layout of an item.
+        // SAFETY: the caller promises that `place` is aligned, writable and the buckets' for ever.
+        // Zeroes are valid slots and places, and `held` is written before a reference to it is
+        // made. An `AtomicPtr<u8>` has the layout of the items that a slot expects.
         unsafe {
             place.write_bytes(0, 1);
             (&raw mut (*place).held).write(Cell::new(None));
@@ -85,15 +90,15 @@ impl Buckets {
         }
     }
 
-    /// The entries in one bucket. Any CPU may ask.
+    /// How many entries one bucket has. Any CPU may call this.
     #[inline]
     pub(super) fn len(&self, side: Side) -> usize {
         let [base, top, _] = self.slots[side as usize].cursors();
         (top.addr() - base.addr()) / size_of::<NonNull<u8>>()
     }
 
-    /// The frames in both buckets. Any CPU may ask; while the owner is using them, it may see frames
-    /// that were there earlier.
+    /// The frames in both buckets. Any CPU may call this, but if the owner is using the buckets it
+    /// may get frames that have since left them.
     pub(super) fn frames(&self) -> impl Iterator<Item = u64> {
         (Side::ALL.into_iter())
             .flat_map(|side| frames_in(&self.places[side as usize][..self.len(side)]))
@@ -111,14 +116,17 @@ fn frames_in(places: &[AtomicPtr<u8>]) -> impl Iterator<Item = u64> {
 pub(super) struct Guarded<'a>(&'a Buckets);
 
 impl<'a> Guarded<'a> {
+    /// Access to `buckets`.
+    ///
     /// # Safety
     ///
-    /// The caller holds the guard of the port that `buckets` belong to, for as long as this lives.
+    /// The caller holds the allocator's lock, and the guard of the port that `buckets` belong to,
+    /// for as long as the result lives.
     pub(super) unsafe fn new(buckets: &'a Buckets) -> Self {
         Self(buckets)
     }
 
-    /// The block that the CPU holds.
+    /// The block from which this CPU last refilled its bucket.
     pub(super) fn held(&self) -> &Cell<Option<Block>> {
         &self.0.held
     }
@@ -137,12 +145,14 @@ impl<'a> Guarded<'a> {
         entry_of(frame).is_some_and(|entry| self.0.slots[side as usize].push(entry))
     }
 
-    /// Takes the newest frames of a bucket, up to `most`. They are to be read before it is filled.
+    /// Removes up to `most` of the newest frames from a bucket, and returns them. The iterator
+    /// reads their old places, so use it up before anything is added to the bucket.
     #[inline]
     pub(super) fn drain(&self, side: Side, most: usize) -> impl Iterator<Item = u64> {
         let len = self.0.len(side);
         let left = len.saturating_sub(most);
-        // SAFETY: these places held entries, and we hold the guard.
+        // SAFETY: `left` is at most the old length, so that many places hold entries. The caller of
+        // `new` promised to hold the guard.
         unsafe { self.0.slots[side as usize].set_len(left) };
         frames_in(&self.0.places[side as usize][left..len])
     }
@@ -162,7 +172,8 @@ impl<'a> Guarded<'a> {
             // Relaxed: an entry is only a hint.
             place.store(entry.as_ptr(), Ordering::Relaxed);
         }
-        // SAFETY: these places were written above, and we hold the guard.
+        // SAFETY: the loop above wrote an entry to each of these places. The caller of `new`
+        // promised to hold the guard.
         unsafe { self.0.slots[side].set_len(frames.len()) };
         true
     }

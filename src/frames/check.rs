@@ -110,7 +110,7 @@ impl<P: Platform> Allocator<P> {
         Ok(free)
     }
 
-    /// Unless a rule `holds`, says `what` is wrong at `frame`.
+    /// Returns an error that says `what` is wrong at `frame`, unless `holds` is true.
     fn ensure(&self, holds: bool, what: &'static str, frame: u64) -> Result<(), Inconsistency> {
         let address = self.address(frame).try_into().unwrap_or(usize::MAX);
         ensure(holds, what, address)

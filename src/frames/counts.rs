@@ -7,13 +7,13 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 /// Counts in a word.
 const PER_WORD: u64 = (usize::BITS / u32::BITS) as u64;
 
-/// Each frame's owners but one. That is 0 for a frame that is free or not shared, so allocating
-/// and freeing such a frame write nothing here.
+/// For each frame, the number of its owners minus one. That is 0 for a frame that is free or not
+/// shared, so allocating and freeing such a frame write nothing here.
 #[derive(Clone, Copy)]
 pub(super) struct Counts {
     /// The counts.
     words: &'static [AtomicUsize],
-    /// The frame that the first is for.
+    /// The frame to which the first count belongs.
     first: u64,
 }
 
@@ -35,8 +35,8 @@ impl Counts {
         (&self.words[(at / PER_WORD) as usize], shift)
     }
 
-    /// The owners of `frame` besides the caller. Acquire: if there is none, the caller sees all that
-    /// the others did before they [left](Self::leave).
+    /// How many owners `frame` has besides the caller. Acquire: if there is none, the caller sees
+    /// all that earlier owners did before they [left](Self::leave).
     pub(super) fn others(&self, frame: u64) -> u32 {
         let (word, shift) = self.place(frame);
         (word.load(Ordering::Acquire) >> shift) as u32
@@ -47,16 +47,17 @@ impl Counts {
         let (word, shift) = self.place(frame);
         let has_room = |word: usize| ((word >> shift) as u32) < u32::MAX - 1;
         let add = |word| has_room(word).then(|| word + (1 << shift));
-        // Relaxed: the caller is an owner already, so the frame stays.
+        // Relaxed: the caller is an owner already, so the frame cannot be freed meanwhile.
         has_room(update::<P>(word, Ordering::Relaxed, add))
     }
 
-    /// Takes the caller from the owners of `frame`, and returns whether it was the last.
+    /// Removes the caller from the owners of `frame`, and returns whether it was the last.
     pub(super) fn leave<P: Platform>(&self, frame: u64) -> bool {
         let (word, shift) = self.place(frame);
         let is_shared = |word: usize| (word >> shift) as u32 != 0;
         let subtract = |word| is_shared(word).then(|| word - (1 << shift));
-        // Release: see `others`, whose load also orders the last owner after the rest.
+        // Release: pairs with the load in `others`. The last owner writes nothing, so `update`
+        // orders nothing for it, and it calls `others` to acquire what the rest did.
         !is_shared(update::<P>(word, Ordering::Release, subtract)) && self.others(frame) == 0
     }
 }

@@ -1,4 +1,4 @@
-//! The direct map, and the allocator as a [`Source`] through it.
+//! The direct map, and the [`Source`] that lends a heap frames through it.
 
 use core::alloc::Layout;
 use core::ops::Range;
@@ -22,7 +22,8 @@ pub(super) struct DirectMap {
 }
 
 impl DirectMap {
-    /// The addresses that can be reached through it. In an identity map, 0 would be a null pointer.
+    /// The physical addresses that can be reached through the map. An identity map leaves out
+    /// address 0, which would be a null pointer.
     pub(super) fn addresses(self) -> Range<u64> {
         u64::from(self.offset == 0)..self.limit
     }
@@ -37,7 +38,7 @@ impl DirectMap {
         ptr::with_exposed_provenance_mut(self.offset.wrapping_add(address as usize))
     }
 
-    /// The alignment up to which an aligned address gives an aligned pointer.
+    /// The largest alignment that the map preserves from a physical address to its pointer.
     pub(super) fn alignment(self) -> u64 {
         1 << self.offset.trailing_zeros().min(u64::BITS - 1)
     }
@@ -82,7 +83,8 @@ impl<P: Platform> Allocator<P> {
         if usize::BITS >= u64::BITS {
             return low as u64;
         }
-        // A narrow pointer has lost the high bits. Only one mapped frame can have these low ones.
+        // A pointer narrower than 64 bits has lost the address's high bits. Two mapped frames
+        // cannot share a pointer, so look for the span that has an address with these low bits.
         let mapped = direct.frames(self.config.size);
         let found = self.spans.within(mapped.clone()).find_map(|span| {
             let frames = overlap(&span.frames, &mapped);
@@ -119,8 +121,10 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     }
 }
 
-// SAFETY: a chunk is a run that was taken for it, mapped by the promise of `set_direct_map`. Neither
-// depends on where the allocator is, and the policy promises no zeroes.
+// SAFETY: a chunk is a run that stays allocated until `release`, and the caller of `Frames::add`
+// promised that nothing else uses it. The caller of `set_direct_map` promised that it stays mapped.
+// Neither depends on where the allocator is. The policy claims neither zeroed nor contiguous
+// chunks.
 unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
         let frames = self.inner();
@@ -139,7 +143,8 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
         let (frames, shift) = (self.inner(), self.inner().config.size.shift());
         if let Ok(direct) = frames.direct_map() {
             let address = frames.address_of(direct, chunk.cast());
-            // SAFETY: the chunk is a run from `acquire`, and the caller has done with it.
+            // SAFETY: the caller promises that the chunk is exactly a run from `acquire`, and is no
+            // longer in use.
             unsafe { frames.free_owned(address >> shift, chunk.len() as u64 >> shift) };
         }
     }
@@ -149,10 +154,12 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
         let bytes = |frames: &AtomicUsize| {
             (frames.load(Ordering::Relaxed)).saturating_mul(self.frame_size() as usize)
         };
-        // Only a wholly free chunk comes back, so none is a large part of memory.
+        // One live block keeps its whole chunk from coming back, so a chunk is limited to a 64th of
+        // memory.
         let largest = (bytes(total) / 64).clamp(SMALLEST_CHUNK, 64 << 20);
-        // A watermark's hook may use the heap, but only once for each crossing, and `acquire` can be
-        // entered again. So no call need be refused for being nested, such as a handler's.
+        // `acquire` may run the watermark hook, which may use the heap. That cannot recurse without
+        // end, since the hook runs once for each crossing, and `acquire` holds no lock then. So the
+        // heap need not refuse nested calls, such as an interrupt handler's.
         Policy::new()
             .never_uses_heap()
             .chunk_sizes(SMALLEST_CHUNK, largest)
@@ -160,5 +167,5 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
     }
 }
 
-/// The least that a heap asks for at first: the largest frame.
+/// The smallest chunk that a heap asks for. It is one frame of the largest [`FrameSize`].
 const SMALLEST_CHUNK: usize = 64 << 10;

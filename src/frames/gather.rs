@@ -1,7 +1,8 @@
 //! Choosing single frames, for a bucket or for a request of many.
 //!
-//! Within each tier of addresses, holes in partly used blocks go before whole blocks, and high
-//! addresses before low ones. So single frames pack at the top, and huge pages stay whole beneath.
+//! Within each tier of addresses, free frames of partly used blocks are taken before wholly free
+//! blocks, and high addresses before low ones. So single frames pack at the top, and huge pages
+//! stay whole beneath them.
 
 use super::Request;
 use super::atomic::clear_bits;
@@ -16,8 +17,9 @@ use crate::platform::Platform;
 const BATCH: usize = 64;
 
 impl<P: Platform> Allocator<P> {
-    /// Writes free frames of `block` to `out`, from the highest down, and returns how many, and
-    /// whether it has no more. If `only_loose`, it leaves free huge pages alone.
+    /// Writes the numbers of free frames of `block` to `out`, from the highest down. Returns how
+    /// many it wrote, and whether those were all the block's free frames. With `only_loose`, it
+    /// skips frames that are part of a free huge page.
     fn collect(&self, block: Block, only_loose: bool, out: &mut [u64]) -> (usize, bool) {
         let mut left = block.read();
         let wanted = if only_loose {
@@ -49,13 +51,16 @@ impl<P: Platform> Allocator<P> {
         (found, left.is_empty())
     }
 
-    /// Writes the best free frames, all of one span, to `out`, which is not empty. Returns the block
-    /// of the last one, and how many there are. Their bits stay set.
+    /// Writes the numbers of the free frames that should be used next to `out`, which is not empty.
+    /// They are all of one span, and their bits stay set. Returns the block of the last one, and
+    /// how many there are.
     ///
-    /// Blocks that have no more are unlisted, so the caller takes each frame, puts it in a bucket,
-    /// or relists its block. It relists the last block in any case.
+    /// A block whose free frames were all gathered leaves the index. So that no frame is lost, the
+    /// caller must take each one, put it in a bucket, or relist its block. It must always relist
+    /// the last block.
     fn gather(&self, books: &mut Books, out: &mut [u64]) -> Option<(Block, usize)> {
-        // The last kind is what other CPUs hold.
+        // The last kind matches any partly free block. By then only blocks that other CPUs hold are
+        // left.
         let kinds = [Kinds::LOOSE, Kinds::PAGES, Kinds::WHOLE, Kinds::with_run(0)];
         let searches = self
             .tiers()
@@ -76,7 +81,8 @@ impl<P: Platform> Allocator<P> {
                     }
                     if count > 0 {
                         (last, found) = (Some(block), found + count);
-                        // Any block but a loose one may have had a huge page broken: one is enough.
+                        // Taking from a block that is not loose may break a huge page. Stop there,
+                        // so that no second one is broken just to fill `out`.
                         if kind != Kinds::LOOSE {
                             break;
                         }
@@ -91,8 +97,9 @@ impl<P: Platform> Allocator<P> {
         None
     }
 
-    /// [`gather`](Self::gather), for a CPU that gives up the block that it `held`. It stays with that
-    /// block if it has loose frames, and none have turned up above it.
+    /// [`gather`](Self::gather), for a CPU whose last refill was from the block `held`. It goes on
+    /// with that block if the block has loose frames and the frontier is not above it. Otherwise it
+    /// releases the block to other CPUs.
     pub(super) fn gather_for_cpu(
         &self,
         books: &mut Books,
@@ -110,8 +117,9 @@ impl<P: Platform> Allocator<P> {
         self.gather(books, out)
     }
 
-    /// Takes frames for the start of `out`, in one hold of the lock. Returns how many, which may be
-    /// 0 if others were quicker, or `None` if the index lists no more.
+    /// Takes some frames in one hold of the lock, and writes their numbers to the start of `out`.
+    /// Returns how many, which may be 0 if other CPUs took them first, or `None` if the index lists
+    /// no free frame.
     fn take_batch(&self, out: &mut [u64]) -> Option<usize> {
         let mut frames = [0; BATCH];
         let frames = &mut frames[..out.len().min(BATCH)];
@@ -141,7 +149,8 @@ impl<P: Platform> Allocator<P> {
     pub(super) fn alloc_scattered(&self, out: &mut [u64]) -> bool {
         let (request, mut taken) = (Request::frames(out.len() as u64), 0);
         let mut attempt = || {
-            // A request that must fail does not first take every frame from everyone else.
+            // Check the total first, or a hopeless request would take every frame for a moment, and
+            // make other CPUs' requests fail.
             let wanted = (out.len() - taken) as u64;
             if wanted > 1 && wanted > self.slow.books.lock::<P>().free() {
                 return None;
@@ -155,7 +164,8 @@ impl<P: Platform> Allocator<P> {
             return true;
         }
         for &frame in &out[..taken] {
-            // SAFETY: it was taken above, and goes to nobody.
+            // SAFETY: `take_batch` took each of these frames for this call, which fails, so the
+            // caller does not get them.
             unsafe { self.free_owned(frame, 1) };
         }
         false

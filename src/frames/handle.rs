@@ -10,15 +10,15 @@ use crate::platform::Platform;
 
 /// One frame, or several in a row, which are freed when this is dropped.
 ///
-/// If a wrong raw call has freed them before, the drop goes to
-/// [`Platform::fatal`] with their address.
+/// If a wrong call of [`Frames::free`] has freed them already, the drop reports their address to
+/// [`Platform::fatal`].
 #[must_use = "dropping it frees the frames"]
 pub struct Run<'a, P: Platform> {
     /// Their allocator.
     allocator: &'a Allocator<P>,
     /// The first frame's number.
     first: u64,
-    /// How many there are. INVARIANT: this owns them, and they are not shared.
+    /// How many frames there are. Invariant: they are in use, and this handle is their only owner.
     count: u64,
 }
 
@@ -41,15 +41,15 @@ impl<'a, P: Platform> Run<'a, P> {
     ///
     /// # Safety
     ///
-    /// They are one or more frames in use of `frames`. The caller is their only owner, and gives
-    /// them up.
+    /// `count` is at least 1, and the frames are in use and belong to `frames`. The caller is their
+    /// only owner, and gives them up.
     pub unsafe fn from_raw<const CPUS: usize>(
         frames: &'a Frames<P, CPUS>,
         address: u64,
         count: u64,
     ) -> Self {
         let first = address >> frames.inner().config.size.shift();
-        // SAFETY: the caller gives the frames up.
+        // SAFETY: the caller promises to be the only owner of these frames, and gives them up.
         unsafe { Self::new(frames.inner(), first, count) }
     }
 
@@ -81,7 +81,8 @@ impl<'a, P: Platform> Run<'a, P> {
             return None;
         }
         let rest = core::mem::replace(&mut self.count, count) - count;
-        // SAFETY: they were ours, and are no longer.
+        // SAFETY: by the invariant of `count` this handle was the only owner of the rest, and it
+        // has just been shortened to leave them out.
         Some(unsafe { Self::new(self.allocator, self.first + count, rest) })
     }
 
@@ -111,7 +112,8 @@ impl<'a, P: Platform> Run<'a, P> {
 impl<P: Platform> Drop for Run<'_, P> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: by the invariant, the frames are ours.
+        // SAFETY: by the invariant of `count` this handle owns the frames, and it is not used
+        // again.
         unsafe { self.allocator.free_owned(self.first, self.count) };
     }
 }
@@ -129,7 +131,7 @@ impl<P: Platform> fmt::Debug for Run<'_, P> {
 pub struct SharedFrame<'a, P: Platform> {
     /// Its allocator, which is counted.
     allocator: &'a Allocator<P>,
-    /// Its number. INVARIANT: this is one of its owners.
+    /// The frame's number. Invariant: it is in use, and this handle is one of its owners.
     frame: u64,
 }
 
@@ -159,25 +161,27 @@ impl<'a, P: Platform> SharedFrame<'a, P> {
         self.allocator.address(self.frame)
     }
 
-    /// The frame for this owner alone, if there is no other. This is the test of a write fault: with
-    /// other owners, the frame must be copied.
+    /// Turns this into a [`Run`], if the frame has no other owner. A copy-on-write fault can use it
+    /// to learn whether the frame must be copied.
     ///
     /// # Errors
     ///
-    /// With other owners, this one comes back.
+    /// Hands `self` back if there are other owners.
     pub fn into_unique(self) -> Result<Run<'a, P>, Self> {
         if self.allocator.owners(self.frame) != Ok(1) {
             return Err(self);
         }
         let this = ManuallyDrop::new(self);
-        // SAFETY: we were the only owner, and only an owner can add another.
+        // SAFETY: `owners` found this handle to be the only owner, and only an owner can add
+        // another. The handle is never dropped.
         Ok(unsafe { Run::new(this.allocator, this.frame, 1) })
     }
 }
 
 impl<P: Platform> Clone for SharedFrame<'_, P> {
     fn clone(&self) -> Self {
-        // SAFETY: by the invariant, we are an owner, of a frame that is meant to be shared.
+        // SAFETY: by the invariant of `frame` this handle is an owner, and it is borrowed for the
+        // whole call. A shared frame has no `Run`.
         if let Err(error) = unsafe { self.allocator.add_owner(self.frame) } {
             panic!("{error}");
         }
@@ -187,7 +191,7 @@ impl<P: Platform> Clone for SharedFrame<'_, P> {
 
 impl<P: Platform> Drop for SharedFrame<'_, P> {
     fn drop(&mut self) {
-        // SAFETY: by the invariant, we are an owner.
+        // SAFETY: by the invariant of `frame` this handle is an owner, and it is not used again.
         unsafe { self.allocator.free_owned(self.frame, 1) };
     }
 }
@@ -199,7 +203,7 @@ impl<P: Platform> fmt::Debug for SharedFrame<'_, P> {
 }
 
 impl<P: Platform> Allocator<P> {
-    /// The counts among which is that of `frame`, if it is in use.
+    /// The counts of the span that has `frame`, or an error unless the frame is counted and in use.
     fn counts_in_use(&self, frame: u64) -> Result<&'static Counts, FrameError> {
         let address = self.address(frame);
         let span = (self.spans.find(frame)).ok_or(FrameError::Unmanaged(address))?;

@@ -1,7 +1,7 @@
 //! The index of a span: which of its blocks are worth a look, for each kind of request.
 //!
-//! It is a hint. Hits change the frames' bits and not the index, so a search checks what it finds
-//! there, and corrects it.
+//! The index is only a hint. Hits change the frames' bits without updating it, so a search checks
+//! the bits of each block that it finds, and corrects the block's entry.
 
 use core::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 
@@ -14,23 +14,26 @@ pub(super) const BLOCK_ORDER: u32 = 9;
 /// Frames in a block.
 pub(super) const BLOCK: u64 = 1 << BLOCK_ORDER;
 
-/// A set of kinds of block, a bit for each. Bit `n` below [`WHOLE`](Self::WHOLE) is for a partly
-/// free block whose longest aligned free run has 2^`n` frames.
+/// A set of the kinds under which a block can be listed, with a bit for each. Bit `n`, for `n`
+/// below [`BLOCK_ORDER`], marks a partly free block whose longest aligned free run has 2^`n`
+/// frames.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Kinds(u32);
 
 impl Kinds {
     /// No kind: a block with no free frame.
     pub(super) const NONE: Self = Self(0);
-    /// All of its frames are free.
+    /// All of the block's frames are free.
     pub(super) const WHOLE: Self = Self(1 << BLOCK_ORDER);
-    /// A CPU fills its bucket from it. Others keep away, so as not to share its cache line.
+    /// A CPU refills its bucket from the block. Other CPUs use it last, so as not to share the
+    /// cache line of its bits.
     pub(super) const HELD: Self = Self(Self::WHOLE.0 << 1);
-    /// It is not held, and has a free frame that is not part of a free huge page.
+    /// The block is not held, and has a free frame that is not part of a free huge page.
     pub(super) const LOOSE: Self = Self(Self::HELD.0 << 1);
-    /// It is not held, and its free frames are some whole huge pages. That takes larger frames.
+    /// The block is partly free and not held, and all its free frames make up whole huge pages.
+    /// This occurs only with frames above 4 KiB, where a block has several huge pages.
     pub(super) const PAGES: Self = Self(Self::LOOSE.0 << 1);
-    /// It is partly free, and not held.
+    /// The block is partly free, and not held.
     pub(super) const OPEN: Self = Self(Self::LOOSE.0 | Self::PAGES.0);
     /// The number of kinds.
     const COUNT: usize = Self::PAGES.0.ilog2() as usize + 1;
@@ -41,8 +44,8 @@ impl Kinds {
         Self(1 << order)
     }
 
-    /// The partly free blocks that have an aligned run of 2^`order` free frames. From the order of a
-    /// block, that is [`WHOLE`](Self::WHOLE) instead.
+    /// The kinds of the partly free blocks that have an aligned run of 2^`order` free frames. For a
+    /// run of a whole block or more, it is [`WHOLE`](Self::WHOLE).
     #[inline]
     pub(super) fn with_run(order: u32) -> Self {
         if order < BLOCK_ORDER {
@@ -52,14 +55,14 @@ impl Kinds {
         }
     }
 
-    /// These, and `others` if that `applies`.
+    /// This set, with `others` added if `applies` is true.
     #[inline]
     pub(super) fn with(self, others: Self, applies: bool) -> Self {
         Self(self.0 | if applies { others.0 } else { 0 })
     }
 
-    /// Whether a block that is listed as these is found by every search for a run that `others`
-    /// have.
+    /// Whether the longest run that this set records is at least as long as the one in `others`. If
+    /// so, a block that should be listed as `others` is still found by every search.
     pub(super) fn covers(self, others: Self) -> bool {
         self.0 % Self::HELD.0 >= others.0 % Self::HELD.0
     }
@@ -70,7 +73,7 @@ impl Kinds {
         self.0 & others.0 != 0
     }
 
-    /// The number of each kind.
+    /// The bit number of each kind in the set.
     #[inline]
     fn each(mut self) -> impl Iterator<Item = usize> {
         core::iter::from_fn(move || {
@@ -81,7 +84,9 @@ impl Kinds {
     }
 }
 
-/// For each kind, a bit for each of a word's worth of blocks, or of nodes of the level below.
+/// A node of the index's tree. It has a word for each kind, and each word has a bit for each of the
+/// node's entries. An entry is a block in the lowest level, and otherwise a node of the level
+/// below.
 ///
 /// Nodes are used only under the allocator's lock. They are atomic, and relaxed, so that a span can
 /// be shared without unsafe code.
@@ -95,8 +100,8 @@ impl Node {
         (kinds.each()).fold(0, |any, kind| any | self.0[kind].load(Ordering::Relaxed))
     }
 
-    /// Flips the bit of `entry` for each of `kinds`, and returns those that the node has gained or
-    /// lost as a whole.
+    /// Flips the bit of `entry` for each of `kinds`. Returns the kinds whose word became zero or
+    /// stopped being zero, which must be flipped in the parent too.
     #[inline]
     fn flip(&self, entry: usize, kinds: Kinds) -> Kinds {
         kinds.each().fold(Kinds::NONE, |changed, kind| {
@@ -108,7 +113,8 @@ impl Node {
     }
 }
 
-/// What one block is listed as. It is used as a [`Node`] is.
+/// The [`Kinds`] of one block. Like a [`Node`], it is used only under the allocator's lock, so its
+/// operations are relaxed.
 #[derive(Default)]
 pub(super) struct Listing(AtomicU16);
 
@@ -117,7 +123,7 @@ pub(super) struct Listing(AtomicU16);
 struct Levels {
     /// The nodes.
     nodes: &'static [Node],
-    /// The entries of the lowest level.
+    /// How many entries the lowest level has.
     width: usize,
 }
 
@@ -141,7 +147,8 @@ impl Levels {
         Some(node * BITS + bits.checked_ilog2()? as usize)
     }
 
-    /// Whether `entry` is of exactly `kinds`, and each level above is true of the node that has it.
+    /// Whether `entry` is listed as exactly `kinds`, and each level above sums up the node below it
+    /// correctly.
     fn agree(self, entry: usize, kinds: Kinds) -> bool {
         let kinds_among = |entries: usize| {
             let all = (0..Kinds::COUNT).map(|kind| Kinds(1 << kind));
@@ -159,12 +166,12 @@ impl Levels {
 pub(super) struct Index {
     /// Each block's kinds.
     listings: &'static [Listing],
-    /// The same by kind, for searches.
+    /// The same facts arranged by kind, for searches: the tree's nodes, lowest level first.
     nodes: &'static [Node],
 }
 
 impl Index {
-    /// The nodes that an index of `blocks` blocks has.
+    /// How many nodes an index of `blocks` blocks needs.
     pub(super) fn nodes_for(blocks: u64) -> u64 {
         match blocks.div_ceil(BITS as u64) {
             ..=1 => 1,
@@ -172,7 +179,8 @@ impl Index {
         }
     }
 
-    /// An index of as many blocks as there are empty `listings`, with the empty `nodes` for them.
+    /// An index in which no block is listed. `listings` has a zeroed entry for each block, and
+    /// `nodes` as many zeroed nodes as [`nodes_for`](Self::nodes_for) says.
     pub(super) fn new(listings: &'static [Listing], nodes: &'static [Node]) -> Self {
         Self { listings, nodes }
     }
@@ -184,7 +192,7 @@ impl Index {
         Levels { nodes, width }
     }
 
-    /// All that `block` is listed as.
+    /// The kinds under which `block` is listed.
     #[inline]
     pub(super) fn kinds(self, block: usize) -> Kinds {
         Kinds(self.listings[block].0.load(Ordering::Relaxed).into())
@@ -207,14 +215,14 @@ impl Index {
     /// The highest block of any of `kinds`, up to and including `block`.
     #[inline]
     pub(super) fn highest(self, kinds: Kinds, block: usize) -> Option<usize> {
-        // Most searches are for kinds that no block is of, which the top node shows.
+        // Most searches are for kinds that no block has, and the top node shows that at once.
         if self.nodes.last()?.any(kinds) == 0 {
             return None;
         }
         self.levels().highest(kinds, block)
     }
 
-    /// Whether every level is true of `block`.
+    /// Whether every level of the tree agrees with the listing of `block`.
     pub(super) fn agrees_on(self, block: usize) -> bool {
         self.levels().agree(block, self.kinds(block))
     }

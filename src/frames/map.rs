@@ -1,11 +1,11 @@
-//! Reading a firmware's memory map as it comes, without memory to sort it in.
+//! Reads a firmware's memory map in place. There is no memory yet in which to sort its ranges.
 
 use core::iter;
 use core::ops::Range;
 
 use super::FrameSize;
 
-/// Calls its argument with each range of addresses in a list.
+/// A list of address ranges, as a function that calls its argument with each of them.
 pub(super) type Ranges<'a> = &'a dyn Fn(&mut dyn FnMut(Range<u64>));
 
 /// The usable addresses that are not reserved. Reading it takes quadratic time in its entries.
@@ -68,7 +68,8 @@ impl Map<'_> {
             (self.reserved)(visit);
             visit(self.tables.clone());
         };
-        // The usable addresses that are being cut up.
+        // What is left of the current stretch of usable addresses, before reserved ranges are cut
+        // out of it.
         let mut usable = 0..0;
         iter::from_fn(move || {
             loop {

@@ -1,8 +1,9 @@
 //! Page frames, virtual ranges, guarded stacks and DMA pools.
 //!
 //! [`Frames`] takes a firmware's memory map before there is a heap, and can then be the heap's
-//! [source](crate::source::Source). It never touches what it manages, so another one hands out
-//! virtual addresses. [`Stacks`] builds on the two, and a [`DmaPool`] cuts frames into small blocks.
+//! [source](crate::source::Source). It never touches the frames that it manages, so a second
+//! `Frames` can hand out virtual addresses. [`Stacks`] builds on such a pair, and a [`DmaPool`]
+//! cuts frames into small blocks.
 //!
 //! ```
 //! use umalloc::frames::{FrameConfig, Frames, Request};
@@ -24,7 +25,8 @@
 //! # Ok::<(), umalloc::frames::FrameError>(())
 //! ```
 
-// From the bottom: the tables, then the paths through them, then what callers hold.
+// Three groups, from the bottom up: the tables, the allocator that works on them, and the types
+// that callers hold.
 mod atomic;
 mod block;
 mod buckets;
@@ -74,8 +76,9 @@ use state::Allocator;
 /// An allocator of page frames, or of virtual pages, on platform `P`, with buckets for CPUs
 /// numbered below `CPUS`. Addresses are `u64` on every target.
 ///
-/// It is as safe in interrupt handlers as a heap on `P` is, and waits for no other CPU except at
-/// its lock. It may be moved while frames are out in raw form. Dropping it does nothing.
+/// Interrupt handlers may use it wherever they may use a heap on `P`. It waits for other CPUs only
+/// at its one spin lock. It may be moved while frames are held by address, without a handle.
+/// Dropping it does nothing.
 pub struct Frames<P: Platform, const CPUS: usize = 32>(Allocator<P, [Port; CPUS]>);
 
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
@@ -85,7 +88,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         Self(Allocator::new(config))
     }
 
-    /// The allocator, without its number of CPUs.
+    /// The allocator, as a type that does not depend on `CPUS`.
     #[inline(always)]
     const fn inner(&self) -> &Allocator<P> {
         &self.0
@@ -104,28 +107,29 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     #[inline]
     pub fn alloc(&self) -> Result<Run<'_, P>, FrameError> {
         let frame = self.inner().alloc_one()?;
-        // SAFETY: it has just been taken.
+        // SAFETY: `alloc_one` has just taken the frame, and nothing else has its number.
         Ok(unsafe { Run::new(self.inner(), frame, 1) })
     }
 
-    /// Allocates frames in a row, as `request` describes them.
+    /// Allocates contiguous frames, as `request` describes them.
     ///
     /// # Errors
     ///
     /// If the request is malformed or impossible, or no such run is free.
     pub fn alloc_run(&self, request: Request) -> Result<Run<'_, P>, FrameError> {
         let frames = self.inner().alloc_run(request, LastResort::Hook)?;
-        // SAFETY: they have just been taken.
+        // SAFETY: `alloc_run` has just taken the frames, and nothing else has their numbers.
         Ok(unsafe { Run::new(self.inner(), frames.start, frames.end - frames.start) })
     }
 
-    /// Fills `addresses` with those of single frames, taking up to 64 in each hold of the lock. The
-    /// caller frees them with [`free`](Self::free) or [`free_many`](Self::free_many).
+    /// Allocates a single frame for each element of `addresses`, and writes its address there. It
+    /// takes up to 64 in each hold of the lock. The caller frees them with [`free`](Self::free) or
+    /// [`free_many`](Self::free_many).
     ///
     /// # Errors
     ///
-    /// [`OutOfFrames`](FrameError::OutOfFrames), if fewer are free. None is then taken, and
-    /// `addresses` means nothing.
+    /// [`OutOfFrames`](FrameError::OutOfFrames), if too few are free. No frame is then taken, and
+    /// the contents of `addresses` are unspecified.
     pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
         if !self.inner().alloc_scattered(addresses) {
             return Err(FrameError::OutOfFrames);
@@ -141,8 +145,9 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     ///
     /// # Errors
     ///
-    /// Names the first frame that is free already, is not this allocator's, or is shared and in a
-    /// longer run. Nothing has been freed. That holds whichever CPU freed the frame before.
+    /// Names the first frame that is free already, is not this allocator's, or is shared when
+    /// `count` is above 1. Nothing has been freed. A double free is caught whichever CPU made the
+    /// first free.
     ///
     /// # Safety
     ///
@@ -150,7 +155,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// allocator cannot tell who has a frame that was handed out again after a first free.
     #[inline(always)]
     pub unsafe fn free(&self, address: u64, count: u64) -> Result<(), FrameError> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises to own the frames if they are all in use, and gives them up.
         unsafe { self.inner().free(address, count) }
     }
 
@@ -158,13 +163,14 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     ///
     /// # Errors
     ///
-    /// That of the first address that [`free`](Self::free) refuses. All others are still freed.
+    /// The error for the first address that [`free`](Self::free) refuses. Every address that it
+    /// accepts is still freed.
     ///
     /// # Safety
     ///
     /// As for `free`, for each address.
     pub unsafe fn free_many(&self, addresses: &[u64]) -> Result<(), FrameError> {
-        // SAFETY: the caller gives up each frame.
+        // SAFETY: the caller promises to own each of these frames that is in use, and gives it up.
         let results = addresses.iter().map(|&at| unsafe { self.free(at, 1) });
         results.fold(Ok(()), Result::and)
     }
@@ -182,12 +188,13 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// If the frame is in use, the caller is one of its owners until this returns, and not through
     /// a [`Run`].
     pub unsafe fn add_owner(&self, address: u64) -> Result<(), FrameError> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that, if the frame is in use, it stays an owner during the
+        // call and holds no `Run` of it.
         unsafe { self.inner().add_owner(self.inner().frame(address)?) }
     }
 
-    /// How many owners the frame at `address` has. An owner that sees 1 is alone, and sees all that
-    /// the others did.
+    /// How many owners the frame at `address` has. An owner that gets 1 is the only one, and sees
+    /// everything that earlier owners wrote to the frame.
     ///
     /// # Errors
     ///

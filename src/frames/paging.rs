@@ -9,7 +9,8 @@ use crate::platform::Platform;
 /// The end of the physical addresses of x86_64.
 const LIMIT: u64 = 1 << 52;
 
-// SAFETY: each run is taken from frames that nothing else uses, by the promise of `Frames::add`.
+// SAFETY: the trait requires unique, unused frames. Each is allocated here and kept by `into_raw`,
+// and the caller of `Frames::add` promised that nothing else uses it.
 unsafe impl<S: PageSize, P: Platform, const CPUS: usize> FrameAllocator<S> for &Frames<P, CPUS> {
     fn allocate_frame(&mut self) -> Option<PhysFrame<S>> {
         let mut run = None;
@@ -27,14 +28,16 @@ impl<S: PageSize, P: Platform, const CPUS: usize> FrameDeallocator<S> for &Frame
     unsafe fn deallocate_frame(&mut self, frame: PhysFrame<S>) {
         let count = S::SIZE.div_ceil(self.frame_size());
         let address = frame.start_address().as_u64();
-        // SAFETY: the caller promises that the frame is no longer used.
+        // SAFETY: `deallocate_frame` requires that the frame is unused, so the caller owns it, no
+        // handle does, and it is given up.
         if let Err(error) = unsafe { self.free(address, count) } {
             self.inner().die(error, address / self.frame_size());
         }
     }
 }
 
-// SAFETY: as for a reference.
+// SAFETY: it forwards to the implementation for `&Frames`, which returns only unique, unused
+// frames.
 unsafe impl<S: PageSize, P: Platform, const CPUS: usize> FrameAllocator<S> for Frames<P, CPUS> {
     fn allocate_frame(&mut self) -> Option<PhysFrame<S>> {
         (&*self).allocate_frame()
@@ -43,7 +46,8 @@ unsafe impl<S: PageSize, P: Platform, const CPUS: usize> FrameAllocator<S> for F
 
 impl<S: PageSize, P: Platform, const CPUS: usize> FrameDeallocator<S> for Frames<P, CPUS> {
     unsafe fn deallocate_frame(&mut self, frame: PhysFrame<S>) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the frame is unused, which is all that the
+        // implementation for `&Frames` requires.
         unsafe { (&*self).deallocate_frame(frame) }
     }
 }

@@ -21,9 +21,9 @@ pub(super) struct Watermarks {
     low: u64,
     /// The high one; at least `low`.
     high: u64,
-    /// The last that was crossed.
+    /// The watermark that was crossed last.
     last: Watermark,
-    /// Hears of crossings.
+    /// Called at each crossing.
     hook: fn(Watermark),
 }
 
@@ -32,7 +32,8 @@ pub(super) struct Watermarks {
 pub(super) struct Due(Option<(fn(Watermark), Watermark)>);
 
 impl Due {
-    /// Makes the call. A panic would lose the frames that the caller is about to return.
+    /// Makes the call, if one is due. A panic aborts, since unwinding would leak the frames that
+    /// the caller has just taken.
     #[inline]
     pub(super) fn run(self) {
         if let Some((hook, mark)) = self.0 {
@@ -44,14 +45,15 @@ impl Due {
 /// Whether a request that is about to fail runs the shortage hook.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LastResort {
-    /// It does.
+    /// The hook runs, and the request is tried once more.
     Hook,
-    /// It does not.
+    /// The request fails without the hook.
     None,
 }
 
 impl<P: Platform> Allocator<P> {
-    /// Adds `change` to the spare frames.
+    /// Adds `change` to [`Books::spare`]. If that crosses a watermark, the result is the call of
+    /// the hook, for the caller to make once it has released the lock.
     #[inline]
     pub(super) fn account(&self, books: &mut Books, change: i64) -> Due {
         books.spare += change;
@@ -67,8 +69,8 @@ impl<P: Platform> Allocator<P> {
         }))
     }
 
-    /// The whole story of a shortage, for a `request` whose first `attempt` has failed: try again
-    /// with the frames in all CPUs' buckets, and again after the hook.
+    /// Retries a `request` whose first `attempt` has failed. It tries once with the frames in all
+    /// CPUs' buckets made findable, and once more after the shortage hook.
     pub(super) fn persist<T>(
         &self,
         request: Request,
@@ -88,7 +90,8 @@ impl<P: Platform> Allocator<P> {
         attempt()
     }
 
-    /// Why a possible request for `count` frames in a row found none.
+    /// The error for a request of `count` contiguous frames that found no run, although it would
+    /// have with every frame free.
     pub(super) fn cause_of_shortage(&self, count: u64) -> FrameError {
         if self.slow.books.lock::<P>().free() < count {
             FrameError::OutOfFrames
@@ -103,7 +106,8 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// free again. A `high` below `low` counts as `low`. This replaces any earlier watermarks.
     ///
     /// Frames in CPUs' buckets, at most 256 for each, do not count as free here. So
-    /// [`Low`](Watermark::Low) is never late, and may come at once.
+    /// [`Low`](Watermark::Low) may come early but never late. If too few frames are free already,
+    /// it comes during this call.
     ///
     /// The hook runs in the call that crossed the mark, which may be an interrupt handler's or a
     /// growing heap's, with no lock held. It may allocate and free. Calls on two CPUs may overtake

@@ -95,7 +95,7 @@ impl Request {
         }
     }
 
-    /// It also lies within `addresses`.
+    /// Adds the constraint that the run lies within `addresses`.
     pub(super) fn within(self, addresses: Range<u64>) -> Self {
         Self {
             floor: self.floor.max(addresses.start),
@@ -104,7 +104,8 @@ impl Request {
         }
     }
 
-    /// The request in frames of `size`, and the first frame if that is given.
+    /// Checks the request, and converts it to frames of `size`. The second result is the first
+    /// frame, if the request is [`at`](Self::at) an address.
     #[inline]
     pub(super) fn shape(self, size: FrameSize) -> Result<(Shape, Option<u64>), FrameError> {
         let frames_for =
@@ -154,9 +155,9 @@ impl Request {
 pub(super) struct Shape {
     /// The run's length: at least 1, and at most `boundary`.
     pub(super) count: u64,
-    /// A power of two.
+    /// The first frame is a multiple of this power of two.
     pub(super) align: u64,
-    /// A power of two.
+    /// The run crosses no multiple of this power of two.
     boundary: u64,
     /// Where the run may lie.
     pub(super) window: Range<u64>,

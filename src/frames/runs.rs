@@ -1,4 +1,4 @@
-//! Runs of frames: finding, taking and freeing them. They go past the buckets.
+//! Runs of contiguous frames: finding, taking and freeing them. Runs bypass the buckets.
 //!
 //! The lock is held for one block at a time, so a long search or a long run delays no interrupt.
 
@@ -63,15 +63,15 @@ impl<P: Platform> Allocator<P> {
 
     /// Takes a run of this `shape`, if the index leads to one, and returns its first frame.
     ///
-    /// In each tier it first tries blocks that are sure to hold the run, partly used ones before
-    /// whole ones, which takes constant time. Only if there is none does it try all that may have
-    /// a part of it.
+    /// In each tier it first tries the blocks whose listing guarantees such a run, partly used ones
+    /// before wholly free ones. That takes constant time. Only if there is none does it scan every
+    /// block that may hold a part of the run.
     fn search(&self, shape: &Shape) -> Option<u64> {
         let (sufficient, necessary) = (shape.sufficient_order(), shape.necessary_order());
         let reach = shape.count - 1;
         self.tiers().find_map(|tier| {
             let mut shape = shape.clone();
-            // Its first frame is in the tier.
+            // The run must start in the tier, and may end above it.
             shape.window = overlap(&shape.window, &(tier.start..tier.end.saturating_add(reach)));
             let among = |order, reach| self.search_among(&shape, Kinds::with_run(order), reach);
             let and_whole = |order, reach| match among(order, reach) {
@@ -89,13 +89,14 @@ impl<P: Platform> Allocator<P> {
     /// Takes the highest run that has part of a block of `kind`, and ends at most `reach` frames
     /// above that block.
     fn search_among(&self, shape: &Shape, kind: Kinds, reach: u64) -> Option<u64> {
-        // No run is left that ends above this.
+        // Every run that ends above `end` has been ruled out.
         let (mut end, order) = (shape.window.end, shape.necessary_order().min(WORD.ilog2()));
         for span in self.spans.within(shape.window.clone()) {
             let (mut window, mut tried) = (shape.window.clone(), None);
             loop {
                 let mut books = self.slow.books.lock::<P>();
-                // It may have been listed with runs that hits have since taken.
+                // The last block tried had no such run. Hits may have made its listing stale, so
+                // correct that.
                 if let Some(block) = tried {
                     self.relist(&mut books, block);
                 }
@@ -125,10 +126,12 @@ impl<P: Platform> Allocator<P> {
         })
     }
 
-    /// Takes the highest run that ends above `floor` and at or below `end`, by the bits alone.
-    /// Lowers `end` past all that it has ruled out.
+    /// Takes the highest run that ends above `floor` and at or below `end`, by reading the bits and
+    /// not the index. It lowers `end` as it rules places out, so that the next call can go on from
+    /// there.
     ///
-    /// It looks only around aligned free runs of `order`, at most a word's, that one span has.
+    /// It skips places where no single span has an aligned free run of `order`. A run of that order
+    /// must fit in one word of bits.
     fn scan(&self, shape: &Shape, order: u32, floor: u64, end: &mut u64) -> Option<u64> {
         while *end > floor {
             *end = self.skip_taken(order, *end);
@@ -143,15 +146,16 @@ impl<P: Platform> Allocator<P> {
             match self.spans.lowest_taken(frames.clone()) {
                 Some(taken) => *end = taken,
                 None if self.take(frames) => return Some(start),
-                // Someone else was quicker, and the next look will show where.
+                // Another CPU took one of the frames first. The next round finds which.
                 None => {}
             }
         }
         None
     }
 
-    /// The highest that free frames can end, up to `end`, if they hold an aligned run of `order`. It
-    /// looks at one block.
+    /// Lowers `end` to the highest point at which a stretch of free frames could end, if that
+    /// stretch is to contain an aligned run of `order`. It reads one block, so the result is only
+    /// an upper bound.
     fn skip_taken(&self, order: u32, end: u64) -> u64 {
         let Some(span) = self.spans.within(0..end).next() else {
             return 0;
@@ -159,7 +163,7 @@ impl<P: Platform> Allocator<P> {
         let end = end.min(span.frames.end);
         let block = Block::of(span, end - 1);
         let run = block.highest_run(order, end);
-        // They may go on past their highest such run, by less than another.
+        // The stretch may extend above its highest aligned run, but by less than that run's length.
         let run_end = run.map_or(block.frames().start, |start| start + (1 << order));
         end.min(run_end + (1 << order) - 1)
     }
@@ -174,7 +178,8 @@ impl<P: Platform> Allocator<P> {
             self.record(frames.clone(), -((frames.end - frames.start) as i64));
             return true;
         };
-        // Meanwhile another CPU may have dropped their entries as stale, so they are relisted.
+        // Give back the part that was taken. While its bits were clear, another CPU may have
+        // dropped those frames from its bucket as stale, so their blocks must be relisted.
         self.set_free(frames.start..end);
         self.record(frames.start..end, 0);
         false
@@ -194,7 +199,8 @@ impl<P: Platform> Allocator<P> {
             let block = Block::of(span, frames.start);
             frames.start = block.frames().end;
             let mut books = self.slow.books.lock::<P>();
-            // A block that was broken into already may stay listed with runs that it has lost.
+            // After an allocation, a block that is already listed as loose is not relisted. Its
+            // entry may then overstate its longest run, which a later search corrects.
             if change >= 0 || !block.is(Kinds::LOOSE) {
                 self.relist(&mut books, block);
             }
@@ -213,7 +219,8 @@ impl<P: Platform> Allocator<P> {
     /// If they are all in use, the caller owns them, and gives them up.
     #[inline(always)]
     pub(super) unsafe fn free(&self, address: u64, count: u64) -> Result<(), FrameError> {
-        // SAFETY: the contracts are the same.
+        // SAFETY: the caller promises to own the frames if they are all in use, and gives them up.
+        // Both functions require just that.
         unsafe {
             if count == 1 {
                 self.free_one(address)
@@ -258,15 +265,16 @@ impl<P: Platform> Allocator<P> {
         Ok(())
     }
 
-    /// Frees the `count` frames from `first`, for a caller that has nobody to return an error to. One
-    /// can only follow from a wrong raw call, and is fatal.
+    /// Frees the `count` frames from `first`, for a caller that cannot return an error, such as a
+    /// destructor. An error means that a wrong call of [`Frames::free`](super::Frames::free) freed
+    /// them before, and is fatal.
     ///
     /// # Safety
     ///
     /// The caller owns the frames, and gives them up.
     #[inline(always)]
     pub(super) unsafe fn free_owned(&self, first: u64, count: u64) {
-        // SAFETY: the caller gives the frames up.
+        // SAFETY: the caller promises to own the frames, and gives them up.
         if let Err(error) = unsafe { self.free(self.address(first), count) } {
             self.die(error, first);
         }
@@ -284,7 +292,7 @@ impl<P: Platform> Allocator<P> {
         };
         P::fatal(&match usize::try_from(address) {
             Ok(address) => Fault::new(kind, address).in_zone("frames"),
-            // A fault has room for a word.
+            // A fault's address is a `usize`, so a wider one is reported divided by 4,096.
             Err(_) => Fault::new(kind, (address >> 12) as usize).in_zone("frames, address / 4096"),
         })
     }

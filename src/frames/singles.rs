@@ -15,7 +15,8 @@ impl<P: Platform> Allocator<P> {
     /// Takes the newest entry of this CPU's bucket.
     #[inline(always)]
     fn pop(&self) -> Option<u64> {
-        // SAFETY: the ports are used only with `P`, and an open one's table has this slot.
+        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
+        // By its invariant an open port's table is a `Buckets`, which has a slot at this offset.
         unsafe { pop::<P>(&self.ports, Side::Reuse.offset(), |_| true) }
             .map(|entry| frame_of(entry.as_ptr()))
     }
@@ -33,8 +34,8 @@ impl<P: Platform> Allocator<P> {
         self.alloc_miss(entry).ok_or(FrameError::OutOfFrames)
     }
 
-    /// Allocates a frame, when the bucket was out of reach or empty, or the hit could not take the
-    /// `entry` that it popped.
+    /// Allocates a frame after a hit has failed. Either the bucket was empty or out of reach, or
+    /// the hit popped `entry` and could not take its frame.
     #[cold]
     #[inline(never)]
     fn alloc_miss(&self, entry: Option<u64>) -> Option<u64> {
@@ -43,7 +44,8 @@ impl<P: Platform> Allocator<P> {
             let entries = iter::from_fn(|| buckets?.pop(Side::Reuse));
             let mut frame = entry.into_iter().chain(entries).find(|&frame| {
                 let taken = (self.spans.find(frame)).is_some_and(|span| span.take_one::<P>(frame));
-                // A stale entry leaves its bucket without a frame being taken, so one more is spare.
+                // `spare` is free frames minus entries. A stale entry leaves its bucket and no
+                // frame is taken, so `spare` rises by one.
                 change += i64::from(!taken);
                 taken
             });
@@ -59,8 +61,8 @@ impl<P: Platform> Allocator<P> {
         })
     }
 
-    /// Takes a frame for the caller, and fills the empty bucket with those next to it. Adds the
-    /// change in the spare frames to `change`.
+    /// Takes a frame for the caller, and fills the empty bucket with free frames near it. Adds the
+    /// resulting change of [`Books::spare`] to `change`.
     fn refill(&self, books: &mut Books, buckets: &Guarded, change: &mut i64) -> Option<u64> {
         let mut frames = [0; DEPTH];
         let held = buckets.held().take();
@@ -86,9 +88,11 @@ impl<P: Platform> Allocator<P> {
     /// If the frame is in use, the caller owns it, and gives it up.
     #[inline(always)]
     pub(super) unsafe fn free_one(&self, address: u64) -> Result<(), FrameError> {
-        // A misaligned address turns into a number that no span has.
+        // Rotating moves the low bits of a misaligned address to the top, which gives a number that
+        // no span has. So the fast path needs no separate test of alignment.
         let frame = address.rotate_right(self.config.size.shift());
-        // SAFETY: the contracts are the same.
+        // SAFETY: the caller promises to own the frame if it is in use. In a span without counts a
+        // frame has only one owner, as `free_unshared` requires.
         unsafe {
             match self.spans.try_find(frame) {
                 Some(span) if span.counts.is_none() => self.free_unshared(span, frame),
@@ -114,7 +118,8 @@ impl<P: Platform> Allocator<P> {
         {
             return Ok(());
         }
-        // SAFETY: the caller gives the frame up, and was its last owner.
+        // SAFETY: the caller promises to own the frame if it is in use. Either the span has no
+        // counts, or `leave` found no other owner.
         unsafe { self.free_unshared(span, frame) }
     }
 
@@ -128,7 +133,8 @@ impl<P: Platform> Allocator<P> {
         if !span.free_one::<P>(frame) {
             return Err(FrameError::NotAllocated(self.address(frame)));
         }
-        // A branch, so that the next request need not wait to learn which slot this one wrote.
+        // Two calls with constant sides, and not one with a computed side. The CPU predicts the
+        // branch, so the next request need not wait for the comparison to know which slot changed.
         if frame >= self.frontier() {
             self.push(Side::Reuse, frame);
         } else {
@@ -137,22 +143,25 @@ impl<P: Platform> Allocator<P> {
         Ok(())
     }
 
-    /// Puts the freed `frame` in this CPU's bucket on one `side`, or else lists it.
+    /// Puts the freed `frame` in this CPU's bucket on the given `side`, or else takes the slow
+    /// path.
     #[inline(always)]
     fn push(&self, side: Side, frame: u64) {
-        // SAFETY: the ports are used only with `P`, an open one's table has this slot, and an entry
-        // is never followed.
+        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
+        // By its invariant an open port's table is a `Buckets`, which has a slot at this offset. An
+        // entry is not a real item, but nothing dereferences it.
         let push = |entry| unsafe { push::<P>(&self.ports, side.offset(), entry) };
         if !entry_of(frame).is_some_and(push) {
             self.free_miss(frame, side);
         }
     }
 
-    /// Makes room for the freed `frame` in the bucket on this `side`, or else lists it.
+    /// Makes room in the bucket on the given `side`, and puts the freed `frame` there. If it cannot
+    /// go in a bucket, its block is relisted instead.
     #[cold]
     #[inline(never)]
     fn free_miss(&self, frame: u64, side: Side) {
-        // Half of the frames for reuse stay, in case the next call is a request.
+        // Half of the bucket for reuse is kept, in case the next call is an allocation.
         let most = match side {
             Side::Reuse => DEPTH / 2,
             Side::Outgoing => DEPTH,
@@ -166,8 +175,8 @@ impl<P: Platform> Allocator<P> {
         });
     }
 
-    /// Runs `work` under the lock, with this CPU's buckets unless it has none or a hit is using
-    /// them. Beside its result, `work` returns the change in the spare frames.
+    /// Runs `work` under the lock. It gets this CPU's buckets, unless the CPU has none or a hit is
+    /// using them. `work` returns its result and the change of [`Books::spare`].
     fn with_own_buckets<R>(
         &self,
         work: impl FnOnce(&mut Books, Option<&Guarded>) -> (R, i64),
@@ -186,12 +195,13 @@ impl<P: Platform> Allocator<P> {
                 // the guard, and the lock orders this after the buckets were made.
                 (port.table).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
                 port.open.store(Buckets::SLOTS, Ordering::Relaxed);
-                // SAFETY: the guard was taken above, and is held until `work` has returned.
+                // SAFETY: `buckets` has the port's number. The port's guard and the allocator's
+                // lock were both taken above, and are held until `work` has returned.
                 Some((port, unsafe { Guarded::new(buckets) }))
             });
             let (result, change) = work(books, own.as_ref().map(|(_, buckets)| buckets));
             if let Some((port, _)) = own {
-                // SAFETY: it was entered above.
+                // SAFETY: `own` is `Some` only if `try_enter` succeeded on this port.
                 unsafe { P::Guard::leave(port) };
             }
             (result, self.account(books, change))

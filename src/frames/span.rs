@@ -1,8 +1,8 @@
 //! A span: an unbroken stretch of managed frames, with a bit for each.
 //!
-//! The bits are the one authority: a frame is free if its bit is set, and belongs to whoever
-//! cleared it. They change atomically, with or without the allocator's lock. Loads of them are
-//! relaxed, since what is read only says where to try.
+//! These bits alone decide who has a frame: it is free if its bit is set, and otherwise belongs to
+//! whoever cleared the bit. They change atomically, with or without the allocator's lock. Plain
+//! loads are relaxed, since they only say where to try.
 
 use core::ops::Range;
 
@@ -21,23 +21,27 @@ pub(super) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// A stretch of frames, all named by their numbers. It lies in the tables, for ever.
+/// A stretch of frames. Every field names frames by number, which is the address over the frame
+/// size. A span lies in the tables, and is never freed.
 pub(super) struct Span {
     /// The frames; not empty.
     pub(super) frames: Range<u64>,
-    /// The frame of the first bit: that of the first block.
+    /// The frame that bit 0 stands for: `frames.start`, rounded down to a block.
     pub(super) origin: u64,
-    /// The bits of every block that has one of the frames. Those of other frames stay clear.
+    /// A bit for each frame of every block that overlaps `frames`. The bits of frames outside the
+    /// span stay clear.
     pub(super) bits: &'static [AtomicUsize],
     /// The frames' reference counts, if they have any.
     pub(super) counts: Option<Counts>,
     /// The next span down: see [`Spans`](super::spans::Spans).
     pub(super) lower: AtomicPtr<Span>,
-    /// The trees of spans below and above this one.
+    /// The subtrees of lower and of higher spans, in the search tree of
+    /// [`Spans`](super::spans::Spans).
     pub(super) children: [AtomicPtr<Span>; 2],
     /// Where to look for free frames.
     pub(super) index: Index,
-    /// The frames that were taken out of the map for these tables, if any.
+    /// The frames that hold this span's tables, if they were taken from its own memory map. They
+    /// are recorded so that they cannot be added again.
     pub(super) tables: Range<u64>,
 }
 
@@ -47,12 +51,12 @@ pub(super) struct Bits<'a> {
     word: &'a AtomicUsize,
     /// The frame of its lowest bit.
     pub(super) base: u64,
-    /// The bits that are meant.
+    /// Which bits of the word are selected.
     mask: usize,
 }
 
 impl Bits<'_> {
-    /// Those whose frames are free.
+    /// The selected bits whose frames are free.
     #[inline]
     pub(super) fn free(&self) -> usize {
         self.word.load(Ordering::Relaxed) & self.mask
@@ -111,7 +115,7 @@ impl Span {
         clear_bits::<P>(self.word(frame), bit) & bit != 0
     }
 
-    /// Frees `frame`, unless it is free.
+    /// Frees `frame`, and returns false if it was free already.
     #[inline(always)]
     pub(super) fn free_one<P: Platform>(&self, frame: u64) -> bool {
         let bit = 1 << (frame % WORD);
@@ -121,12 +125,13 @@ impl Span {
     /// Takes `frames` from the bottom up. It stops before the first word in which one is not free,
     /// and returns where the frames that it has taken end.
     ///
-    /// Since all callers go the same way, one of two that want the same frames gets them all.
+    /// Every caller works upwards. So if two CPUs want the same frames, the one that gets the first
+    /// word gets them all, and they do not each take a part and fail.
     pub(super) fn take<P: Platform>(&self, frames: Range<u64>) -> u64 {
         let refused = self.words(frames.clone()).find(|bits| {
             let all_free = |word| word & bits.mask == bits.mask;
             let take = |word| all_free(word).then_some(word & !bits.mask);
-            // Acquire: as in `clear_bits`.
+            // Acquire: pairs with `set_bits`, so the new owner sees what the last one wrote.
             !all_free(update::<P>(bits.word, Ordering::Acquire, take))
         });
         refused.map_or(frames.end, |bits| bits.base.max(frames.start))
@@ -140,7 +145,7 @@ impl Span {
             .sum()
     }
 
-    /// Frees every frame of a span that nobody else knows yet.
+    /// Frees every frame of a span that has not been published yet.
     pub(super) fn free_all(&self) {
         for bits in self.words(self.frames.clone()) {
             // Relaxed: the span is published afterwards.

@@ -1,7 +1,8 @@
 //! All of an allocator's spans, which are read without a lock.
 //!
-//! A sorted list that only grows is the authority. A search tree over it makes a lookup quick. The
-//! tree is built anew when spans are added, so a search may miss meanwhile, and then the list decides.
+//! Every span is in a sorted list, which only grows. A search tree over the same spans makes a
+//! lookup quick. Adding spans rebuilds the tree in place, so a search may miss during that time,
+//! and then falls back on the list.
 
 use core::ops::Range;
 use core::{iter, ptr};
@@ -13,8 +14,8 @@ use crate::platform::sync::{AtomicPtr, Ordering};
 ///
 /// # Invariants
 ///
-/// These links and the spans' are null, or point to listed spans, which live for ever. No two spans
-/// overlap.
+/// Both fields, and each span's `lower` and `children`, are null or point to a span that is never
+/// freed. No two spans overlap.
 pub(super) struct Spans {
     /// The root of the tree.
     root: AtomicPtr<Span>,
@@ -25,14 +26,15 @@ pub(super) struct Spans {
 /// The span that `link` leads to.
 #[inline(always)]
 fn follow(link: &AtomicPtr<Span>) -> Option<&'static Span> {
-    // SAFETY: by the invariant. Acquire: pairs with `point`, so the span's tables and links are seen.
+    // SAFETY: every link is null or was set by `point`, from a `&'static Span`. Acquire: pairs with
+    // the release in `point`, so the span's tables and links are seen.
     unsafe { link.load(Ordering::Acquire).as_ref() }
 }
 
-/// Has `link` lead to `span`.
+/// Makes `link` point to `span`.
 fn point(link: &AtomicPtr<Span>, span: Option<&'static Span>) {
     let span = span.map_or(ptr::null(), ptr::from_ref);
-    // INVARIANT: the span is static. Release: see `follow`.
+    // INVARIANT: the span is `'static`. Release: publishes it to `follow`.
     link.store(span.cast_mut(), Ordering::Release);
 }
 
@@ -44,9 +46,9 @@ fn down_from(first: Option<&'static Span>) -> impl Iterator<Item = &'static Span
 
 /// Makes a tree of the `count` spans from `first` down, and returns its root.
 ///
-/// The root has the middle frame, so a span's depth is at most the logarithm of its share of the
-/// frames, and most frames are found at once. A span's links are set before any link to it, so a
-/// search that is under way meets no cycle.
+/// The root is the span that holds the median frame, so each level halves the frames and the
+/// largest spans are found first. A span's own links are set before any link to it, so a concurrent
+/// search never meets a cycle.
 fn plant(first: Option<&'static Span>, count: usize) -> Option<&'static Span> {
     let len = |span: &Span| span.frames.end - span.frames.start;
     let (half, mut sum) = (down_from(first).take(count).map(len).sum::<u64>() / 2, 0);
@@ -70,7 +72,7 @@ impl Spans {
         }
     }
 
-    /// The span that has `frame`, if the tree leads to it. It does unless spans are being added.
+    /// The span that has `frame`, by the tree alone. It may miss while spans are being added.
     #[inline(always)]
     pub(super) fn try_find(&self, frame: u64) -> Option<&'static Span> {
         let mut span = follow(&self.root)?;
@@ -125,8 +127,8 @@ impl Spans {
         self.within(0..u64::MAX)
     }
 
-    /// `frames` from the bottom up, cut where spans end. It ends with an error at the first frame
-    /// that no span has.
+    /// Splits `frames` into the part in each span, from the lowest up. If a frame is in no span,
+    /// the last element is an error with that frame's number.
     #[inline]
     pub(super) fn parts(
         &self,

@@ -84,9 +84,10 @@ impl StackConfig {
 ///
 /// # Invariants
 ///
-/// Each is the cache's alone, and its highest word holds the top of the next.
+/// The list has `count` stacks. Each is wholly mapped and used only by the cache, and its highest
+/// word holds the top of the next.
 struct Idle {
-    /// The top of the one that was freed last, if there is any.
+    /// The top of the stack that was freed last. It means nothing if `count` is 0.
     newest: usize,
     /// How many there are.
     count: usize,
@@ -108,7 +109,8 @@ pub struct Stacks<'a, P: Platform, M: Mapper> {
     pages: &'a Allocator<P>,
     /// The page table.
     mapper: M,
-    /// The mapper keeps its type, so that what one `impl` has mapped is not unmapped by another.
+    /// Makes the type invariant in `M`. Otherwise subtyping could have one `impl Mapper` unmap what
+    /// another has mapped.
     mapper_type: Invariant<M>,
     /// The sizes.
     config: StackConfig,
@@ -152,7 +154,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
         self.idle.lock::<P>().count
     }
 
-    /// The stack that was freed last, with whatever it held, or else a newly mapped one.
+    /// Allocates a stack: the one that was freed last, with its old contents, or else a newly
+    /// mapped one.
     ///
     /// # Errors
     ///
@@ -163,7 +166,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
             Some(top) => top,
             None => self.map_new()?,
         };
-        // INVARIANT: the stack has left the list, or is new.
+        // INVARIANT: the stack is mapped, and has just left the idle list or is new.
         Ok(Stack { stacks: self, top })
     }
 
@@ -171,7 +174,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     /// many stacks that was.
     pub fn reclaim(&self, keep: usize) -> usize {
         let idle = core::iter::from_fn(|| self.take_idle(keep)).take(self.idle());
-        // SAFETY: an idle stack is wholly mapped, and ours.
+        // SAFETY: by the invariant of `Idle` the stack is wholly mapped and unused, and `take_idle`
+        // has taken it off the list.
         idle.map(|top| unsafe { self.destroy(top, top - self.size()) })
             .count()
     }
@@ -181,7 +185,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
         self.pages.config.size.bytes() as usize
     }
 
-    /// The mapped bytes of a stack that exists.
+    /// The mapped bytes of each stack. Call it only once addresses have been found for a stack,
+    /// which shows that the rounding cannot overflow.
     fn size(&self) -> usize {
         self.config.size.next_multiple_of(self.page())
     }
@@ -199,7 +204,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
             return None;
         }
         let top = idle.newest;
-        // SAFETY: by the invariant, the stack is ours and holds a link.
+        // SAFETY: the list is not empty, so by the invariant of `Idle`, whose lock is held, `top`
+        // ends a mapped stack whose highest word is a link.
         (idle.newest, idle.count) = (unsafe { link(top).read() }, idle.count - 1);
         Some(top)
     }
@@ -221,8 +227,10 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
             .map_err(|_| FrameError::OutOfAddresses)?;
         let top = self.pages.address(pages.end) as usize;
         for page in (top - self.size()..top).step_by(self.page()).rev() {
-            if let Err(error) = self.map_page(page) {
-                // SAFETY: the addresses were taken above, and those above `page` mapped.
+            // SAFETY: the page is among those allocated above, and each is visited once.
+            if let Err(error) = unsafe { self.map_page(page) } {
+                // SAFETY: the stack's addresses were allocated above, and nothing else knows them.
+                // Earlier rounds mapped exactly the pages above `page`.
                 unsafe { self.destroy(top, page + self.page()) };
                 return Err(error);
             }
@@ -230,12 +238,18 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
         Ok(top)
     }
 
-    /// Maps a new frame at `page`, which is ours and unmapped.
-    fn map_page(&self, page: usize) -> Result<(), FrameError> {
+    /// Allocates a frame, and maps it at `page`.
+    ///
+    /// # Safety
+    ///
+    /// The caller has allocated `page` from `pages`, and has not mapped it.
+    unsafe fn map_page(&self, page: usize) -> Result<(), FrameError> {
         let frame = self.frames.alloc_one()?;
-        // SAFETY: both are ours, and the page is unmapped by the promise of `new`.
+        // SAFETY: the frame was just allocated, and the caller promises to own the page and not to
+        // have mapped it. The caller of `new` promised that free pages are unmapped.
         if unsafe { self.mapper.map(page, self.frames.address(frame)) }.is_err() {
-            // SAFETY: it was taken above, and is not mapped.
+            // SAFETY: the frame was allocated above, and `Mapper` promises that a failed `map`
+            // leaves it unmapped.
             unsafe { self.frames.free_owned(frame, 1) };
             return Err(FrameError::MapFailed(page));
         }
@@ -246,24 +260,28 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     ///
     /// # Safety
     ///
-    /// The stack that ends at `top` is ours and unused, and is mapped from `mapped` up.
+    /// The caller owns the stack that ends at `top`, which is not in use. Exactly its pages from
+    /// `mapped` up have been mapped by this cache.
     unsafe fn destroy(&self, top: usize, mapped: usize) {
         let (page, shift) = (self.page(), self.pages.config.size.shift());
         for start in (mapped..top).step_by(FLUSH_PAGES * page) {
             let mut frames = [0; FLUSH_PAGES];
             let frames = &mut frames[..((top - start) / page).min(FLUSH_PAGES)];
             for (index, frame) in frames.iter_mut().enumerate() {
-                // SAFETY: the caller says that we mapped it, and that it is unused.
+                // SAFETY: the caller promises that this cache's mapper mapped the page, and that it
+                // is not in use.
                 *frame = unsafe { self.mapper.unmap(start + index * page) };
             }
             self.mapper.flush(start..start + frames.len() * page);
             for &mut frame in frames {
-                // SAFETY: the mapper returned our frame, and no CPU reaches it any more.
+                // SAFETY: `Mapper` promises that `unmap` returned the frame that `map_page`
+                // allocated, and that no CPU reaches it after `flush`.
                 unsafe { self.frames.free_owned(frame >> shift, 1) };
             }
         }
         let count = self.pages_with_guard();
-        // SAFETY: the addresses are ours, and are unmapped again.
+        // SAFETY: the caller promises to own the stack, and so its addresses and its guard's. They
+        // are all unmapped now, as free pages must be.
         unsafe { self.pages.free_owned((top as u64 >> shift) - count, count) };
     }
 }
@@ -288,7 +306,7 @@ impl<P: Platform, M: Mapper> fmt::Debug for Stacks<'_, P, M> {
 pub struct Stack<'a, P: Platform, M: Mapper> {
     /// Its cache.
     stacks: &'a Stacks<'a, P, M>,
-    /// Its end. INVARIANT: the stack is mapped, and this owns it.
+    /// The address after its last byte. Invariant: the stack is mapped, and this handle owns it.
     top: usize,
 }
 
@@ -332,7 +350,8 @@ impl<'a, P: Platform, M: Mapper> Stack<'a, P, M> {
 impl<P: Platform, M: Mapper> Drop for Stack<'_, P, M> {
     fn drop(&mut self) {
         let mut idle = self.stacks.idle.lock::<P>();
-        // SAFETY: the stack is mapped and ours. INVARIANT: it now holds the link, and is the cache's.
+        // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it. INVARIANT:
+        // with the link in its highest word, it can join `Idle`.
         unsafe { link(self.top).write(idle.newest) };
         (idle.newest, idle.count) = (self.top, idle.count + 1);
     }

@@ -1,5 +1,6 @@
-//! What an allocator is made of, and the two things that every slow path does: bring the index up
-//! to date, and keep the count.
+//! The allocator's state, and how slow paths bring the index up to date.
+//!
+//! To *relist* a block is to recompute its entry in the index from its bits.
 
 use core::marker::PhantomData;
 use core::ops::Range;
@@ -17,28 +18,31 @@ use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Invariant, Platform};
 
-/// An allocator without its number of CPUs, so that its code and its handles exist once for each
-/// platform. Nothing in the tables points back here, so it may move.
+/// The state of a [`Frames`](super::Frames). The ports are an unsized tail, so the code and the
+/// handles do not depend on the number of CPUs. Nothing in the tables points back here, so it may
+/// move.
 ///
 /// # Invariants
 ///
-/// - While no call is in progress, each free frame is in a bucket or in a block that the index lists
-///   with at least the runs that it would have without the frames in buckets.
-/// - An open port's table is the [`Buckets`] with its number.
+/// - While no call is in progress, each free frame is in a bucket or can be found through the
+///   index. Precisely: a block is listed with a run at least as long as its longest free run, if
+///   frames in buckets are counted as taken.
+/// - If the port at index `n` is open, its table is element `n` of [`Books::buckets`].
 #[repr(C)]
 pub(super) struct Allocator<P, A: ?Sized = [Port]> {
     /// The options.
     pub(super) config: FrameConfig,
     /// The frames.
     pub(super) spans: Spans,
-    /// A freed frame below this one is not used again at once, as better ones are free: those in
-    /// the highest partly used block. This is what lets low blocks empty out.
+    /// A frame number near the highest partly used block. A freed frame below it is not reused at
+    /// once, since that block has better ones. This lets low blocks empty out.
     ///
-    /// It is written under the lock. Relaxed: any value is a safe one.
+    /// It is written under the lock and read without it. Relaxed: a stale value only affects which
+    /// frame is handed out next.
     pub(super) frontier: AtomicUsize,
     /// What only slow paths write.
     pub(super) slow: Slow,
-    /// The platform stays what it is.
+    /// Makes the type invariant in `P`, so that subtyping cannot swap in another platform.
     platform: Invariant<P>,
     /// The way into each CPU's buckets.
     pub(super) ports: Ports<A>,
@@ -49,9 +53,9 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
 pub(super) struct Slow {
     /// The one lock. It also covers the spans' indexes, and no other is taken under it.
     pub(super) books: Lock<Books>,
-    /// What a heap is told of the frames.
+    /// The counts that a heap reads when this allocator is its source.
     pub(super) supply: Supply,
-    /// The calls of the shortage hook.
+    /// The calls of the shortage hook that are in progress, so that it is not run inside itself.
     pub(super) shortage_calls: Callout,
 }
 
@@ -59,16 +63,17 @@ pub(super) struct Slow {
 pub(super) struct Books {
     /// Managed frames.
     pub(super) total: u64,
-    /// The free frames, less the entries in all buckets. Hits change those two alike. It may be
-    /// negative, since stale entries count too.
+    /// The number of free frames minus the number of entries in all buckets. A hit changes both by
+    /// one, so it need not update this. It can be negative, because a stale entry has no free
+    /// frame.
     pub(super) spare: i64,
-    /// Each CPU's buckets, from the first range on.
+    /// Each CPU's buckets. It is empty until frames are first added.
     pub(super) buckets: &'static [Buckets],
     /// Where the frames are mapped.
     pub(super) direct_map: Option<DirectMap>,
     /// The watermarks.
     pub(super) watermarks: Option<Watermarks>,
-    /// Runs before a request fails.
+    /// The hook that runs before a request fails.
     pub(super) shortage_hook: Option<fn(Request)>,
 }
 
@@ -132,8 +137,9 @@ impl<P: Platform> Allocator<P> {
         (2 << 20) >> self.config.size.shift()
     }
 
-    /// All frames, in the order of use: from 4 GiB up, from 16 MiB, from 2 MiB, and the rest. Devices
-    /// with 32 or 24 address bits, and code that starts in real mode, can use only the lower ones.
+    /// The tiers of frame numbers, in the order in which they are used: from 4 GiB up, from 16 MiB,
+    /// from 2 MiB, and the rest. Low memory goes last, because devices with 32 or 24 address bits,
+    /// and code that starts in real mode, can use nothing else.
     pub(super) fn tiers(&self) -> impl Iterator<Item = Range<u64>> + use<P> {
         let shift = self.config.size.shift();
         let edge = |address: u64| (address >> shift).next_multiple_of(BLOCK);
@@ -147,7 +153,8 @@ impl<P: Platform> Allocator<P> {
         self.frontier.load(Ordering::Relaxed) as u64
     }
 
-    /// Moves the frontier to `block`. Every free reads it, so it is written only to change it.
+    /// Moves the frontier to `block`. Every free reads the frontier, so a store that changes
+    /// nothing is skipped: it would take the cache line from the other CPUs.
     pub(super) fn set_frontier(&self, _locked: &mut Books, block: Block) {
         if block.start != self.frontier() {
             let frame = block.start.try_into().unwrap_or(usize::MAX);
@@ -155,7 +162,8 @@ impl<P: Platform> Allocator<P> {
         }
     }
 
-    /// Lists `block` as what its bits now make it, and as `held` or not.
+    /// Updates the index entry of `block` from its bits, and marks the block as `held` by a CPU or
+    /// not.
     pub(super) fn relist_as(&self, books: &mut Books, block: Block, held: bool) {
         let kinds = block.read().kinds(held, self.huge());
         block.span.index.list(block.number(), kinds);
@@ -164,15 +172,16 @@ impl<P: Platform> Allocator<P> {
         }
     }
 
-    /// Lists `block` as what its bits now make it.
+    /// Updates the index entry of `block` from its bits. A held block stays held.
     pub(super) fn relist(&self, books: &mut Books, block: Block) {
         self.relist_as(books, block, block.is(Kinds::HELD));
     }
 
-    /// Lists the freed `frames`, and returns how many there were.
+    /// Relists the block of each of `frames`, and returns the number of frames.
     #[inline]
     pub(super) fn relist_each(&self, books: &mut Books, frames: impl Iterator<Item = u64>) -> i64 {
-        // Blocks that have been relisted, by their low bits. Frames come from a few at a time.
+        // The frames mostly come from a few blocks. `done` remembers those already relisted, hashed
+        // by block number, and `last` is the latest.
         let (mut count, mut done, mut last) = (0, [const { 0..0 }; 8], 0..0);
         for frame in frames {
             count += 1;

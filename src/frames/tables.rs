@@ -14,7 +14,7 @@ use super::span::Span;
 use crate::platform::CACHE_LINE;
 use crate::platform::sync::{AtomicPtr, AtomicUsize};
 
-/// How many of each thing the tables of some stretches of frames have.
+/// How many records of each type the tables need, for some stretches of frames.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Plan {
     /// Spans.
@@ -52,7 +52,7 @@ impl Plan {
         plan
     }
 
-    /// The bytes that they take, at any address, or `usize::MAX` if that is less.
+    /// The bytes that the tables take, with room to align them. It saturates at `usize::MAX`.
     pub(super) fn bytes(&self) -> usize {
         let parts = [
             (self.cpus, size_of::<Buckets>()),
@@ -69,7 +69,7 @@ impl Plan {
     }
 }
 
-/// Memory that is handed out from its start, for ever.
+/// The unused rest of the tables' memory. Pieces are cut from its start, and never come back.
 struct Rest(&'static mut [MaybeUninit<u8>]);
 
 impl Rest {
@@ -79,7 +79,8 @@ impl Rest {
         let padding = self.0.as_ptr().addr().wrapping_neg() % align_of::<T>();
         self.0.split_off_mut(..padding)?;
         let room = self.0.split_off_mut(..count.checked_mul(size_of::<T>())?)?;
-        // SAFETY: `room` is unique, static, aligned and that long, and the values may be anything.
+        // SAFETY: `room` is a unique `'static` slice, which was just aligned for `T` and cut to
+        // `count` of them. A `MaybeUninit<T>` needs no value.
         Some(unsafe { slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
     }
 
@@ -89,12 +90,12 @@ impl Rest {
         for place in &mut *room {
             place.write(make()?);
         }
-        // SAFETY: each place was written above.
+        // SAFETY: the loop wrote all of `room`, which is `'static` and is not used again.
         Some(unsafe { slice::from_raw_parts(room.as_ptr().cast(), room.len()) })
     }
 }
 
-/// The tables of one map, which nobody else knows yet.
+/// The tables of one map, before they are published to other CPUs.
 pub(super) struct Tables {
     /// The spans, in ascending order, with every frame free and listed.
     pub(super) spans: &'static [Span],
@@ -114,12 +115,14 @@ impl Tables {
         let mut rest = Rest(memory);
         let room = rest.room::<Buckets>(plan.cpus)?;
         let (first, cpus) = (room.as_mut_ptr().cast::<Buckets>(), room.len());
-        // SAFETY: the room is ours for ever, and all `cpus` places are set up before they are shared.
+        // SAFETY: `room` is unique, aligned and `'static`, as `init` requires, and is not used
+        // again. All `cpus` elements are initialised before the slice is made.
         let buckets = unsafe {
             (0..cpus).for_each(|cpu| Buckets::init(first.add(cpu)));
             slice::from_raw_parts(first, cpus)
         };
-        // Buckets, even none, end on a cache line, so each block's bits fill one.
+        // `Buckets` is aligned to a cache line, so the rest now starts on one, even if there are no
+        // buckets. Each block's bits then fill exactly one line.
         let zero = || Some(AtomicUsize::new(0));
         let mut bits = rest.fill(plan.blocks * WORDS as u64, zero)?;
         let mut nodes = rest.fill(plan.nodes, || Some(Node::default()))?;

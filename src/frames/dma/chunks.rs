@@ -1,4 +1,5 @@
-//! A pool's records of its chunks. They lie in the heap, out of the device's reach.
+//! A pool's records of its chunks. A chunk is a run of frames that is cut into blocks. The records
+//! lie in the heap, out of the device's reach.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
@@ -27,8 +28,9 @@ pub(super) type Chunk = NonNull<Record>;
 ///
 /// # Invariants
 ///
-/// Each chunk in either list is a live block of the pool's heap, with the [`layout`](Self::layout),
-/// and is used only through this value. The open list has exactly those with a free block.
+/// Each listed record is a live allocation of the pool's heap, with the [`layout`](Self::layout)
+/// for `blocks`, and is used only through this value. The open list has only chunks with a free
+/// block. It has all of them, unless [`pop`](Self::pop) has been called.
 pub(super) struct Chunks {
     /// Blocks in a chunk.
     blocks: usize,
@@ -40,7 +42,8 @@ pub(super) struct Chunks {
     pub(super) used: usize,
 }
 
-// SAFETY: by the invariant, the records go wherever this value goes.
+// SAFETY: records are plain data, and by the type's invariant only the holder of this value uses
+// them.
 unsafe impl Send for Chunks {}
 
 impl Chunks {
@@ -62,7 +65,8 @@ impl Chunks {
 
     /// A record for a chunk of `blocks` free blocks at `address`, if `heap` has room.
     pub(super) fn make(heap: &dyn GlobalAlloc, address: u64, blocks: usize) -> Option<Chunk> {
-        // SAFETY: the layout is not empty. Zeroes are a record without links, and clear bits.
+        // SAFETY: the layout holds a `Record`, so its size is not 0, and the write is in bounds.
+        // Zeroes are a valid record with no links and no block in use.
         unsafe {
             let chunk = NonNull::new(heap.alloc_zeroed(Self::layout(blocks)))?.cast::<Record>();
             (*chunk.as_ptr()).address = address;
@@ -76,7 +80,8 @@ impl Chunks {
     ///
     /// It is from [`make`](Self::make) with this `heap` and `blocks`, and is in no list.
     pub(super) unsafe fn unmake(heap: &dyn GlobalAlloc, chunk: Chunk, blocks: usize) -> u64 {
-        // SAFETY: the caller owns the record, which has this layout.
+        // SAFETY: the caller promises that `make` allocated the record from `heap` for `blocks`, so
+        // with this layout, and that no list leads to it.
         unsafe {
             let address = chunk.as_ref().address;
             heap.dealloc(chunk.as_ptr().cast(), Self::layout(blocks));
@@ -88,10 +93,11 @@ impl Chunks {
     ///
     /// # Safety
     ///
-    /// It is one of these chunks.
+    /// `chunk` is in this value's list.
     unsafe fn open_up(&mut self, chunk: Chunk) -> (&mut Record, &mut [usize]) {
-        // SAFETY: by the invariant it is live, has this many words after it, and is used only
-        // through `self`, which stays borrowed.
+        // SAFETY: the caller promises that the chunk is listed. By the type's invariant its record
+        // is then live, is followed by this many words, and is used only through `self`, which the
+        // result borrows.
         unsafe {
             let bits = chunk.add(1).cast().as_ptr();
             let bits = slice::from_raw_parts_mut(bits, self.blocks.div_ceil(BITS));
@@ -101,7 +107,8 @@ impl Chunks {
 
     /// Every chunk, and its address.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Chunk, u64)> {
-        // SAFETY: listed chunks are live, and `self` stays borrowed.
+        // SAFETY: only listed chunks are visited. By the type's invariant their records are live,
+        // and they cannot change while `self` is borrowed.
         let record = |chunk: Chunk| unsafe { chunk.as_ref() };
         core::iter::successors(self.newest, move |&chunk| record(chunk).older)
             .map(move |chunk| (chunk, record(chunk).address))
@@ -113,7 +120,8 @@ impl Chunks {
     ///
     /// It is from [`make`](Self::make) with the pool's heap and number of blocks, and is in no list.
     pub(super) unsafe fn add(&mut self, chunk: Chunk) {
-        // SAFETY: the caller gives it to us.
+        // SAFETY: the caller promises that the record is from `make` and in no list, so it is live
+        // and nothing else uses it.
         let record = unsafe { &mut *chunk.as_ptr() };
         record.older = self.newest.replace(chunk);
         if record.used < self.blocks {
@@ -124,9 +132,10 @@ impl Chunks {
     /// Takes a free block, and returns its chunk, the chunk's address and its index.
     pub(super) fn take(&mut self) -> Option<(Chunk, u64, usize)> {
         let (chunk, blocks) = (self.open?, self.blocks);
-        // SAFETY: it is listed.
+        // SAFETY: the chunk heads the open list, and every open chunk is in the list of all.
         let (record, bits) = unsafe { self.open_up(chunk) };
-        // It has a free block, so its lowest clear bit is one.
+        // The bits past the last block are clear too. But the chunk has a free block, so its lowest
+        // clear bit is a real one.
         let word = bits.iter().position(|&word| word != usize::MAX)?;
         let bit = bits[word].trailing_ones() as usize;
         bits[word] |= 1 << bit;
@@ -143,9 +152,9 @@ impl Chunks {
     ///
     /// # Safety
     ///
-    /// It is one of these chunks.
+    /// `chunk` is in this value's list.
     pub(super) unsafe fn is_used(&mut self, chunk: Chunk, index: usize) -> bool {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the chunk is in this value's list.
         unsafe { self.open_up(chunk) }.1[index / BITS] >> (index % BITS) & 1 != 0
     }
 
@@ -153,10 +162,10 @@ impl Chunks {
     ///
     /// # Safety
     ///
-    /// It is one of these chunks, and the block is in use.
+    /// `chunk` is in this value's list, and the caller owns the block and gives it up.
     pub(super) unsafe fn put(&mut self, chunk: Chunk, index: usize) {
         let (open, blocks) = (self.open, self.blocks);
-        // SAFETY: the caller says that it is ours.
+        // SAFETY: the caller promises that the chunk is in this value's list.
         let (record, bits) = unsafe { self.open_up(chunk) };
         bits[index / BITS] ^= 1 << (index % BITS);
         record.used -= 1;
@@ -173,7 +182,8 @@ impl Chunks {
         let mut all = core::mem::replace(self, Self::new(idle.blocks));
         self.used = all.used;
         while let Some(chunk) = all.pop() {
-            // SAFETY: it has left its lists, and the pool is the same.
+            // SAFETY: by the type's invariant the record is live and from `make`, and `pop` has
+            // unlisted it. Both new lists are for the same heap and number of blocks.
             unsafe {
                 let is_idle = chunk.as_ref().used == 0;
                 if is_idle { &mut idle } else { &mut *self }.add(chunk);
@@ -182,10 +192,12 @@ impl Chunks {
         idle
     }
 
-    /// Takes out the newest chunk, of lists that are being taken apart.
+    /// Unlists the newest chunk, and returns it. This also empties the open list, so it is only for
+    /// taking the whole value apart.
     pub(super) fn pop(&mut self) -> Option<Chunk> {
         let chunk = self.newest?;
-        // SAFETY: it is listed. INVARIANT: no block is taken from these lists again.
+        // SAFETY: the chunk is listed, so by the type's invariant its record is live. INVARIANT:
+        // the open list is emptied, so it cannot lead to an unlisted chunk.
         (self.newest, self.open) = (unsafe { chunk.as_ref() }.older, None);
         Some(chunk)
     }

@@ -14,7 +14,7 @@ pub struct DmaConfig {
     boundary: Option<u64>,
     /// It ends at this address or below.
     limit: u64,
-    /// A bus address less the physical one.
+    /// The bus address of any byte, minus its physical address.
     pub(super) bus_offset: i64,
 }
 
@@ -87,7 +87,8 @@ impl Geometry {
     pub(super) fn new(config: &DmaConfig, frame: FrameSize) -> Result<Self, FrameError> {
         let (size, align) = (config.size as u64, config.align as u64);
         let mut request = Request::bytes(size).align(align);
-        // Where chunks are, on the bus, is a multiple of this.
+        // Alignment and boundaries are worked out on physical addresses. They hold on the bus too
+        // only if the bus offset is a multiple of this.
         let mut grain = align.max(frame.bytes());
         if let Some(boundary) = config.boundary {
             if !boundary.is_power_of_two() || boundary < size {

@@ -36,7 +36,7 @@ pub struct DmaPool<'a, P: Platform> {
     heap: &'a (dyn GlobalAlloc + Sync),
     /// The blocks, as the caller described them.
     config: DmaConfig,
-    /// Where they lie.
+    /// Where the blocks lie in a chunk.
     geometry: Geometry,
     /// The records. No other lock is taken under this one.
     chunks: Lock<Chunks>,
@@ -82,7 +82,8 @@ impl<'a, P: Platform> DmaPool<'a, P> {
             let grown = self.new_chunk();
             let mut chunks = self.chunks.lock::<P>();
             if let Ok(chunk) = grown {
-                // SAFETY: it was made just now, for this pool.
+                // SAFETY: `new_chunk` has just made the record, with this pool's heap and number of
+                // blocks, and it is in no list.
                 unsafe { chunks.add(chunk) };
             }
             // Even without a new chunk, the shortage hook or another CPU may have freed a block.
@@ -92,7 +93,9 @@ impl<'a, P: Platform> DmaPool<'a, P> {
             }
         }
         let (chunk, address, index) = taken.ok_or(FrameError::OutOfFrames)?;
-        Ok(self.block(chunk, address, index))
+        // SAFETY: `take` has just marked the block as in use for this call, which keeps its chunk
+        // in the list.
+        Ok(unsafe { self.block(chunk, address, index) })
     }
 
     /// How many blocks are in use.
@@ -106,7 +109,8 @@ impl<'a, P: Platform> DmaPool<'a, P> {
         let mut idle = self.chunks.lock::<P>().split_off_idle();
         let mut freed = 0;
         while let Some(chunk) = idle.pop() {
-            // SAFETY: the chunk has left the lists, and none of its blocks is in use.
+            // SAFETY: this pool made the record, and `pop` has unlisted it. `split_off_idle` found
+            // none of its blocks in use, so its frames can go too.
             unsafe { self.free_frames(Chunks::unmake(self.heap, chunk, self.geometry.blocks)) };
             freed += self.geometry.frames;
         }
@@ -118,7 +122,8 @@ impl<'a, P: Platform> DmaPool<'a, P> {
         let run = (self.frames).alloc_run(self.geometry.request, LastResort::Hook)?;
         let address = self.frames.address(run.start);
         Chunks::make(self.heap, address, self.geometry.blocks).ok_or_else(|| {
-            // SAFETY: they were taken above.
+            // SAFETY: the frames were allocated above. They got no record, so no block of them was
+            // handed out.
             unsafe { self.free_frames(address) };
             FrameError::OutOfHeap
         })
@@ -131,12 +136,17 @@ impl<'a, P: Platform> DmaPool<'a, P> {
     /// They are this pool's, have no record, and no block of them is in use.
     unsafe fn free_frames(&self, address: u64) {
         let first = address >> self.frames.config.size.shift();
-        // SAFETY: the caller gives them up.
+        // SAFETY: the caller promises that these are the frames of one of this pool's chunks, and
+        // that nothing uses them.
         unsafe { self.frames.free_owned(first, self.geometry.frames) };
     }
 
-    /// The handle of a block that the caller has taken, in the chunk at `address`.
-    fn block(&self, chunk: Chunk, address: u64, index: usize) -> DmaBlock<'_, P> {
+    /// The handle of the block with this `index` in `chunk`, whose frames are at `address`.
+    ///
+    /// # Safety
+    ///
+    /// `chunk` is in this pool's list. The caller owns the block, and gives it up.
+    unsafe fn block(&self, chunk: Chunk, address: u64, index: usize) -> DmaBlock<'_, P> {
         DmaBlock {
             pool: self,
             chunk,
@@ -151,7 +161,8 @@ impl<P: Platform> Drop for DmaPool<'_, P> {
         self.reclaim();
         let mut in_use = core::mem::replace(&mut *self.chunks.lock::<P>(), Chunks::new(0));
         while let Some(chunk) = in_use.pop() {
-            // SAFETY: it has left the lists, and no handle outlives the pool.
+            // SAFETY: this pool made the record, and `pop` has unlisted it. Every `DmaBlock`
+            // borrows the pool, so none is left to use it.
             unsafe { Chunks::unmake(self.heap, chunk, self.geometry.blocks) };
         }
     }
@@ -171,7 +182,8 @@ impl<P: Platform> fmt::Debug for DmaPool<'_, P> {
 pub struct DmaBlock<'a, P: Platform> {
     /// Its pool.
     pool: &'a DmaPool<'a, P>,
-    /// Its chunk. INVARIANT: the block is in use and this owns it, so the chunk stays in the pool.
+    /// Its chunk. Invariant: the block is in use and this handle owns it, so the chunk stays in the
+    /// pool's list.
     chunk: Chunk,
     /// Its place in the chunk.
     index: usize,
@@ -203,11 +215,13 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
             Some((chunk, address, index))
         });
         let (chunk, address, index) = found.ok_or(FrameError::Unmanaged(bus_address))?;
-        // SAFETY: it was found among these chunks, under this hold of the lock.
+        // SAFETY: the chunk was found in this list, and the lock has been held since.
         if !unsafe { chunks.is_used(chunk, index) } {
             return Err(FrameError::NotAllocated(bus_address));
         }
-        Ok(pool.block(chunk, address, index))
+        // SAFETY: the chunk is listed and the block is in use, so the caller promises to own it and
+        // gives it up.
+        Ok(unsafe { pool.block(chunk, address, index) })
     }
 
     /// Gives up the block without freeing it, and returns its bus address.
@@ -226,7 +240,8 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
     #[must_use]
     pub fn as_ptr(&self) -> NonNull<[u8]> {
         let start = self.pool.direct.pointer(self.address);
-        // SAFETY: `set_direct_map` promises that no frame in use through it is at the null pointer.
+        // SAFETY: the pool takes only frames within `DirectMap::addresses`, and the caller of
+        // `set_direct_map` promised that none of those is at the null pointer.
         unsafe {
             NonNull::new_unchecked(ptr::slice_from_raw_parts_mut(start, self.pool.config.size))
         }
@@ -235,7 +250,8 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
 
 impl<P: Platform> Drop for DmaBlock<'_, P> {
     fn drop(&mut self) {
-        // SAFETY: by the invariant, the chunk is the pool's and the block is in use.
+        // SAFETY: by the invariant of `chunk` it is in the pool's list, and this handle owns the
+        // block.
         unsafe { self.pool.chunks.lock::<P>().put(self.chunk, self.index) };
     }
 }
