@@ -1,9 +1,11 @@
-//! The bytes that each context holds with all below it, and the limits on them.
+//! Accounts: the bytes that each context holds, together with all contexts below it, and the limits
+//! on them.
 //!
-//! Adding every block to every context above it would cost by the depth. So one path down from the
-//! root is *open*, and ends at the context that was used last. An open context has been told how much
-//! its ancestors' limits leave it, and its total is left out of its parent's until it is closed. A
-//! charge therefore costs the steps from the context that was used last, and none for the same one.
+//! Charging each block to every ancestor would take time in proportion to the depth. So one path
+//! down from the root is *open*, and it ends at the context that was used last. An open context
+//! knows how much its ancestors' limits leave it. Its total is left out of its parent's, and is
+//! added back when it is closed. So a charge takes a step for each context between this one and the
+//! one that was used last, and none if they are the same.
 
 use super::config::ContextConfig;
 use super::error::ContextError;
@@ -17,9 +19,10 @@ use core::ptr::NonNull;
 /// # Invariants
 /// `open` is a live child, and is set only in the root and in contexts that are open themselves.
 pub(super) struct Account<H> {
-    /// The bytes of the blocks of this context and of all below it, but for the open child's total.
+    /// The bytes in the blocks of this context and of all below it, minus the open child's total.
     total: Cell<usize>,
-    /// The most that all limits allow the total to be. It is valid in the root, and while open.
+    /// The highest that `total` may go, under this context's limit and all its ancestors'. It is
+    /// valid only in the root and in open contexts.
     ceiling: Cell<usize>,
     /// The open child.
     open: Cell<Option<NonNull<Node<H>>>>,
@@ -58,7 +61,8 @@ impl<H: HeapRef> Node<H> {
         self.account.total.set(self.total() - bytes);
     }
 
-    /// Why this context, which ends the open path, cannot have `bytes` more: the nearest limit.
+    /// The error for a charge of `bytes` that was refused. It names the nearest limit that would be
+    /// exceeded. The open path must end at this context.
     #[cold]
     fn refusal(&self, bytes: usize) -> ContextError {
         let mut total = 0;
@@ -72,7 +76,9 @@ impl<H: HeapRef> Node<H> {
 
     /// Makes the open path end at this context.
     fn end_path_here(&self) {
-        // Climb to the old path, and leave links by which to come back down.
+        // Climb until the old open path is reached, and link each context to the child that we came
+        // from. Then close the old path below that point, and go down those links to open the new
+        // one.
         let (mut node, mut below) = (self, None);
         while let Some(parent) = node.parent()
             && parent.account.open.get() != Some(node.this)
@@ -113,7 +119,7 @@ impl<H: HeapRef> Node<H> {
     /// The open child.
     fn open_child(&self) -> Option<&Self> {
         let child = self.account.open.get()?;
-        // SAFETY: by the account's invariant it is live.
+        // SAFETY: by the invariant of `Account`, `open` is a live child.
         Some(unsafe { child.as_ref() })
     }
 }

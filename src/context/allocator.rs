@@ -1,6 +1,7 @@
 //! The `Allocator` traits, for references to contexts.
 //!
-//! Only references have them: whoever owns a context can reset it, which would free live blocks.
+//! Only references implement them. The owner of a context can reset it, which would free blocks
+//! that the trait promises are still valid.
 
 use super::{Child, Context};
 use crate::HeapRef;
@@ -35,8 +36,9 @@ impl<H: HeapRef> Lends for &Child<'_, H> {
     }
 }
 
-// SAFETY: a block is a chunk, which lives while the context is borrowed, and any copy of the
-// reference can free it. A block of size 0 is a dangling pointer that the context never sees.
+// SAFETY: a block is a chunk, which lasts until a reset or drop. Neither can happen while the
+// context is borrowed, and every copy of the reference leads to the same context. A block of size 0
+// is a dangling pointer that the context never sees.
 unsafe impl<L: Lends> Blocks for L {
     #[inline]
     fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
@@ -51,7 +53,8 @@ unsafe impl<L: Lends> Blocks for L {
     #[inline]
     unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
         if layout.size() > 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: `Allocator::deallocate` requires a live block of this allocator that is not
+            // used again. One that is not empty is a chunk of the context.
             unsafe { self.context().free(block) }
         }
     }
@@ -62,7 +65,9 @@ unsafe impl<L: Lends> Blocks for L {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<[u8]>> {
-        // SAFETY: the caller's promise. If either size is zero, there are no bytes to keep.
+        // SAFETY: `grow` and `shrink` require a live block of this allocator with the layout `old`,
+        // which the caller gives up on success. One that is not empty is a chunk of the context. If
+        // either size is 0, there are no bytes to copy.
         unsafe {
             if old.size() == 0 || new.size() == 0 {
                 let fresh = self.allocate_block(new, false)?;

@@ -47,7 +47,8 @@ use core::ptr::NonNull;
 /// ```
 #[derive(Debug)]
 pub struct Child<'parent, H: HeapRef = &'static Heap> {
-    /// The context. No `&mut` to it is given out, since that could be swapped for a root.
+    /// The context. No `&mut` to it is given out, since the user could swap it for a root, and so
+    /// own a child that does not borrow its parent.
     context: Context<H>,
     /// Keeps the parent from being reset, dropped or sent away.
     parent: PhantomData<&'parent Context<H>>,
@@ -60,23 +61,31 @@ impl<H: HeapRef> Context<H> {
     /// Those of [`Context::new`], or a limit above the child leaves no room for its first block.
     pub fn child(&self, config: impl Into<ContextConfig>) -> Result<Child<'_, H>, ContextError> {
         let parent = self.node();
-        Node::create(parent.heap, config.into(), Some(parent)).map(Child::new)
+        let node = Node::create(parent.heap, config.into(), Some(parent))?;
+        // SAFETY: the node is new, and the result borrows its parent.
+        Ok(unsafe { Child::new(node) })
     }
 
     /// Takes back the newest child called `name` that was left to this context by [`Child::keep`].
     pub fn take_child(&mut self, name: &str) -> Option<Child<'_, H>> {
-        // SAFETY: children are live. None has a handle, since each handle borrows `self`.
+        // SAFETY: by the invariant of `Node` its children are live, and nothing frees one during
+        // this walk.
         let get = |child: NonNull<Node<H>>| unsafe { child.as_ref() };
         let first = self.node().children.first().map(get);
-        core::iter::successors(first, |child| child.siblings.next().map(get))
-            .find(|child| child.config.name == name)
-            .map(|child| Child::new(child.this))
+        let child = core::iter::successors(first, |child| child.siblings.next().map(get))
+            .find(|child| child.config.name == name)?;
+        // SAFETY: every `Child` of this context, and every reference from `keep`, borrowed `self`.
+        // That is now borrowed mutably, for as long as the result lives, so none is left.
+        Some(unsafe { Child::new(child.this) })
     }
 }
 
 impl<'parent, H: HeapRef> Child<'parent, H> {
-    /// The one handle of `node`, whose parent is borrowed for `'parent`.
-    fn new(node: NonNull<Node<H>>) -> Self {
+    /// The owner of `node`.
+    ///
+    /// # Safety
+    /// `node` is a live context whose parent is borrowed for `'parent`. It has no other handle.
+    unsafe fn new(node: NonNull<Node<H>>) -> Self {
         Self {
             context: Context { node },
             parent: PhantomData,
@@ -96,15 +105,16 @@ impl<'parent, H: HeapRef> Child<'parent, H> {
     /// Leaves this context to its parent, whose reset or drop will free it.
     pub fn keep(self) -> &'parent Context<H> {
         let node = ManuallyDrop::new(self).context.node;
-        // SAFETY: a context is a transparent pointer to its node, as the field `this` is. That
-        // field never changes, and the node lives while the parent is borrowed.
+        // SAFETY: `Context` is a `repr(transparent)` pointer to its node, so the node's field
+        // `this` is a valid one, and it never changes. The node is freed only by its parent's reset
+        // or drop, or after `take_child`. None of those can happen while the parent is borrowed.
         unsafe { &*(&raw const (*node.as_ptr()).this).cast::<Context<H>>() }
     }
 }
 
 impl<H: HeapRef> Drop for Child<'_, H> {
-    /// The context's own destructor does the work. Its type does not name the parent's lifetime,
-    /// so without this one the borrow could end before it runs.
+    /// Does nothing: the drop of the field `context` frees the memory. That field's type does not
+    /// name `'parent`, so without this impl the parent's borrow could end before then.
     fn drop(&mut self) {}
 }
 

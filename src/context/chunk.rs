@@ -46,12 +46,14 @@ pub(super) enum Header {
     Small(Class),
     /// It has a block to itself.
     Large,
-    /// For the sake of alignment, it lies this far into another chunk: a multiple of the grain.
+    /// It lies this many bytes into an outer chunk, to meet an alignment. The distance is a
+    /// multiple of the grain, and not 0.
     Inside(usize),
 }
 
 impl Header {
-    /// The word for [`Self::Large`]. Smaller ones are classes, and larger ones add a distance to it.
+    /// The header word for [`Self::Large`]. A smaller word is a class, and a larger one is this
+    /// plus the distance of [`Self::Inside`].
     const LARGE: usize = CLASSES;
 
     /// Reads the header of `chunk`.
@@ -61,7 +63,8 @@ impl Header {
     /// block's provenance.
     #[inline(always)]
     pub(super) unsafe fn read(chunk: NonNull<u8>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `write` put a header in the grain before `chunk`, in a
+        // live block whose provenance `chunk` has.
         match unsafe { chunk.sub(GRAIN).cast::<usize>().read() } {
             class @ ..Self::LARGE => Self::Small(Class(class)),
             Self::LARGE => Self::Large,
@@ -80,7 +83,8 @@ impl Header {
             Self::Large => Self::LARGE,
             Self::Inside(distance) => Self::LARGE + distance,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises to own the grain before `chunk`, which is aligned and so
+        // holds a word.
         unsafe { chunk.sub(GRAIN).cast().write(word) }
     }
 }
@@ -126,7 +130,8 @@ impl Chunks {
         let Some(chunk) = list.get() else {
             return self.carve(class);
         };
-        // SAFETY: a chunk on a list is ours, and starts with a link.
+        // SAFETY: by the type's invariant a listed chunk is live and otherwise unused, and `give`
+        // wrote a link at its start.
         list.set(unsafe { chunk.cast::<Link>().read() });
         Some(chunk)
     }
@@ -139,7 +144,8 @@ impl Chunks {
     #[inline(always)]
     pub(super) unsafe fn give(&self, chunk: NonNull<u8>, class: Class) {
         let next = self.list(class).replace(Some(chunk));
-        // SAFETY: the chunk is ours again, and the smallest one has room for a link.
+        // SAFETY: the caller gives up the chunk, which is aligned to the grain and at least that
+        // long, so it holds a link.
         unsafe { chunk.cast::<Link>().write(next) }
     }
 
@@ -154,7 +160,8 @@ impl Chunks {
             let Some(chunk) = self.carve(class) else {
                 break;
             };
-            // SAFETY: it was just carved with this class.
+            // SAFETY: the chunk was just carved from this value's room with this class, and nothing
+            // else has it.
             unsafe { self.give(chunk, class) };
         }
         self.cursor.set(room.cast());
@@ -164,7 +171,8 @@ impl Chunks {
     /// The bytes of the room and of the free chunks, headers included. It walks the lists.
     pub(super) fn free_bytes(&self) -> usize {
         let lists = self.lists.iter().enumerate().map(|(class, list)| {
-            // SAFETY: a chunk on a list is ours, and starts with a link.
+            // SAFETY: by the type's invariant a listed chunk is live and otherwise unused, and
+            // `give` wrote a link at its start.
             let next = |chunk: &NonNull<u8>| unsafe { chunk.cast::<Link>().read() };
             core::iter::successors(list.get(), next).count() * Class(class).footprint()
         });
@@ -177,7 +185,8 @@ impl Chunks {
         if self.room() < class.footprint() {
             return None;
         }
-        // SAFETY: the room is ours, is aligned, and holds the header and the chunk.
+        // SAFETY: by the type's invariant the room is live, unused and aligned. It was just checked
+        // to hold the header and the chunk.
         unsafe {
             let chunk = self.cursor.get().add(GRAIN);
             self.cursor.set(chunk.add(class.size()));
@@ -195,7 +204,7 @@ impl Chunks {
     /// The free list of `class`.
     #[inline(always)]
     fn list(&self, class: Class) -> &Cell<Link> {
-        // SAFETY: a class's invariant.
+        // SAFETY: by the invariant of `Class` the index is below `CLASSES`, the length of `lists`.
         unsafe { self.lists.get_unchecked(class.0) }
     }
 }

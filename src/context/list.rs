@@ -49,7 +49,8 @@ impl<T: AsRef<Links<T>>> List<T> {
     /// It is in no list, and stays live and in place until it is removed.
     pub(super) unsafe fn push(&self, member: NonNull<T>) {
         let next = self.0.replace(Some(member));
-        // SAFETY: the caller's promise for `member`, and the invariant for the other.
+        // SAFETY: the caller promises that `member` is live, and by the type's invariant so is the
+        // old first member.
         let links = |member: NonNull<T>| unsafe { member.as_ref() }.as_ref();
         links(member).prev.set(None);
         links(member).next.set(next);
@@ -63,7 +64,8 @@ impl<T: AsRef<Links<T>>> List<T> {
     /// # Safety
     /// It is in this list.
     pub(super) unsafe fn remove(&self, member: NonNull<T>) {
-        // SAFETY: it and its neighbours are members, which are live.
+        // SAFETY: the caller promises that `member` is in this list, so by the type's invariant it
+        // and its neighbours are live.
         let links = |member: NonNull<T>| unsafe { member.as_ref() }.as_ref();
         let (prev, next) = (links(member).prev.get(), links(member).next.get());
         prev.map_or(&self.0, |prev| &links(prev).next).set(next);

@@ -35,7 +35,7 @@ use node::Node;
 /// Memory with one lifetime: that of a system call, a request or a process.
 ///
 /// It takes no lock, so it can move between threads but not be shared by them. With the feature
-/// `allocator-api2` or `nightly`, `&Context` is an `Allocator`.
+/// `allocator-api2`, `allocator-api2-v02` or `nightly`, `&Context` is an `Allocator`.
 ///
 /// ```
 /// use umalloc::context::Context;
@@ -73,19 +73,22 @@ use node::Node;
 /// ```
 #[repr(transparent)]
 pub struct Context<H: HeapRef = &'static Heap> {
-    /// The state, which is live for as long as this value is.
+    /// Invariant: a live node. A `Context` that is owned, by the user or by a [`Child`], is that
+    /// node's only owner.
     node: NonNull<Node<H>>,
 }
 
-// SAFETY: a context that can be moved is a root, and every handle to a context below it borrows
-// it. So the whole tree changes threads together. The heap is `Send` and `Sync`.
+// SAFETY: a `Child` is not `Send` and never lends its context mutably, so only a root can be sent.
+// Every handle to a context below the root borrows it, so the whole tree changes threads together.
+// The heap is `Send` and `Sync`.
 unsafe impl<H: HeapRef> Send for Context<H> {}
 
 impl<H: HeapRef> Context<H> {
     /// Makes a context from a name or a [`ContextConfig`], and takes its first block from `heap`.
     ///
     /// # Errors
-    /// The block sizes are bad, or the heap or the limit does not allow even 512 bytes.
+    /// If the block sizes are bad, or the heap or the limit does not allow a first block of even
+    /// 512 bytes.
     pub fn new(heap: H, config: impl Into<ContextConfig>) -> Result<Self, ContextError> {
         Node::create(heap, config.into(), None).map(|node| Self { node })
     }
@@ -99,7 +102,8 @@ impl<H: HeapRef> Context<H> {
     ///
     /// It takes time for each block, not for each chunk, and runs no destructor.
     pub fn reset(&mut self) {
-        // SAFETY: every reference to a chunk and every handle to a child borrows `self`.
+        // SAFETY: every reference to a chunk and every handle to a child borrows `self`, so none is
+        // left. `alloc` says that its raw chunks end at a reset.
         unsafe { self.node().reset() }
     }
 
@@ -111,7 +115,8 @@ impl<H: HeapRef> Context<H> {
     #[allow(clippy::mut_from_ref, reason = "each call lends a new chunk")]
     pub fn store<T>(&self, value: T) -> Result<&mut T, ContextError> {
         let mut chunk = self.alloc(Layout::new::<T>())?.cast();
-        // SAFETY: the chunk is new, fits a `T`, and lives while `self` is borrowed.
+        // SAFETY: the chunk was just allocated with the layout of `T`. It lasts until a reset or
+        // drop, which cannot happen while the result borrows `self`.
         unsafe {
             chunk.write(value);
             Ok(chunk.as_mut())
@@ -126,7 +131,9 @@ impl<H: HeapRef> Context<H> {
     #[allow(clippy::mut_from_ref, reason = "each call lends a new chunk")]
     pub fn copy_slice<T: Copy>(&self, items: &[T]) -> Result<&mut [T], ContextError> {
         let chunk = self.alloc(Layout::for_value(items))?.cast::<T>();
-        // SAFETY: the chunk is new, fits the items, and lives while `self` is borrowed.
+        // SAFETY: the chunk was just allocated with the layout of `items`, so it does not overlap
+        // them, and `T` is `Copy`. It lasts until a reset or drop, which cannot happen while the
+        // result borrows `self`.
         unsafe {
             chunk.copy_from_nonoverlapping(NonNull::from(items).cast(), items.len());
             Ok(NonNull::slice_from_raw_parts(chunk, items.len()).as_mut())
@@ -141,21 +148,23 @@ impl<H: HeapRef> Context<H> {
     #[allow(clippy::mut_from_ref, reason = "each call lends a new chunk")]
     pub fn copy_str(&self, text: &str) -> Result<&mut str, ContextError> {
         let bytes = self.copy_slice(text.as_bytes())?;
-        // SAFETY: the bytes are those of a string.
+        // SAFETY: the bytes were copied from a `str`, so they are UTF-8.
         Ok(unsafe { core::str::from_utf8_unchecked_mut(bytes) })
     }
 
     /// The state.
     #[inline(always)]
     fn node(&self) -> &Node<H> {
-        // SAFETY: it is live, and changes only through its cells.
+        // SAFETY: by the invariant of `node` it is live. It is changed only through its cells, so a
+        // shared reference stays valid.
         unsafe { self.node.as_ref() }
     }
 }
 
 impl<H: HeapRef> Drop for Context<H> {
     fn drop(&mut self) {
-        // SAFETY: this is the node's one handle, and all that uses it or those below borrows this.
+        // SAFETY: by the invariant of `node` this is the live node's only owner. Every reference to
+        // its chunks and every handle to a context below it borrowed this, so none is left.
         unsafe { Node::destroy(self.node) }
     }
 }

@@ -1,7 +1,8 @@
 //! A context's state, and its place in the tree.
 //!
-//! A call to the heap can run the user's hooks, which may reach this tree again. So the tree is
-//! whole, and nothing that could go stale is held, across every such call.
+//! A call to the heap can run the user's hooks, which may use this tree of contexts. So the tree
+//! must be consistent during every such call, and no value that a hook could change is kept across
+//! one.
 
 use super::account::{Account, check_limit};
 use super::block::{self, Block};
@@ -19,21 +20,23 @@ use core::ptr::NonNull;
 /// A node's ancestors and children are live. One thread at a time uses a whole tree.
 #[repr(C, align(8))]
 pub(super) struct Node<H> {
-    /// What can be handed out. First, so that a hit needs the fewest cache lines.
+    /// The free chunks and the room to carve. It comes first, so that a hit touches the fewest
+    /// cache lines.
     pub(super) chunks: Chunks,
     /// Where blocks come from.
     pub(super) heap: H,
     /// The settings, with the size that the first block really has.
     pub(super) config: ContextConfig,
-    /// The node's own address, with the right to its whole first block.
+    /// The node's own address, with provenance for its whole first block.
     pub(super) this: NonNull<Self>,
     /// Every block but the first.
     pub(super) blocks: List<Block>,
     /// The size to try for the next shared block.
     pub(super) next_block: Cell<usize>,
-    /// What it holds, and what it may.
+    /// The bytes that the context holds, and how many the limits allow.
     pub(super) account: Account<H>,
-    /// In the root, how often a context of the tree was deleted. A walk of the tree watches it.
+    /// Used only in the root: how many times a context of the tree has been deleted. A walk of the
+    /// tree reads it to learn whether its position may have been freed.
     deletions: Cell<u64>,
     /// The top of the tree, which may be this context.
     root: NonNull<Self>,
@@ -62,18 +65,21 @@ impl<H: HeapRef> Node<H> {
         config.check()?;
         let first = block::largest(config.first_block, MIN_BLOCK, |size| {
             check_limit(&config, 0, size)?;
-            block::acquire(heap, parent, size)
+            // SAFETY: `config.check` and `largest` keep the size at `MIN_BLOCK` or more.
+            unsafe { block::acquire(heap, parent, size) }
         })?;
         config.first_block = first.len();
-        // SAFETY: the block is new, and has at least the size that was needed.
+        // SAFETY: the block was just acquired from `heap`, and `largest` gives at least `MIN_BLOCK`
+        // bytes.
         Ok(unsafe { Self::build(heap, &config, parent, first) })
     }
 
-    /// Writes a new node to the start of its `first` block. It has a frame of its own, which is not
-    /// on the stack while the heap is asked for that.
+    /// Writes a new node to the start of its `first` block. It is not inlined, so that its large
+    /// stack frame does not lie beneath the call to the heap in [`create`](Self::create).
     ///
     /// # Safety
-    /// The block is the caller's, and has at least [`MIN_BLOCK`] bytes.
+    /// `first` is a whole block from `heap`, of `config.first_block` bytes and at least
+    /// [`MIN_BLOCK`]. The caller gives it up.
     #[inline(never)]
     unsafe fn build(
         heap: H,
@@ -82,8 +88,9 @@ impl<H: HeapRef> Node<H> {
         first: NonNull<[u8]>,
     ) -> NonNull<Self> {
         let this = first.cast::<Self>();
-        // SAFETY: the block is ours, and is large and aligned enough. The node stays there until
-        // `destroy`, which takes it out of its parent's list.
+        // SAFETY: the caller gives up a block of at least `MIN_BLOCK` bytes, aligned to the grain,
+        // and `create` asserts that a node fits such a block. A new node has no chunk in use. It
+        // stays in place until `destroy`, which takes it out of its parent's list.
         unsafe {
             this.write(Self {
                 chunks: Chunks::new(),
@@ -113,11 +120,13 @@ impl<H: HeapRef> Node<H> {
     /// Nothing uses a chunk of this context, or a context below it, from now on.
     pub(super) unsafe fn reset(&self) {
         while let Some(child) = self.children.first() {
-            // SAFETY: the caller's promise.
+            // SAFETY: a listed child is live, and the caller promises that nothing uses a context
+            // below this one again.
             unsafe { Self::destroy(child) };
         }
         self.refund(self.total() - self.config.first_block);
-        // SAFETY: the caller's promise. The chunks are forgotten before their blocks go.
+        // SAFETY: the caller promises that no chunk is used again. The free lists are cleared
+        // first, so they never lead into a freed block.
         unsafe {
             self.start_over();
             self.release_blocks();
@@ -129,28 +138,32 @@ impl<H: HeapRef> Node<H> {
     /// # Safety
     /// `top` is live, and nothing uses it, a context below it or their chunks from now on.
     pub(super) unsafe fn destroy(top: NonNull<Self>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `top` is live.
         let node = unsafe { top.as_ref() };
         if let Some(parent) = node.parent() {
-            // INVARIANT: the refund closes the node, so its parent's account no longer points to it.
+            // INVARIANT: the refund ends the open path at the parent, so the parent's `Account` no
+            // longer points to this node.
             parent.refund(node.total());
-            // SAFETY: a node is in its parent's list. Once it is out, no hook can reach it.
+            // SAFETY: `build` put the node in its parent's list, and only this takes it out. From
+            // then on no hook can reach it or the nodes below it.
             unsafe { parent.children.remove(top) };
             node.deletions().set(node.deletions().get() + 1);
         }
         let mut next = Some(top);
         while let Some(this) = next {
-            // SAFETY: a node is freed only after its children, and is not reached again.
+            // SAFETY: `this` is `top`, a listed child, or the parent of the node that was just
+            // freed. A node is freed only after its children, so each of those is live.
             let node = unsafe { this.as_ref() };
             if let Some(child) = node.children.first() {
-                // SAFETY: it is in this list.
+                // SAFETY: `child` heads this list.
                 unsafe { node.children.remove(child) };
                 next = Some(child);
                 continue;
             }
-            next = node.parent.filter(|_| this != top);
+            next = if this == top { None } else { node.parent };
             let first = NonNull::slice_from_raw_parts(this.cast(), node.config.first_block);
-            // SAFETY: the caller's promise. The first block, which holds the node, goes last.
+            // SAFETY: the caller promises that nothing uses this context's chunks again. The first
+            // block holds the node, so it is freed last, and `node` is not used after that.
             unsafe {
                 node.release_blocks();
                 block::release(node.heap, first);
@@ -160,11 +173,11 @@ impl<H: HeapRef> Node<H> {
 
     /// The context above.
     pub(super) fn parent(&self) -> Option<&Self> {
-        // SAFETY: the invariant.
+        // SAFETY: by the type's invariant a node's ancestors are live.
         self.parent.map(|parent| unsafe { parent.as_ref() })
     }
 
-    /// How often a context of this tree was deleted.
+    /// The tree's count of deleted contexts.
     pub(super) fn deletions(&self) -> &Cell<u64> {
         // SAFETY: the root is this node or an ancestor, which by the invariant is live.
         &unsafe { self.root.as_ref() }.deletions
@@ -178,7 +191,9 @@ impl<H: HeapRef> Node<H> {
         let first = self.config.first_block;
         self.grow_from(first);
         self.chunks.clear();
-        // SAFETY: the rest of the first block is aligned like the node, and nobody uses it.
+        // SAFETY: `this` has provenance for the whole first block, which is longer than a node. A
+        // node's size is a multiple of the grain, so the rest is aligned. The caller promises that
+        // no chunk in it is in use.
         unsafe {
             let start = self.this.add(1).cast();
             let room = NonNull::slice_from_raw_parts(start, first - size_of::<Self>());

@@ -31,7 +31,7 @@ impl<H: HeapRef> Context<H> {
     #[inline]
     pub fn alloc_zeroed(&self, layout: Layout) -> Result<NonNull<u8>, ContextError> {
         let chunk = self.alloc(layout)?;
-        // SAFETY: the chunk is new, and has that many bytes.
+        // SAFETY: the chunk was just allocated with at least `layout.size()` bytes.
         unsafe { chunk.write_bytes(0, layout.size()) };
         Ok(chunk)
     }
@@ -45,7 +45,8 @@ impl<H: HeapRef> Context<H> {
     #[inline]
     pub unsafe fn free(&self, chunk: NonNull<u8>) {
         let chunk = block::rejoin(chunk);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives up a live chunk of this context, so it has a header that names
+        // its class. `rejoin` gave it its block's provenance.
         unsafe {
             match Header::read(chunk) {
                 Header::Small(class) => self.node().chunks.give(chunk, class),
@@ -70,14 +71,16 @@ impl<H: HeapRef> Context<H> {
         layout: Layout,
     ) -> Result<NonNull<u8>, ContextError> {
         let chunk = block::rejoin(chunk);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a live chunk of this context, so it has a header. `rejoin`
+        // gave it its block's provenance.
         let (header, usable) = unsafe { (Header::read(chunk), self.usable_size(chunk)) };
         if matches!(header, Header::Large) && layout.align() <= GRAIN {
-            // SAFETY: the caller's promise, and the chunk is large.
+            // SAFETY: the caller promises a live chunk of this context, and gives it up on success.
+            // Its header says that it is large.
             return unsafe { self.node().resize_large(chunk, layout.size()) };
         }
         let fits = layout.size() <= usable && chunk.addr().get() & (layout.align() - 1) == 0;
-        // A chunk that fits moves only if that gives much memory back.
+        // A chunk that already fits is moved only if that frees over 8 KiB and over half of it.
         if fits && usable - layout.size() <= MAX_SMALL.max(usable / 2) {
             return Ok(chunk);
         }
@@ -85,7 +88,8 @@ impl<H: HeapRef> Context<H> {
             Err(_) if fits => return Ok(chunk),
             result => result?,
         };
-        // SAFETY: both chunks are live and have the bytes copied. The caller gives up the old one.
+        // SAFETY: `new` was just allocated while `chunk` was live, so they do not overlap, and each
+        // has at least the bytes that are copied. The caller gives up `chunk` on success.
         unsafe {
             new.copy_from_nonoverlapping(chunk, usable.min(layout.size()));
             self.free(chunk);
@@ -100,7 +104,9 @@ impl<H: HeapRef> Context<H> {
     #[inline]
     pub unsafe fn usable_size(&self, chunk: NonNull<u8>) -> usize {
         let chunk = block::rejoin(chunk);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a live chunk of this context, and `rejoin` gave it its
+        // block's provenance. `outer` is that chunk or contains it, and is large if it has no
+        // class.
         unsafe {
             let (outer, class) = outermost(chunk);
             let size = class.map_or_else(|| block::large_size(outer), Class::size);
@@ -112,7 +118,8 @@ impl<H: HeapRef> Context<H> {
     #[cold]
     fn alloc_slow(&self, layout: Layout) -> Result<NonNull<u8>, ContextError> {
         let node = self.node();
-        // A layout's size and alignment cannot overflow when added.
+        // This cannot overflow, since a `Layout` keeps its size, rounded up to its alignment,
+        // within `isize::MAX`.
         let size = layout.size() + layout.align().saturating_sub(GRAIN);
         let outer = match Class::of(size) {
             Some(class) => match node.chunks.take(class) {
@@ -125,8 +132,9 @@ impl<H: HeapRef> Context<H> {
         if distance == 0 {
             return Ok(outer);
         }
-        // SAFETY: the outer chunk is aligned to the grain, so the distance is at least a header's
-        // size and at most the padding that was added.
+        // SAFETY: `outer` is aligned to the grain, so `distance` is a multiple of the grain that is
+        // at most the padding added above. It is not 0, so the inner chunk's header lies in
+        // `outer`, which was just allocated.
         unsafe {
             let chunk = outer.add(distance);
             Header::Inside(distance).write(chunk);
@@ -140,7 +148,8 @@ impl<H: HeapRef> Context<H> {
     /// As for [`Self::free`], and `chunk` has its block's provenance.
     #[cold]
     unsafe fn free_slow(&self, chunk: NonNull<u8>) {
-        // SAFETY: the caller's promise, which covers the chunk around this one.
+        // SAFETY: the caller gives up a live chunk of this context, with its block's provenance. An
+        // outer chunk holds only that one, so it is given up too.
         unsafe {
             match outermost(chunk) {
                 (outer, Some(class)) => self.node().chunks.give(outer, class),
@@ -150,14 +159,17 @@ impl<H: HeapRef> Context<H> {
     }
 }
 
-/// The chunk that `chunk` lies in, or else itself, with its class unless it is large.
+/// The outer chunk that contains `chunk` if that was padded for alignment, and otherwise `chunk`
+/// itself. The second result is its class, or `None` if it is large.
 ///
 /// # Safety
 /// `chunk` is live, and has its block's provenance.
 #[inline]
 unsafe fn outermost(mut chunk: NonNull<u8>) -> (NonNull<u8>, Option<Class>) {
     loop {
-        // SAFETY: a live chunk has a header, and one that lies inside another keeps that one live.
+        // SAFETY: the caller promises a live chunk, which has a header, with its block's
+        // provenance. `Inside` gives the distance back to an outer chunk, which is live for as long
+        // as the inner one.
         unsafe {
             match Header::read(chunk) {
                 Header::Small(class) => return (chunk, Some(class)),

@@ -83,12 +83,14 @@ impl<H: HeapRef> Context<H> {
             for _ in 0..steps {
                 last = Some(match last {
                     None => (top.this, 0),
-                    // SAFETY: no context of the tree was deleted since this node was reached.
+                    // SAFETY: the node was live when it was reached, and the count of deletions has
+                    // not changed since.
                     Some((node, depth)) => following(unsafe { node.as_ref() }, depth)?,
                 });
             }
             given += 1;
-            // SAFETY: the node was just reached from a live one.
+            // SAFETY: the node is `top`, which is borrowed, or was just reached from a live node.
+            // By the invariant of `Node` it is then live too.
             last.map(|(node, depth)| Usage::of(unsafe { node.as_ref() }, depth))
         })
     }
