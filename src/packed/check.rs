@@ -3,7 +3,7 @@
 use super::error::Corruption;
 use super::format::{self, Field, MAGIC, Slot};
 
-/// Bytes of the page that one round of the search for overlaps covers, at a bit of stack each.
+/// Bytes of the page that one round of the search for overlaps covers. Each takes one bit of stack.
 const SPAN: usize = 8192;
 
 /// Checks every rule of the format on an image of a valid size.
@@ -33,7 +33,7 @@ fn header(page: &[u8]) -> Result<(), Corruption> {
     Ok(())
 }
 
-/// Checks each slot, and the header's account of them.
+/// Checks each slot, and that the header's counts agree with the slots.
 fn directory(page: &[u8]) -> Result<(), Corruption> {
     let (slots, search) = (Field::Slots.get(page), Field::Search.get(page));
     let (mut records, mut bytes) = (0, 0);

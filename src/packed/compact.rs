@@ -41,7 +41,8 @@ fn few(page: &mut [u8]) {
     slide.finish(page);
 }
 
-/// Compacts any page. Out of line, so that the other cases do not pay for its frame.
+/// Compacts a page of any number of records. It is not inlined, so that the other cases do not pay
+/// for its large stack frame.
 #[inline(never)]
 fn many(page: &mut [u8]) {
     let mut slide = Slide::new(page);
@@ -58,7 +59,7 @@ pub(super) struct Slide {
     start: usize,
     /// Where it ends.
     end: usize,
-    /// Where it will start.
+    /// Where the run will start once it has moved.
     upper: usize,
 }
 
@@ -74,7 +75,7 @@ impl Slide {
         }
     }
 
-    /// Takes the records of `keys`.
+    /// Adds the records of `keys`, in that order.
     #[inline]
     pub(super) fn records(&mut self, page: &mut [u8], keys: &[Key]) {
         for key in keys {
@@ -82,7 +83,8 @@ impl Slide {
         }
     }
 
-    /// Takes the record in slot `number`.
+    /// Adds the record in slot `number` to the waiting run. If a hole lies between them, it first
+    /// moves that run and starts a new one.
     #[inline]
     fn record(&mut self, page: &mut [u8], number: usize) {
         let slot = Slot::get(page, number);

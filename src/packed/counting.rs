@@ -4,14 +4,18 @@ use super::format::{self, Slot};
 use super::sort::{Key, insertion_sort};
 use core::hint::select_unpredictable;
 
-/// The ranges of offsets that the counting pass tells apart.
+/// The counting pass divides the page into this many *bands* of offsets, numbered from the page's
+/// end.
 const BANDS: usize = 256;
-/// The most records in a window. A band spans at most 128 bytes, so a window holds three or more.
+/// The most records in a *window*: the consecutive bands whose keys are sorted together. A band
+/// spans at most 128 bytes, and so has at most 128 records, so three bands always fit.
 const WINDOW: usize = 384;
 
-/// For each band, first its count and then the rank of its next record, at the band's [`cell`].
+/// An entry for each band, at the band's [`cell`]. It first counts the band's records, and then
+/// holds the *rank* of its next record: that record's position among all records, by band.
 ///
-/// The last entry takes the slots that are to be ignored, and sends their keys beyond the window's.
+/// The extra entry at the end is for slots that are to be ignored, which spares a branch. Its rank
+/// starts past the window's last, so their keys land where they are not read.
 type Ranks = [u16; BANDS + 1];
 
 /// Sorts any number of records.
@@ -77,7 +81,8 @@ fn counts_to_ranks(counts: &mut Ranks) -> usize {
     (sums >> 48) as usize
 }
 
-/// The band and the rank that end the window which starts at band `first` and rank `done`.
+/// Where the window that starts at band `first` and rank `done` ends: the first band and the first
+/// rank that are not in it.
 #[inline]
 fn window(ranks: &Ranks, first: usize, done: usize, total: usize) -> (usize, usize) {
     if total - done <= WINDOW {

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Numbers are little-endian and nothing needs alignment, so an image can be read on any machine.
-//! The functions here index without asking: they are for pages that were formatted or checked.
+//! The functions here panic on an index out of range, so they are only for pages that have been
+//! formatted or checked.
 
 use core::ops::Range;
 
@@ -19,7 +20,7 @@ pub(super) const HEADER_LEN: usize = 16;
 /// Bytes in a slot.
 pub(super) const SLOT_LEN: usize = 4;
 
-/// A 16-bit field of the header, whose value here is its position.
+/// A 16-bit field of the header. The discriminant is its byte offset in the page.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Field {
     /// The page's size.
@@ -59,7 +60,7 @@ pub(super) struct Slot(u32);
 impl Slot {
     /// A slot without a record.
     pub(super) const VACANT: Self = Self(0);
-    /// A record of no bytes. It has no place among the others, and compaction passes it by.
+    /// A record of no bytes. Its offset only tells it from a vacant slot, and compaction skips it.
     pub(super) const EMPTY: Self = Self(HEADER_LEN as u32);
 
     /// The slot of `len` bytes at `offset`.

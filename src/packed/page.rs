@@ -30,7 +30,7 @@ pub struct SlottedPage<B> {
 }
 
 impl<B: AsRef<[u8]>> SlottedPage<B> {
-    /// Takes up an existing image, after checking its header and every slot.
+    /// Opens an existing page image, after checking its header and every slot.
     ///
     /// The records' contents are not checked: there is no checksum.
     ///
@@ -42,7 +42,8 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
         Ok(Self::trusted(bytes))
     }
 
-    /// Takes up an image that only this type has written.
+    /// Wraps `bytes` without a check. The caller has checked them, or calls [`clear`](Self::clear)
+    /// next.
     pub(super) fn trusted(bytes: B) -> Self {
         Self { bytes }
     }
@@ -124,7 +125,8 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
             .ok_or(PageError::NoSuchRecord { slot })
     }
 
-    /// Checks that a record of `len` bytes, which takes `needed` of the free ones, fits.
+    /// Checks that a record of `len` bytes is not too long for the page, and that `needed` bytes
+    /// are free.
     fn check_room(&self, len: usize, needed: usize) -> Result<(), PageError> {
         let (max, free) = (self.max_record_len(), self.free_bytes());
         if len > max {
@@ -136,7 +138,7 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
         }
     }
 
-    /// A page's worth of `scratch`.
+    /// The start of `scratch`, cut to the page's length, or an error if it is shorter.
     fn fit_scratch<'s>(&self, scratch: &'s mut [u8]) -> Result<&'s mut [u8], PageError> {
         let (len, needed) = (scratch.len(), self.as_bytes().len());
         let fitted = scratch.get_mut(..needed);
@@ -178,7 +180,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     /// As [`insert`](Self::insert), but any compaction is a [`compact_with`](Self::compact_with).
     ///
     /// # Errors
-    /// Those of both.
+    /// Those of both calls.
     pub fn insert_with(&mut self, record: &[u8], scratch: &mut [u8]) -> Result<u16, PageError> {
         let scratch = self.fit_scratch(scratch)?;
         let (slot, place) = self.reserve(record.len(), Some(scratch))?;
@@ -208,7 +210,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     /// As [`update`](Self::update), but any compaction is a [`compact_with`](Self::compact_with).
     ///
     /// # Errors
-    /// Those of both.
+    /// Those of both calls.
     pub fn update_with(
         &mut self,
         slot: u16,
@@ -342,7 +344,8 @@ fn close_holes(page: &mut [u8], scratch: Option<&mut [u8]>) {
     }
 }
 
-/// Takes `len` bytes from the gap, which has them, for slot `number`.
+/// Takes `len` bytes from the top of the gap for slot `number`, and returns them. The caller has
+/// made sure that the gap is long enough.
 #[inline]
 fn carve(page: &mut [u8], number: usize, len: usize) -> &mut [u8] {
     let upper = Field::Upper.get(page) - len;
@@ -356,7 +359,8 @@ fn carve(page: &mut [u8], number: usize, len: usize) -> &mut [u8] {
     &mut page[slot.range()]
 }
 
-/// Counts the bytes of `old` as free. They join the gap if they touch it.
+/// Counts the bytes of `old` as free. They join the gap if they touch it, and otherwise become a
+/// hole.
 #[inline]
 fn release(page: &mut [u8], old: Slot) {
     Field::Bytes.set(page, Field::Bytes.get(page) - old.len());

@@ -33,14 +33,16 @@ impl Key {
     }
 }
 
-/// Fills `keys`, which must be longer than the page has records, in the order of the slots.
+/// Writes the key of each record that is not empty to `keys`, in slot order. `keys` must have more
+/// elements than the page has records.
 ///
 /// Returns the number of keys, and how many of them are less than the one before.
 #[inline(always)]
 pub(super) fn collect(page: &[u8], keys: &mut [Key]) -> (usize, usize) {
     let (mut count, mut descents, mut last) = (0, 0, Key::FIRST);
     for (number, slot) in format::slots(page).enumerate() {
-        // A slot without bytes has an offset below every record's, so it is no descent.
+        // A vacant or empty slot has an offset below every record's, so it never counts as a
+        // descent. Its key is overwritten by the next.
         let key = Key::new(slot, number);
         keys[count] = key;
         descents += usize::from(key < last);
@@ -54,7 +56,7 @@ pub(super) fn collect(page: &[u8], keys: &mut [Key]) -> (usize, usize) {
 #[inline]
 pub(super) fn is_ordered(page: &[u8]) -> bool {
     let mut last = page.len();
-    // A slot without bytes has an offset below every record's, so it passes unseen.
+    // A vacant or empty slot has an offset below every record's, so it passes the test.
     format::slots(page).all(|slot| {
         let falls = slot.offset() < last;
         last = select_unpredictable(slot.len() != 0, slot.offset(), last);
@@ -72,16 +74,18 @@ pub(super) fn shell_sort<'k>(page: &[u8], keys: &'k mut [Key; SHELL_MAX + 1]) ->
         shell_pass::<3, 4>(keys, count);
         shell_pass::<1, 4>(keys, count);
     } else if descents != 0 {
-        // With only a few keys astray, a plain pass of gap 1 is quickest on its own.
+        // With only a few keys out of place, a plain insertion sort is quickest.
         insertion_sort(&mut keys[..count]);
     }
     &keys[..count]
 }
 
-/// Sorts every chain of `GAP` by insertion. The keys from `count` on are [`Key::LAST`].
+/// One pass of the Shell sort: an insertion sort of each *chain*, the keys that are `GAP` apart.
+/// The keys from `count` on are [`Key::LAST`].
 ///
-/// The `HELD` greatest keys of the chain so far stay in registers, and a new key passes through
-/// them by conditional moves. Only a key that has further to go than that costs a branch.
+/// The `HELD` greatest keys of the chain so far stay in registers, and a new key is sorted among
+/// them by conditional moves. Only a key that must move back more than `HELD` places costs a
+/// branch.
 #[inline]
 fn shell_pass<const GAP: usize, const HELD: usize>(keys: &mut [Key; SHELL_MAX + 1], count: usize) {
     let count = count.min(SHELL_MAX);
@@ -134,7 +138,7 @@ fn place<const GAP: usize>(keys: &mut [Key], mut at: usize, key: Key) {
     keys[at] = key;
 }
 
-/// Sorts keys that are near their places.
+/// An insertion sort, which is quick when every key is near its place.
 #[inline]
 pub(super) fn insertion_sort(keys: &mut [Key]) {
     let mut last = Key::FIRST;

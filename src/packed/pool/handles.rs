@@ -4,7 +4,8 @@ use super::PoolError;
 use super::table::Table;
 use crate::HeapRef;
 
-/// The bits of a place that hold the slot. A pool's record takes 8 bytes or more of 32 KiB or less.
+/// The bits of a packed [`Place`] that hold the slot. A pool's record takes at least 8 bytes of a
+/// page of at most 32 KiB, so a page has fewer than 2^12 slots.
 const SLOT_BITS: u32 = 12;
 /// The most pages that a place can tell apart.
 pub(super) const MAX_PAGES: u32 = 1 << (32 - SLOT_BITS);
@@ -49,8 +50,8 @@ pub(super) struct Place {
     pub(super) slot: u16,
 }
 
-/// A 32-bit value and a 24-bit generation. At seven bytes, the table's spine and spare room fit in
-/// the eighth.
+/// A 32-bit value and a 24-bit generation. That is seven bytes, so that a handle costs at most
+/// eight in a large table, with its share of the spine and of unused entries.
 ///
 /// An odd generation means that the value is a [`Place`]. Otherwise it is the next spare entry.
 #[derive(Clone, Copy)]
@@ -94,7 +95,8 @@ impl Entry {
     }
 }
 
-/// An entry for each handle that was ever live at once.
+/// The table of handles. It has as many entries as there have ever been live records at one time,
+/// plus any that are retired.
 pub(super) struct Handles<H: HeapRef> {
     /// The entries.
     entries: Table<Entry, H>,
@@ -167,7 +169,8 @@ impl<H: HeapRef> Handles<H> {
         let entry = &mut self.entries[number];
         let generation = (entry.generation() + 1) % GENERATIONS;
         *entry = Entry::new(self.spare, generation);
-        // An entry that has been through every generation is retired, lest an old handle revive.
+        // An entry that has been through every generation is never used again, or a stale handle
+        // would become valid.
         if generation != 0 {
             self.spare = number;
         }

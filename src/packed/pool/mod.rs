@@ -41,9 +41,9 @@ pub struct PackedPool<H: HeapRef = &'static Heap> {
     pages: Pages<H>,
     /// Where each record is.
     handles: Handles<H>,
-    /// The number of the page that took the last record. It may have gone since.
+    /// The number of the page that took the last record. That page may have been given back since.
     filling: u32,
-    /// The bytes to be freed before the next try at emptying a page.
+    /// After a page could not be emptied, the bytes that must be freed before the next try.
     respite: usize,
     /// The number of records.
     records: usize,
@@ -63,7 +63,8 @@ pub struct PoolStats {
     pub pages: usize,
     /// Everything but the table of handles: the pages, their table, and any scratch page.
     pub held: usize,
-    /// The table of handles. It never shrinks, since it is what knows that a handle is stale.
+    /// The table of handles. It never shrinks, since its entries are needed to recognise stale
+    /// handles.
     pub handle_table: usize,
 }
 
@@ -120,7 +121,8 @@ impl<H: HeapRef> PackedPool<H> {
         Ok(&mut stored.expect("a live place has a record")[PREFIX..])
     }
 
-    /// Replaces the record of `handle` by one of any length. One that is no longer needs no memory.
+    /// Replaces the record of `handle` by one of any length. It needs no memory unless the new
+    /// record is longer than the old.
     ///
     /// # Errors
     /// [`PoolError::StaleHandle`], or those of [`insert`](Self::insert).

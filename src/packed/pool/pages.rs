@@ -15,10 +15,11 @@ pub(super) type Page = SlottedPage<Memory>;
 const BINS: usize = u64::BITS as usize;
 /// The end of a list.
 const NONE: u32 = u32::MAX;
-/// A pool of this many pages can afford a scratch page, and keeps it until it has half as many.
+/// A pool takes a scratch page once it has this many pages, and gives it back when it has fewer
+/// than half as many.
 const SCRATCH_FROM: usize = 32;
 
-/// A page's number, in use or spare.
+/// The entry for one page number, which is in use or spare.
 struct Entry {
     /// The page, unless the number is spare or the page is detached.
     page: Option<Page>,
@@ -137,8 +138,9 @@ impl<H: HeapRef> Pages<H> {
             .is_some_and(|page| page.free_bytes() >= room)
     }
 
-    /// About the fullest page with `room` bytes free. Of the bin in which only some pages have that
-    /// much, it looks at no more than `patience`.
+    /// Roughly the fullest page that has `room` bytes free. In the bin for `room` only some pages
+    /// have that much, and it looks at no more than `patience` of them. Any page of a higher bin
+    /// will do.
     pub(super) fn fullest_with(&self, room: usize, patience: usize) -> Option<u32> {
         let bin = room >> self.shift;
         let listed = |number: u32| (number != NONE).then_some(number);
@@ -150,7 +152,7 @@ impl<H: HeapRef> Pages<H> {
             .or_else(|| self.bins.get(roomier.trailing_zeros() as usize).copied())
     }
 
-    /// About the emptiest page.
+    /// Roughly the emptiest page: one from the highest bin that has any.
     pub(super) fn emptiest(&self) -> Option<u32> {
         Some(self.bins[self.filled.checked_ilog2()? as usize])
     }
@@ -196,9 +198,13 @@ impl<H: HeapRef> Pages<H> {
         self.entries[number].next = self.spare;
         self.spare = number;
         self.count -= 1;
-        let scratch = self.scratch.take_if(|_| self.count < SCRATCH_FROM / 2);
+        let scratch = if self.count < SCRATCH_FROM / 2 {
+            self.scratch.take()
+        } else {
+            None
+        };
         for memory in scratch.into_iter().chain([page.into_inner()]) {
-            // SAFETY: the invariant.
+            // SAFETY: by the type's invariant every page, and the scratch page, came from `supply`.
             unsafe { self.supply.give(memory) };
         }
     }

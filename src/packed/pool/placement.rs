@@ -10,10 +10,10 @@ use crate::packed::format::SLOT_LEN;
 
 /// The bytes of a handle's number.
 pub(super) const PREFIX: usize = size_of::<u32>();
-/// A page takes new records only once one part in this many is free, so that one compaction
-/// serves several of them.
+/// A page is chosen for new records only once a 16th of it is free, so that one compaction serves
+/// several inserts.
 const WORTH_FILLING: usize = 16;
-/// Records move by themselves once one part in this many of the pool is free.
+/// Removals start to move records once over a tenth of the pool is free.
 const TOO_SPARSE: usize = 10;
 
 /// Fills `stored` with the number of a handle and its `record`.
@@ -40,7 +40,8 @@ impl<H: HeapRef> PackedPool<H> {
                 }
             }
         }
-        // What room is left lies beside records that cannot move. Full pages may still fit in it.
+        // The room that is left is in pages whose own records fit nowhere else. The records of a
+        // full page may still fit there, so try emptying those.
         for number in 0..self.pages.numbers() {
             let page = self.pages.get(number);
             let full = page.is_some_and(|page| page.free_bytes() < size / WORTH_FILLING);
@@ -88,7 +89,8 @@ impl<H: HeapRef> PackedPool<H> {
         }
     }
 
-    /// A page with `room` bytes free that is worth filling.
+    /// The page for a record that needs `room` bytes: the one being filled if it has room, or else
+    /// about the fullest one that has that and is worth filling.
     #[inline]
     fn page_to_fill(&self, room: usize) -> Option<u32> {
         if self.pages.has_room(self.filling, room) {
@@ -110,7 +112,8 @@ impl<H: HeapRef> PackedPool<H> {
         })
     }
 
-    /// Moves the records of page `number` to others, and gives it back if all of them fit.
+    /// Moves the records of page `number` to other pages. If they all fit, it gives the page back
+    /// and returns true.
     fn evacuate(&mut self, number: u32) -> bool {
         let Some(mut page) = self.pages.detach(number) else {
             return false;
@@ -128,7 +131,8 @@ impl<H: HeapRef> PackedPool<H> {
         emptied
     }
 
-    /// Moves the record in `slot` of a detached page, if any. False if no other page has room.
+    /// Moves the record in `slot` of a detached page, if there is one, to another page. Returns
+    /// false if no other page has room.
     fn evict(&mut self, from: &mut Page, slot: u16) -> bool {
         let Some((prefix, record)) = from.get(slot).ok().and_then(<[u8]>::split_first_chunk) else {
             return true;

@@ -7,18 +7,20 @@ use core::ptr::NonNull;
 /// An item of a pool's zone. It is not freed when dropped.
 ///
 /// # Invariants
-/// It owns initialised bytes, and does not outlive the [`Supply`] that it came from.
+/// The pointer leads to initialised bytes that only this value uses. It is not used after the
+/// [`Supply`] that it came from has been dropped.
 pub(super) struct Memory(NonNull<[u8]>);
 
-// SAFETY: it owns plain bytes, as a box would.
+// SAFETY: by the type's invariant it is the only user of its bytes, as a `Box<[u8]>` is.
 unsafe impl Send for Memory {}
-// SAFETY: shared, it only reads them.
+// SAFETY: a shared `Memory` gives only a shared slice.
 unsafe impl Sync for Memory {}
 
 impl AsRef<[u8]> for Memory {
     #[inline]
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the invariant.
+        // SAFETY: by the type's invariant the bytes are initialised and only this value uses them.
+        // The result borrows it.
         unsafe { self.0.as_ref() }
     }
 }
@@ -26,7 +28,8 @@ impl AsRef<[u8]> for Memory {
 impl AsMut<[u8]> for Memory {
     #[inline]
     fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the invariant.
+        // SAFETY: by the type's invariant the bytes are initialised and only this value uses them.
+        // The result borrows it mutably.
         unsafe { self.0.as_mut() }
     }
 }
@@ -58,7 +61,8 @@ impl<H: HeapRef> Supply<H> {
     pub(super) fn take(&self) -> Result<Memory, PoolError> {
         let start = uma_zalloc(&self.zone, AllocFlags::ZERO);
         let start = start.map_err(|_| PoolError::OutOfMemory)?;
-        // INVARIANT: the item is new and zeroed, and a pool gives every page back before its zone.
+        // INVARIANT: the item is new and zeroed. `Pages` owns both the supply and its pages, and
+        // gives them all back before the supply is dropped.
         Ok(Memory(NonNull::slice_from_raw_parts(start, self.size)))
     }
 
@@ -67,7 +71,8 @@ impl<H: HeapRef> Supply<H> {
     /// # Safety
     /// It came from this supply.
     pub(super) unsafe fn give(&self, memory: Memory) {
-        // SAFETY: the caller's promise, and `memory` was the item's one owner.
+        // SAFETY: the caller promises that the item is of this zone, which keeps no state. `memory`
+        // was its only user, and is consumed.
         unsafe { uma_zfree(&self.zone, memory.0.cast()) }
     }
 }

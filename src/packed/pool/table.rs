@@ -1,6 +1,7 @@
 //! An array that grows by segments.
 //!
-//! A vector would waste up to half its room, and would need ever larger pieces of the heap.
+//! A vector would waste up to half its room, and would need ever larger pieces of the heap. Here
+//! only the *spine*, an array of pointers to the segments, is ever reallocated.
 
 use super::PoolError;
 use crate::HeapRef;
@@ -14,8 +15,9 @@ const SEGMENT: usize = 256;
 /// Entries by number. They are never dropped.
 ///
 /// # Invariants
-/// The spine has room for `capacity` pointers. The first `segments` lead to segments of our own,
-/// in which the first `len` entries are initialised.
+/// Unless `capacity` is 0, the spine is an allocation of `heap` for that many pointers. The first
+/// `segments` of them lead to allocations of `heap` with [`LAYOUT`](Self::LAYOUT), which only this
+/// table uses. The first `len` entries lie in those, and are initialised.
 pub(super) struct Table<T, H: HeapRef> {
     /// Where the spine and the segments come from.
     heap: H,
@@ -65,7 +67,8 @@ impl<T, H: HeapRef> Table<T, H> {
     /// Entry `number`, if there is one.
     #[inline]
     pub(super) fn get(&self, number: u32) -> Option<&T> {
-        // SAFETY: the entry is initialised, and is borrowed with the table.
+        // SAFETY: `number` is below `len`, so by the type's invariant its segment exists and the
+        // entry is initialised. The result borrows the table.
         (number < self.len).then(|| unsafe { self.place(number).as_ref() })
     }
 
@@ -78,7 +81,8 @@ impl<T, H: HeapRef> Table<T, H> {
         if number as usize / SEGMENT == self.segments {
             self.add_segment().ok_or(PoolError::OutOfMemory)?;
         }
-        // SAFETY: its segment exists.
+        // SAFETY: the segment for entry `len` existed or was just added, and that entry is not in
+        // use.
         unsafe { self.place(number).write(entry) };
         self.len += 1;
         Ok(number)
@@ -87,11 +91,12 @@ impl<T, H: HeapRef> Table<T, H> {
     /// The address of entry `number`.
     ///
     /// # Safety
-    /// Its segment exists.
+    /// `number / SEGMENT` is below `segments`.
     #[inline]
     unsafe fn place(&self, number: u32) -> NonNull<T> {
         let number = number as usize;
-        // SAFETY: the caller's promise, and the invariant.
+        // SAFETY: the caller promises that the segment exists. By the type's invariant the spine
+        // has its pointer, and it has room for `SEGMENT` entries.
         unsafe {
             self.spine
                 .add(number / SEGMENT)
@@ -106,16 +111,18 @@ impl<T, H: HeapRef> Table<T, H> {
         if self.segments == self.capacity {
             let capacity = (self.capacity * 2).max(1);
             let layout = Layout::array::<NonNull<T>>(capacity).ok()?;
-            // SAFETY: the size is not zero.
+            // SAFETY: `capacity` is at least 1, so the size is not zero.
             let spine = NonNull::new(unsafe { self.heap.heap().alloc(layout) })?.cast();
-            // SAFETY: the new spine is the longer, and takes the old one's place at once.
+            // SAFETY: the new spine is a separate allocation with room for more than `segments`
+            // pointers. The old one is replaced on the next line, so it is not used again.
             unsafe {
                 self.spine.copy_to_nonoverlapping(spine, self.segments);
                 self.free_spine();
             }
             (self.spine, self.capacity) = (spine, capacity);
         }
-        // SAFETY: the size is not zero, and the spine has room.
+        // SAFETY: `LAYOUT` asserts that its size is not zero. `segments` is now below `capacity`,
+        // so the spine has room.
         unsafe {
             let segment = NonNull::new(self.heap.heap().alloc(Self::LAYOUT))?;
             self.spine.add(self.segments).write(segment.cast());
@@ -127,12 +134,13 @@ impl<T, H: HeapRef> Table<T, H> {
     /// Frees the spine, if there is one.
     ///
     /// # Safety
-    /// It is not used again.
+    /// The spine is not used again.
     unsafe fn free_spine(&self) {
         if let Ok(layout) = Layout::array::<NonNull<T>>(self.capacity)
             && layout.size() != 0
         {
-            // SAFETY: it was allocated with this layout.
+            // SAFETY: by the type's invariant the spine came from `heap` with this layout, and the
+            // caller promises that it is not used again.
             unsafe { self.heap.heap().dealloc(self.spine.cast().as_ptr(), layout) };
         }
     }
@@ -151,14 +159,16 @@ impl<T, H: HeapRef> IndexMut<u32> for Table<T, H> {
     #[inline]
     fn index_mut(&mut self, number: u32) -> &mut T {
         assert!(number < self.len, "the number came from this table");
-        // SAFETY: the entry is initialised, and is borrowed with the table.
+        // SAFETY: `number` is below `len`, so by the type's invariant its segment exists and the
+        // entry is initialised. The result borrows the table mutably.
         unsafe { self.place(number).as_mut() }
     }
 }
 
 impl<T, H: HeapRef> Drop for Table<T, H> {
     fn drop(&mut self) {
-        // SAFETY: the segments are ours and have this layout. Nothing is used again.
+        // SAFETY: by the type's invariant the spine has `segments` pointers to allocations of
+        // `heap` with `LAYOUT`. This is the table's last use, and the spine is freed last.
         unsafe {
             for at in 0..self.segments {
                 let segment = self.spine.add(at).read();
