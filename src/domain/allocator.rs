@@ -10,12 +10,13 @@ use crate::platform::Platform;
 /// Implements [`Blocks`] and the traits for a type of this module, by way of its `GlobalAlloc`.
 macro_rules! over_global {
     ($type:ty) => {
-        // SAFETY: blocks lie outside the set's value, which never frees one in use, and any handle
-        // on the set can free them. A block of size 0 is a dangling pointer that the set never sees.
+        // SAFETY: blocks lie outside the `Domains` value, and a set never frees one in use, so they
+        // stay valid when it is moved or dropped. Every `Placed` of a set frees to the same heaps.
+        // A block of size 0 is a dangling pointer that the set never sees.
         unsafe impl<P: Platform, const N: usize, const CPUS: usize> Blocks for $type {
             #[inline]
             fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
-                // SAFETY: a layout that reaches the set is not empty.
+                // SAFETY: `GlobalAlloc` requires a size above 0, and the first arm takes 0.
                 let start = unsafe {
                     match (layout.size(), zeroed) {
                         (0, _) => ptr::without_provenance_mut(layout.align()),
@@ -29,7 +30,8 @@ macro_rules! over_global {
             #[inline]
             unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
                 if layout.size() > 0 {
-                    // SAFETY: the caller gives up a live block of this layout.
+                    // SAFETY: `Allocator::deallocate` requires a live block of this layout that is
+                    // not used again. One that is not empty came from `GlobalAlloc`.
                     unsafe { self.dealloc(block.as_ptr(), layout) }
                 }
             }
@@ -41,7 +43,9 @@ macro_rules! over_global {
                 new: Layout,
             ) -> Option<NonNull<[u8]>> {
                 let kept = old.size().min(new.size());
-                // SAFETY: the caller gives up a live block of `old`, and both blocks have at least
+                // SAFETY: `grow` and `shrink` require a live block with the layout `old`, which the
+                // caller gives up on success. `realloc` gets only sizes above 0, and `new` is a
+                // valid layout. Otherwise `moved` is a separate block, and both have at least
                 // `kept` bytes.
                 unsafe {
                     if kept > 0 && old.align() == new.align() {

@@ -12,7 +12,7 @@ pub enum DomainError {
     NoSuchDomain(usize),
     /// This CPU's number is not below the set's `CPUS`.
     NoSuchCpu(usize),
-    /// This domain is kept for those who name it, so it is no home and no fallback.
+    /// This domain is kept for requests that name it, so it cannot be a home or a fallback.
     Kept(usize),
     /// The domain cannot be kept, since it is the home of the CPU with this number.
     HomeOf(usize),

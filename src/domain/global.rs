@@ -17,7 +17,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     ///
     /// # Errors
     ///
-    /// Names the cause: no such domain, or why the first had no block.
+    /// Names the cause: there is no such domain, or else why the first domain that was tried had no
+    /// block.
     #[inline]
     pub fn try_alloc(
         &self,
@@ -49,7 +50,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
     }
 
-    /// The set as the allocator that it is by itself.
+    /// The set with [`Placement::Local`], which is how its own `GlobalAlloc` serves requests.
     #[inline]
     fn local(&self) -> Placed<'_, P, N, CPUS> {
         Placed {
@@ -82,7 +83,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
     }
 
-    /// Frees a block whose granule does not name its domain.
+    /// Frees a block whose entry in the table of owners is mixed.
     ///
     /// # Safety
     ///
@@ -90,12 +91,14 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn dealloc_mixed(block: *mut u8, size: usize, align: usize, set: &Self) {
-        // SAFETY: the caller gives up a live block of this layout, and this is its heap.
+        // SAFETY: the caller gives up a live block of this set, and `size` and `align` are the
+        // parts of its valid layout. `owner` finds the heap that it came from.
         unsafe { (set.owner(block)).dealloc(block, Layout::from_size_align_unchecked(size, align)) }
     }
 }
 
-// SAFETY: each block comes from one of the heaps, and goes back to the one whose memory it is in.
+// SAFETY: each block comes from one of the heaps, which meet this contract. By the invariant of
+// `Owners` their regions do not overlap, so a block goes back to the heap that it came from.
 unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Domains<P, N, CPUS> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -109,7 +112,8 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives up a live block of this layout, and it goes to its own heap.
+        // SAFETY: `GlobalAlloc::dealloc` requires a live block of this set with this layout. If
+        // `sole_owner` names a heap, that is the one that the block came from.
         unsafe {
             match self.sole_owner(block.addr()) {
                 Some(heap) => heap.dealloc(block, layout),
@@ -125,7 +129,8 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises a live block of this set with this layout, and a valid new
+        // size. A `Placed` takes any block of its set.
         unsafe { self.local().realloc(block, layout, new_size) }
     }
 }
@@ -150,7 +155,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Placed<'_, P, N, CPUS> {
     }
 }
 
-// SAFETY: as for the set.
+// SAFETY: every block comes from one of the set's heaps, which meet this contract, and is resized
+// or freed by the heap that it came from.
 unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Placed<'_, P, N, CPUS> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -159,7 +165,8 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller gives up a live block of this allocator with this layout, and those
+        // are all blocks of the set.
         unsafe { self.set.dealloc(block, layout) }
     }
 
@@ -170,8 +177,9 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let owner = self.set.owner(block);
-        // SAFETY: the block is live in that heap, and stays so if that refuses. The caller promises
-        // a valid new layout. The two blocks are distinct, and have at least the smaller size.
+        // SAFETY: the caller promises a live block with this layout, and a new size that makes a
+        // valid layout and is not 0. The block came from `owner`, and stays live if that cannot
+        // resize it. `moved` is then a separate block, and both have at least the smaller size.
         unsafe {
             let resized = owner.realloc(block, layout, new_size);
             if !resized.is_null() {

@@ -1,8 +1,8 @@
 //! Domains: NUMA nodes, or kinds of memory, each with a heap of its own.
 //!
-//! A set of [`Domains`] picks one for each request, and finds the owner of each freed block. A free
-//! on a foreign CPU fills that CPU's bucket for the owning heap, so blocks go home in batches and
-//! are never handed out as local.
+//! A set of [`Domains`] picks a domain for each request, and finds the owner of each freed block. A
+//! block that is freed on a CPU of another domain goes into that CPU's bucket for the block's own
+//! heap. So such blocks return in batches, and are never handed out as local memory.
 //!
 //! ```
 //! use core::alloc::Layout;
@@ -48,5 +48,6 @@ pub use order::Placement;
 pub use set::Domains;
 pub use zone::DomainZone;
 
-/// The most domains in a set. A domain's number, plus one, fits a byte with room for marks.
+/// The most domains in a set. A list of fallbacks stores a domain's number plus one in a byte, and
+/// keeps two values for other meanings.
 const MOST: usize = 64;

@@ -71,7 +71,8 @@ impl<P: Platform, const CPUS: usize> fmt::Debug for Domain<'_, P, CPUS> {
 
 impl<P: Platform, const CPUS: usize> HeapRef for Domain<'_, P, CPUS> {}
 
-// SAFETY: every copy refers to the same heap, and gives what a reference to that does.
+// SAFETY: every copy borrows the same heap, which therefore cannot move, and each method returns
+// that heap or a part of it.
 unsafe impl<P: Platform, const CPUS: usize> Backing for Domain<'_, P, CPUS> {
     type Platform = P;
     type Source = NoSource;

@@ -1,7 +1,8 @@
 //! Which domains a request tries, and in what order.
 //!
-//! All accesses here are relaxed. Every value ever stored is a safe one, so a request that meets a
-//! change only tries the domains of a mixture of the old order and the new.
+//! All atomic accesses here are relaxed, since they guard no other data and every value ever stored
+//! is valid. A request that races with a change at worst tries a mixture of the old order and the
+//! new.
 
 use super::DomainError;
 use crate::platform::Platform;
@@ -9,8 +10,9 @@ use crate::platform::local::{self, OwnLine};
 use crate::platform::lock::Lock;
 use crate::platform::sync::{self, AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-/// Where a request looks for memory. To fall back is to try the first domain's
-/// [fallbacks](super::Domains::set_fallbacks) in order, once it has done all it can.
+/// Where a request looks for memory. It moves on to the first domain's
+/// [fallbacks](super::Domains::set_fallbacks), in order, only once that domain has reclaimed what
+/// it can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Placement {
@@ -28,14 +30,16 @@ pub enum Placement {
     RoundRobin,
 }
 
-/// In a list of fallbacks: the domain that the default order has in this place.
+/// In a list of fallbacks: use the default for this place, where place `n` is `n + 1` domains
+/// further on, wrapping. It is 0 so that a new set is all zeroes.
 const DEFAULT: u8 = 0;
-/// In a list of fallbacks: none. Anything else is a domain's number plus one.
+/// In a list of fallbacks: the end of the list. Any value but these two is a domain's number plus
+/// one.
 const NONE: u8 = u8::MAX;
 
 /// What is known of one domain.
 struct Entry<const N: usize> {
-    /// It is kept for those who name it.
+    /// It serves only requests that name it.
     kept: AtomicBool,
     /// It has been given memory.
     has_memory: AtomicBool,
@@ -51,7 +55,7 @@ struct Entry<const N: usize> {
 ///
 /// Every home is below `N`.
 pub(super) struct Orders<const N: usize, const CPUS: usize> {
-    /// Each CPU's home. A word, which a hit need not widen.
+    /// Each CPU's home. It is a word and not a byte, so that a hit can index with it directly.
     homes: [AtomicUsize; CPUS],
     /// The domain at which each CPU's next round-robin request starts to look.
     turns: [OwnLine<AtomicU8>; CPUS],
@@ -111,7 +115,7 @@ impl<const N: usize, const CPUS: usize> Orders<N, CPUS> {
         let home = self.homes.get(cpu).ok_or(DomainError::NoSuchCpu(cpu))?;
         let _changing = self.changing.lock::<P>();
         self.check_open(domain)?;
-        // INVARIANT: the domain has an entry.
+        // INVARIANT: `check_open` found an entry for the domain, so it is below `N`.
         home.store(domain, Relaxed);
         Ok(())
     }

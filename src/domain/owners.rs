@@ -6,23 +6,26 @@ use crate::platform::Platform;
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicU8, AtomicU32, AtomicUsize, Ordering};
 
-/// Addresses that agree above this many bits are in one granule: 16 MiB on 32-bit machines, whose
-/// kinds of RAM are commonly further apart, and else 64 MiB, to which NUMA nodes commonly are aligned.
+/// A *granule* is an aligned range of addresses, of 2 to this power. It is 16 MiB on 32-bit
+/// machines, whose kinds of RAM are commonly further apart than that. Elsewhere it is 64 MiB, to
+/// which NUMA nodes are commonly aligned.
 const GRANULE_BITS: u32 = if usize::BITS <= 32 { 24 } else { 26 };
 
-/// Entries in the table of granules: for 4 GiB on 32-bit machines, else for 1 TiB. Granules that
-/// are a multiple of that apart share one.
+/// Entries in the table of granules, which covers 4 GiB on 32-bit machines and otherwise 1 TiB.
+/// Granules that are a multiple of that distance apart share an entry.
 const GRANULES: usize = if usize::BITS <= 32 { 1 << 8 } else { 1 << 14 };
 
 /// In the table: no domain has memory here.
 const EMPTY: u32 = 0;
-/// In the table: several have. Anything higher is the tag of the one domain that has.
+/// In the table: several domains have memory here. Any higher value is the tag of the only domain
+/// that has.
 const MIXED: u32 = 1;
 
-/// Regions that can be told apart within a mixed granule. Later ones are not listed.
+/// How many regions are listed, for a free in a mixed granule to search. A block of a later region
+/// is found by asking each heap, under its lock.
 const SPANS: usize = 64;
 
-/// One region. It is written once, before it is counted.
+/// One listed region. It is written once, before [`Owners::listed`] includes it.
 struct Span {
     /// Its first address.
     start: AtomicUsize,
@@ -41,8 +44,9 @@ struct Span {
 pub(super) struct Owners {
     /// Each granule's entry, which only goes from [`EMPTY`] to a tag to [`MIXED`].
     ///
-    /// Relaxed: a region's marks come before its heap hands out a block of it, by the heap's lock,
-    /// and so before that block's free. That sees its own domain's tag, or `MIXED`.
+    /// Relaxed: a region is marked before its heap gets it, and the heap's lock orders that before
+    /// any block of it is handed out, and so before that block's free. The free therefore sees its
+    /// own domain's tag, or `MIXED`.
     granules: [AtomicU32; GRANULES],
     /// The first regions.
     spans: [Span; SPANS],
@@ -69,8 +73,8 @@ impl Owners {
         }
     }
 
-    /// The tag of the domain of the live block at `address`, if its granule has no other's memory.
-    /// Whatever the address, the result is a tag that was marked.
+    /// The tag of the domain of the live block at `address`, unless its entry is mixed. For any
+    /// address at all, a result is a tag that was passed to [`mark`](Self::mark).
     #[inline(always)]
     pub(super) fn sole(&self, address: usize) -> Option<usize> {
         let entry = self.granules[(address >> GRANULE_BITS) % GRANULES].load(Ordering::Relaxed);
@@ -90,8 +94,9 @@ impl Owners {
         Some(span.domain.load(Ordering::Relaxed).into())
     }
 
-    /// Notes that the domain with the tag `own` may get `range`, which is not empty. If it then does
-    /// not, frees near there may be slower, but still right.
+    /// Marks the granules of `range`, which is not empty, for the domain with the tag `own`. If the
+    /// heap then refuses the region, the marks stay. They may slow frees near it, but never send
+    /// one to the wrong heap.
     pub(super) fn mark<P: Platform>(&self, range: Range<usize>, own: u32) {
         let granules = range.start >> GRANULE_BITS..=(range.end - 1) >> GRANULE_BITS;
         for granule in granules.take(GRANULES) {
@@ -162,7 +167,8 @@ mod models {
             }
             let nothing = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
             let list = || OWNERS.list::<Portable>(100..200, 1);
-            // SAFETY: there is no plain memory.
+            // SAFETY: the two closures share only atomics, so the plain memory that `race` is given
+            // is empty.
             let ((), found) = unsafe { model::race(nothing, list, || OWNERS.search(10..11)) };
             assert_eq!(found, None);
         });

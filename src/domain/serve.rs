@@ -9,8 +9,9 @@ use crate::platform::Platform;
 use crate::zone::{AllocError, AllocFlags};
 
 impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
-    /// Makes an `attempt` on each domain of `placement`, until one is not short of memory. It asks
-    /// for a block of `layout`, for the zone called `name`.
+    /// Calls `attempt` with each domain of `placement` in turn, until one succeeds or fails for a
+    /// reason other than a shortage. `layout` is what the attempts ask for, and decides whether
+    /// waiting could help. `name` names the zone in a fault.
     #[inline]
     pub(super) fn serve<R>(
         &self,

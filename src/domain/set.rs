@@ -16,12 +16,13 @@ use crate::{Byte, HeapOn, Inconsistency, Reclaim, RegionError};
 /// in `.bss`: `N` heaps and, on 64-bit machines, a table of 64 KiB. It has no source, but a
 /// [low-memory hook](Domain::on_low_memory) may add memory.
 pub struct Domains<P: Platform, const N: usize, const CPUS: usize = 32> {
-    /// Each domain's heap. No user gets one, for memory that is added behind `owners`' back could
-    /// be taken for another domain's.
+    /// Each domain's heap. Users never get a reference to one. They could add memory to it without
+    /// marking that in `owners`, and its blocks could then be freed to another domain.
     pub(super) heaps: [HeapOn<P, NoSource, CPUS>; N],
-    /// Where requests go.
+    /// Which domains a request tries.
     pub(super) orders: Orders<N, CPUS>,
-    /// Where frees go. It is marked only with the [tags](Self::tag) of domains below `N`.
+    /// Which domain a freed block belongs to. Invariant: it is marked only with the
+    /// [tags](Self::tag) of domains below `N`.
     pub(super) owners: Owners,
 }
 
@@ -40,18 +41,21 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
     }
 
-    /// What stands for `domain` in the table of owners: the bytes from the first heap to the end of
-    /// its own. That spares a free a multiplication.
+    /// The *tag* that stands for `domain` in the table of owners: the offset in `heaps` of the end
+    /// of its heap. An offset spares each free a multiplication, and that of the end is never 0 or
+    /// 1, which the table reserves.
     const fn tag(domain: usize) -> u32 {
         const { assert!(size_of::<Self>() <= u32::MAX as usize, "too many CPUs") };
         ((domain + 1) * size_of::<HeapOn<P, NoSource, CPUS>>()) as u32
     }
 
-    /// The heap of the live block at `address`, if no other has memory near it.
+    /// The heap of the live block at `address`, unless another domain has memory under the same
+    /// entry of the table of owners.
     #[inline(always)]
     pub(super) fn sole_owner(&self, address: usize) -> Option<&HeapOn<P, NoSource, CPUS>> {
         let tag = self.owners.sole(address)?;
-        // SAFETY: every tag that is marked is the offset of the end of one of the heaps.
+        // SAFETY: `sole` returns only tags that were marked. By the invariant of `owners`, each is
+        // the offset of the end of an element of `heaps`.
         Some(unsafe { &*self.heaps.as_ptr().byte_add(tag).sub(1) })
     }
 
@@ -75,7 +79,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         len: usize,
     ) -> Result<(), DomainError> {
         let heap = self.try_domain(domain)?.heap;
-        // What is plainly no region must leave no marks.
+        // Marks cannot be undone, so a malformed range is refused before any is made.
         let range = match start.addr().checked_add(len) {
             _ if start.is_null() => Err(RegionError::Null),
             _ if len == 0 => Err(RegionError::TooSmall),
@@ -83,13 +87,15 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
             Some(end) => Ok(start.addr()..end),
             None => Err(RegionError::Wraps),
         }?;
-        // Safe code can only offer a leaked block, which starts in some domain's memory.
+        // The only overlapping memory that safe code can offer is a leaked block of this set, and
+        // that starts inside some domain's memory. So checking the start is enough for regions that
+        // are not listed.
         if self.owners.search(range.clone()).is_some() || self.domain_of(start).is_some() {
             return Err(RegionError::Overlaps.into());
         }
-        // INVARIANT: it overlaps no other domain's memory, and is marked first.
+        // INVARIANT: the region overlaps no other domain's, and is marked before its heap gets it.
         self.owners.mark::<P>(range.clone(), Self::tag(domain));
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller makes the promises of `HeapOn::add_region` for this memory.
         unsafe { heap.add_region(start, len) }?;
         self.owners.list::<P>(range, domain);
         self.orders.note_memory(domain);
@@ -106,7 +112,9 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         domain: usize,
         memory: &'static mut [B],
     ) -> Result<(), DomainError> {
-        // SAFETY: the reference is unique and for ever, so nobody will read what we leave there.
+        // SAFETY: the reference is unique and `'static`, and is consumed, so nothing else can use
+        // the memory or give it to another domain. `Byte` types are one byte long, so `len` counts
+        // bytes.
         unsafe { self.add_region(domain, memory.as_mut_ptr().cast(), memory.len()) }
     }
 
@@ -126,8 +134,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         self.orders.home::<P>()
     }
 
-    /// Has requests that `domain` cannot serve try those in `order`, which may be empty. Their own
-    /// fallbacks are not followed.
+    /// Sets the domains that a request tries, in `order`, when `domain` cannot serve it. The list
+    /// may be empty. The fallbacks of those domains are not followed.
     ///
     /// # Errors
     ///
@@ -136,8 +144,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         self.orders.set_fallbacks::<P>(domain, order)
     }
 
-    /// Keeps `domain` for requests that name it: from now on no other falls back on it, and it is
-    /// left out of the round.
+    /// Keeps `domain` for requests that name it. From now on no request falls back on it, and
+    /// [`RoundRobin`](super::Placement::RoundRobin) skips it.
     ///
     /// # Errors
     ///
@@ -205,10 +213,11 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     ///
     /// # Safety
     ///
-    /// As there.
+    /// As for [`HeapOn::flush_offline_cpu`].
     pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
         for heap in &self.heaps {
-            // SAFETY: the contract is the same.
+            // SAFETY: the caller makes the promises of `HeapOn::flush_offline_cpu`, which are about
+            // the CPU and so hold for every heap.
             unsafe { heap.flush_offline_cpu(cpu) };
         }
     }

@@ -10,8 +10,8 @@ use crate::object::{Rejected, TypedZone, ZoneBox};
 use crate::platform::Platform;
 use crate::zone::{AllocError, AllocFlags, ZoneConfig};
 
-/// A [`TypedZone`] in each domain of a set, of which a request picks one as it would a heap. A box
-/// remembers its zone, so it goes home from any CPU.
+/// A [`TypedZone`] in each domain of a set. A request picks among them by its [`Placement`]. A box
+/// remembers its zone, so its item returns to the right domain from any CPU.
 ///
 /// ```
 /// use umalloc::domain::{DomainZone, Domains};
@@ -59,7 +59,8 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
         }
         Self {
             set,
-            // SAFETY: every element was written, and the array of `MaybeUninit`s drops none.
+            // SAFETY: the loop wrote every element, and `MaybeUninit<Z>` has the layout of `Z`. The
+            // old array drops none of them, so each zone has one owner.
             zones: unsafe { core::mem::transmute_copy(&zones) },
             name: config.name,
         }
@@ -107,7 +108,7 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
     ) -> Result<ZoneBox<'_, T, Domain<'d, P, CPUS>>, AllocError> {
         let mut place = self.vacant(placement, flags)?;
         init.init(&mut place);
-        // SAFETY: an `Init` that returns has written a value.
+        // SAFETY: `Init` promises that the place holds a valid `T` once `init` has returned.
         Ok(unsafe { ZoneBox::assume_init(place) })
     }
 
