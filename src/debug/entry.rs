@@ -1,9 +1,11 @@
 //! What the ledger knows about one block or item.
 
+use core::alloc::Layout;
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
+use super::Caller;
 use super::frame::{Frame, POISON, RED, first_other};
 use crate::extent::padded;
 use crate::keg::Item;
@@ -26,13 +28,13 @@ pub(crate) enum Home {
     Large,
     /// A zone with a keg. A record lives as long as any of its items.
     Keg(NonNull<Record>),
-    /// A cache zone, likewise. The item has no frame.
+    /// A cache zone, whose record lives as long too. The item has no frame.
     Store(NonNull<Record>),
 }
 
-// SAFETY: it only names a record, which every CPU that uses the zone shares already.
+// SAFETY: it only points to a record, which is made to be shared by every CPU that uses its zone.
 unsafe impl Send for Home {}
-// SAFETY: likewise.
+// SAFETY: a shared `Home` gives only copies of that same pointer.
 unsafe impl Sync for Home {}
 
 impl Home {
@@ -44,8 +46,8 @@ impl Home {
         }
     }
 
-    /// The key of `address` in the index. A store's items may equal anything, so each cache zone
-    /// has keys of its own.
+    /// The key of `address` in the index: the address, then a cache zone's record or 0. A store may
+    /// hand out any number as an item, even one that another zone has out, so its keys must differ.
     pub(super) fn key(self, address: usize) -> u128 {
         let store = match self {
             Self::Store(record) => record.addr().get(),
@@ -60,7 +62,7 @@ impl Home {
 pub(crate) enum State {
     /// In use.
     Live,
-    /// Being freed, by a caller who has its bytes.
+    /// A free has verified it and is poisoning it, with no lock held.
     Freeing,
     /// In quarantine.
     Held,
@@ -75,16 +77,26 @@ pub(crate) struct Facts {
     pub(crate) home: Home,
     /// The bytes that may be used.
     pub(crate) size: usize,
-    /// Bytes in its frame, if it has one.
-    pub(crate) len: usize,
+    /// The shape of its frame.
+    pub(crate) frame: Frame,
     /// Whether it is poisoned while it is free.
     pub(crate) poisoned: bool,
 }
 
-/// The size of the block for the entry of a store's item.
-pub(crate) const ENTRY_SIZE: usize = padded(size_of::<Entry>());
+impl Facts {
+    /// The address of the frame.
+    pub(super) fn start(&self) -> usize {
+        self.item.addr().get() - self.frame.front
+    }
+}
 
-/// The start of a frame. An overrun from either side breaks a seal before anything else.
+/// The size of the block for an entry that is apart from its item.
+pub(crate) const ENTRY_SIZE: usize = padded(size_of::<Entry>());
+/// The layout of that block.
+pub(crate) const ENTRY_LAYOUT: Layout = Layout::new::<[u64; ENTRY_SIZE / 8]>();
+
+/// The ledger's record of one item. Its first and last words are *seals*, so an overrun from either
+/// side breaks one before it reaches a pointer.
 #[repr(C)]
 pub(crate) struct Entry {
     /// See [`Entry::seal`].
@@ -97,6 +109,8 @@ pub(crate) struct Entry {
     pub(super) facts: Facts,
     /// The number of items that the heap handed out before it.
     pub(super) serial: Cell<u64>,
+    /// Who asked for it.
+    pub(super) caller: Caller,
     /// How far along it is.
     pub(super) state: Cell<State>,
     /// See [`Entry::seal`].
@@ -113,10 +127,12 @@ impl Entry {
     ///
     /// # Safety
     ///
-    /// `place` is the caller's: the item's frame, or for a store's item a block for an entry.
-    pub(super) unsafe fn write(place: NonNull<u8>, facts: Facts) -> NonNull<Self> {
+    /// `facts` are true, and nobody else is using the item's frame. `place` is the start of that
+    /// frame if it holds the entry, or else a block of [`ENTRY_LAYOUT`] that nobody else is using.
+    pub(super) unsafe fn write(place: NonNull<u8>, facts: Facts, caller: &Caller) -> NonNull<Self> {
         let seal = Self::seal(place.cast(), facts.item.addr().get());
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller has to itself both `place`, which fits an entry, and the frame, which
+        // the red zones lie in. A store's item has none, and is not touched.
         unsafe {
             place.cast().write(Self {
                 first_seal: seal,
@@ -124,6 +140,7 @@ impl Entry {
                 next: Cell::new(None),
                 facts,
                 serial: Cell::new(0),
+                caller: *caller,
                 state: Cell::new(State::Live),
                 last_seal: seal,
             });
@@ -154,19 +171,25 @@ impl Entry {
             return Ok(None);
         };
         let entry = place.as_ptr();
-        // SAFETY: a linked entry is alive, and any bytes are good numbers.
-        let (first, item, last) = unsafe {
+        // SAFETY: an entry is unlinked before its memory is freed. These fields are read as plain
+        // numbers, which are valid whatever an overrun has written.
+        let (first, item, frame, last) = unsafe {
             let item = (&raw const (*entry).facts.item).cast::<*mut u8>().read();
-            ((*entry).first_seal, item.addr(), (*entry).last_seal)
+            let frame = (*entry).facts.frame;
+            ((*entry).first_seal, item.addr(), frame, (*entry).last_seal)
         };
         let seal = Self::seal(place, item);
         if first != seal {
             Err(Fault::new(FaultKind::Corruption, entry.addr()))
         } else if last != seal {
-            let offset = (entry.addr() + offset_of!(Self, last_seal)).wrapping_sub(item);
-            Err(Fault::new(FaultKind::Underflow, item).at_offset(offset as isize))
+            let damage = entry.addr() + offset_of!(Self, last_seal);
+            Err(if frame.holds_entry() {
+                Fault::new(FaultKind::Underflow, item).at_offset(damage.wrapping_sub(item) as isize)
+            } else {
+                Fault::new(FaultKind::Corruption, damage)
+            })
         } else {
-            // SAFETY: it is alive, and nothing has run over it.
+            // SAFETY: a linked entry is alive, and whole seals show that no overrun has reached it.
             Ok(Some(unsafe { place.as_ref() }))
         }
     }
@@ -183,39 +206,32 @@ impl Entry {
 
     /// The name of the item's zone.
     pub(super) fn zone(&self) -> &'static str {
-        // SAFETY: a record lives as long as any of its items.
-        let name = |record: NonNull<Record>| unsafe { record.as_ref() }.config.name;
-        self.facts.home.record().map_or(Fault::HEAP, name)
+        self.record()
+            .map_or(Fault::HEAP, |record| record.config.name)
     }
 
-    /// The frame that it starts, unless the item is a store's.
-    pub(super) fn frame(&self) -> Option<Frame> {
-        (!matches!(self.facts.home, Home::Store(_))).then(|| Frame {
-            front: self.address() - (&raw const *self).addr(),
-            len: self.facts.len,
-        })
+    /// The record of the item's zone, unless it is the heap's.
+    fn record(&self) -> Option<&Record> {
+        // SAFETY: a zone's record is not freed while the ledger has any of its items.
+        (self.facts.home.record()).map(|record| unsafe { record.as_ref() })
     }
 
-    /// The red zones: what a write to each is, its offset from the item, and its length.
-    fn red_zones(&self) -> impl Iterator<Item = (FaultKind, isize, usize)> {
-        // SAFETY: a record lives as long as any of its items.
-        let keg = self
-            .facts
-            .home
-            .record()
-            .map(|record| unsafe { record.as_ref() }.keg_record());
-        // What lies behind a smaller secondary zone's item may be its primary's state.
-        let kept = keg.filter(|keg| !keg.is_poisoned());
-        let size = kept.map_or(self.facts.size, |keg| keg.config.size);
-        self.frame()
-            .into_iter()
-            .flat_map(move |Frame { front, len }| {
-                let before = front - size_of::<Self>();
-                [
-                    (FaultKind::Underflow, -(before as isize), before),
-                    (FaultKind::Overflow, size as isize, len - front - size),
-                ]
-            })
+    /// The red zones: the fault that a write to each is, its offset from the item, and its length.
+    /// Either may be empty.
+    fn red_zones(&self) -> [(FaultKind, isize, usize); 2] {
+        let Frame { front, len } = self.facts.frame;
+        // A secondary zone's item may be shorter than its primary's. If the primary's items keep
+        // state, the bytes between the two ends hold some of it, and the red zone starts after them.
+        let end = match self.record().map(Record::keg_record) {
+            _ if len == 0 => 0,
+            Some(keg) if !keg.is_poisoned() => keg.config.size,
+            _ => self.facts.size,
+        };
+        let before = front.saturating_sub(size_of::<Self>());
+        [
+            (FaultKind::Underflow, -(before as isize), before),
+            (FaultKind::Overflow, end as isize, len - front - end),
+        ]
     }
 
     /// The bytes of the item that are poisoned in quarantine.
@@ -242,12 +258,12 @@ impl Entry {
                 .at_offset(offset))
         };
         for (kind, offset, len) in self.red_zones() {
-            // SAFETY: `write` filled the red zones, and only a bug writes to them.
+            // SAFETY: `write` initialised the red zones, and the item's owner may not write there.
             if let Some(at) = unsafe { first_other::<RED>(item.offset(offset), len) } {
                 return fault(kind, offset + at as isize);
             }
         }
-        // SAFETY: that much was poisoned before the item was held, and only a bug writes to it.
+        // SAFETY: `Clerk::hold` poisoned that much, and its caller promised not to use the item again.
         match held.then(|| unsafe { first_other::<POISON>(item, self.poison_len()) }) {
             Some(Some(at)) => fault(FaultKind::WriteAfterFree, at as isize),
             _ => Ok(()),

@@ -57,7 +57,7 @@ impl Failures {
 
     /// Counts a request to the zone called `name`, and says whether it fails.
     fn strikes(&mut self, name: &str) -> bool {
-        /// Odd, and with well-mixed bits: two to the 64 over the golden ratio.
+        /// 2^64 divided by the golden ratio: an odd number with well-mixed bits.
         const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
         if self.zone.is_some_and(|zone| zone != name) {
             return false;

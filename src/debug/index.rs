@@ -24,7 +24,7 @@ fn next_bit(bits: &mut u128) -> usize {
     (*bits & 1) as usize
 }
 
-/// Every live and quarantined item's entry. Any walk may find one damaged, and says so.
+/// Every live and quarantined item's entry. A walk that meets a broken seal returns the fault.
 pub(super) struct Index(Link);
 
 impl Index {
@@ -47,13 +47,14 @@ impl Index {
         Entry::follow(self.link(key)?)
     }
 
-    /// Adds `entry`. Its item is there already only if its store has it twice.
+    /// Adds `entry`. If its key is taken, a store has handed one item out twice, which is reported
+    /// as a double free.
     ///
     /// # Safety
     ///
-    /// It is fresh, and stays until it is removed.
+    /// It has been written, is in no index, and stays valid until it is removed.
     pub(super) unsafe fn insert(&self, entry: NonNull<Entry>) -> Result<(), Fault> {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises a written entry that stays valid.
         let new = unsafe { entry.as_ref() };
         let link = self.link(new.key())?;
         if link.get().is_some() {
@@ -63,7 +64,7 @@ impl Index {
         Ok(())
     }
 
-    /// Removes the entry with `key`. Any leaf below it can take its place.
+    /// Removes the entry with `key`. A leaf below it takes its place, which is on that leaf's path too.
     pub(super) fn remove(&self, key: u128) -> Result<(), Fault> {
         let link = self.link(key)?;
         let Some(removed) = Entry::follow(link)? else {
@@ -92,7 +93,8 @@ impl Index {
                 best = Some(entry);
             }
         };
-        // It is on the path to `key`, or on the near edge of the last subtree passed on that side.
+        // The answer is either on the path to `key`, or in the last subtree that the path leaves on
+        // `side`. Within that subtree, it is on the path that keeps as near to `key` as it can.
         let (side, mut bits) = (side as usize, key);
         let (mut next, mut passed) = (Entry::follow(&self.0)?, None);
         while let Some(entry) = next {

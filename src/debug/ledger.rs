@@ -7,14 +7,16 @@ use super::entry::{Entry, Facts, Home, State};
 use super::failures::Failures;
 use super::frame::POISON;
 use super::index::{Index, Side};
+use super::life::Annex;
 use super::quarantine::Queue;
-use super::{IfOn, ON};
+use super::spares::Spares;
+use super::{Caller, IfOn, ON};
 use crate::extent::Extents;
 use crate::keg::Item;
 use crate::platform::inconsistency::Inconsistency;
 use crate::platform::lock::Lock;
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::zone::{AnyZone, NamedZone};
+use crate::zone::{AnyZone, NamedZone, Record};
 
 /// A heap's ledger. Nothing points into it, so it may move.
 pub(crate) type Ledger = IfOn<Lock<Book>>;
@@ -55,8 +57,8 @@ impl Book {
         }
     }
 
-    /// The entry of the live item at `address`, if it is from the same zone as `home`, or like it
-    /// from the heap. Otherwise says what it would be to free it there.
+    /// The entry of the live item at `address`, if it may be freed to `home`, where all the heap's
+    /// blocks count as one home. Otherwise, the fault that such a free would be.
     fn find(&self, home: Home, address: usize) -> Result<NonNull<Entry>, Fault> {
         let fault = |kind| Err(Fault::new(kind, address));
         let (link, framed) = (
@@ -69,7 +71,8 @@ impl Book {
                 fault(FaultKind::WrongZone)
             }
             Some((_, place)) => Ok(place),
-            // A store's items may well be blocks, so only another zone's item tells more.
+            // A store may hand out blocks of the heap, so a block at this address proves nothing.
+            // Another zone's item there does.
             None if matches!(home, Home::Store(_)) => match self.index.get(framed)? {
                 Some(other) if other.facts.home.record().is_some() => fault(FaultKind::WrongZone),
                 _ => fault(FaultKind::DoubleFree),
@@ -77,7 +80,7 @@ impl Book {
             None => {
                 for side in [Side::Below, Side::Above] {
                     if let Some(entry) = self.index.beside(framed, side)?
-                        && address.wrapping_sub((&raw const *entry).addr()) < entry.facts.len
+                        && address.wrapping_sub(entry.facts.start()) < entry.facts.frame.len
                     {
                         let offset = address.wrapping_sub(entry.address()) as isize;
                         return Err(
@@ -89,6 +92,18 @@ impl Book {
             }
         }
     }
+}
+
+/// An item that has left the quarantine and the ledger. Its receiver frees both parts.
+pub(crate) struct Discharged {
+    /// Its frame, poisoned if its zone's free items are.
+    pub(crate) start: Item,
+    /// The block of its entry, if that was apart.
+    pub(crate) entry: Option<NonNull<u8>>,
+    /// Whose it is.
+    pub(crate) home: Home,
+    /// Bytes in the frame.
+    pub(crate) len: usize,
 }
 
 /// The ledger, as the heap or one zone uses it. Every fault is fatal, with no lock held.
@@ -103,6 +118,8 @@ pub(crate) struct Clerk<'a, P> {
     extents: &'a Extents,
     /// The zone's quarantine. The heap's is in the book.
     quarantine: Option<&'a Queue>,
+    /// The spare blocks for the zone's entries. The heap keeps none.
+    spares: Option<&'a Spares>,
     /// The heap's platform.
     platform: PhantomData<fn() -> P>,
 }
@@ -124,6 +141,7 @@ impl Ledger {
             name: Fault::HEAP,
             extents,
             quarantine: None,
+            spares: None,
             platform: PhantomData,
         }
     }
@@ -131,6 +149,7 @@ impl Ledger {
     /// The clerk of `zone`, which is in the same heap.
     pub(crate) fn of_zone<'a, P: Platform>(&'a self, zone: &NamedZone<'a, P>) -> Clerk<'a, P> {
         let record = zone.record;
+        let annex = |record: &'a Record| record.callbacks().attachment().downcast_ref::<Annex>();
         Clerk {
             home: if record.has_keg() {
                 Home::Keg(record.into())
@@ -138,7 +157,8 @@ impl Ledger {
                 Home::Store(record.into())
             },
             name: zone.name(),
-            quarantine: record.callbacks().attachment().downcast_ref(),
+            quarantine: annex(record).map(|annex| &annex.quarantine),
+            spares: annex(record.keg_record()).map(|annex| &annex.spares),
             ..self.of_heap(zone.extents())
         }
     }
@@ -150,7 +170,7 @@ impl<P: Platform> Clerk<'_, P> {
         work(&mut self.ledger.get().lock::<P>())
     }
 
-    /// The value of `result`. No lock is held.
+    /// The value of `result`; a fault goes to the fatal hook. The caller holds no lock.
     pub(crate) fn or_fatal<T>(&self, result: Result<T, Fault>) -> T {
         result.unwrap_or_else(|fault| P::fatal(&fault.in_zone(self.name)))
     }
@@ -161,15 +181,24 @@ impl<P: Platform> Clerk<'_, P> {
         self.or_fatal(result)
     }
 
-    /// Frames and lists a new item.
+    /// Runs `work` on the zone's spare blocks, under the lock.
+    pub(crate) fn with_spares<T: Default>(
+        &self,
+        work: impl FnOnce(&Spares) -> Result<T, Fault>,
+    ) -> T {
+        self.with_queue(|_, _| self.spares.map_or_else(|| Ok(T::default()), work))
+    }
+
+    /// Writes the entry and red zones of a new item, and lists it.
     ///
     /// # Safety
     ///
-    /// As for [`Entry::write`]. The ledger has `place` until the item has been freed.
-    pub(crate) unsafe fn enter(&self, place: NonNull<u8>, facts: Facts) -> Item {
-        // SAFETY: by the caller's promise.
+    /// As for [`Entry::write`]. The caller leaves `place` to the ledger until the item is freed.
+    pub(crate) unsafe fn enter(&self, place: NonNull<u8>, facts: Facts, caller: &Caller) -> Item {
+        // SAFETY: the caller makes the promises of `write`, and leaves the entry valid until it is
+        // removed, as `insert` asks.
         let entered = unsafe {
-            let entry = Entry::write(place, facts);
+            let entry = Entry::write(place, facts, caller);
             self.with_book(|book| {
                 entry.as_ref().serial.set(book.serial);
                 book.serial += 1;
@@ -191,7 +220,7 @@ impl<P: Platform> Clerk<'_, P> {
         let address = item.addr().get();
         let found = self.with_book(|book| {
             let place = book.find(self.home, address)?;
-            // SAFETY: it is in the index, and the lock is held.
+            // SAFETY: `find` has checked its seals, and the lock keeps it in the index.
             let entry = unsafe { place.as_ref() };
             if size.is_some_and(|size| size != entry.facts.size) {
                 return Err(Fault::new(FaultKind::WrongSize, address));
@@ -201,7 +230,7 @@ impl<P: Platform> Clerk<'_, P> {
             Ok((place, entry.facts.size))
         });
         self.or_fatal(found.map_err(|fault| match fault.kind {
-            // Our memory that is in no frame is free.
+            // An address in the heap's memory that is in no frame has most likely been freed.
             FaultKind::ForeignPointer if self.extents.contains::<P>(address) => {
                 Fault::new(FaultKind::DoubleFree, address)
             }
@@ -216,7 +245,8 @@ impl<P: Platform> Clerk<'_, P> {
     /// If it is a live item of this clerk's, it is not used again.
     pub(crate) unsafe fn hold(&self, item: Item, size: Option<usize>) {
         let (place, _) = self.verify(item, size, State::Freeing);
-        // SAFETY: the item is ours now, and stays in the index until it leaves the quarantine.
+        // SAFETY: `verify` found the item live, so the caller gives it up. Its state makes any other
+        // free fail, so the entry stays in the index, and it is poisoned before `push`.
         unsafe {
             let entry = place.as_ref();
             entry.facts.item.write_bytes(POISON, entry.poison_len());
@@ -225,12 +255,12 @@ impl<P: Platform> Clerk<'_, P> {
     }
 
     /// Takes the oldest item out of quarantine and the ledger, if `due` says so, and checks it.
-    /// `leaving` runs under the lock. Returns its frame, poisoned if it is to be, and its facts.
+    /// `leaving` runs under the lock, as the item leaves.
     pub(crate) fn discharge(
         &self,
         due: &dyn Fn(&Queue) -> bool,
         leaving: &dyn Fn(),
-    ) -> Option<(Item, Facts)> {
+    ) -> Option<Discharged> {
         let place = self.with_queue(|book, queue| {
             let Some((place, key)) = due(queue).then(|| queue.pop()).transpose()?.flatten() else {
                 return Ok(None);
@@ -239,16 +269,22 @@ impl<P: Platform> Clerk<'_, P> {
             leaving();
             Ok(Some(place))
         })?;
-        // SAFETY: nothing leads to the entry any more, so it and its frame are ours.
+        // SAFETY: the entry has left the index and the queue, so nobody else can reach it or its
+        // frame, which starts `front` bytes before the item. It is not read once poison covers it.
         unsafe {
-            let entry = place.as_ref();
-            self.or_fatal(entry.check());
-            let (facts, frame) = (entry.facts, entry.frame());
-            // A large block's memory goes back to the extents, where nothing looks at it.
-            if let Some(frame) = frame.filter(|_| facts.poisoned && facts.home != Home::Large) {
-                frame.poison(place.cast());
+            self.or_fatal(place.as_ref().check());
+            let facts = place.as_ref().facts;
+            let start = facts.item.sub(facts.frame.front);
+            // A large block goes back to the free ranges, where nothing would check its poison.
+            if facts.poisoned && facts.home != Home::Large {
+                facts.frame.poison(start);
             }
-            Some((place.cast(), facts))
+            Some(Discharged {
+                start,
+                entry: (!facts.frame.holds_entry()).then_some(place.cast()),
+                home: facts.home,
+                len: facts.frame.len,
+            })
         }
     }
 
@@ -266,7 +302,8 @@ impl<P: Platform> Clerk<'_, P> {
     /// If it is a live block, what is cut off is not used again.
     pub(crate) unsafe fn shorten(&self, block: Item, old: usize, new: usize) {
         let (entry, _) = self.verify(block, Some(old), State::Live);
-        // SAFETY: the block is live, the lock is held, and the caller gives up the tail.
+        // SAFETY: `verify` found the block live, `with_book` holds the lock, and the caller gives up
+        // the tail.
         self.with_book(|_| unsafe { Entry::shorten(entry, new) });
     }
 

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use super::ON;
 use super::frame::Frame;
 use super::quarantine::Queue;
+use super::spares::Spares;
 use crate::keg::Item;
 use crate::platform::{Fault, Platform};
 use crate::size_class::{CLASSES, SizeClass};
@@ -32,12 +33,16 @@ struct Poison<P> {
 }
 
 impl<P: Platform> Poison<P> {
-    /// That of each size class.
+    /// The life cycle of each size class.
     const CLASSES: &'static [Self; CLASSES] = &{
         let mut all = [const { Self::new(Fault::HEAP, Frame::new(0, 8, 8)) }; CLASSES];
         let mut index = 0;
         while let Some(class) = SizeClass::at(index) {
             all[index].frame.len = class.size();
+            // A class too small for an entry serves only blocks whose entries are apart.
+            if class.size() <= all[index].frame.front {
+                all[index].frame.front = 0;
+            }
             index += 1;
         }
         all
@@ -55,13 +60,14 @@ impl<P: Platform> Poison<P> {
 
 impl<P: Platform> Life for Poison<P> {
     unsafe fn begin(&self, start: Item, _flags: AllocFlags) -> bool {
-        // SAFETY: the frame is the caller's.
+        // SAFETY: `Life::begin`'s caller has the item to itself, and a keg's item is a whole frame.
         unsafe { self.frame.poison(start) };
         true
     }
 
     unsafe fn end(&self, start: Item) {
-        // SAFETY: the frame is the caller's, and a free one is poisoned.
+        // SAFETY: `Life::end`'s caller has the frame to itself, and it is free. `begin` poisoned it,
+        // and so did `Clerk::discharge` after each use.
         if let Err(fault) = unsafe { self.frame.check_poison(start) } {
             P::fatal(&fault.in_zone(self.name));
         }
@@ -77,7 +83,15 @@ pub(crate) const fn class_life<P: Platform>() -> Option<ClassLife> {
     }
 }
 
-/// A zone's hooks, which see items where the keg sees frames.
+/// What the feature keeps with each named zone.
+pub(super) struct Annex {
+    /// Its quarantine.
+    pub(super) quarantine: Queue,
+    /// Spare blocks for entries. A secondary zone uses those of its primary.
+    pub(super) spares: Spares,
+}
+
+/// Wraps a zone's hooks. The keg calls with the address of a frame, and they get that of its item.
 struct Framed<C, P> {
     /// The hooks.
     hooks: C,
@@ -87,8 +101,8 @@ struct Framed<C, P> {
     poisoned_outside: bool,
     /// Whether they are poisoned while this zone has them free.
     poisoned_inside: bool,
-    /// The zone's quarantine.
-    quarantine: Queue,
+    /// The zone's quarantine and spare blocks.
+    annex: Annex,
 }
 
 impl<C: Callbacks, P: Platform> Callbacks for Framed<C, P> {
@@ -105,13 +119,21 @@ impl<C: Callbacks, P: Platform> Callbacks for Framed<C, P> {
     }
 
     fn attachment(&self) -> &dyn Any {
-        &self.quarantine
+        &self.annex
+    }
+
+    #[cfg(feature = "debug")]
+    unsafe fn take_metadata(&self) -> Option<(NonNull<u8>, usize)> {
+        let block = self.annex.spares.pop_above(0);
+        let block = block.unwrap_or_else(|fault| P::fatal(&fault.in_zone(self.poison.name)));
+        Some((block?, super::ENTRY_SIZE))
     }
 }
 
 impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
     unsafe fn begin(&self, start: Item, flags: AllocFlags) -> bool {
-        // SAFETY: the frame is the caller's, holds the item, and is poisoned when the flags say.
+        // SAFETY: `Life::begin`'s caller has the frame to itself, and the item lies `front` bytes
+        // into it. With `poisoned_outside`, the primary's keg has kept it poisoned.
         unsafe {
             if self.poisoned_outside {
                 self.poison.end(start);
@@ -126,7 +148,8 @@ impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
     }
 
     unsafe fn end(&self, start: Item) {
-        // SAFETY: as above, and the item was prepared.
+        // SAFETY: `Life::end`'s caller has the frame to itself, and promises that `begin` prepared
+        // it. With `poisoned_inside`, this zone has kept it poisoned while it was free.
         unsafe {
             if self.poisoned_inside {
                 self.poison.end(start);
@@ -141,7 +164,7 @@ impl<C: Callbacks, P: Platform> Life for Framed<C, P> {
     }
 }
 
-/// `hooks` as the record of a zone with `config` must have them: unchanged without the feature.
+/// The `hooks` of a zone with `config`, wrapped for its record. Without the feature, just `hooks`.
 ///
 /// # Safety
 ///
@@ -152,7 +175,7 @@ pub(crate) unsafe fn framed<P: Platform, C: Callbacks + 'static>(
     keeps_state: bool,
     primary: Option<NonNull<Record>>,
 ) -> impl Callbacks + use<P, C> {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the caller keeps the primary alive.
     let primary = primary.map(|primary| unsafe { primary.as_ref() });
     let keg = primary.map_or(config, |primary| &primary.config);
     let framed = Framed::<C, P> {
@@ -160,7 +183,10 @@ pub(crate) unsafe fn framed<P: Platform, C: Callbacks + 'static>(
         poison: Poison::new(config.name, Frame::of(keg)),
         poisoned_outside: primary.is_some_and(|primary| primary.is_poisoned()),
         poisoned_inside: keg.allows_poison(keeps_state),
-        quarantine: Queue::new(),
+        annex: Annex {
+            quarantine: Queue::new(),
+            spares: Spares::new(),
+        },
     };
     #[cfg(not(feature = "debug"))]
     let framed = framed.hooks;

@@ -3,9 +3,9 @@
 use core::fmt;
 use core::ops::{Bound, Range, RangeBounds};
 
-use super::Clerk;
 use super::entry::State;
 use super::index::Side;
+use super::{Caller, Clerk};
 use crate::platform::Platform;
 
 /// A point in one heap's history, between two requests.
@@ -24,6 +24,8 @@ pub struct LiveItem {
     pub size: usize,
     /// The moment just before it was allocated.
     pub allocated: Moment,
+    /// The code that allocated it, or last resized it.
+    pub caller: Caller,
 }
 
 /// The live items of all zones with one name.
@@ -38,9 +40,23 @@ pub struct LiveZone {
     pub bytes: usize,
 }
 
+/// The live items that one caller allocated from zones with one name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct LiveCaller {
+    /// The zones' name.
+    pub zone: &'static str,
+    /// The caller.
+    pub caller: Caller,
+    /// How many items.
+    pub items: usize,
+    /// Their bytes, as asked for.
+    pub bytes: usize,
+}
+
 /// Live items by rising address. It displays as a table of their sums by zone.
 ///
-/// No lock is held between two, so the caller may allocate and free. What is allocated after the
+/// No lock is held between two items, so the caller may allocate and free. What is allocated after the
 /// listing was made is not in it.
 #[must_use]
 pub struct LiveItems<'a, P: Platform> {
@@ -76,23 +92,49 @@ impl<P: Platform> LiveItems<'_, P> {
     /// The sums for each zone that has any of these items, in the order of their names. Each takes
     /// a walk over all the items.
     pub fn by_zone(self) -> impl Iterator<Item = LiveZone> {
+        self.sums(|item| item.zone)
+            .map(|(zone, items, bytes)| LiveZone { zone, items, bytes })
+    }
+
+    /// The sums for each zone and caller that has any of these items, in the order of the zones'
+    /// names and then of the callers. Each takes a walk over all the items.
+    pub fn by_caller(self) -> impl Iterator<Item = LiveCaller> {
+        let sums = self.sums(|item| (item.zone, item.caller));
+        sums.map(|((zone, caller), items, bytes)| LiveCaller {
+            zone,
+            caller,
+            items,
+            bytes,
+        })
+    }
+
+    /// The sums of [`by_caller`](Self::by_caller), as a table.
+    pub fn caller_table(self) -> impl fmt::Display {
+        CallerTable(self)
+    }
+
+    /// Each distinct `key` of the items in rising order, with how many have it and their bytes.
+    ///
+    /// There is no memory for a map, so each walk sums the least key above the one before.
+    fn sums<K: Copy + Ord>(
+        self,
+        key: impl Fn(&LiveItem) -> K,
+    ) -> impl Iterator<Item = (K, usize, usize)> {
         let mut last = None;
         core::iter::from_fn(move || {
-            let mut first: Option<LiveZone> = None;
-            for LiveItem { zone, size, .. } in self.clone().filter(|item| Some(item.zone) > last) {
-                first.take_if(|sum| zone < sum.zone);
-                let sum = first.get_or_insert(LiveZone {
-                    zone,
-                    items: 0,
-                    bytes: 0,
-                });
-                if sum.zone == zone {
-                    sum.items += 1;
-                    sum.bytes = sum.bytes.saturating_add(size);
+            let mut least: Option<(K, usize, usize)> = None;
+            for item in self.clone().filter(|item| Some(key(item)) > last) {
+                let key = key(&item);
+                least.take_if(|sum| key < sum.0);
+                let (summed, items, bytes) = least.get_or_insert((key, 0, 0));
+                if *summed == key {
+                    *items += 1;
+                    // A cache zone's items may claim any size.
+                    *bytes = bytes.saturating_add(item.size);
                 }
             }
-            last = Some(first?.zone);
-            first
+            last = Some(least?.0);
+            least
         })
     }
 }
@@ -109,6 +151,7 @@ impl<P: Platform> Iterator for LiveItems<'_, P> {
                         address: entry.address(),
                         size: entry.facts.size,
                         allocated: Moment(entry.serial.get()),
+                        caller: entry.caller,
                     };
                     (entry.key(), entry.state.get(), item)
                 }))
@@ -142,5 +185,19 @@ impl<P: Platform> fmt::Display for LiveItems<'_, P> {
         self.clone()
             .by_zone()
             .try_for_each(|sum| writeln!(f, "{:<16} {:>8} {:>10}", sum.zone, sum.items, sum.bytes))
+    }
+}
+
+/// Displays live items as a table of their sums by zone and caller.
+struct CallerTable<'a, P: Platform>(LiveItems<'a, P>);
+
+impl<P: Platform> fmt::Display for CallerTable<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:<16} {:>8} {:>10}  CALLER", "ZONE", "LIVE", "BYTES")?;
+        for sum in self.0.clone().by_caller() {
+            write!(f, "{:<16} {:>8} {:>10}", sum.zone, sum.items, sum.bytes)?;
+            writeln!(f, "  {}", sum.caller)?;
+        }
+        Ok(())
     }
 }

@@ -3,9 +3,15 @@
 
 // The `debug` feature: red zones, poison, a quarantine, and a ledger of live items.
 //
-// Every block and item is framed: `entry, red zone, item, red zone`. The entries form one index
-// by address, which alone says what is live, so a free never trusts the pointer that it is given.
-// A cache zone's items are not ours to frame, so their entries are blocks of their own.
+// Each live block or item has an *entry*. The entries form one index by address, the *ledger*. Only
+// the ledger says what is live, so a free never trusts the pointer that it is given.
+//
+// Most items are *framed*: `entry, red zone, item, red zone`. Two kinds have their entry *apart*,
+// in a small block of the heap's metadata:
+//
+// - A page-aligned item, whose frame would otherwise take three pages for one. Its frame is only
+//   the item, and a red zone in whatever is left of its last page.
+// - A cache zone's item, which is not the heap's memory and has no frame at all.
 //
 // The layers below see only whole frames. The heap wraps each request in this layer's work behind
 // `if debug::ON`, which compiles to nothing without the feature.
@@ -15,6 +21,7 @@
     allow(dead_code, reason = "only the feature exports it")
 )]
 
+mod caller;
 mod entry;
 mod failures;
 mod frame;
@@ -23,15 +30,21 @@ mod ledger;
 mod life;
 mod live;
 mod quarantine;
+mod spares;
 
-pub(crate) use entry::{ENTRY_SIZE, Facts, Home, State};
+#[cfg(feature = "debug")]
+pub use caller::Caller;
+#[cfg(not(feature = "debug"))]
+pub(crate) use caller::Caller;
+pub(crate) use caller::Site;
+pub(crate) use entry::{ENTRY_LAYOUT, ENTRY_SIZE, Facts, Home, State};
 #[cfg(feature = "debug")]
 pub use failures::Failures;
 pub(crate) use frame::Frame;
-pub(crate) use ledger::{Clerk, Ledger};
+pub(crate) use ledger::{Clerk, Discharged, Ledger};
 pub(crate) use life::{class_life, framed, stride};
 #[cfg(feature = "debug")]
-pub use live::{LiveItem, LiveItems, LiveZone, Moment};
+pub use live::{LiveCaller, LiveItem, LiveItems, LiveZone, Moment};
 pub(crate) use quarantine::Queue;
 
 /// Whether the feature is on.
@@ -48,7 +61,7 @@ pub(crate) const FRAME_OVERHEAD: usize = if ON {
 pub(crate) struct IfOn<T>([T; ON as usize]);
 
 impl<T> IfOn<T> {
-    /// The value. Only code behind [`ON`] asks.
+    /// The value. It panics without the feature, so every call is behind [`ON`].
     fn get(&self) -> &T {
         &self.0.as_slice()[0]
     }

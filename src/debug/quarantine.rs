@@ -42,15 +42,15 @@ impl Queue {
         let end = Entry::follow(&self.last)?.map_or(&self.first, |last| &last.next);
         end.set(Some(entry));
         self.last.set(Some(entry));
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises that it is in the index, whose entries are valid.
         let entry = unsafe { entry.as_ref() };
         entry.state.set(State::Held);
         self.items.update(|items| items + 1);
-        self.bytes.update(|bytes| bytes + entry.facts.len);
+        self.bytes.update(|bytes| bytes + entry.facts.frame.len);
         Ok(())
     }
 
-    /// Whether it holds too much, with `room` still to be had. The newest item may always stay.
+    /// Whether it holds too much for a heap with this much `room`. One item is never too much.
     pub(crate) fn is_over(&self, room: usize) -> bool {
         let (items, bytes) = (self.items.get(), self.bytes.get());
         items > QUARANTINE || (items > 1 && bytes > policy::quarantine_bytes(room))
@@ -65,7 +65,7 @@ impl Queue {
             self.last.set(None);
         }
         self.items.update(|items| items - 1);
-        self.bytes.update(|bytes| bytes - entry.facts.len);
+        self.bytes.update(|bytes| bytes - entry.facts.frame.len);
         let key = entry.key();
         Ok(self
             .first
@@ -73,13 +73,13 @@ impl Queue {
             .map(|oldest| (oldest, key)))
     }
 
-    /// The items from `home`, and the bytes in their frames, as far as the entries are whole.
+    /// The items from `home`, and the bytes in their frames, counted up to the first damaged entry.
     pub(super) fn tally(&self, home: Home) -> (usize, usize) {
         let follow = |link| Entry::follow(link).ok().flatten();
         core::iter::successors(follow(&self.first), |entry| follow(&entry.next))
             .filter(|entry| entry.facts.home == home)
             .fold((0, 0), |(items, bytes), entry| {
-                (items + 1, bytes + entry.facts.len)
+                (items + 1, bytes + entry.facts.frame.len)
             })
     }
 }

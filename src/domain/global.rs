@@ -6,6 +6,7 @@ use core::ptr::{self, NonNull};
 
 use super::{DomainError, Domains, Placement};
 use crate::HeapOn;
+use crate::debug::Site;
 use crate::platform::{Fault, FaultKind, Platform};
 use crate::source::NoSource;
 use crate::zone::{AllocError, AllocFlags};
@@ -20,13 +21,15 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Names the cause: there is no such domain, or else why the first domain that was tried had no
     /// block.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn try_alloc(
         &self,
         layout: Layout,
         placement: Placement,
         flags: AllocFlags,
     ) -> Result<NonNull<u8>, AllocError> {
-        let attempt = |domain: usize, flags| self.heaps[domain].try_alloc(layout, flags);
+        let site = Site::here();
+        let attempt = |domain: usize, flags| self.heaps[domain].try_alloc_at(layout, flags, site);
         self.serve((layout, Fault::HEAP), placement, flags, attempt)
     }
 

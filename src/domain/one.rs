@@ -45,6 +45,21 @@ impl<'d, P: Platform, const CPUS: usize> Domain<'d, P, CPUS> {
         self.heap.zone_table()
     }
 
+    /// See [`HeapOn::moment`]. Each domain has its own history.
+    #[cfg(feature = "debug")]
+    pub fn moment(self) -> crate::debug::Moment {
+        self.heap.moment()
+    }
+
+    /// See [`HeapOn::live_items`].
+    #[cfg(feature = "debug")]
+    pub fn live_items(
+        self,
+        during: impl core::ops::RangeBounds<crate::debug::Moment>,
+    ) -> crate::debug::LiveItems<'d, P> {
+        self.heap.live_items(during)
+    }
+
     /// See [`HeapOn::on_low_memory`]. The hooks run before a request falls back.
     ///
     /// # Errors

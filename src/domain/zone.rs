@@ -5,6 +5,7 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::{Domain, Domains, Placement};
+use crate::debug::Site;
 use crate::object::init::Init;
 use crate::object::{Rejected, TypedZone, ZoneBox};
 use crate::platform::Platform;
@@ -72,6 +73,7 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc(&self, value: T) -> Result<ZoneBox<'_, T, Domain<'d, P, CPUS>>, Rejected<T>> {
         self.alloc_placed(value, Placement::Local, AllocFlags::empty())
     }
@@ -82,6 +84,7 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_placed(
         &self,
         value: T,
@@ -100,6 +103,7 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
     ///
     /// Names the cause. `init` has not run.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_in_place(
         &self,
         init: impl Init<T>,
@@ -114,12 +118,14 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
 
     /// An item with no value in it yet.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     fn vacant(
         &self,
         placement: Placement,
         flags: AllocFlags,
     ) -> Result<ZoneBox<'_, MaybeUninit<T>, Domain<'d, P, CPUS>>, AllocError> {
-        let attempt = |domain: usize, flags| self.zones[domain].alloc_uninit(flags);
+        let site = Site::here();
+        let attempt = |domain: usize, flags| self.zones[domain].alloc_uninit_at(flags, site);
         (self.set).serve((Layout::new::<T>(), self.name), placement, flags, attempt)
     }
 

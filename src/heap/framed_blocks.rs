@@ -5,8 +5,10 @@ use core::ptr::NonNull;
 
 use super::Core;
 use super::route::Route;
-use crate::debug::{self, Clerk, Facts, Frame, Home, Queue, State};
+use crate::debug::{self, Caller, Clerk, Discharged, ENTRY_LAYOUT, ENTRY_SIZE};
+use crate::debug::{Facts, Frame, Home, Queue, Site, State};
 use crate::extent::Source;
+use crate::platform::fault::no_unwind;
 use crate::platform::{Fault, Platform};
 use crate::policy::QUARANTINE;
 use crate::zone::{AllocFlags, AnyZone};
@@ -17,46 +19,73 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.ledger.of_heap(self.extents())
     }
 
-    /// Allocates a framed block of `layout`.
-    pub(super) fn alloc_framed(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+    /// Allocates a framed block of `layout`, for a request from `site`.
+    #[inline(always)]
+    pub(super) fn alloc_framed(
+        &self,
+        layout: Layout,
+        flags: AllocFlags,
+        site: Site,
+    ) -> Option<NonNull<u8>> {
+        let caller = Caller::new::<P>(site);
+        no_unwind(|| self.frame_block(layout, flags, &caller))
+    }
+
+    /// Allocates a frame for a block of `layout` and lists it, unless the request is to fail.
+    #[inline(never)]
+    fn frame_block(
+        &self,
+        layout: Layout,
+        flags: AllocFlags,
+        caller: &Caller,
+    ) -> Option<NonNull<u8>> {
         let (size, align, clerk) = (layout.size(), layout.align().max(8), self.clerk());
-        let Frame { front, len } = Frame::new(size, align, 8);
-        let route = Route::of(Layout::from_size_align(len, align).ok()?);
-        let frame = Layout::from_size_align(route.size(), align).ok()?;
-        let class = match route {
-            Route::Class(class) => Some(class),
-            Route::Large(_) => None,
+        let mut frame = Frame::new(size, align, 8);
+        let route = Route::of(Layout::from_size_align(frame.len, align).ok()?);
+        frame.len = route.size();
+        let whole = Layout::from_size_align(frame.len, align).ok()?;
+        let refuse = || {
+            self.count_failure(route);
+            None
         };
         if !flags.contains(AllocFlags::WAIT) && clerk.is_doomed(Fault::HEAP) {
-            self.count_failure(route);
-            return None;
+            return refuse();
         }
-        // SAFETY: the frame is ours and has its route's size, and a class's free items are poisoned.
+        let apart = if frame.holds_entry() {
+            None
+        } else {
+            Some(self.alloc_metadata(ENTRY_LAYOUT, flags).or_else(refuse)?)
+        };
+        // A class's frame is zeroed here, once its poison has been checked.
+        let (home, flags_below) = match route {
+            Route::Class(class) => (Home::Class(class), flags - AllocFlags::ZERO),
+            Route::Large(_) => (Home::Large, flags),
+        };
+        let Some(start) = self.alloc_by_route(whole, flags_below) else {
+            if let Some(entry) = apart {
+                // SAFETY: the block was allocated above with this size, and nobody has seen it.
+                unsafe { self.extents().free_metadata::<P>(entry, ENTRY_SIZE) };
+            }
+            return None;
+        };
+        // SAFETY: the frame and any block for its entry are fresh, and the item lies within the
+        // frame. A size class keeps its free frames poisoned, by `debug::class_life`.
         unsafe {
-            let start = if class.is_some() {
-                let start = self.alloc_by_route(frame, flags - AllocFlags::ZERO)?;
-                clerk.or_fatal(
-                    Frame {
-                        front,
-                        len: frame.size(),
-                    }
-                    .check_poison(start),
-                );
+            let item = start.add(frame.front);
+            if home != Home::Large {
+                clerk.or_fatal(frame.check_poison(start));
                 if flags.contains(AllocFlags::ZERO) {
-                    start.add(front).write_bytes(0, size);
+                    item.write_bytes(0, size);
                 }
-                start
-            } else {
-                self.alloc_by_route(frame, flags)?
-            };
+            }
             let facts = Facts {
-                item: start.add(front),
-                home: class.map_or(Home::Large, Home::Class),
+                item,
+                home,
                 size,
-                len: frame.size(),
+                frame,
                 poisoned: true,
             };
-            Some(clerk.enter(start, facts))
+            Some(clerk.enter(apart.unwrap_or(start), facts, caller))
         }
     }
 
@@ -71,7 +100,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     ///
     /// If it is a live block of this heap, it is not used again.
     pub(super) unsafe fn free_framed(&self, block: NonNull<u8>, size: Option<usize>) {
-        // SAFETY: the caller gives the block up.
+        // SAFETY: the caller does not use the block again if it is live, which `hold` checks.
         unsafe { self.clerk().hold(block, size) };
         let room = self.extents().room();
         while self.discharge_block(&|queue| queue.is_over(room), true) {}
@@ -83,6 +112,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// # Safety
     ///
     /// If it is a live block of this heap and is moved, it is not used again, nor is what is cut off.
+    #[inline(always)]
     pub(super) unsafe fn move_framed(
         &self,
         block: NonNull<u8>,
@@ -91,9 +121,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
         let kept = self.framed_size(block, Some(size)).min(new.size());
-        // SAFETY: both blocks are live and have `kept` bytes, and the caller gives up the old one.
+        // SAFETY: `framed_size` found the old block live, and the new one is fresh, so they are
+        // distinct and have `kept` bytes each. The caller gives up the old block, or its tail.
         unsafe {
-            match self.alloc_framed(new, flags) {
+            match self.alloc_framed(new, flags, Site::UNKNOWN) {
                 Some(moved) => {
                     moved.copy_from_nonoverlapping(block, kept);
                     self.free_framed(block, Some(size));
@@ -108,14 +139,24 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// Lets the oldest block out of quarantine if it is `due`, to a bucket if it may be `cached`.
-    /// Says whether it did.
+    /// Frees the oldest block in quarantine if it is `due`, and says whether it did. The block goes
+    /// to a bucket if it may be `cached`, and otherwise straight to its slab or the free ranges.
     fn discharge_block(&self, due: &dyn Fn(&Queue) -> bool, cached: bool) -> bool {
-        let Some((start, Facts { home, len, .. })) = self.clerk().discharge(due, &|| ()) else {
+        let Some(Discharged {
+            start,
+            entry,
+            home,
+            len,
+        }) = self.clerk().discharge(due, &|| ())
+        else {
             return false;
         };
-        // SAFETY: the frame is ours, and goes back to where it came from.
+        // SAFETY: `discharge` hands over the frame and any block of its entry. `home` and `len` are
+        // the route that `frame_block` took the frame from.
         unsafe {
+            if let Some(entry) = entry {
+                self.extents().free_metadata::<P>(entry, ENTRY_SIZE);
+            }
             match (home, cached) {
                 (Home::Class(class), true) => self.free_by_route(start, Route::Class(class)),
                 (Home::Class(class), false) => self.zones.class(class).put_uncached(start),

@@ -1,9 +1,10 @@
 //! Zones' items, with the `debug` feature.
 
-use core::alloc::Layout;
+use core::ptr::NonNull;
 
 use super::Core;
-use crate::debug::{self, ENTRY_SIZE, Facts, Frame, Home, Queue, State};
+use crate::debug::{self, Caller, Discharged, ENTRY_LAYOUT, ENTRY_SIZE};
+use crate::debug::{Facts, Frame, Home, Queue, State};
 use crate::extent::Source;
 use crate::keg::Item;
 use crate::platform::Platform;
@@ -11,12 +12,28 @@ use crate::policy::QUARANTINE;
 use crate::size_class::SizeClass;
 use crate::zone::{AllocError, AllocFlags, AnyZone, NamedZone, ZoneStats};
 
+/// The shape of the frames of `zone`.
+fn frame_of<P: Platform>(zone: &NamedZone<P>) -> Frame {
+    if zone.record.has_keg() {
+        Frame::of(&zone.record.keg_record().config)
+    } else {
+        Frame::NONE
+    }
+}
+
+/// The spare blocks for entries that `zone` should keep: one for each item that its keg can hand
+/// out when the heap is full.
+fn spares_wanted<P: Platform>(zone: &NamedZone<P>) -> usize {
+    zone.reserved() + zone.reserve_lack() + zone.free_in_keg()
+}
+
 impl<P: Platform, S: Source> Core<P, S> {
     /// Takes an item of `zone` and lists it, unless the request is to fail.
     pub(crate) fn take_framed(
         &self,
         zone: &NamedZone<P>,
         flags: AllocFlags,
+        caller: &Caller,
     ) -> Result<Item, AllocError> {
         let (clerk, record) = (self.ledger.of_zone(zone), zone.record);
         // A request that waits never fails for want of memory, so its caller need not expect it.
@@ -24,37 +41,97 @@ impl<P: Platform, S: Source> Core<P, S> {
             zone.count_failure();
             return Err(AllocError::OutOfMemory);
         }
-        let taken = self.take_item(zone, flags)?;
-        let mut facts = Facts {
-            item: taken,
-            home: clerk.home,
-            size: record.config.size,
-            len: 0,
-            poisoned: record.is_poisoned(),
+        let (start, frame) = (self.take_item(zone, flags)?, frame_of(zone));
+        let place = if frame.holds_entry() {
+            start
+        } else if let Some(block) = self.block_for_entry(zone, flags) {
+            block
+        } else {
+            // SAFETY: the zone has just handed it out, and nobody else has seen it.
+            unsafe { zone.free(start) };
+            zone.count_failure();
+            return Err(AllocError::OutOfMemory);
         };
-        // SAFETY: what a keg gives is a frame, which is poisoned if the zone's are. What a store
-        // gives is not touched, and its entry gets a fresh block.
+        // SAFETY: a keg hands out whole frames of this shape, poisoned if the zone's are. A store's
+        // item is never poisoned and has an empty frame, so it is not touched. `place` is fresh.
         unsafe {
-            if record.has_keg() {
-                let frame = Frame::of(&record.keg_record().config);
-                if facts.poisoned {
-                    clerk.or_fatal(frame.check_poison(taken));
-                }
-                (facts.item, facts.len) = (taken.add(frame.front), frame.len);
-                return Ok(clerk.enter(taken, facts));
+            if record.is_poisoned() {
+                clerk.or_fatal(frame.check_poison(start));
             }
-            let mut waited = false;
-            loop {
-                match self.alloc_metadata(Layout::new::<[u64; ENTRY_SIZE / 8]>(), flags) {
-                    Some(block) => return Ok(clerk.enter(block, facts)),
-                    None if self.wait(flags, &mut waited, zone.name()) => {}
-                    None => break,
-                }
-            }
-            zone.free(taken);
+            let facts = Facts {
+                item: start.add(frame.front),
+                home: clerk.home,
+                size: record.config.size,
+                frame,
+                poisoned: record.is_poisoned(),
+            };
+            Ok(clerk.enter(place, facts, caller))
         }
-        zone.count_failure();
-        Err(AllocError::OutOfMemory)
+    }
+
+    /// A block for the entry of an item that `zone` has just handed out, as far as `flags` allow.
+    fn block_for_entry(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Option<NonNull<u8>> {
+        let (clerk, mut waited) = (self.ledger.of_zone(zone), false);
+        loop {
+            // Only a request that may use the reserve may take the blocks that are kept for it.
+            let kept = if flags.contains(AllocFlags::USE_RESERVE) {
+                0
+            } else {
+                zone.reserved()
+            };
+            if let Some(block) = clerk.with_spares(|spares| spares.pop_above(kept)) {
+                return Some(block);
+            }
+            if self.add_spare(zone, flags).is_err() && !self.wait(flags, &mut waited, zone.name()) {
+                return None;
+            }
+        }
+    }
+
+    /// Allocates one more spare block for `zone`, as far as `flags` allow.
+    fn add_spare(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<(), AllocError> {
+        let block = self.alloc_metadata(ENTRY_LAYOUT, flags);
+        // SAFETY: the block is fresh metadata with the layout of an entry.
+        unsafe { self.keep_spare(zone, block.ok_or(AllocError::OutOfMemory)?) };
+        Ok(())
+    }
+
+    /// Adds `block` to the spare blocks of `zone`.
+    ///
+    /// # Safety
+    ///
+    /// It is metadata of this heap with [`ENTRY_LAYOUT`], and is not used again.
+    unsafe fn keep_spare(&self, zone: &NamedZone<P>, block: NonNull<u8>) {
+        self.ledger.of_zone(zone).with_spares(|spares| {
+            // SAFETY: the caller gives up a block for an entry.
+            unsafe { spares.push(block) };
+            Ok(())
+        });
+    }
+
+    /// Gives `zone` all the spare blocks that it should have, if the feature is on and its entries
+    /// are apart from its items.
+    #[inline]
+    pub(super) fn stock_spares(&self, zone: &NamedZone<P>) -> Result<(), AllocError> {
+        if debug::ON && !frame_of(zone).holds_entry() {
+            let clerk = self.ledger.of_zone(zone);
+            while clerk.with_spares(|spares| Ok(spares.len())) < spares_wanted(zone) {
+                self.add_spare(zone, AllocFlags::empty())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the spare blocks that `zone` has beyond those that it should.
+    fn trim_spares(&self, zone: &NamedZone<P>) {
+        if frame_of(zone).holds_entry() {
+            return;
+        }
+        let (clerk, wanted) = (self.ledger.of_zone(zone), spares_wanted(zone));
+        while let Some(block) = clerk.with_spares(|spares| spares.pop_above(wanted)) {
+            // SAFETY: a spare block is metadata of this size, and `pop_above` has given it up.
+            unsafe { self.extents().free_metadata::<P>(block, ENTRY_SIZE) };
+        }
     }
 
     /// Checks that `item` may be freed to `zone`, before its `dtor` sees it.
@@ -69,16 +146,18 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// If it is a live item of this zone, it is not used again.
     pub(crate) unsafe fn put_framed(&self, zone: &NamedZone<P>, item: Item) {
         let clerk = self.ledger.of_zone(zone);
-        // SAFETY: the caller gives the item up, and what leaves the ledger is ours.
-        unsafe {
-            if !zone.record.has_keg() {
-                self.extents()
-                    .free_metadata::<P>(clerk.strike_off(item), ENTRY_SIZE);
+        if !zone.record.has_keg() {
+            let entry = clerk.strike_off(item);
+            // SAFETY: `strike_off` found the item live, so the caller gives it up. It has also
+            // handed over the block of the entry, which is metadata of this size.
+            unsafe {
+                self.extents().free_metadata::<P>(entry, ENTRY_SIZE);
                 return zone.free(item);
             }
-            clerk.hold(item, None);
         }
-        // A zone that limits what it caches, or whose reserve is short, holds nothing back.
+        // SAFETY: the caller does not use the item again if it is live, which `hold` checks.
+        unsafe { clerk.hold(item, None) };
+        // The quarantine would break a maximum of cached items, and keep items from a short reserve.
         let (eager, room) = (
             zone.max_cached() != usize::MAX || zone.reserve_lack() > 0,
             zone.extents().room(),
@@ -90,15 +169,22 @@ impl<P: Platform, S: Source> Core<P, S> {
     fn free_held(&self, zone: &NamedZone<P>, due: &dyn Fn(&Queue) -> bool) {
         let clerk = self.ledger.of_zone(zone);
         // Bounded, since other CPUs may go on freeing.
-        for (frame, _) in core::iter::from_fn(|| clerk.discharge(due, &|| ())).take(2 * QUARANTINE)
+        for Discharged { start, entry, .. } in
+            core::iter::from_fn(|| clerk.discharge(due, &|| ())).take(2 * QUARANTINE)
         {
-            // SAFETY: the frame is this zone's, and nothing leads to it any more.
-            unsafe { zone.free(frame) };
+            // SAFETY: `discharge` hands over a frame of this zone, and any block of its entry.
+            unsafe {
+                if let Some(entry) = entry {
+                    self.keep_spare(zone, entry);
+                }
+                zone.free(start);
+            }
         }
+        self.trim_spares(zone);
     }
 
-    /// Empties the quarantine of `zone` into its caches, if the feature is on and `flags` allow, for
-    /// a request that needs those very items.
+    /// Empties the quarantine of `zone` into its caches, if the feature is on and `flags` allow. It
+    /// is for a request that the zone cannot serve with new items, as at its limit.
     #[inline]
     pub(super) fn lift_quarantine(&self, zone: &NamedZone<P>, flags: AllocFlags) {
         if debug::ON && !flags.contains(AllocFlags::NO_RECLAIM) {
@@ -114,16 +200,24 @@ impl<P: Platform, S: Source> Core<P, S> {
             return false;
         }
         let (clerk, mut any) = (self.ledger.of_zone(zone), false);
-        // An item is in transit as it leaves, or a destroy would take it to be in use.
+        // Each item is counted as in transit before the ledger's lock is dropped. Otherwise a destroy
+        // on another CPU could find it neither in quarantine nor free, and report it as in use.
         let frames =
             core::iter::from_fn(|| clerk.discharge(&|_| true, &|| _ = zone.begin_transit(|| 1)));
         // Bounded, since other CPUs may go on freeing.
-        for (frame, _) in frames.take(2 * QUARANTINE) {
-            // SAFETY: the frame is this zone's and free, and no lock is held.
-            zone.or_fatal(unsafe { zone.release(&[frame], 1) });
+        for Discharged { start, entry, .. } in frames.take(2 * QUARANTINE) {
+            // SAFETY: `discharge` hands over a frame of this zone and any block of its entry, and
+            // holds no lock when it returns.
+            unsafe {
+                if let Some(entry) = entry {
+                    self.keep_spare(zone, entry);
+                }
+                zone.or_fatal(zone.release(&[start], 1));
+            }
             self.zones.stir();
             any = true;
         }
+        self.trim_spares(zone);
         any
     }
 

@@ -7,7 +7,7 @@ use super::HeapOn;
 use super::resize::{Resize, Resized};
 use super::route::{Route, slot_of};
 use crate::cache;
-use crate::debug;
+use crate::debug::{self, Site};
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
 use crate::size_class::MAX_SIZE;
@@ -59,10 +59,27 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// If there is no memory. With [`WAIT`](AllocFlags::WAIT), only if the heap could never hold it.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        self.try_alloc_at(layout, flags, Site::here())
+    }
+
+    /// [`HeapOn::try_alloc`], for a request from `site`.
+    #[inline(always)]
+    pub(crate) fn try_alloc_at(
+        &self,
+        layout: Layout,
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<NonNull<u8>, AllocError> {
         let mut waited = false;
         loop {
-            match self.alloc_now(layout, flags) {
+            let block = if debug::ON {
+                self.core().alloc_framed(layout, flags, site)
+            } else {
+                self.alloc_now(layout, flags)
+            };
+            match block {
                 Some(block) => return Ok(block),
                 None if self.core().wait_for(layout, flags, &mut waited) => {}
                 None => return Err(AllocError::OutOfMemory),
@@ -73,6 +90,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Allocates a block of `layout` as `flags` say, without waiting.
     #[inline(always)]
     pub(crate) fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
+        if debug::ON {
+            return self.core().alloc_framed(layout, flags, Site::UNKNOWN);
+        }
         // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
         unsafe {
             let Some(block) = self.hit(layout) else {
@@ -127,11 +147,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: the caller took a layout apart.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let flags = AllocFlags::from_bits_retain(flags);
-        if debug::ON {
-            heap.core().alloc_framed(layout, flags)
-        } else {
-            heap.core().alloc(layout, flags)
-        }
+        heap.core().alloc(layout, flags)
     }
 
     /// Frees after a miss.

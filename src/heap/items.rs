@@ -184,7 +184,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                     }
                 })?;
             }
-            result
+            result.and_then(|()| self.stock_spares(zone))
         });
         result.inspect_err(|_| zone.unstock(before))
     }

@@ -10,7 +10,8 @@ use core::task::{Context, Poll};
 
 use super::TypedZone;
 use super::forward::forward_to_value;
-use super::{Zone, uma_zalloc, uma_zfree};
+use super::{Zone, uma_zfree};
+use crate::debug::Site;
 use crate::heap::HeapRef;
 use crate::zone::{AllocError, AllocFlags};
 
@@ -101,12 +102,13 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, T, H> {
     /// # Errors
     ///
     /// Names the cause: no memory, or the zone's limit.
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn try_clone(this: &Self) -> Result<Self, AllocError>
     where
         T: Clone,
     {
         // SAFETY: by the invariant of `zone`, its items fit `T` and keep no state.
-        let place = unsafe { ZoneBox::vacant(this.zone, AllocFlags::empty()) }?;
+        let place = unsafe { ZoneBox::vacant(this.zone, AllocFlags::empty(), Site::here()) }?;
         Ok(ZoneBox::write(place, T::clone(this)))
     }
 
@@ -130,10 +132,16 @@ impl<'z, T, H: HeapRef> ZoneBox<'z, MaybeUninit<T>, H> {
     ///
     /// The zone's items fit `T`, and keep no state while they are free.
     #[inline]
-    pub(super) unsafe fn vacant(zone: &'z Zone<H>, flags: AllocFlags) -> Result<Self, AllocError> {
+    pub(super) unsafe fn vacant(
+        zone: &'z Zone<H>,
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<Self, AllocError> {
+        // SAFETY: all hooks accept a null argument.
+        let item = unsafe { zone.alloc_at(core::ptr::null_mut(), flags, site) }?;
         // SAFETY: the item was just allocated from `zone`, whose items the caller promises fit `T`
         // and keep no state. Any bytes are a valid `MaybeUninit<T>`.
-        uma_zalloc(zone, flags).map(|item| unsafe { Self::new(item.cast(), zone) })
+        Ok(unsafe { Self::new(item.cast(), zone) })
     }
 
     /// Puts `value` in the item.

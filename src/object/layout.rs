@@ -26,6 +26,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// [`AllocError::DoesNotFit`] if the layout exceeds the size or the alignment in the zone's
     /// configuration; otherwise as for [`uma_zalloc`].
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         if !self.fits(layout) {
             return Err(AllocError::DoesNotFit);

@@ -138,6 +138,7 @@ impl<T: Pooled, H: HeapRef> Pool<T, H> {
     ///
     /// Names the cause: no memory, the pool's limit, or a failing [`Pooled::create`].
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn get(&self) -> Result<PoolBox<'_, T, H>, AllocError> {
         self.get_with_flags(AllocFlags::empty())
     }
@@ -148,6 +149,7 @@ impl<T: Pooled, H: HeapRef> Pool<T, H> {
     ///
     /// As for [`Pool::get`]. [`ZERO`](AllocFlags::ZERO) is refused.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn get_with_flags(&self, flags: AllocFlags) -> Result<PoolBox<'_, T, H>, AllocError> {
         let value = uma_zalloc(&self.zone, flags)?.cast();
         Ok(PoolBox { value, pool: self })

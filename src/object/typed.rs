@@ -9,6 +9,7 @@ use super::Zone;
 use super::forward::forward_management;
 use super::init::Init;
 use super::{Rejected, ZoneBox};
+use crate::debug::Site;
 use crate::heap::HeapRef;
 use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneConfig, ZoneError};
 
@@ -84,6 +85,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc(&self, value: T) -> Result<ZoneBox<'_, T, H>, Rejected<T>> {
         self.alloc_with_flags(value, AllocFlags::empty())
     }
@@ -94,6 +96,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_with_flags(
         &self,
         value: T,
@@ -111,6 +114,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn pin(&self, value: T) -> Result<Pin<ZoneBox<'_, T, H>>, Rejected<T>>
     where
         H: 'static,
@@ -125,6 +129,7 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ///
     /// Names the cause. `init` has not run.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_in_place(
         &self,
         init: impl Init<T>,
@@ -142,12 +147,23 @@ impl<T, H: HeapRef> TypedZone<T, H> {
     ///
     /// Names the cause: no memory, or the zone's limit.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_uninit(
         &self,
         flags: AllocFlags,
     ) -> Result<ZoneBox<'_, MaybeUninit<T>, H>, AllocError> {
+        self.alloc_uninit_at(flags, Site::here())
+    }
+
+    /// [`TypedZone::alloc_uninit`], for a request from `site`.
+    #[inline]
+    pub(crate) fn alloc_uninit_at(
+        &self,
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<ZoneBox<'_, MaybeUninit<T>, H>, AllocError> {
         // SAFETY: by the invariant of `zone`, its items fit `T`.
-        unsafe { ZoneBox::vacant(&self.zone, flags) }
+        unsafe { ZoneBox::vacant(&self.zone, flags, site) }
     }
 
     forward_management!();

@@ -26,6 +26,13 @@ pub trait Cpu: 'static {
         false
     }
 
+    /// See [`Platform::return_addresses`](super::Platform::return_addresses). It must not use the
+    /// heap, which would call it again.
+    #[inline]
+    fn return_addresses(addresses: &mut [usize]) {
+        let _ = addresses;
+    }
+
     /// See [`Platform::fatal`](super::Platform::fatal).
     fn fatal(fault: &Fault) -> ! {
         fault::halt(fault)

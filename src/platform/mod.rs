@@ -134,6 +134,16 @@ pub unsafe trait Platform: Sized + 'static {
         let _ = work;
     }
 
+    /// Writes the caller's return addresses to the start of `addresses`, innermost first and as
+    /// many as fit. The rest stay zero. By default it writes none.
+    ///
+    /// Only the `debug` feature calls it, once for each allocation and with no lock held, to say
+    /// who made each live item. The numbers are only compared and printed.
+    #[inline]
+    fn return_addresses(addresses: &mut [usize]) {
+        let _ = addresses;
+    }
+
     /// Is told of each lock taken: its address, and the type that it guards.
     #[cfg(feature = "_trace-locks")]
     #[doc(hidden)]

@@ -155,6 +155,16 @@ pub(crate) trait Callbacks: Sync {
     fn attachment(&self) -> &dyn Any {
         &()
     }
+
+    /// Gives up one of the blocks of the heap's metadata that the attachment holds, with its size.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else is using the zone's record.
+    #[cfg(feature = "debug")]
+    unsafe fn take_metadata(&self) -> Option<(NonNull<u8>, usize)> {
+        None
+    }
 }
 
 /// The heap's clone of a zone's hooks.

@@ -222,6 +222,10 @@ impl<P: Platform> Zones<P> {
         let (callbacks, size) = (zone.record.callbacks, zone.record.size);
         // SAFETY: nothing uses the hooks or the block any more.
         unsafe {
+            #[cfg(feature = "debug")]
+            while let Some((block, size)) = callbacks.as_ref().take_metadata() {
+                self.extents().free_metadata::<P>(block, size);
+            }
             no_unwind(|| callbacks.drop_in_place());
             self.extents().free_metadata::<P>(record.cast(), size);
         }

@@ -73,7 +73,7 @@ fn subjects(shapes: &[(usize, usize)]) -> impl Iterator<Item = Subject> {
         .iter()
         .flat_map(|&shape| [(shape, false), (shape, true)]);
     both.map(|((size, align), zoned)| {
-        let (heap, config) = (heap(8 << 20), ZoneConfig::new("widget", size).align(align));
+        let (heap, config) = (heap(32 << 20), ZoneConfig::new("widget", size).align(align));
         Subject {
             heap,
             layout: Layout::from_size_align(size, align).unwrap(),
@@ -83,20 +83,28 @@ fn subjects(shapes: &[(usize, usize)]) -> impl Iterator<Item = Subject> {
 }
 
 /// Shapes that buckets cache.
-const SMALL: &[(usize, usize)] = &[(2, 1), (64, 8), (361, 64), (200, 256)];
-/// Those, and shapes that are blocks of their own.
-const ALL: &[(usize, usize)] = &[
+const SMALL: &[(usize, usize)] = &[(2, 1), (64, 8), (361, 64), (200, 256), (4096, 4096)];
+/// Shapes with both red zones.
+const FENCED: &[(usize, usize)] = &[
     (2, 1),
     (64, 8),
     (361, 64),
     (200, 256),
-    (4096, 4096),
+    (2048, 2048),
     (100_001, 8),
+    (128 << 10, 4096),
 ];
+/// Page-aligned shapes, which have no red zone in front.
+const PAGES: &[(usize, usize)] = &[(100, 4096), (4096, 4096), (5000, 8192), (64 << 10, 4096)];
+
+/// The heap and a zone, for every shape.
+fn all_subjects() -> impl Iterator<Item = Subject> {
+    subjects(FENCED).chain(subjects(PAGES))
+}
 
 #[test]
 fn double_free_at_once_on_any_cpu() {
-    for subject in subjects(ALL) {
+    for subject in all_subjects() {
         let block = subject.alloc();
         subject.free(block);
         for cpu in [0, 1] {
@@ -132,7 +140,7 @@ fn double_free_of_an_item_in_a_bucket_on_any_cpu() {
 
 #[test]
 fn foreign_and_interior_pointers() {
-    for subject in subjects(ALL) {
+    for subject in all_subjects() {
         let [_, block, _] = [(); 3].map(|()| subject.alloc());
         let mut local = 0_u8;
         let elsewhere = unsafe { heap(1 << 20).alloc(subject.layout) };
@@ -145,7 +153,13 @@ fn foreign_and_interior_pointers() {
                 subject.free(foreign)
             });
         }
-        for offset in [-8, 1, subject.layout.size() as isize] {
+        let size = subject.layout.size() as isize;
+        let fenced = FENCED.contains(&(subject.layout.size(), subject.layout.align()));
+        for offset in if fenced {
+            [-8, 1, size]
+        } else {
+            [1, 8, size - 1]
+        } {
             let inside = block.wrapping_offset(offset);
             subject.expect(FaultKind::InteriorPointer, inside, Some(offset), || {
                 subject.free(inside)
@@ -158,7 +172,7 @@ fn foreign_and_interior_pointers() {
 
 #[test]
 fn a_size_that_is_wrong_by_one_byte() {
-    for subject in subjects(ALL).filter(|subject| subject.zone.is_none()) {
+    for subject in all_subjects().filter(|subject| subject.zone.is_none()) {
         let (heap, block) = (subject.heap, subject.alloc());
         for wrong in [subject.layout.size() - 1, subject.layout.size() + 1].map(layout) {
             subject.expect(FaultKind::WrongSize, block, None, || unsafe {
@@ -198,7 +212,7 @@ fn the_wrong_zone() {
 
 #[test]
 fn one_byte_past_either_end() {
-    for subject in subjects(ALL) {
+    for subject in subjects(FENCED) {
         let size = subject.layout.size() as isize;
         for (kind, offset) in [
             (FaultKind::Overflow, size),
@@ -220,14 +234,42 @@ fn one_byte_past_either_end() {
 }
 
 #[test]
+fn one_byte_past_a_page_aligned_item_that_does_not_fill_its_last_page() {
+    for subject in subjects(&[(100, 4096), (4095, 4096), (5000, 4096), (70_000, 4096)]) {
+        let (block, size) = (subject.alloc(), subject.layout.size());
+        unsafe { block.add(size).write(0) };
+        subject.expect(FaultKind::Overflow, block, Some(size as isize), || {
+            subject.free(block)
+        });
+    }
+}
+
+#[test]
+fn a_write_to_the_first_words_of_a_free_page() {
+    for offset in [0, size_of::<usize>()] {
+        for subject in subjects(&[(4096, 4096)]) {
+            let block = subject.alloc();
+            subject.free_and_age(block);
+            unsafe { block.add(offset).write(0) };
+            subject.expect(
+                FaultKind::WriteAfterFree,
+                block,
+                Some(offset as isize),
+                || subject.heap.reclaim(Reclaim::DrainCpu),
+            );
+        }
+    }
+}
+
+#[test]
 fn an_underflow_through_the_red_zone() {
-    // With this alignment the frame starts 128 bytes before the block.
+    // With this alignment the frame starts 256 bytes before the block, and its entry has over 20 words.
     for (bytes, kind) in [
-        (128 - 10 * size_of::<usize>(), FaultKind::Underflow),
-        (128, FaultKind::Corruption),
+        (256 - 20 * size_of::<usize>(), FaultKind::Underflow),
+        (256, FaultKind::Corruption),
     ] {
         let heap = heap(1 << 20);
-        let block = unsafe { heap.alloc(Layout::from_size_align(64, 128).unwrap()) };
+        let block = unsafe { heap.alloc(Layout::from_size_align(64, 256).unwrap()) };
         unsafe { block.sub(bytes).write_bytes(0x41, bytes) };
         let fault = fault_of(|| unsafe { heap.dealloc(block, layout(64)) });
         assert_eq!(fault.kind, kind);
@@ -238,7 +280,7 @@ fn an_underflow_through_the_red_zone() {
 #[test]
 fn a_write_in_quarantine_is_found_when_it_ends() {
     for by_reclaim in [true, false] {
-        for subject in subjects(ALL) {
+        for subject in all_subjects() {
             let (block, last) = (subject.alloc(), subject.layout.size() as isize - 1);
             subject.free(block);
             unsafe { block.offset(last).write(0) };

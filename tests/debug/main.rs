@@ -4,10 +4,12 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
 
 mod blocks;
+mod callers;
 mod failures;
 mod faults;
 mod hosted;
 mod leaks;
+mod pages;
 mod zones;
 
 use umalloc_support as support;

@@ -83,6 +83,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc(&self, value: T) -> Result<ZoneArc<'_, T, H>, Rejected<T>> {
         self.alloc_with_flags(value, AllocFlags::empty())
     }
@@ -93,6 +94,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_with_flags(
         &self,
         value: T,
@@ -111,6 +113,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn pin(&self, value: T) -> Result<Pin<ZoneArc<'_, T, H>>, Rejected<T>>
     where
         H: 'static,
@@ -127,6 +130,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     ///
     /// Names the cause. `init` has not run.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_in_place(
         &self,
         init: impl Init<T>,
@@ -142,6 +146,7 @@ impl<T, H: HeapRef> ArcZone<T, H> {
     ///
     /// Names the cause. `make` has not run.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_cyclic<'z, I: Init<T>>(
         &'z self,
         make: impl FnOnce(&ZoneWeak<'z, T, H>) -> I,

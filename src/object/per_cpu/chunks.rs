@@ -10,8 +10,9 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use crate::debug::Site;
 use crate::heap::HeapRef;
-use crate::object::{Zone, uma_zalloc, uma_zfree};
+use crate::object::{Zone, uma_zfree};
 use crate::platform::CACHE_LINE;
 use crate::platform::lock::Lock;
 use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneFlags};
@@ -178,7 +179,7 @@ impl<H: HeapRef> Chunks<H> {
     }
 
     /// Takes a column, from a new chunk if no other has one.
-    pub(super) fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+    pub(super) fn take(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
         let mut partial = self.partial.lock::<H::Platform>();
         if let Some(header) = partial.0 {
             // SAFETY: by the invariant of `Partial`, whose lock is held, a listed header is valid
@@ -191,7 +192,8 @@ impl<H: HeapRef> Chunks<H> {
             }
         }
         drop(partial);
-        let chunk = uma_zalloc(&self.zone, flags)?;
+        // SAFETY: all hooks accept a null argument.
+        let chunk = unsafe { self.zone.alloc_at(core::ptr::null_mut(), flags, site) }?;
         // SAFETY: the chunk was just allocated, and the caller of `new` promised that chunks have
         // room for a header after their rows. Rows are whole cache lines, so the header is aligned.
         // It starts with no free column and unlisted, as `set_free` requires.

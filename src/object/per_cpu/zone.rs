@@ -6,6 +6,7 @@ use core::marker::PhantomData;
 
 use super::PerCpu;
 use super::chunks::{Chunks, Shape};
+use crate::debug::Site;
 use crate::heap::HeapRef;
 use crate::object::Zone;
 use crate::object::init::Init;
@@ -84,6 +85,7 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
     /// # Errors
     ///
     /// If there is no memory. `make` has not run.
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc<I: Init<T>>(
         &self,
         make: impl FnMut(usize) -> I,
@@ -96,13 +98,15 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
     /// # Errors
     ///
     /// Names the cause. `make` has not run.
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_with_flags<I: Init<T>>(
         &self,
         make: impl FnMut(usize) -> I,
         flags: AllocFlags,
     ) -> Result<PerCpu<'_, T, H>, AllocError> {
         let (heap, name) = (self.chunks.zone.heap.core(), self.chunks.zone.config.name);
-        let column = until_served([heap], flags, name, |flags| self.chunks.take(flags))?;
+        let site = Site::here();
+        let column = until_served([heap], flags, name, |flags| self.chunks.take(flags, site))?;
         // SAFETY: the column was just taken from `chunks`, which by its invariant has the shape of
         // `T`.
         Ok(unsafe { PerCpu::build(column.cast(), &self.chunks, make) })

@@ -6,7 +6,7 @@ use core::slice;
 
 use super::Zone;
 use crate::cache;
-use crate::debug;
+use crate::debug::{self, Caller, Site};
 use crate::extent::widened;
 use crate::heap::HeapRef;
 use crate::platform::sync::Ordering;
@@ -19,6 +19,7 @@ use crate::zone::{AllocError, AllocFlags, AnyZone, Hooks, NamedZone, Record};
 ///
 /// Names the cause: no memory, the zone's limit, a failing hook, or zeroing that is refused.
 #[inline]
+#[cfg_attr(feature = "debug", track_caller)]
 pub fn uma_zalloc<H: HeapRef, L: Hooks>(
     zone: &Zone<H, L>,
     flags: AllocFlags,
@@ -37,22 +38,14 @@ pub fn uma_zalloc<H: HeapRef, L: Hooks>(
 ///
 /// `arg` is null, or what the zone's hooks document.
 #[inline]
+#[cfg_attr(feature = "debug", track_caller)]
 pub unsafe fn uma_zalloc_arg<H: HeapRef, L: Hooks>(
     zone: &Zone<H, L>,
     arg: *mut (),
     flags: AllocFlags,
 ) -> Result<NonNull<u8>, AllocError> {
-    let item = if flags.contains(AllocFlags::ZERO) {
-        zone.take_zeroed(flags)
-    } else {
-        zone.take(flags)
-    }?;
-    // SAFETY: the item is free and prepared, and the caller vouches for `arg`.
-    if unsafe { zone.hooks.ctor(item, arg) }.is_err() {
-        // SAFETY: nobody else has seen the item.
-        return Err(unsafe { zone.ctor_failed(item) });
-    }
-    Ok(item)
+    // SAFETY: the caller promises that `arg` suits the hooks.
+    unsafe { zone.alloc_at(arg, flags, Site::here()) }
 }
 
 /// Frees an item to `zone`, on any CPU. It never fails and needs no memory.
@@ -106,14 +99,37 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         self.offset.load(Ordering::Acquire)
     }
 
-    /// Takes a free item.
+    /// [`uma_zalloc_arg`], for a request from `site`.
+    ///
+    /// # Safety
+    ///
+    /// `arg` is null, or what the zone's hooks document.
     #[inline(always)]
-    fn take(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+    pub(in crate::object) unsafe fn alloc_at(
+        &self,
+        arg: *mut (),
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let item = if flags.contains(AllocFlags::ZERO) {
+            self.take_zeroed(flags, site)
+        } else {
+            self.take(flags, site)
+        }?;
+        // SAFETY: the item is free and prepared, and the caller vouches for `arg`.
+        if unsafe { self.hooks.ctor(item, arg) }.is_err() {
+            // SAFETY: nobody else has seen the item.
+            return Err(unsafe { self.ctor_failed(item) });
+        }
+        Ok(item)
+    }
+
+    /// Takes a free item, for a request from `site`.
+    #[inline(always)]
+    fn take(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
         if debug::ON {
-            return self
-                .heap
-                .core()
-                .take_framed(&self.started_for(flags)?, flags);
+            let (zone, caller) = (self.started_for(flags)?, Caller::new::<H::Platform>(site));
+            return self.heap.core().take_framed(&zone, flags, &caller);
         }
         // SAFETY: the offset is this zone's, in its own heap.
         let item = match unsafe {
@@ -176,11 +192,11 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// Takes a free item and zeroes it.
-    fn take_zeroed(&self, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+    fn take_zeroed(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
         if self.keeps_state() {
             return Err(AllocError::ZeroingRefused);
         }
-        let item = self.take(flags)?;
+        let item = self.take(flags, site)?;
         // SAFETY: the item is ours, is from a keg, and has this size.
         unsafe { item.write_bytes(0, self.config.size) };
         Ok(item)
@@ -235,6 +251,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// # Errors
     ///
     /// As for [`uma_zalloc`]. The items allocated so far are freed again.
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_bulk<'a>(
         &self,
         places: &'a mut [MaybeUninit<NonNull<u8>>],

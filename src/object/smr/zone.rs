@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 use super::clock::{Clock, Section};
 use super::limbo::{Batch, Limbo};
 use super::{Item, SmrBox, item_of, should_collect, value_of};
+use crate::debug::Site;
 use crate::heap::HeapRef;
 use crate::object::init::Init;
 use crate::object::retry::until_served;
@@ -132,6 +133,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc(&self, value: T) -> Result<SmrBox<'_, T, H, CPUS>, Rejected<T>> {
         self.alloc_with_flags(value, AllocFlags::empty())
     }
@@ -144,6 +146,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     ///
     /// Hands the value back, with the cause.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_with_flags(
         &self,
         value: T,
@@ -162,6 +165,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     ///
     /// Names the cause. `init` has not run.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_in_place(
         &self,
         init: impl Init<T>,
@@ -175,15 +179,17 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     /// Allocates an item with no value. If the zone is short, it collects the retired items and
     /// tries again.
     #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
     fn vacant(&self, flags: AllocFlags) -> Result<Vacant<'_, T, H>, AllocError> {
+        let site = Site::here();
         until_served(
             [self.items.zone.heap.core()],
             flags,
             self.name(),
-            |flags| match self.items.alloc_uninit(flags) {
+            |flags| match self.items.alloc_uninit_at(flags, site) {
                 Err(error) if should_collect(error, flags) && self.pending() > 0 => {
                     self.collect();
-                    self.items.alloc_uninit(flags)
+                    self.items.alloc_uninit_at(flags, site)
                 }
                 result => result,
             },

@@ -67,6 +67,11 @@ macro_rules! forward_to_cpu {
             no_unwind($cpu::wait)
         }
 
+        #[inline(always)]
+        fn return_addresses(addresses: &mut [usize]) {
+            no_unwind(|| $cpu::return_addresses(addresses));
+        }
+
         fn fatal(fault: &Fault) -> ! {
             /// The C ABI turns any unwinding into an abort.
             extern "C" fn report<C: Cpu>(fault: &Fault) -> ! {
@@ -87,7 +92,7 @@ macro_rules! platforms {
             use crate::platform::{Cpu, Fault, Hinted, Pinned, PinnedCpu, Platform};
 
             // SAFETY: the hinted guard needs no promise, the target has compare-and-swap, and
-            // nothing unwinds. `C::id` and `C::task` run with no lock or guard held, so one that
+            // nothing unwinds. The functions of `C` run with no lock or guard held, so one that
             // used the heap would only recurse.
             unsafe impl<C: Cpu> Platform for super::$hinted<C> {
                 type Guard = Hinted;
