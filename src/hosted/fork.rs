@@ -1,8 +1,8 @@
 //! Keeps `fork` apart from the heap's locks, so that a child never inherits one that is held.
 //!
 //! A thread passes a gate on its way to its outermost lock, where a kernel would mask interrupts.
-//! A fork shuts the gate, and waits until nobody is behind it. Hits take no lock and go on: one
-//! that a fork cuts off costs the child that thread's cache.
+//! A fork shuts the gate, and waits until nobody is behind it. Hits take no lock, and go on
+//! meanwhile. If a thread is in mid-hit at the fork, the child never uses that thread's cache.
 //!
 //! A fork handler that was registered before the heap's first use runs with the gate shut, and must
 //! not wait for a thread that allocates.
@@ -15,7 +15,8 @@ use std::thread::yield_now;
 use super::seat::{self, Seat};
 use super::{HEAP, os};
 
-/// The handlers are registered. Release and Acquire: a thread that sees this comes after that.
+/// The handlers are registered. Release and Acquire: a thread that sees this set takes its locks
+/// after the registration.
 static WATCHING: AtomicBool = AtomicBool::new(false);
 /// The gate is shut.
 static FORKING: AtomicBool = AtomicBool::new(false);
@@ -38,7 +39,7 @@ pub struct Pass(Way);
 /// See [`Pass`].
 #[derive(Clone, Copy, Debug)]
 enum Way {
-    /// It had no need to.
+    /// It was behind the gate already, or this system has no gate.
     Already,
     /// It set this mark of its seat.
     Marked(&'static AtomicBool),
@@ -49,8 +50,9 @@ enum Way {
 /// Passes the gate, once any fork is over.
 ///
 /// A thread announces itself and then looks at the gate; a fork shuts the gate and then looks for
-/// threads. With a full barrier inside each pair, one sees the other. Where it can, the fork runs
-/// a seated thread's barrier for it.
+/// threads. With a full barrier between the two steps of each, at least one sees the other. Where
+/// `membarrier` works, the fork makes every thread run that barrier, so a seated thread needs only
+/// a compiler fence.
 #[inline]
 pub(super) fn enter() -> Pass {
     if !os::FORKS || INSIDE.get() {
@@ -75,8 +77,9 @@ pub(super) fn enter() -> Pass {
 
 /// Sets up the handlers, before the caller begins anything that a fork must not cut off.
 ///
-/// Threads that race here each register them, since one that waited could be waiting in a child.
-/// The copies do nothing: the first to run shuts or opens the gate.
+/// Threads that race here each register them. If one waited for another instead, a fork could leave
+/// it waiting for ever in the child. Duplicates are harmless: the first handler to run shuts or
+/// opens the gate, and the rest find that done.
 pub(super) fn watch() {
     if !WATCHING.load(Ordering::Acquire) && !REGISTERING.replace(true) {
         os::at_fork(shut, open, open_in_child);
@@ -132,7 +135,8 @@ extern "C" fn shut() {
         return;
     }
     SHUT.set(true);
-    // The barrier below may come to `watch`, and not every C library lets a handler register one.
+    // The barrier below may call `watch`, which must then do nothing: some C libraries deadlock if a
+    // fork handler registers another.
     WATCHING.store(true, Ordering::Release);
     // SeqCst, here and below: see `enter` and `leave`.
     while FORKING.swap(true, Ordering::SeqCst) {
@@ -164,13 +168,16 @@ extern "C" fn open_in_child() {
     if !SHUT.get() {
         return;
     }
-    // Threads that were turning back at the gate left their traces. Relaxed: this one is alone.
+    // A thread that had announced itself, and was about to find the gate shut, is still counted or
+    // marked. Relaxed: the child has only this thread.
     STANDING.store(0, Ordering::Relaxed);
     seat::all().for_each(|seat| seat.inside.store(false, Ordering::Relaxed));
     let is_own = |seat: &Seat| seat::own().is_some_and(|own| ptr::eq(own, seat));
     let is_cut_off = |seat: &Seat| seat.port.busy.load(Ordering::Relaxed);
     seat::vacate_only(|seat| !is_own(seat) && !is_cut_off(seat));
-    seat::own().inspect(|seat| seat.claim());
+    if let Some(seat) = seat::own() {
+        seat.claim();
+    }
     HEAP.core().forget_other_tasks();
     open();
 }

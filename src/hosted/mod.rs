@@ -28,6 +28,9 @@ static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
 /// may still allocate after that. On Linux, so may the child of a `fork`. Like `malloc`, it is not
 /// for signal handlers.
 ///
+/// A shared library that has used it stays loaded after `dlclose` or `FreeLibrary`, because the
+/// system calls into it as each thread ends.
+///
 /// ```
 /// use umalloc::hosted::HostedHeap;
 ///
@@ -58,29 +61,29 @@ impl Deref for HostedHeap {
     }
 }
 
-// SAFETY: every call goes to one `GlobalAlloc`, under the same contract.
+// SAFETY: every call goes unchanged to `HEAP`, which keeps `GlobalAlloc`'s promises.
 unsafe impl GlobalAlloc for HostedHeap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: see above.
+        // SAFETY: the caller promises a layout that is not empty.
         unsafe { HEAP.alloc(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: see above.
+        // SAFETY: the caller promises a live block of this heap, which is `HEAP`, and its layout.
         unsafe { HEAP.dealloc(block, layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: see above.
+        // SAFETY: the caller promises a layout that is not empty.
         unsafe { HEAP.alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: see above.
+        // SAFETY: the caller promises a live block of `HEAP`, its layout, and a valid new size.
         unsafe { HEAP.realloc(block, layout, new_size) }
     }
 }
@@ -90,7 +93,7 @@ macro_rules! impl_heap_ref {
     ($handle:ty) => {
         impl HeapRef for $handle {}
 
-        // SAFETY: there is one hosted heap.
+        // SAFETY: every call, on any handle, gives the parts of the one static `HEAP`.
         unsafe impl Backing for $handle {
             type Platform = Threads;
             type Source = OsSource;
@@ -130,7 +133,7 @@ mod allocator {
     use super::{HEAP, HostedHeap};
     use crate::heap::allocator::{Blocks, impl_allocator};
 
-    // SAFETY: every handle is on one heap that lives for ever, under the same contract.
+    // SAFETY: every call goes unchanged to the static `HEAP`, so blocks outlive any handle.
     unsafe impl Blocks for HostedHeap {
         #[inline]
         fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
@@ -139,7 +142,7 @@ mod allocator {
 
         #[inline]
         unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
-            // SAFETY: see above.
+            // SAFETY: the caller promises a live block of `HEAP`, and a layout that fits it.
             unsafe { HEAP.deallocate_block(block, layout) }
         }
 
@@ -150,7 +153,7 @@ mod allocator {
             old: Layout,
             new: Layout,
         ) -> Option<NonNull<[u8]>> {
-            // SAFETY: see above.
+            // SAFETY: the caller promises a live block of `HEAP`, and that `old` fits it.
             unsafe { HEAP.resize_block(block, old, new) }
         }
     }

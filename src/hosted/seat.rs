@@ -4,7 +4,8 @@ use core::cell::Cell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
-use super::{HEAP, Threads, os};
+use super::os::{self, ExitKey};
+use super::{HEAP, Threads};
 use crate::extent::PAGE;
 use crate::platform::guard::Port;
 use crate::platform::lock::Lock;
@@ -59,7 +60,7 @@ static NEWEST: AtomicPtr<Seat> = AtomicPtr::new(ptr::null_mut());
 static VACANT: Lock<Option<&'static Seat>> = Lock::new(None);
 
 std::thread_local! {
-    /// This thread's seat. Older compilers refuse a reference here.
+    /// This thread's seat. It is a pointer because Rust 1.88 refuses a reference to the static here.
     static SEAT: Cell<NonNull<Seat>> = const { Cell::new(NonNull::new((&raw const NO_SEAT).cast_mut()).unwrap()) };
     /// This thread has tried for a seat, and will not again: it has one, or is ending.
     static ASKED: Cell<bool> = const { Cell::new(false) };
@@ -68,7 +69,7 @@ std::thread_local! {
 /// This thread's seat, or [`NO_SEAT`].
 #[inline(always)]
 pub(super) fn current() -> &'static Seat {
-    // SAFETY: it points to a seat, and those live for ever.
+    // SAFETY: `SEAT` only ever holds the address of a seat, and seats are never freed.
     SEAT.try_with(|own| unsafe { own.get().as_ref() })
         .unwrap_or(&NO_SEAT)
 }
@@ -81,7 +82,8 @@ pub(super) fn own() -> Option<&'static Seat> {
 
 /// Every seat, taken or vacant.
 pub(super) fn all() -> impl Iterator<Item = &'static Seat> {
-    // SAFETY: seats live for ever. Acquire: pairs with `take_seat`.
+    // SAFETY: `NEWEST` is null or a seat, and seats are never freed. Acquire: pairs with the store
+    // in `take_seat`, so the seat is initialised.
     let newest = unsafe { NEWEST.load(Ordering::Acquire).as_ref() };
     core::iter::successors(newest, |seat| seat.older)
 }
@@ -91,7 +93,7 @@ pub(super) fn thread_number() -> Option<usize> {
     ASKED.try_with(|asked| ptr::from_ref(asked).addr()).ok()
 }
 
-/// Makes exactly those seats vacant that `is_free` picks, none of which any thread has.
+/// Rebuilds the list of vacant seats from those that `is_free` picks, which no thread may have.
 pub(super) fn vacate_only(is_free: impl Fn(&Seat) -> bool) {
     let mut vacant = VACANT.lock::<Threads>();
     *vacant = None;
@@ -108,7 +110,8 @@ fn vacate(vacant: &mut Option<&'static Seat>, seat: &'static Seat) {
 /// Vacates the seats of threads that ended without notice, and says whether there were any. Their
 /// next threads inherit the caches.
 ///
-/// glibc may call `free` after a thread's last destructor, and that may be its first request.
+/// glibc may call `free` after a thread's last destructor. If that is the thread's first request, it
+/// takes a seat that no destructor will give back.
 fn vacate_abandoned() -> bool {
     let vacated = all().filter(|seat| {
         let mut vacant = VACANT.lock::<Threads>();
@@ -132,20 +135,22 @@ fn take_seat() -> Option<&'static Seat> {
         {
             let mut vacant = VACANT.lock::<Threads>();
             if let Some(seat) = *vacant {
-                // SAFETY: seats live for ever.
+                // SAFETY: the link is null or a seat, and seats are never freed.
                 *vacant = unsafe { seat.next_vacant.load(Ordering::Relaxed).as_ref() };
                 seat.claim();
                 return Some(seat);
             }
         }
-        // Looking only as the seats double keeps the cost for each thread constant.
+        // The search for abandoned seats visits them all. Making it only when their number has
+        // doubled keeps its average cost for each new thread constant.
         if all().count().is_power_of_two() && vacate_abandoned() {
             continue;
         }
         let page = os::map(PAGE)?.cast::<Seat>();
         let mut vacant = VACANT.lock::<Threads>();
         for index in 0..PAGE / size_of::<Seat>() {
-            // SAFETY: the page is fresh, aligned and never unmapped. Relaxed: the lock orders writers.
+            // SAFETY: `map` gave a fresh, aligned page, which is never unmapped, and `NEWEST` is null
+            // or a seat. Relaxed: the lock orders its writers.
             let seat = unsafe {
                 page.add(index)
                     .write(Seat::new(NEWEST.load(Ordering::Relaxed).as_ref()));
@@ -161,14 +166,26 @@ fn take_seat() -> Option<&'static Seat> {
 /// Gives this thread a seat, the first time that it asks.
 #[cold]
 pub(super) fn sit_down() {
-    // Registering the exit call may allocate, which must find that the thread has asked.
+    // The key's calls may allocate, and that request must find that the thread has asked.
     if ASKED.try_with(|asked| asked.replace(true)) == Ok(false)
-        && os::at_thread_exit()
+        && let Some(key) = ExitKey::get()
         && let Some(seat) = take_seat()
-        && SEAT.try_with(|own| own.set(seat.into())).is_err()
     {
-        vacate(&mut VACANT.lock::<Threads>(), seat);
+        if SEAT.try_with(|own| own.set(seat.into())).is_err() {
+            vacate(&mut VACANT.lock::<Threads>(), seat);
+        } else if !key.arm(seat) {
+            thread_exits();
+        }
     }
+}
+
+/// Restores this thread's record that it has `seat`, in case the system has already reset its
+/// thread-locals. No other live thread has that seat.
+#[cfg(unix)]
+pub(super) fn remember(seat: &'static Seat) {
+    // Where a thread-local is out of reach, the thread has no way into the seat, which only leaks.
+    let _ = ASKED.try_with(|asked| asked.set(true));
+    let _ = SEAT.try_with(|own| own.set(seat.into()));
 }
 
 /// Gives back this thread's cache and seat. Its later requests go straight to the depots.
@@ -178,5 +195,25 @@ pub(super) fn thread_exits() {
         if SEAT.try_with(|own| own.set((&NO_SEAT).into())).is_ok() {
             vacate(&mut VACANT.lock::<Threads>(), seat);
         }
+    }
+}
+
+#[cfg(all(test, unix, any(umalloc_portable, not(target_os = "linux"))))]
+mod tests {
+    use super::*;
+
+    /// macOS does this to a thread before it runs the destructors of keys.
+    #[test]
+    fn a_seat_comes_back_though_thread_locals_were_reset() {
+        let thread = std::thread::spawn(|| {
+            sit_down();
+            let seat = own().unwrap();
+            SEAT.set((&NO_SEAT).into());
+            ASKED.set(false);
+            seat
+        });
+        let seat = thread.join().unwrap();
+        let first_vacant = *VACANT.lock::<Threads>();
+        assert!(first_vacant.is_some_and(|vacant| ptr::eq(vacant, seat)));
     }
 }

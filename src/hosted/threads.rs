@@ -25,9 +25,9 @@ use os::barrier_on_all_threads;
 #[non_exhaustive]
 pub struct Threads;
 
-// SAFETY: its guard makes its own arrangements, targets with `std` have compare-and-swap, and
-// nothing unwinds. Only the first mask may allocate, as it registers the fork handlers, and it
-// does so before any lock or guard is held.
+// SAFETY: the guard is not `Pinned`, so that promise is not needed; targets with `std` have
+// compare-and-swap; and nothing unwinds. Only the first mask may use the heap, as it registers the
+// fork handlers, and it does so before any lock or guard is held.
 unsafe impl Platform for Threads {
     type Guard = Seated;
     type Interrupts = fork::Pass;

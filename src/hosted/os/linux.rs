@@ -1,6 +1,6 @@
-//! Linux: `mmap`, a thread-specific key, fork handlers and `membarrier`.
+//! Linux: `mmap`, fork handlers and `membarrier`.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::OnceLock;
@@ -14,44 +14,9 @@ const HUGE_PAGE: usize = 2 << 20;
 /// add much to a small program's memory.
 const SMALL_START: usize = 16 << 20;
 
-/// What is set up once for the process, by the first thread to want a cache.
-struct Process {
-    /// The key whose destructor runs as a thread ends.
-    key: Option<libc::pthread_key_t>,
-    /// The kernel will run barriers on this process's threads.
-    barrier: bool,
-}
-
-/// See [`Process`].
-#[inline]
-fn process() -> &'static Process {
-    /// Called as a thread ends.
-    extern "C" fn destructor(_value: *mut c_void) {
-        crate::hosted::seat::thread_exits();
-    }
-
-    /// The one value.
-    static PROCESS: OnceLock<Process> = OnceLock::new();
-    if let Some(process) = PROCESS.get() {
-        return process;
-    }
-    // A fork's handler comes here too, and so waits. Its child would otherwise wait for ever.
-    crate::hosted::fork::watch();
-    PROCESS.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: `key` is writable, and the destructor ignores its value.
-        let made = unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0;
-        Process {
-            key: made.then_some(key),
-            // Registering takes milliseconds once there are several threads, so it is done early.
-            barrier: membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED),
-        }
-    })
-}
-
 /// Runs `call`, and leaves `errno` as it was: C's `free` must not change it.
 fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
-    // SAFETY: this is the calling thread's `errno`.
+    // SAFETY: `__errno_location` gives this thread's `errno`, which is valid while it lives.
     unsafe {
         let errno = libc::__errno_location();
         let (saved, result) = (*errno, call());
@@ -60,10 +25,10 @@ fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
     }
 }
 
-/// A mapping does not come from an allocator.
+/// [`map`] goes straight to the kernel, and so never calls back into the heap.
 pub(super) const MAPS_DIRECTLY: bool = true;
 
-/// Forks are watched.
+/// [`at_fork`] works, so threads must pass the fork gate.
 pub(in crate::hosted) const FORKS: bool = true;
 
 /// Has these called `before` every fork, and after it in the `parent` and the `child`. If there is
@@ -73,7 +38,7 @@ pub(in crate::hosted) fn at_fork(
     parent: extern "C" fn(),
     child: extern "C" fn(),
 ) {
-    // SAFETY: the handlers are safe to call.
+    // SAFETY: the handlers are safe functions, which anyone may call at any time.
     keeping_errno(|| unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) });
 }
 
@@ -83,14 +48,8 @@ fn membarrier(command: c_int) -> bool {
     keeping_errno(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 })
 }
 
-/// Has `thread_exits` called as this thread ends, after Rust's thread-local destructors. Says
-/// whether it will be.
-pub(in crate::hosted) fn at_thread_exit() -> bool {
-    // SAFETY: the key is live, and any value but null arms its destructor.
-    process()
-        .key
-        .is_some_and(|key| unsafe { libc::pthread_setspecific(key, ptr::dangling()) } == 0)
-}
+/// [`has_ended`] can tell, so one thread may vacate the seat of another.
+pub(super) const SEES_ENDED_THREADS: bool = true;
 
 /// The numbers of this process and this thread.
 pub(in crate::hosted) fn this_thread() -> [i32; 2] {
@@ -100,7 +59,7 @@ pub(in crate::hosted) fn this_thread() -> [i32; 2] {
 
 /// Whether these are the numbers of a thread of this process that is certainly gone.
 pub(in crate::hosted) fn has_ended([process, thread]: [i32; 2]) -> bool {
-    // SAFETY: the calls take no pointers, and signal 0 is only a question.
+    // SAFETY: the calls take no pointers, and signal 0 is checked but never sent.
     keeping_errno(|| unsafe {
         process == libc::getpid()
             && libc::syscall(libc::SYS_tgkill, process, thread, 0) != 0
@@ -109,9 +68,20 @@ pub(in crate::hosted) fn has_ended([process, thread]: [i32; 2]) -> bool {
 }
 
 /// Whether [`barrier_on_all_threads`] can work.
+///
+/// The first call takes milliseconds if there are several threads by then. It comes with the
+/// process's first request, when there is usually one.
 #[inline]
 pub(in crate::hosted) fn has_barrier() -> bool {
-    process().barrier
+    /// Whether the kernel has registered this process for barriers.
+    static REGISTERED: OnceLock<bool> = OnceLock::new();
+    if let Some(&registered) = REGISTERED.get() {
+        return registered;
+    }
+    // With the handlers in place, a fork comes here too and waits for the cell to be filled. A child
+    // that inherited it half filled would wait for ever.
+    crate::hosted::fork::watch();
+    *REGISTERED.get_or_init(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
 }
 
 /// Runs a full memory barrier on every running thread of the process, and says whether it did.
@@ -136,14 +106,15 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 
-/// Takes back the request for huge pages in a new `mapping`, few of whose pages may be touched.
+/// Undoes [`map`]'s request for huge pages, for a `mapping` of which little will be touched.
 pub(super) fn keep_small_pages(mapping: NonNull<[u8]>) {
-    // SAFETY: the advice changes no contents. A failure only costs memory.
+    // SAFETY: a mapping is whole pages, and this advice changes no contents. A failure only costs
+    // memory.
     unsafe { advise(mapping.cast(), mapping.len(), libc::MADV_NOHUGEPAGE) };
 }
 
-/// Maps `len` zeroed bytes. A large mapping starts on a granule if address space allows, so that
-/// no two compete for the heap's quick lookup, and asks for huge pages.
+/// Maps `len` zeroed bytes. A large mapping asks for huge pages. If address space allows, it
+/// also starts on a granule, as the heap's lookup remembers only one region for each granule.
 pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
     /// Bytes of large mappings so far. Relaxed: it only picks a page size.
     static MAPPED: AtomicUsize = AtomicUsize::new(0);
@@ -166,8 +137,8 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
             start.add(len),
             GRANULE - before,
         ));
-        // Both ends keep small pages, as a few words there are written at once. A failure only
-        // costs time.
+        // Both ends keep small pages: the heap writes a few words at each as soon as it has the
+        // chunk, which would make a whole huge page resident. A failure only costs time.
         let small = SMALL_START.saturating_sub(MAPPED.fetch_add(len, Ordering::Relaxed));
         let small = small.max(HUGE_PAGE).min(len - HUGE_PAGE);
         advise(
@@ -185,7 +156,7 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
 ///
 /// They are whole mapped pages, and the caller can bear what the advice does to them.
 unsafe fn advise(start: NonNull<u8>, len: usize, advice: c_int) {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the caller promises whole mapped pages, and accepts the advice's effect on them.
     keeping_errno(|| unsafe { libc::madvise(start.as_ptr().cast(), len, advice) });
 }
 
@@ -196,7 +167,7 @@ unsafe fn advise(start: NonNull<u8>, len: usize, advice: c_int) {
 /// It is from [`map`], and is not used again.
 pub(super) unsafe fn unmap(memory: NonNull<[u8]>) {
     if !memory.is_empty() {
-        // SAFETY: by the caller's promise. A failure only leaks.
+        // SAFETY: the caller promises that nothing uses these pages again. A failure only leaks.
         keeping_errno(|| unsafe { libc::munmap(memory.as_ptr().cast(), memory.len()) });
     }
 }
@@ -211,7 +182,8 @@ pub(super) unsafe fn discard(memory: NonNull<[u8]>) {
     let before = memory.addr().get().wrapping_neg() % page;
     let len = memory.len().saturating_sub(before) / page * page;
     if len > 0 {
-        // SAFETY: the pages are within `memory`. A failure only leaves them resident.
+        // SAFETY: the pages are within `memory`, which the caller promises is mapped and holds
+        // nothing of value. A failure only leaves them resident.
         unsafe { advise(memory.cast().add(before), len, libc::MADV_DONTNEED) };
     }
 }

@@ -1,8 +1,9 @@
 //! What the hosted heap needs from the operating system.
 //!
-//! Building with `--cfg umalloc_portable` picks the implementation over `std` alone, so that it can
+//! Building with `--cfg umalloc_portable` picks the implementation for other systems, so that it can
 //! be tested on Linux.
 
+mod exit;
 #[cfg_attr(all(target_os = "linux", not(umalloc_portable)), path = "linux.rs")]
 #[cfg_attr(
     not(all(target_os = "linux", not(umalloc_portable))),
@@ -13,9 +14,9 @@ mod imp;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+pub(super) use exit::ExitKey;
 pub(super) use imp::{
-    FORKS, at_fork, at_thread_exit, barrier_on_all_threads, has_barrier, has_ended, map,
-    this_thread,
+    FORKS, at_fork, barrier_on_all_threads, has_barrier, has_ended, map, this_thread,
 };
 
 use crate::extent::{GRANULE, Policy, Source};
@@ -23,7 +24,7 @@ use crate::extent::{GRANULE, Policy, Source};
 /// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
 const MAX_CHUNK: usize = if usize::BITS >= 64 { 1 << 30 } else { 64 << 20 };
 
-/// What the system is taken to have, which sizes slabs and the threads' caches.
+/// The memory that the system is assumed to have. Slabs and the threads' caches are sized for it.
 const EXPECTED: usize = 4 * MAX_CHUNK;
 
 /// Memory from the operating system: `mmap` on Linux, and the system allocator elsewhere.
@@ -46,7 +47,7 @@ unsafe impl Source for OsSource {
     }
 
     unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
-        // SAFETY: the caller returns a whole mapping that is no longer in use.
+        // SAFETY: `release`'s caller promises a whole chunk from `acquire`, which is no longer in use.
         unsafe { imp::unmap(chunk) }
     }
 
@@ -66,7 +67,7 @@ unsafe impl Source for OsSource {
     }
 
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
-        // SAFETY: the caller says that the contents do not matter.
+        // SAFETY: `discard`'s caller promises memory within a chunk, whose contents do not matter.
         unsafe { imp::discard(unused) }
     }
 }

@@ -1,5 +1,5 @@
-//! Any system with `std`: the system allocator, and a thread-local destructor. There is no barrier,
-//! so an idle thread keeps its bounded cache.
+//! Any system with `std`: memory comes from the system allocator. One thread cannot make another
+//! run a barrier, so an idle thread keeps its cache, which is bounded.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
@@ -8,24 +8,9 @@ use std::alloc::System;
 /// The alignment of a mapping. It is enough for the seats of threads.
 const ALIGN: usize = 4096;
 
-/// Gives back its thread's cache when dropped.
-struct Farewell;
-
-impl Drop for Farewell {
-    fn drop(&mut self) {
-        crate::hosted::seat::thread_exits();
-    }
-}
-
-std::thread_local! {
-    /// Dropped as the thread ends.
-    static FAREWELL: Farewell = const { Farewell };
-}
-
-/// Has `thread_exits` called as this thread ends, and says whether it will be.
-pub(in crate::hosted) fn at_thread_exit() -> bool {
-    FAREWELL.try_with(|_| ()).is_ok()
-}
+/// [`has_ended`] cannot tell, so only its own thread ever vacates a seat.
+#[cfg(unix)]
+pub(super) const SEES_ENDED_THREADS: bool = false;
 
 /// Threads have no numbers.
 pub(in crate::hosted) fn this_thread() -> [i32; 2] {
@@ -40,10 +25,10 @@ pub(in crate::hosted) fn has_ended(_: [i32; 2]) -> bool {
 /// Does nothing: no huge pages were asked for.
 pub(super) fn keep_small_pages(_mapping: NonNull<[u8]>) {}
 
-/// A mapping comes from the system's allocator.
+/// [`map`] calls the system's allocator, which may be this very heap.
 pub(super) const MAPS_DIRECTLY: bool = false;
 
-/// Forks are not watched.
+/// [`at_fork`] does nothing, so threads skip the fork gate.
 pub(in crate::hosted) const FORKS: bool = false;
 
 /// Does nothing.
@@ -79,7 +64,8 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
 ///
 /// It is all of what [`map`] gave, and is not used again.
 pub(super) unsafe fn unmap(memory: NonNull<[u8]>) {
-    // SAFETY: `map` stored the block's pointer there, and allocated it with this layout.
+    // SAFETY: the caller promises a whole, unused result of `map`, which stored the block's pointer
+    // just before it and allocated the block with this layout.
     unsafe {
         let block = memory.cast::<NonNull<u8>>().sub(1).read();
         System.dealloc(

@@ -33,7 +33,7 @@ unsafe impl Access for Numbered {
     }
 
     unsafe fn leave(port: &Port) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller entered `port` by `try_enter`, which is `Seated`'s.
         unsafe { Seated::leave(port) }
     }
 

@@ -27,7 +27,7 @@ const MODELS: [(&str, &str); 12] = [
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 9] = [
+const UNMODELLED: [(&str, &str); 10] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
@@ -42,6 +42,7 @@ const UNMODELLED: [(&str, &str); 9] = [
     ("src/platform/sync.rs", "flag.load"),
     // Loom has no `fork`, and its threads are not the system's.
     ("src/hosted/fork.rs", ""),
+    ("src/hosted/os/exit/", ""),
     ("src/hosted/seat.rs", ""),
 ];
 
