@@ -163,6 +163,36 @@ static void a_fork_takes_other_locks_before_the_heap(void) {
     for (size_t n = 0; n < COUNT(work); n++) CHECK(pthread_join(threads[n], NULL) == 0);
 }
 
+static void run_true(void) {
+    FILE *pipe = popen("exit 0", "r");
+    CHECK(pipe != NULL && pclose(pipe) == 0);
+}
+
+static void *open_pipes(void *unused) {
+    /* An empty cache makes the next request take a lock, and so wait for a fork. */
+    while (!stop) PRELOADED(uma_reclaim)(UMA_RECLAIM_DRAIN_CPU), run_true();
+    return unused;
+}
+
+static void run_true_in_time(void) { alarm(60), run_true(); }
+
+static void fork_beside_pipes(void) {
+    for (int n = 0; n < 200; n++) CHECK(in_child(run_true_in_time) == 0);
+    stop = 1;
+}
+
+/* popen reallocates its list of pipes to close while it holds a lock. From glibc 2.41 a fork that
+ * overlaps it waits for that lock; before, the child inherits it held. */
+static void a_fork_never_overlaps_popen(void) {
+    FILE *others[40];
+    for (size_t n = 0; n < COUNT(others); n++) CHECK((others[n] = popen("exit 0", "r")) != NULL);
+    stop = 0;
+    alarm(120);
+    run_threads(2, open_pipes, fork_beside_pipes);
+    alarm(0);
+    for (size_t n = 0; n < COUNT(others); n++) CHECK(pclose(others[n]) == 0);
+}
+
 static atomic_int idlers;
 static void *idle(void *unused) {
     usleep(2000);
@@ -233,6 +263,7 @@ int main(int argc, char **argv) {
     RUN(thousands_of_threads_live_at_once);
     RUN(a_threaded_process_forks);
     RUN(a_fork_takes_other_locks_before_the_heap);
+    RUN(a_fork_never_overlaps_popen);
     RUN(a_cap_on_address_space_is_filled_and_survived);
     RUN(the_table_is_printed_on_request);
     CHECK(PRELOADED(umalloc_check)() == 0);

@@ -2,7 +2,7 @@
 //!
 //! While the heap is shut for a fork, a thread that allocates waits, and keeps whatever locks it
 //! has. So the forking thread must need none of those afterwards. Handlers run in reverse order of
-//! registration, and glibc locks its list of streams only after them.
+//! registration, and glibc locks its lists of streams and of `popen`'s pipes only after them.
 
 use crate::HEAP;
 
@@ -21,7 +21,7 @@ unsafe extern "C" {
     fn _IO_list_resetlock();
 }
 
-/// Registers the heap's handlers, and then those that lock the streams ahead of it.
+/// Registers the heap's handlers, and then those that lock the streams and `popen` ahead of it.
 extern "C" fn register() {
     // The heap registers its own as it takes its first lock.
     HEAP.contains(&HEAP);
@@ -34,4 +34,6 @@ extern "C" fn register() {
             Some(_IO_list_resetlock),
         );
     }
+    #[cfg(target_env = "gnu")]
+    crate::popen::keep_apart_from_fork();
 }

@@ -4,6 +4,8 @@
 
 mod fork;
 mod malloc;
+#[cfg(target_env = "gnu")]
+mod popen;
 mod report;
 
 use umalloc::hosted::HostedHeap;
