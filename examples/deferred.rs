@@ -2,6 +2,7 @@
 //!
 //! Run with `cargo run --example deferred`.
 
+use std::sync::LazyLock;
 use std::thread;
 
 use umalloc::{AllocError, ArcZone, Heap, SmrCell, SmrZone, StaticMemory, ZoneArc};
@@ -30,7 +31,8 @@ static INTERFACES: ArcZone<Interface, &Heap> = ArcZone::new(&HEAP, "interface");
 /// The routes.
 static ROUTES: SmrZone<Route, &Heap> = SmrZone::new(&HEAP, "route");
 /// The route for each network.
-static TABLE: [SmrCell<Route, &Heap>; 16] = [const { SmrCell::new(&ROUTES) }; 16];
+static TABLE: LazyLock<[SmrCell<Route, &Heap>; 16]> =
+    LazyLock::new(|| std::array::from_fn(|_| SmrCell::new(&ROUTES)));
 
 /// The interface for `network`. It takes no lock, so a handler could call it.
 fn look_up(network: usize) -> Option<&'static str> {

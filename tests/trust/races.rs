@@ -15,7 +15,7 @@ const THREADS: u64 = 4;
 
 /// Trades blocks of every route between threads, among reclaims, reports and zones that come and go.
 fn churn<P: Platform, S: Source, const CPUS: usize>(heap: &HeapOn<P, S, CPUS>) {
-    let shelves: [Mutex<Option<Block>>; 64] = [const { Mutex::new(None) }; _];
+    let shelves: [Mutex<Option<Block>>; 64] = [const { Mutex::new(None) }; 64];
     let shared = TypedZone::with_config(heap, ZoneConfig::of::<u64>("shared").limit(1000));
     let work = |seed: u64| {
         let (mut random, mut boxes) = (fastrand::Rng::with_seed(seed), Vec::new());

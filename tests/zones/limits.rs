@@ -10,7 +10,6 @@ use umalloc::{AllocError, Zone, ZoneConfig};
 use crate::rig::pinned::{self, Tasks};
 use crate::rig::{
     Ledger, PLAIN, Rig, beside_idle_cpu, heap_of, on_all_cpus, refusal, take, take_all, try_take,
-    with_hosted,
 };
 
 on_every_heap!(
@@ -83,6 +82,8 @@ fn no_request_is_refused_while_caches_can_be_flushed() {
 #[test]
 #[cfg(target_os = "linux")]
 fn no_hosted_request_is_refused_while_caches_can_be_flushed() {
+    use crate::rig::with_hosted;
+
     with_hosted(takes_from_an_idle_cpu);
     with_hosted(never_refuses_below_the_limit);
 }

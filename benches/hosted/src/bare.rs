@@ -86,8 +86,12 @@ thread_local! {
 impl Owner {
     /// Makes and installs this thread's cache for one set of classes.
     fn new(powers: bool) -> Self {
-        // SAFETY: a cache is all pointers, so zeroes are valid.
-        let cache = Box::into_raw(unsafe { Box::<Cache>::new_zeroed().assume_init() });
+        let layout = Layout::new::<Cache>();
+        // SAFETY: a cache is not empty. It is all pointers, so zeroes are valid.
+        let cache = unsafe { std::alloc::alloc_zeroed(layout) }.cast::<Cache>();
+        if cache.is_null() {
+            std::alloc::handle_alloc_error(layout);
+        }
         for class in 0..CLASSES {
             // SAFETY: the cache is ours, and both cursors stay within the class's slots.
             unsafe {

@@ -1,6 +1,6 @@
 //! The ways to turn a size into its class that the size-class experiment compares.
 
-use std::hint::{black_box, cold_path};
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use fastrand::Rng;
@@ -128,6 +128,11 @@ unsafe impl<const POWERS: bool> Classify for ShiftLoop<POWERS> {
         class + rest
     }
 }
+
+/// Has the calling branch laid out of line, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+#[inline]
+const fn cold_path() {}
 
 // SAFETY: as above.
 unsafe impl<const POWERS: bool> Classify for Table<POWERS> {

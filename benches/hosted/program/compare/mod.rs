@@ -79,11 +79,11 @@ pub fn run(args: &Args) -> Result<Compare> {
         cells.extend(able.map(|&who| (workload, who)));
     }
     ensure!(!cells.is_empty(), "the bare bucket cannot run that");
-    let rows = cells.chunk_by(|a, b| a.0 == b.0);
+    let rows: Vec<_> = cells.chunk_by(|a, b| a.0 == b.0).collect();
     let doubled = DOUBLED.iter();
     let doubled = doubled.filter(|forms| hosted && workloads.contains(&forms[1]));
 
-    let track = (args.timing).track(rows.clone().count() + doubled.clone().count())?;
+    let track = (args.timing).track(rows.len() + doubled.clone().count())?;
     let mut report = Compare {
         races: Vec::new(),
         doubled: Vec::new(),
@@ -154,10 +154,10 @@ impl Compare {
 
     /// A cell for each observation, with a row for each workload.
     fn observed(&self, cell: impl Fn(&Observation) -> String) -> Table {
-        let rows = self.observations.chunk_by(|a, b| a.workload == b.workload);
-        let first = rows.clone().next().unwrap_or_default();
+        let rows = || self.observations.chunk_by(|a, b| a.workload == b.workload);
+        let first = rows().next().unwrap_or_default();
         let mut table = Table::new("workload", first.iter().map(|seen| &seen.allocator));
-        rows.for_each(|row| table.row(row[0].workload, row.iter().map(&cell)));
+        rows().for_each(|row| table.row(row[0].workload, row.iter().map(&cell)));
         table
     }
 }

@@ -291,5 +291,6 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
 #[inline]
 pub fn follow(mut tape: Tape<'_>) {
     let (hinted, pinned) = (frames::<HintedSim>, frames::<PinnedSim>);
-    tape.pick(&[hinted, pinned, hinted, pinned, pools::<PinnedSim>])(tape);
+    let models: [fn(Tape); 5] = [hinted, pinned, hinted, pinned, pools::<PinnedSim>];
+    tape.pick(&models)(tape);
 }
