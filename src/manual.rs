@@ -26,6 +26,9 @@ mod domains {}
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 
+#[doc = include_str!("../docs/experiments.md")]
+mod experiments {}
+
 #[doc = include_str!("../docs/frames.md")]
 mod frames {}
 

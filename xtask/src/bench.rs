@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: measures umalloc beside its peers, and rewrites docs/performance.md.
+//! `cargo xtask bench`: measures umalloc beside its peers, and rewrites the manual's figures.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -10,18 +10,28 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
 use crate::command::{Run, cargo, command, rustc};
-use crate::paths;
 use crate::tools::{self, Tool};
+use crate::{paths, programs};
 
 /// What counts instructions.
 pub const VALGRIND: Tool = Tool::program("valgrind", "valgrind");
 
-/// The subcommands whose results the page shows, with their options.
+/// The pages that `umalloc-stress page` fills. The charts go beside the first.
+const PAGES: [&str; 3] = ["docs/performance.md", "docs/experiments.md", "README.md"];
+
+/// The name, for --only, of the real programs of docs/c.md.
+const PROGRAMS: &str = "programs";
+
+/// Their rounds, each of which takes over 20 seconds.
+const PROGRAM_ROUNDS: u32 = 5;
+
+/// The subcommands whose results the pages show, with their options.
 const RUNS: &[&str] = &[
-    "compare --rounds 41",
-    "replay --measure time,least,ample --rounds 21",
+    "compare --speed-only --rounds 41",
+    "replay --allocators pinned,hinted,heap,talc,rlsf,arceos --measure time,least,ample \
+     --ample pinned,hosted,mimalloc,snmalloc,jemalloc,system --rounds 21",
     "crowded --rounds 21",
-    "passing",
+    "passing --allocators pinned,heap,talc,rlsf",
     "size-classes --slice 2",
     "post-increment --rounds 41",
     "zones --rounds 41",
@@ -40,15 +50,15 @@ pub struct Args {
     /// Build the program, print its path, and measure nothing.
     #[arg(long)]
     build_only: bool,
-    /// Rewrite the page from the last run's JSON, and measure nothing.
+    /// Rewrite the pages from the last run's JSON, and measure nothing.
     #[arg(long, conflicts_with = "build_only")]
     page_only: bool,
-    /// Measure only these, and rewrite only their tables.
+    /// Measure only these, and rewrite only their tables. The README's needs compare and replay.
     #[arg(long, value_name = "SUBCOMMAND", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line))))]
+    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PROGRAMS])))]
     #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
     only: Vec<String>,
-    /// Run only this `umalloc-stress` command line, and leave the page alone.
+    /// Run only this `umalloc-stress` command line, and leave the pages alone.
     #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
     command: Vec<OsString>,
 }
@@ -71,34 +81,50 @@ pub fn run(args: &Args) -> Result<()> {
         fs::remove_dir_all(&results)?;
     }
     fs::create_dir_all(&results)?;
-    for line in RUNS {
-        let name = subcommand(line);
-        if partial && !args.only.iter().any(|chosen| chosen == name) {
-            continue;
-        }
-        if !args.page_only {
-            eprintln!("$ umalloc-stress {line} --json");
-            let json = command(&program)
-                .args(line.split(' '))
-                .arg("--json")
-                .read()?;
-            fs::write(results.join(format!("{name}.json")), json)?;
-        }
-        match name {
-            "compare" => fs::write(results.join("machine.md"), machine()? + &peers()?)?,
-            "replay" => fs::write(results.join("replay-machine.md"), machine()?)?,
-            "frames" => fs::write(results.join("frames-machine.md"), machine()?)?,
-            "post-increment" => fs::write(results.join("store-code.md"), store_code(&program)?)?,
-            _ => {}
+    if !args.page_only {
+        let is_chosen = |name: &str| !partial || args.only.iter().any(|chosen| chosen == name);
+        measure(&program, &results, is_chosen)?;
+        if !partial {
+            fs::write(results.join("machine.md"), machine()? + &peers()?)?;
+        } else if !fs::read_to_string(paths::root().join(PAGES[0]))?.contains(&machine()?) {
+            eprint!(
+                "warning: {} names another machine. {}",
+                PAGES[0],
+                machine()?
+            );
         }
     }
     let mut page = command(&program);
-    page.arg("page").arg(&results).arg("docs/performance.md");
+    page.arg("page").arg(&results).args(PAGES);
     if partial {
         page.arg("--partial");
     }
     page.run()?;
+    let programs = results.join("programs.md");
+    if programs.exists() {
+        programs::rewrite_page(&fs::read_to_string(programs)?)?;
+    }
     eprintln!("The JSON is in {}.", results.display());
+    Ok(())
+}
+
+/// Runs what `is_chosen`, and keeps each one's output in the folder `results`.
+fn measure(program: &Path, results: &Path, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+    for line in RUNS.iter().filter(|line| is_chosen(subcommand(line))) {
+        eprintln!("$ umalloc-stress {line} --json");
+        let json = command(program)
+            .args(line.split(' '))
+            .arg("--json")
+            .read()?;
+        fs::write(results.join(format!("{}.json", subcommand(line))), json)?;
+    }
+    if is_chosen("post-increment") {
+        fs::write(results.join("store-code.md"), store_code(program)?)?;
+    }
+    if is_chosen(PROGRAMS) {
+        let (table, _) = programs::race(PROGRAM_ROUNDS)?;
+        fs::write(results.join("programs.md"), table)?;
+    }
     Ok(())
 }
 
@@ -159,7 +185,7 @@ fn machine() -> Result<String> {
     ))
 }
 
-/// A paragraph with the peers' versions.
+/// A sentence with the peers' versions.
 fn peers() -> Result<String> {
     let tree = "tree --package umalloc-stress --package umalloc-measure --all-features";
     let tree = cargo(&format!("{tree} --depth 1 --prefix none")).read()?;
@@ -173,10 +199,11 @@ fn peers() -> Result<String> {
         .filter(is_peer)
         .map(|line| line.trim_end_matches(" (*)"));
     let peers = Vec::from_iter(peers.collect::<BTreeSet<_>>());
-    Ok(format!("\nPeers: {}.\n", peers.join(", ")))
+    Ok(format!("Peers: {}.\n", peers.join(", ")))
 }
 
-/// The machine code of the two stores that `post-increment` compares, side by side.
+/// The machine code of the two stores that `post-increment` compares, side by side, from just
+/// before they differ.
 fn store_code(program: &Path) -> Result<String> {
     let [ours, rival] = ["post_increment_store", "reload_store"].map(|symbol| {
         let listing = command("objdump")
@@ -199,7 +226,13 @@ fn store_code(program: &Path) -> Result<String> {
     });
     let (ours, rival) = (ours?, rival?);
     let mut text = String::from("```text\n");
-    for index in 0..ours.len().max(rival.len()) {
+    let shared = ours
+        .iter()
+        .zip(&rival)
+        .skip(1)
+        .take_while(|(ours, rival)| ours == rival);
+    let start = shared.count().max(1);
+    for index in [0].into_iter().chain(start..ours.len().max(rival.len())) {
         let [left, right] = [&ours, &rival].map(|lines| lines.get(index).map_or("", |line| line));
         text += format!("{left:<44}{right}").trim_end();
         text.push('\n');

@@ -35,7 +35,7 @@ enum Task {
     Boot(boot::Args),
     /// Run everything that CI runs, or some of its steps.
     Test(ci::Args),
-    /// Measure beside other allocators, and rewrite docs/performance.md.
+    /// Measure beside other allocators, and rewrite the tables and charts of the manual.
     Bench(bench::Args),
     /// Write umalloc.h, libumalloc.a and libumalloc_hosted.so to target/capi/.
     Capi(capi::Args),

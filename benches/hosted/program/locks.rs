@@ -55,18 +55,18 @@ impl Reach {
 
 /// One workload's acquisitions for each thousand operations.
 #[derive(Serialize, Deserialize)]
-struct Row {
+pub struct Row {
     /// The workload.
-    workload: Workload,
+    pub workload: Workload,
     /// The sum over the locks of each reach.
     by_reach: BTreeMap<Reach, f64>,
     /// The shared lock that was taken most.
-    busiest: f64,
+    pub busiest: f64,
 }
 
 /// The results of `locks`.
 #[derive(Serialize, Deserialize)]
-pub struct Locks(Vec<Row>);
+pub struct Locks(pub Vec<Row>);
 
 /// Counts each chosen workload.
 pub fn run(args: &Args) -> anyhow::Result<Locks> {

@@ -83,7 +83,7 @@ enum Command {
     PostIncrement(experiments::Args),
     /// Compare two files of samples by Student's t test.
     Ministat(experiments::FileArgs),
-    /// Rewrite the performance page's tables and charts from saved JSON.
+    /// Rewrite the manual's tables and charts from saved JSON.
     #[cfg(feature = "charts")]
     Page(page::Args),
     /// The child process of `compare` that measures memory and latency.

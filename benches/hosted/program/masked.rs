@@ -122,7 +122,7 @@ fn exercise(region: &Region, live: usize) -> Phases {
 
 /// The results of `masked`: each phase's longest stretch in nanoseconds, for each of [`LIVE`].
 #[derive(Serialize, Deserialize)]
-pub struct Masked(Vec<(String, Vec<u32>)>);
+pub struct Masked(pub Vec<(String, Vec<u32>)>);
 
 /// Measures heaps of each size.
 pub fn run() -> Result<Masked> {

@@ -42,10 +42,8 @@ impl Report for Tour {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        self.sockloop.verdicts()
-    }
-
-    fn checks(&self) -> Vec<Verdict> {
-        self.replay.checks()
+        let mut verdicts = self.sockloop.verdicts();
+        verdicts.extend(self.replay.verdicts());
+        verdicts
     }
 }

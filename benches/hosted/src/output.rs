@@ -12,13 +12,8 @@ pub trait Report: Serialize {
     /// The results for people.
     fn sections(&self) -> Vec<Section>;
 
-    /// How the results stand against their targets.
+    /// How the results stand against their targets. Only `--check` asks.
     fn verdicts(&self) -> Vec<Verdict> {
-        Vec::new()
-    }
-
-    /// Further verdicts, which even JSON has only under `--check`.
-    fn checks(&self) -> Vec<Verdict> {
         Vec::new()
     }
 }
@@ -37,10 +32,12 @@ pub struct Output {
 impl Output {
     /// Prints `report` to standard output.
     pub fn print(&self, report: &impl Report) -> Result<()> {
-        let (mut verdicts, mut out) = (report.verdicts(), io::stdout().lock());
-        if self.check {
-            verdicts.extend(report.checks());
-        }
+        let mut out = io::stdout().lock();
+        let verdicts = if self.check {
+            report.verdicts()
+        } else {
+            Vec::new()
+        };
         if self.json {
             let json = serde_json::json!({ "results": report, "verdicts": verdicts });
             writeln!(out, "{json:#}")?;
@@ -48,21 +45,20 @@ impl Output {
             for section in report.sections() {
                 writeln!(out, "{section}")?;
             }
-            if self.check && !verdicts.is_empty() {
+            if !verdicts.is_empty() {
                 writeln!(out, "{}", Verdict::table(&verdicts))?;
             }
         }
         let missed = verdicts.iter().filter(|verdict| !verdict.met);
         let missed: Vec<_> = missed.map(|verdict| verdict.what.as_str()).collect();
-        let passed = !self.check || missed.is_empty();
-        ensure!(passed, "targets not met: {}", missed.join("; "));
+        ensure!(missed.is_empty(), "targets not met: {}", missed.join("; "));
         Ok(())
     }
 }
 
 /// A part of a report.
 pub struct Section {
-    /// The name of its place in the performance page.
+    /// The name of its place in the manual.
     pub name: &'static str,
     /// Says what the figures are.
     caption: String,

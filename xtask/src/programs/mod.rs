@@ -18,16 +18,19 @@ use crate::{capi, paths};
 const CHECK_SCALE: u32 = 1;
 /// The size of the inputs for measuring.
 const MEASURE_SCALE: u32 = 5;
+/// How often each program runs on each allocator, unless asked otherwise.
+const ROUNDS: u32 = 15;
 
 /// What to run.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only compare outputs, on small inputs and on the `debug` build too.
-    #[arg(long, conflicts_with_all = ["rounds", "page"])]
+    /// Only compare outputs, on small inputs and on the `debug` build too. With --rounds, measure
+    /// as well, and fail unless the figures meet umalloc's targets.
+    #[arg(long, conflicts_with = "page")]
     check: bool,
-    /// How often each program runs on each allocator.
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    /// How often each program runs on each allocator [default: 15]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
     /// Rewrite the figures in docs/c.md.
     #[arg(long)]
     page: bool,
@@ -39,23 +42,41 @@ type Allocator = (&'static str, Option<PathBuf>);
 /// Compares outputs, and then measures unless `args` say not to.
 pub fn run(args: &Args) -> Result<()> {
     check()?;
-    if args.check {
+    if args.check && args.rounds.is_none() {
         return Ok(());
     }
+    let (table, rows) = race(args.rounds.unwrap_or(ROUNDS))?;
+    println!("{table}");
+    if args.check {
+        let (verdicts, are_met) = table::verdicts(&rows);
+        println!("\n{verdicts}");
+        ensure!(are_met, "targets not met");
+    }
+    if args.page {
+        rewrite_page(&table)?;
+    }
+    Ok(())
+}
+
+/// Measures every program on every allocator. Gives the table, and the runs behind it.
+pub fn race(rounds: u32) -> Result<(String, Vec<table::Row>)> {
     let allocators = allocators()?;
     let mut rows = Vec::new();
     for workload in Workload::prepare(MEASURE_SCALE)? {
         eprintln!("Measuring {}.", workload.name);
-        rows.push((workload.name, measure(&workload, &allocators, args.rounds)?));
+        rows.push((workload.name, measure(&workload, &allocators, rounds)?));
     }
     let names: Vec<_> = allocators.iter().map(|allocator| allocator.0).collect();
-    let table = table::render(&names, &rows);
-    println!("{table}");
-    if args.page {
-        let page = paths::root().join("docs/c.md");
-        fs::write(&page, table::fill(&fs::read_to_string(&page)?, &table)?)?;
-    }
-    Ok(())
+    Ok((table::render(&names, &rows), rows))
+}
+
+/// Puts `table` in its place in docs/c.md.
+pub fn rewrite_page(table: &str) -> Result<()> {
+    let page = paths::root().join("docs/c.md");
+    Ok(fs::write(
+        &page,
+        table::fill(&fs::read_to_string(&page)?, table)?,
+    )?)
 }
 
 /// Checks that every program prints the same on every allocator, and that it did run on ours.

@@ -29,17 +29,20 @@ fn memory((_, runs): &Row, index: usize) -> f64 {
     median(runs[index].iter().map(|run| run.mebibytes))
 }
 
-/// The tables for the allocators with these `names`.
+/// The geometric mean of [`ratio`] over all programs.
+fn mean(rows: &[Row], peer: usize) -> f64 {
+    (rows.iter().map(|row| ratio(row, peer).ln()).sum::<f64>() / rows.len() as f64).exp()
+}
+
+/// The table for the allocators with these `names`.
 pub fn render(names: &[&str], rows: &[Row]) -> String {
     let cells = |cell: &dyn Fn(usize) -> String| {
         (0..names.len())
             .map(|index| cell(index) + " | ")
             .collect::<String>()
     };
-    let mean = |peer| {
-        (rows.iter().map(|row| ratio(row, peer).ln()).sum::<f64>() / rows.len() as f64).exp()
-    };
     let mut lines = vec![
+        format!("Medians of {} rounds:\n", rows[0].1[0].len()),
         format!("| program | {}", cells(&|index| names[index].into())),
         format!("|---|{}", "---:|".repeat(names.len())),
     ];
@@ -53,20 +56,30 @@ pub fn render(names: &[&str], rows: &[Row]) -> String {
     }
     lines.push(format!(
         "| geometric mean | {}",
-        cells(&|peer| format!("{:.2}", mean(peer)))
+        cells(&|peer| format!("{:.2}", mean(rows, peer)))
     ));
+    let lines: Vec<_> = lines
+        .iter()
+        .map(|line| line.trim_end_matches(' '))
+        .collect();
+    lines.join("\n")
+}
 
+/// A table of the targets, and whether all are met.
+pub fn verdicts(rows: &[Row]) -> (String, bool) {
     let worst = rows
         .iter()
         .map(|row| ratio(row, 1))
         .fold(f64::INFINITY, f64::min);
-    let behind = 1.0 / (1..names.len()).map(mean).fold(f64::INFINITY, f64::min);
+    let behind = 1.0
+        / (1..rows[0].1.len())
+            .map(|peer| mean(rows, peer))
+            .fold(f64::INFINITY, f64::min);
     let largest = rows
         .iter()
         .map(|row| memory(row, 0) / memory(row, 1))
         .fold(0.0, f64::max);
-    lines.push("\n| target | measured | met |\n|---|---:|---|".into());
-    for (target, figure, met) in [
+    let targets = [
         (
             "glibc's time over ours is at least 1 on each",
             worst,
@@ -82,17 +95,13 @@ pub fn render(names: &[&str], rows: &[Row]) -> String {
             largest,
             largest <= 1.25,
         ),
-    ] {
-        lines.push(format!(
-            "| {target} | {figure:.3} | {} |",
-            if met { "yes" } else { "**no**" }
-        ));
+    ];
+    let mut table = String::from("| target | measured | met |\n|---|---:|---|");
+    for (target, figure, met) in targets {
+        let verdict = if met { "yes" } else { "**no**" };
+        table += &format!("\n| {target} | {figure:.3} | {verdict} |");
     }
-    lines
-        .iter()
-        .map(|line| line.trim_end())
-        .collect::<Vec<_>>()
-        .join("\n")
+    (table, targets.iter().all(|&(_, _, met)| met))
 }
 
 /// `page` with `table` between its two marks.
@@ -124,6 +133,9 @@ mod tests {
                 "| two | 2.00 s, 12 MiB | 0.50, 10 MiB |\n| geometric mean | 1.00 | 2.00 |"
             )
         );
+        assert!(!table.contains("target"), "{table}");
+        let (table, are_met) = verdicts(&rows);
+        assert!(!are_met);
         for verdict in ["| 0.500 | **no** |", "| 0.500 | yes |", "| 1.200 | yes |"] {
             assert!(table.contains(verdict), "{table}");
         }

@@ -237,7 +237,7 @@ pub fn probe() -> Result<()> {
 
 /// The results of `bounded`: the dearest request for each row and heap.
 #[derive(Serialize, Deserialize)]
-pub struct Bounded(Vec<Count>);
+pub struct Bounded(pub Vec<Count>);
 
 /// Counts every request, and keeps the dearest.
 pub fn run() -> Result<Bounded> {

@@ -40,7 +40,7 @@ const CEILINGS: [(&str, f64); 7] = [
 
 /// The results of `instructions`.
 #[derive(Serialize, Deserialize)]
-pub struct Hits(Vec<Count>);
+pub struct Hits(pub Vec<Count>);
 
 /// Counts every kind of hit.
 pub fn run() -> Result<Hits> {

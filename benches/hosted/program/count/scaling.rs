@@ -36,11 +36,11 @@ const ORDERS: [(&str, Order); 3] = [
 ];
 
 /// The row whose region grows with the number of blocks. The others have the largest throughout.
-const IN_PROPORTION: &str = "random, with the region in proportion";
+pub const IN_PROPORTION: &str = "random, with the region in proportion";
 
 /// The results of `scaling`.
 #[derive(Serialize, Deserialize)]
-pub struct Scaling(Vec<Count>);
+pub struct Scaling(pub Vec<Count>);
 
 /// Counts every order at every size.
 pub fn run() -> Result<Scaling> {

@@ -116,7 +116,7 @@ impl Report for SizeClasses {
                 name,
                 ..race.clone()
             };
-            ministat("class-ratios", &race, ["bsr", "table"], self.confidence)
+            ministat("class-test", &race, ["bsr", "table"], self.confidence)
         }));
         sections
     }

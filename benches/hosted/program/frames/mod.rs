@@ -69,7 +69,7 @@ macro_rules! for_each_pager {
 #[derive(Deserialize, Serialize)]
 pub struct Results {
     /// The comparisons, each with its aim. Times are for each thread.
-    compared: Vec<(Race, f64)>,
+    pub compared: Vec<(Race, f64)>,
     /// For each kind of churn, each contestant's whole huge pages.
     churned: Vec<(String, Vec<(String, usize)>)>,
     /// A race between the sizes of memory, for each pattern.

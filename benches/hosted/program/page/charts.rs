@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
+use super::speed::KERNEL;
 use crate::compare::Compare;
 use crate::space::{Space, heading};
 
@@ -52,7 +53,7 @@ pub fn speed(folder: &Path, compare: &Compare) -> Result<()> {
             (race.name.clone(), ratios.collect())
         });
         let mean = |peer: &&str| Some(compare.mean_ratio(peer, ours)?.0);
-        let means = ("mean of first 11".into(), series.iter().map(mean).collect());
+        let means = ("geometric mean".into(), series.iter().map(mean).collect());
         Plot {
             title,
             axis: "the peer's time over umalloc's: right of the line, umalloc is faster",
@@ -61,16 +62,15 @@ pub fn speed(folder: &Path, compare: &Compare) -> Result<()> {
             ratios: true,
         }
     };
-    let peers = vec!["mimalloc", "snmalloc", "jemalloc", "glibc", "talc"];
-    speed("HostedHeap against other allocators", "hosted", peers)
-        .save(&folder.join("hosted.svg"))?;
-    let peers = vec!["talc", "rlsf", "arceos", "buddy", "linked-list"];
+    let peers = vec!["talc", "linked-list", "rlsf", "mimalloc", "snmalloc"];
     speed(
-        "Plain Heap::new() against other no_std heaps",
-        "heap",
+        "A kernel's pinned heap against other allocators",
+        KERNEL,
         peers,
     )
-    .save(&folder.join("heap.svg"))
+    .save(&folder.join("kernel.svg"))?;
+    let peers = vec!["mimalloc", "snmalloc", "jemalloc", "glibc"];
+    speed("HostedHeap against other allocators", "hosted", peers).save(&folder.join("hosted.svg"))
 }
 
 /// Writes the chart of space into `folder`.

@@ -1,8 +1,11 @@
-//! `page`: rewrites the performance page's tables and charts from saved results.
+//! `page`: rewrites the manual's tables and charts from saved results.
 //!
-//! A table's place is between the lines `<!-- begin NAME -->` and `<!-- end NAME -->`.
+//! A place is between the lines `<!-- begin NAME -->` and `<!-- end NAME -->`. Its name is that of a
+//! section of a subcommand's output, or of a summary made here.
 
 mod charts;
+mod costs;
+mod speed;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,18 +16,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::compare::Compare;
-use crate::count::bounded::Bounded;
-use crate::count::hits::Hits;
-use crate::count::scaling::Scaling;
 use crate::experiments::post_increment::Stores;
 use crate::experiments::size_classes::SizeClasses;
-use crate::frames;
-use crate::locks::Locks;
-use crate::masked::Masked;
-use crate::output::Report;
+use crate::output::{Report, Section};
 use crate::space::Space;
-use crate::traced::{crowded::Crowds, passing::Passing, replay::Replay};
-use crate::zones::Zones;
+use crate::traced::{passing::Passing, replay::Replay};
 
 /// The options of `page`.
 #[derive(clap::Args)]
@@ -32,8 +28,9 @@ pub struct Args {
     /// The folder with each subcommand's output as SUBCOMMAND.json. A file NAME.md there fills
     /// the place NAME as it is.
     results: PathBuf,
-    /// The Markdown page. Charts go into the folder `charts` beside it.
-    page: PathBuf,
+    /// The Markdown pages. Charts go into the folder `charts` beside the first.
+    #[arg(required = true, value_name = "PAGE")]
+    pages: Vec<PathBuf>,
     /// Use the results that are in the folder, and leave the other tables as they are.
     #[arg(long)]
     partial: bool,
@@ -55,9 +52,21 @@ struct Places<'a> {
 }
 
 impl Places<'_> {
-    /// Adds `text` to the place `name`.
+    /// Adds `text` to the place `name`, as a paragraph of its own.
     fn add(&mut self, name: &str, text: impl ToString) {
-        *self.texts.entry(name.to_owned()).or_default() += &format!("\n{}", text.to_string());
+        let place = self.texts.entry(name.to_owned()).or_default();
+        if !place.is_empty() {
+            place.push('\n');
+        }
+        *place += text.to_string().trim_end();
+        place.push('\n');
+    }
+
+    /// Adds each of `sections` to its place.
+    fn add_sections(&mut self, sections: impl IntoIterator<Item = Section>) {
+        for section in sections {
+            self.add(section.name, &section);
+        }
     }
 
     /// Reads the results of `command` and adds its sections, unless a partial run lacks them.
@@ -68,10 +77,20 @@ impl Places<'_> {
         }
         let Saved::<R> { results } = serde_json::from_str(&read(&file)?)
             .with_context(|| format!("{} is not the output of `{command}`", file.display()))?;
-        for section in results.sections() {
-            self.add(section.name, &section);
-        }
+        self.add_sections(results.sections());
         Ok(Some(results))
+    }
+
+    /// Loads the results of `command`, and puts their `summary` in the place `COMMAND-summary`.
+    fn summarise<R: Report + DeserializeOwned>(
+        &mut self,
+        command: &str,
+        summary: fn(&R) -> String,
+    ) -> Result<()> {
+        if let Some(results) = self.load(command)? {
+            self.add(&format!("{command}-summary"), summary(&results));
+        }
+        Ok(())
     }
 
     /// `page` with each place filled. In a full run, a place that nothing fills is an error.
@@ -83,12 +102,13 @@ impl Places<'_> {
             if let Some(name) = name.and_then(|rest| rest.strip_suffix(" -->")) {
                 let Some(text) = self.texts.get(name) else {
                     ensure!(self.args.partial, "no results for the place `{name}`");
+                    eprintln!("`{name}` is left as it was.");
                     continue;
                 };
                 let end = format!("<!-- end {name} -->");
                 let found = lines.find(|&line| line == end);
                 found.with_context(|| format!("the page lacks `{end}`"))?;
-                output += &format!("{text}\n{end}\n");
+                output += &format!("{text}{end}\n");
             }
         }
         Ok(output)
@@ -100,23 +120,34 @@ fn read(file: &Path) -> Result<String> {
     fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// Reads every result, and only then writes the charts and the page.
+/// Reads every result and every page, and only then writes the charts and the pages.
 pub fn run(args: &Args) -> Result<()> {
-    let Args { results, page, .. } = args;
+    let Args { results, pages, .. } = args;
     let texts = BTreeMap::new();
     let mut places = Places { args, texts };
     let compare = places.load::<Compare>("compare")?;
+    let replay = places.load::<Replay>("replay")?;
     let space = places.load::<Space>("space")?;
-    places.load::<Replay>("replay")?;
-    places.load::<Crowds>("crowded")?;
+    let summaries = [
+        compare.as_ref().map(speed::workloads),
+        replay.as_ref().map(speed::traces),
+        places.load("crowded")?.as_ref().map(speed::crowded),
+        places.load("frames")?.as_ref().map(speed::frames),
+        places.load("instructions")?.as_ref().map(costs::hits),
+    ];
+    places.add_sections(summaries.into_iter().flatten());
+    if let (Some(compare), Some(replay)) = (&compare, &replay) {
+        places.add_sections([
+            speed::headline(compare, replay),
+            speed::hosted(compare, replay),
+        ]);
+    }
+    places.summarise("zones", costs::zones)?;
+    places.summarise("scaling", costs::scaling)?;
+    places.summarise("bounded", costs::bounded)?;
+    places.summarise("masked", costs::masked)?;
+    places.summarise("locks", costs::locks)?;
     places.load::<Passing>("passing")?;
-    places.load::<Hits>("instructions")?;
-    places.load::<Scaling>("scaling")?;
-    places.load::<Bounded>("bounded")?;
-    places.load::<Masked>("masked")?;
-    places.load::<Locks>("locks")?;
-    places.load::<Zones>("zones")?;
-    places.load::<frames::Results>("frames")?;
     places.load::<SizeClasses>("size-classes")?;
     places.load::<Stores>("post-increment")?;
     for entry in fs::read_dir(results)? {
@@ -125,9 +156,14 @@ pub fn run(args: &Args) -> Result<()> {
             places.add(name, read(&entry.path())?);
         }
     }
-    let text = places.fill(&read(page)?)?;
+    let fill = |page: &PathBuf| {
+        places
+            .fill(&read(page)?)
+            .with_context(|| page.display().to_string())
+    };
+    let texts = pages.iter().map(fill).collect::<Result<Vec<_>>>()?;
 
-    let folder = page.with_file_name("charts");
+    let folder = pages[0].with_file_name("charts");
     fs::create_dir_all(&folder)?;
     if let Some(compare) = compare {
         charts::speed(&folder, &compare)?;
@@ -135,5 +171,8 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(space) = space {
         charts::space(&folder, &space)?;
     }
-    fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))
+    for (page, text) in pages.iter().zip(texts) {
+        fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))?;
+    }
+    Ok(())
 }

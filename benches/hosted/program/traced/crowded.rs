@@ -45,7 +45,7 @@ enum Measure {
 #[derive(Serialize, Deserialize)]
 pub struct Crowds {
     /// The times on each workload.
-    times: Vec<Timed>,
+    pub times: Vec<Timed>,
     /// The instructions on each workload.
     instructions: Vec<Count>,
 }
@@ -95,7 +95,7 @@ impl Report for Crowds {
         sections
     }
 
-    fn checks(&self) -> Vec<Verdict> {
+    fn verdicts(&self) -> Vec<Verdict> {
         let mean = mean_ratio(&self.times, "rlsf", "heap");
         let what = format!("rlsf over heap, geometric mean of {}", self.times.len());
         vec![

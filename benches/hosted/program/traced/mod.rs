@@ -29,9 +29,18 @@ const TOO_SMALL: &str = "-";
 pub struct Timed {
     /// Nanoseconds an event, for those that took the region.
     #[serde(flatten)]
-    race: Race,
+    pub race: Race,
     /// How many requests were refused, by each allocator that refused any.
     refused: BTreeMap<String, usize>,
+}
+
+impl From<&Race> for Timed {
+    fn from(race: &Race) -> Self {
+        Self {
+            race: race.clone(),
+            refused: BTreeMap::new(),
+        }
+    }
 }
 
 impl Timed {
@@ -66,6 +75,17 @@ impl Timed {
         let play = |rival: Rival| rival.play(trace, &mut region, Until::End);
         Ok(Self::race(trace, rivals, rounds, play))
     }
+
+    /// The time of `peer` over that of `ours`, in brackets if either refused requests.
+    pub fn ratio_cell(&self, peer: &str, ours: &str) -> String {
+        match self.race.ratio(peer, ours) {
+            None => TOO_SMALL.to_owned(),
+            ratio if self.refused.contains_key(peer) || self.refused.contains_key(ours) => {
+                format!("({})", figure(ratio))
+            }
+            ratio => figure(ratio),
+        }
+    }
 }
 
 /// The names of all who ran in `rows`.
@@ -96,7 +116,7 @@ fn ratios<'a>(rows: &'a [Timed], peer: &str, ours: &str) -> Vec<(&'a str, f64)> 
 }
 
 /// The geometric mean of [`ratios`], if both played every trace.
-fn mean_ratio(rows: &[Timed], peer: &str, ours: &str) -> Option<f64> {
+pub fn mean_ratio(rows: &[Timed], peer: &str, ours: &str) -> Option<f64> {
     let ratios = ratios(rows, peer, ours);
     let complete = !rows.is_empty() && ratios.len() == rows.len();
     complete.then(|| ratios.iter().map(|ratio| ratio.1).geometric_mean())
@@ -112,15 +132,9 @@ fn ratio_table(corner: &str, rows: &[Timed], pairs: &[(String, String)]) -> Opti
     }
     let heading = |(peer, ours): &&(String, String)| format!("{peer} / {ours}");
     let mut table = Table::new(corner, pairs.iter().map(heading));
-    for Timed { race, refused } in rows {
-        let cell = |(peer, ours): &&(String, String)| match race.ratio(peer, ours) {
-            None => TOO_SMALL.to_owned(),
-            ratio if refused.contains_key(peer) || refused.contains_key(ours) => {
-                format!("({})", figure(ratio))
-            }
-            ratio => figure(ratio),
-        };
-        table.row(&race.name, pairs.iter().map(cell));
+    for row in rows {
+        let cell = |(peer, ours): &&(String, String)| row.ratio_cell(peer, ours);
+        table.row(&row.race.name, pairs.iter().map(cell));
     }
     if rows.len() > 1 {
         let mean = |(peer, ours): &&(String, String)| figure(mean_ratio(rows, peer, ours));

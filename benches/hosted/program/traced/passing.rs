@@ -72,7 +72,7 @@ impl Report for Passing {
         vec![Section::table("passing", caption, &table)]
     }
 
-    fn checks(&self) -> Vec<Verdict> {
+    fn verdicts(&self) -> Vec<Verdict> {
         let served = |load| {
             let (_, cells) = self.served.iter().find(|row| row.0 == Rival::Heap)?;
             cells[self.loads.iter().position(|&ran| ran == load)?]

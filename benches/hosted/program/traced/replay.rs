@@ -131,11 +131,11 @@ pub struct Replay {
     /// Each trace's peak and least heaps.
     traces: Vec<Needs>,
     /// The timed regions, as a multiple of each peak.
-    room: f64,
+    pub room: f64,
     /// The times on those regions.
-    times: Vec<Timed>,
+    pub times: Vec<Timed>,
     /// The times with ample memory.
-    ample: Vec<Timed>,
+    pub ample: Vec<Timed>,
     /// The instructions on those regions.
     instructions: Vec<Count>,
 }
@@ -255,7 +255,7 @@ impl Report for Replay {
         sections
     }
 
-    fn checks(&self) -> Vec<Verdict> {
+    fn verdicts(&self) -> Vec<Verdict> {
         let mut verdicts = Vec::new();
         // The targets are for 1.5 times the peak, and say nothing of any other room.
         let times = if self.room == 1.5 {

@@ -64,7 +64,7 @@ struct Row {
 #[derive(Serialize, Deserialize)]
 pub struct Zones {
     /// A race of the heap and both kinds of zone, for each shape of the socket loop.
-    races: Vec<Race>,
+    pub races: Vec<Race>,
     /// The statistics, taken with the socket zone at its limit.
     zones: Vec<Row>,
     /// The same moment as the library prints it.

@@ -103,6 +103,15 @@ fn zones_stop_at_their_limit_and_print_their_statistics() {
 fn compare_runs_every_workload() {
     let report = json(&format!("compare -s -a hosted,heap,bare,rlsf {QUICK}"));
     assert_eq!(each(&report["results"]["races"], "name").len(), 14);
+    assert_eq!(report["verdicts"], serde_json::json!([]));
+}
+
+#[test]
+fn a_target_that_a_run_left_out_is_not_met() {
+    let line = format!("compare -s -w pair -a hosted {QUICK} --check --json");
+    let checked = program(line.split(' '), "");
+    assert!(!checked.status.success());
+    let report: Value = serde_json::from_slice(&checked.stdout).unwrap();
     let verdict = &report["verdicts"][0];
     assert!(verdict["measured"].is_null() && verdict["met"] == false);
 }
