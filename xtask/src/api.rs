@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
+use public_api::PublicItem;
+use public_api::tokens::Token;
 
 use crate::capi::header;
 use crate::command::{Run, cargo};
@@ -11,6 +13,49 @@ use crate::{manifest, paths};
 
 /// Traits that the compiler implements unasked, and that differ between its versions.
 const UNSTABLE: [&str; 3] = ["Freeze", "UnsafeUnpin", "StructuralPartialEq"];
+
+/// What a line shows in place of a type or a trait that no user can name, such as a trait's seal.
+const PRIVATE: &str = "{private}";
+
+/// Splits a line into whole paths, such as `umalloc::Zone`, and the single tokens between them.
+fn pieces(item: &PublicItem) -> Vec<Vec<&Token>> {
+    let tokens: Vec<_> = item.tokens().collect();
+    let is_joint = |token: &Token| token.text() == "::";
+    let pieces = tokens.chunk_by(|left, right| is_joint(left) || is_joint(right));
+    pieces.map(<[_]>::to_vec).collect()
+}
+
+/// The text of some tokens.
+fn text(tokens: &[&Token]) -> String {
+    tokens.iter().map(|token| token.text()).collect()
+}
+
+/// The type or trait of this crate that `path` names or is a member of. rustdoc gives no path for
+/// some private ones, so a bare name is this crate's too.
+fn own_type(path: &[&Token]) -> Option<String> {
+    let end = path
+        .iter()
+        .position(|token| matches!(token, Token::Type(_)))?;
+    (end == 0 || path[0].text() == "umalloc").then(|| text(&path[..=end]))
+}
+
+/// The type or trait that `item` declares.
+fn declared(item: &PublicItem) -> Option<String> {
+    let pieces = pieces(item);
+    let is_kind = |piece: &Vec<&Token>| matches!(piece[0], Token::Kind(_));
+    let mut after_kind = pieces.iter().skip_while(|piece| !is_kind(piece)).skip(2);
+    own_type(after_kind.next()?)
+}
+
+/// The line of `item`, without the names of the types that are not in `public`. Those can be
+/// renamed or moved, and no program would notice.
+fn line(item: &PublicItem, public: &BTreeSet<String>) -> String {
+    let shown = |piece: &Vec<&Token>| match own_type(piece) {
+        Some(name) if !public.contains(&name) => PRIVATE.to_owned(),
+        _ => text(piece),
+    };
+    pieces(item).iter().map(shown).collect()
+}
 
 /// The Rust interface, an item to a line: every public feature, and all that those bring.
 fn rust() -> Result<String> {
@@ -36,7 +81,9 @@ fn rust() -> Result<String> {
             .any(|name| line.contains(&format!("::{name} for")))
     };
     let features = features.iter().map(|name| format!("feature {name}"));
-    let items = api.items().map(ToString::to_string).filter(is_stable);
+    let public = api.items().filter_map(declared).collect();
+    let items = api.items().map(|item| line(item, &public));
+    let items = items.filter(is_stable);
     Ok(features.chain(items).map(|line| line + "\n").collect())
 }
 

@@ -54,6 +54,9 @@ enum Command {
     /// Time random requests in heaps that are small or nearly full.
     Crowded(crowded::Args),
     /// Show how often a large buffer is served in a small, busy heap.
+    ///
+    /// A heap of 200 KiB churns blocks of up to 2 KiB. After every 400 it is asked for a twelfth of
+    /// its size, which stays for the next 100. A run has 200 such requests.
     Passing(passing::Args),
     /// Make random requests on many threads, and check every block's contents.
     Stress(stress::Args),
