@@ -12,7 +12,8 @@
 //!
 //! [`Heap`] knows no hardware, and must not be used by interrupt handlers; `KernelHeap` may be.
 //! Both are a [`HeapOn`] some [`platform`], and can grow from a [`source`]. A [`Zone`] is a named
-//! cache of one kind of object in such a heap.
+//! cache of one kind of object in such a heap. [`BareHeap`] is a far smaller heap without caches,
+//! for firmware.
 
 #![no_std]
 #![cfg_attr(feature = "nightly", feature(allocator_api))]
@@ -62,15 +63,17 @@ mod manual;
 
 /// Sources: where a heap borrows memory when its regions run out.
 pub mod source {
+    #[doc(hidden)]
+    pub use crate::extent::Claimable as __Claimable;
     #[cfg(feature = "linked_list_allocator")]
     pub use crate::extent::LinkedListSource;
     pub use crate::extent::{NoSource, Policy, Source, SourceError};
 }
 
-pub use extent::{RegionError, ShrinkError, StaticMemory};
+pub use extent::{RegionError, ShrinkError, StaticMemory, Usage};
 pub use heap::KernelHeap;
+pub use heap::{BareHeap, Cause, Diagnosis, Picture, ZoneShare};
 pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
-pub use heap::{Cause, Diagnosis, ZoneShare};
 pub use object::{
     ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
     SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,

@@ -1,11 +1,13 @@
-//! What the caches hold, for a caller that must not wait for a lock.
+//! What the caches hold: counted for a diagnosis, and painted for a picture of memory.
 
 use super::table::Table;
 use super::{Caches, Line};
-use crate::platform::Platform;
+use crate::extent::{Canvas, Part};
+use crate::keg::Item;
 use crate::platform::guard::Access;
 use crate::platform::lock::Impatient;
 use crate::platform::sync::Ordering;
+use crate::platform::{CACHE_LINE, Platform};
 
 /// The cached items of one zone.
 pub(crate) struct Cached {
@@ -44,5 +46,37 @@ impl<P: Platform> Caches<P> {
             }
         }
         cached
+    }
+
+    /// Paints every CPU's table of slots.
+    pub(crate) fn paint_tables(&self, canvas: &mut Canvas) {
+        for port in self.ports_in_use() {
+            if let Some(header) = self.lock(port).header() {
+                let block = core::ptr::from_ref(header).addr();
+                self.extents.paint_block::<P>(canvas, block, Part::Metadata);
+            }
+        }
+    }
+
+    /// Paints the buckets of `line`, and their items, which take `size` bytes of the heap each.
+    pub(crate) fn paint(&self, canvas: &mut Canvas, line: &Line, size: usize) {
+        let mut paint = |places: *mut Item, items: &mut dyn Iterator<Item = usize>| {
+            // A bucket's block starts on a cache line, with a header that is no longer than that.
+            let block = places.addr().wrapping_sub(1) & !(CACHE_LINE - 1);
+            self.extents.paint_block::<P>(canvas, block, Part::Metadata);
+            items.for_each(|item| canvas.paint(item, size, Part::Cached));
+        };
+        let depot = line.depot.lock::<P>(&self.extents);
+        for bucket in depot.state.full.iter().chain(depot.state.empty.iter()) {
+            let mut items = bucket.items().iter().map(|item| item.addr().get());
+            paint(bucket.places().as_ptr(), &mut items);
+        }
+        drop(depot);
+        for port in self.ports_in_use() {
+            let table = self.lock(port);
+            if let Some(slot) = table.slot(line.slot).filter(|slot| slot.depth() > 0) {
+                paint(slot.cursors()[0], &mut slot.addresses());
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::ranges::Ranges;
 use super::region::{Fresh, Origin, Plan, Region};
-use super::{Extents, RegionError, ShrinkError};
+use super::{Extents, Hinting, RegionError, ShrinkError};
 use crate::platform::{Platform, asan};
 use crate::size_class;
 
@@ -16,7 +16,7 @@ impl Ranges {
     }
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Adds the owner's `len` bytes at `start`. If that is refused, nothing was written.
     ///
     /// # Safety
@@ -67,7 +67,9 @@ impl Extents {
             region.set_limit(region.limit.get());
             ranges.merge(region, region.first, region.limit.get());
             ranges.recount(region, 0, len);
-            self.hints.offer(region);
+            if let Some(hints) = self.hints.get() {
+                hints.offer(region);
+            }
         }
         self.publish(ranges);
         Ok(())
@@ -83,7 +85,9 @@ impl Extents {
         ranges.recent.set(None);
         ranges.directory.remove(region.area.start);
         ranges.recount(region, region.len(), 0);
-        self.hints.withdraw(region);
+        if let Some(hints) = self.hints.get() {
+            hints.withdraw(region);
+        }
         self.publish(ranges);
         asan::unpoison(region.area.start, region.len());
         true

@@ -300,6 +300,14 @@ impl Bins {
             .map(|(_, range)| range)
     }
 
+    /// All ranges that have been set aside: at most two for each very large block.
+    pub(super) fn aside(&self) -> impl Iterator<Item = Range> {
+        (0..ASIDE).flat_map(|bin| {
+            let first = self.first_from(bin).filter(|first| first.0 == bin);
+            core::iter::successors(first.map(|first| first.1), |range| range.next())
+        })
+    }
+
     /// The first bin from `bin` up that has a range, and its first range. `bin` is at most [`BINS`].
     #[inline(never)]
     pub(super) fn first_from(&self, bin: usize) -> Option<(usize, Range)> {

@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use super::region::{Fresh, Loan, Origin, Plan};
 use super::source::{Policy, Source};
-use super::{Extents, Mask, PAGE, QUANTUM, SourceError, row};
+use super::{Extents, Hinting, Mask, PAGE, QUANTUM, SourceError, row};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::policy;
@@ -48,11 +48,26 @@ impl Policy {
     }
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Runs `work`, which calls a source with `policy`, unless the caller is inside that source.
     #[inline(always)]
     pub(super) fn call_source<P: Platform>(&self, policy: Policy, work: impl FnOnce()) {
         self.source_calls.run_if::<P>(policy.reenters, work);
+    }
+
+    /// Whether a block of `layout` would fit if everything else were freed, or could be borrowed
+    /// from a source with these `terms`.
+    #[inline(always)]
+    pub(crate) fn could_ever_hold<P: Platform>(&self, layout: Layout, terms: Policy) -> bool {
+        /// No source lends more than this at once: half of what most 64-bit CPUs can address, or
+        /// else half of all addresses.
+        const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
+        let most = if terms.lends {
+            ADDRESSABLE
+        } else {
+            self.largest_region::<P>()
+        };
+        layout.pad_to_align().size() <= most
     }
 
     /// Borrows a chunk from `source` in which a block of `need` fits.

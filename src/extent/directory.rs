@@ -55,6 +55,18 @@ impl Directory {
         best
     }
 
+    /// The first area that starts at or above `address`.
+    pub(super) fn at_or_above(&self, address: usize) -> Option<&Area> {
+        let (mut link, mut best) = (&self.root, None);
+        while let Some(area) = follow(link) {
+            if area.start >= address {
+                best = Some(area);
+            }
+            link = &area.children[usize::from(area.start < address)];
+        }
+        best
+    }
+
     /// The first link on the way to `start` that is empty, or whose area `stops` the search.
     fn descend(&self, start: usize, stops: impl Fn(&Area) -> bool) -> &Link {
         let mut link = &self.root;

@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 
 use super::region::Origin;
-use super::{Extents, Policy, QUANTUM, Source, padded};
+use super::{Extents, Hinting, Policy, QUANTUM, Source, padded};
 use crate::platform::Platform;
 use crate::policy;
 
@@ -18,7 +18,7 @@ pub(super) struct Piece {
     len: usize,
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Tells `source` about the large free ranges in its chunks, if it cares.
     #[inline]
     pub(crate) fn discard<P: Platform, S: Source + ?Sized>(&self, source: &S) {

@@ -9,7 +9,7 @@ use super::map::Mark;
 use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::{Area, Origin, Region, aligned_end, last_address};
-use super::{Extents, PAGE, QUANTUM, RegionError, ShrinkError, row};
+use super::{Extents, Hinting, PAGE, QUANTUM, RegionError, ShrinkError, row};
 use crate::platform::{Platform, asan};
 
 impl Region {
@@ -28,7 +28,7 @@ impl Ranges {
     }
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Adds the `len` bytes at `end` to the region that ends there, if it has the same `origin`.
     ///
     /// # Safety
@@ -153,8 +153,10 @@ impl Extents {
                 region.set_mark(limit, Mark::Inside);
             }
             region.limit.set(limit);
-            self.hints.withdraw(region);
-            self.hints.offer(region);
+            if let Some(hints) = self.hints.get() {
+                hints.withdraw(region);
+                hints.offer(region);
+            }
         }
         region.busy.set(true);
         while region.row.forget(usize::MAX, |area| area.start >= limit) {

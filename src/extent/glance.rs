@@ -3,7 +3,7 @@
 use super::bins::bin_of;
 use super::region::Plan;
 use super::search::{Cursor, walk};
-use super::{Extents, Policy, QUANTUM, RegionError, SourceError};
+use super::{Extents, Hinting, Policy, QUANTUM, RegionError, SourceError};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
 use crate::platform::sync::Gauge;
@@ -61,7 +61,7 @@ pub(crate) struct Room {
     pub(crate) refusal: Option<SourceError>,
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// The room for `len` bytes, which are whole quanta, aligned to `align`, in a heap whose source
     /// has these `terms`. It changes nothing.
     pub(crate) fn glance<P: Platform>(

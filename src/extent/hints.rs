@@ -58,7 +58,7 @@ impl Hint {
 }
 
 /// The hints of one heap.
-pub(super) struct Hints {
+pub(crate) struct Hints {
     /// The regions.
     hints: [Hint; HINTS],
     /// The hint that last served each granule. Relaxed: a wrong guess only costs a search.

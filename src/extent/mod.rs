@@ -5,6 +5,7 @@
 
 mod add;
 mod bins;
+mod canvas;
 mod check;
 mod chunks;
 mod directory;
@@ -19,6 +20,7 @@ mod map;
 mod marks;
 mod mask;
 mod owner;
+mod picture;
 mod ranges;
 mod region;
 mod resize;
@@ -33,6 +35,8 @@ pub(crate) mod tests;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 
+pub use canvas::Usage;
+pub(crate) use canvas::{Canvas, Part};
 pub(crate) use chunks::{Purpose, Release};
 pub use error::{RegionError, ShrinkError, SourceError};
 #[cfg(feature = "std")]
@@ -42,8 +46,7 @@ pub use linked_list::LinkedListSource;
 pub(crate) use mask::Mask;
 pub(crate) use owner::Owner;
 pub use source::{NoSource, Policy, Source};
-pub(crate) use static_memory::Claimable;
-pub use static_memory::StaticMemory;
+pub use static_memory::{Claimable, StaticMemory};
 
 use crate::platform::Platform;
 use crate::platform::callout::Callout;
@@ -152,8 +155,39 @@ impl Tally {
     }
 }
 
+/// Whether [`Extents`] have [`Hints`], which take a KiB or two and let a block be looked up without
+/// the lock.
+pub(crate) trait Hinting {
+    /// None yet, all zeroes.
+    const NEW: Self;
+
+    /// The hints, if there are any.
+    fn get(&self) -> Option<&Hints>;
+}
+
+impl Hinting for Hints {
+    const NEW: Self = Self::new();
+
+    #[inline(always)]
+    fn get(&self) -> Option<&Hints> {
+        Some(self)
+    }
+}
+
+/// In place of [`Hints`], for a heap that takes the lock for every request anyway.
+pub(crate) struct NoHints;
+
+impl Hinting for NoHints {
+    const NEW: Self = Self;
+
+    #[inline(always)]
+    fn get(&self) -> Option<&Hints> {
+        None
+    }
+}
+
 /// The raw memory of a heap. Nothing points into this value, so it may move.
-pub(crate) struct Extents {
+pub(crate) struct Extents<H = Hints> {
     /// The regions and their free ranges.
     ranges: Lock<Ranges>,
     /// A copy of the free bytes, for estimates without the lock.
@@ -177,12 +211,20 @@ pub(crate) struct Extents {
     /// Calls to the source in progress.
     pub(crate) source_calls: Callout,
     /// The way to a region without the lock.
-    hints: Hints,
+    hints: H,
 }
 
 impl Extents {
     /// No memory, all zeroes.
     pub(crate) const fn new() -> Self {
+        Self::empty()
+    }
+}
+
+impl<H: Hinting> Extents<H> {
+    /// [`Extents::new`], with or without hints.
+    #[inline]
+    pub(crate) const fn empty() -> Self {
         Self {
             ranges: Lock::new(Ranges::new()),
             free: Gauge::new(0),
@@ -195,13 +237,13 @@ impl Extents {
             relief: Gauge::new(0),
             last_answer: LastAnswer::new(),
             source_calls: Callout::new(),
-            hints: Hints::new(),
+            hints: H::NEW,
         }
     }
 
     /// Takes the extent lock.
     #[inline]
-    pub(crate) fn lock<P: Platform>(&self) -> LockedRanges<'_, P> {
+    pub(crate) fn lock<P: Platform>(&self) -> LockedRanges<'_, P, H> {
         LockedRanges {
             extents: self,
             ranges: self.ranges.lock(),
@@ -210,7 +252,7 @@ impl Extents {
 
     /// [`Extents::lock`] without a call, for requests that take no other.
     #[inline(always)]
-    pub(crate) fn lock_inline<P: Platform>(&self) -> LockedRanges<'_, P> {
+    pub(crate) fn lock_inline<P: Platform>(&self) -> LockedRanges<'_, P, H> {
         LockedRanges {
             extents: self,
             ranges: self.ranges.lock_inline(),
@@ -294,14 +336,14 @@ impl Extents {
 }
 
 /// The held extent lock.
-pub(crate) struct LockedRanges<'a, P: Platform> {
+pub(crate) struct LockedRanges<'a, P: Platform, H = Hints> {
     /// Whose lock it is.
-    extents: &'a Extents,
+    extents: &'a Extents<H>,
     /// What it guards.
     ranges: Locked<'a, Ranges, P>,
 }
 
-impl<P: Platform> LockedRanges<'_, P> {
+impl<P: Platform, H: Hinting> LockedRanges<'_, P, H> {
     /// Notes that a caller's request for `size` bytes has just been served, or has not.
     #[inline(always)]
     pub(crate) fn note_request(&self, size: usize) {
@@ -315,7 +357,7 @@ impl<P: Platform> LockedRanges<'_, P> {
     }
 }
 
-impl<P: Platform> Deref for LockedRanges<'_, P> {
+impl<P: Platform, H> Deref for LockedRanges<'_, P, H> {
     type Target = Ranges;
 
     #[inline]
@@ -324,14 +366,14 @@ impl<P: Platform> Deref for LockedRanges<'_, P> {
     }
 }
 
-impl<P: Platform> DerefMut for LockedRanges<'_, P> {
+impl<P: Platform, H> DerefMut for LockedRanges<'_, P, H> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Ranges {
         &mut self.ranges
     }
 }
 
-impl<P: Platform> Drop for LockedRanges<'_, P> {
+impl<P: Platform, H> Drop for LockedRanges<'_, P, H> {
     #[inline]
     fn drop(&mut self) {
         self.extents.free.set(self.ranges.free_bytes());

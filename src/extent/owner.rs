@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::map::{Entry, Map, Mark};
-use super::{Extents, PAGE, QUANTUM};
+use super::{Extents, Hinting, PAGE, QUANTUM};
 use crate::platform::{FaultKind, Platform};
 
 /// What holds a live item.
@@ -104,17 +104,6 @@ impl Extents {
         }
     }
 
-    /// [`Extents::owner`] by way of the directory, for any address.
-    #[cold]
-    pub(crate) fn owner_under_lock<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
-        let ranges = self.lock::<P>();
-        let region = ranges.region(address).ok_or(FaultKind::ForeignPointer)?;
-        owner_in(
-            region.map(address).ok_or(FaultKind::InteriorPointer)?,
-            address,
-        )
-    }
-
     /// Whether the block of `size` bytes at `start` is worth trying to resize in place: it seems to
     /// be in no slab, and if it must `grow`, free memory seems to follow it. This takes no lock.
     ///
@@ -129,6 +118,19 @@ impl Extents {
             map.entry(start).as_slab().is_none()
                 && (!grow || !map.covers(end) || map.mark(end) == Mark::FreeEdge)
         })
+    }
+}
+
+impl<H: Hinting> Extents<H> {
+    /// [`Extents::owner`] by way of the directory, for any address.
+    #[cold]
+    pub(crate) fn owner_under_lock<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
+        let ranges = self.lock::<P>();
+        let region = ranges.region(address).ok_or(FaultKind::ForeignPointer)?;
+        owner_in(
+            region.map(address).ok_or(FaultKind::InteriorPointer)?,
+            address,
+        )
     }
 
     /// The bytes of blocks in the largest region. It takes the lock once for each.

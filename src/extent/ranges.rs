@@ -161,7 +161,7 @@ impl Ranges {
 
     /// [`Ranges::alloc`] in every case. The best fit may not be the best place.
     #[inline(never)]
-    fn place(&mut self, size: usize, align: usize) -> Option<Block> {
+    pub(crate) fn place(&mut self, size: usize, align: usize) -> Option<Block> {
         let len = padded(size);
         let (_, mut range, mut start) = self.bins.find(len, align)?;
         let mut region = self.region(start)?;
@@ -363,7 +363,7 @@ impl Ranges {
     ///
     /// As there.
     #[inline(never)]
-    unsafe fn free_anywhere(&mut self, start: usize, size: usize) -> bool {
+    pub(crate) unsafe fn free_anywhere(&mut self, start: usize, size: usize) -> bool {
         let Some(region) = self.verify(start, size) else {
             return false;
         };

@@ -6,7 +6,7 @@ use super::bins::{Range, bin_of};
 use super::map::Mark;
 use super::marks::Marks;
 use super::ranges::Ranges;
-use super::{Extents, QUANTUM, padded};
+use super::{Extents, Hinting, QUANTUM, padded};
 use crate::platform::Platform;
 use crate::policy::{BATCH, HANDFUL};
 
@@ -122,7 +122,7 @@ pub(super) fn walk<L: DerefMut<Target = Ranges>>(
     false
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Shows `visit` each range from `cursor` up, under the lock, until it says that it is done.
     /// A range that stays as it is meanwhile is not missed.
     fn walk<P: Platform>(&self, cursor: Cursor, visit: &mut Visitor) -> bool {

@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::{Mask, PAGE};
+use super::{Claimable, Mask, PAGE};
 
 /// Lends a heap more memory, in chunks, and takes it back.
 ///
@@ -68,6 +68,14 @@ pub unsafe trait Source: Sync {
     fn adopt_mask(&self, _: Mask) -> bool {
         true
     }
+
+    /// Memory that the heap takes as a region on first use, for
+    /// [`static_memory!`](crate::static_memory). It does not unwind.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn static_memory(&self) -> Option<&'static Claimable> {
+        None
+    }
 }
 
 // SAFETY: it is the same source.
@@ -96,6 +104,10 @@ unsafe impl<S: Source + ?Sized> Source for &S {
 
     fn adopt_mask(&self, mask: Mask) -> bool {
         S::adopt_mask(self, mask)
+    }
+
+    fn static_memory(&self) -> Option<&'static Claimable> {
+        S::static_memory(self)
     }
 }
 

@@ -5,7 +5,7 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::region::{Fresh, Origin};
-use super::{Extents, LockedRanges, Ranges, RegionError};
+use super::{Extents, Hinting, LockedRanges, Ranges, RegionError};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
 use crate::platform::sync::{self, AtomicBool, Ordering};
@@ -38,6 +38,12 @@ impl<const N: usize> StaticMemory<N> {
             bytes: UnsafeCell::new([MaybeUninit::zeroed(); N]),
         })
     }
+
+    /// The memory without its size, for [`static_memory!`](crate::static_memory).
+    #[doc(hidden)]
+    pub const fn __claimable(&self) -> &Claimable {
+        &self.0
+    }
 }
 
 impl<const N: usize> Default for StaticMemory<N> {
@@ -52,8 +58,56 @@ impl<const N: usize> fmt::Debug for StaticMemory<N> {
     }
 }
 
-/// Memory for whoever sets the flag first.
-pub(crate) struct Claimable<A: ?Sized = [MaybeUninit<u8>]> {
+/// Declares a source with no fields that stands for `$bytes` of [`StaticMemory`].
+///
+/// A heap with this source works as one from `with_memory` does: it needs no set-up call, and takes
+/// the memory as a region on first use. But its type says where the memory is, so its value is all
+/// zeroes, and a `static` one lands in `.bss` and takes no room in the image.
+///
+/// ```
+/// use umalloc::{HeapOn, platform::Portable};
+///
+/// umalloc::static_memory!(Ram, 1 << 20);
+///
+/// #[global_allocator]
+/// static HEAP: HeapOn<Portable, Ram> = HeapOn::with_source(Ram);
+///
+/// let answer = Box::new(42_u8);
+/// assert!(HEAP.contains(&*answer));
+/// ```
+#[macro_export]
+macro_rules! static_memory {
+    ($(#[$attribute:meta])* $visibility:vis $name:ident, $bytes:expr $(,)?) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug)]
+        $visibility struct $name;
+
+        // SAFETY: it lends nothing, and has the policy of the source that does so too.
+        unsafe impl $crate::source::Source for $name {
+            fn acquire(&self, _: ::core::alloc::Layout) -> ::core::option::Option<::core::ptr::NonNull<[u8]>> {
+                ::core::option::Option::None
+            }
+
+            unsafe fn release(&self, _: ::core::ptr::NonNull<[u8]>, _: ::core::alloc::Layout) {}
+
+            #[inline]
+            fn policy(&self) -> $crate::source::Policy {
+                let none: $crate::source::NoSource = ::core::default::Default::default();
+                $crate::source::Source::policy(&none)
+            }
+
+            #[inline]
+            fn static_memory(&self) -> ::core::option::Option<&'static $crate::source::__Claimable> {
+                static __MEMORY: $crate::StaticMemory<{ $bytes }> = $crate::StaticMemory::new();
+                ::core::option::Option::Some(__MEMORY.__claimable())
+            }
+        }
+    };
+}
+
+/// Memory for whoever sets the flag first. It is public only for [`static_memory!`].
+#[doc(hidden)]
+pub struct Claimable<A: ?Sized = [MaybeUninit<u8>]> {
     /// A heap has the memory.
     claimed: AtomicBool,
     /// The memory.
@@ -73,7 +127,7 @@ impl Claimable {
     }
 }
 
-impl Extents {
+impl<H: Hinting> Extents<H> {
     /// Adds `memory`, unless some heap has claimed it. Once this returns, on any CPU, the next holder
     /// of the lock finds the memory in use. Says whether it was unclaimed when this was called.
     pub(crate) fn claim<P: Platform>(&self, memory: &'static Claimable) -> bool {
@@ -93,7 +147,7 @@ impl Extents {
         size_class::check_cpu::<P>();
         if let Some(ranges) = locks.lock(&self.ranges) {
             let extents = self;
-            self.claim_locked::<P>(&mut LockedRanges::<P> { extents, ranges }, memory);
+            self.claim_locked::<P>(&mut LockedRanges::<P, H> { extents, ranges }, memory);
         }
     }
 

@@ -55,6 +55,7 @@ mod handle;
 mod misuse;
 #[cfg(feature = "x86_64")]
 mod paging;
+mod picture;
 mod stacks;
 
 use core::fmt;

@@ -3,20 +3,53 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
-use super::HeapOn;
 use super::route::Route;
+use super::{BareHeap, HeapOn};
 use crate::debug;
 use crate::extent::Source;
 use crate::platform::Platform;
 use crate::zone::AllocFlags;
 
-/// The bytes that may be used in a block of `layout`.
-#[inline]
-fn usable_size(layout: Layout) -> usize {
-    if debug::ON || layout.size() == 0 {
-        layout.size()
-    } else {
-        Route::of_inline(layout).size()
+/// A heap whose blocks are those of [`GlobalAlloc`], which gives it [`Blocks`].
+///
+/// # Safety
+///
+/// Blocks lie outside the heap's value. Each has [`usable_for`](Self::usable_for) its layout, and may
+/// be freed or resized with any size up to that.
+pub(super) unsafe trait LayoutHeap: GlobalAlloc {
+    /// The bytes that may be used in a block of `layout`, which is not empty.
+    fn usable_for(layout: Layout) -> usize;
+
+    /// [`GlobalAlloc::realloc`], to a layout that may have another alignment.
+    ///
+    /// # Safety
+    ///
+    /// As there, and the block has the alignment of `new`.
+    unsafe fn resize_to(&self, block: NonNull<u8>, old: Layout, new: Layout)
+    -> Option<NonNull<u8>>;
+}
+
+// SAFETY: every size up to the route's has that route, and blocks are in regions. With `debug`, only
+// the size that was asked for is usable.
+unsafe impl<P: Platform, S: Source, const CPUS: usize> LayoutHeap for HeapOn<P, S, CPUS> {
+    #[inline]
+    fn usable_for(layout: Layout) -> usize {
+        if debug::ON {
+            layout.size()
+        } else {
+            Route::of_inline(layout).size()
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn resize_to(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller owns a live block of `old` that has the alignment of `new`.
+        unsafe { self.realloc_now(block, old, new, AllocFlags::empty()) }
     }
 }
 
@@ -113,51 +146,64 @@ macro_rules! impl_allocator {
 }
 pub(crate) use impl_allocator;
 
-// SAFETY: blocks come from `GlobalAlloc`, lie outside the heap's value, and may be freed with any
-// size up to the usable one. A block of size 0 is a dangling pointer that the heap never sees.
-unsafe impl<P: Platform, S: Source, const CPUS: usize> Blocks for HeapOn<P, S, CPUS> {
-    #[inline]
-    fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
-        let size = usable_size(layout);
-        let usable = Layout::from_size_align(size, layout.align()).ok()?;
-        // SAFETY: a layout that reaches the heap is not empty.
-        let start = unsafe {
-            match (size, zeroed) {
-                (0, _) => ptr::without_provenance_mut(layout.align()),
-                (_, false) => self.alloc(layout),
-                (_, true) => self.alloc_zeroed(usable),
+/// Implements [`Blocks`], and so each `Allocator` trait, for a [`LayoutHeap`].
+macro_rules! impl_for_heap {
+    ([$($generics:tt)*] $type:ty) => {
+        // SAFETY: `LayoutHeap` promises that blocks outlast a move of the heap, and may be freed with any
+        // size up to the usable one. A block of size 0 is a dangling pointer that the heap never sees.
+        unsafe impl<$($generics)*> Blocks for $type {
+            #[inline]
+            fn allocate_block(&self, layout: Layout, zeroed: bool) -> Option<NonNull<[u8]>> {
+                let size = if layout.size() == 0 {
+                    0
+                } else {
+                    Self::usable_for(layout)
+                };
+                let usable = Layout::from_size_align(size, layout.align()).ok()?;
+                // SAFETY: a layout that reaches the heap is not empty.
+                let start = unsafe {
+                    match (size, zeroed) {
+                        (0, _) => ptr::without_provenance_mut(layout.align()),
+                        (_, false) => self.alloc(layout),
+                        (_, true) => self.alloc_zeroed(usable),
+                    }
+                };
+                NonNull::new(ptr::slice_from_raw_parts_mut(start, size))
             }
-        };
-        NonNull::new(ptr::slice_from_raw_parts_mut(start, size))
-    }
 
-    #[inline]
-    unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
-        if layout.size() > 0 {
-            // SAFETY: by the caller's promise.
-            unsafe { self.dealloc(block.as_ptr(), layout) }
-        }
-    }
-
-    unsafe fn resize_block(
-        &self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<[u8]>> {
-        let kept = old.size().min(new.size());
-        // SAFETY: by the caller's promise; both blocks have at least `kept` bytes.
-        unsafe {
-            if kept > 0 && block.addr().get().is_multiple_of(new.align()) {
-                let start = self.realloc_now(block, old, new, AllocFlags::empty())?;
-                return Some(NonNull::slice_from_raw_parts(start, usable_size(new)));
+            #[inline]
+            unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
+                if layout.size() > 0 {
+                    // SAFETY: the caller gives up a live block, and one that is not empty came from `alloc`.
+                    unsafe { self.dealloc(block.as_ptr(), layout) }
+                }
             }
-            let moved = self.allocate_block(new, false)?;
-            moved.cast::<u8>().copy_from_nonoverlapping(block, kept);
-            self.deallocate_block(block, old);
-            Some(moved)
+
+            unsafe fn resize_block(
+                &self,
+                block: NonNull<u8>,
+                old: Layout,
+                new: Layout,
+            ) -> Option<NonNull<[u8]>> {
+                let kept = old.size().min(new.size());
+                // SAFETY: the caller owns a live block of `old`, and uses only the result if there is one.
+                // Both blocks have at least `kept` bytes.
+                unsafe {
+                    if kept > 0 && block.addr().get().is_multiple_of(new.align()) {
+                        let start = self.resize_to(block, old, new)?;
+                        return Some(NonNull::slice_from_raw_parts(start, Self::usable_for(new)));
+                    }
+                    let moved = self.allocate_block(new, false)?;
+                    moved.cast::<u8>().copy_from_nonoverlapping(block, kept);
+                    self.deallocate_block(block, old);
+                    Some(moved)
+                }
+            }
         }
-    }
+
+        impl_allocator!([$($generics)*] $type);
+    };
 }
 
-impl_allocator!([P: Platform, S: Source, const CPUS: usize] HeapOn<P, S, CPUS>);
+impl_for_heap!([P: Platform, S: Source, const CPUS: usize] HeapOn<P, S, CPUS>);
+impl_for_heap!([P: Platform, S: Source] BareHeap<P, S>);

@@ -260,6 +260,6 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
 
 /// `block`, or null.
 #[inline(always)]
-fn raw(block: Option<NonNull<u8>>) -> *mut u8 {
+pub(super) fn raw(block: Option<NonNull<u8>>) -> *mut u8 {
     block.map_or(ptr::null_mut(), NonNull::as_ptr)
 }

@@ -6,6 +6,7 @@
     feature = "nightly"
 ))]
 pub(crate) mod allocator;
+mod bare;
 mod blocks;
 mod check;
 #[cfg(feature = "debug")]
@@ -19,6 +20,7 @@ mod heap_ref;
 mod items;
 mod memory;
 mod parts;
+mod picture;
 mod reclaim;
 mod report;
 mod resize;
@@ -29,11 +31,14 @@ mod sizeless;
 use core::fmt;
 use core::marker::PhantomData;
 
+pub use bare::BareHeap;
 pub use diagnosis::{Cause, Diagnosis, ZoneShare};
 pub(crate) use heap_ref::Backing;
 pub use heap_ref::HeapRef;
 pub use memory::Byte;
 pub(crate) use parts::Core;
+pub use picture::Picture;
+pub(crate) use picture::Subject;
 pub use reclaim::TooManyHooks;
 pub use report::Totals;
 
@@ -96,6 +101,9 @@ impl<P: Platform, const CPUS: usize> HeapOn<P, NoSource, CPUS> {
     }
 
     /// A heap over `memory`, which works without any set-up call.
+    ///
+    /// It holds the memory's address, so a `static` one lands in `.data`, and all of it takes room
+    /// in the image. With [`static_memory!`](crate::static_memory) none does.
     #[must_use]
     pub const fn with_memory<const N: usize>(memory: &'static StaticMemory<N>) -> Self {
         Self {

@@ -57,7 +57,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// The static memory that the heap was made with, if any.
     #[inline(always)]
     pub(super) fn initial(&self) -> Option<&'static Claimable> {
-        self.initial
+        self.initial.or_else(|| self.source.static_memory())
     }
 
     /// Takes the memory that the heap was made with, if that is still to do. Says whether it was.

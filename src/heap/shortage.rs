@@ -95,16 +95,8 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Whether waiting could ever bring a block of `layout`.
     pub(crate) fn could_ever_hold(&self, layout: Layout) -> bool {
-        /// No source lends more than this at once: half of what most 64-bit CPUs can address, or
-        /// else half of all addresses.
-        const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
-        let lends = Policy::of(&self.source).lends;
-        layout.pad_to_align().size()
-            <= if lends {
-                ADDRESSABLE
-            } else {
-                self.extents().largest_region::<P>()
-            }
+        self.extents()
+            .could_ever_hold::<P>(layout, Policy::of(&self.source))
     }
 
     /// Has every CPU flush its cache, for a request that may wait for them, if `flags` allow.

@@ -6,6 +6,7 @@
 mod check;
 mod geometry;
 mod items;
+mod picture;
 mod slab;
 mod slabs;
 #[cfg(all(test, not(loom)))]

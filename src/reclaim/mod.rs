@@ -96,7 +96,7 @@ impl<P: Platform> Reclaimer<P> {
 
     /// Runs the low-memory hook at `index`, unless there is none or the caller is inside one.
     #[inline(never)]
-    fn run_hook(&self, index: usize, need: Layout) -> Option<()> {
+    pub(crate) fn run_hook(&self, index: usize, need: Layout) -> Option<()> {
         if index >= self.hooks.get() {
             return None;
         }

@@ -16,6 +16,7 @@ mod miss;
 #[cfg(all(test, loom))]
 mod models;
 mod named;
+mod picture;
 mod record;
 mod registry;
 mod reserve;

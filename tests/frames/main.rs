@@ -8,6 +8,7 @@ mod maps;
 mod model;
 mod owners;
 mod paging;
+mod picture;
 mod placement;
 mod requests;
 mod source;

@@ -3,6 +3,7 @@
 #![cfg_attr(feature = "nightly", feature(allocator_api))]
 
 mod allocator;
+mod bare;
 mod classes;
 mod contiguous;
 mod critical;
@@ -26,6 +27,7 @@ mod manual;
 mod model;
 mod nesting;
 mod no_reclaim;
+mod picture;
 mod pinning;
 mod reclaim;
 mod regions;
@@ -33,6 +35,7 @@ mod resizing;
 mod reviewed;
 mod shortage;
 mod sources;
+mod static_memory;
 mod threads;
 mod totals;
 mod unplug;

@@ -16,6 +16,7 @@ pub fn test() -> Result<()> {
         "domains",
         "frame_cache",
         "frames",
+        "heap_map",
         "packed",
         "per_cpu",
         "stacks",

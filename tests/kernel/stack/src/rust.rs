@@ -209,6 +209,8 @@ impl<P: Platform, S: Source> Subject for Rust<P, S> {
         let table = measure(Row::Report, || write!(Sink, "{}", self.heap.zone_table()));
         let why = || write!(Sink, "{}", self.heap.diagnose(Layout::new::<[u8; 5000]>()));
         measure(Row::Report, why).expect("the sink takes anything");
+        let picture = || write!(Sink, "{}", self.heap.picture().with_size(16, 1));
+        measure(Row::Report, picture).expect("the sink takes anything");
         let sound = measure(Row::Report, || self.heap.check().is_ok());
         assert!(table.is_ok() && sound, "the heap is inconsistent");
     }
