@@ -135,3 +135,11 @@ fn the_largest_free_block_leaves_room_for_its_frame() {
     assert!(largest.size() > 1 << 19);
     assert!(!unsafe { heap.alloc(largest) }.is_null());
 }
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_frame_adds_what_the_manual_says() {
+    let heap = heap(1 << 20);
+    assert!(!unsafe { heap.alloc(layout(40_008)) }.is_null());
+    assert_eq!(heap.totals().used, 40_008 + 216);
+}

@@ -147,3 +147,25 @@ fn leaks_are_grouped_by_zone_and_caller() {
     assert_eq!((worst.items, worst.caller.location()), (2, None));
     assert_eq!(worst.caller.return_addresses(), [0x10, 0x30]);
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_kernel_platform_asks_its_cpu() {
+    use umalloc::platform::{Cpu, Kernel};
+
+    struct ThisCpu;
+
+    impl Cpu for ThisCpu {
+        fn id() -> Option<usize> {
+            None
+        }
+
+        fn return_addresses(addresses: &mut [usize]) {
+            addresses[0] = 7;
+        }
+    }
+
+    let mut addresses = [0; 2];
+    Kernel::<ThisCpu>::return_addresses(&mut addresses);
+    assert_eq!(addresses, [7, 0]);
+}
