@@ -26,6 +26,8 @@ mod policy;
 
 pub mod platform;
 
+mod trace;
+
 pub mod size_class;
 
 mod extent;
@@ -81,6 +83,7 @@ pub use object::{
 };
 pub use platform::inconsistency::Inconsistency;
 pub use reclaim::Reclaim;
+pub use trace::Recorder;
 pub use zone::{
     AllocError, AllocFlags, HookError, Hooks, ItemStore, NoHooks, ZoneConfig, ZoneError, ZoneFlags,
     ZoneInUse, ZoneKind, ZoneStats,

@@ -4,7 +4,7 @@
 //! the `debug` ledger or a port, account, depot or keg, extents. The registry, the callout lists and the
 //! low-memory hooks are each locked alone.
 //! An SMR zone's queue comes before its clock, and neither is held with any other; the locks of
-//! per-CPU zones and of domains are each taken alone.
+//! per-CPU zones, of domains and of recorders are each taken alone.
 //! No hook, source or fatal report runs under any of them.
 
 use core::cell::{Cell, UnsafeCell};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 13] = [
     &["policy"],
     &["platform"],
-    &["size_class"],
+    &["size_class", "trace"],
     &["extent"],
     &["keg"],
     &["cache"],

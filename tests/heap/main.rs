@@ -30,6 +30,7 @@ mod no_reclaim;
 mod picture;
 mod pinning;
 mod reclaim;
+mod recorder;
 mod regions;
 mod resizing;
 mod reviewed;

@@ -42,6 +42,9 @@ pub struct Build {
     /// Turn on umalloc's `debug` feature.
     #[arg(long)]
     pub debug: bool,
+    /// Record the global allocator's requests in this file, for `umalloc-stress replay`.
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
 }
 
 impl Build {
@@ -50,6 +53,7 @@ impl Build {
         let features = [
             (self.guard == Guard::Pinned, " --features pinned"),
             (self.debug, " --features debug"),
+            (self.record.is_some(), " --features record"),
             (self.small_heap, " --features small-heap"),
             (self.frames, " --features frames"),
         ];

@@ -4,9 +4,11 @@ mod arch;
 mod kernel;
 mod numa;
 pub mod qemu;
+mod trace;
 mod verdict;
 
 use std::iter;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -56,6 +58,12 @@ impl Args {
     pub fn from_words(options: &str) -> Result<Self> {
         let words = iter::once("boot").chain(options.split_whitespace());
         Ok(Self::try_parse_from(words)?)
+    }
+
+    /// Adds `--record file`, whose path may have spaces.
+    pub fn recording_to(mut self, file: &Path) -> Self {
+        self.build.record = Some(file.to_owned());
+        self
     }
 }
 
@@ -111,6 +119,9 @@ pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     let outcome = qemu::run(&mut qemu, Duration::from_secs(args.time_limit))?;
     verdict::check(args, &outcome)?;
+    if let Some(file) = &args.build.record {
+        trace::save(&outcome, file)?;
+    }
     println!("The boot ended as expected, in {:.1?}.", start.elapsed());
     Ok(())
 }

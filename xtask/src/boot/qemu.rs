@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use super::trace;
 use crate::command::Run;
 
 /// How a boot ended.
@@ -29,7 +30,7 @@ pub fn command(emulator: &str, machine: &str, kernel: &Path) -> Command {
     qemu
 }
 
-/// Runs `qemu`, showing each line as it comes. Kills it and fails once `limit` has passed.
+/// Runs `qemu`, showing each line but a trace's as it comes. Kills it and fails once `limit` has passed.
 pub fn run(qemu: &mut Command, limit: Duration) -> Result<Outcome> {
     let line = qemu.line();
     eprintln!("$ {line}");
@@ -44,12 +45,16 @@ pub fn run(qemu: &mut Command, limit: Duration) -> Result<Outcome> {
         lines.try_for_each(|line| sender.send(line))
     });
 
-    let mut serial = Vec::new();
+    let (mut serial, mut in_trace) = (Vec::new(), false);
     while let Some(left) = limit.checked_sub(start.elapsed()) {
         match lines.recv_timeout(left) {
             Ok(line) => {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-                println!("  {line}");
+                in_trace &= line != trace::ENDS;
+                if !in_trace {
+                    println!("  {line}");
+                }
+                in_trace |= line == trace::BEGINS;
                 serial.push(line);
             }
             Err(RecvTimeoutError::Timeout) => break,

@@ -7,7 +7,8 @@ use crate::capi::archive;
 use crate::command::Run;
 use crate::{sysroot, tools};
 
-/// The options of each boot. Those that share a build are neighbours.
+/// The options of each boot. Those that share a build are neighbours. The `replay` step makes the
+/// one with `--small-heap`.
 const BOOTS: &[&str] = &[
     "--cpus 1",
     "--cpus 4",
@@ -21,7 +22,6 @@ const BOOTS: &[&str] = &[
     "--guard pinned --cpus 4 --preempt",
     "--guard pinned --lzcnt --model max",
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
-    "--small-heap --cpus 2",
     "--frames --guard pinned --cpus 4 --preempt",
     "--frames --guard pinned --cpus 1 --overflow-stack",
     "--debug --cpus 2 --overflow --expect-fatal overflow",

@@ -8,6 +8,7 @@ mod micro;
 mod orderings;
 mod package;
 mod races;
+mod replay;
 mod stress;
 mod wasm;
 
@@ -57,6 +58,8 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
+    // Last, so that the other lane has built umalloc-stress by then.
+    Step("replay", "the kernel passes on a 100 KiB heap, and the trace that it records replays", replay::run),
 ]];
 
 /// Steps that run only when they are named, to keep CI within 25 minutes on two slow cores.

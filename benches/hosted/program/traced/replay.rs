@@ -46,6 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "ALLOCATORS", value_delimiter = ',')]
     ample: Vec<Contender>,
     /// Leave out frees of blocks that the trace never allocated, as when recording began late.
+    /// A resize of such a block is taken as its allocation.
     #[arg(long)]
     skip_unknown_frees: bool,
 }

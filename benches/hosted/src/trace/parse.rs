@@ -19,12 +19,15 @@ const PAGE_KINDS: [&str; 3] = ["unmovable", "movable", "reclaimable"];
 /// The alignment of any other block whose line gives none.
 const DEFAULT_ALIGN: u64 = 8;
 
-/// What to do with a free of a block that the trace has not allocated.
+/// The kind of a block that is older than the trace, and joins it by being resized.
+const OLDER: &str = "older";
+
+/// What to do with a free or a resize of a block that the trace has not allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnknownFrees {
     /// It is an error.
     Refuse,
-    /// The block is older than the trace: leave the line out.
+    /// The block is older than the trace: leave a free out, and take a resize as an allocation.
     Skip,
 }
 
@@ -122,12 +125,20 @@ impl<'text> Parser<'text> {
         self.name(block, id, number)
     }
 
-    /// Adds a resize, after which the block is called `new_id`.
+    /// Adds a resize, after which the block is called `new_id`. One to the same size only renames.
     fn resize(&mut self, number: usize, id: &str, size: &str, new_id: &str) -> Result<()> {
         let Some((mut block, _)) = self.live.remove(&key(id)?) else {
-            bail!("the block {id} is resized, but is not allocated");
+            ensure!(
+                self.unknown == UnknownFrees::Skip,
+                "the block {id} is resized, but is not allocated \
+                 (if it is older than the trace, pass --skip-unknown-frees)"
+            );
+            return self.allocate(number, new_id, size, OLDER, None);
         };
-        self.builder.resize(&mut block, bytes("size", size)?)?;
+        let size = bytes("size", size)?;
+        if size != u64::from(block.size()) {
+            self.builder.resize(&mut block, size)?;
+        }
         self.name(block, new_id, number)
     }
 

@@ -125,6 +125,22 @@ fn files_that_hold_no_trace_are_errors() {
 }
 
 #[test]
+fn a_resize_to_the_same_size_only_renames() {
+    let by_way_of_another_id = "0 t ~ 7 100 10000000000000001\n0 t ~ 10000000000000001 300 7";
+    let text = SAMPLE.replace("0 t ~ 7 300", by_way_of_another_id);
+    assert_eq!(parse(text).unwrap(), parse(SAMPLE).unwrap());
+}
+
+#[test]
+fn an_older_block_that_is_resized_joins_the_trace() {
+    let skipped = Trace::parse("f", b"0 t ~ 7 100 9\n0 t - 9", UnknownFrees::Skip);
+    assert_eq!(
+        skipped.unwrap(),
+        parse("0 t + 9 100 older\n0 t - 9").unwrap()
+    );
+}
+
+#[test]
 fn frees_of_older_blocks_can_be_skipped() {
     let text = format!("0 t - 7\n{SAMPLE}0 t - 9\n");
     let skipped = Trace::parse("f", text.as_bytes(), UnknownFrees::Skip);

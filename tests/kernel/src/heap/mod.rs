@@ -13,6 +13,8 @@
     path = "regions.rs"
 )]
 mod memory;
+#[cfg(feature = "record")]
+pub mod recorded;
 
 use umalloc::HeapOn;
 use umalloc::platform::{Cpu, Fault, PinnedCpu};
@@ -41,7 +43,7 @@ pub const GUARD: &str = if cfg!(feature = "pinned") {
 pub type Heap = HeapOn<Platform, memory::Source, MAX_CPUS>;
 
 /// The heap. It has no memory until [`init`].
-#[global_allocator]
+#[cfg_attr(not(feature = "record"), global_allocator)]
 pub static HEAP: Heap = memory::empty_heap();
 
 /// The kernel's answers to the allocator's questions.

@@ -90,6 +90,8 @@ pub extern "C" fn work() -> ! {
         accounts::close();
         #[cfg(feature = "frames")]
         frames::finish();
+        #[cfg(feature = "record")]
+        crate::heap::recorded::print_trace();
         if crate::machine().options.overflow {
             overflow::plant();
         }
