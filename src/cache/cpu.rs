@@ -35,7 +35,7 @@ impl<P: Platform> Caches<P> {
     pub(super) fn guard_own(&self) -> Option<Cache<'_, P>> {
         let pin = Pin::new();
         let table = self.lock(P::Guard::attach::<P>(&self.ports)?);
-        if !P::Guard::try_enter::<P>(table.port) {
+        if !table.port.try_enter_locked::<P>() {
             P::Guard::collided::<P>(&self.ports);
             return None;
         }

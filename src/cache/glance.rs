@@ -39,7 +39,7 @@ impl<P: Platform> Caches<P> {
             let items = table.slot(line.slot).map_or(0, |slot| slot.len());
             let is_own = own.is_some_and(|own| core::ptr::eq(own, port));
             // Relaxed: it only chooses which figure the items go to.
-            if (is_own || P::Guard::can_seize()) && !port.busy.load(Ordering::Relaxed) {
+            if (is_own || P::Guard::can_seize()) && port.ready.load(Ordering::Relaxed) {
                 cached.in_reach += items;
             } else {
                 cached.out_of_reach += items;

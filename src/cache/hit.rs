@@ -3,6 +3,7 @@
 //! A hit takes no lock, writes only to this CPU's cache, calls nothing, cannot panic and never
 //! touches the item.
 
+use super::table::Header;
 use super::{Pin, Slot};
 use crate::keg::Item;
 use crate::platform::Platform;
@@ -10,50 +11,62 @@ use crate::platform::guard::Access;
 use crate::platform::guard::Ports;
 use crate::platform::sync::Ordering;
 
-/// Runs `work` on this CPU's slot at byte `offset`, if the cache is free and has one.
+/// Where a zone's slot is in every CPU's table: a [`slot_offset`](super::slot_offset).
+#[derive(Clone, Copy)]
+pub(crate) enum SlotAt {
+    /// One that every table has: a size class's, or one of a frame allocator's two.
+    Fixed(usize),
+    /// That of a named zone, which a table may be too short for. It is `usize::MAX` for a zone that
+    /// has no slot yet.
+    Named(usize),
+}
+
+/// Runs `work` on this CPU's slot `at` this place, if the cache is free and has one.
 ///
 /// # Safety
 ///
-/// `offset` is a multiple of a slot's size, or `usize::MAX`. `P` is the platform of `ports`.
+/// `at` is what its type says, and `P` is the platform of `ports`.
 #[inline(always)]
 unsafe fn with_slot<P: Platform, R>(
     ports: &Ports,
-    offset: usize,
+    at: SlotAt,
     work: impl FnOnce(&Slot) -> Option<R>,
 ) -> Option<R> {
     let _pin = Pin::<P>::new();
-    let port = P::Guard::find::<P>(ports)?;
+    let port = P::Guard::find_for_hit::<P>(ports)?;
     if !P::Guard::try_enter::<P>(port) {
         return None;
     }
-    // Relaxed: the guard orders these with the writes that set up the table.
-    let result = if offset < port.open.load(Ordering::Relaxed) {
-        // SAFETY: the table has that many bytes of slots, and the guard makes them ours.
-        work(unsafe { &*port.table.load(Ordering::Relaxed).add(offset).cast() })
-    } else {
-        None
+    // Relaxed: the guard orders this with the writes that set up the table.
+    let slots = port.gate.load(Ordering::Relaxed);
+    // SAFETY: a port that can be entered leads to a table, which the guard makes ours. A table that
+    // named zones use has a header.
+    let result = unsafe {
+        match at {
+            SlotAt::Named(offset) if offset >= (*slots.cast::<Header>().sub(1)).len => None,
+            SlotAt::Fixed(offset) | SlotAt::Named(offset) => work(&*slots.add(offset).cast()),
+        }
     };
-    // SAFETY: it was entered above.
+    // SAFETY: the guard was taken above.
     unsafe { P::Guard::leave(port) };
     result
 }
 
-/// Takes an item from this CPU's bucket for the zone whose slot is at `offset`, if the next one
+/// Takes an item from this CPU's bucket for the zone whose slot is `at` this place, if the next one
 /// `fits`.
 ///
 /// # Safety
 ///
-/// `offset` is from [`slot_offset`](super::slot_offset) for a live zone of these ports, or
-/// `usize::MAX`. `P` is their platform.
+/// `at` is that of a live zone of these ports, and `P` is their platform.
 #[inline(always)]
 pub(crate) unsafe fn pop<P: Platform>(
     ports: &Ports,
-    offset: usize,
+    at: SlotAt,
     fits: impl FnOnce(Item) -> bool,
 ) -> Option<Item> {
-    // SAFETY: the caller vouches for the offset and the platform.
+    // SAFETY: the caller vouches for the slot's place and the platform.
     unsafe {
-        with_slot::<P, _>(ports, offset, |slot| {
+        with_slot::<P, _>(ports, at, |slot| {
             let item = slot.pop(fits)?;
             slot.count_request();
             Some(item)
@@ -61,13 +74,13 @@ pub(crate) unsafe fn pop<P: Platform>(
     }
 }
 
-/// Puts `item` in this CPU's bucket for the zone whose slot is at `offset`, if there is room.
+/// Puts `item` in this CPU's bucket for the zone whose slot is `at` this place, if there is room.
 ///
 /// # Safety
 ///
 /// As for [`pop`]; `item` is that zone's, and is not used again if it was taken.
 #[inline(always)]
-pub(crate) unsafe fn push<P: Platform>(ports: &Ports, offset: usize, item: Item) -> bool {
-    // SAFETY: the caller vouches for the offset and the platform.
-    unsafe { with_slot::<P, _>(ports, offset, |slot| slot.push(item).then_some(())) }.is_some()
+pub(crate) unsafe fn push<P: Platform>(ports: &Ports, at: SlotAt, item: Item) -> bool {
+    // SAFETY: the caller vouches for the slot's place and the platform.
+    unsafe { with_slot::<P, _>(ports, at, |slot| slot.push(item).then_some(())) }.is_some()
 }

@@ -8,6 +8,7 @@ mod check;
 mod cpu;
 mod depot;
 mod flush;
+mod gate;
 mod glance;
 mod hit;
 mod slot;
@@ -20,7 +21,7 @@ use core::marker::PhantomData;
 pub(crate) use cpu::Cache;
 pub(crate) use depot::{Depot, Quota};
 pub(crate) use flush::Reach;
-pub(crate) use hit::{pop, push};
+pub(crate) use hit::{SlotAt, pop, push};
 pub(crate) use slot::Slot;
 
 use crate::extent::Extents;

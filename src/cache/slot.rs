@@ -17,27 +17,67 @@ type PlaceAtomic = core::sync::atomic::AtomicPtr<u8>;
 /// relaxed, only so that statistics and the check can read them from another CPU. Every other
 /// change is made under the port's lock as well.
 ///
+/// A bucket is far shorter than 4 GiB, so the low 32 bits of an address tell its places apart. The
+/// bounds keep only those, and four slots fit in a cache line.
+///
 /// # Invariants
 ///
-/// `base <= top <= end` are in the slot's bucket, and the places below `top` hold items.
+/// `top` is in the slot's bucket, from `base` to `end`, and the places below it hold items.
 #[repr(C)]
 pub(crate) struct Slot {
     /// The place for the next item freed.
     top: AtomicPtr<Item>,
-    /// The first place.
-    base: Cell<*mut Item>,
-    /// The end of the places.
-    end: Cell<*mut Item>,
+    /// The low bits of the first place's address.
+    base: Cell<u32>,
+    /// The low bits of the address after the last place.
+    end: Cell<u32>,
     /// Hits since the bucket was installed, if they are counted.
-    requests: AtomicUsize,
+    requests: [AtomicUsize; cfg!(feature = "count-requests") as usize],
+}
+
+/// The low bits of the address of `place`.
+#[inline(always)]
+fn low(place: *mut Item) -> u32 {
+    place.addr() as u32
+}
+
+/// The places from the one with the low bits `from` up to the one with `to`.
+#[inline(always)]
+fn distance(from: u32, to: u32) -> usize {
+    to.wrapping_sub(from) as usize / size_of::<Item>()
 }
 
 impl Slot {
+    /// A slot that has no bucket.
+    pub(super) const fn without_bucket() -> Self {
+        Self {
+            top: AtomicPtr::new(ptr::null_mut()),
+            base: Cell::new(0),
+            end: Cell::new(0),
+            requests: [const { AtomicUsize::new(0) }; cfg!(feature = "count-requests") as usize],
+        }
+    }
+
+    /// The first place, or null.
+    #[inline]
+    fn base(&self) -> *mut Item {
+        let top = self.top.load(Ordering::Relaxed);
+        top.wrapping_byte_sub(low(top).wrapping_sub(self.base.get()) as usize)
+    }
+
+    /// Makes the slot span `depth` places from `base`, of which the first `len` hold items.
+    #[inline]
+    fn span(&self, base: *mut Item, len: usize, depth: usize) {
+        self.top.store(base.wrapping_add(len), Ordering::Relaxed);
+        self.base.set(low(base));
+        self.end.set(low(base.wrapping_add(depth)));
+    }
+
     /// Takes the newest item, if it `fits`: a pre-decrement load.
     #[inline(always)]
     pub(crate) fn pop(&self, fits: impl FnOnce(Item) -> bool) -> Option<Item> {
         let top = self.top.load(Ordering::Relaxed);
-        if top == self.base.get() {
+        if low(top) == self.base.get() {
             return None;
         }
         // SAFETY: the bucket is not empty, so the place below `top` holds an item.
@@ -53,7 +93,7 @@ impl Slot {
     #[inline(always)]
     pub(crate) fn push(&self, item: Item) -> bool {
         let top = self.top.load(Ordering::Relaxed);
-        if top == self.end.get() {
+        if low(top) == self.end.get() {
             return false;
         }
         // SAFETY: `top` is below `end`, so it is a place, which has the layout of a pointer.
@@ -69,11 +109,9 @@ impl Slot {
     /// # Safety
     ///
     /// The places are the slot's for as long as it is used, and from now on it is used only for
-    /// hits and for its [`cursors`](Self::cursors).
+    /// hits and for its [`len`](Self::len).
     pub(crate) unsafe fn install_places(&self, base: *mut Item, depth: usize) {
-        self.top.store(base, Ordering::Relaxed);
-        self.base.set(base);
-        self.end.set(base.wrapping_add(depth));
+        self.span(base, 0, depth);
     }
 
     /// Makes the first `len` places the items, in a bucket from
@@ -84,51 +122,48 @@ impl Slot {
     /// That many places hold items, and the caller holds the guard.
     #[inline]
     pub(crate) unsafe fn set_len(&self, len: usize) {
-        (self.top).store(self.base.get().wrapping_add(len), Ordering::Relaxed);
+        (self.top).store(self.base().wrapping_add(len), Ordering::Relaxed);
     }
 
     /// Counts a hit, if the feature is on.
     #[inline(always)]
     pub(super) fn count_request(&self) {
-        if cfg!(feature = "count-requests") {
-            self.requests
-                .store(self.requests().wrapping_add(1), Ordering::Relaxed);
+        if let Some(requests) = self.requests.first() {
+            requests.store(self.requests().wrapping_add(1), Ordering::Relaxed);
         }
     }
 
     /// Hits since the bucket was installed.
     #[inline]
     pub(super) fn requests(&self) -> usize {
-        self.requests.load(Ordering::Relaxed)
+        (self.requests.first()).map_or(0, |requests| requests.load(Ordering::Relaxed))
     }
 
     /// The base, the top and the end, for the consistency check.
     #[inline]
-    pub(crate) fn cursors(&self) -> [*mut Item; 3] {
-        [
-            self.base.get(),
-            self.top.load(Ordering::Relaxed),
-            self.end.get(),
-        ]
+    pub(super) fn cursors(&self) -> [*mut Item; 3] {
+        let base = self.base();
+        let end = base.wrapping_byte_add(self.end.get().wrapping_sub(self.base.get()) as usize);
+        [base, self.top.load(Ordering::Relaxed), end]
     }
 
     /// Items in the bucket.
     #[inline]
-    pub(super) fn len(&self) -> usize {
-        (self.top.load(Ordering::Relaxed).addr() - self.base.get().addr()) / size_of::<Item>()
+    pub(crate) fn len(&self) -> usize {
+        distance(self.base.get(), low(self.top.load(Ordering::Relaxed)))
     }
 
     /// Places in the bucket; 0 without one.
     #[inline]
     pub(super) fn depth(&self) -> usize {
-        (self.end.get().addr() - self.base.get().addr()) / size_of::<Item>()
+        distance(self.base.get(), self.end.get())
     }
 
     /// The addresses that the bucket holds, or held a moment ago if hits are running.
     pub(super) fn addresses(&self) -> impl Iterator<Item = usize> {
         // SAFETY: these are places, which were zeroed with the bucket, and which only a hit's
         // atomic store changes while the port's lock is held.
-        let place = |index| unsafe { PlaceAtomic::from_ptr(self.base.get().add(index).cast()) };
+        let place = |index| unsafe { PlaceAtomic::from_ptr(self.base().add(index).cast()) };
         (0..self.len()).map(move |index| place(index).load(Ordering::Relaxed).addr())
     }
 
@@ -161,11 +196,11 @@ impl Slot {
         // SAFETY: the caller promises the offered items, and those that move down are the rest of
         // them and the ones above.
         unsafe {
-            let (first, len) = (self.base.get().add(offered.start), self.len());
+            let (base, len) = (self.base(), self.len());
+            let first = base.add(offered.start);
             let taken = take(core::slice::from_raw_parts(first, offered.len())).min(offered.len());
             first.copy_from(first.add(taken), len - offered.start - taken);
-            self.top
-                .store(self.base.get().add(len - taken), Ordering::Relaxed);
+            self.top.store(base.add(len - taken), Ordering::Relaxed);
         }
     }
 
@@ -182,7 +217,7 @@ impl Slot {
     #[inline]
     fn bucket(&self) -> Option<Bucket> {
         // SAFETY: the slot owns the bucket, the port's lock is held, and no hit touches a header.
-        NonNull::new(self.base.get()).map(|places| unsafe { Bucket::from_places(places) })
+        NonNull::new(self.base()).map(|places| unsafe { Bucket::from_places(places) })
     }
 
     /// Takes the bucket out. No hit is using the slot.
@@ -190,26 +225,22 @@ impl Slot {
         let mut bucket = self.bucket()?;
         // SAFETY: by the invariant, that many places hold items.
         unsafe { bucket.set_len(self.len()) };
-        self.top.store(ptr::null_mut(), Ordering::Relaxed);
-        self.base.set(ptr::null_mut());
-        self.end.set(ptr::null_mut());
+        self.span(ptr::null_mut(), 0, 0);
         Some(bucket)
     }
 
     /// Takes the count of hits out. No hit is using the slot.
     pub(super) fn take_requests(&self) -> usize {
         let requests = self.requests();
-        self.requests.store(0, Ordering::Relaxed);
+        if let Some(count) = self.requests.first() {
+            count.store(0, Ordering::Relaxed);
+        }
         requests
     }
 
     /// Makes `bucket` the slot's, which has none.
     #[inline]
     pub(super) fn install(&self, bucket: Bucket) {
-        let base = bucket.places().as_ptr();
-        self.top
-            .store(base.wrapping_add(bucket.len()), Ordering::Relaxed);
-        self.base.set(base);
-        self.end.set(base.wrapping_add(bucket.depth()));
+        self.span(bucket.places().as_ptr(), bucket.len(), bucket.depth());
     }
 }

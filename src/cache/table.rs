@@ -11,16 +11,31 @@ use crate::platform::lock::Locked;
 use crate::platform::sync::{self, Ordering};
 use crate::platform::{CACHE_LINE, Platform};
 use crate::policy::HANDFUL;
+use crate::size_class::CLASSES;
 
 /// What lies just before a table's slots. All zeroes is that of a table without buckets.
 #[repr(align(64))]
 pub(super) struct Header {
+    /// The bytes of slots that follow. Hits read it, so it never changes.
+    pub(super) len: usize,
     /// What its buckets' places cost the CPU's budget.
     pub(super) charged: Cell<usize>,
     /// The slot that last lost its bucket to make room.
     pub(super) hand: Cell<usize>,
     /// Times that a bucket could not be deepened, wrapping.
     pub(super) refusals: Cell<u8>,
+}
+
+impl Header {
+    /// That of a table without slots.
+    pub(super) const fn new() -> Self {
+        Self {
+            len: 0,
+            charged: Cell::new(0),
+            hand: Cell::new(0),
+            refusals: Cell::new(0),
+        }
+    }
 }
 
 /// The bytes of a table with `slots` slots, with its header.
@@ -61,7 +76,7 @@ impl<'a, P: Platform> Table<'a, P> {
     /// The header, if there are slots. Hits may be running.
     #[inline]
     pub(super) fn header(&self) -> Option<&Header> {
-        // SAFETY: it lies just before the slots, and only the lock's holder uses it.
+        // SAFETY: it lies just before the slots, and only the lock's holder uses its cells.
         NonNull::new(self.slots()).map(|slots| unsafe { slots.cast::<Header>().sub(1).as_ref() })
     }
 
@@ -94,11 +109,7 @@ impl<'a, P: Platform> Table<'a, P> {
     /// Lets hits use the table. Only the port's own CPU may do so.
     #[inline]
     pub(super) fn open(&mut self) {
-        self.state.quiet = false;
-        // Relaxed: the next hit is on this CPU, or is ordered by the guard.
-        self.port
-            .open
-            .store(slot_offset(self.state.slots), Ordering::Relaxed);
+        self.port.open(&mut self.state);
     }
 
     /// Replaces the slots with the `count` at `slots`, and frees the old ones.
@@ -134,7 +145,11 @@ impl<'a, P: Platform> Table<'a, P> {
     pub(super) fn lengthen_to(&mut self, index: usize) -> Option<()> {
         let old = self.state.slots;
         if index >= old {
-            let count = (index + 1).max(old + old / 2).next_multiple_of(HANDFUL);
+            // A size class's hit counts on its slot, so every table has all of those.
+            let count = (index + 1)
+                .max(CLASSES)
+                .max(old + old / 4)
+                .next_multiple_of(HANDFUL);
             let block = self
                 .caches
                 .extents
@@ -149,6 +164,7 @@ impl<'a, P: Platform> Table<'a, P> {
                         bytes(old),
                     );
                 }
+                (*block.cast::<Header>()).len = slot_offset(count);
                 self.replace(block.add(size_of::<Header>()), count);
             }
             self.open();

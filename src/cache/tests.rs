@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use super::{Caches, Depot, Line, Quota, Reach, slot_offset};
+use super::{Caches, Depot, Line, Quota, Reach, SlotAt, slot_offset};
 use crate::extent::tests::{Arena, PinnedTurns, Turns, on_second_cpu, taken};
 use crate::keg::{Item, Place, items_in};
 use crate::platform::Platform;
@@ -36,16 +36,24 @@ fn item(number: usize) -> Item {
 fn pop<P: Platform>(caches: &Caches<P>, line: &Line, mask: usize) -> Option<Item> {
     // SAFETY: the line is one of these caches'.
     unsafe {
-        super::pop::<P>(&caches.ports, slot_offset(line.slot), |item| {
-            item.addr().get() & mask == 0
-        })
+        super::pop::<P>(
+            &caches.ports,
+            SlotAt::Named(slot_offset(line.slot)),
+            |item| item.addr().get() & mask == 0,
+        )
     }
 }
 
 /// A hit that leaves the item with this `number`.
 fn push<P: Platform>(caches: &Caches<P>, line: &Line, number: usize) -> bool {
     // SAFETY: as in `pop`, and nothing reads an item.
-    unsafe { super::push::<P>(&caches.ports, slot_offset(line.slot), item(number)) }
+    unsafe {
+        super::push::<P>(
+            &caches.ports,
+            SlotAt::Named(slot_offset(line.slot)),
+            item(number),
+        )
+    }
 }
 
 /// Fits this CPU's bucket as after a miss that `overflowed` it, and gives its depth.

@@ -79,7 +79,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call.
     #[cold]
     #[inline(never)]
-    extern "C" fn alloc_slowly(size: usize, align: usize, set: &Self) -> *mut u8 {
+    extern "C" fn alloc_slowly(align: usize, size: usize, set: &Self) -> *mut u8 {
         match Layout::from_size_align(size, align) {
             Ok(layout) => set.local().block(layout, AllocFlags::empty()),
             Err(_) => ptr::null_mut(),
@@ -93,7 +93,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// As for [`GlobalAlloc::dealloc`], with the layout in its two parts.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn dealloc_mixed(block: *mut u8, size: usize, align: usize, set: &Self) {
+    unsafe extern "C" fn dealloc_mixed(block: *mut u8, align: usize, size: usize, set: &Self) {
         // SAFETY: the caller gives up a live block of this set, and `size` and `align` are the
         // parts of its valid layout. `owner` finds the heap that it came from.
         unsafe { (set.owner(block)).dealloc(block, Layout::from_size_align_unchecked(size, align)) }
@@ -109,7 +109,7 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
         let home = unsafe { self.heaps.get_unchecked(self.orders.home::<P>()) };
         match home.hit(layout) {
             Some(block) => block.as_ptr(),
-            None => Self::alloc_slowly(layout.size(), layout.align(), self),
+            None => Self::alloc_slowly(layout.align(), layout.size(), self),
         }
     }
 
@@ -120,7 +120,7 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
         unsafe {
             match self.sole_owner(block.addr()) {
                 Some(heap) => heap.dealloc(block, layout),
-                None => Self::dealloc_mixed(block, layout.size(), layout.align(), self),
+                None => Self::dealloc_mixed(block, layout.align(), layout.size(), self),
             }
         }
     }

@@ -6,54 +6,77 @@
 
 use core::ptr::{self, NonNull};
 
+use super::PAGE;
+use super::map::Entries;
 use super::region::Region;
-use crate::platform::sync::{AtomicPtr, AtomicU8, AtomicUsize, Ordering};
+use crate::platform::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering};
 
 /// Regions that can be found without the lock.
 const HINTS: usize = 32;
-/// Guesses at which hint serves an address.
-const GUESSES: usize = 512;
 /// Bytes of address space that share a guess. Chunks aligned to this never compete for one.
 pub(crate) const GRANULE: usize = 4 << 20;
+/// Guesses at which hint serves an address. Those of a 64-bit machine span 4 GiB, so one shift of
+/// an address's low half picks one.
+const GUESSES: usize = if usize::BITS > 32 { 1024 } else { 256 };
+/// Words in a hint. A guess counts words, which spares the reader a multiplication.
+const WORDS: usize = size_of::<Hint>() / size_of::<usize>();
+
+const _: () = assert!((HINTS - 1) * WORDS <= u8::MAX as usize);
 
 /// One region's bounds, behind a sequence lock.
 struct Hint {
-    /// Odd while the rest is being written.
-    version: AtomicUsize,
-    /// The address of the first block.
-    first: AtomicUsize,
-    /// Bytes of blocks that the region's first area describes; 0 if the hint is unused.
+    /// Goes up once `len` has been cleared for a write.
+    version: AtomicU32,
+    /// How many bytes below `entries` the region's header is.
+    header: AtomicU32,
+    /// The bytes that it serves; 0 while it is unused, or is being written.
     len: AtomicUsize,
-    /// The region.
-    region: AtomicPtr<Region>,
+    /// The first address that it serves, negated. That is the start of a page.
+    minus_first: AtomicUsize,
+    /// The [`Entries`] from that page on.
+    entries: AtomicPtr<AtomicUsize>,
 }
 
 impl Hint {
-    /// The region, if it holds `address`.
+    /// If the hint serves `address`: its entries, how far the address is past the first one, and
+    /// what `more` reads of the hint.
     #[inline(always)]
-    fn read(&self, address: usize) -> Option<NonNull<Region>> {
-        // Acquire throughout: the fields are at least as new as the first version, and if any is
-        // newer, its release store shows the second load a later version.
+    fn read<T>(&self, address: usize, more: impl FnOnce() -> T) -> Option<(Entries, usize, T)> {
+        // Acquire throughout. A length that is not 0 is at least as new as the first version, and
+        // the other fields are at least as new as that length. If any of them is newer than the
+        // version, its release store shows the second load a later one.
         let version = self.version.load(Ordering::Acquire);
-        let offset = address.wrapping_sub(self.first.load(Ordering::Acquire));
-        if offset >= self.len.load(Ordering::Acquire) {
+        let len = self.len.load(Ordering::Acquire);
+        let offset = address.wrapping_add(self.minus_first.load(Ordering::Acquire));
+        if offset >= len {
             return None;
         }
-        let region = self.region.load(Ordering::Acquire);
-        NonNull::new(region).filter(|_| self.version.load(Ordering::Relaxed) == version & !1)
+        let entries = Entries(self.entries.load(Ordering::Acquire));
+        let read = (entries, offset, more());
+        (self.version.load(Ordering::Relaxed) == version).then_some(read)
     }
 
-    /// Replaces the hint. The extent lock is held.
-    fn write(&self, first: usize, len: usize, region: *mut Region) {
-        // Relaxed: the lock orders writers, and the release stores below publish the odd version.
-        let version = self.version.load(Ordering::Relaxed);
-        self.version
-            .store(version.wrapping_add(1), Ordering::Relaxed);
-        self.first.store(first, Ordering::Release);
+    /// The region, if it holds `address`.
+    #[inline(never)]
+    fn region(&self, address: usize) -> Option<NonNull<Region>> {
+        // Acquire: as for the other fields.
+        let (entries, _, header) = self.read(address, || self.header.load(Ordering::Acquire))?;
+        NonNull::new(entries.0.wrapping_byte_sub(header as usize).cast())
+    }
+
+    /// Has the hint serve `len` bytes from `first`, for the `region` with these `entries`. The
+    /// extent lock is held.
+    fn write(&self, (first, len): (usize, usize), region: usize, entries: Entries) {
+        // The entries follow the header closely.
+        let header = (entries.0.addr() - region) as u32;
+        // Relaxed: the lock orders writers, and the new version publishes the cleared length.
+        let version = self.version.load(Ordering::Relaxed).wrapping_add(1);
+        self.len.store(0, Ordering::Relaxed);
+        self.version.store(version, Ordering::Release);
+        (self.minus_first).store(first.wrapping_neg(), Ordering::Release);
+        self.header.store(header, Ordering::Release);
+        self.entries.store(entries.0, Ordering::Release);
         self.len.store(len, Ordering::Release);
-        self.region.store(region, Ordering::Release);
-        self.version
-            .store(version.wrapping_add(2), Ordering::Release);
     }
 }
 
@@ -61,7 +84,8 @@ impl Hint {
 pub(crate) struct Hints {
     /// The regions.
     hints: [Hint; HINTS],
-    /// The hint that last served each granule. Relaxed: a wrong guess only costs a search.
+    /// The hint that last served each granule, as its distance in words from the first. Relaxed: a
+    /// wrong guess only costs a search.
     guesses: [AtomicU8; GUESSES],
 }
 
@@ -71,36 +95,51 @@ impl Hints {
         Self {
             hints: [const {
                 Hint {
-                    version: AtomicUsize::new(0),
-                    first: AtomicUsize::new(0),
+                    version: AtomicU32::new(0),
+                    header: AtomicU32::new(0),
                     len: AtomicUsize::new(0),
-                    region: AtomicPtr::new(ptr::null_mut()),
+                    minus_first: AtomicUsize::new(0),
+                    entries: AtomicPtr::new(ptr::null_mut()),
                 }
             }; HINTS],
             guesses: [const { AtomicU8::new(0) }; GUESSES],
         }
     }
 
+    /// The guess for the granule of `address`.
+    #[inline(always)]
+    fn guess(&self, address: usize) -> &AtomicU8 {
+        &self.guesses[address / GRANULE % GUESSES]
+    }
+
+    /// The hint that last served the granule of `address`.
+    #[inline(always)]
+    fn guessed(&self, address: usize) -> &Hint {
+        let words = self.guess(address).load(Ordering::Relaxed).into();
+        // SAFETY: a guess is 0, or else `search` has made it the distance of one of the hints.
+        unsafe { &*self.hints.as_ptr().cast::<usize>().add(words).cast() }
+    }
+
     /// The region whose first area describes `address`, if it has a hint.
     #[inline]
     pub(super) fn find(&self, address: usize) -> Option<NonNull<Region>> {
-        self.guess(address).or_else(|| self.search(address))
+        (self.guessed(address).region(address)).or_else(|| self.search(address))
     }
 
-    /// [`Hints::find`], if the hint that last served the granule of `address` does so again.
+    /// The entries from that of the page of `address` on, if the hint that last served its granule
+    /// does so again.
     #[inline(always)]
-    pub(super) fn guess(&self, address: usize) -> Option<NonNull<Region>> {
-        let guess = self.guesses[address / GRANULE % GUESSES].load(Ordering::Relaxed);
-        self.hints[usize::from(guess) % HINTS].read(address)
+    pub(super) fn guess_entries(&self, address: usize) -> Option<Entries> {
+        let (entries, offset, ()) = self.guessed(address).read(address, || ())?;
+        Some(Entries(entries.0.wrapping_add(offset / PAGE)))
     }
 
     /// Tries every hint, and corrects the guess.
     #[cold]
     fn search(&self, address: usize) -> Option<NonNull<Region>> {
-        let guess = &self.guesses[address / GRANULE % GUESSES];
-        self.hints.iter().zip(0..).find_map(|(hint, index)| {
-            let region = hint.read(address)?;
-            guess.store(index, Ordering::Relaxed);
+        self.hints.iter().enumerate().find_map(|(index, hint)| {
+            let region = hint.region(address)?;
+            (self.guess(address)).store((index * WORDS) as u8, Ordering::Relaxed);
             Some(region)
         })
     }
@@ -108,19 +147,28 @@ impl Hints {
     /// Gives a new `region` the hint of the smallest one, if that is smaller. The extent lock is
     /// held, so relaxed loads see the latest values.
     pub(super) fn offer(&self, region: &Region) {
-        let len = region.limit.get().min(region.area.map.end()) - region.first;
+        let area = &region.area;
+        // A page that starts below the region may hold another region's blocks too.
+        let first = (region.first.max(area.start.saturating_add(PAGE - 1))) & !(PAGE - 1);
+        let len = (region.limit.get().min(area.map.end())).saturating_sub(first);
         let len_of = |hint: &Hint| hint.len.load(Ordering::Relaxed);
         let smallest = self.hints.iter().min_by_key(|hint| len_of(hint));
         if let Some(hint) = smallest.filter(|hint| len_of(hint) < len) {
-            hint.write(region.first, len, region.area.region.as_ptr());
+            hint.write(
+                (first, len),
+                area.region.addr().get(),
+                area.map.entries(first),
+            );
         }
     }
 
     /// Forgets `region`. The extent lock is held.
     pub(super) fn withdraw(&self, region: &Region) {
         for hint in &self.hints {
-            if ptr::eq(hint.region.load(Ordering::Relaxed), region) {
-                hint.write(0, 0, ptr::null_mut());
+            let entries = hint.entries.load(Ordering::Relaxed);
+            let header = hint.header.load(Ordering::Relaxed) as usize;
+            if ptr::addr_eq(entries.wrapping_byte_sub(header), region) {
+                hint.write((0, 0), 0, Entries(ptr::null_mut()));
             }
         }
     }

@@ -93,7 +93,9 @@ impl Entry {
 
     /// The entry of the page at `index` in a slab whose keg has `tag`.
     pub(super) const fn slab(tag: u8, index: usize) -> Self {
-        Self(index << 16 | (tag as usize) << 8 | 1)
+        // The tag is the top byte, with its highest bit flipped for `low_tag`. A slab is shorter
+        // than `isize::MAX` bytes, so its index leaves the next four bits clear.
+        Self(((tag ^ 0x80) as usize) << (BITS - 8) | index << 1 | 1)
     }
 
     /// The keg's tag and the page's index in its slab, if it has one.
@@ -102,8 +104,39 @@ impl Entry {
         if self.0 & 1 == 0 {
             None
         } else {
-            Some(((self.0 >> 8) as u8, self.0 >> 16))
+            Some(((self.0 >> (BITS - 8)) as u8 ^ 0x80, self.0 << 8 >> 9))
         }
+    }
+
+    /// The keg's tag, if the page is a slab's and the tag is below 128. Only such an entry has its
+    /// sign bit set, since no length exceeds `isize::MAX`, so one test decides both.
+    #[inline(always)]
+    pub(super) const fn low_tag(self) -> Option<usize> {
+        let top = self.0 as isize >> (BITS - 12);
+        if top >= 0 {
+            return None;
+        }
+        // SAFETY: `slab` leaves these four bits clear. A caller that scales the tag by 16, as the
+        // offset of a slot is, then needs no second shift.
+        unsafe { core::hint::assert_unchecked(top % 16 == 0) };
+        Some((top + 0x800) as usize / 16)
+    }
+}
+
+/// The entries of a [`Map`] from some page on, for a reader that cannot afford to look at the map.
+#[derive(Clone, Copy)]
+pub(super) struct Entries(pub(super) *mut AtomicUsize);
+
+impl Entries {
+    /// The first of them.
+    ///
+    /// # Safety
+    ///
+    /// A live block starts in its page.
+    #[inline(always)]
+    pub(super) unsafe fn first(self) -> Entry {
+        // SAFETY: the caller's block keeps the map alive, and its section has been zeroed.
+        Entry(unsafe { &*self.0 }.load(Ordering::Relaxed))
     }
 }
 
@@ -325,15 +358,9 @@ impl Map {
         (word.load(Ordering::Acquire) & bit != 0).then_some(page)
     }
 
-    /// The entry of the page where the live block at `address` starts.
-    ///
-    /// # Safety
-    ///
-    /// This map describes the block, so its section is zeroed.
-    #[inline(always)]
-    pub(super) unsafe fn entry_of_live(&self, address: usize) -> Entry {
-        // SAFETY: by the caller's promise.
-        Entry(unsafe { self.word(address / PAGE - self.first_page) }.load(Ordering::Relaxed))
+    /// Its entries from that of the page of `address` on, which is described.
+    pub(super) fn entries(&self, address: usize) -> Entries {
+        Entries((self.words.as_ptr()).wrapping_add(address / PAGE - self.first_page))
     }
 
     /// Zeroes the tables of the section of `address`, if that is described and nobody has used it.

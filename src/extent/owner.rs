@@ -59,18 +59,17 @@ impl Extents {
         Some(unsafe { &self.hints.find(address)?.as_ref().area.map })
     }
 
-    /// The tag of the slab that holds the item at `address`, if that is known at a glance.
+    /// The tag of the slab that holds the item at `address`, if that is below 128 and is known at a
+    /// glance.
     ///
     /// # Safety
     ///
     /// The item is live.
     #[inline(always)]
-    pub(crate) unsafe fn slab_tag(&self, address: usize) -> Option<u8> {
-        // SAFETY: a hint names only a region whose first area describes the address, and the item
-        // keeps that region.
-        let entry =
-            unsafe { (self.hints.guess(address)?.as_ref().area.map).entry_of_live(address) };
-        Some(entry.as_slab()?.0)
+    pub(crate) unsafe fn slab_tag(&self, address: usize) -> Option<usize> {
+        // SAFETY: a hint gives only entries that describe the address, and the live item keeps
+        // their region.
+        unsafe { self.hints.guess_entries(address)?.first() }.low_tag()
     }
 
     /// The start and the tag of the slab with the page of `address`, if there is one.

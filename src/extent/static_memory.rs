@@ -154,7 +154,7 @@ impl<H: Hinting> Extents<H> {
     /// Adds `memory` to these extents' `ranges`, if the caller is the first to ask for it.
     #[inline(always)]
     fn claim_locked<P: Platform>(&self, ranges: &mut Ranges, memory: &'static Claimable) {
-        if !sync::test_and_set::<P>(&memory.claimed) {
+        if !sync::replace::<P>(&memory.claimed, true) {
             let (start, len) = (memory.bytes.get().cast(), memory.bytes.get().len());
             // SAFETY: the memory is static, and only the one caller that set the flag touches it.
             let added = unsafe { self.add_locked(ranges, start, len, Origin::Added, Fresh::Dirty) };

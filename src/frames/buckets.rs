@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
 use super::block::Block;
-use crate::cache::{Slot, slot_offset};
+use crate::cache::{Slot, SlotAt, slot_offset};
 
 /// Entries in a bucket.
 pub(super) const DEPTH: usize = 128;
@@ -29,10 +29,10 @@ impl Side {
     /// Both.
     pub(super) const ALL: [Self; 2] = [Self::Reuse, Self::Outgoing];
 
-    /// The offset of its slot, for a hit.
+    /// Where its slot is, for a hit.
     #[inline(always)]
-    pub(super) const fn offset(self) -> usize {
-        slot_offset(self as usize)
+    pub(super) const fn slot(self) -> SlotAt {
+        SlotAt::Fixed(slot_offset(self as usize))
     }
 }
 
@@ -69,9 +69,6 @@ pub(super) struct Buckets {
 unsafe impl Sync for Buckets {}
 
 impl Buckets {
-    /// Bytes of slots at the start.
-    pub(super) const SLOTS: usize = slot_offset(Side::ALL.len());
-
     /// Makes empty buckets at `place`.
     ///
     /// # Safety
@@ -93,8 +90,7 @@ impl Buckets {
     /// How many entries one bucket has. Any CPU may call this.
     #[inline]
     pub(super) fn len(&self, side: Side) -> usize {
-        let [base, top, _] = self.slots[side as usize].cursors();
-        (top.addr() - base.addr()) / size_of::<NonNull<u8>>()
+        self.slots[side as usize].len()
     }
 
     /// The frames in both buckets. Any CPU may call this, but if the owner is using the buckets it

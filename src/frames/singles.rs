@@ -3,7 +3,7 @@
 use core::{iter, ptr};
 
 use super::FrameError;
-use super::buckets::{Buckets, DEPTH, Guarded, Side, entry_of, frame_of};
+use super::buckets::{DEPTH, Guarded, Side, entry_of, frame_of};
 use super::span::Span;
 use super::state::{Allocator, Books};
 use crate::cache::{pinned, pop, push};
@@ -16,8 +16,8 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     fn pop(&self) -> Option<u64> {
         // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant an open port's table is a `Buckets`, which has a slot at this offset.
-        unsafe { pop::<P>(&self.ports, Side::Reuse.offset(), |_| true) }
+        // By its invariant a port that can be entered leads to a `Buckets`, which has a slot at this offset.
+        unsafe { pop::<P>(&self.ports, Side::Reuse.slot(), |_| true) }
             .map(|entry| frame_of(entry.as_ptr()))
     }
 
@@ -148,9 +148,9 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     fn push(&self, side: Side, frame: u64) {
         // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant an open port's table is a `Buckets`, which has a slot at this offset. An
+        // By its invariant a port that can be entered leads to a `Buckets`, which has a slot at this offset. An
         // entry is not a real item, but nothing dereferences it.
-        let push = |entry| unsafe { push::<P>(&self.ports, side.offset(), entry) };
+        let push = |entry| unsafe { push::<P>(&self.ports, side.slot(), entry) };
         if !entry_of(frame).is_some_and(push) {
             self.free_miss(frame, side);
         }
@@ -182,19 +182,18 @@ impl<P: Platform> Allocator<P> {
         work: impl FnOnce(&mut Books, Option<&Guarded>) -> (R, i64),
     ) -> R {
         let (result, due) = pinned::<P, _>(|| {
-            let port = P::Guard::find::<P>(&self.ports);
+            let port = P::Guard::attach::<P>(&self.ports);
             let books = &mut *self.slow.books.lock::<P>();
             let own = port.and_then(|port| {
                 let offset = ptr::from_ref(port).addr() - self.ports.by_cpu.as_ptr().addr();
                 let buckets = books.buckets.get(offset / size_of_val(port))?;
-                if !P::Guard::try_enter::<P>(port) {
+                if !port.try_enter_locked::<P>() {
                     P::Guard::collided::<P>(&self.ports);
                     return None;
                 }
                 // INVARIANT: these buckets have the port's number. Relaxed: hits read these under
                 // the guard, and the lock orders this after the buckets were made.
-                (port.table).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
-                port.open.store(Buckets::SLOTS, Ordering::Relaxed);
+                (port.gate).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
                 // SAFETY: `buckets` has the port's number. The port's guard and the allocator's
                 // lock were both taken above, and are held until `work` has returned.
                 Some((port, unsafe { Guarded::new(buckets) }))

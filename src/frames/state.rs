@@ -27,7 +27,7 @@ use crate::platform::{Invariant, Platform};
 /// - While no call is in progress, each free frame is in a bucket or can be found through the
 ///   index. Precisely: a block is listed with a run at least as long as its longest free run, if
 ///   frames in buckets are counted as taken.
-/// - If the port at index `n` is open, its table is element `n` of [`Books::buckets`].
+/// - If the port at index `n` has had a miss, its gate leads to element `n` of [`Books::buckets`].
 #[repr(C)]
 pub(super) struct Allocator<P, A: ?Sized = [Port]> {
     /// The options.

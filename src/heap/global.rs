@@ -6,7 +6,7 @@ use core::ptr::{self, NonNull};
 use super::HeapOn;
 use super::resize::{Resize, Resized};
 use super::route::{Route, slot_of};
-use crate::cache;
+use crate::cache::{self, SlotAt};
 use crate::debug::{self, Site};
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
@@ -28,7 +28,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             block.addr().get() & (layout.align() - 1) == 0
         };
         // SAFETY: the offset is a size class's, and the ports are this platform's.
-        let block = unsafe { cache::pop::<P>(self.ports(), slot_of(layout)?, aligned) }?;
+        let block =
+            unsafe { cache::pop::<P>(self.ports(), SlotAt::Fixed(slot_of(layout)?), aligned) }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), Route::of(layout).size());
         }
@@ -96,7 +97,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
         unsafe {
             let Some(block) = self.hit(layout) else {
-                return Self::alloc_slowly(layout.size(), layout.align(), flags.bits(), self);
+                return Self::alloc_slowly(layout.align(), layout.size(), flags.bits(), self);
             };
             if flags.contains(AllocFlags::ZERO) {
                 block.write_bytes(0, layout.size());
@@ -131,7 +132,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         }
     }
 
-    /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call.
+    /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call. A layout
+    /// arrives with its alignment first, so that order spares the hit a move.
     ///
     /// # Safety
     ///
@@ -139,8 +141,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn alloc_slowly(
-        size: usize,
         align: usize,
+        size: usize,
         flags: u32,
         heap: &Self,
     ) -> Option<NonNull<u8>> {
@@ -159,8 +161,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(never)]
     unsafe extern "C" fn dealloc_slowly(
         block: NonNull<u8>,
-        size: usize,
         align: usize,
+        size: usize,
         heap: &Self,
     ) {
         // SAFETY: the caller took the layout apart, and gives up a live block of it.
@@ -229,9 +231,9 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
             if asan::ON {
                 asan::poison(block.addr().get(), Route::of(layout).size());
             }
-            if !slot_of(layout).is_some_and(|offset| cache::push::<P>(self.ports(), offset, block))
-            {
-                Self::dealloc_slowly(block, layout.size(), layout.align(), self);
+            let push = |offset| cache::push::<P>(self.ports(), SlotAt::Fixed(offset), block);
+            if !slot_of(layout).is_some_and(push) {
+                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
             }
         }
     }

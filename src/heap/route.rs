@@ -4,7 +4,7 @@ use core::alloc::Layout;
 
 use crate::cache::slot_offset;
 use crate::extent::padded;
-use crate::size_class::{self, MAX_SIZE, SHORT_CUT, SizeClass};
+use crate::size_class::{self, CLASSES, MAX_SIZE, SHORT_CUT, SizeClass};
 
 /// The slot's offset for each `(size - 1) / 8` under the short cut. A constant, so that a constant
 /// size folds to a constant offset.
@@ -30,8 +30,6 @@ fn last_byte(layout: Layout) -> usize {
 }
 
 /// The offset of the slot for `layout`, if it has a class.
-///
-/// On a CPU without an assumed LZCNT it is nonsense, but such a CPU never gets a table of slots.
 #[inline(always)]
 pub(super) fn slot_of(layout: Layout) -> Option<usize> {
     let rounded = layout.size().wrapping_sub(1) | (layout.align() - 1);
@@ -41,8 +39,18 @@ pub(super) fn slot_of(layout: Layout) -> Option<usize> {
     }
     // Not rare, but this keeps the path of the commonest sizes straight.
     cold_path();
-    let last = last_byte(layout);
-    (last < MAX_SIZE).then(|| size_class::index_by_scan(last).wrapping_mul(slot_offset(1)))
+    // This is `last_byte`, put so that the path above need not keep a copy of the size for it.
+    let last = if layout.align() < SHORT_CUT {
+        rounded
+    } else {
+        layout.size().saturating_sub(1)
+    };
+    if last >= MAX_SIZE {
+        return None;
+    }
+    // A CPU that lacks an assumed LZCNT computes nonsense. Its miss then reports that.
+    let index = size_class::index_by_scan(last);
+    (!cfg!(target_feature = "lzcnt") || index < CLASSES).then(|| slot_offset(index))
 }
 
 /// How a block is served. Every size from the one asked for to the usable one has the same route.

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use super::HeapOn;
 use super::route::Route;
-use crate::cache::{self, slot_offset};
+use crate::cache::{self, SlotAt, slot_offset};
 use crate::debug;
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
@@ -43,8 +43,12 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// It is a live block of this heap.
     #[inline(always)]
     unsafe fn slab_class(&self, block: NonNull<u8>) -> Option<SizeClass> {
-        // SAFETY: by the caller's promise.
-        SizeClass::at(unsafe { self.core().extents().slab_tag(block.addr().get()) }?.into())
+        // SAFETY: the caller promises a live block. A slab's tag is its class's index, unless it is
+        // a named zone's, which is too high for `slab_tag` to give.
+        unsafe {
+            let tag = self.core().extents().slab_tag(block.addr().get())?;
+            Some(SizeClass::at(tag).unwrap_unchecked())
+        }
     }
 
     /// Puts `block` in this CPU's bucket for `class`, and says whether that had room.
@@ -55,7 +59,13 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(always)]
     unsafe fn push(&self, class: SizeClass, block: NonNull<u8>) -> bool {
         // SAFETY: by the caller's promise; the ports are this platform's.
-        unsafe { cache::push::<P>(self.ports(), slot_offset(class.index()), block) }
+        unsafe {
+            cache::push::<P>(
+                self.ports(),
+                SlotAt::Fixed(slot_offset(class.index())),
+                block,
+            )
+        }
     }
 
     /// Frees a block that is in no slab, or whose bucket is full. The C ABI, which cannot unwind,

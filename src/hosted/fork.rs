@@ -173,7 +173,7 @@ extern "C" fn open_in_child() {
     STANDING.store(0, Ordering::Relaxed);
     seat::all().for_each(|seat| seat.inside.store(false, Ordering::Relaxed));
     let is_own = |seat: &Seat| seat::own().is_some_and(|own| ptr::eq(own, seat));
-    let is_cut_off = |seat: &Seat| seat.port.busy.load(Ordering::Relaxed);
+    let is_cut_off = |seat: &Seat| !seat.port.ready.load(Ordering::Relaxed);
     seat::vacate_only(|seat| !is_own(seat) && !is_cut_off(seat));
     if let Some(seat) = seat::own() {
         seat.claim();

@@ -32,7 +32,7 @@ impl Seat {
     /// A seat with a closed port.
     const fn new(older: Option<&'static Seat>) -> Self {
         Self {
-            port: Port::new(),
+            port: Port::closed(),
             inside: AtomicBool::new(false),
             owner: [const { AtomicI32::new(0) }; 2],
             older,
@@ -120,7 +120,7 @@ fn vacate_abandoned() -> bool {
             .each_ref()
             .map(|part| part.load(Ordering::Relaxed));
         // Acquire: pairs with the end of the thread's last hit.
-        let is_abandoned = os::has_ended(owner) && !seat.port.busy.load(Ordering::Acquire);
+        let is_abandoned = os::has_ended(owner) && seat.port.ready.load(Ordering::Acquire);
         if is_abandoned {
             vacate(&mut vacant, seat);
         }

@@ -70,8 +70,9 @@ impl Guard for Seated {}
 
 // SAFETY: only a seat's thread enters its port, and never twice, as nothing interrupts it to
 // allocate. Another thread closes the port and makes every thread run a full barrier. After that,
-// either the owner's `busy` is seen, or the owner's next load of `open` sees zero; the owner needs
-// only to keep that store and load in order. The release store of `busy` publishes its work.
+// either the port is seen not to be ready, or the owner's next hit finds it closed; the owner needs
+// only to keep its store and load in order. The release store of `ready` publishes its work. A
+// seat's port is born closed, so it is never one that has not been used.
 // Seats are the hosted heap's, so any other heap with this guard finds none and has no caches.
 unsafe impl Access for Seated {
     const PINS: bool = false;
@@ -92,14 +93,14 @@ unsafe impl Access for Seated {
 
     #[inline(always)]
     fn try_enter<P: Platform>(port: &Port) -> bool {
-        port.busy.store(true, Ordering::Relaxed);
+        port.ready.store(false, Ordering::Relaxed);
         compiler_fence(Ordering::SeqCst);
         true
     }
 
     #[inline(always)]
     unsafe fn leave(port: &Port) {
-        port.busy.store(false, Ordering::Release);
+        port.ready.store(true, Ordering::Release);
     }
 
     fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool {
@@ -107,7 +108,7 @@ unsafe impl Access for Seated {
             port.close(state);
             let is_closed = barrier_on_all_threads();
             // Acquire: pairs with `leave`, so the owner's last hit is seen.
-            state.quiet = is_closed && !port.busy.load(Ordering::Acquire);
+            state.quiet = is_closed && port.ready.load(Ordering::Acquire);
         }
         state.quiet
     }

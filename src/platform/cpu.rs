@@ -47,6 +47,9 @@ pub trait Cpu: 'static {
 /// [`unpin`](Self::unpin) the caller is neither moved to another CPU nor preempted by another
 /// task; interrupt handlers may run there, each to its end. `id` and `pin` do not use the heap.
 ///
+/// If [`HEAP_WORDS`](Self::HEAP_WORDS) is not 0, [`heap_word`](Self::heap_word) returns 0 or a value
+/// that [`set_heap_word`](Self::set_heap_word) was given on the caller's CPU. Neither uses the heap.
+///
 /// Safe code cannot undo a pin that the heap relies on:
 ///
 /// ```compile_fail,E0133
@@ -55,6 +58,30 @@ pub trait Cpu: 'static {
 /// }
 /// ```
 pub unsafe trait PinnedCpu: Cpu {
+    /// The CPUs numbered below this each lend the heap one word of their own data, behind `gs`, `tp`
+    /// or `tpidr_el1`. Set it to the most CPUs that the kernel runs on.
+    ///
+    /// A hit then finds its cache by one load, without [`Cpu::id`] and a test of its range. One word
+    /// serves all heaps and frame allocators. Those whose `CPUS` is smaller than this do not use it.
+    const HEAP_WORDS: usize = 0;
+
+    /// Reads this CPU's word, which starts as 0. The caller is pinned. It is called from the first
+    /// request on, so a CPU that cannot reach its own data yet must return 0.
+    #[inline]
+    fn heap_word() -> usize {
+        0
+    }
+
+    /// Writes this CPU's word. It is called only once [`Cpu::id`] gives this CPU a number.
+    ///
+    /// # Safety
+    ///
+    /// Only umalloc may call it, since every hit trusts the value.
+    #[inline]
+    unsafe fn set_heap_word(word: usize) {
+        let _ = word;
+    }
+
     /// Disables preemption. Calls nest. A kernel that never preempts leaves it empty.
     fn pin();
 

@@ -59,6 +59,8 @@ pub(crate) type Invariant<T> = core::marker::PhantomData<fn(T) -> T>;
 /// - With the [`Pinned`] guard, no two CPUs ever get the same number from [`cpu`](Self::cpu), and
 ///   between [`pin`](Self::pin) and [`unpin`](Self::unpin) the caller is neither moved to another
 ///   CPU nor preempted by another task. Interrupt handlers may run there, each to its end.
+/// - If [`HEAP_WORDS`](Self::HEAP_WORDS) is not 0, [`heap_word`](Self::heap_word) returns 0 or a
+///   value that [`set_heap_word`](Self::set_heap_word) was given on the caller's CPU.
 /// - On a target without compare-and-swap, [`mask_interrupts`](Self::mask_interrupts) also keeps
 ///   out every other CPU, and orders memory as a lock does.
 pub unsafe trait Platform: Sized + 'static {
@@ -67,6 +69,10 @@ pub unsafe trait Platform: Sized + 'static {
 
     /// The interrupt state that masking saves.
     type Interrupts: Copy;
+
+    /// The CPUs numbered below this each lend the heap a word; see [`PinnedCpu::HEAP_WORDS`]. Only
+    /// the [`Pinned`] guard uses it.
+    const HEAP_WORDS: usize = 0;
 
     /// Masks the interrupts whose handlers use the heap. Calls nest, one for each lock taken.
     ///
@@ -101,6 +107,22 @@ pub unsafe trait Platform: Sized + 'static {
     /// It matches the caller's latest `pin` that has not been undone.
     #[inline]
     unsafe fn unpin() {}
+
+    /// See [`PinnedCpu::heap_word`].
+    #[inline]
+    fn heap_word() -> usize {
+        0
+    }
+
+    /// See [`PinnedCpu::set_heap_word`].
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline]
+    unsafe fn set_heap_word(word: usize) {
+        let _ = word;
+    }
 
     /// A number that differs between tasks, if the platform has tasks.
     ///

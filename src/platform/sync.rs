@@ -7,7 +7,7 @@ pub(crate) use core::sync::atomic::{Ordering, compiler_fence};
 #[cfg(loom)]
 pub(crate) use super::model::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
-pub(crate) use imp::{RawLock, add, test_and_set};
+pub(crate) use imp::{RawLock, add, replace};
 
 /// A figure that is written under a lock, and may be read without it.
 ///
@@ -95,11 +95,11 @@ mod imp {
         }
     }
 
-    /// Sets `flag` and returns what it was.
+    /// Stores `value` in `flag` and returns what it was.
     #[inline]
-    pub(crate) fn test_and_set<P: Platform>(flag: &AtomicBool) -> bool {
-        // Acquire: whoever cleared the flag published its work with a release store.
-        flag.swap(true, Ordering::Acquire)
+    pub(crate) fn replace<P: Platform>(flag: &AtomicBool, value: bool) -> bool {
+        // Acquire: whoever stored the opposite published its work with a release store.
+        flag.swap(value, Ordering::Acquire)
     }
 
     /// Adds to `counter`, wrapping.
@@ -145,13 +145,13 @@ mod imp {
         pub(crate) unsafe fn unlock(&self) {}
     }
 
-    /// Sets `flag` and returns what it was.
-    pub(crate) fn test_and_set<P: Platform>(flag: &AtomicBool) -> bool {
+    /// Stores `value` in `flag` and returns what it was.
+    pub(crate) fn replace<P: Platform>(flag: &AtomicBool, value: bool) -> bool {
         let _masked = Masked::<P>::new();
-        // Acquire: the flag is cleared outside the mask, by a release store.
+        // Acquire: the opposite is stored outside the mask, by a release store.
         let was = flag.load(Ordering::Acquire);
-        if !was {
-            flag.store(true, Ordering::Relaxed);
+        if was != value {
+            flag.store(value, Ordering::Relaxed);
         }
         was
     }

@@ -95,7 +95,7 @@ impl Pressure {
     ///
     /// Cached items keep holes open, and new blocks land wherever the last one was freed. That
     /// wears down the long free ranges, so there are no caches while those are short, nor in a
-    /// heap that is nearly full.
+    /// heap that is nearly full. A CPU's table alone would take a third of the last page.
     #[inline]
     pub(crate) fn budget(self) -> usize {
         let spare = self
@@ -108,7 +108,7 @@ impl Pressure {
         } else {
             MAX_BUDGET
         };
-        if self.strained {
+        if self.strained || self.room < PAGE {
             0
         } else {
             (all / self.cpus.max(1)).min(most)

@@ -40,5 +40,6 @@ mod static_memory;
 mod threads;
 mod totals;
 mod unplug;
+mod words;
 
 use umalloc_support as support;

@@ -17,12 +17,16 @@ use umalloc_measure::subject::Subject;
 use umalloc_measure::trace::Trace;
 use umalloc_measure::workload::{Sockets, Team, Workload, team};
 
+use crate::pinned::PinnedHeap;
+
 /// The memory of each heap that needs a region. Only what a workload touches becomes resident.
 const REGION: usize = if usize::BITS > 32 { 1 << 30 } else { 256 << 20 };
 
 /// An allocator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Contender {
+    /// umalloc as a kernel has it: the pinned guard on a region, with threads as its CPUs.
+    Pinned,
     /// umalloc's `HostedHeap`.
     Hosted,
     /// umalloc's plain `Heap::new()`, on a region.
@@ -109,6 +113,7 @@ impl Contender {
     /// Gives the allocator its memory, if it needs any.
     pub fn entry(self) -> Result<Entry> {
         Ok(match self {
+            Self::Pinned => Pinned::entry(),
             Self::Hosted => Entry::of::<Hosted>(),
             Self::Heap => Plain::entry(),
             Self::Bare => Entry::of::<Bare<ClassTable<false>>>(),
@@ -201,6 +206,7 @@ macro_rules! on_region {
     };
 }
 
+on_region!(Pinned, PinnedHeap, PinnedHeap::new());
 on_region!(Plain, umalloc::Heap, umalloc::Heap::new());
 on_region!(Talc, peers::Talc, peers::Talc::new(talc::source::Manual));
 on_region!(Rlsf, peers::Rlsf, Locked(SpinMutex::new(rlsf::Tlsf::new())));

@@ -12,6 +12,7 @@ mod locks;
 mod masked;
 #[cfg(feature = "charts")]
 mod page;
+mod pinned;
 mod simulated;
 mod sockloop;
 mod space;

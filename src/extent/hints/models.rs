@@ -3,20 +3,26 @@
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use super::Hints;
+use super::{Entries, Hints};
 use crate::platform::model::{explore, race};
 
 /// Has a reader look for `address` in a hint for `old`, while a writer replaces that by `new`. A
-/// region's pointer is its first address, and is never followed.
-fn read_during_a_write(old: Range<usize>, new: Range<usize>, address: usize) {
+/// region's pointer is its first address, its entries' is twice that, and neither is followed.
+fn read_during_a_write(old: Range<usize>, new: Range<usize>, address: usize, entries: bool) {
     let hints = Hints::new();
-    let hint = &hints.hints[0];
     let write = |region: &Range<usize>| {
-        let pointer = ptr::without_provenance_mut(region.start);
-        hint.write(region.start, region.len(), pointer);
+        let entries = Entries(ptr::without_provenance_mut(2 * region.start));
+        hints.hints[0].write((region.start, region.len()), region.start, entries);
     };
     write(&old);
-    let read = || hint.read(address).map(|region| region.addr().get());
+    let read = || match entries {
+        true => hints
+            .guess_entries(address)
+            .map(|entries| entries.0.addr() / 2),
+        false => hints.hints[0]
+            .region(address)
+            .map(|region| region.addr().get()),
+    };
     // SAFETY: there is no plain memory.
     let (found, ()) = unsafe { race(NonNull::from(&[]), read, || write(&new)) };
     let holder = [&old, &new].into_iter().find(|it| it.contains(&address));
@@ -24,17 +30,32 @@ fn read_during_a_write(old: Range<usize>, new: Range<usize>, address: usize) {
     assert_eq!(read(), new.contains(&address).then_some(new.start));
 }
 
+/// Explores that race, for a reader of the region and for one of its entries.
+fn explore_both(old: Range<usize>, new: Range<usize>, address: usize) {
+    for entries in [false, true] {
+        let (old, new) = (old.clone(), new.clone());
+        explore(2, move || {
+            read_during_a_write(old.clone(), new.clone(), address, entries)
+        });
+    }
+}
+
 #[test]
 fn old_bounds_never_give_the_new_region() {
-    explore(2, || read_during_a_write(100..200, 500..900, 150));
+    explore_both(100..200, 500..900, 150);
 }
 
 #[test]
 fn the_new_start_never_goes_with_the_old_length() {
-    explore(2, || read_during_a_write(100..400, 500..600, 700));
+    explore_both(100..400, 500..600, 700);
 }
 
 #[test]
 fn the_old_start_never_goes_with_the_new_length() {
-    explore(2, || read_during_a_write(100..200, 500..900, 300));
+    explore_both(100..200, 500..900, 300);
+}
+
+#[test]
+fn new_bounds_never_give_the_old_region() {
+    explore_both(100..200, 500..900, 550);
 }

@@ -29,7 +29,8 @@ unsafe impl Access for Numbered {
     }
 
     fn try_enter<P: Platform>(port: &Port) -> bool {
-        Seated::try_enter::<P>(port)
+        // Unlike a seat's, this port starts as zeroes.
+        !port.gate.load(Ordering::Relaxed).is_null() && Seated::try_enter::<P>(port)
     }
 
     unsafe fn leave(port: &Port) {

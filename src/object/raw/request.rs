@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use core::slice;
 
 use super::Zone;
-use crate::cache;
+use crate::cache::{self, SlotAt};
 use crate::debug::{self, Caller, Site};
 use crate::extent::widened;
 use crate::heap::HeapRef;
@@ -92,11 +92,11 @@ struct Taken {
 }
 
 impl<H: HeapRef, L: Hooks> Zone<H, L> {
-    /// The offset of the zone's slot.
+    /// Where the zone's slot is.
     #[inline(always)]
-    fn offset(&self) -> usize {
+    fn slot(&self) -> SlotAt {
         // Acquire: pairs with the store that publishes it.
-        self.offset.load(Ordering::Acquire)
+        SlotAt::Named(self.offset.load(Ordering::Acquire))
     }
 
     /// [`uma_zalloc_arg`], for a request from `site`.
@@ -132,15 +132,14 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             return self.heap.core().take_framed(&zone, flags, &caller);
         }
         // SAFETY: the offset is this zone's, in its own heap.
-        let item = match unsafe {
-            cache::pop::<H::Platform>(self.heap.ports(), self.offset(), |_| true)
-        } {
-            Some(item) => item,
-            None => {
-                let Taken { item, error } = self.take_after_miss(flags);
-                item.ok_or(error)?
-            }
-        };
+        let item =
+            match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.slot(), |_| true) } {
+                Some(item) => item,
+                None => {
+                    let Taken { item, error } = self.take_after_miss(flags);
+                    item.ok_or(error)?
+                }
+            };
         self.tell_sanitizer(item, asan::unpoison);
         Ok(item)
     }
@@ -215,7 +214,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 return self.heap.core().put_framed(&self.named_for(item), item);
             }
             self.tell_sanitizer(item, asan::poison);
-            if !cache::push::<H::Platform>(self.heap.ports(), self.offset(), item) {
+            if !cache::push::<H::Platform>(self.heap.ports(), self.slot(), item) {
                 self.put_slowly(item);
             }
         }

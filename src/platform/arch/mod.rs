@@ -104,6 +104,19 @@ macro_rules! platforms {
                 type Guard = Pinned;
                 forward_to_cpu!(C, $mask, $restore);
 
+                const HEAP_WORDS: usize = C::HEAP_WORDS;
+
+                #[inline]
+                fn heap_word() -> usize {
+                    no_unwind(C::heap_word)
+                }
+
+                #[inline]
+                unsafe fn set_heap_word(word: usize) {
+                    // SAFETY: only umalloc calls this function, which is all that the other asks.
+                    no_unwind(|| unsafe { C::set_heap_word(word) });
+                }
+
                 #[inline]
                 fn pin() {
                     no_unwind(C::pin);

@@ -31,25 +31,25 @@ fn route(ports: &Ports) -> &AtomicU8 {
 
 impl Guard for Hinted {}
 
-// SAFETY: `busy` is a lock, taken with acquire and opened with release ordering.
+// SAFETY: `ready` is a lock, taken with acquire and opened with release ordering.
 unsafe impl Access for Hinted {
     const PINS: bool = false;
 
     #[inline(always)]
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
         let index = P::cpu().unwrap_or_else(|| route(ports).load(Ordering::Relaxed).into());
-        ports.by_cpu.get(index)
+        ports.numbered(index)
     }
 
     #[inline(always)]
     fn try_enter<P: Platform>(port: &Port) -> bool {
-        !sync::test_and_set::<P>(&port.busy)
+        sync::replace::<P>(&port.ready, false)
     }
 
     #[inline(always)]
     unsafe fn leave(port: &Port) {
-        // Release: publishes the cache to the next `test_and_set`.
-        port.busy.store(false, Ordering::Release);
+        // Release: publishes the cache to the next `try_enter`.
+        port.ready.store(true, Ordering::Release);
     }
 
     fn collided<P: Platform>(ports: &Ports) {

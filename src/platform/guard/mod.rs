@@ -24,18 +24,24 @@ pub trait Guard: Access {}
 ///
 /// # Safety
 ///
-/// From a successful `try_enter` on the port that `find` or `attach` gave, or a successful
-/// `try_seize`, until the matching release, nobody else is inside that port with `open` above
-/// zero, and the holder sees all that earlier holders wrote.
+/// From a successful `try_enter` on the caller's port, or a successful `try_seize`, until the
+/// matching release, nobody else finds that port open from inside, and the holder sees all that
+/// earlier holders wrote. `try_enter` fails on a port that has never been used.
 pub(crate) unsafe trait Access: 'static {
     /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
     /// be reached from elsewhere only by [`Platform::cross_call`].
     const PINS: bool;
 
-    /// The caller's port, for a hit.
+    /// The caller's port, if it has one.
     fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
 
-    /// The caller's port, for the slow path.
+    /// The caller's port by the quickest way. Before `attach`, it may be one that is never ready.
+    #[inline(always)]
+    fn find_for_hit<P: Platform>(ports: &Ports) -> Option<&Port> {
+        Self::find::<P>(ports)
+    }
+
+    /// The caller's port, for a miss, which also prepares the way for later hits.
     #[inline]
     fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
         Self::find::<P>(ports)

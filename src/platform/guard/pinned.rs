@@ -1,5 +1,7 @@
 //! The pinned guard.
 
+use core::ptr;
+
 use super::Access;
 use super::{Guard, Port, PortState, Ports};
 use crate::platform::Platform;
@@ -22,15 +24,36 @@ unsafe impl Access for Pinned {
 
     #[inline(always)]
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ports.by_cpu.get(P::cpu()?)
+        ports.numbered(P::cpu()?)
+    }
+
+    #[inline(always)]
+    fn find_for_hit<P: Platform>(ports: &Ports) -> Option<&Port> {
+        if !(1..=ports.by_cpu.len()).contains(&P::HEAP_WORDS) {
+            return Self::find::<P>(ports);
+        }
+        // SAFETY: the platform promises that the word is 0, or what `attach` gave this CPU. That
+        // is the offset of a port numbered below `HEAP_WORDS`, which these ports have too.
+        Some(unsafe { &*ptr::from_ref(ports).cast::<Port>().byte_add(P::heap_word()) })
+    }
+
+    #[inline]
+    fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
+        let cpu = P::cpu()?;
+        let port = ports.numbered(cpu)?;
+        if cpu < P::HEAP_WORDS {
+            // SAFETY: the caller is pinned, and this is the offset of its CPU's port.
+            unsafe { P::set_heap_word(ptr::from_ref(port).addr() - ptr::from_ref(ports).addr()) };
+        }
+        Some(port)
     }
 
     #[inline(always)]
     fn try_enter<P: Platform>(port: &Port) -> bool {
-        if port.busy.load(Ordering::Relaxed) {
+        if !port.ready.load(Ordering::Relaxed) {
             return false;
         }
-        port.busy.store(true, Ordering::Relaxed);
+        port.ready.store(false, Ordering::Relaxed);
         compiler_fence(Ordering::SeqCst);
         true
     }
@@ -38,7 +61,7 @@ unsafe impl Access for Pinned {
     #[inline(always)]
     unsafe fn leave(port: &Port) {
         compiler_fence(Ordering::SeqCst);
-        port.busy.store(false, Ordering::Relaxed);
+        port.ready.store(true, Ordering::Relaxed);
     }
 
     fn try_seize<P: Platform>(_port: &Port, _state: &mut PortState) -> bool {

@@ -1,7 +1,7 @@
 //! Ports: the one cache line for each CPU that a guard protects.
 
 use crate::platform::lock::Lock;
-use crate::platform::sync::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering};
+use crate::platform::sync::{AtomicBool, AtomicPtr, AtomicU8};
 
 /// Entries in the table from stack address to port.
 pub(super) const ROUTES: usize = 128;
@@ -13,14 +13,15 @@ pub(super) const ROUTES: usize = 128;
 /// the cache, or take from it what no hit can be using.
 #[repr(C, align(64))]
 pub(crate) struct Port {
-    /// Set while a guard is held.
-    pub(crate) busy: AtomicBool,
+    /// Clear while the guard is held. A new port's guard counts as held until its first miss, so
+    /// that no hit follows `gate` while that is null.
+    pub(crate) ready: AtomicBool,
     /// Another CPU has asked for a flush. Written under the lock, and relaxed: a request that
     /// misses the news only puts the flush off.
     pub(crate) asked: AtomicBool,
-    /// Bytes of `table` that a hit may use. Zero sends every request down the slow path.
-    /// Written under the lock.
-    pub(crate) open: AtomicUsize,
+    /// The slots that a hit uses: `table` while the port is open, and otherwise slots that have no
+    /// buckets. Written under the lock.
+    pub(crate) gate: AtomicPtr<u8>,
     /// The cache's table of slots. Written under both the guard and the lock.
     pub(crate) table: AtomicPtr<u8>,
     /// The rest, which no hit needs.
@@ -38,12 +39,17 @@ pub(crate) struct PortState {
 }
 
 impl Port {
-    /// A closed port, all zeroes.
+    /// A port that has never been used, all zeroes.
     pub(crate) const fn new() -> Self {
+        Self::with_gate(core::ptr::null_mut(), false)
+    }
+
+    /// A port without a table, which has this `gate`, and may be `ready`.
+    pub(crate) const fn with_gate(gate: *mut u8, ready: bool) -> Self {
         Self {
-            busy: AtomicBool::new(false),
+            ready: AtomicBool::new(ready),
             asked: AtomicBool::new(false),
-            open: AtomicUsize::new(0),
+            gate: AtomicPtr::new(gate),
             table: AtomicPtr::new(core::ptr::null_mut()),
             state: Lock::new(PortState {
                 slots: 0,
@@ -52,26 +58,37 @@ impl Port {
             }),
         }
     }
-
-    /// Sends the owner's requests down the slow path. `_locked` is this port's state.
-    pub(crate) fn close(&self, _locked: &mut PortState) {
-        // Relaxed: a hit that still sees the old value uses a table that is still there.
-        self.open.store(0, Ordering::Relaxed);
-    }
 }
 
-/// A heap's ports.
+/// A heap's ports. The layout is fixed, because a CPU's
+/// [word](crate::platform::Platform::heap_word) is an offset into any heap's.
+#[repr(C)]
 pub(crate) struct Ports<A: ?Sized = [Port]> {
+    /// The port that a word of 0 leads to. It is never ready.
+    nobody: Port,
     /// For callers without a CPU number: the port for each hash of a stack address.
     pub(super) routes: [AtomicU8; ROUTES],
     /// One port for each CPU number.
     pub(crate) by_cpu: A,
 }
 
+impl Ports {
+    /// The port of the CPU numbered `cpu`, if there is one.
+    #[inline(always)]
+    pub(crate) fn numbered(&self, cpu: usize) -> Option<&Port> {
+        // This is `by_cpu.get(cpu)`. Given an offset in bytes, the compiler folds it into each
+        // access, which saves a hit two instructions.
+        // SAFETY: the index is in bounds.
+        let port = || unsafe { &*self.by_cpu.as_ptr().byte_add(cpu * size_of::<Port>()) };
+        (cpu < self.by_cpu.len()).then(port)
+    }
+}
+
 impl<const CPUS: usize> Ports<[Port; CPUS]> {
-    /// Closed ports, all zeroes.
+    /// Ports that have never been used, all zeroes.
     pub(crate) const fn new() -> Self {
         Self {
+            nobody: Port::new(),
             routes: [const { AtomicU8::new(0) }; ROUTES],
             by_cpu: [const { Port::new() }; CPUS],
         }

@@ -1,7 +1,7 @@
 //! The simulated machine with real threads as its tasks. A lock for each CPU stands in for pinning.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use umalloc::platform::{Pinned, Platform};
@@ -11,6 +11,9 @@ pub use crate::sim::{CPUS, holds_nothing};
 
 /// Whether a task is pinned to each CPU.
 static TAKEN: [AtomicBool; CPUS] = [const { AtomicBool::new(false) }; CPUS];
+
+/// The word that each CPU lends the heap. Relaxed: the CPU's lock orders its tasks.
+static WORDS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
 
 thread_local! {
     /// The locks that this task has ever taken.
@@ -34,9 +37,12 @@ fn here() -> usize {
 pub struct Tasks;
 
 // SAFETY: between `pin` and `unpin` a task has its CPU's lock, and `migrate` refuses to move it.
+// Only `set_heap_word` writes a word.
 unsafe impl Platform for Tasks {
     type Guard = Pinned;
     type Interrupts = usize;
+
+    const HEAP_WORDS: usize = CPUS;
 
     unsafe fn mask_interrupts() -> usize {
         LOCKS_TAKEN.set(LOCKS_TAKEN.get() + 1);
@@ -51,6 +57,19 @@ unsafe impl Platform for Tasks {
 
     fn cpu() -> Option<usize> {
         Some(here())
+    }
+
+    fn heap_word() -> usize {
+        assert!(sim::is_pinned(), "a word is read by a task that may move");
+        WORDS[here()].load(Ordering::Relaxed)
+    }
+
+    unsafe fn set_heap_word(word: usize) {
+        assert!(
+            sim::is_pinned(),
+            "a word is written by a task that may move"
+        );
+        WORDS[here()].store(word, Ordering::Relaxed);
     }
 
     fn pin() {

@@ -18,9 +18,10 @@ use crate::output::{Report, Section, Table, Verdict, figure, progress};
 use crate::timing::{Timing, contestants, ratio_table, time_table};
 
 /// Each workload that also runs on two threads, and that form of it.
-const DOUBLED: [[Workload; 2]; 2] = [
+const DOUBLED: [[Workload; 2]; 3] = [
     [Workload::Sock100, Workload::TwoSock100],
     [Workload::Churn1k, Workload::TwoChurn1k],
+    [Workload::Buffers, Workload::TwoBuffers],
 ];
 
 /// The options of `compare`.
@@ -48,7 +49,7 @@ pub struct Args {
 pub struct Compare {
     /// A race of all the allocators for each workload.
     pub races: Vec<Race>,
-    /// Races of `HostedHeap` on one thread and on two.
+    /// Races of the pinned heap and of `HostedHeap` on one thread and on two.
     doubled: Vec<Race>,
     /// Memory and latency, for each workload and allocator.
     pub observations: Vec<Observation>,
@@ -72,7 +73,8 @@ pub fn run(args: &Args) -> Result<Compare> {
     let workloads = or_all(&args.workloads, Workload::value_variants());
     let contenders = or_all(&args.allocators, &Contender::built());
     Contender::warn_if_indirect(&contenders);
-    let hosted = contenders.contains(&Contender::Hosted);
+    let mut ours = vec![Contender::Pinned, Contender::Hosted];
+    ours.retain(|who| contenders.contains(who));
     let mut cells = Vec::new();
     for &workload in &workloads {
         let able = contenders.iter().filter(|who| who.runs(workload));
@@ -81,7 +83,7 @@ pub fn run(args: &Args) -> Result<Compare> {
     ensure!(!cells.is_empty(), "the bare bucket cannot run that");
     let rows: Vec<_> = cells.chunk_by(|a, b| a.0 == b.0).collect();
     let doubled = DOUBLED.iter();
-    let doubled = doubled.filter(|forms| hosted && workloads.contains(&forms[1]));
+    let doubled = doubled.filter(|forms| !ours.is_empty() && workloads.contains(&forms[1]));
 
     let track = (args.timing).track(rows.len() + doubled.clone().count())?;
     let mut report = Compare {
@@ -99,9 +101,12 @@ pub fn run(args: &Args) -> Result<Compare> {
         report.races.push(track.race(row[0].0, teams)?);
     }
     for forms in doubled {
-        let team = Contender::Hosted.entry()?.workload;
-        let teams = forms.map(|form| (form.to_string(), team(form)));
-        (report.doubled).push(track.race(format!("doubled {}", forms[0]), teams.into())?);
+        let mut teams = Vec::new();
+        for who in &ours {
+            let team = who.entry()?.workload;
+            teams.extend(forms.map(|form| (format!("{who} {form}"), team(form))));
+        }
+        (report.doubled).push(track.race(format!("doubled {}", forms[0]), teams)?);
     }
     drop(track);
     if args.speed_only {
@@ -113,7 +118,7 @@ pub fn run(args: &Args) -> Result<Compare> {
     for (workload, who) in bar.wrap_iter(cells.into_iter()) {
         report.observations.push(observe::run(workload, who)?);
     }
-    if hosted {
+    if !ours.is_empty() {
         let warn = |error: &_| eprintln!("warning: instructions were not counted: {error:#}");
         report.hits = hits::run().inspect_err(warn).ok();
     }
@@ -142,6 +147,22 @@ impl Compare {
         (!ratios.is_empty()).then_some((mean, ratios.len()))
     }
 
+    /// The work that `ours` does on two threads over that on one, in these `forms` of a workload.
+    fn gain(&self, ours: &str, forms: [Workload; 2]) -> Option<f64> {
+        let [one, two] = forms.map(|form| format!("{ours} {form}"));
+        self.doubled.iter().find_map(|race| race.ratio(&one, &two))
+    }
+
+    /// Every [`Self::gain`].
+    fn gains(&self) -> Table {
+        let ours = ["pinned", "hosted"];
+        let mut table = Table::new("workload", ours);
+        for forms in DOUBLED {
+            table.row(forms[0], ours.map(|ours| figure(self.gain(ours, forms))));
+        }
+        table
+    }
+
     /// The other allocators' times over that of `ours`, and their geometric means.
     fn ratios(&self, ours: &str) -> Table {
         let mut table = ratio_table("workload", &self.races, ours);
@@ -168,6 +189,7 @@ impl Report for Compare {
         let times = time_table("workload", &self.races);
         let mut sections = vec![Section::table("times", "Nanoseconds a pair", &times)];
         for (ours, name, caption) in [
+            ("pinned", "over-pinned", "Time over the pinned heap's"),
             ("hosted", "over-hosted", "Time over `HostedHeap`'s"),
             ("heap", "over-heap", "Time over plain `Heap::new()`'s"),
         ] {
@@ -175,6 +197,10 @@ impl Report for Compare {
                 let caption = format!("{caption} (above 1, umalloc is faster)");
                 sections.push(Section::table(name, caption, &self.ratios(ours)));
             }
+        }
+        if !self.doubled.is_empty() {
+            let caption = "The work of two threads over that of one";
+            sections.push(Section::table("doubled", caption, &self.gains()));
         }
         if let [first, second] = names[..] {
             let compare = |race| ministat("versus", race, [first, second], self.confidence);

@@ -10,7 +10,9 @@ use crate::output::{Verdict, at_worst};
 
 /// One of our heaps, some workloads, and the least that talc's time over ours may be on each.
 #[rustfmt::skip]
-const AGAINST_TALC: [(&str, &[Workload], f64); 5] = [
+const AGAINST_TALC: [(&str, &[Workload], f64); 7] = [
+    ("pinned", &[Grow], 1.),
+    ("hosted", &[Grow], 1.),
     ("hosted", &[Pair, Sock1, Sock10, Sock100, Sock1000], 4.),
     ("hosted", &[TwoSock100, TwoChurn1k], 20.),
     ("heap", &[Pair, Sock1, Sock10, Sock100], 1.4),
@@ -22,22 +24,33 @@ const AGAINST_TALC: [(&str, &[Workload], f64); 5] = [
 pub fn verdicts(report: &Compare) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     let peers = Contender::C_PEERS.map(|peer| peer.to_string());
-    for peer in &peers {
-        let mean = report.mean_ratio(peer, "hosted");
-        let count = mean.map_or(11, |mean| mean.1);
-        let what = format!("{peer} over hosted, geometric mean of {count}");
-        verdicts.push(Verdict::at_least(what, mean.map(|mean| mean.0), 1.1));
+    for (ours, peers, floor) in [("pinned", &peers[..2], 0.85), ("hosted", &peers[..], 0.8)] {
+        for peer in peers {
+            let mean = report.mean_ratio(peer, ours);
+            let count = mean.map_or(11, |mean| mean.1);
+            let what = format!("{peer} over {ours}, geometric mean of {count}");
+            verdicts.push(Verdict::at_least(what, mean.map(|mean| mean.0), 1.1));
+        }
+        let ratios = peers.iter().flat_map(|peer| {
+            let ratios = report.standard_ratios(peer, ours).into_iter();
+            ratios.map(move |(workload, ratio)| (format!("{peer} on {workload}"), ratio))
+        });
+        let what = format!("the fastest C peer over {ours}");
+        verdicts.push(Verdict::least(&what, ratios, floor));
     }
 
-    let ratios = peers.iter().flat_map(|peer| {
-        let ratios = report.standard_ratios(peer, "hosted").into_iter();
-        ratios.map(move |(workload, ratio)| (format!("{peer} on {workload}"), ratio))
-    });
-    verdicts.push(Verdict::least(
-        "fastest of the three over hosted",
-        ratios,
-        0.8,
-    ));
+    for ours in ["pinned", "hosted"] {
+        for (workload, bound) in [(Server, 0.9), (FalseSharing, 0.7)] {
+            let ratio = |peer| Some((peer, report.race(workload)?.ratio(peer, ours)?));
+            let ratios = peers.iter().map(String::as_str).filter_map(ratio);
+            let what = format!("the fastest C peer over {ours}, {workload}");
+            verdicts.push(Verdict::least(&what, ratios, bound));
+        }
+        for (forms, bound) in DOUBLED.into_iter().zip([1.8, 1.8, 1.6]) {
+            let what = format!("{ours}'s work on two threads over one, {}", forms[0]);
+            verdicts.push(Verdict::at_least(what, report.gain(ours, forms), bound));
+        }
+    }
 
     let peak = |workload: Workload, who: &str| {
         let mut all = report.observations.iter();
@@ -69,13 +82,6 @@ pub fn verdicts(report: &Compare) -> Vec<Verdict> {
         ));
     }
 
-    for forms in DOUBLED {
-        let [one, two] = forms.map(|form| form.to_string());
-        let gain = (report.doubled.iter()).find_map(|race| race.ratio(&one, &two));
-        let what = format!("hosted's work on two threads over one, {one}");
-        verdicts.push(Verdict::at_least(what, gain, 1.8));
-    }
-
-    verdicts.extend(hits::heap_targets(report.hits.as_ref()));
+    verdicts.extend(hits::verdicts(report.hits.as_ref()));
     verdicts
 }

@@ -2,6 +2,7 @@
 
 use std::array;
 use std::hint::black_box;
+use std::ptr::NonNull;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use umalloc_measure::subject::{Align, Block, Subject};
 
 use super::domains::{self, Numa};
 use super::{Count, count, discard, record, rows};
-use crate::contender::{Contender, Hosted, Plain};
+use crate::contender::{Contender, Hosted, Pinned, Plain};
 use crate::output::{Report, Section, Table, Verdict};
 use crate::simulated::{self, Simulated};
 use crate::zones::sockets::{counted_zfree, open};
@@ -21,21 +22,22 @@ use crate::zones::sockets::{counted_zfree, open};
 /// Blocks that are allocated, then freed, in a stretch: few enough to stay in any bucket.
 const BLOCKS: usize = 4;
 
-/// The most instructions for a heap's hit on a small block, each way.
-const HEAP_TARGET: f64 = 26.;
-
-/// The most instructions for a zone's hit on a pinned platform, each way, without the loop around it.
-const ZONE_TARGET: f64 = 16.;
-
-/// The counts on x86_64 that the other hits must not slip past. They only catch a regression.
-const CEILINGS: [(&str, f64); 7] = [
-    ("pinned kernel, 360 bytes", 36.),
-    ("pinned kernel zone", 26.),
-    ("hosted, 5000 bytes", 37.),
-    ("pinned kernel, 5000 bytes", 45.),
-    ("heap, 360 bytes", 43.),
-    ("heap, 5000 bytes", 53.),
-    ("heap zone", 33.),
+/// The most instructions on x86_64 that each hit may take, in its dearer direction.
+const CEILINGS: [(&str, f64); 14] = [
+    ("pinned kernel with a word, 360 bytes", 25.),
+    ("pinned kernel with a word, 5000 bytes", 35.),
+    ("pinned kernel with a word, 360 bytes, no size", 33.),
+    ("pinned kernel with a word, zone", 19.),
+    ("pinned kernel, 360 bytes", 28.),
+    ("pinned kernel, 5000 bytes", 37.),
+    ("pinned kernel, 360 bytes, no size", 36.),
+    ("pinned kernel, zone", 22.),
+    ("hosted, 360 bytes", 22.),
+    ("hosted, 5000 bytes", 32.),
+    ("hosted, 360 bytes, no size", 31.),
+    ("hosted, zone", 16.),
+    ("heap, 360 bytes", 35.),
+    ("heap, zone", 29.),
 ];
 
 /// The results of `instructions`.
@@ -49,17 +51,62 @@ pub fn run() -> Result<Hits> {
 
 /// Makes the hits that are counted.
 pub fn probe() -> Result<()> {
+    Contender::Pinned.entry()?;
     Contender::Heap.entry()?;
     Simulated::boot(64 << 20)?;
-    heap_hits::<Hosted>("hosted");
-    heap_hits::<Simulated>("pinned kernel");
+    all_hits::<Pinned>("pinned kernel with a word", Pinned::heap())?;
+    all_hits::<Simulated>("pinned kernel", &simulated::HEAP)?;
+    all_hits::<Hosted>("hosted", HostedHeap::new())?;
+    all_hits::<Plain>("heap", Plain::heap())?;
     heap_hits::<Numa>(&Numa::boot()?);
-    heap_hits::<Plain>("heap");
     heap_hits::<Bare<ClassTable<false>>>("bare");
-    zone_hits("hosted zone", HostedHeap::new())?;
-    zone_hits("pinned kernel zone", &simulated::HEAP)?;
-    zone_hits("heap zone", Plain::heap())?;
     Ok(())
+}
+
+/// One of umalloc's heaps, which can free a block without its size.
+trait Sizeless: Subject {
+    /// [`HeapOn::free`](umalloc::HeapOn::free).
+    ///
+    /// # Safety
+    /// As for that method.
+    unsafe fn free(block: NonNull<u8>);
+}
+
+/// Makes a subject [`Sizeless`], by its `$heap`.
+macro_rules! sizeless {
+    ($($subject:ty: $heap:expr),*) => {$(
+        impl Sizeless for $subject {
+            #[inline(always)]
+            unsafe fn free(block: NonNull<u8>) {
+                // SAFETY: the caller gives up a live block of this heap.
+                unsafe { $heap.free(block) }
+            }
+        }
+    )*};
+}
+
+sizeless!(Pinned: Pinned::heap(), Simulated: simulated::HEAP, Hosted: HostedHeap::new(), Plain: Plain::heap());
+
+/// [`Sizeless::free`], out of line, where callgrind counts it.
+///
+/// # Safety
+/// As for that function.
+#[inline(never)]
+unsafe fn counted_free<S: Sizeless>(block: NonNull<u8>) {
+    // SAFETY: the caller gives up a live block of this heap.
+    unsafe { S::free(block) }
+}
+
+/// Makes every kind of hit on `S`, which is this `heap`.
+fn all_hits<S: Sizeless>(name: &str, heap: impl HeapRef) -> Result<()> {
+    heap_hits::<S>(name);
+    let layout = Align::eight().layout(black_box(360));
+    // SAFETY: the size is not zero.
+    let allocate = || unsafe { Block::new::<S>(layout) };
+    // SAFETY: `hits` passes each block from `allocate` once, and no block is null.
+    let free = |block: Block| unsafe { counted_free::<S>(NonNull::new_unchecked(block.as_ptr())) };
+    hits(&format!("{name}, 360 bytes, no size"), allocate, free);
+    zone_hits(&format!("{name}, zone"), heap)
 }
 
 /// Makes hits on `S`, at a size below the short cut's limit and at one above it.
@@ -95,17 +142,14 @@ fn hits(row: &str, allocate: impl Fn() -> Block, free: impl Fn(Block)) {
     record(row, "free", BLOCKS);
 }
 
-/// The verdict on the dearer direction of `row`.
-fn verdict(hits: Option<&Hits>, row: &str, bound: f64) -> Verdict {
-    let counts = hits.iter().flat_map(|hits| &hits.0);
-    let counts = counts.filter(|count| count.row == row);
-    let dearer = counts.map(|count| count.instructions).reduce(f64::max);
-    Verdict::at_most(format!("instructions for a hit, {row}"), dearer, bound)
-}
-
-/// The verdicts on the heap's hit with a run-time size.
-pub fn heap_targets(hits: Option<&Hits>) -> [Verdict; 2] {
-    ["hosted, 360 bytes", "pinned kernel, 360 bytes"].map(|row| verdict(hits, row, HEAP_TARGET))
+/// The verdicts on the dearer direction of each hit.
+pub fn verdicts(hits: Option<&Hits>) -> impl Iterator<Item = Verdict> {
+    CEILINGS.into_iter().map(move |(row, bound)| {
+        let counts = hits.iter().flat_map(|hits| &hits.0);
+        let counts = counts.filter(|count| count.row == row);
+        let dearer = counts.map(|count| count.instructions).reduce(f64::max);
+        Verdict::at_most(format!("instructions for a hit, {row}"), dearer, bound)
+    })
 }
 
 impl Report for Hits {
@@ -119,18 +163,7 @@ impl Report for Hits {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        // `uma_zalloc` is inlined, so the `ret` belongs to the wrapper that is counted.
-        let mut zone = verdict(Some(self), "hosted zone", ZONE_TARGET + 1.);
-        zone.what.push_str(", with the wrapper's `ret`");
-        let [hosted, _] = heap_targets(Some(self));
-        let ceilings = CEILINGS.map(|(row, bound)| {
-            let mut ceiling = verdict(Some(self), row, bound);
-            ceiling.what.push_str(" (regression ceiling)");
-            ceiling
-        });
-        [hosted, zone, domains::verdict(&self.0)]
-            .into_iter()
-            .chain(ceilings)
-            .collect()
+        let domains = domains::verdict(&self.0);
+        verdicts(Some(self)).chain([domains]).collect()
     }
 }

@@ -40,6 +40,11 @@ impl<S: Subject> Churn<S> {
         Self::new(seed, 16, 64 << 10, 16 << 20)
     }
 
+    /// 16 blocks of 32 KiB to 1 MiB.
+    pub fn buffers(seed: u64) -> Self {
+        Self::new(seed, 16, 32 << 10, 1 << 20)
+    }
+
     /// `count` blocks of `smallest` to `largest` bytes.
     fn new(seed: u64, count: u32, smallest: u32, largest: u32) -> Self {
         let rng = &mut Rng::with_seed(seed);

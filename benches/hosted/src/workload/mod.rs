@@ -76,12 +76,19 @@ pub enum Workload {
     Large,
     /// Two threads free neighbouring blocks, then each allocates, writes and frees 8 bytes.
     FalseSharing,
+    /// Replace one of 16 blocks of 32 KiB to 1 MiB at random, as stacks and buffers come and go.
+    Buffers,
+    /// buffers on two threads.
+    #[value(name = "2x-buffers")]
+    #[serde(rename = "2x-buffers")]
+    TwoBuffers,
 }
 
 impl Workload {
     /// Whether it is one of the eleven that the geometric means are taken over.
     pub fn is_standard(self) -> bool {
-        !matches!(self, Self::Server | Self::Large | Self::FalseSharing)
+        use Workload::*;
+        !matches!(self, Server | Large | FalseSharing | Buffers | TwoBuffers)
     }
 
     /// The workers that run it on `S`.
@@ -103,6 +110,8 @@ impl Workload {
             Self::Server => team(2, Server::<S>::new),
             Self::Large => team(1, Churn::<S>::large),
             Self::FalseSharing => team(2, |_| Scratch::<S>::new()),
+            Self::Buffers => team(1, Churn::<S>::buffers),
+            Self::TwoBuffers => team(2, Churn::<S>::buffers),
         }
     }
 }

@@ -17,6 +17,8 @@ mod device_tree;
 mod this;
 
 pub use this::cpu::{cpu_number, init_cpu, pin_depth, set_pin_depth};
+#[cfg(target_arch = "x86_64")]
+pub use this::cpu::{heap_word, set_heap_word};
 pub use this::cpu::{mask_interrupts, unmask_interrupts, wait_for_interrupt};
 pub use this::trap::Frame;
 pub use this::{NAME, arm_timer, discover, exit, interrupt_others, start_others, write_byte};

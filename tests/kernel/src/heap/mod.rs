@@ -77,8 +77,26 @@ impl Cpu for ThisCpu {
 
 // SAFETY: `_start` gives each CPU a number of its own. The timer switches no task whose pin depth
 // is above zero, nothing else switches tasks, and handlers run to their end. Neither `id` nor `pin`
-// allocates.
+// allocates. A CPU's word starts as 0, and only `set_heap_word` writes it.
 unsafe impl PinnedCpu for ThisCpu {
+    // Optional: a word behind GS spares each hit the CPU number. The other architectures' registers
+    // hold the number itself here, and lend nothing.
+    #[cfg(target_arch = "x86_64")]
+    const HEAP_WORDS: usize = MAX_CPUS;
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn heap_word() -> usize {
+        arch::heap_word()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    unsafe fn set_heap_word(word: usize) {
+        // SAFETY: only the heap calls this, and it is pinned meanwhile.
+        unsafe { arch::set_heap_word(word) };
+    }
+
     #[inline]
     fn pin() {
         scheduler::pin();

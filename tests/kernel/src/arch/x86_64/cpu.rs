@@ -1,4 +1,4 @@
-//! This CPU's own state. The GS base points at its number and its pin depth.
+//! This CPU's own state. The GS base points at its number, its pin depth and the heap's word.
 
 use core::arch::asm;
 use core::mem::offset_of;
@@ -18,6 +18,8 @@ struct Local {
     number: AtomicUsize,
     /// See [`pin_depth`].
     pin_depth: AtomicUsize,
+    /// See [`heap_word`].
+    heap_word: AtomicUsize,
 }
 
 /// Each CPU's [`Local`].
@@ -25,6 +27,7 @@ static LOCALS: [Local; MAX_CPUS] = [const {
     Local {
         number: AtomicUsize::new(0),
         pin_depth: AtomicUsize::new(0),
+        heap_word: AtomicUsize::new(0),
     }
 }; MAX_CPUS];
 
@@ -57,12 +60,33 @@ pub fn pin_depth() -> usize {
 /// Sets [`pin_depth`] in one instruction. The compiler moves no memory access across it.
 #[inline]
 pub fn set_pin_depth(depth: usize) {
+    write_local::<{ offset_of!(Local, pin_depth) }>(depth);
+}
+
+/// The word that this CPU lends the heap.
+#[inline]
+pub fn heap_word() -> usize {
+    read_local::<{ offset_of!(Local, heap_word) }>()
+}
+
+/// Sets [`heap_word`].
+///
+/// # Safety
+/// The value is one that the heap gave on this CPU.
+#[inline]
+pub unsafe fn set_heap_word(word: usize) {
+    write_local::<{ offset_of!(Local, heap_word) }>(word);
+}
+
+/// Writes a field of this CPU's [`Local`].
+#[inline]
+fn write_local<const OFFSET: usize>(value: usize) {
     // SAFETY: `init_cpu` pointed GS at this CPU's `Local`.
     unsafe {
         asm!(
-            "mov gs:[{offset}], {depth}",
-            offset = const offset_of!(Local, pin_depth),
-            depth = in(reg) depth,
+            "mov gs:[{OFFSET}], {value}",
+            OFFSET = const OFFSET,
+            value = in(reg) value,
             options(nostack, preserves_flags),
         );
     }
