@@ -9,7 +9,7 @@ use public_api::tokens::Token;
 
 use crate::capi::header;
 use crate::command::{Run, cargo};
-use crate::{manifest, paths};
+use crate::{compiler, manifest, paths};
 
 /// Traits that the compiler implements unasked, and that differ between its versions.
 const UNSTABLE: [&str; 3] = ["Freeze", "UnsafeUnpin", "StructuralPartialEq"];
@@ -87,31 +87,34 @@ fn rust() -> Result<String> {
     Ok(features.chain(items).map(|line| line + "\n").collect())
 }
 
-/// Each listing's file, and what it should hold.
-fn listings() -> Result<[(&'static str, String); 2]> {
-    Ok([
-        ("api/rust.txt", rust()?),
-        ("api/umalloc.h", header::generate()?),
-    ])
-}
+/// The listing of the Rust interface.
+const RUST: &str = "api/rust.txt";
+/// The listing of the C interface.
+const C: &str = "api/umalloc.h";
 
 /// Rewrites the listings.
 pub fn run() -> Result<()> {
     let write = |(file, text)| fs::write(paths::root().join(file), text);
-    Ok(listings()?.into_iter().try_for_each(write)?)
+    let listings = [(RUST, rust()?), (C, header::generate()?)];
+    Ok(listings.into_iter().try_for_each(write)?)
 }
 
 /// Checks that the committed listings describe the code.
 pub fn check() -> Result<()> {
-    for (file, text) in listings()? {
-        let committed = fs::read_to_string(paths::root().join(file))?;
-        let [old, new] = [&committed, &text].map(|text| text.lines().collect::<BTreeSet<_>>());
-        old.difference(&new).for_each(|line| println!("- {line}"));
-        new.difference(&old).for_each(|line| println!("+ {line}"));
-        ensure!(
-            committed == text,
-            "the interface differs from {file}; if that is meant, run `cargo xtask api`"
-        );
-    }
+    compare(C, &header::generate()?)?;
+    // Another compiler's rustdoc may write another format, or other paths for the same items.
+    compiler::binding_on_own(rust().and_then(|text| compare(RUST, &text)))
+}
+
+/// Checks that `file` holds `text`, and shows the lines that differ.
+fn compare(file: &str, text: &str) -> Result<()> {
+    let committed = fs::read_to_string(paths::root().join(file))?;
+    let [old, new] = [&*committed, text].map(|text| text.lines().collect::<BTreeSet<_>>());
+    old.difference(&new).for_each(|line| println!("- {line}"));
+    new.difference(&old).for_each(|line| println!("+ {line}"));
+    ensure!(
+        committed == text,
+        "the interface differs from {file}; if that is meant, run `cargo xtask api`"
+    );
     Ok(())
 }

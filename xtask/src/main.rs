@@ -11,6 +11,7 @@ mod build_std;
 mod capi;
 mod ci;
 mod command;
+mod compiler;
 mod fuzz;
 mod manifest;
 mod paths;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::boot::{Arch, PACKAGE, qemu};
 use crate::capi::archive;
 use crate::command::Run;
+use crate::compiler::Lint;
 use crate::{paths, sysroot, tools};
 
 /// No call may take more bytes than this.
@@ -27,9 +28,7 @@ pub struct Args {
 /// The step of CI.
 pub fn check() -> Result<()> {
     for task in ["clippy", "rustdoc"] {
-        cargo(Arch::X86_64, task)?
-            .args(["--", "-D", "warnings"])
-            .run()?;
+        cargo(Arch::X86_64, task)?.lint()?;
     }
     run(&Args::default())
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::command::{self, Run};
-use crate::{build_std, paths};
+use crate::{build_std, compiler, paths};
 
 /// The manifest of an empty crate, whose dependencies are all that is wanted of it.
 const MANIFEST: &str = r#"
@@ -44,6 +44,7 @@ pub fn cargo(folder: &str, target: &str, args: &str, flags: &[&str]) -> Result<C
 
 /// Builds the libraries of those `targets` that lack them, side by side.
 pub fn prepare(targets: &[&str]) -> Result<()> {
+    compiler::require_for_bare_metal()?;
     let mut missing = Vec::new();
     for &target in targets {
         if !sysroot(target)?.exists() {

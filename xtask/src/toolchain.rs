@@ -51,8 +51,8 @@ pub fn cargo_of(version: &str) -> Result<Command> {
             eprintln!("warning: {error:#}");
         }
     }
-    let [cargo, rustc] = if prefix.join("bin/cargo").is_file() {
-        ["cargo", "rustc"].map(|name| prefix.join("bin").join(name))
+    let [cargo, rustc, rustdoc] = if prefix.join("bin/cargo").is_file() {
+        ["cargo", "rustc", "rustdoc"].map(|name| prefix.join("bin").join(name))
     } else {
         let install = [
             "toolchain",
@@ -71,10 +71,10 @@ pub fn cargo_of(version: &str) -> Result<Command> {
                 .args(["which", "--toolchain", version, name])
                 .read()
         };
-        [which("cargo")?.into(), which("rustc")?.into()]
+        [which("cargo")?, which("rustc")?, which("rustdoc")?].map(PathBuf::from)
     };
     let mut cargo = command(cargo);
-    cargo.env("RUSTC", rustc);
+    cargo.env("RUSTC", rustc).env("RUSTDOC", rustdoc);
     Ok(cargo)
 }
 

@@ -2,8 +2,9 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
@@ -41,7 +42,8 @@ impl Tool {
     }
 }
 
-/// Makes sure that `tools` are there. Says what is missing before it installs anything.
+/// Makes sure that `tools` are there. Says what is missing before it installs anything, and asks
+/// before it runs `sudo`.
 pub fn require(tools: &[Tool]) -> Result<()> {
     if missing(tools).is_empty() {
         return Ok(());
@@ -53,7 +55,7 @@ pub fn require(tools: &[Tool]) -> Result<()> {
     }
     let wanted = describe(&absent);
     ensure!(on_path("apt-get"), "please install {wanted}");
-    eprintln!("Missing {wanted}. Installing with apt-get.");
+    eprintln!("Missing {wanted}.");
     install(&absent).with_context(|| format!("please install {wanted}"))?;
 
     let absent = missing(tools);
@@ -109,19 +111,57 @@ fn describe(tools: &[Tool]) -> String {
 
 /// Installs the packages of `tools`, refreshing the package lists first.
 fn install(tools: &[Tool]) -> Result<()> {
-    apt_get()?.arg("update").run()?;
-    apt_get()?
-        .args(["install", "--yes", "--no-install-recommends"])
-        .args(tools.iter().map(|tool| tool.package))
-        .run()
+    let mut packages: Vec<_> = tools.iter().map(|tool| tool.package).collect();
+    packages.sort_unstable();
+    packages.dedup();
+    let install = format!("install --no-install-recommends {}", packages.join(" "));
+    let is_root = command("id").arg("-u").read()? == "0";
+    let is_ci = env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
+    if !is_root && !is_ci {
+        // As `sudo` does, ask on the terminal: a step's own output may be going to its log.
+        let terminal = File::options().read(true).write(true).open("/dev/tty");
+        ask(terminal.ok(), &format!("sudo apt-get {install}"))?;
+    }
+    for args in ["update", &install] {
+        command(if is_root { "env" } else { "sudo" })
+            .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "--yes"])
+            .args(args.split(' '))
+            .stdin(Stdio::null())
+            .run()?;
+    }
+    Ok(())
 }
 
-/// `apt-get` as root, asking no questions but for `sudo`'s password.
-fn apt_get() -> Result<Command> {
-    let is_root = command("id").arg("-u").read()? == "0";
-    let mut apt_get = command(if is_root { "env" } else { "sudo" });
-    apt_get
-        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
-        .stdin(Stdio::null());
-    Ok(apt_get)
+/// Fails unless there is a `terminal`, and its user agrees to the command `line`.
+fn ask(terminal: Option<impl Read + Write>, line: &str) -> Result<()> {
+    let advice = format!("run `{line}` yourself, or set CI=1 to allow it");
+    let mut terminal = terminal.with_context(|| format!("no terminal to ask on; {advice}"))?;
+    write!(terminal, "Run `sudo apt-get update`, then `{line}`? [y/N] ")?;
+    let mut answer = String::new();
+    BufReader::new(terminal).read_line(&mut answer)?;
+    let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    ensure!(agrees, "nothing was installed; {advice}");
+    Ok(())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::net::Shutdown;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn only_a_yes_allows_sudo() {
+        for answer in ["y\n", "YES\n", "\n", "n\n", "yesterday\n", ""] {
+            let (terminal, mut user) = UnixStream::pair().unwrap();
+            user.write_all(answer.as_bytes()).unwrap();
+            user.shutdown(Shutdown::Write).unwrap();
+            let outcome = ask(Some(terminal), "sudo this");
+            assert_eq!(outcome.is_ok(), matches!(answer, "y\n" | "YES\n"));
+            assert!(std::io::read_to_string(user).unwrap().contains("sudo this"));
+        }
+        let unasked = ask(None::<File>, "sudo this").unwrap_err();
+        assert!(unasked.to_string().contains("run `sudo this` yourself"));
+    }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::command::{Run, cargo};
+use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{build_std, paths};
 
@@ -39,7 +40,11 @@ pub fn debug() -> Result<()> {
 
 /// Tests the code that a stable build for Linux leaves out. One build serves both parts.
 pub fn variants() -> Result<()> {
-    for tests in ["--test process", "--test heap allocator::"] {
+    for tests in [
+        "--test process",
+        "--test heap allocator::",
+        "--lib hosted::",
+    ] {
         cargo(&format!(
             "test --package umalloc --features nightly {tests}"
         ))
@@ -51,10 +56,16 @@ pub fn variants() -> Result<()> {
     Ok(())
 }
 
-/// Type-checks `HostedHeap` for a system that is not even Unix.
+/// Lints the library and its tests for a system that is not even Unix.
 pub fn windows() -> Result<()> {
-    let args = "check --package umalloc --features std --target x86_64-pc-windows-msvc";
-    build_std::cargo("windows", "std", args)?.run()
+    let args = "clippy --package umalloc --all-targets --target x86_64-pc-windows-msvc";
+    build_std::cargo("windows", "std", args)?.lint()
+}
+
+/// Lints the library, its tests and these tasks for macOS.
+pub fn macos() -> Result<()> {
+    let args = "clippy -p umalloc -p xtask --all-targets --target aarch64-apple-darwin";
+    build_std::cargo("macos", "std", args)?.lint()
 }
 
 /// Runs the library's tests with 32-bit pointers.

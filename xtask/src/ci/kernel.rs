@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::boot::{self, Arch, PACKAGE};
 use crate::capi::archive;
-use crate::command::Run;
+use crate::compiler::Lint;
 use crate::{sysroot, tools};
 
 /// The options of each boot. Those that share a build are neighbours. The `replay` step makes the
@@ -52,23 +52,17 @@ pub fn lint() -> Result<()> {
             "clippy --features small-heap",
             "clippy --all-features",
         ] {
-            cargo(args, &[])?.args(["--", "-D", "warnings"]).run()?;
+            cargo(args, &[])?.lint()?;
         }
-        cargo("rustdoc", &[])?
-            .args(["--", "-D", "warnings"])
-            .run()?;
+        cargo("rustdoc", &[])?.lint()?;
         for task in ["clippy", "rustdoc --lib"] {
             let args = format!("{task} {}", archive::PACKAGE);
-            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?
-                .args(["--", "-D", "warnings"])
-                .run()?;
+            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?.lint()?;
         }
     }
     for feature in ["", "talc", "umalloc"] {
         let args = format!("clippy {PACKAGE} --package size --features={feature}");
-        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?
-            .args(["--", "-D", "warnings"])
-            .run()?;
+        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?.lint()?;
     }
     Ok(())
 }

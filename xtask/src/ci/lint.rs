@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::capi::archive;
 use crate::command::{Run, cargo};
+use crate::compiler::{self, Lint};
 use crate::{bench, boot, manifest, paths};
 
 /// Checks the formatting.
@@ -24,7 +25,7 @@ pub fn clippy() -> Result<()> {
         "--workspace --all-targets",
         "--package umalloc --no-default-features",
     ] {
-        linter(&format!("clippy {selection} -- -D warnings")).run()?;
+        linter(&format!("clippy {selection}")).lint()?;
     }
     Ok(())
 }
@@ -43,7 +44,7 @@ pub fn check() -> Result<()> {
 pub fn doc() -> Result<()> {
     for selection in ["--package umalloc", "--workspace --document-private-items"] {
         linter(&format!("doc --no-deps --all-features {selection}"))
-            .env("RUSTDOCFLAGS", "-D warnings")
+            .env("RUSTDOCFLAGS", compiler::lint_flags()?.join(" "))
             .run()?;
     }
     Ok(())

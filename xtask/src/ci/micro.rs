@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::boot::{PACKAGE, qemu};
 use crate::command::Run;
+use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
 
@@ -45,8 +46,8 @@ pub fn run() -> Result<()> {
                 &[],
             )
         };
-        cargo("clippy")?.args(["--", "-D", "warnings"]).run()?;
-        cargo("rustdoc")?.args(["--", "-D", "warnings"]).run()?;
+        cargo("clippy")?.lint()?;
+        cargo("rustdoc")?.lint()?;
         cargo("build --release")?.run()?;
 
         let program = paths::scratch("micro").join(target).join("release/micro");

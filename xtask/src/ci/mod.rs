@@ -5,8 +5,10 @@ mod hosted;
 mod kernel;
 mod lint;
 mod micro;
+mod oldest;
 mod orderings;
 mod package;
+mod ports;
 mod races;
 mod replay;
 mod stress;
@@ -22,6 +24,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::command::command;
+use crate::compiler::binding_on_own;
 use crate::{api, fuzz, paths, programs, size, stack};
 
 /// One check: its name, what it shows, and the function that installs its tools and runs it.
@@ -39,9 +42,9 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("test", "cargo test", hosted::test),
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
-    Step("instructions", "callgrind's counts of a hit, of growing heaps and of a request without reclaim", stress::instructions),
-    Step("package", "consumers of the package and of a git URL run, and so does cargo install", package::consume),
-    Step("oldest-rust", "a consumer runs on the minimum Rust version", package::oldest_rust),
+    Step("instructions", "callgrind's counts of a hit, of growing heaps and of a request without reclaim", || binding_on_own(stress::instructions())),
+    Step("package", "the package passes its tests, consumers of it and of a git URL run, and so does cargo install", package::consume),
+    Step("oldest-rust", "the minimum Rust builds the tests and tools, and runs a consumer and a plugin", oldest::check),
     Step("loom", "loom finds no bad schedule of two CPUs, and one for each weakened ordering", races::loom),
     Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
     Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
@@ -51,9 +54,10 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
     Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
-    Step("size", "the heap adds under 40 KiB of code to a kernel", size::run),
+    Step("size", "the heap adds under 40 KiB of code to a kernel", || binding_on_own(size::run())),
     Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
+    Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", ports::run),
     Step("wasm", "a heap over memory.grow runs under node, in little more memory than talc", wasm::run),
     Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
     Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
@@ -65,7 +69,9 @@ pub const LANES: [&[Step]; 2] = [&[
 /// Steps that run only when they are named, to keep CI within 25 minutes on two slow cores.
 #[rustfmt::skip]
 const EXTRAS: &[Step] = &[
-    Step("windows", "the library with std compiles for Windows", hosted::windows),
+    Step("windows", "the library and its tests compile for Windows, with no warning", hosted::windows),
+    Step("macos", "the same for macOS, and so does xtask", hosted::macos),
+    Step("oldest-readme", "cargo run --release and cargo test, on the minimum Rust", oldest::readme),
     Step("boot-more", "the other guard on aarch64 and on riscv64", kernel::boot_more),
     Step("stress-32", "the tests of umalloc-stress as 32-bit programs", hosted::stress_32_bit),
 ];

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::command::{Run, cargo, command};
 use crate::tools::{self, Tool};
-use crate::{manifest, paths, toolchain};
+use crate::{manifest, paths};
 
 /// The most bytes that the packaged crate may have.
 const MOST_BYTES: u64 = 512 << 10;
@@ -51,8 +51,8 @@ impl Drop for Outside {
     }
 }
 
-/// Runs a consumer of the package and one of a git repository, and installs `umalloc-stress` from
-/// that.
+/// Tests the package, runs a consumer of it and one of a git repository, and installs
+/// `umalloc-stress` from that.
 pub fn consume() -> Result<()> {
     tools::require(&[Tool::program("git", "git"), Tool::program("tar", "tar")])?;
     let outside = Outside::new("package")?;
@@ -71,6 +71,11 @@ pub fn consume() -> Result<()> {
         .arg(packed)
         .arg("-C")
         .arg(&outside.0)
+        .run()?;
+    // The package has no features but the default, where the checkout's tests turn several on.
+    cargo("test --no-fail-fast")
+        .current_dir(outside.0.join(&name))
+        .env("CARGO_TARGET_DIR", paths::scratch("unpacked"))
         .run()?;
     outside
         .consumer(cargo("run"), &format!("path = '../{name}'"))?
@@ -118,8 +123,8 @@ fn snapshot(repository: &Path) -> Result<String> {
     Ok(format!("file://{}", repository.display()))
 }
 
-/// Runs the consumer on the oldest Rust that the manifest allows, with every stable feature.
-pub fn oldest_rust() -> Result<()> {
+/// Runs the consumer with every stable feature, by another version's `cargo`.
+pub fn consume_with(cargo: fn(&str) -> Result<Command>) -> Result<()> {
     let mut features = manifest::features()?;
     features.retain(|name| name != "nightly");
     let dependency = format!(
@@ -127,11 +132,7 @@ pub fn oldest_rust() -> Result<()> {
         paths::root().display()
     );
     let outside = Outside::new("oldest")?;
-    let consumer = |verb| {
-        let mut cargo = toolchain::cargo_of(&manifest::field("rust_version")?)?;
-        cargo.arg(verb);
-        outside.consumer(cargo, &dependency)
-    };
+    let consumer = |verb| outside.consumer(cargo(verb)?, &dependency);
     consumer("run")?.run()?;
     // Some code is compiled only for a CPU with LZCNT, and only for a small size.
     let lzcnt = cfg!(target_arch = "x86_64").then_some("-Ctarget-feature=+lzcnt");

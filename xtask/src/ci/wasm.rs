@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::Result;
 
 use crate::command::{Run, cargo, command};
+use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
 
@@ -28,7 +29,7 @@ pub fn run() -> Result<()> {
             let args = format!("{task} {PACKAGE} --features={features}");
             sysroot::cargo("wasm", TARGET, &args, &[LIMIT])
         };
-        cargo("clippy")?.args(["--", "-D", "warnings"]).run()?;
+        cargo("clippy")?.lint()?;
         cargo("build --release")?.run()?;
         let built = folder.join(TARGET).join("release/wasm_heap.wasm");
         fs::copy(built, folder.join(name))?;
