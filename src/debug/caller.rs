@@ -6,9 +6,9 @@ use core::panic::Location;
 use super::ON;
 use crate::platform::Platform;
 
-/// The most return addresses that an item remembers. A `Vec` that grows is about five calls away
-/// from the allocator, so these reach the code that pushed and its caller.
-const DEPTH: usize = 8;
+/// The most return addresses that an item remembers. Unoptimised, the code that pushes to a `Vec` is
+/// eight to ten calls away from the platform's hook, and these reach its caller too.
+const DEPTH: usize = 12;
 
 /// The place in the source that a request came from, on its way to the ledger. It is empty without
 /// the feature.

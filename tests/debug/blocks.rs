@@ -141,5 +141,5 @@ fn the_largest_free_block_leaves_room_for_its_frame() {
 fn a_frame_adds_what_the_manual_says() {
     let heap = heap(1 << 20);
     assert!(!unsafe { heap.alloc(layout(40_008)) }.is_null());
-    assert_eq!(heap.totals().used, 40_008 + 216);
+    assert_eq!(heap.totals().used, 40_008 + 248);
 }

@@ -120,7 +120,7 @@ fn leaks_are_grouped_by_zone_and_caller() {
     leak(&[], 7);
     leak(&[0x10, 0x30], 200);
     let resized = leak(&[0x99], 5);
-    STACK.set(&[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]);
+    STACK.set(&[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]);
     unsafe { heap.realloc(resized, layout(5), 50) };
     STACK.set(&[0xabc]);
     let zone = Zone::new(&heap, CONFIG);
@@ -132,7 +132,7 @@ fn leaks_are_grouped_by_zone_and_caller() {
         format!(
             "ZONE                 LIVE      BYTES  CALLER\n\
              heap                    1          7  unknown\n\
-             heap                    1         50  0x1 0x2 0x3 0x4 0x5 0x6 0x7 0x8\n\
+             heap                    1         50  0x1 0x2 0x3 0x4 0x5 0x6 0x7 0x8 0x9 0xa 0xb 0xc\n\
              heap                    1          1  0x10 0x20\n\
              heap                    2        300  0x10 0x30\n\
              widget                  3        192  {}:{line}:35 0xabc\n",
