@@ -12,7 +12,7 @@ use super::marks::Marks;
 use super::region::Region;
 use super::search::Searches;
 use super::{Block, QUANTUM, padded};
-use crate::platform::asan;
+use crate::platform::{FaultKind, asan};
 use crate::policy::{self, BULKY, HANDFUL};
 
 /// Everything under the extent lock.
@@ -370,6 +370,19 @@ impl Ranges {
         // SAFETY: the block is the caller's to give up.
         unsafe { self.join(region, region, start, start + padded(size)) };
         true
+    }
+
+    /// Why a free at `address` was refused, where there are no slabs.
+    pub(crate) fn fault_of_free(&self, address: usize) -> FaultKind {
+        match self.region(address) {
+            None => FaultKind::ForeignPointer,
+            Some(_) if !address.is_multiple_of(QUANTUM) => FaultKind::InteriorPointer,
+            Some(region) => match region.mark(address) {
+                Mark::Inside => FaultKind::InteriorPointer,
+                Mark::FreeEdge => FaultKind::DoubleFree,
+                Mark::Block | Mark::ShortBlock => FaultKind::WrongSize,
+            },
+        }
     }
 
     /// Makes `start..end` free, together with the free ranges that it touches.

@@ -121,11 +121,12 @@ fn threads_and_interrupt_handlers_share_it() {
 #[test]
 fn a_block_that_cannot_move_slides_down() {
     let (_arena, heap) = heap_of::<Portable>(64 * KIB);
-    let [low, mut high] = [(); 2].map(|()| Block::new(&heap, layout(30 * KIB, 64), false).unwrap());
+    let sizes = [7 * KIB, 51 * KIB];
+    let [low, mut high] = sizes.map(|size| Block::new(&heap, layout(size, 64), false).unwrap());
     let start = low.address();
     low.free(&heap);
-    assert!(high.resize(&heap, 50 * KIB));
-    assert_eq!((high.address(), heap.totals().used), (start, 50 * KIB));
+    assert!(high.resize(&heap, 60 * KIB));
+    assert_eq!((high.address(), heap.totals().used), (start, 60 * KIB));
     assert_eq!(heap.check(), Ok(()));
 }
 

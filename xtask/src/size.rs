@@ -1,5 +1,7 @@
 //! `cargo xtask size`: the code that a heap adds to a kernel.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::boot::{Arch, PACKAGE};
@@ -50,13 +52,17 @@ fn weigh(profile: &str, feature: &str) -> Result<u64> {
         .join(target)
         .join(profile)
         .join("size");
+    let [text, data, _] = sections(&program)?;
+    Ok(text + data)
+}
+
+/// The bytes of `program` in code and constants, in initialised data, and in zeroed data.
+pub fn sections(program: &Path) -> Result<[u64; 3]> {
     let table = command("size")
         .arg("--format=berkeley")
         .arg(program)
         .read()?;
-    let row = table.lines().nth(1).context("size printed no figures")?;
-    row.split_whitespace()
-        .take(2)
-        .map(|bytes| Ok(bytes.parse::<u64>()?))
-        .sum()
+    let mut figures = table.lines().skip(1).flat_map(str::split_whitespace);
+    let mut next = || anyhow::Ok(figures.next().context("size printed no figures")?.parse()?);
+    Ok([next()?, next()?, next()?])
 }

@@ -16,6 +16,22 @@ pub(super) fn block_len(layout: Layout) -> usize {
     padded(layout.size().max(1))
 }
 
+/// Copies `len` bytes `from` one place `to` a lower one that may overlap it. On a small target,
+/// `memmove` would be a sixth of the heap's code.
+///
+/// # Safety
+///
+/// Both places are in one block of the caller's, and `to` is below `from`.
+unsafe fn slide_down(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
+    let (distance, mut done) = (from.addr().get() - to.addr().get(), 0);
+    while done < len {
+        let piece = distance.min(len - done);
+        // SAFETY: both pieces are in the caller's block, and are too short to overlap.
+        unsafe { to.add(done).copy_from_nonoverlapping(from.add(done), piece) };
+        done += piece;
+    }
+}
+
 /// The address and the length of a live block that a request is to resize.
 type Old = (usize, usize);
 
@@ -190,7 +206,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             self.used.add(&ranges, wider.1 - old_len);
             drop(ranges);
             let moved = extent::pointer(wider.0);
-            moved.copy_from(block, old_len);
+            slide_down(block, moved, old_len);
             self.resize_in_place(wider, len).then_some(moved)
         }
     }
@@ -235,8 +251,8 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// Stops at the fatal hook, since `address` starts no block of the size given. No lock is held.
     #[cold]
     fn report_bad_free(&self, address: usize) -> ! {
-        let kind = self.extents.owner_under_lock::<P>(address).err();
-        BadFree(kind.unwrap_or(FaultKind::WrongSize), address).report::<P>(Fault::HEAP)
+        let kind = self.extents.lock::<P>().fault_of_free(address);
+        BadFree(kind, address).report::<P>(Fault::HEAP)
     }
 }
 

@@ -56,5 +56,5 @@ pub fn run() -> Result<()> {
         let passed = outcome.status == Some(0) && outcome.serial.contains(&"passed".into());
         ensure!(passed, "the program failed on {target}");
     }
-    Ok(())
+    super::firmware::run()
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask test`: all of CI, as two lanes of named, timed steps.
 
 mod c;
+mod firmware;
 mod hosted;
 mod kernel;
 mod lint;

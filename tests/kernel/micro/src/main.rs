@@ -10,6 +10,7 @@ extern crate alloc;
 #[cfg_attr(target_arch = "arm", path = "cortex_m.rs")]
 #[cfg_attr(target_arch = "riscv32", path = "riscv32.rs")]
 mod arch;
+mod one_core;
 #[cfg(target_arch = "riscv32")]
 mod top;
 
@@ -32,22 +33,6 @@ static MEMORY: StaticMemory<SIZE> = StaticMemory::new();
 /// The heap, with room for one CPU's cache.
 #[global_allocator]
 static HEAP: HeapOn<CriticalSection, NoSource, 1> = HeapOn::with_memory(&MEMORY);
-
-/// Critical sections for one core. A board's support crate usually supplies this.
-struct OneCore;
-critical_section::set_impl!(OneCore);
-
-// SAFETY: with one core, nothing else runs while interrupts are masked. Both are compiler barriers.
-unsafe impl critical_section::Impl for OneCore {
-    unsafe fn acquire() -> usize {
-        arch::mask_interrupts()
-    }
-
-    unsafe fn release(state: usize) {
-        // SAFETY: `critical_section` passes what the matching `acquire` returned.
-        unsafe { arch::restore_interrupts(state) }
-    }
-}
 
 /// Uses the heap, exhausts it, and checks that it all comes back.
 extern "C" fn main() -> ! {
