@@ -9,6 +9,7 @@ pub mod arceos;
 pub mod bare;
 pub mod classes;
 pub mod crowded;
+pub mod film;
 pub mod ministat;
 pub mod output;
 pub mod peers;

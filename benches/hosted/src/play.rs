@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use crate::trace::{Action, Trace};
+use crate::trace::{Action, Event, Trace};
 
 thread_local! {
     /// The CPU that the event being played was recorded on.
@@ -60,28 +60,49 @@ pub fn play<H: GlobalAlloc>(heap: &H, foreign: bool, trace: &Trace, until: Until
     let mut slots = vec![Slot::VACANT; trace.slots()];
     let start = Instant::now();
     let refused = match foreign {
-        true => events::<H, true>(heap, trace, until, &mut slots),
-        false => events::<H, false>(heap, trace, until, &mut slots),
+        true => events::<H, true>(heap, trace.events(), until, &mut slots),
+        false => events::<H, false>(heap, trace.events(), until, &mut slots),
     };
     let time = start.elapsed();
+    finish(heap, slots);
+    Pass { time, refused }
+}
+
+/// Plays `trace` on `heap` to its end, `stride` events at a time, and then frees what is still live.
+/// After each stride, `pause` hears how many events that had, and how many were refused.
+pub fn play_in_strides<H: GlobalAlloc>(
+    heap: &H,
+    trace: &Trace,
+    stride: usize,
+    mut pause: impl FnMut(usize, usize),
+) {
+    let mut slots = vec![Slot::VACANT; trace.slots()];
+    for next in trace.events().chunks(stride) {
+        let refused = events::<H, false>(heap, next, Until::End, &mut slots);
+        pause(next.len(), refused.len());
+    }
+    finish(heap, slots);
+}
+
+/// Frees the blocks that playing on `heap` has left in `slots`.
+fn finish(heap: &impl GlobalAlloc, slots: Vec<Slot>) {
     for slot in slots.into_iter().filter(|slot| !slot.0.is_null()) {
         // SAFETY: a slot that is not null holds a live block of `heap`, and its layout.
         unsafe { heap.dealloc(slot.0, slot.layout()) };
     }
     RECORDED_CPU.set(0);
-    Pass { time, refused }
 }
 
-/// The timed loop of [`play`]. `slots` starts vacant. Gives the events that were refused.
+/// The timed loop of [`play`]. `slots` is as the trace's earlier events left it. Gives the events that were refused.
 #[inline(never)]
 fn events<H: GlobalAlloc, const FOREIGN: bool>(
     heap: &H,
-    trace: &Trace,
+    events: &[Event],
     until: Until,
     slots: &mut [Slot],
 ) -> Vec<usize> {
     let mut refused = Vec::new();
-    for (index, event) in trace.events().iter().enumerate() {
+    for (index, event) in events.iter().enumerate() {
         RECORDED_CPU.set(event.origin.cpu.into());
         let slot = &mut slots[event.slot as usize];
         let wanted = Slot(ptr::null_mut(), event.size, event.align_log);

@@ -141,12 +141,12 @@ fn fresh<H: RegionHeap>(trace: &Trace, region: &mut Region, until: Until) -> Opt
 }
 
 /// A heap that is told the recorded CPU numbers.
-type RecordedHeap<G, const CPUS: usize> = HeapOn<Recorded<G>, NoSource, CPUS>;
+pub(crate) type RecordedHeap<G, const CPUS: usize> = HeapOn<Recorded<G>, NoSource, CPUS>;
 
 /// A platform under the guard `G`, whose CPU is that of the event being played.
-struct Recorded<G>(PhantomData<G>);
+pub(crate) struct Recorded<G>(PhantomData<G>);
 
-// SAFETY: this type is private, and `fresh` uses each of its heaps on one thread, where the number
+// SAFETY: only `fresh` and `Film` have this type, and use each heap on one thread, where the number
 // changes only between calls. So nothing is preempted or moved. No function unwinds or allocates.
 unsafe impl<G: Guard> Platform for Recorded<G> {
     type Guard = G;

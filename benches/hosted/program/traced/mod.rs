@@ -3,6 +3,7 @@
 pub mod crowded;
 pub mod passing;
 pub mod replay;
+mod svg;
 
 use std::collections::BTreeMap;
 use std::env;

@@ -1,12 +1,14 @@
 //! `replay`: how fast each allocator plays a trace, and in how small a heap.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use clap::builder::PossibleValuesParser;
+use anyhow::{Context, Result, ensure};
+use clap::builder::{ArgPredicate, PossibleValuesParser};
 use clap::{ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
+use umalloc_measure::film::Film;
 use umalloc_measure::rival::Rival;
 use umalloc_measure::trace::{BuiltIn, LINUX_HEAP, LINUX_PAGES, Trace, UnknownFrees};
 
@@ -33,8 +35,9 @@ pub struct Args {
     #[arg(long, short, value_delimiter = ',')]
     #[arg(default_value = "heap,hinted,pinned,talc,rlsf,arceos")]
     allocators: Vec<Rival>,
-    /// What to measure.
+    /// What to measure. With `--svg`, the default is nothing.
     #[arg(long, short, value_delimiter = ',', default_value = "time,least")]
+    #[arg(default_value_if("svg", ArgPredicate::IsPresent, None))]
     measure: Vec<Measure>,
     /// The size of the region that is timed, as a multiple of the trace's peak of live bytes.
     #[arg(long, value_name = "TIMES", default_value_t = 1.5, value_parser = room)]
@@ -49,6 +52,10 @@ pub struct Args {
     /// A resize of such a block is taken as its allocation.
     #[arg(long)]
     skip_unknown_frees: bool,
+    /// Draw the heap's memory over time into this file: the first of umalloc's heaps among the
+    /// allocators, on the region that `--room` gives.
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 }
 
 /// A kind of figure.
@@ -94,6 +101,18 @@ impl Args {
     /// The bytes of the region that `trace` is timed on.
     fn region(&self, trace: &Trace) -> u64 {
         (trace.peak() as f64 * self.room).ceil() as u64
+    }
+
+    /// Draws `traces` into `file`.
+    fn draw(&self, traces: &[Trace], file: &Path) -> Result<()> {
+        let heap = self.allocators.iter().find(|rival| rival.is_ours());
+        let heap = *heap.context("--svg needs heap, hinted or pinned among the allocators")?;
+        let shoot = |trace| Film::shoot(trace, heap, self.region(trace));
+        let films = traces.iter().map(shoot).collect::<Result<Vec<_>>>()?;
+        fs::write(file, super::svg::draw(&films)?)
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        eprintln!("Wrote {}.", file.display());
+        Ok(())
     }
 
     /// The allocators that have ample memory.
@@ -144,6 +163,9 @@ pub struct Replay {
 /// Measures each trace.
 pub fn run(args: &Args) -> Result<Replay> {
     let (traces, rivals) = (args.traces()?, or_all(&args.allocators, &[]));
+    if let Some(file) = &args.svg {
+        args.draw(&traces, file)?;
+    }
     let wanted = |measure| args.measure.contains(&measure);
     let mut report = Replay {
         traces: Vec::new(),

@@ -33,6 +33,55 @@ fn hundred_blocks() -> String {
 }
 
 #[test]
+fn the_svg_shows_memory_by_kind_and_where_requests_were_refused() {
+    let file = save("drawn.svg", "");
+    let draw = |options: &str| {
+        let results = replay(
+            "drawn.trace",
+            &hundred_blocks(),
+            &format!("--svg {file} {options}"),
+        );
+        assert_eq!(results["times"], json!([]), "nothing is measured unasked");
+        fs::read_to_string(&file).unwrap()
+    };
+    // The key has one rectangle of each colour.
+    let beyond_key = |svg: &str, colour| svg.matches(&format!("fill=\"#{colour}\"")).count() - 1;
+    let (roomy, tight) = (draw("--room 2"), draw("--room 1 -a talc,pinned"));
+    assert!(roomy.contains("on heap, in 978.52 KiB: 0 refused") && tight.contains("on pinned"));
+    let [used, free, refused] = ["0072B2", "ECECEC", "D7191C"];
+    assert!(beyond_key(&roomy, used) > 100 && beyond_key(&roomy, free) > 100);
+    assert!(beyond_key(&roomy, refused) == 0 && beyond_key(&tight, refused) > 0);
+
+    let (trace, tiny) = (
+        save("undrawn.trace", &hundred_blocks()),
+        save("tiny.trace", "0 t + 0 1 k"),
+    );
+    for (args, words) in [
+        (
+            [&trace, "--svg", &file, "-atalc"],
+            "needs heap, hinted or pinned",
+        ),
+        (
+            [&trace, "--svg", "Cargo.toml/x", "-aheap"],
+            "cannot write Cargo.toml/x",
+        ),
+        ([&tiny, "--svg", &file, "-aheap"], "the region is too small"),
+    ] {
+        let output = program(["replay"].into_iter().chain(args), "");
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && complaint.contains(words),
+            "{complaint}"
+        );
+    }
+    assert_eq!(
+        fs::read_to_string(&file).unwrap(),
+        tight,
+        "a failure leaves the file alone"
+    );
+}
+
+#[test]
 fn a_users_trace_is_sized_on_every_allocator() {
     let results = replay("sized.trace", &hundred_blocks(), &format!("-a {RIVALS}"));
     let trace = &results["traces"][0];
