@@ -28,7 +28,8 @@ impl<H: Hinting> Extents<H> {
         len: usize,
     ) -> Result<(), RegionError> {
         size_class::check_cpu::<P>();
-        // SAFETY: the caller gives us the memory, which may hold anything.
+        // SAFETY: the caller promises that the memory is the heap's alone. `Dirty` assumes nothing
+        // of its contents.
         unsafe {
             self.add_locked(
                 &mut self.lock::<P>(),

@@ -4,8 +4,8 @@
 //! word, for the block that follows it. A range of one quantum has room only for the links, so
 //! the low bit of its last word says that it is one.
 //!
-//! Which way a list operation goes is a matter of chance, so these choose where to write instead
-//! of branching.
+//! Whether a range has a neighbour in its list cannot be predicted. So the list operations do not
+//! branch on it: a write to a missing neighbour goes to a dummy word.
 
 mod check;
 
@@ -17,8 +17,8 @@ use crate::platform::asan;
 
 /// The number of bins. The last takes every range from about 2 GiB up.
 pub(super) const BINS: usize = 200;
-/// The first bins hold ranges that are set aside, where no search looks: those of one quantum, and
-/// longer ones.
+/// The first two bins hold the ranges that are set aside for a very large block, where no search
+/// looks. One is for ranges of one quantum, and the other for longer ones.
 const ASIDE: usize = 2;
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
@@ -39,7 +39,8 @@ const FIRST: usize = 2;
 ///
 /// # Safety
 ///
-/// It is a word of a free range that was written to list it, and the lock is held.
+/// It is one of the links or lengths that a listed free range keeps in its own memory, and the lock
+/// is held.
 #[inline(always)]
 unsafe fn peek(address: usize) -> usize {
     // SAFETY: the caller promises an initialised word in a region, which the lock makes ours.
@@ -61,10 +62,11 @@ unsafe fn poke(address: usize, value: usize) {
 ///
 /// # Safety
 ///
-/// If it exists, as for [`poke`].
+/// If it exists, it is an aligned word of a free range, and the lock is held.
 #[inline(always)]
 unsafe fn poke_or(exists: bool, address: usize, instead: &mut usize, value: usize) {
-    // SAFETY: the place is a reference's, or the word that the caller promises.
+    // SAFETY: the write goes to `instead`, which is a reference, or else to the word of a free
+    // range that the caller promises.
     unsafe {
         if asan::ON && exists {
             poke(address, value);
@@ -98,7 +100,8 @@ impl Range {
     /// There is one, and the lock is held.
     #[inline(always)]
     pub(super) unsafe fn starting_at(start: usize) -> Self {
-        // SAFETY: the range has a back link, and unless it is tiny, its length after that.
+        // SAFETY: the caller promises a free range and the lock. Such a range has a back link, and
+        // unless it is of one quantum, its length after that.
         let len = unsafe {
             let tiny = peek(start + BACK) & TINY != 0;
             select(tiny, QUANTUM, peek(start + select(tiny, BACK, QUANTUM)))
@@ -113,7 +116,8 @@ impl Range {
     /// There is one, and the lock is held.
     #[inline(always)]
     pub(super) unsafe fn ending_at(end: usize) -> Self {
-        // SAFETY: a free range's last word is its length, or a link with the `TINY` bit.
+        // SAFETY: the caller promises a free range and the lock. Its last word is its length, or a
+        // link with the `TINY` bit.
         let last = unsafe { peek(end - WORD) };
         let len = select(last & TINY == 0, last, QUANTUM);
         Self {
@@ -152,7 +156,8 @@ impl Range {
     /// The lowest address in the range at which `len` bytes fit with alignment `align`.
     #[inline(always)]
     pub(super) fn fit(self, len: usize, align: usize) -> Option<usize> {
-        // A length is at most a quantum over `isize::MAX`, and a gap at most a quantum under it.
+        // The sum cannot overflow: `len` is at most `isize::MAX + 1`, and the gap is less than
+        // that.
         let gap = self.start.wrapping_neg() & (align - 1);
         (gap + len <= self.len).then(|| self.start + gap)
     }
@@ -176,7 +181,7 @@ pub(super) struct Bins {
     bytes: usize,
     /// The longest range listed since a thorough search last reset this.
     pub(super) longest_new: usize,
-    /// Takes the writes to a neighbour that is not there.
+    /// The dummy word that takes the writes to a missing neighbour.
     nowhere: usize,
 }
 
@@ -205,7 +210,7 @@ impl Bins {
     /// They are whole quanta of a region that nobody uses.
     #[inline(never)]
     pub(super) unsafe fn insert(&mut self, start: usize, len: usize) {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller promises whole quanta of a region that nobody uses.
         unsafe { self.insert_inline(start, len) }
     }
 
@@ -213,11 +218,12 @@ impl Bins {
     ///
     /// # Safety
     ///
-    /// As there.
+    /// As for [`Bins::insert`].
     #[inline(always)]
     pub(super) unsafe fn insert_inline(&mut self, start: usize, len: usize) {
         self.longest_new = self.longest_new.max(len);
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller promises whole quanta of a region that nobody uses. `bin_of` gives
+        // ranges of one quantum a bin of their own.
         unsafe { self.insert_in(bin_of(len), start, len) }
     }
 
@@ -225,13 +231,14 @@ impl Bins {
     ///
     /// # Safety
     ///
-    /// As there, and the bin's ranges are tiny if this one is.
+    /// As for [`Bins::insert`]. Either this range and all others in `bin` are of one quantum, or
+    /// none is.
     #[inline(always)]
     unsafe fn insert_in(&mut self, bin: usize, start: usize, len: usize) {
         let tiny = usize::from(len == QUANTUM) * TINY;
         let next = core::mem::replace(&mut self.heads[bin], start);
-        // SAFETY: the caller gives us the memory, and `next` is listed. In a tiny range both
-        // lengths land on the back link, which is written after them.
+        // SAFETY: the caller gives us the memory, and `next` is listed. In a range of one quantum
+        // both lengths land on the back link, which is written after them.
         unsafe {
             poke(start + (len - WORD).min(QUANTUM), len);
             poke(start + len - WORD, len);
@@ -289,7 +296,8 @@ impl Bins {
     /// Hides `range` from searches, until it merges or is brought forward.
     pub(super) fn set_aside(&mut self, range: Range) {
         self.remove(range);
-        // SAFETY: the range was free, and has just been unlisted. Tiny ones have their own bin.
+        // SAFETY: the range was free, and has just been unlisted. Those of one quantum go to bin 0,
+        // and all others to bin 1.
         unsafe { self.insert_in(usize::from(range.len > QUANTUM), range.start, range.len) };
     }
 
@@ -339,8 +347,8 @@ impl Bins {
 
     /// The quick search: a small range in which `len` bytes fit with alignment `align`, and where.
     ///
-    /// It tries only the first range of each bin, so its work is bounded, and it may miss one that
-    /// barely fits. It also returns the bin.
+    /// It returns the bin, the range and the block's address. It tries only the first range of each
+    /// bin, so its work is bounded, and it may miss a range that barely fits.
     #[inline(never)]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<(usize, Range, usize)> {
         self.find_inline(len, align)

@@ -1,7 +1,7 @@
 //! Borrowing chunks from a source, and giving them back.
 //!
-//! These functions are generic over the source and look at its policy first. For most sources that
-//! is a constant, so a heap without one links none of this.
+//! These functions are generic over the source and look at its policy first. That is usually a
+//! constant, so a heap without a source links none of this.
 
 use core::alloc::Layout;
 use core::ops::Range;
@@ -213,7 +213,8 @@ impl<H: Hinting> Extents<H> {
                     .map_err(SourceError::Region)?;
             }
             if terms.contiguous {
-                // After a gap, the next chunk may not join either, so it must be enough alone.
+                // If this chunk left a gap, the next may leave one too. With no joint, the next is
+                // asked for large enough to serve its request alone.
                 let follows = joined || ranges.lent == len;
                 ranges.joint = if follows {
                     start.addr().wrapping_add(len)

@@ -13,7 +13,7 @@ type Link = Cell<Option<NonNull<Area>>>;
 
 /// The area behind `link`.
 fn follow(link: &Link) -> Option<&Area> {
-    // SAFETY: by `Directory`'s invariant.
+    // SAFETY: every link is a directory's, whose invariant keeps each linked area alive.
     link.get().map(|area| unsafe { area.as_ref() })
 }
 

@@ -1,7 +1,8 @@
 //! Telling a source which free memory it may drop.
 //!
-//! A piece is allocated while the source has it, and is then kept until the end, so that none is
-//! met twice. A request that runs short meanwhile takes those pieces back.
+//! Free memory goes to the source a piece at a time. Each piece is allocated first, so that no
+//! request uses it during the call. It stays allocated until the whole discard is over, so that it
+//! is not picked again. A request that runs short meanwhile frees the finished pieces.
 
 use core::ptr::NonNull;
 
@@ -34,7 +35,8 @@ impl<H: Hinting> Extents<H> {
                 && let Some((start, len, lent)) = self.take_piece::<P>(sizes)
             {
                 left = left.saturating_sub(len);
-                // SAFETY: the block is ours, aligned, and longer than its note.
+                // SAFETY: `take_piece` has just allocated the block, so nobody else uses it. It is
+                // aligned, and longer than the `Piece` that is written at its start.
                 unsafe {
                     if lent {
                         let note = size_of::<Piece>();
@@ -79,7 +81,8 @@ impl<H: Hinting> Extents<H> {
                 break;
             };
             self.discarded.sub(1);
-            // SAFETY: a listed piece is a block that starts with its note, and nobody else has it.
+            // SAFETY: a listed piece is a block that starts with its `Piece`, and nobody else has
+            // it.
             unsafe {
                 let Piece { next, len } = piece.read();
                 ranges.discarded = next;

@@ -1,7 +1,7 @@
 //! Moving a region's end: out, to extend it, or in, to take memory back.
 //!
-//! The [row] moves with the end, one area for each hold of the lock. That costs in
-//! proportion to the step at most, and not to the region.
+//! The [row] moves with the end, one area for each hold of the lock. The work is at most
+//! proportional to the bytes added or removed, however large the region is.
 
 use core::ops::Range;
 
@@ -78,7 +78,8 @@ impl<H: Hinting> Extents<H> {
             region.set_limit(limit);
             // SAFETY: no area is left in this memory, and at most its start has a mark.
             unsafe { ranges.merge(region, old, limit) };
-            // Areas that only marked the old end would pile up, and move with every step.
+            // An area that held nothing but the old end's marks is now blank. It is dropped, or
+            // such areas would pile up, and all be moved at every later extension.
             let is_blank = |area: &Area| {
                 area.map.first_mark(area.start, area.map.end()).is_none()
                     && region
@@ -101,7 +102,8 @@ impl<H: Hinting> Extents<H> {
         end: *mut u8,
         len: usize,
     ) -> Result<(), RegionError> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller gives the heap this memory, and the region's pointer or `end` is valid
+        // for it.
         unsafe { self.extend_as::<P>(Origin::Added, end, len) }
     }
 
@@ -112,7 +114,8 @@ impl<H: Hinting> Extents<H> {
     /// The caller has made the region busy, and the window is as [`row::Row::move_window`] needs.
     unsafe fn move_row<P: Platform>(&self, region: &Region, window: Range<usize>) {
         let locked = self.lock::<P>();
-        // SAFETY: the caller vouches for the window, and frees the old one only after this.
+        // SAFETY: the caller promises an unused window with a place for every area, and frees the
+        // old window only after this returns.
         let left_behind = unsafe { region.row.move_window(window) };
         drop(locked);
         for place in left_behind {

@@ -140,8 +140,9 @@ impl Entries {
     }
 }
 
-/// The start of a [`Map`], up to where all its tables are zeroed. An address finds its words there
-/// by a shift, since the pointers are to where those of address 0 would be.
+/// The leading part of a [`Map`] whose tables are all zeroed, and so can be used without a check.
+/// Its pointers are biased to where the words for address 0 would be, so an address shifted right
+/// is an index.
 #[derive(Clone, Copy)]
 pub(super) struct Prefix {
     /// The marks.
@@ -165,14 +166,16 @@ impl Prefix {
     /// The word of `table`, each of whose words describes `span` bytes, for `address`.
     #[inline(always)]
     unsafe fn word<'a>(table: *const AtomicUsize, span: usize, address: usize) -> &'a AtomicUsize {
-        // SAFETY: the address is described, so its word is in the table, and zeroed.
+        // SAFETY: the caller promises a covered address of a live map, so its word is in the table,
+        // and has been zeroed.
         unsafe { &*table.wrapping_add(address / span) }
     }
 
     /// See [`Map::word_from`].
     #[inline(always)]
     pub(super) unsafe fn word_from(self, address: usize) -> usize {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises a live map and a covered address in it, which is all that
+        // `word` needs.
         unsafe { Self::word(self.marks, WORD_SPAN, address) }.load(Ordering::Relaxed)
             >> shift(address)
     }
@@ -180,7 +183,8 @@ impl Prefix {
     /// Marks the quantum at `address`.
     #[inline(always)]
     pub(super) unsafe fn set_mark(self, address: usize, mark: Mark) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises a live map and a covered address in it, which is all that
+        // `word` needs.
         mark.write(
             unsafe { Self::word(self.marks, WORD_SPAN, address) },
             address,
@@ -190,14 +194,16 @@ impl Prefix {
     /// The entry of the page of `address`.
     #[inline(always)]
     pub(super) unsafe fn entry(self, address: usize) -> Entry {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises a live map and a covered address in it, which is all that
+        // `word` needs.
         Entry(unsafe { Self::word(self.entries, PAGE, address) }.load(Ordering::Relaxed))
     }
 
     /// Sets the entry of the page of `address`, whose last block is the caller's.
     #[inline(always)]
     pub(super) unsafe fn set_entry(self, address: usize, entry: Entry) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises a live map and a covered address in it, which is all that
+        // `word` needs.
         unsafe { Self::word(self.entries, PAGE, address) }.store(entry.0, Ordering::Relaxed);
     }
 }
@@ -265,8 +271,8 @@ impl Map {
         }
     }
 
-    /// This map's `prefix`, a section longer. That section is zeroed now, and so is the one of
-    /// `address`, which is described. The extent lock is held.
+    /// Returns this map's `prefix`, made one section longer. It zeroes that section, and also the
+    /// section of `address`, which this map describes. The extent lock is held.
     #[inline(always)]
     pub(super) fn lengthen(&self, prefix: Prefix, address: usize) -> Prefix {
         for address in [prefix.end, address] {
@@ -326,7 +332,7 @@ impl Map {
     /// It is within the tables and initialised.
     #[inline]
     unsafe fn word(&self, index: usize) -> &AtomicUsize {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises an initialised word of the tables, which outlive this value.
         unsafe { self.words.add(index).as_ref() }
     }
 
@@ -336,7 +342,7 @@ impl Map {
     ///
     /// They are within the tables, and nobody else is using them.
     unsafe fn zero(&self, index: usize, count: usize) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises words of the tables that nobody else is using.
         unsafe { self.words.add(index).write_bytes(0, count) }
     }
 

@@ -24,18 +24,18 @@ pub(super) trait Marks: Copy {
     /// Sets the entry of the page of `address`, whose last block is the caller's.
     fn set_entry(self, address: usize, entry: Entry);
 
-    /// [`Bins::insert`], as quickly as these marks are reached.
+    /// [`Bins::insert`]. The marks of the quick path, [`Near`], have it inlined.
     ///
     /// # Safety
     ///
-    /// As there.
+    /// The `len` bytes at `start` are whole quanta of a region that nobody uses.
     #[inline(always)]
     unsafe fn list(bins: &mut Bins, start: usize, len: usize) {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller promises whole quanta of a region that nobody uses.
         unsafe { bins.insert(start, len) }
     }
 
-    /// [`Bins::remove`], likewise.
+    /// [`Bins::remove`], which [`Near`] also has inlined.
     #[inline(always)]
     fn unlist(bins: &mut Bins, range: Range) {
         bins.remove(range);
@@ -56,7 +56,8 @@ pub(super) trait Marks: Copy {
         }
     }
 
-    /// Whether a block of exactly `size` bytes starts at `start`. That many end among the blocks.
+    /// Whether a block of exactly `size` bytes starts at `start`. The caller has checked that so
+    /// many bytes from there end within the region's blocks.
     #[inline(always)]
     fn is_block(self, start: usize, size: usize) -> bool {
         let (word, len) = (self.word_from(start), super::padded(size));
@@ -64,8 +65,9 @@ pub(super) trait Marks: Copy {
             return false;
         }
         if start % PAGE + len >= PAGE {
-            // A shorter block could share this page with one of that length, but it would hardly
-            // also be followed by a boundary just there.
+            // The entry is the length of the page's last block, and `start` might be an earlier,
+            // shorter one. Asking for a boundary at `start + len` too catches nearly all such wrong
+            // sizes.
             return self.entry(start) == Entry::length(len)
                 && (self.mark(start + len) != Mark::Inside || (start + len).is_multiple_of(PAGE));
         }
@@ -125,7 +127,8 @@ impl Marks for Near {
 impl Marks for &Region {
     #[inline(never)]
     fn word_from(self, address: usize) -> usize {
-        // SAFETY: only this address is asked for.
+        // SAFETY: the marks are asked only for `address`, which by this trait's rule is not below
+        // the region's header.
         match unsafe { self.near(address) } {
             Some(near) => near.word_from(address),
             None => self.map(address).map_or(0, |map| map.word_from(address)),
@@ -134,7 +137,8 @@ impl Marks for &Region {
 
     #[inline(never)]
     fn set_mark(self, address: usize, mark: Mark) {
-        // SAFETY: only this address is asked for.
+        // SAFETY: the marks are asked only for `address`, which by this trait's rule is not below
+        // the region's header.
         match unsafe { self.near(address) } {
             Some(near) => near.set_mark(address, mark),
             None if mark == Mark::Inside && self.word_from(address) == 0 => {}

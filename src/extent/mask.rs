@@ -1,8 +1,9 @@
-//! A heap's way to mask interrupts, lent to a source that has none.
+//! A heap's way to mask interrupts, lent to a source whose own platform masks nothing.
 //!
 //! `KernelHeap<AnyCpu, LinkedListSource>` leaves the source on its default platform, which masks
 //! nothing. A handler that grew the heap could then spin on a lock that it had interrupted. So the
-//! heap offers its mask before it borrows, and such a source uses that from then on, for everyone.
+//! heap offers its mask before it borrows, and from then on the source masks with it whenever it
+//! takes its lock, whoever the caller is.
 
 use core::any::TypeId;
 

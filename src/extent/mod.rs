@@ -113,7 +113,8 @@ impl Block {
     ///
     /// It has `size` bytes, a multiple of the quantum unless it is dirty, and is as it was allocated.
     pub(crate) unsafe fn zero(&self, size: usize) {
-        // SAFETY: all three stretches are within the block's `size` bytes.
+        // SAFETY: the caller promises a block of `size` bytes, and every write is within those. An
+        // untouched one is at least a quantum long.
         unsafe {
             if self.untouched {
                 self.start.write_bytes(0, size.min(bins::Range::HEAD));
@@ -147,8 +148,8 @@ impl Tally {
         self.0.set(self.get().wrapping_add(count));
     }
 
-    /// Undoes [`Tally::add`]. Only a free to the wrong zone can take more than was added, and
-    /// that is left for the consistency check to report, since a lock is held.
+    /// Undoes [`Tally::add`]. Only a free to the wrong zone can take more than was added. The count
+    /// then wraps, and the consistency check reports it: no fault can be raised under a lock.
     #[inline]
     pub(crate) fn sub(&self, _locked: &Ranges, count: usize) {
         self.0.set(self.get().wrapping_sub(count));
@@ -192,19 +193,21 @@ pub(crate) struct Extents<H = Hints> {
     ranges: Lock<Ranges>,
     /// A copy of the free bytes, for estimates without the lock.
     free: Gauge,
-    /// A copy of the bytes in all regions, likewise.
+    /// A copy of the bytes in all regions, for the same use.
     total: Gauge,
-    /// A copy of the bytes on loan, likewise.
+    /// A copy of the bytes on loan, for the same use.
     lent: Gauge,
     /// Some free range may have been set aside, if this is not 0.
     aside: Gauge,
     /// What the source's policy [`expects`](Policy::expects).
     expected: Gauge,
-    /// The pieces that a discard under way has finished with.
+    /// How many pieces a discard under way has finished with, and still holds.
     discarded: Gauge,
-    /// Counts down from the latest close call. Unguarded: any value will do.
+    /// The heap is strained while this is not 0. A large request that leaves no free range for
+    /// another like it sets it, and each rest of a zone counts it down. It is written without the
+    /// lock, since it only steers the caches.
     strain: Gauge,
-    /// The free bytes that would put an end to that sooner. Likewise.
+    /// The free bytes at which the strain ends early. It is written in the same way.
     relief: Gauge,
     /// What came of the latest call to the source.
     last_answer: LastAnswer,
@@ -286,14 +289,15 @@ impl<H: Hinting> Extents<H> {
         self.strain.get() > 0 && self.free.get() < self.relief.get()
     }
 
-    /// Notes that a request for `size` bytes has had such a close call.
+    /// Strains the heap, since a request for `size` bytes has left no free range for another like
+    /// it.
     #[cold]
     pub(crate) fn strain(&self, size: usize) {
         self.strain.set(BACKOFF.into());
         self.relief.set(policy::relief(size, self.total.get()));
     }
 
-    /// Notes that some time has passed since then.
+    /// Counts the strain down by one.
     pub(crate) fn ease(&self) {
         if let Some(left) = self.strain.get().checked_sub(1) {
             self.strain.set(left);
@@ -344,10 +348,11 @@ pub(crate) struct LockedRanges<'a, P: Platform, H = Hints> {
 }
 
 impl<P: Platform, H: Hinting> LockedRanges<'_, P, H> {
-    /// Notes that a caller's request for `size` bytes has just been served, or has not.
+    /// Strains the heap if a caller's request for `size` bytes, served or not, was large and has
+    /// left no range for another.
     #[inline(always)]
     pub(crate) fn note_request(&self, size: usize) {
-        // The free bytes are at hand, and are never more than the room.
+        // The first test only saves working out the room, which is never less than the free bytes.
         if policy::is_large(size, self.ranges.free_bytes())
             && policy::is_large(size, self.extents.room())
             && !self.ranges.has_room_for(size)

@@ -59,8 +59,8 @@ impl Extents {
         Some(unsafe { &self.hints.find(address)?.as_ref().area.map })
     }
 
-    /// The tag of the slab that holds the item at `address`, if that is below 128 and is known at a
-    /// glance.
+    /// The tag of the slab that holds the item at `address`, if that is below 128 and the first
+    /// hint tried has its region.
     ///
     /// # Safety
     ///
@@ -79,7 +79,7 @@ impl Extents {
     /// As for [`Extents::owner`].
     #[inline]
     pub(crate) unsafe fn slab_of<P: Platform>(&self, address: usize) -> Option<(NonNull<u8>, u8)> {
-        // SAFETY: the caller keeps the region.
+        // SAFETY: the caller promises that the region of `address` is not wholly free, so it stays.
         match unsafe { self.hinted_map(address) } {
             Some(map) => slab_in(map.entry(address), address),
             None => match self.owner_under_lock::<P>(address) {
@@ -96,7 +96,7 @@ impl Extents {
     ///
     /// `address` is not in a wholly free region, which could go away meanwhile.
     pub(crate) unsafe fn owner<P: Platform>(&self, address: usize) -> Result<Owner, FaultKind> {
-        // SAFETY: the caller keeps the region.
+        // SAFETY: the caller promises that the region of `address` is not wholly free, so it stays.
         match unsafe { self.hinted_map(address) } {
             Some(map) => owner_in(map, address),
             None => self.owner_under_lock::<P>(address),

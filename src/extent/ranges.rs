@@ -31,7 +31,7 @@ pub(crate) struct Ranges {
     pub(super) recent: Cell<Option<NonNull<Region>>>,
     /// The end and the length of the latest [`BULKY`] block. Only a hint: it may be gone.
     pub(super) bulky: (usize, usize),
-    /// That block has just grown.
+    /// That block has just grown, and so is likely to grow again.
     pub(super) growing: bool,
     /// Some region may be wholly free.
     pub(super) emptied: bool,
@@ -82,8 +82,8 @@ impl Ranges {
         self.bins.bytes()
     }
 
-    /// Whether the quick search would find `size` bytes. If they are more than the whole heap, no
-    /// arrangement of the ranges would help, and it says so too.
+    /// Whether the quick search would find `size` bytes. A size larger than the whole heap also
+    /// gives `true`: fragmentation is not why that fails, so it must not strain the heap.
     #[cold]
     pub(super) fn has_room_for(&self, size: usize) -> bool {
         size > self.total || self.bins.find(padded(size), QUANTUM).is_some()
@@ -134,7 +134,8 @@ impl Ranges {
         }
     }
 
-    /// [`Ranges::alloc`] in the usual case: used memory, near the start of the latest region.
+    /// [`Ranges::alloc`] in the usual case: the best fit is in the region that was last looked up,
+    /// has been used before, and has [`Near`](super::marks::Near) marks. Otherwise it does nothing.
     #[inline(never)]
     fn alloc_near(&mut self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let len = padded(size);
@@ -159,7 +160,8 @@ impl Ranges {
         None
     }
 
-    /// [`Ranges::alloc`] in every case. The best fit may not be the best place.
+    /// [`Ranges::alloc`] in every case. It passes over the best fit if that would touch fresh pages
+    /// needlessly, or would put a small block right behind a bulky one.
     #[inline(never)]
     pub(crate) fn place(&mut self, size: usize, align: usize) -> Option<Block> {
         let len = padded(size);
@@ -170,9 +172,10 @@ impl Ranges {
         {
             (region, range, start) = used;
         }
-        // Right behind a much larger block, this one would keep that from growing, and split the
-        // range when it is freed. So it takes another range, if that block has just grown, or else
-        // the far end, but not of memory known to be zero, which is used from the bottom up.
+        // A small block right behind a much larger one stops that from growing in place, and splits
+        // the free range once the larger is freed. If the larger has just grown, the small one
+        // takes another range. Otherwise it takes the far end of this one, unless that end is
+        // untouched: memory that is known to be zero must be used from the bottom up.
         if range.start() == self.bulky.0 && policy::is_shy(len, self.bulky.1) {
             if self.growing
                 && let Some(other) = self.bins.after(range)
@@ -256,7 +259,8 @@ impl Ranges {
         size: usize,
     ) -> Block {
         self.bins.remove(range);
-        // SAFETY: the caller's promise is the same, and the range has just been unlisted.
+        // SAFETY: the caller promises that the block lies within `range`, which is in `region`. The
+        // range has just been unlisted.
         unsafe { self.cut(region, range, start, size) };
         let untouched = region.untouched.get();
         region.untouched.set(untouched.max(start + padded(size)));
@@ -271,7 +275,7 @@ impl Ranges {
     ///
     /// # Safety
     ///
-    /// As there, with the `marks` of that region.
+    /// The block lies within `range`, on a quantum, and `marks` are those of that range's region.
     #[inline(always)]
     unsafe fn cut<M: Marks>(&mut self, marks: M, range: Range, start: usize, size: usize) {
         let (mark, len) = (Mark::of_block(size), padded(size));
@@ -286,7 +290,9 @@ impl Ranges {
                 marks.set_mark(end, Mark::FreeEdge);
                 M::list(&mut self.bins, end, range.end() - end);
             } else {
-                // The mark at `start` may end a live block, so it is never cleared.
+                // The range's end edge goes. If that is also `start`, it becomes the block's mark
+                // without being cleared first, since the owner of the block before it may be
+                // reading it without the lock.
                 marks.set_mark(end - QUANTUM, select(len == QUANTUM, mark, Mark::Inside));
             }
         }
@@ -361,7 +367,7 @@ impl Ranges {
     ///
     /// # Safety
     ///
-    /// As there.
+    /// If there is such a block, it is the caller's, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_anywhere(&mut self, start: usize, size: usize) -> bool {
         let Some(region) = self.verify(start, size) else {
@@ -392,7 +398,7 @@ impl Ranges {
     /// It is unused memory of `region`, unmarked but for its start.
     #[inline(never)]
     pub(super) unsafe fn merge(&mut self, region: &Region, start: usize, end: usize) {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller promises unused memory of `region`, unmarked but for its start.
         unsafe { self.join(region, region, start, end) }
     }
 
@@ -400,14 +406,16 @@ impl Ranges {
     ///
     /// # Safety
     ///
-    /// As there.
+    /// `start..end` is unused memory of `region`, unmarked but for its start.
     #[inline(always)]
     unsafe fn join<M: Marks>(&mut self, region: &Region, marks: M, start: usize, end: usize) {
         asan::poison(start, end - start);
         let (mut low, mut high) = (start, end);
-        // The mark at `low` may end a live block, so it is never cleared, even for a moment.
+        // The owner of the block before `low` may be reading the mark there without the lock, to
+        // find its block's end. So that mark is never cleared, even for a moment.
         if marks.mark(start - QUANTUM) == Mark::FreeEdge {
-            // SAFETY: an edge with no free range after it is an end.
+            // SAFETY: the quantum before this address is a free edge, and the one at it is in no
+            // free range. So a free range ends here, by the invariant of `Ranges`.
             let before = unsafe { Range::ending_at(start) };
             M::unlist(&mut self.bins, before);
             low = before.start();
@@ -420,7 +428,8 @@ impl Ranges {
             marks.set_mark(start, Mark::FreeEdge);
         }
         if marks.mark(end) == Mark::FreeEdge {
-            // SAFETY: an edge with no free range before it is a start.
+            // SAFETY: the quantum at this address is a free edge, and the one before it is in no
+            // free range. So a free range starts here, by the invariant of `Ranges`.
             let after = unsafe { Range::starting_at(end) };
             M::unlist(&mut self.bins, after);
             high = after.end();
@@ -466,7 +475,8 @@ impl Region {
     /// lock is held.
     #[inline(never)]
     pub(super) fn range_after(&self, address: usize) -> Option<Range> {
-        // SAFETY: an edge with no free range before it is a start.
+        // SAFETY: the quantum at this address is a free edge, and the one before it is in no free
+        // range. So a free range starts here, by the invariant of `Ranges`.
         (self.mark(address) == Mark::FreeEdge).then(|| unsafe { Range::starting_at(address) })
     }
 
@@ -475,7 +485,8 @@ impl Region {
     #[inline(never)]
     pub(super) fn range_before(&self, address: usize) -> Option<Range> {
         let is_free = self.mark(address - QUANTUM) == Mark::FreeEdge;
-        // SAFETY: an edge with no free range after it is an end.
+        // SAFETY: the quantum before this address is a free edge, and the one at it is in no free
+        // range. So a free range ends here, by the invariant of `Ranges`.
         is_free.then(|| unsafe { Range::ending_at(address) })
     }
 

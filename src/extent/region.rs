@@ -148,7 +148,8 @@ impl Plan {
     /// A size for a chunk, wherever it lies, in which `size` bytes aligned to `align` surely fit.
     pub(super) fn chunk_size_for(size: usize, align: usize) -> Option<usize> {
         let blocks = size.checked_add(align.max(QUANTUM))?;
-        // The tables describe themselves too, and are well under a 32nd of the whole.
+        // The tables also cover the pages that they lie in, which are well under a 32nd of the
+        // chunk.
         let pages = blocks / PAGE + blocks / PAGE / 32 + 4;
         let chunk = blocks
             .checked_add(Self::overhead(pages))?
@@ -169,8 +170,8 @@ impl Plan {
     pub(super) unsafe fn build(&self, origin: Origin, fresh: Fresh) -> NonNull<Region> {
         let zeroed = fresh != Fresh::Dirty;
         self.memory.as_ptr().expose_provenance();
-        // SAFETY: the header and the tables end before `first`, inside the memory, and are
-        // aligned to a quantum and a word.
+        // SAFETY: the caller gives the heap the planned memory. The header and the tables end
+        // before `first`, inside the memory, and are aligned to a quantum and a word.
         unsafe {
             let region = self.memory.add(self.header - self.start()).cast::<Region>();
             let map = Map::new(region.add(1).cast(), self.header / PAGE, self.pages, zeroed);
@@ -211,7 +212,8 @@ impl Region {
         self.holds(start) && len <= self.limit.get() - start && start.is_multiple_of(QUANTUM)
     }
 
-    /// Ends the blocks at `limit`. Within a page that gets a mark, which measures the last block.
+    /// Ends the blocks at `limit`. Unless that is a page boundary, it is marked as a block's start,
+    /// so that the last block's length can be read from the next mark, as any other's is.
     pub(super) fn set_limit(&self, limit: usize) {
         self.limit.set(limit);
         if !limit.is_multiple_of(PAGE) {

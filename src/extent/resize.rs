@@ -10,8 +10,8 @@ use crate::platform::asan;
 use crate::policy::{self, BULKY};
 
 impl Ranges {
-    /// Allocates a large block of `size` bytes aligned to `align`. If it is `growing`, it gets room
-    /// to go on in place, where there is a range for that.
+    /// Allocates a large block of `size` bytes aligned to `align`. If it is `growing`, it is placed
+    /// with room to grow further, if some range is long enough for that.
     #[inline]
     pub(crate) fn alloc_large(
         &mut self,
@@ -44,7 +44,8 @@ impl Ranges {
             offset
         };
         let start = lowest + (offset.min(range.end() - lowest - size) & !(align.max(QUANTUM) - 1));
-        // SAFETY: `lowest` is aligned and has room, and the offset keeps both true.
+        // SAFETY: the block fits `range` at `lowest`. The offset is a multiple of the alignment,
+        // and no more than the range has to spare.
         Some(unsafe { self.carve(region, range, start, size) })
     }
 
@@ -111,7 +112,8 @@ impl Ranges {
         marks.set_mark(start, Mark::of_block(new));
         marks.set_len(start, len);
         self.note_bulky(start, len, new > old);
-        // What it has left on either side is listed anew.
+        // The free ranges beside the block have changed, and are no longer both set aside. The
+        // caller decides anew whether it has its chunk to itself.
         self.end_lone(region);
         true
     }

@@ -24,7 +24,8 @@ const PLACE: usize = (size_of::<Area>() + Map::bytes(PAGES)).next_multiple_of(QU
 /// `described`. The blocks end where it starts, and it is empty if that map is enough.
 pub(super) fn window(described: usize, end: usize) -> Range<usize> {
     let beyond = end.saturating_sub(described) / PLACE * PLACE;
-    // The fewest places that describe all the blocks that they leave room for.
+    // The row and the blocks share this memory, and each place in the row describes `SPAN` bytes of
+    // blocks. This is the shortest row that describes the rest.
     let row = beyond.div_ceil(SPAN + PLACE) * PLACE;
     if row < beyond {
         described + beyond - row..described + beyond
@@ -58,7 +59,7 @@ pub(super) struct Row {
     recent: Cell<Option<NonNull<Area>>>,
     /// The start and the end of the places.
     window: Cell<(usize, usize)>,
-    /// The start and the end of those that are in use.
+    /// The start and the end of the places that hold areas, which follow each other.
     run: Cell<(usize, usize)>,
 }
 
@@ -125,7 +126,8 @@ impl Row {
     /// The first is one of this row's, and the second is a vacant place.
     unsafe fn relocate(&self, from: NonNull<Area>, mut to: NonNull<Area>) {
         self.recent.set(None);
-        // SAFETY: both are whole places, by the caller's promise, and so do not overlap.
+        // SAFETY: the caller promises an area of this row and a vacant place. Both are whole
+        // places, so they do not overlap.
         unsafe {
             self.areas.remove(from.as_ref().start);
             from.cast::<u8>().copy_to_nonoverlapping(to.cast(), PLACE);

@@ -17,7 +17,7 @@ pub(super) struct Searches {
     /// A length and an alignment that the latest found no room for, or zeroes. That stays true
     /// until a range of that length is listed.
     failed: (usize, usize),
-    /// Where the latest that succeeded would have gone on.
+    /// The range after the one that the latest successful search found.
     resume: Cursor,
 }
 
@@ -71,7 +71,8 @@ impl Ranges {
         if region.lone.get() || region.mark(address) != Mark::FreeEdge {
             return None;
         }
-        // An edge that a block or the limit follows is a range's end. Any other is a start.
+        // A free edge is a range's last quantum if a block or the region's limit comes next.
+        // Otherwise it is the first.
         let end = address + QUANTUM;
         if end == region.limit.get() || region.mark(end).starts_block() {
             region
@@ -162,7 +163,8 @@ impl<H: Hinting> Extents<H> {
             ranges.bins.longest_new = 0;
             drop(ranges);
 
-            // Ranges that fit often lie together, behind many that nearly do.
+            // Ranges that fit often follow each other in a bin, behind many that are a little too
+            // short. So the walk starts where the last one succeeded.
             let found = (resume.bin >= bin_of(len) && self.walk::<P>(resume, &mut bring_forward))
                 || self.walk::<P>(Cursor::at_bin(bin_of(len)), &mut bring_forward);
             if found {

@@ -64,7 +64,7 @@ impl Ranges {
                 self.merge(region, gap, start + len);
             }
             // The entries change after the marks: an item's owner may be reading both without the
-            // lock. A live block that reaches the end of its first page is one of these items.
+            // lock. One length serves every page, since the only blocks here are these items.
             set_entries(region, start, last, |_| Entry::length(super::padded(size)));
             self.merge(region, start, header_end);
         }

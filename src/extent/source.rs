@@ -43,8 +43,8 @@ pub unsafe trait Source: Sync {
     /// Hears that the contents of `unused`, part of a lent chunk, do not matter. A source that
     /// maps pages on demand can drop them. It is called only if the policy
     /// [`discards`](Policy::discards). Requests cannot have that memory during the call, so it
-    /// comes in pieces of about an eighth of what is free. Those that may not reclaim do not get the
-    /// earlier pieces either, until the last is done.
+    /// comes in pieces of about an eighth of what is free. The heap holds on to each piece until
+    /// the last is done, and only a request that may reclaim takes them back sooner.
     ///
     /// # Safety
     ///
@@ -78,14 +78,14 @@ pub unsafe trait Source: Sync {
     }
 }
 
-// SAFETY: it is the same source.
+// SAFETY: every method goes to `S`, which makes the promises of a `Source`.
 unsafe impl<S: Source + ?Sized> Source for &S {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
         S::acquire(self, layout)
     }
 
     unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller returns a chunk as `acquire` lent it, which was `S` lending it.
         unsafe { S::release(self, chunk, layout) }
     }
 
@@ -94,7 +94,7 @@ unsafe impl<S: Source + ?Sized> Source for &S {
     }
 
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises an unused part of a chunk on loan, which `S` lent.
         unsafe { S::discard(self, unused) }
     }
 
@@ -131,7 +131,7 @@ pub struct Policy {
     pub(crate) reenters: bool,
     /// Chunks join, and never go back.
     pub(crate) contiguous: bool,
-    /// It is not the policy of [`NoSource`], so chunks may be on loan.
+    /// The source may lend. Only the policy of [`NoSource`] says that it never does.
     pub(crate) lends: bool,
 }
 

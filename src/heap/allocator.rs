@@ -24,7 +24,7 @@ pub(super) unsafe trait LayoutHeap: GlobalAlloc {
     ///
     /// # Safety
     ///
-    /// As there, and the block has the alignment of `new`.
+    /// As for [`GlobalAlloc::realloc`], and the block has the alignment of `new`.
     unsafe fn resize_to(&self, block: NonNull<u8>, old: Layout, new: Layout)
     -> Option<NonNull<u8>>;
 }
@@ -66,14 +66,15 @@ pub(crate) unsafe trait Blocks {
     ///
     /// # Safety
     ///
-    /// As there.
+    /// `block` is a live block of this allocator that `layout` fits, and is not used again.
     unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout);
 
     /// `grow` or `shrink`.
     ///
     /// # Safety
     ///
-    /// As there.
+    /// `block` is a live block of this allocator that `old` fits. Unless this fails, only the
+    /// result is used afterwards.
     unsafe fn resize_block(
         &self,
         block: NonNull<u8>,
@@ -102,7 +103,7 @@ macro_rules! impl_allocator {
             /// What each method returns.
             type Allocated = Result<NonNull<[u8]>, AllocError>;
 
-            // SAFETY: `Blocks` makes the same promises.
+            // SAFETY: whoever implements `Blocks` promises all that `Allocator` asks.
             unsafe impl<$($generics)*> Allocator for $type {
                 #[inline]
                 fn allocate(&self, layout: Layout) -> Allocated {
@@ -116,18 +117,21 @@ macro_rules! impl_allocator {
 
                 #[inline]
                 unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-                    // SAFETY: the contract is the same.
+                    // SAFETY: the caller gives up a live block of this allocator, which `layout`
+                    // fits.
                     unsafe { self.deallocate_block(block, layout) }
                 }
 
                 #[inline]
                 unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
-                    // SAFETY: the contract is the same.
+                    // SAFETY: the caller owns a live block that `old` fits, and uses only the
+                    // result if there is one.
                     unsafe { self.resize_block(block, old, new) }.ok_or(AllocError)
                 }
 
                 unsafe fn grow_zeroed(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
-                    // SAFETY: the contract is the same, and the grown block has its whole length.
+                    // SAFETY: the caller owns a live block that `old` fits, and `new` is no
+                    // smaller. The grown block has all of the length returned.
                     unsafe {
                         let grown = self.resize_block(block, old, new).ok_or(AllocError)?;
                         grown.cast::<u8>().add(old.size()).write_bytes(0, grown.len() - old.size());
@@ -137,7 +141,8 @@ macro_rules! impl_allocator {
 
                 #[inline]
                 unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
-                    // SAFETY: the contract is the same.
+                    // SAFETY: the caller owns a live block that `old` fits, and uses only the
+                    // result if there is one.
                     unsafe { self.resize_block(block, old, new) }.ok_or(AllocError)
                 }
             }

@@ -1,4 +1,4 @@
-//! `GlobalAlloc`: the hit, and the way down when it misses.
+//! `GlobalAlloc`: the hit, and the calls into the slow path after a miss.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
@@ -248,7 +248,8 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         let Ok(new) = Layout::from_size_align(new_size, layout.align()) else {
             return ptr::null_mut();
         };
-        // SAFETY: the contract is the same, and a live block is not null.
+        // SAFETY: the caller promises a live block of `layout`, which is not null and has the
+        // alignment of `new`.
         raw(unsafe {
             self.realloc_now(
                 NonNull::new_unchecked(block),

@@ -26,7 +26,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// source, that includes dropping it.
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         self.core().claim_initial();
-        // SAFETY: the caller gives the heap this memory.
+        // SAFETY: the caller promises that the memory is valid, and that nothing else uses it.
         unsafe { self.core().extents().add::<P>(start, len) }?;
         self.core().zones.caches.wake();
         Ok(())
@@ -39,7 +39,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// If the memory is too small to hold a block, or is a leaked block of this heap.
     pub fn add_memory<B: Byte>(&self, memory: &'static mut [B]) -> Result<(), RegionError> {
-        // SAFETY: the reference is unique and for ever, so nobody will read what we leave there.
+        // SAFETY: the reference is unique and for ever, so nothing else uses the memory, or can see
+        // the bytes that the heap leaves uninitialised.
         unsafe { self.add_region(memory.as_mut_ptr().cast(), memory.len()) }
     }
 

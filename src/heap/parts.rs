@@ -16,9 +16,9 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     initial: Option<&'static Claimable>,
     /// The bytes in blocks that have no size class.
     pub(super) large: Tally,
-    /// What it calls in a shortage.
+    /// The low-memory hooks, and what else a reclaim needs.
     pub(super) reclaimer: Reclaimer<P>,
-    /// Calls of limits' actions in progress.
+    /// Calls in progress of the actions that zones run when they meet their limits.
     pub(super) limit_calls: Callout,
     /// What the `debug` feature knows.
     pub(super) ledger: Ledger,

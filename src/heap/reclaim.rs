@@ -65,7 +65,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// With the pinned guard, that CPU does not use the heap during the call, and the caller has
     /// synchronised with its last use and will with its next.
     pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises that this CPU is not using the heap, and has synchronised
+        // with its last use.
         unsafe { self.core().zones.caches.flush_offline(cpu) };
         self.core().zones.settle();
     }

@@ -63,7 +63,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         core.claim_initial();
         let (mut used, mut cached) = (core.large.get(), 0_usize);
         for (zone, bytes_each) in core.stats() {
-            // While other CPUs use the heap, the figures are from different moments.
+            // The sums saturate: while other CPUs use the heap, the figures are from different
+            // moments, and may be far off.
             used = used.saturating_add(zone.used.saturating_mul(bytes_each));
             cached = cached.saturating_add((zone.cached + zone.free).saturating_mul(bytes_each));
         }

@@ -17,9 +17,9 @@ pub(super) struct Shortage<'a, P, S, M> {
     core: &'a Core<P, S>,
     /// The steps that make room.
     ladder: Ladder<'a, P, M>,
-    /// The request may take them.
+    /// The request may take those steps: it lacks `NO_RECLAIM`.
     may_reclaim: bool,
-    /// The tries that it has had here.
+    /// How many times this iterator has been asked for another try.
     tries: u8,
 }
 
@@ -69,8 +69,9 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// Lets a request with `flags` that has failed in the zone called `name` try again, if it may
-    /// wait. The first time, when it has not `waited`, that is only for other CPUs to flush.
+    /// Says whether a request with `flags` that has failed in the zone called `name` should try
+    /// again, which it does if it may wait. The first time, before it has `waited`, it does not
+    /// sleep: the caller has other CPUs flush their caches, which may be enough.
     #[inline(never)]
     pub(crate) fn wait(&self, flags: AllocFlags, waited: &mut bool, name: &'static str) -> bool {
         if !flags.contains(AllocFlags::WAIT) {

@@ -19,7 +19,7 @@ use crate::reclaim::Reclaimer;
 /// Blocks are rounded up to 16 bytes, and a freed one is at once a free range.
 ///
 /// Zones, pools and contexts cannot live in it, and the `debug` feature does not watch it. In every
-/// build, a free of what is not a live block of that size goes to the
+/// build, each free is checked against the address map, and a bad one that this shows goes to the
 /// [fatal hook](Platform::fatal).
 ///
 /// ```
