@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
-use crate::fatal::{Heap, heap, layout};
+use crate::support::fatal::{Heap, heap, layout};
 use crate::support::sim::move_to;
 
 /// Asserts that `heap` fails its check with `words`, and returns the address that it names.

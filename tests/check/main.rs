@@ -9,4 +9,3 @@ mod consistency;
 mod slow_paths;
 
 use umalloc_support as support;
-use umalloc_support::fatal;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use umalloc::platform::FaultKind;
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 
-use crate::fatal::{fault_of, heap, layout};
+use crate::support::fatal::{fault_of, heap, layout};
 
 /// Too large for a size class.
 const LARGE: usize = 50_000;

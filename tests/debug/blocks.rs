@@ -7,7 +7,7 @@ use std::{slice, thread};
 
 use umalloc::Reclaim;
 
-use crate::fatal::{Heap, heap, layout};
+use crate::support::fatal::{Heap, heap, layout};
 use crate::support::sim::move_to;
 
 /// Allocates, resizes and frees at random, and returns what is still live.

@@ -1,17 +1,17 @@
 //! A live item remembers who allocated it.
 
 use std::alloc::GlobalAlloc;
-use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 use umalloc::domain::{DomainZone, Domains, Placement};
-use umalloc::platform::{Hinted, Platform, Portable};
+use umalloc::platform::{Platform, Portable};
 use umalloc::{
     AllocFlags, ArcZone, HeapOn, HookError, PerCpuZone, Pool, Pooled, SmrZone, TypedZone, Zone,
     ZoneBox, ZoneConfig, uma_zalloc, uma_zalloc_arg,
 };
 
-use crate::fatal::{heap, layout};
+use crate::support::fatal::{heap, layout};
+use crate::support::sim::{HintedSim, STACK};
 
 const NONE: AllocFlags = AllocFlags::empty();
 const CONFIG: ZoneConfig = ZoneConfig::new("widget", 64);
@@ -86,30 +86,9 @@ fn a_request_to_a_set_of_domains_blames_its_caller() {
     }
 }
 
-thread_local! {
-    /// What [`Traced`] says of this thread's stack.
-    static STACK: Cell<&'static [usize]> = const { Cell::new(&[]) };
-}
-
-/// A platform whose return addresses are those in [`STACK`].
-struct Traced;
-
-unsafe impl Platform for Traced {
-    type Guard = Hinted;
-    type Interrupts = ();
-
-    unsafe fn mask_interrupts() {}
-
-    unsafe fn restore_interrupts((): ()) {}
-
-    fn return_addresses(addresses: &mut [usize]) {
-        std::iter::zip(addresses, STACK.get()).for_each(|(place, &address)| *place = address);
-    }
-}
-
 #[test]
 fn leaks_are_grouped_by_zone_and_caller() {
-    let heap = HeapOn::<Traced>::new();
+    let heap = HeapOn::<HintedSim>::new();
     heap.add_memory(vec![0; 1 << 20].leak()).unwrap();
     let leak = |stack, size| {
         STACK.set(stack);

@@ -5,7 +5,7 @@ use std::alloc::GlobalAlloc;
 use umalloc::debug::Failures;
 use umalloc::{AllocError, AllocFlags, Zone, ZoneConfig, uma_zalloc};
 
-use crate::fatal::{heap, layout};
+use crate::support::fatal::{heap, layout};
 
 #[test]
 fn only_the_nth_request_of_any_kind_fails() {

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use umalloc::platform::{Fault, FaultKind};
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
-use crate::fatal::{Heap, fault_of, heap, layout};
+use crate::support::fatal::{Heap, fault_of, heap, layout};
 use crate::support::sim::move_to;
 
 /// Something that hands out blocks of one size, in a heap of its own.

@@ -9,7 +9,7 @@ use umalloc::hosted::HostedHeap;
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::HEAP;
-use crate::fatal::layout;
+use crate::support::fatal::layout;
 
 /// Names the case that a child process is to run.
 const CASE: &str = "UMALLOC_TEST_FAULT";

@@ -5,7 +5,7 @@ use std::alloc::GlobalAlloc;
 use umalloc::{AllocFlags, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::HEAP;
-use crate::fatal::{heap, layout};
+use crate::support::fatal::{heap, layout};
 
 #[test]
 fn the_difference_between_two_moments_is_what_was_left_behind() {

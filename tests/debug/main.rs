@@ -13,7 +13,6 @@ mod pages;
 mod zones;
 
 use umalloc_support as support;
-use umalloc_support::fatal;
 
 #[global_allocator]
 static HEAP: umalloc::hosted::HostedHeap = umalloc::hosted::HostedHeap::new();

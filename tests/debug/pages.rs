@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use umalloc::platform::FaultKind;
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc};
 
-use crate::fatal::{Heap, fault_of, heap, layout};
+use crate::support::fatal::{Heap, fault_of, heap, layout};
 
 const PAGE: usize = 4096;
 

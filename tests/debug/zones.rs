@@ -13,7 +13,7 @@ use umalloc::{
     ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree,
 };
 
-use crate::fatal::{fault_of, heap, layout};
+use crate::support::fatal::{fault_of, heap, layout};
 
 /// Keeps each item's address in it, and counts the items that have it, and the `dtor` calls.
 #[derive(Clone, Default)]

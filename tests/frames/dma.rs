@@ -7,8 +7,8 @@ use umalloc::Heap;
 use umalloc::frames::{DmaBlock, DmaConfig, DmaPool, FrameConfig, FrameError};
 use umalloc::platform::Portable;
 
-use crate::frame_rig::{GIB, MIB, Rig};
 use crate::maps::SIZES;
+use crate::support::frames::{GIB, MIB, Rig};
 
 #[test]
 fn every_block_meets_every_constraint_and_the_pool_touches_none() {

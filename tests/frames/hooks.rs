@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use umalloc::frames::{FrameError, Request, Watermark};
 
-use crate::frame_rig::{GIB, MIB, Rig};
+use crate::support::frames::{GIB, MIB, Rig};
 use crate::support::sim::{PinnedSim, holds_nothing};
 
 thread_local! {

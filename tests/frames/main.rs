@@ -15,4 +15,3 @@ mod source;
 mod stacks;
 
 use umalloc_support as support;
-use umalloc_support::frames as frame_rig;

@@ -3,7 +3,7 @@
 use umalloc::frames::{FrameConfig, FrameError, FrameSize, Frames, Request};
 use umalloc::platform::Portable;
 
-use crate::frame_rig::{CPUS, FRAME, GIB, MIB, Rig};
+use crate::support::frames::{CPUS, FRAME, GIB, MIB, Rig};
 
 /// Each frame size.
 pub const SIZES: [FrameSize; 3] = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64];

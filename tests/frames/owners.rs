@@ -3,8 +3,8 @@
 use umalloc::frames::{FrameConfig, FrameError, Request, Run, SharedFrame};
 use umalloc::platform::{FaultKind, Platform, Portable};
 
-use crate::frame_rig::{FRAME, GIB, MIB, Rig};
 use crate::support::fatal::fault_of;
+use crate::support::frames::{FRAME, GIB, MIB, Rig};
 use crate::support::on_both_guards;
 use crate::support::sim::HintedSim;
 use crate::support::sim::on_cpu;

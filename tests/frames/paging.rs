@@ -5,8 +5,8 @@ use x86_64::structures::paging::{
     FrameAllocator, FrameDeallocator, PageSize, PhysFrame, Size1GiB, Size2MiB, Size4KiB,
 };
 
-use crate::frame_rig::{FRAME, GIB, MIB, Rig};
 use crate::support::fatal::fault_of;
+use crate::support::frames::{FRAME, GIB, MIB, Rig};
 use crate::support::sim::HintedSim;
 
 /// Takes and frees a frame of size `S`, from memory whose best frames no x86_64 can address.

@@ -4,7 +4,7 @@ use umalloc::Usage;
 use umalloc::frames::{FrameConfig, Request};
 use umalloc::platform::Portable;
 
-use crate::frame_rig::{FRAME, GIB, MIB, Rig};
+use crate::support::frames::{FRAME, GIB, MIB, Rig};
 
 /// What all of the memory of `rig` is.
 fn whole(rig: &Rig<Portable>) -> Usage {

@@ -3,8 +3,8 @@
 use umalloc::frames::{FrameConfig, Request};
 use umalloc::platform::Portable;
 
-use crate::frame_rig::{FRAME, GIB, MIB, Rig};
 use crate::maps::SIZES;
+use crate::support::frames::{FRAME, GIB, MIB, Rig};
 use crate::support::sim::{HintedSim, on_cpu};
 
 /// How many of the edges of low memory `address` is above.

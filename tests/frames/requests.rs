@@ -3,8 +3,8 @@
 use umalloc::frames::{FrameConfig, FrameError, Request};
 use umalloc::platform::{Platform, Portable};
 
-use crate::frame_rig::{FRAME, GIB, MIB, Rig};
 use crate::maps::SIZES;
+use crate::support::frames::{FRAME, GIB, MIB, Rig};
 use crate::support::on_both_guards;
 use crate::support::sim::on_cpu;
 

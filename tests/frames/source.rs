@@ -10,8 +10,8 @@ use umalloc::platform::Portable;
 use umalloc::source::Source;
 use umalloc::{Heap, HeapOn, Reclaim, TypedZone, ZoneConfig};
 
-use crate::frame_rig::{CPUS, GIB, MIB, Rig};
 use crate::maps::SIZES;
+use crate::support::frames::{CPUS, GIB, MIB, Rig};
 use crate::support::layout;
 
 /// A heap on frames.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use umalloc::frames::{FrameConfig, FrameError, Request, Stack, StackConfig, Stacks};
 use umalloc::platform::Portable;
 
-use crate::frame_rig::{GIB, MIB, Rig, Table};
 use crate::maps::SIZES;
+use crate::support::frames::{GIB, MIB, Rig, Table};
 
 /// Frames, virtual addresses, and the page table between them.
 struct Machine(Arc<Rig<Portable>>, Rig<Portable>, Table);

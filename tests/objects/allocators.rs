@@ -1,6 +1,5 @@
 //! Zones as allocators, and version 0.2 of `allocator-api2` under hashbrown.
 
-use std::alloc::Layout;
 use std::hash::RandomState;
 use std::ptr::NonNull;
 
@@ -12,18 +11,13 @@ use umalloc::hosted::HostedHeap;
 use umalloc::platform::Portable;
 use umalloc::{AllocError, AllocFlags, Hooks, NoHooks, TypedZone, Zone, ZoneConfig, ZoneFlags};
 
-use crate::rig::{MIB, heap_of, memory};
-
-/// A layout that is valid.
-fn layout(size: usize, align: usize) -> Layout {
-    Layout::from_size_align(size, align).unwrap()
-}
+use crate::support::{MIB, dirty_heap_of, layout, memory};
 
 #[test]
 fn a_list_keeps_its_nodes_in_a_zone() {
     struct Node<A: Allocator>(u32, Option<Box<Node<A>, A>>);
 
-    let zone = TypedZone::<[usize; 3], _>::new(heap_of::<Portable>(MIB), "node");
+    let zone = TypedZone::<[usize; 3], _>::new(dirty_heap_of::<Portable>(MIB), "node");
     let list = (0..100).fold(None, |next, at| Some(Box::new_in(Node(at, next), &zone)));
     let nodes = std::iter::successors(list.as_ref(), |node| node.1.as_ref());
     assert!(nodes.map(|node| node.0).eq((0..100).rev()));
@@ -36,7 +30,7 @@ fn a_list_keeps_its_nodes_in_a_zone() {
 fn a_zone_refuses_exactly_the_layouts_that_do_not_fit() {
     for (flags, most_align) in [(ZoneFlags::empty(), 16), (ZoneFlags::CACHE_ALIGN, 64)] {
         let config = ZoneConfig::new("fit", 40).align(16).flags(flags);
-        let zone = Zone::new(heap_of::<Portable>(MIB), config);
+        let zone = Zone::new(dirty_heap_of::<Portable>(MIB), config);
         for size in [1, 39, 40, 41, 48, isize::MAX as usize / 2] {
             for align in [1, 16, 32, 64, 128] {
                 let (layout, fits) = (layout(size, align), size <= 40 && align <= most_align);
@@ -57,7 +51,7 @@ fn a_zone_refuses_exactly_the_layouts_that_do_not_fit() {
 
 #[test]
 fn a_vector_grows_and_shrinks_within_its_item() {
-    let zone = Zone::new(heap_of::<Portable>(MIB), ZoneConfig::new("path", 64));
+    let zone = Zone::new(dirty_heap_of::<Portable>(MIB), ZoneConfig::new("path", 64));
     let mut path = Vec::new_in(&zone);
     assert_eq!((*Box::new_in((), &zone), zone.stats().used), ((), 0));
     path.push(0_u8);
@@ -90,7 +84,7 @@ fn a_zone_whose_keg_keeps_state_is_no_allocator() {
     impl Hooks for Stateful {}
 
     let config = ZoneConfig::new("stateful", 8);
-    let primary = Zone::create(heap_of::<Portable>(MIB), config, Stateful).unwrap();
+    let primary = Zone::create(dirty_heap_of::<Portable>(MIB), config, Stateful).unwrap();
     let secondary = primary.create_secondary(config, NoHooks).unwrap();
     assert!(Box::try_new_in(1_u64, &secondary).is_err());
 }
@@ -107,7 +101,7 @@ fn exercise_map(allocator: impl allocator_api2_v02::alloc::Allocator, len: u32) 
 
 #[test]
 fn a_hash_map_lives_in_every_allocator() {
-    let heap = heap_of::<Portable>(4 * MIB);
+    let heap = dirty_heap_of::<Portable>(4 * MIB);
     assert!(heap.contains(exercise_map(heap, 10_000)));
     assert_eq!(heap.totals().used, 0);
     assert!(HostedHeap::new().contains(exercise_map(HostedHeap::new(), 10_000)));

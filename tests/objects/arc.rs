@@ -11,14 +11,15 @@ use umalloc::{
     init, unsize,
 };
 
-use crate::rig::{BOMB, Counted, Drops, MIB, heap_of, panic_of};
+use crate::rig::{BOMB, Counted, Drops, panic_of};
+use crate::support::{MIB, dirty_heap_of};
 
 /// The heap of these tests.
 type H = &'static Heap;
 
 /// A zone in a heap of its own.
 fn zone<T>() -> ArcZone<T, H> {
-    ArcZone::new(heap_of::<Portable>(4 * MIB), "counted")
+    ArcZone::new(dirty_heap_of::<Portable>(4 * MIB), "counted")
 }
 
 #[test]
@@ -238,7 +239,7 @@ fn only_a_sole_pointer_can_be_pinned() {
 
 #[test]
 fn refusals_name_the_cause_and_lose_nothing() {
-    let heap = heap_of::<Portable>(MIB);
+    let heap = dirty_heap_of::<Portable>(MIB);
     let config = ZoneConfig::of::<String>("one").limit(1);
     let bad = ArcZone::<String, _>::create(heap, config.align(24));
     assert_eq!(bad.unwrap_err(), ZoneError::AlignNotPowerOfTwo);

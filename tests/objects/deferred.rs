@@ -11,13 +11,14 @@ use umalloc::{
     init,
 };
 
-use crate::rig::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
-use crate::rig::sim::{HintedSim, on_cpu};
-use crate::rig::{BOMB, Drops, MIB, heap_of, panic_of};
+use crate::rig::{BOMB, Drops, panic_of};
+use crate::support::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
+use crate::support::sim::{HintedSim, on_cpu};
+use crate::support::{MIB, dirty_heap_of};
 
 /// A zone in a heap of its own.
 fn zone<T>() -> SmrZone<T, &'static Heap> {
-    SmrZone::new(heap_of::<Portable>(4 * MIB), "deferred")
+    SmrZone::new(dirty_heap_of::<Portable>(4 * MIB), "deferred")
 }
 
 #[test]
@@ -75,7 +76,7 @@ fn no_value_is_dropped_under_a_reader_whatever_the_cpus() {
         }
     }
 
-    let heap = heap_of::<HintedSim>(4 * MIB);
+    let heap = dirty_heap_of::<HintedSim>(4 * MIB);
     for seed in 0..20 {
         let flags = [(); 3000].map(|()| AtomicBool::new(true));
         let (mut rng, mut unused) = (fastrand::Rng::with_seed(seed), flags.iter());
@@ -119,7 +120,7 @@ fn a_reader_takes_no_lock_and_no_memory() {
 
 #[test]
 fn retiring_works_in_a_full_heap_and_a_short_request_collects() {
-    let zone = SmrZone::<_, _>::new(heap_of::<Portable>(64 << 10), "full");
+    let zone = SmrZone::<_, _>::new(dirty_heap_of::<Portable>(64 << 10), "full");
     let fill = || std::iter::from_fn(|| zone.alloc([0_u8; 1000]).ok()).map(SmrCell::from);
     let cells: Vec<_> = fill().collect();
     let guard = zone.enter();
@@ -137,7 +138,7 @@ fn a_waiting_request_is_served_once_the_reader_leaves() {
             const { RefCell::new(None) };
     }
     let config = ZoneConfig::of::<u8>("one").limit(1);
-    let zone = SmrZone::<u8, _>::create(heap_of::<Tasks>(MIB), config).unwrap();
+    let zone = SmrZone::<u8, _>::create(dirty_heap_of::<Tasks>(MIB), config).unwrap();
     let zone = &*Box::leak(Box::new(zone));
     READER.set(Some(zone.enter()));
     SmrCell::from(zone.alloc(1).unwrap()).replace(None);
@@ -149,7 +150,7 @@ fn a_waiting_request_is_served_once_the_reader_leaves() {
 #[test]
 fn a_waiting_request_reaches_the_cache_of_an_idle_cpu() {
     let config = ZoneConfig::of::<u8>("limited").limit(1000);
-    let zone = SmrZone::<u8, _>::create(heap_of::<Tasks>(4 * MIB), config).unwrap();
+    let zone = SmrZone::<u8, _>::create(dirty_heap_of::<Tasks>(4 * MIB), config).unwrap();
     migrate(1);
     drop([(); 200].map(|()| zone.alloc(1).unwrap()));
     migrate(0);
@@ -162,7 +163,7 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu() {
 #[test]
 fn a_request_that_may_not_reclaim_drops_no_retired_value() {
     let (drops, config) = (Drops::default(), ZoneConfig::new("one", 0).limit(1));
-    let zone = SmrZone::<Option<_>, _>::create(heap_of::<Portable>(MIB), config).unwrap();
+    let zone = SmrZone::<Option<_>, _>::create(dirty_heap_of::<Portable>(MIB), config).unwrap();
     SmrCell::from(zone.alloc(Some(drops.of(1))).unwrap()).replace(None);
     let refusal = zone.alloc_with_flags(None, AllocFlags::NO_RECLAIM);
     assert_eq!(refusal.unwrap_err().error(), AllocError::LimitReached);
@@ -202,7 +203,7 @@ fn a_guard_or_box_of_another_zone_is_refused() {
 
 #[test]
 fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
-    let (heap, drops) = (heap_of::<Portable>(MIB), Drops::default());
+    let (heap, drops) = (dirty_heap_of::<Portable>(MIB), Drops::default());
     let zone = SmrZone::<_, _>::new(heap, "forgotten");
     mem::forget(zone.enter());
     for number in 0..200 {

@@ -9,9 +9,9 @@ use umalloc::domain::{DomainError, DomainZone, Domains};
 use umalloc::platform::{Platform, Portable};
 use umalloc::{AllocError, AllocFlags, ArcZone, Reclaim, RegionError, ZoneConfig};
 
-use crate::rig::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
-use crate::rig::sim::{HintedSim, PinnedSim, on_cpu};
-use crate::rig::{MIB, memory};
+use crate::support::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
+use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
+use crate::support::{MIB, memory};
 
 /// A small block.
 const SMALL: Layout = Layout::new::<[u64; 8]>();

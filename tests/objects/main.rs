@@ -7,3 +7,5 @@ mod deferred;
 mod domains;
 mod per_cpu;
 mod rig;
+
+use umalloc_support as support;

@@ -7,9 +7,10 @@ use umalloc::hosted::HostedHeap;
 use umalloc::platform::{Guard, Portable};
 use umalloc::{AllocError, Count, Counter, Heap, HeapRef, PerCpuZone, Reclaim, ZoneError};
 
-use crate::rig::pinned::{Tasks, migrate};
-use crate::rig::sim::{HintedSim, Sim, on_cpu};
-use crate::rig::{BOMB, Drops, MIB, heap_of, panic_of};
+use crate::rig::{BOMB, Drops, panic_of};
+use crate::support::pinned::{Tasks, migrate};
+use crate::support::sim::{HintedSim, Sim, on_cpu};
+use crate::support::{MIB, dirty_heap_of};
 
 #[test]
 fn ten_thousand_counters_on_32_cpus_take_under_3_mb() {
@@ -30,7 +31,10 @@ fn ten_thousand_counters_on_32_cpus_take_under_3_mb() {
 
 /// Churns handles of `make`'s values, and checks their contents and their cache lines.
 fn churn<T: PartialEq>(make: fn(u8) -> T) {
-    let (heap, mut rng) = (heap_of::<Portable>(8 * MIB), fastrand::Rng::with_seed(1));
+    let (heap, mut rng) = (
+        dirty_heap_of::<Portable>(8 * MIB),
+        fastrand::Rng::with_seed(1),
+    );
     let (zone, mut live) = (PerCpuZone::<T, _>::new(heap, "churn", 5), Vec::new());
     for round in 0..6 {
         while live.len() < 300 {
@@ -83,7 +87,7 @@ fn no_two_cpus_share_a_line_at_any_size() {
 #[test]
 fn local_is_the_value_of_the_callers_cpu_under_both_guards() {
     fn under<G: Guard>() {
-        let zone = PerCpuZone::<usize, _>::new(heap_of::<Sim<G>>(MIB), "number", 3);
+        let zone = PerCpuZone::<usize, _>::new(dirty_heap_of::<Sim<G>>(MIB), "number", 3);
         let mut numbers = zone.alloc(|cpu| cpu).unwrap();
         numbers.iter_mut().for_each(|number| *number += 10);
         let local = [0, 1, 2, 3, 100].map(|cpu| on_cpu(Some(cpu), || *numbers.local()));
@@ -113,14 +117,14 @@ fn a_counter_loses_nothing_among_tasks_that_move() {
         assert_eq!(counter.sum(), 4 * 20_000 * 2);
     }
 
-    count(heap_of::<Tasks>(MIB));
-    count(heap_of::<Portable>(MIB));
+    count(dirty_heap_of::<Tasks>(MIB));
+    count(dirty_heap_of::<Portable>(MIB));
     count(HostedHeap::new());
 }
 
 #[test]
 fn one_cpu_may_subtract_what_another_added() {
-    let zone = PerCpuZone::new(heap_of::<HintedSim>(MIB), "gauge", 2);
+    let zone = PerCpuZone::new(dirty_heap_of::<HintedSim>(MIB), "gauge", 2);
     let gauge = Counter::new(&zone).unwrap();
     gauge.add(5);
     on_cpu(Some(1), || gauge.sub(2));
@@ -131,7 +135,8 @@ fn one_cpu_may_subtract_what_another_added() {
 #[test]
 fn panics_drop_each_value_once_and_free_the_memory() {
     let drops = Drops::default();
-    let zone = PerCpuZone::<crate::rig::Counted, _>::new(heap_of::<Portable>(MIB), "values", 4);
+    let zone =
+        PerCpuZone::<crate::rig::Counted, _>::new(dirty_heap_of::<Portable>(MIB), "values", 4);
     panic_of(|| zone.alloc(|cpu| drops.of([0, 1][cpu])));
     assert_eq!((drops.get(), zone.stats().used), (2, 0));
     panic_of(|| drop(zone.alloc(|cpu| drops.of([0, BOMB, 2, 3][cpu]))));
@@ -140,7 +145,7 @@ fn panics_drop_each_value_once_and_free_the_memory() {
 
 #[test]
 fn refusals_name_the_cause() {
-    let heap = heap_of::<Portable>(64 << 10);
+    let heap = dirty_heap_of::<Portable>(64 << 10);
     let create = |cpus| PerCpuZone::<Count, _>::create(heap, "bad", cpus);
     assert_eq!(create(0).unwrap_err(), ZoneError::NoCpus);
     assert_eq!(create(usize::MAX).unwrap_err(), ZoneError::SizeTooLarge);

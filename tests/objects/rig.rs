@@ -1,9 +1,7 @@
-//! What the tests share.
+//! Values whose drops are counted, and panics that are caught.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-pub use umalloc_support::{MIB, dirty_heap_of as heap_of, memory, pinned, sim};
 
 /// Counts drops.
 #[derive(Debug, Default)]

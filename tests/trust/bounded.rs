@@ -2,9 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
+use umalloc::platform::Portable;
 use umalloc::{AllocFlags, TypedZone};
 
-use crate::costs::{heap_of, instructions};
+use crate::costs::instructions;
+use crate::support::heap_of;
 
 /// Requests that miss every hole by a little, in size or alignment, and ones that a hole serves.
 const REQUESTS: [(usize, usize); 5] = [
@@ -17,8 +19,11 @@ const REQUESTS: [(usize, usize); 5] = [
 
 /// The instructions of each request, in a heap with this many `holes` and a tenth as many zones.
 fn costs_among(holes: usize) -> [usize; REQUESTS.len()] {
-    let (heap, hole) = (heap_of(holes * 70_000), Layout::new::<[u8; 33_008]>());
-    let zones = Vec::from_iter((0..holes / 10).map(|_| TypedZone::new(&heap, "bystander")));
+    let (heap, hole) = (
+        heap_of::<Portable>(holes * 70_000),
+        Layout::new::<[u8; 33_008]>(),
+    );
+    let zones = Vec::from_iter((0..holes / 10).map(|_| TypedZone::new(heap, "bystander")));
     zones.iter().for_each(|zone| drop(zone.alloc(0_u64)));
     let mut blocks = Vec::from_iter(std::iter::from_fn(|| {
         heap.try_alloc(hole, AllocFlags::empty()).ok()

@@ -1,7 +1,9 @@
 //! Calls whose instructions, counted by single-stepping, do not grow with what the heap holds.
 
-use umalloc::{Heap, NoHooks, Zone, ZoneConfig};
+use umalloc::platform::Portable;
+use umalloc::{NoHooks, Zone, ZoneConfig};
 
+use crate::support::heap_of;
 use crate::support::stepper::storm;
 
 /// The instructions that `work` runs.
@@ -9,17 +11,10 @@ pub fn instructions(work: impl FnOnce()) -> usize {
     storm(work, &|| ())
 }
 
-/// A heap of `len` bytes.
-pub fn heap_of(len: usize) -> Heap {
-    let heap = Heap::new();
-    heap.add_memory(vec![0_u8; len].leak()).unwrap();
-    heap
-}
-
 #[test]
 fn making_and_destroying_a_zone_costs_the_same_among_many() {
-    let heap = heap_of(256 << 20);
-    let create = || Zone::create(&heap, ZoneConfig::new("one of many", 100), NoHooks).unwrap();
+    let heap = heap_of::<Portable>(256 << 20);
+    let create = || Zone::create(heap, ZoneConfig::new("one of many", 100), NoHooks).unwrap();
     let mut zones = Vec::with_capacity(4000);
     let [few, many] = [50, 3000].map(|count| {
         zones.resize_with(count, create);

@@ -113,5 +113,5 @@ fn forget_and_move<P: Platform>() {
 #[test]
 fn a_heap_may_move_after_its_zone_is_forgotten() {
     forget_and_move::<umalloc::platform::Portable>();
-    forget_and_move::<crate::rig::pinned::Tasks>();
+    forget_and_move::<crate::support::pinned::Tasks>();
 }

@@ -6,11 +6,11 @@ use std::thread;
 use umalloc::platform::Portable;
 use umalloc::{AllocError, AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags};
 
-use crate::rig::pinned::{SLEEP, Tasks};
 use crate::rig::{
     Count, Ledger, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, refusal, take, take_all,
     try_take,
 };
+use crate::support::pinned::{SLEEP, Tasks};
 
 on_every_heap!(
     zero_wipes_used_items,
@@ -173,7 +173,7 @@ fn wait_for_a_free(zone: &Zone<impl Rig>, sleeps: &Count, sleep: fn()) {
     let last = items.pop().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
-            crate::rig::pinned::migrate(1);
+            crate::support::pinned::migrate(1);
             while sleeps.get() < 3 {
                 thread::yield_now();
             }

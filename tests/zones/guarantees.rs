@@ -6,8 +6,8 @@ use umalloc::platform::Portable;
 use umalloc::{AllocFlags, Zone, ZoneConfig};
 
 use crate::reserve::exhaust;
-use crate::rig::pinned::{self, Tasks};
 use crate::rig::{Count, PLAIN, Rig, heap_of, on_all_cpus, take, take_all, try_take, with_hosted};
+use crate::support::pinned::{self, Tasks};
 
 /// Uses up a reserve of `reserved` items of `size`, and has `cpu` free `earlier` ones that were
 /// allocated before it was set.

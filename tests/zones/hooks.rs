@@ -8,8 +8,8 @@ use umalloc::{
     uma_zalloc_arg, uma_zfree_arg,
 };
 
-use crate::rig::pinned::{LOCKS_TAKEN, Tasks};
 use crate::rig::{Ledger, PLAIN, Rig, heap_of, last_words, on_all_cpus, refusal, take};
+use crate::support::pinned::{LOCKS_TAKEN, Tasks};
 
 on_every_heap!(
     the_life_cycle_holds_on_many_cpus,

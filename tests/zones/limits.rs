@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use umalloc::platform::Portable;
 use umalloc::{AllocError, Zone, ZoneConfig};
 
-use crate::rig::pinned::{self, Tasks};
 use crate::rig::{
     Ledger, PLAIN, Rig, beside_idle_cpu, heap_of, on_all_cpus, refusal, take, take_all, try_take,
 };
+use crate::support::pinned::{self, Tasks};
 
 on_every_heap!(
     the_limit_is_exact,

@@ -7,10 +7,10 @@ use umalloc::{
     AllocError, AllocFlags, Heap, HeapOn, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig, ZoneFlags,
 };
 
-use crate::rig::pinned::Tasks;
 use crate::rig::{
     Count, PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take,
 };
+use crate::support::pinned::Tasks;
 
 on_fixed_heaps!(
     512 << 10;

@@ -49,7 +49,7 @@ macro_rules! tests_in {
 macro_rules! on_fixed_heaps {
     ($bytes:expr; $($tests:tt)+) => {
         tests_in!(on_heap, $crate::rig::with_fixed::<umalloc::platform::Portable, { $bytes }>; $($tests)+);
-        tests_in!(on_pinned, $crate::rig::with_fixed::<$crate::rig::pinned::Tasks, { $bytes }>; $($tests)+);
+        tests_in!(on_pinned, $crate::rig::with_fixed::<$crate::support::pinned::Tasks, { $bytes }>; $($tests)+);
     };
 }
 

@@ -13,8 +13,8 @@ use umalloc::{
     ZoneFlags, ZoneKind,
 };
 
-use crate::rig::pinned::holds_nothing;
 use crate::rig::{Count, Ledger, PLAIN, Rig, on_all_cpus, refusal, take, take_all};
+use crate::support::pinned::holds_nothing;
 
 on_every_heap!(
     a_cache_zone_never_touches_its_items,

@@ -5,8 +5,8 @@ use std::alloc::{GlobalAlloc, Layout};
 use umalloc::platform::{Platform, Portable};
 use umalloc::{NoHooks, Zone, ZoneConfig};
 
-use crate::rig::pinned::{self, Tasks};
 use crate::rig::{PLAIN, Rig, heap_of, take, take_all};
+use crate::support::pinned::{self, Tasks};
 
 /// A heap in which nothing is scarce. Several must fit in a 32-bit address space.
 pub const AMPLE: usize = if usize::BITS > 32 { 1 << 30 } else { 128 << 20 };

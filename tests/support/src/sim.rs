@@ -29,6 +29,8 @@ thread_local! {
     static ALONE: Cell<bool> = const { Cell::new(true) };
     /// Cross-calls made so far.
     static CROSS_CALLS: Cell<usize> = const { Cell::new(0) };
+    /// The return addresses that the platform reports for this thread.
+    pub static STACK: Cell<&'static [usize]> = const { Cell::new(&[]) };
     /// What a fault runs.
     static FATAL: Cell<Option<FatalHook>> = const { Cell::new(None) };
 }
@@ -81,6 +83,10 @@ unsafe impl<G: Guard> Platform for Sim<G> {
         CROSS_CALLS.set(CROSS_CALLS.get() + 1);
         let others = (0..CPUS).filter(|&cpu| ALONE.get() && CPU.get() != Some(cpu));
         others.for_each(|cpu| on_cpu(Some(cpu), work));
+    }
+
+    fn return_addresses(addresses: &mut [usize]) {
+        std::iter::zip(addresses, STACK.get()).for_each(|(place, &address)| *place = address);
     }
 
     fn fatal(fault: &Fault) -> ! {
