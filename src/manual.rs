@@ -1,4 +1,7 @@
 //! The README and the pages under `docs/`, so that their Rust snippets run as doctests.
+//!
+//! A page whose snippets need a feature runs only with it. The checkout's `cargo test` turns on all
+//! but `debug`; the published package's turns on none.
 
 #[doc = include_str!("../README.md")]
 mod readme {}
@@ -23,6 +26,7 @@ mod design {}
 #[doc = include_str!("../docs/domains.md")]
 mod domains {}
 
+#[cfg(all(feature = "allocator-api2", feature = "critical-section"))]
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 

@@ -286,12 +286,12 @@ unsafe impl<P: Platform, S: Source> GlobalAlloc for BareHeap<P, S> {
     }
 }
 
-// SAFETY: every size up to `block_len` gives the same block, and blocks are in regions.
 #[cfg(any(
     feature = "allocator-api2",
     feature = "allocator-api2-v02",
     feature = "nightly"
 ))]
+// SAFETY: every size up to `block_len` gives the same block, and blocks are in regions.
 unsafe impl<P: Platform, S: Source> crate::heap::allocator::LayoutHeap for BareHeap<P, S> {
     #[inline]
     fn usable_for(layout: Layout) -> usize {
