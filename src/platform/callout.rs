@@ -1,4 +1,5 @@
-//! Calls out to a user's code that may call back in: run side by side, but never nested.
+//! Calls from the heap to a user's code that may call the heap again. Such calls may run side by
+//! side, but never one inside another.
 //!
 //! A source or a hook may allocate, and so come back to where it was called from. That must be
 //! refused, while the same call from another task must go ahead, and without waiting, since the
@@ -25,7 +26,8 @@ struct Call {
 }
 
 impl Call {
-    /// Whether this call may be running inside `outer`.
+    /// Whether this call may be running inside `outer`: it has the same task or, without task
+    /// numbers, it is on the same CPU and a little deeper in the stack.
     fn is_inside(&self, outer: &Self) -> bool {
         if let (Some(this), Some(that)) = (self.task, outer.task) {
             return this == that;
@@ -44,22 +46,22 @@ impl Call {
 /// Every listed call is alive, and its link is touched only under the list's lock.
 struct Calls(Cell<Option<NonNull<Call>>>);
 
-// SAFETY: by the invariant, the calls are used only under the lock.
+// SAFETY: by the invariant, listed calls are alive and their links are used only under the lock.
 unsafe impl Send for Calls {}
 
 impl Calls {
     /// The listed calls.
     fn iter(&self) -> impl Iterator<Item = &Call> {
         core::iter::successors(self.0.get(), |call| {
-            // SAFETY: listed calls are alive.
+            // SAFETY: by the invariant, listed calls are alive.
             unsafe { call.as_ref() }.next.get()
         })
-        // SAFETY: as above.
+        // SAFETY: by the invariant, listed calls are alive, and the lock keeps them listed.
         .map(|call| unsafe { call.as_ref() })
     }
 }
 
-/// One kind of call out.
+/// The calls in progress to one kind of user's code, such as the source.
 pub(crate) struct Callout {
     /// The calls in progress.
     calls: Lock<Calls>,
@@ -83,7 +85,8 @@ impl Callout {
         self.run_if::<P>(true, work)
     }
 
-    /// [`Callout::run`] if `work` `may_reenter`, and otherwise just runs it.
+    /// Like [`Callout::run`] if `may_reenter` says that `work` can call the heap. If it cannot, it
+    /// needs no listing, and always runs.
     #[inline(always)]
     pub(crate) fn run_if<P: Platform>(&self, may_reenter: bool, work: impl FnOnce()) -> bool {
         let call = Call {
@@ -102,11 +105,11 @@ impl Callout {
         true
     }
 
-    /// Lists `call` unless it is nested, or still seems so after a while.
+    /// Lists `call` unless it is nested, and says whether it did.
     #[inline(never)]
     fn begin<P: Platform>(&self, call: &Call) -> bool {
-        // A caller with no number at all may be another CPU on a neighbouring stack, whose call soon
-        // ends. With one, the heap can tell, and never waits.
+        // Without a task or CPU number, another CPU's call on a neighbouring stack looks like an
+        // outer call of ours. That one soon ends, so wait a bounded time before refusing.
         let mut patience = if call.task.or(call.cpu).is_none() {
             PATIENCE
         } else {
@@ -140,21 +143,24 @@ impl Callout {
         self.ended.store(ended.wrapping_add(1), Ordering::Relaxed);
     }
 
-    /// Unlists the calls of other tasks, which a fork has left behind, before their stacks are used
-    /// again.
+    /// In the child of a fork, unlists the calls of the other tasks. Those are gone, and their
+    /// stacks, which hold the calls, will be used again.
     #[cfg(feature = "std")]
     pub(crate) fn forget_other_tasks<P: Platform>(&self) {
         let (task, calls) = (P::task(), self.calls.lock::<P>());
         // A task is never inside two calls of one kind.
         let own = calls.iter().find(|call| call.task == task);
-        own.inspect(|call| call.next.set(None));
+        if let Some(call) = own {
+            call.next.set(None);
+        }
         calls.0.set(own.map(NonNull::from));
     }
 
     /// Lists `call` unless it is nested.
     fn try_begin<P: Platform>(&self, call: &Call) -> bool {
         let calls = self.calls.lock::<P>();
-        // A recursion whose frames are too large for the stack test is stopped by its depth.
+        // Frames larger than `NESTED_STACK` hide a recursion from `is_inside`, so the number of calls
+        // on one CPU is limited too.
         let on_this_cpu = calls.iter().filter(|outer| outer.cpu == call.cpu);
         let refused = calls.iter().any(|outer| call.is_inside(outer))
             || (call.task.is_none() && on_this_cpu.count() >= BATCH);

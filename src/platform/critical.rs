@@ -18,13 +18,13 @@ unsafe impl Platform for CriticalSection {
 
     #[inline]
     unsafe fn mask_interrupts() -> RestoreState {
-        // SAFETY: the caller releases sections in reverse order, by this function's contract.
+        // SAFETY: the caller promises to undo this before any earlier mask, as `acquire` requires.
         no_unwind(|| unsafe { critical_section::acquire() })
     }
 
     #[inline]
     unsafe fn restore_interrupts(saved: RestoreState) {
-        // SAFETY: the caller passes the state of the innermost open section.
+        // SAFETY: the caller promises that `saved` is from the innermost open section.
         no_unwind(|| unsafe { critical_section::release(saved) });
     }
 }

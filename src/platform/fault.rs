@@ -60,7 +60,8 @@ impl fmt::Display for FaultKind {
     }
 }
 
-/// A bad free, in two words, for the frames that pass it up to where no lock is held.
+/// A bad free's kind and address. It is found under a lock and returned to a caller that holds
+/// none, so it is kept to two words, which fit in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BadFree(pub(crate) FaultKind, pub(crate) usize);
 

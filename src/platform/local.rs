@@ -12,7 +12,7 @@ pub(crate) struct OwnLine<T>(pub(crate) T);
 #[inline]
 pub(crate) fn place<P: Platform>(places: usize) -> usize {
     let number = P::cpu().unwrap_or_else(stand_in::<P>);
-    // The test spares a division where `places` is no constant.
+    // Most numbers are in range, and the comparison saves them a division.
     if number < places {
         number
     } else {
@@ -28,7 +28,8 @@ pub(crate) fn scatter(number: usize) -> usize {
     (folded.wrapping_mul(0x9e37_79b9) >> 16) as usize
 }
 
-/// A number for a caller whose CPU has none: that of its task, or else of its 16 KiB of stack.
+/// A number for a caller whose CPU has none: a hash of its task, or else of which 16 KiB of
+/// memory its stack is in.
 #[cfg(not(feature = "std"))]
 #[inline]
 fn stand_in<P: Platform>() -> usize {

@@ -31,7 +31,8 @@ impl<P: Platform> Masked<P> {
     #[inline]
     pub(crate) fn new() -> Self {
         Self {
-            // SAFETY: every `Masked` in this crate is scoped, and its drop undoes this.
+            // SAFETY: the drop undoes this, on this CPU as the type is not `Send`. This crate drops
+            // each `Masked` before any that was made earlier.
             saved: unsafe { P::mask_interrupts() },
             _not_send: PhantomData,
         }
@@ -41,7 +42,8 @@ impl<P: Platform> Masked<P> {
 impl<P: Platform> Drop for Masked<P> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: every `Masked` in this crate is scoped, so this is the innermost.
+        // SAFETY: this crate drops each `Masked` before any that was made earlier, so `saved` is from
+        // the latest mask that has not been undone.
         unsafe { P::restore_interrupts(self.saved) }
     }
 }
@@ -180,7 +182,7 @@ impl<T, P: Platform> Deref for Locked<'_, T, P> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the lock is held.
+        // SAFETY: a `Locked` exists only while its lock is held, so nobody else touches the value.
         unsafe { &*self.lock.value.get() }
     }
 }
@@ -188,7 +190,7 @@ impl<T, P: Platform> Deref for Locked<'_, T, P> {
 impl<T, P: Platform> DerefMut for Locked<'_, T, P> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the lock is held, and this guard is borrowed mutably.
+        // SAFETY: a `Locked` exists only while its lock is held, and this one is borrowed mutably.
         unsafe { &mut *self.lock.value.get() }
     }
 }
@@ -196,7 +198,7 @@ impl<T, P: Platform> DerefMut for Locked<'_, T, P> {
 impl<T, P: Platform> Drop for Locked<'_, T, P> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the lock is held.
+        // SAFETY: this `Locked` took the lock, and only its drop opens it.
         unsafe { self.lock.raw.unlock() }
     }
 }

@@ -50,7 +50,7 @@ struct Race {
     atomics: atomic::Table,
     /// Plain memory, and which CPU is running.
     plain: Plain,
-    /// What full barriers have passed on so far.
+    /// The writes that full barriers have published so far.
     fenced: Clock,
     /// Loom's objects.
     pool: Rc<Pool>,
@@ -120,7 +120,8 @@ pub unsafe fn race<A, B: Send>(
     RACE.set(Some(Race {
         locks: lock::Table::new(),
         atomics: atomic::Table::default(),
-        // SAFETY: by the caller's promise, and the race ends below.
+        // SAFETY: the caller promises initialised, writable memory for this call, and the `Plain` is
+        // dropped before it returns.
         plain: unsafe { Plain::new(memory) },
         fenced: Clock::default(),
         pool: Rc::new(Pool {

@@ -1,6 +1,7 @@
 //! Read-modify-write operations whose orderings guard data, for every target.
 //!
-//! Under loom they track their callers, whose lines name the orderings that the models weaken.
+//! Under loom they are `#[track_caller]`: CI weakens one ordering at a time, and picks it by the
+//! line of the call.
 
 use super::Platform;
 use super::sync::{AtomicUsize, Ordering};

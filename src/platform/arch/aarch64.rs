@@ -22,6 +22,6 @@ fn mask() -> usize {
 /// `saved` is from the matching [`mask`].
 #[inline]
 unsafe fn restore(saved: usize) {
-    // SAFETY: these were the masks when the caller changed them.
+    // SAFETY: the caller promises that `saved` is from the matching mask, so it holds the old masks.
     unsafe { asm!("msr daif, {}", in(reg) saved, options(nostack, preserves_flags)) };
 }

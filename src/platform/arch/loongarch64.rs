@@ -23,7 +23,8 @@ fn mask() -> usize {
 /// `saved` is from the matching [`mask`].
 #[inline]
 unsafe fn restore(saved: usize) {
-    // SAFETY: sets the bit only if it was set when the caller cleared it.
+    // SAFETY: the caller promises that `saved` is from the matching mask, so interrupts are
+    // enabled only if they were before it.
     unsafe { exchange_enable_bit(saved) };
 }
 

@@ -49,7 +49,7 @@ macro_rules! forward_to_cpu {
 
         #[inline]
         unsafe fn restore_interrupts(saved: usize) {
-            // SAFETY: `saved` is from the matching `mask`, by this function's contract.
+            // SAFETY: the caller promises that `saved` is from its latest mask that is not undone.
             unsafe { $restore(saved) }
         }
 
@@ -99,7 +99,8 @@ macro_rules! platforms {
                 forward_to_cpu!(C, $mask, $restore);
             }
 
-            // SAFETY: `PinnedCpu` makes the pinned guard's promises; the rest is as above.
+            // SAFETY: `PinnedCpu` promises unique CPU numbers and no preemption while pinned. The
+            // target has compare-and-swap, and nothing unwinds.
             unsafe impl<C: PinnedCpu> Platform for super::$pinned<C> {
                 type Guard = Pinned;
                 forward_to_cpu!(C, $mask, $restore);
@@ -113,7 +114,7 @@ macro_rules! platforms {
 
                 #[inline]
                 unsafe fn set_heap_word(word: usize) {
-                    // SAFETY: only umalloc calls this function, which is all that the other asks.
+                    // SAFETY: the caller promises to be umalloc, which is all that `C`'s requires.
                     no_unwind(|| unsafe { C::set_heap_word(word) });
                 }
 
@@ -124,7 +125,7 @@ macro_rules! platforms {
 
                 #[inline]
                 unsafe fn unpin() {
-                    // SAFETY: the contract is the same.
+                    // SAFETY: the caller promises that this matches its latest `pin`, which was `C`'s.
                     no_unwind(|| unsafe { C::unpin() });
                 }
 

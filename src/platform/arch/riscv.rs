@@ -42,6 +42,7 @@ fn mask<const STATUS: u16, const ENABLED: usize>() -> usize {
 /// `saved` is from the matching [`mask`].
 #[inline]
 unsafe fn restore<const STATUS: u16, const ENABLED: usize>(saved: usize) {
-    // SAFETY: sets the bit only if it was set when the caller cleared it.
+    // SAFETY: the caller promises that `saved` is from the matching mask, so interrupts are
+    // enabled only if they were before it.
     unsafe { asm!("csrs {}, {}", const STATUS, in(reg) saved & ENABLED, options(nostack)) };
 }

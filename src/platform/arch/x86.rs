@@ -29,7 +29,8 @@ fn mask() -> usize {
 #[inline]
 unsafe fn restore(saved: usize) {
     if saved & ENABLED != 0 {
-        // SAFETY: they were enabled when the caller masked them.
+        // SAFETY: the caller promises that `saved` is from the matching mask, so interrupts are
+        // enabled only if they were before it.
         unsafe { asm!("sti", options(nostack, preserves_flags)) };
     }
 }

@@ -14,7 +14,7 @@ use super::{Pool, in_loom, weaken, with_race};
 struct Store {
     /// What it stored.
     word: usize,
-    /// What a load that acquires it comes to see.
+    /// The writes that become visible to a load that acquires this store.
     released: Clock,
 }
 
@@ -73,7 +73,8 @@ impl StandIn {
         store.expect("a stand-in is used within its race")
     }
 
-    /// Gives a number to a store of `word` with `order`, which passes on what was `released` too.
+    /// Records a store of `word` with `order`, and returns its number. A read-modify-write gives what
+    /// the store before it `released`, which this one then publishes too.
     fn write(&self, word: usize, order: Ordering, mut released: Clock) -> usize {
         self.announce(true);
         let number = with_race(|race| {
@@ -136,7 +137,8 @@ pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
 impl<T: Word> Atomic<T> {
     /// An atomic that holds `value`, which is null if it is a pointer.
     pub(crate) const fn new(value: T) -> Self {
-        // SAFETY: a value is one byte, four, or one word without provenance.
+        // SAFETY: each `Word` is one byte, four bytes or one word, with no padding, and is read as an
+        // integer of its own size. A pointer is null here, and so has no provenance to lose.
         let word = unsafe {
             match size_of::<T>() {
                 1 => core::mem::transmute_copy::<T, u8>(&value) as usize,

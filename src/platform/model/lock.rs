@@ -57,7 +57,7 @@ impl SpinMutex<()> {
         Some(())
     }
 
-    /// Nobody spins.
+    /// Always false, so that a caller goes on to `try_lock`, which blocks, and never spins.
     pub(crate) fn is_locked(&self) -> bool {
         false
     }

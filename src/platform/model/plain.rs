@@ -56,7 +56,7 @@ impl Plain {
     pub(super) unsafe fn new(memory: NonNull<[u8]>) -> Self {
         Self {
             memory,
-            // SAFETY: by the caller's promise.
+            // SAFETY: the caller promises that the memory is initialised.
             copy: unsafe { memory.as_ref() }.to_vec(),
             running: 0,
             clocks: Default::default(),
@@ -71,7 +71,7 @@ impl Plain {
 
     /// Notes the running CPU's writes to `range`, which is compared in `pieces`.
     fn note_writes(&mut self, range: Range<usize>, pieces: &[usize]) {
-        // SAFETY: by the invariant; nothing else runs while this is borrowed.
+        // SAFETY: by the invariant `memory` is readable, and loom runs nothing else during this call.
         let memory = unsafe { self.memory.as_ref() };
         if memory[range.clone()] == self.copy[range.clone()] {
             return;
@@ -101,7 +101,7 @@ impl Plain {
     fn replace(&mut self, offset: usize, old: u8, new: u8) {
         assert_eq!(self.copy[offset], old, "unordered writes at {offset:#x}");
         self.copy[offset] = new;
-        // SAFETY: by the invariant, and the offset is one of the copy's.
+        // SAFETY: by the invariant `memory` is writable. It is as long as `copy`, which has `offset`.
         unsafe { self.memory.cast::<u8>().add(offset).write(new) };
     }
 
@@ -150,7 +150,7 @@ impl Plain {
             return;
         }
         let word = offset..offset + size_of::<usize>();
-        // SAFETY: by the invariant.
+        // SAFETY: by the invariant `memory` is readable, and loom runs nothing else during this call.
         self.copy[word.clone()].copy_from_slice(&unsafe { self.memory.as_ref() }[word.clone()]);
         let is_apart = |write: &Write| !word.contains(&write.offset);
         self.unseen[self.running].retain(is_apart);
