@@ -6,7 +6,7 @@ use super::Picture;
 use crate::extent::Usage;
 
 /// Cells that are sampled at once. They are on the stack.
-const CELLS: usize = 16;
+const CELLS: usize = 8;
 /// The characters in a bar that stands for all free memory.
 const BAR: u64 = 32;
 
