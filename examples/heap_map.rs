@@ -26,7 +26,7 @@ fn heap() -> Result<(), Box<dyn Error>> {
 
     let _ring_buffer = alloc(128 << 10);
     let inodes = TypedZone::<[u8; 320], _>::new(&HEAP, "inode");
-    let mut open: Vec<_> = (0..700).map(|_| inodes.alloc([0; 320])).collect();
+    let mut open: Vec<_> = (0..700).map(|_| inodes.alloc([0; 320]).ok()).collect();
 
     // Each request takes a buffer for a moment, and leaves a small record behind it for good.
     let mut buffers = Vec::new();

@@ -48,7 +48,9 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
 
     let mut rng = fastrand::Rng::with_seed(1);
     let zones = ["inode", "dentry"].map(|name| TypedZone::<[u8; 208], _>::new(&heap, name));
-    let mut items: Vec<_> = (0..3000).map(|n| zones[n % 2].alloc([0; 208])).collect();
+    let mut items: Vec<_> = (0..3000)
+        .map(|n| zones[n % 2].alloc([0; 208]).unwrap())
+        .collect();
     let mut shadow = Shadow::new(&heap);
     for cpu in 0..3 {
         on_cpu(Some(cpu), || {
