@@ -30,14 +30,25 @@ impl<P: Platform> Drop for Cache<'_, P> {
 }
 
 impl<P: Platform> Caches<P> {
-    /// This CPU's cache, unless there is none, or a hit is using it.
-    #[inline]
-    pub(super) fn guard_own(&self) -> Option<Cache<'_, P>> {
+    /// This CPU's cache, unless there is none, or a hit is using it. For a `request`, it is opened
+    /// to hits again, unless it has been asked to flush.
+    #[inline(never)]
+    pub(super) fn guard_own(&self, request: bool) -> Option<Cache<'_, P>> {
         let pin = Pin::new();
-        let table = self.lock(P::Guard::attach::<P>(&self.ports)?);
+        let mut table = self.lock(P::Guard::attach::<P>(&self.ports)?);
+        // Relaxed: it is written under the lock, which is held.
+        if request && table.port.asked.load(Ordering::Relaxed) {
+            return None;
+        }
         if !table.port.try_enter_locked::<P>() {
             P::Guard::collided::<P>(&self.ports);
             return None;
+        }
+        if request {
+            if P::Guard::PINS && !core::mem::replace(&mut table.state.seen, true) {
+                sync::add::<P>(&self.seen, 1);
+            }
+            table.open();
         }
         Some(Cache {
             table,
@@ -46,18 +57,10 @@ impl<P: Platform> Caches<P> {
         })
     }
 
-    /// This CPU's cache, open to hits again, unless it cannot be had or has been asked to flush.
+    /// This CPU's cache for a request that missed, unless it cannot be had or has been asked to flush.
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Option<Cache<'_, P>> {
-        let mut cache = self.guard_own()?;
-        // Relaxed: it is written under the lock, which is held.
-        if cache.table.port.asked.load(Ordering::Relaxed) {
-            return None;
-        }
-        if P::Guard::PINS && !core::mem::replace(&mut cache.table.state.seen, true) {
-            sync::add::<P>(&self.seen, 1);
-        }
-        cache.table.open();
-        Some(cache)
+        self.guard_own(true)
     }
 }
 

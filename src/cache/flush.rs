@@ -48,7 +48,7 @@ impl<P: Platform> Caches<P> {
         if !pinned::<P, _>(|| P::Guard::find::<P>(&self.ports).is_some_and(is_in_use)) {
             return false;
         }
-        while let Some(mut cache) = self.guard_own() {
+        while let Some(cache) = &mut self.guard_own(false) {
             if cache.table.flush_step(&mut slots) {
                 break;
             }

@@ -1,10 +1,11 @@
 //! What the caches hold: counted for a diagnosis, and painted for a picture of memory.
 
+use super::shelves::shelved_at;
 use super::table::Table;
 use super::{Caches, Line};
 use crate::extent::{Canvas, Part};
 use crate::keg::Item;
-use crate::platform::guard::Access;
+use crate::platform::guard::{Access, Port};
 use crate::platform::lock::Impatient;
 use crate::platform::sync::Ordering;
 use crate::platform::{CACHE_LINE, Platform};
@@ -18,6 +19,12 @@ pub(crate) struct Cached {
 }
 
 impl<P: Platform> Caches<P> {
+    /// The bytes on CPUs' shelves, but for those whose lock `locks` gives up on.
+    pub(crate) fn glance_at_shelves(&self, locks: &Impatient) -> usize {
+        let at = |port: &Port| Some(shelved_at(port, &mut *locks.lock::<_, P>(&port.state)?));
+        self.ports_with_shelves().filter_map(at).sum()
+    }
+
     /// Counts the cached items of `line`, but for those of CPUs whose lock `locks` gives up on.
     pub(crate) fn glance(&self, line: &Line, locks: &Impatient) -> Cached {
         // The caller is not pinned, since unpinning may switch tasks. A stale answer only skews

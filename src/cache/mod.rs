@@ -11,6 +11,7 @@ mod flush;
 mod gate;
 mod glance;
 mod hit;
+mod shelves;
 mod slot;
 mod table;
 #[cfg(all(test, not(loom)))]
@@ -18,13 +19,12 @@ mod tests;
 
 use core::marker::PhantomData;
 
-pub(crate) use cpu::Cache;
 pub(crate) use depot::{Depot, Quota};
 pub(crate) use flush::Reach;
 pub(crate) use hit::{SlotAt, pop, push};
 pub(crate) use slot::Slot;
 
-use crate::extent::Extents;
+use crate::extent::{Extents, Tally};
 use crate::platform::guard::{Access, Port, Ports};
 use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
 use crate::platform::{Invariant, Platform};
@@ -32,6 +32,7 @@ use crate::policy::Pressure;
 use crate::size_class::CLASSES;
 
 /// The byte offset of the slot at `index` in a CPU's table.
+#[inline(always)]
 pub(crate) const fn slot_offset(index: usize) -> usize {
     index * size_of::<Slot>()
 }
@@ -89,6 +90,10 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     pub(crate) extents: Extents,
     /// The size classes' depots.
     pub(crate) depots: [Depot; CLASSES],
+    /// The bytes in blocks that have no size class, shelved ones included.
+    pub(crate) large: Tally,
+    /// Not 0 once any CPU has had shelves.
+    shelving: Gauge,
     /// How many CPUs have a table.
     active: AtomicUsize,
     /// How many have ever come for one. Relaxed: it only sizes budgets.
@@ -107,6 +112,8 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
         Self {
             extents: Extents::new(),
             depots: [const { Depot::new() }; CLASSES],
+            large: Tally::new(),
+            shelving: Gauge::new(0),
             active: AtomicUsize::new(0),
             seen: AtomicUsize::new(0),
             rests: Gauge::new(0),
@@ -125,7 +132,7 @@ impl<P: Platform> Caches<P> {
     }
 
     /// What the heap has to spare just now.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn pressure(&self) -> Pressure {
         // A CPU that cannot be flushed from outside keeps its share even while it has no cache.
         let cpus = if P::Guard::PINS {

@@ -1,7 +1,7 @@
 //! The consistency check of regions: blocks and free ranges tile each one, as its map says.
 
 use super::bins::Range;
-use super::map::Mark;
+use super::map::{Entry, Mark};
 use super::marks::Marks;
 use super::ranges::Ranges;
 use super::region::{Origin, Region};
@@ -79,7 +79,9 @@ impl Region {
                 let padding = usize::from(mark == Mark::ShortBlock) * QUANTUM / 2;
                 let agrees = match slab {
                     Some((_, index)) => index == 0 && (start | len).is_multiple_of(PAGE),
-                    None => self.is_block(start, len - padding),
+                    None => {
+                        self.is_block(start, len - padding) || self.entry(start) == Entry::kept(len)
+                    }
                 };
                 ensure(
                     agrees,

@@ -142,7 +142,9 @@ impl<H: Hinting> Extents<H> {
             let lacking = (need.size() + need.align()).saturating_sub(limit - start);
             least = row::extension_for(lacking).map_or(least, |len| len.next_multiple_of(PAGE));
         } else if matches!(purpose, Purpose::Growing(_)) && !terms.contiguous {
-            usual = usual.max(chunk_for(policy::headroom(need.size()).0).unwrap_or(0));
+            // A new chunk has no block before this one to leave room for.
+            let (range, offset) = policy::headroom(need.size());
+            usual = usual.max(chunk_for(range - offset).unwrap_or(0));
         }
         Ok((least, usual.min(isize::MAX as usize), ranges.emptied))
     }

@@ -57,7 +57,7 @@ impl Hint {
     }
 
     /// The region, if it holds `address`.
-    #[inline(never)]
+    #[inline]
     fn region(&self, address: usize) -> Option<NonNull<Region>> {
         // Acquire: as for the other fields.
         let (entries, _, header) = self.read(address, || self.header.load(Ordering::Acquire))?;

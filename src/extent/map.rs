@@ -4,8 +4,8 @@
 //! word, its [`Entry`]. Together that is 1.8% of the memory described, and it is zeroed a section
 //! at a time, when first written.
 //!
-//! The tables are written under the extent lock and may be read without it by a live block's
-//! owner. Relaxed accesses are enough for that: what describes a live block was written before it
+//! The tables are written under the extent lock, but for a large block's own entry. They may be read
+//! without it by a live block's owner. Relaxed accesses are enough for that: what describes a live block was written before it
 //! was handed out and does not change, with two exceptions. The mark after its end may go from one
 //! kind of boundary to another, and a slab's item may become a block, which its entry publishes.
 
@@ -91,6 +91,16 @@ impl Entry {
         Self(len)
     }
 
+    /// The same for a block that is [kept](super::Kept). Lengths leave the low bits clear.
+    pub(super) const fn kept(len: usize) -> Self {
+        Self(len | 2)
+    }
+
+    /// The length in an entry that is no slab's.
+    pub(super) const fn len(self) -> usize {
+        self.0 & !2
+    }
+
     /// The entry of the page at `index` in a slab whose keg has `tag`.
     pub(super) const fn slab(tag: u8, index: usize) -> Self {
         // The tag is the top byte, with its highest bit flipped for `low_tag`. A slab is shorter
@@ -137,6 +147,18 @@ impl Entries {
     pub(super) unsafe fn first(self) -> Entry {
         // SAFETY: the caller's block keeps the map alive, and its section has been zeroed.
         Entry(unsafe { &*self.0 }.load(Ordering::Relaxed))
+    }
+
+    /// Sets the first of them, without the extent lock.
+    ///
+    /// # Safety
+    ///
+    /// The last block that starts in its page is the caller's, and has this length. Nobody else
+    /// then writes the entry, and whatever passes the block on orders this relaxed store.
+    #[inline(always)]
+    pub(super) unsafe fn set_first(self, entry: Entry) {
+        // SAFETY: the caller's block keeps the map alive, and its section has been zeroed.
+        unsafe { &*self.0 }.store(entry.0, Ordering::Relaxed);
     }
 }
 
@@ -468,8 +490,24 @@ impl Map {
     /// The length of the block that starts at `address`, in a page with `entry` that is no slab's:
     /// up to the next mark in the page, or else what the entry says.
     pub(super) fn block_len(&self, address: usize, entry: Entry) -> usize {
-        let next = self.first_mark(address + QUANTUM, (address | (PAGE - 1)).saturating_add(1));
-        next.map_or(entry.0, |next| next - address)
+        let Some(page) = self.readable(address) else {
+            return 0;
+        };
+        // SAFETY: the page is readable, and these quanta are in it.
+        let word = |quantum| {
+            unsafe { self.mark_word(page, quantum) }
+                .0
+                .load(Ordering::Relaxed)
+        };
+        let (mut from, mut later) = (address, word(address) >> shift(address) & !3);
+        while later == 0 {
+            from = (from | (WORD_SPAN - 1)).wrapping_add(1);
+            if from.is_multiple_of(PAGE) {
+                return entry.len();
+            }
+            later = word(from);
+        }
+        from + later.trailing_zeros() as usize / 2 * QUANTUM - address
     }
 }
 

@@ -14,6 +14,7 @@ mod error;
 mod extend;
 mod glance;
 mod hints;
+mod kept;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
 mod map;
@@ -41,6 +42,7 @@ pub(crate) use chunks::{Purpose, Release};
 pub use error::{RegionError, ShrinkError, SourceError};
 #[cfg(feature = "std")]
 pub(crate) use hints::GRANULE;
+pub(crate) use kept::{Kept, KeptList};
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
 pub(crate) use mask::Mask;
@@ -297,6 +299,16 @@ impl<H: Hinting> Extents<H> {
         self.relief.set(policy::relief(size, self.total.get()));
     }
 
+    /// Notes a close call if the `ranges` have no room for another request of `size` bytes, and
+    /// that is large even for what a source could lend.
+    #[cold]
+    #[inline(never)]
+    fn note_large_request(&self, ranges: &Ranges, size: usize) {
+        if policy::is_large(size, self.room()) && !ranges.has_room_for(size) {
+            self.strain(size);
+        }
+    }
+
     /// Counts the strain down by one.
     pub(crate) fn ease(&self) {
         if let Some(left) = self.strain.get().checked_sub(1) {
@@ -353,11 +365,8 @@ impl<P: Platform, H: Hinting> LockedRanges<'_, P, H> {
     #[inline(always)]
     pub(crate) fn note_request(&self, size: usize) {
         // The first test only saves working out the room, which is never less than the free bytes.
-        if policy::is_large(size, self.ranges.free_bytes())
-            && policy::is_large(size, self.extents.room())
-            && !self.ranges.has_room_for(size)
-        {
-            self.extents.strain(size);
+        if policy::is_large(size, self.ranges.free_bytes()) {
+            self.extents.note_large_request(&self.ranges, size);
         }
     }
 }

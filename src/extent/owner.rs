@@ -44,7 +44,11 @@ fn owner_in(map: &Map, address: usize) -> Result<Owner, FaultKind> {
         Mark::Block => 0,
         Mark::ShortBlock => QUANTUM / 2,
     };
-    Ok(Owner::Block(map.block_len(address, entry) - padding))
+    let len = map.block_len(address, entry);
+    if entry == Entry::kept(len) {
+        return Err(FaultKind::DoubleFree);
+    }
+    Ok(Owner::Block(len - padding))
 }
 
 impl Extents {

@@ -43,7 +43,7 @@ impl Ranges {
     pub(crate) unsafe fn end_slab(
         &mut self,
         (start, len, last): (usize, usize, usize),
-        live: &mut dyn Iterator<Item = usize>,
+        live: &mut dyn FnMut() -> Option<usize>,
         size: usize,
     ) -> usize {
         let Some(region) = self.region(start) else {
@@ -53,7 +53,7 @@ impl Ranges {
         // SAFETY: each gap holds no live item, so the caller gives it up, and it is unmarked but
         // for the slab's own start.
         unsafe {
-            for item in live {
+            while let Some(item) = live() {
                 region.set_mark(item, Mark::Block);
                 if gap < item {
                     self.merge(region, gap, item);

@@ -219,10 +219,9 @@ fn a_slab_ends_as_blocks_for_its_live_items_and_free_ranges_between() {
             tag: 7,
         };
         assert_eq!(live.map(|item| owner(extents, item)), [Ok(in_slab); 4]);
-        let bounds = (start, 2 * PAGE, live[3]);
+        let (bounds, mut items) = ((start, 2 * PAGE, live[3]), live.into_iter());
         // SAFETY: the slab is this test's, and the items lie on quanta behind its start.
-        let count =
-            unsafe { (extents.lock::<Turns>()).end_slab(bounds, &mut live.into_iter(), 64) };
+        let count = unsafe { (extents.lock::<Turns>()).end_slab(bounds, &mut || items.next(), 64) };
         assert_eq!((count, taken(extents)), (4, 4 * 64));
         assert_eq!(
             live.map(|item| owner(extents, item)),

@@ -5,7 +5,8 @@ use core::ptr::NonNull;
 
 use super::Core;
 use super::route::Route;
-use crate::extent::{Block, Owner, Policy, Purpose, Release, Source};
+use crate::debug;
+use crate::extent::{Block, Owner, Policy, Purpose, Release, Source, Tally};
 use crate::keg::Item;
 use crate::platform::fault::BadFree;
 use crate::platform::{Fault, FaultKind, Platform, asan};
@@ -63,7 +64,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(never)]
     pub(super) fn alloc_by_route(&self, layout: Layout, flags: AllocFlags) -> Option<NonNull<u8>> {
         let route = Route::of(layout);
-        let block = match self.take(route, layout.align(), flags, false) {
+        let block = match self.take(route, layout.align(), flags) {
             Some(block) => block,
             None => self.persist(route, layout.align(), flags)?,
         };
@@ -79,17 +80,20 @@ impl<P: Platform, S: Source> Core<P, S> {
         Some(block.start)
     }
 
-    /// The first try for a block of `route` aligned to `align`, which may be `growing`.
-    #[inline(always)]
-    pub(super) fn take(
-        &self,
-        route: Route,
-        align: usize,
-        flags: AllocFlags,
-        growing: bool,
-    ) -> Option<Block> {
+    /// The first try for a block of `route` aligned to `align`.
+    #[inline(never)]
+    pub(super) fn take(&self, route: Route, align: usize, flags: AllocFlags) -> Option<Block> {
         let Route::Class(class) = route else {
-            return self.take_large(route.size(), align, growing);
+            // `debug` has a quarantine instead of shelves.
+            let shelved = if debug::ON {
+                None
+            } else {
+                self.zones
+                    .caches
+                    .unshelve(route.size(), align)
+                    .map(Block::dirty)
+            };
+            return shelved.or_else(|| self.take_large(route, align, false));
         };
         let zone = self.zones.class(class);
         zone.count_request();
@@ -113,21 +117,33 @@ impl<P: Platform, S: Source> Core<P, S> {
     ) -> Option<Block> {
         match route {
             Route::Class(class) => self.take_one(class, align, effort).map(Block::dirty),
-            Route::Large(size) => self.take_large(size, align, growing),
+            Route::Large(_) => self.take_large(route, align, growing),
         }
     }
 
-    /// A large block of `size` bytes aligned to `align`, which may be `growing`.
+    /// A block of its own for `route`, straight from the free ranges and aligned to `align`. It may
+    /// be `growing`.
     #[inline(never)]
-    fn take_large(&self, size: usize, align: usize, growing: bool) -> Option<Block> {
-        let mut ranges = self.extents().lock::<P>();
+    pub(super) fn take_large(&self, route: Route, align: usize, growing: bool) -> Option<Block> {
+        let (mut ranges, size) = (self.extents().lock::<P>(), route.size());
         let block = ranges.alloc_large(size, align, growing);
-        self.large
-            .add(&ranges, if block.is_some() { size } else { 0 });
+        if block.is_some() {
+            let (tally, count) = self.tally(route);
+            tally.add(&ranges, count);
+        }
         ranges.note_request(size);
         drop(ranges);
         self.keep_alone(block.as_ref()?.start, size, size);
         block
+    }
+
+    /// Where a block of its own with this `route` is counted, and what it counts for.
+    #[inline(never)]
+    pub(super) fn tally(&self, route: Route) -> (&Tally, usize) {
+        match route {
+            Route::Class(class) => (self.zones.class(class).singles(), 1),
+            Route::Large(size) => (self.large(), size),
+        }
     }
 
     /// One item of `class` aligned to `align`, from past this CPU's cache.
@@ -182,8 +198,8 @@ impl<P: Platform, S: Source> Core<P, S> {
             } else {
                 Purpose::New
             },
-        )?;
-        let mut shortage = self.shortage(self.memory(), &need, flags);
+        );
+        let mut shortage = self.shortage(self.memory(), need.as_ref()?, flags);
         let block = shortage.find_map(|effort| self.take_again(route, align, effort, false));
         if block.is_none() {
             self.count_failure(route);
@@ -254,12 +270,36 @@ impl<P: Platform, S: Source> Core<P, S> {
             match route {
                 Route::Class(class) => self.zones.class(class).put(block),
                 Route::Large(size) => {
-                    self.free_large(block, size);
-                    if size >= Policy::of(&self.source).huge {
+                    let len = self.true_len(block, size);
+                    let is_huge = size >= Policy::of(&self.source).huge;
+                    if is_huge
+                        || len.is_none_or(|len| self.zones.caches.shelve(block, len).is_none())
+                    {
+                        self.free_large(block, len.unwrap_or(size));
+                    }
+                    if is_huge {
                         self.extents().release::<P, S>(&self.source, Release::ALL);
                     }
                 }
             }
+        }
+    }
+
+    /// The length of the large `block`, if it has been asked to have `size` bytes and may have come
+    /// from a shelf. `None` leaves it to the free ranges to vouch for that size.
+    ///
+    /// # Safety
+    ///
+    /// It is a live block of this heap.
+    #[inline(never)]
+    pub(super) unsafe fn true_len(&self, block: NonNull<u8>, size: usize) -> Option<usize> {
+        if !self.zones.caches.has_had_shelves() {
+            return None;
+        }
+        // SAFETY: a live block keeps its region from being wholly free.
+        match unsafe { self.extents().owner::<P>(block.addr().get()) } {
+            Ok(Owner::Block(len)) if policy::stands_in(len, size) => Some(len),
+            _ => None,
         }
     }
 
@@ -269,12 +309,11 @@ impl<P: Platform, S: Source> Core<P, S> {
     ///
     /// If it is such a block, it is not used again.
     pub(super) unsafe fn free_large(&self, block: NonNull<u8>, size: usize) {
-        let (mut ranges, address) = (self.extents().lock::<P>(), block.addr().get());
         // SAFETY: the caller gives the block up.
-        if unsafe { ranges.free(address, size) } {
-            return self.large.sub(&ranges, size);
+        if unsafe { self.zones.caches.free_large(block, size) } {
+            return;
         }
-        drop(ranges);
+        let address = block.addr().get();
         let kind = self.extents().owner_under_lock::<P>(address).err();
         BadFree(kind.unwrap_or(FaultKind::WrongSize), address).report::<P>(Fault::HEAP);
     }

@@ -24,7 +24,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Says what is wrong, in which zone and where.
     pub fn check(&self) -> Result<(), Inconsistency> {
         let core = self.core();
-        core.zones.check(core.large.get())?;
+        core.zones.check(core.large().get())?;
         if debug::ON {
             core.clerk().check()
         } else {

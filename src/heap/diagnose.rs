@@ -49,7 +49,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let room = core.extents().glance::<P>(need, terms, &locks);
         let mut diagnosis = Diagnosis::new(layout, needed, &room);
         let mut spare = Spare::of(&room);
-        diagnosis.in_large_blocks = core.large.get();
+        let shelved = core.zones.caches.glance_at_shelves(&locks);
+        diagnosis.in_large_blocks = core.large().get().saturating_sub(shelved);
+        diagnosis.cached = shelved;
+        spare.flushable = spare.flushable.saturating_add(shelved);
         core.zones.glance(&locks, &mut |zone| {
             let cached = zone.in_slabs.saturating_add(zone.in_reach);
             diagnosis.cached = diagnosis.cached.saturating_add(cached);

@@ -10,7 +10,7 @@ use crate::cache::{self, SlotAt};
 use crate::debug::{self, Site};
 use crate::extent::{Source, widened};
 use crate::platform::{Platform, asan};
-use crate::size_class::MAX_SIZE;
+use crate::policy;
 use crate::zone::{AllocError, AllocFlags};
 
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
@@ -20,6 +20,17 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return None;
         }
+        // SAFETY: it is the slot of this layout.
+        unsafe { self.hit_at(slot_of(layout)?, layout) }
+    }
+
+    /// [`HeapOn::hit`], for a caller that knows the slot's `offset`.
+    ///
+    /// # Safety
+    ///
+    /// It is [`slot_of`] the `layout`.
+    #[inline(always)]
+    unsafe fn hit_at(&self, offset: usize, layout: Layout) -> Option<NonNull<u8>> {
         // In a crowded heap a block may lack its class's alignment, so the address is tested.
         let aligned = |block: NonNull<u8>| {
             // SAFETY: every class's items have this much, so the test folds away for most constant
@@ -27,13 +38,31 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             unsafe { core::hint::assert_unchecked(block.addr().get().is_multiple_of(8)) };
             block.addr().get() & (layout.align() - 1) == 0
         };
-        // SAFETY: the offset is a size class's, and the ports are this platform's.
-        let block =
-            unsafe { cache::pop::<P>(self.ports(), SlotAt::Fixed(slot_of(layout)?), aligned) }?;
+        // SAFETY: the caller promises a size class's offset, and the ports are this platform's.
+        let block = unsafe { cache::pop::<P>(self.ports(), SlotAt::Fixed(offset), aligned) }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), Route::of(layout).size());
         }
         Some(block)
+    }
+
+    /// Frees `block` to this CPU's bucket for the slot at `offset`, or else by the slow path.
+    ///
+    /// # Safety
+    ///
+    /// It is a live block of `layout`, and is not used again. `offset` is [`slot_of`] that layout.
+    #[inline(always)]
+    unsafe fn put_back(&self, block: NonNull<u8>, offset: Option<usize>, layout: Layout) {
+        if asan::ON {
+            asan::poison(block.addr().get(), Route::of(layout).size());
+        }
+        // SAFETY: the caller gives the block up, and only one of these takes it.
+        unsafe {
+            let push = |offset| cache::push::<P>(self.ports(), SlotAt::Fixed(offset), block);
+            if !offset.is_some_and(push) {
+                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
+            }
+        }
     }
 
     /// Allocates a block of `layout` as `flags` say, for a caller that can cope with a refusal.
@@ -124,8 +153,6 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         unsafe {
             if debug::ON {
                 self.core().move_framed(block, old.size(), new, flags)
-            } else if slot_of(old).is_some_and(|offset| slot_of(new) == Some(offset)) {
-                Some(block)
             } else {
                 self.resize(block, old, new, flags)
             }
@@ -174,7 +201,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         }
     }
 
-    /// Resizes a block whose size class changes, or that has none.
+    /// Resizes a block that has no frame of the `debug` feature.
     ///
     /// # Safety
     ///
@@ -187,17 +214,22 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         new: Layout,
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
-        // Between size classes a cached block and a short copy beat the extent lock.
-        let moved = match if old.size() <= MAX_SIZE {
-            self.hit(new)
-        } else {
-            None
-        } {
+        let (from, to) = (slot_of(old), slot_of(new));
+        let cached = match (from, to) {
+            (Some(from), Some(to)) if from == to => return Some(block),
+            // Between small size classes a cached block and a short copy beat the extent lock.
+            // SAFETY: it is the slot of the new layout.
+            (Some(_), Some(to)) if !policy::grows_in_ranges(old.size(), new.size()) => unsafe {
+                self.hit_at(to, new)
+            },
+            _ => None,
+        };
+        let moved = match cached {
             Some(moved) => moved,
             None => {
-                let request = Resize::new(block, old, new, flags);
+                let mut request = Resize::new(block, old, new, flags);
                 // SAFETY: the caller has the live block, and uses only what this returns.
-                match unsafe { self.core().resize(&request) }? {
+                match unsafe { self.core().resize(&mut request) }? {
                     Resized::Done(resized) => return Some(resized),
                     Resized::MoveTo(moved) => moved,
                 }
@@ -206,7 +238,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: both blocks are ours, distinct, and have at least the smaller size.
         unsafe {
             moved.copy_from_nonoverlapping(block, old.size().min(new.size()));
-            self.dealloc(block.as_ptr(), old);
+            self.put_back(block, from, old);
         }
         Some(moved)
     }
@@ -228,13 +260,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
             if debug::ON {
                 return self.core().free_framed(block, Some(layout.size()));
             }
-            if asan::ON {
-                asan::poison(block.addr().get(), Route::of(layout).size());
-            }
-            let push = |offset| cache::push::<P>(self.ports(), SlotAt::Fixed(offset), block);
-            if !slot_of(layout).is_some_and(push) {
-                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
-            }
+            self.put_back(block, slot_of(layout), layout);
         }
     }
 

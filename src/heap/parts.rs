@@ -14,8 +14,6 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     pub(crate) source: S,
     /// Memory to claim on first use.
     initial: Option<&'static Claimable>,
-    /// The bytes in blocks that have no size class.
-    pub(super) large: Tally,
     /// The low-memory hooks, and what else a reclaim needs.
     pub(super) reclaimer: Reclaimer<P>,
     /// Calls in progress of the actions that zones run when they meet their limits.
@@ -32,7 +30,6 @@ impl<P: Platform, S, const CPUS: usize> Core<P, S, [Port; CPUS]> {
         Self {
             source,
             initial,
-            large: Tally::new(),
             reclaimer: Reclaimer::new(),
             limit_calls: Callout::new(),
             ledger: Ledger::new(),
@@ -47,6 +44,12 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline]
     pub(crate) fn extents(&self) -> &Extents {
         self.zones.extents()
+    }
+
+    /// The bytes in blocks that have no size class, shelved ones included.
+    #[inline]
+    pub(super) fn large(&self) -> &Tally {
+        &self.zones.caches.large
     }
 
     /// The memory, for a shortage.

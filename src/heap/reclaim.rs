@@ -54,6 +54,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// Empties the calling CPU's cache, before it goes offline or idles for long.
     pub fn flush_this_cpu(&self) {
+        self.core().zones.caches.clear_shelves();
         self.core().zones.flush(Reach::Own);
         self.core().zones.settle();
     }
@@ -65,6 +66,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// With the pinned guard, that CPU does not use the heap during the call, and the caller has
     /// synchronised with its last use and will with its next.
     pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
+        self.core().zones.caches.clear_shelves();
         // SAFETY: the caller promises that this CPU is not using the heap, and has synchronised
         // with its last use.
         unsafe { self.core().zones.caches.flush_offline(cpu) };

@@ -18,7 +18,7 @@ pub struct Totals {
     pub total: usize,
     /// Live blocks and items, at their usable size.
     pub used: usize,
-    /// Free items in buckets and slabs.
+    /// Free items in buckets and slabs, and large blocks on CPUs' shelves.
     pub cached: usize,
     /// Free ranges.
     pub free: usize,
@@ -61,7 +61,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     pub fn totals(&self) -> Totals {
         let core = self.core();
         core.claim_initial();
-        let (mut used, mut cached) = (core.large.get(), 0_usize);
+        let mut cached = core.zones.caches.shelved();
+        let mut used = core.large().get().saturating_sub(cached);
         for (zone, bytes_each) in core.stats() {
             // The sums saturate: while other CPUs use the heap, the figures are from different
             // moments, and may be far off.

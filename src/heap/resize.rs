@@ -8,6 +8,7 @@ use super::route::Route;
 use crate::extent::{self, Purpose, Ranges, Source};
 use crate::platform::fault::BadFree;
 use crate::platform::{Fault, FaultKind, Platform};
+use crate::policy;
 use crate::reclaim::Effort;
 use crate::zone::AllocFlags;
 
@@ -54,7 +55,11 @@ pub(super) enum Resized {
 impl<P: Platform, S: Source> Core<P, S> {
     /// Finds room for a block's new size. That cannot fail if it is smaller.
     #[inline]
-    pub(super) unsafe fn resize(&self, request: &Resize) -> Option<Resized> {
+    pub(super) unsafe fn resize(&self, request: &mut Resize) -> Option<Resized> {
+        if let Route::Large(size) = &mut request.old {
+            // SAFETY: the caller promises that the block is live.
+            *size = unsafe { self.true_len(request.block, *size) }.unwrap_or(*size);
+        }
         let Resize {
             block,
             old,
@@ -67,7 +72,11 @@ impl<P: Platform, S: Source> Core<P, S> {
         unsafe {
             if old == new || self.resize_in_place(request, Effort::Usual) {
                 Some(Resized::Done(block))
-            } else if let Some(moved) = self.take(new, align, flags, grows) {
+            } else if policy::grows_in_ranges(old.size(), new.size())
+                && let Some(moved) = self.take_large(new, new.usual_align(align), true)
+            {
+                Some(Resized::MoveTo(moved.start))
+            } else if let Some(moved) = self.take(new, align, flags) {
                 Some(Resized::MoveTo(moved.start))
             } else if grows {
                 self.grow_in_shortage(request)
@@ -108,11 +117,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Moves a block that has been resized from one count to the other.
     #[inline(never)]
     fn recount(&self, ranges: &Ranges, request: &Resize) {
-        let tally = |route| match route {
-            Route::Class(class) => (self.zones.class(class).singles(), 1),
-            Route::Large(size) => (&self.large, size),
-        };
-        let ((from, less), (to, more)) = (tally(request.old), tally(request.new));
+        let ((from, less), (to, more)) = (self.tally(request.old), self.tally(request.new));
         from.sub(ranges, less);
         to.add(ranges, more);
     }
@@ -154,10 +159,10 @@ impl<P: Platform, S: Source> Core<P, S> {
             flags,
         } = *request;
         let place = block.addr().get()..block.addr().get() + extent::padded(old.size());
-        let need = new.need(align, Purpose::Growing(place))?;
+        let need = new.need(align, Purpose::Growing(place));
         // SAFETY: the contract is the same.
         let resized = self
-            .shortage(self.memory(), &need, flags)
+            .shortage(self.memory(), need.as_ref()?, flags)
             .find_map(|effort| unsafe {
                 if self.resize_in_place(request, effort) {
                     Some(Resized::Done(block))

@@ -6,9 +6,16 @@ use crate::cache::slot_offset;
 use crate::extent::padded;
 use crate::size_class::{self, CLASSES, MAX_SIZE, SHORT_CUT, SizeClass};
 
-/// The slot's offset for each `(size - 1) / 8` under the short cut. A constant, so that a constant
-/// size folds to a constant offset.
-const OFFSETS: &[u16; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1));
+/// Offsets of slots are multiples of this, which an addressing mode can scale by for nothing.
+const UNIT: usize = if slot_offset(1).is_multiple_of(8) {
+    8
+} else {
+    4
+};
+
+/// The slot's offset in those units for each `(size - 1) / 8` under the short cut. A constant, so
+/// that a constant size folds to a constant offset.
+const OFFSETS: &[u8; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1) / UNIT);
 
 /// Has the compiler lay the calling branch out of line. Forcing it inline would lose that.
 #[cold]
@@ -32,6 +39,12 @@ fn last_byte(layout: Layout) -> usize {
 /// The offset of the slot for `layout`, if it has a class.
 #[inline(always)]
 pub(super) fn slot_of(layout: Layout) -> Option<usize> {
+    Some(units_to_slot(layout)? * UNIT)
+}
+
+/// [`slot_of`], in [`UNIT`]s.
+#[inline(always)]
+fn units_to_slot(layout: Layout) -> Option<usize> {
     let rounded = layout.size().wrapping_sub(1) | (layout.align() - 1);
     // An alignment of the short cut itself makes all these bits one.
     if rounded < SHORT_CUT - 1 {
@@ -50,7 +63,7 @@ pub(super) fn slot_of(layout: Layout) -> Option<usize> {
     }
     // A CPU that lacks an assumed LZCNT computes nonsense. Its miss then reports that.
     let index = size_class::index_by_scan(last);
-    (!cfg!(target_feature = "lzcnt") || index < CLASSES).then(|| slot_offset(index))
+    (!cfg!(target_feature = "lzcnt") || index < CLASSES).then(|| slot_offset(index) / UNIT)
 }
 
 /// How a block is served. Every size from the one asked for to the usable one has the same route.

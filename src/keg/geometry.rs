@@ -27,7 +27,9 @@ impl Geometry {
     /// The layout of a slab of `len` bytes.
     fn of(spec: &Spec, len: usize) -> Self {
         let size = spec.size.max(1);
-        let first = Slab::header_size(len / size).next_multiple_of(Self::step(spec));
+        // The step is a power of two.
+        let mask = Self::step(spec) - 1;
+        let first = (Slab::header_size(len / size) + mask) & !mask;
         Self {
             len,
             first,
@@ -48,15 +50,15 @@ impl Geometry {
     #[inline(never)]
     pub(crate) fn thrifty(spec: &Spec, least: usize) -> Option<Self> {
         let padding = padded(spec.size) - spec.size;
-        (0..=least.min(FULL_SLAB) / PAGE)
-            .map(|extra| Self::of(spec, least + extra * PAGE))
-            .find(|slab| {
-                policy::is_thrifty(
-                    slab.len,
-                    slab.len - slab.count * spec.size,
-                    slab.count * padding,
-                )
-            })
+        let mut len = least;
+        while len <= least + least.min(FULL_SLAB) {
+            let slab = Self::of(spec, len);
+            if policy::is_thrifty(len, len - slab.count * spec.size, slab.count * padding) {
+                return Some(slab);
+            }
+            len += PAGE;
+        }
+        None
     }
 
     /// This layout with its items moved along by a multiple of a cache line, as far as the spare

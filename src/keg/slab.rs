@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use super::Place;
 use super::geometry::Geometry;
-use crate::platform::FaultKind;
+use crate::platform::{FaultKind, prefetch};
 
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
@@ -29,7 +29,8 @@ struct Header {
     free: usize,
     /// No word of the bitmap before this one has a free item.
     cursor: usize,
-    /// The CPU that is working its way through the slab's fresh items, or 0, or [`NOBODY_YET`].
+    /// The CPU that has been taking the slab's items since it was last unused or used up. It is 0
+    /// for none, or [`NOBODY_YET`].
     taker: usize,
 }
 
@@ -158,7 +159,7 @@ impl Slab {
         self.header().free
     }
 
-    /// Whether `taker` can have items from here without their lying next to another's fresh ones.
+    /// Whether `taker` can have items from here without their lying next to another CPU's.
     #[inline]
     pub(super) fn suits(self, taker: usize) -> bool {
         [0, taker].contains(&self.header().taker)
@@ -201,7 +202,8 @@ impl Slab {
             .map(move |index| self.start() + first + index * size)
     }
 
-    /// Fills `places` with items of `size` bytes, lowest first.
+    /// Fills `places` with items of `size` bytes, lowest first. They have not been used lately and
+    /// soon will be, so they are prefetched.
     ///
     /// # Safety
     ///
@@ -219,7 +221,8 @@ impl Slab {
                     cursor += 1;
                     word = self.bitmap().add(cursor).read();
                 }
-                place.write(first.add((cursor * BITS + word.trailing_zeros() as usize) * size));
+                let item = first.add((cursor * BITS + word.trailing_zeros() as usize) * size);
+                prefetch(*place.write(item));
                 word &= word - 1;
             }
             self.bitmap().add(cursor).write(word);
@@ -227,6 +230,9 @@ impl Slab {
         let header = self.header_mut();
         header.cursor = cursor;
         header.free -= places.len();
+        if header.free == 0 {
+            header.taker = 0;
+        }
     }
 
     /// Marks the item at `address` free. If it is no live item, nothing changes.
@@ -248,7 +254,6 @@ impl Slab {
         let header = self.header_mut();
         header.cursor = header.cursor.min(index / BITS);
         header.free += 1;
-        header.taker = 0;
         Ok(())
     }
 }

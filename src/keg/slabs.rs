@@ -121,7 +121,7 @@ impl<P: Platform> KegRef<'_, P> {
     pub(crate) unsafe fn deallocate(&self, old: LooseSlab) {
         let mut ranges = self.extents.lock::<P>();
         // SAFETY: the slab is ours alone, and has no live item.
-        unsafe { ranges.end_slab(old.bounds(), &mut core::iter::empty(), old.size) };
+        unsafe { ranges.end_slab(old.bounds(), &mut || None, old.size) };
     }
 
     /// Lets the slabs that the keg has kept be removed. It has no item in use, and gets none.
@@ -157,8 +157,9 @@ impl<P: Platform> KegRef<'_, P> {
         // Whoever sees that the slab has gone finds its items as blocks, once it has this lock.
         let mut ranges = self.extents.lock::<P>();
         let bounds = self.write_off(&mut state, slab).bounds();
+        let mut lent = slab.lent(size);
         // SAFETY: the slab is in no list, and only the items that it has lent are used again.
-        let count = unsafe { ranges.end_slab(bounds, &mut slab.lent(size), size) };
+        let count = unsafe { ranges.end_slab(bounds, &mut || lent.next(), size) };
         singles.add(&ranges, count);
         true
     }

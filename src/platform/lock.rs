@@ -80,6 +80,12 @@ impl<T> Lock<T> {
         self.lock_by(acquire_inline)
     }
 
+    /// Whether the lock seems to be held.
+    #[inline]
+    pub(crate) fn is_locked(&self) -> bool {
+        self.raw.is_locked()
+    }
+
     /// Has `acquire` take the lock.
     #[inline(always)]
     fn lock_by<P: Platform>(

@@ -39,6 +39,22 @@ pub use portable::Portable;
 /// The size of a cache line on most hardware.
 pub(crate) const CACHE_LINE: usize = 64;
 
+/// Has the hardware start to fetch the cache line of `place`, on x86_64. It is no access, so it
+/// cannot fault.
+#[inline(always)]
+pub(crate) fn prefetch(place: core::ptr::NonNull<u8>) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: every such CPU has the instruction, and it changes nothing that a program can see.
+    unsafe {
+        core::arch::asm!(
+            "prefetcht0 [{}]",
+            in(reg) place.as_ptr(),
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    let _ = place;
+}
+
 /// A field that keeps a value from being coerced to one over a supertype of `T`. That type may
 /// have other `impl`s: another guard, or a source that never lent the heap's chunks.
 ///

@@ -72,6 +72,14 @@ pub(crate) const BULKY: usize = 2 * PAGE;
 /// A block this long is worth a borrowed chunk of its own.
 const VERY_LARGE: usize = 1 << 20;
 
+/// A CPU's shelves keep freed blocks above the first size and up to the second. Beyond that,
+/// touching a block costs far more than the lock that a shelf would spare.
+const SHELVED: (usize, usize) = (32 << 10, 1 << 20);
+/// The shelves of one CPU: four for each doubling.
+pub(crate) const SHELVES: usize = SHELVES_SEARCHED * (SHELVED.1 / SHELVED.0).ilog2() as usize;
+/// A request looks at its own shelf and the next few, which span one doubling.
+pub(crate) const SHELVES_SEARCHED: usize = 4;
+
 /// The most items in one of the `debug` feature's quarantines.
 pub(crate) const QUARANTINE: usize = 256;
 
@@ -96,8 +104,7 @@ impl Pressure {
     /// Cached items keep holes open, and new blocks land wherever the last one was freed. That
     /// wears down the long free ranges, so there are no caches while those are short, nor in a
     /// heap that is nearly full. A CPU's table alone would take a third of the last page.
-    #[inline]
-    pub(crate) fn budget(self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         let spare = self
             .room
             .saturating_sub((self.taken / BUCKET_SHARE).min(SMALL_CACHE));
@@ -120,14 +127,14 @@ impl Pressure {
     /// Each item that an idle CPU strands splits a free range. Where there is little room for each
     /// CPU, the zones that are seldom used would strand most, and gain least.
     #[inline]
-    pub(crate) fn is_choosy(self) -> bool {
+    pub(crate) fn is_choosy(&self) -> bool {
         self.pinned && self.cpus > 1 && self.budget() < FEW_CPUS * SMALL_CACHE
     }
 
     /// The most items of `size` bytes that a depot keeps. With no other CPU to pass them to, it
     /// keeps few, since each may pin a slab, unless they are `dear` to build again.
     #[inline]
-    pub(crate) fn depot_capacity(self, size: usize, dear: bool) -> usize {
+    pub(crate) fn depot_capacity(&self, size: usize, dear: bool) -> usize {
         let size = size.max(1);
         let bytes = match self.cpus {
             _ if dear => return (self.room / BUCKET_SHARE / size).min(MAX_BUCKET),
@@ -179,6 +186,29 @@ pub(crate) fn may_deepen(charged: usize, budget: usize) -> bool {
 #[inline]
 pub(crate) fn transfer(depth: usize) -> usize {
     (depth / 2).clamp(1, BATCH)
+}
+
+/// The shelf for a large block of `size` bytes, if such blocks have one.
+#[inline]
+pub(crate) fn shelf(size: usize) -> Option<usize> {
+    let last = size.wrapping_sub(1);
+    let doublings = (last / SHELVED.0).checked_ilog2()? as usize;
+    let step = (last >> doublings) / (SHELVED.0 / SHELVES_SEARCHED) % SHELVES_SEARCHED;
+    Some(doublings * SHELVES_SEARCHED + step).filter(|&shelf| shelf < SHELVES)
+}
+
+/// Whether a CPU with this `budget` may shelve blocks of `size` bytes. It must have room for
+/// several. Its shelves may hold a whole budget, since any CPU can empty them.
+#[inline]
+pub(crate) fn may_shelve(size: usize, budget: usize) -> bool {
+    size <= budget / GROWTH
+}
+
+/// Whether a shelved block of `len` bytes may serve a request for `size`. Rounding all large
+/// requests up would waste memory in a crowded heap. This wastes some only in an ample one.
+#[inline]
+pub(crate) fn stands_in(len: usize, size: usize) -> bool {
+    len.wrapping_sub(size) < size
 }
 
 /// The most places in one bucket of a zone with these limits, so that an idle CPU strands few.
@@ -284,10 +314,16 @@ pub(crate) fn is_shy(len: usize, bulky: usize) -> bool {
 }
 
 /// The size of the free range that a growing block of `len` bytes should move to, and its offset
-/// there. It can then grow by half in place, and so can the block before it. So all the moves of a
-/// block copy a few times its final size.
+/// there. It can then double in place, as vectors do, and so can the block before it.
 pub(crate) fn headroom(len: usize) -> (usize, usize) {
-    (len.saturating_mul(2), len / 2)
+    (len.saturating_mul(3), len)
+}
+
+/// Whether a block that grows from `old` to `new` bytes should go to the free ranges, where it can
+/// grow again in place, and not to a cache. Copying a bulky block costs more than the lock.
+#[inline]
+pub(crate) fn grows_in_ranges(old: usize, new: usize) -> bool {
+    new > old && new >= BULKY
 }
 
 /// Whether a block of `len` bytes could be worth a chunk of its own.

@@ -31,16 +31,16 @@ impl Sweep {
 pub(super) type SweepNamed<P> = fn(&Reclaimer<P>, &Zones<P>, Sweep) -> bool;
 
 impl Reclaim {
-    /// Drains the depot of `zone` as this level says, and frees its empty buckets. Says whether
+    /// Has `drain` take from the depot of `zone` as many items as this level says, and frees its empty buckets. Says whether
     /// that freed anything.
     #[inline(always)]
-    fn drain<P: Platform>(self, zone: &impl AnyZone<P>) -> bool {
+    fn drain<P: Platform>(self, zone: &impl AnyZone<P>, drain: impl FnOnce(usize) -> bool) -> bool {
         let (depot, extents) = (zone.line().depot, zone.zones().extents());
         let count = match self {
             Self::Trim => depot.lock::<P>(extents).take_surplus(),
             _ => depot.len(),
         };
-        (count > 0 && zone.drain_inline(count)) | depot.free_empty_buckets::<P>(extents)
+        (count > 0 && drain(count)) | depot.free_empty_buckets::<P>(extents)
     }
 
     /// Gives `source` what this level leaves free in `extents`.
@@ -54,12 +54,12 @@ impl Reclaim {
     }
 }
 
-/// Drains and trims the size classes, and says whether that freed anything.
+/// Empties the shelves, drains and trims the size classes, and says whether that freed anything.
 #[inline(never)]
 fn sweep_classes<P: Platform>(zones: &Zones<P>, level: Reclaim) -> bool {
-    let mut freed = false;
+    let mut freed = zones.caches.clear_shelves();
     for zone in zones.classes() {
-        freed |= level.drain(&zone) | zone.trim();
+        freed |= level.drain(&zone, |count| zone.drain(count)) | zone.trim();
     }
     freed
 }
@@ -70,7 +70,11 @@ impl<P: Platform> NamedZone<'_, P> {
     pub(super) fn shed(&self, level: Reclaim) -> bool {
         // The depot's figures are read without its lock, but `Zones::stir` relies on that.
         drop(self.line().depot.lock::<P>(self.zones().extents()));
-        level.drain(self) | self.trim()
+        level.drain(
+            self,
+            #[inline(always)]
+            |count| self.drain_inline(count),
+        ) | self.trim()
     }
 
     /// Gives the zone's own source, if it has one, what `level` leaves free.

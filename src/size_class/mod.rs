@@ -48,13 +48,14 @@ pub(crate) fn index_by_scan(last: usize) -> usize {
     formula(last, scan::highest_bit(last | FLOOR)) as usize
 }
 
-/// For each `(size - 1) / 8` under the short cut, the class index times `scale`.
-pub(crate) const fn short_cut_table(scale: usize) -> [u16; SHORT_CUT / 8] {
+/// For each `(size - 1) / 8` under the short cut, the class index times `scale`, which is at
+/// most 6, so that it fits.
+pub(crate) const fn short_cut_table(scale: usize) -> [u8; SHORT_CUT / 8] {
     let mut table = [0; SHORT_CUT / 8];
     let mut step = 0;
     while step < table.len() {
         let last = step as u32 * 8;
-        table[step] = (formula(last, (last | FLOOR).ilog2()) as usize * scale) as u16;
+        table[step] = (formula(last, (last | FLOOR).ilog2()) as usize * scale) as u8;
         step += 1;
     }
     table
@@ -76,7 +77,7 @@ pub(crate) fn check_cpu<P: Platform>() {
 
 /// One of the sizes to which the heap rounds small requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SizeClass(u8);
+pub struct SizeClass(usize);
 
 impl SizeClass {
     /// The smallest class that holds `size` bytes, or `None` if that is more than the largest.
@@ -89,14 +90,14 @@ impl SizeClass {
 
     /// Every class, from the smallest.
     pub fn all() -> impl DoubleEndedIterator<Item = Self> + ExactSizeIterator + Clone {
-        (0..CLASSES as u8).map(Self)
+        (0..CLASSES).map(Self)
     }
 
     /// The class at `index` in [`all`](Self::all).
     #[inline]
     pub(crate) const fn at(index: usize) -> Option<Self> {
         if index < CLASSES {
-            Some(Self(index as u8))
+            Some(Self(index))
         } else {
             None
         }
@@ -107,8 +108,8 @@ impl SizeClass {
     #[must_use]
     pub const fn index(self) -> usize {
         // SAFETY: a class is made only by `at` and `all`, from an index below the count.
-        unsafe { core::hint::assert_unchecked((self.0 as usize) < CLASSES) };
-        self.0 as usize
+        unsafe { core::hint::assert_unchecked(self.0 < CLASSES) };
+        self.0
     }
 
     /// The bytes in each item.

@@ -1,7 +1,7 @@
 //! A miss, from the top down: this CPU's bucket, the depot, and then the zone's supply.
 
 use super::{AllocError, AllocFlags, Zones};
-use crate::cache::{Cache, Line};
+use crate::cache::Line;
 use crate::keg::{self, Item, Place};
 use crate::platform::Platform;
 use crate::platform::fault::BadFree;
@@ -79,23 +79,21 @@ pub(crate) trait AnyZone<P: Platform> {
         }
     }
 
-    /// This CPU's cache, unless the zone should go past it.
+    /// Whether this miss should go past this CPU's cache.
     #[inline(always)]
-    fn cache(&self, miss: &mut Miss) -> Option<Cache<'_, P>> {
-        let wanted = self.may_cache() && !self.line().depot.rests();
-        let cache = if wanted {
-            self.zones().caches.enter()
-        } else {
-            None
-        };
-        miss.entered = cache.is_some();
-        cache
+    fn skips_cache(&self) -> bool {
+        !self.may_cache() || self.line().depot.rests()
     }
 
     /// Refills this CPU's bucket, from the depot or else in place from the supply, and takes an item.
     #[inline(never)]
     fn take_cached(&self, flags: AllocFlags, miss: &mut Miss) -> Option<Item> {
-        let (mut cache, line) = (self.cache(miss)?, self.line());
+        if self.skips_cache() {
+            return None;
+        }
+        let (mut entered, line) = (self.zones().caches.enter(), self.line());
+        let cache = entered.as_mut()?;
+        miss.entered = true;
         // The hit may have missed only because the port was closed or busy.
         if cache.is_empty(&line) && !flags.contains(AllocFlags::NO_RECLAIM) {
             cache.adapt(&line, false);
@@ -172,14 +170,25 @@ pub(crate) trait AnyZone<P: Platform> {
     /// As for [`AnyZone::put`], if it did.
     #[inline(never)]
     unsafe fn put_cached(&self, item: Item, miss: &mut Miss) -> bool {
-        let Some(mut cache) = self.cache(miss) else {
+        if self.skips_cache() {
+            return false;
+        }
+        let mut entered = self.zones().caches.enter();
+        let Some(cache) = &mut entered else {
             return false;
         };
+        miss.entered = true;
         let (line, mut leaving, mut count, mut released) =
             (self.line(), [Place::uninit(); HANDFUL], 0, Ok(()));
         if cache.is_full(&line) {
+            // A CPU without a bucket has not had this item lately. If it used the item again and
+            // again, it would share a cache line with the CPU that has the neighbours.
+            let is_foreign = cache.is_empty(&line);
             cache.adapt(&line, true);
             miss.evicted = cache.evicted;
+            if is_foreign {
+                return false;
+            }
         }
         cache.spill(
             &line,
@@ -197,7 +206,7 @@ pub(crate) trait AnyZone<P: Platform> {
             },
         );
         let cached = cache.push(&line, item);
-        drop(cache);
+        drop(entered);
         if count > 0 {
             // SAFETY: the bucket gave up these items, and its lock is open now.
             released = unsafe { self.release(keg::items_in(&leaving[..count]), count) };

@@ -18,6 +18,7 @@ impl<P: Platform> Zones<P> {
             },
         );
         self.caches.paint_tables(canvas);
+        self.caches.paint_shelves(canvas);
         for zone in self.classes() {
             self.caches.paint(canvas, &zone.line(), zone.class.size());
         }

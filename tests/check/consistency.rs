@@ -90,6 +90,10 @@ fn an_item_cached_twice_is_found_however_far_apart() {
         unsafe { zone.free_bulk(&items[..=between]) };
         assert_eq!(heap.check(), Ok(()));
         move_to(cpu);
+        // Without a bucket, the free would go past the cache.
+        if cpu != 0 {
+            unsafe { uma_zfree(zone, items[999]) };
+        }
         unsafe { uma_zfree(zone, items[between]) };
         assert_eq!(
             finding(heap, "cached twice (zone twice"),
@@ -104,8 +108,13 @@ fn a_stray_pointer_in_a_bucket_is_found() {
     for case in 0..4 {
         let heap = heap(16 << 20);
         let [freed, live] = [(); 2].map(|()| unsafe { heap.alloc(layout(64)) });
+        let others = [64, 128].map(|size| (unsafe { heap.alloc(layout(size)) }, size));
         unsafe { heap.dealloc(freed, layout(64)) };
         heap.reclaim(Reclaim::DrainCpu);
+        // These make the buckets, without which a free would go past the cache.
+        for (block, size) in others {
+            unsafe { heap.dealloc(block, layout(size)) };
+        }
         let strays = [
             (freed, 64),
             (live.wrapping_add(8), 64),

@@ -81,3 +81,21 @@ fn a_slab_knows_its_zone() {
     assert_eq!((fault.kind, fault.zone), (FaultKind::DoubleFree, "one"));
     assert_eq!(heap.check(), Ok(()));
 }
+
+#[test]
+fn a_shelved_block_is_as_free_as_any_other() {
+    for sized in [true, false] {
+        let (heap, large) = (heap(256 << 20), layout(100_000));
+        // SAFETY: the second free is reported, and its thread never goes on.
+        let fault = fault_of(|| unsafe {
+            let block = heap.alloc(large);
+            heap.dealloc(block, large);
+            assert_eq!(heap.totals().cached, large.size());
+            match sized {
+                true => heap.dealloc(block, large),
+                false => heap.free(std::ptr::NonNull::new(block).unwrap()),
+            }
+        });
+        assert_eq!((fault.kind, heap.check()), (FaultKind::DoubleFree, Ok(())));
+    }
+}

@@ -110,6 +110,23 @@ fn regions_are_added_and_extended_from_any_cpu_during_use<P: Platform>() {
     assert!(after.free > after.total / 100 * 97, "{after:?}");
 }
 
+fn cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line<P: Platform>() {
+    let heap = crate::support::heap_of::<P>(512 * MIB);
+    let mut gifts = [1, 2].map(|cpu| (cpu, Shadow::new(heap)));
+    gifts.iter_mut().for_each(|(_, gift)| gift.alloc_many(1, 8));
+    let lines = |shadow: &Shadow<'_, P, _>| shadow.addresses()[0] / 64;
+    let line = lines(&gifts[0].1);
+    assert_eq!(lines(&gifts[1].1), line);
+    let [first, second] = gifts.map(|(cpu, mut gift)| {
+        crate::support::sim::on_cpu(Some(cpu), || {
+            gift.clear();
+            gift.alloc_many(1, 8);
+            lines(&gift)
+        })
+    });
+    assert!(first != second && first != line && second != line);
+}
+
 fn memory_stays_bounded_when_one_cpu_allocates_and_another_frees<P: Platform>() {
     let heap = &HeapOn::<P, _>::with_source(Lender::new(usize::MAX));
     let (sender, receiver) = mpsc::sync_channel::<Vec<Block>>(2);
@@ -137,5 +154,6 @@ on_both_guards!(
     cpus_share_a_heap_that_keeps_running_out,
     cpus_share_a_heap_that_grows_and_shrinks,
     regions_are_added_and_extended_from_any_cpu_during_use,
+    cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line,
     memory_stays_bounded_when_one_cpu_allocates_and_another_frees,
 );

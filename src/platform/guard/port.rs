@@ -24,6 +24,8 @@ pub(crate) struct Port {
     pub(crate) gate: AtomicPtr<u8>,
     /// The cache's table of slots. Written under both the guard and the lock.
     pub(crate) table: AtomicPtr<u8>,
+    /// The cache's shelves of large blocks, or null. Written under the lock.
+    pub(crate) shelves: AtomicPtr<u8>,
     /// The rest, which no hit needs.
     pub(crate) state: Lock<PortState>,
 }
@@ -51,6 +53,7 @@ impl Port {
             asked: AtomicBool::new(false),
             gate: AtomicPtr::new(gate),
             table: AtomicPtr::new(core::ptr::null_mut()),
+            shelves: AtomicPtr::new(core::ptr::null_mut()),
             state: Lock::new(PortState {
                 slots: 0,
                 quiet: false,

@@ -1,0 +1,121 @@
+//! Large blocks that come and go stay with their CPU while memory is ample.
+
+use std::alloc::GlobalAlloc;
+use std::ptr::NonNull;
+
+use umalloc::platform::Platform;
+use umalloc::{HeapOn, Reclaim};
+
+use crate::support::sim::on_cpu;
+use crate::support::{
+    Arena, KIB, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves, totals,
+};
+
+/// Enough for every CPU to shelve blocks of up to 1 MiB.
+const AMPLE: usize = 512 * MIB;
+
+/// Allocates a block of `size` aligned to `align`, frees it, and returns where it was.
+fn pass<P: Platform>(heap: &HeapOn<P>, size: usize, align: usize) -> usize {
+    // SAFETY: the layout is not empty, and the block is freed with it.
+    unsafe {
+        let block = heap.alloc(layout(size, align));
+        assert!(!block.is_null() && block.addr() % align == 0);
+        assert!(heap.usable_size(NonNull::new(block).unwrap()) >= size);
+        heap.dealloc(block, layout(size, align));
+        block.addr()
+    }
+}
+
+fn a_freed_block_serves_its_own_cpu_and_sizes_down_to_half<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    let (before, block) = (totals(heap), pass(heap, 128 * KIB, 8));
+    assert_eq!((totals(heap).used, totals(heap).cached), (0, 128 * KIB));
+    for size in [128 * KIB, 100 * KIB, 64 * KIB + 1] {
+        assert_eq!(pass(heap, size, 8), block, "{size}");
+    }
+    assert_eq!(totals(heap).cached, 128 * KIB);
+    assert_ne!(pass(heap, 64 * KIB, 8), block);
+    assert_ne!(pass(heap, 128 * KIB + 1, 8), block);
+    assert_ne!(on_cpu(Some(1), || pass(heap, 128 * KIB, 8)), block);
+    pass(heap, 128 * KIB, 2 << block.trailing_zeros());
+    assert_all_returned(heap, before);
+}
+
+fn a_cpu_keeps_nothing_that_it_never_asks_for<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    let mut shadow = Shadow::new(heap);
+    shadow.alloc_many(20, 100 * KIB);
+    on_cpu(Some(1), || {
+        pass(heap, 40 * KIB, 8);
+        shadow.clear();
+    });
+    assert_eq!(totals(heap).cached, 40 * KIB);
+}
+
+fn any_cpu_takes_back_what_another_has_shelved<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    let before = totals(heap);
+    let shelve = || on_cpu(Some(1), || [MIB, 40 * KIB].map(|size| pass(heap, size, 8)));
+    for give_back in [HeapOn::tick, |heap: &HeapOn<P>| {
+        heap.reclaim(Reclaim::Drain)
+    }] {
+        shelve();
+        assert_eq!(totals(heap).cached, MIB + 40 * KIB);
+        give_back(heap);
+        assert_eq!(totals(heap), before);
+    }
+    shelve();
+    assert!(serves(heap, before.largest_free));
+}
+
+fn shelves_keep_to_a_budget_and_make_way_for_new_sizes<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    let mut shadow = Shadow::new(heap);
+    shadow.alloc_many(50, MIB);
+    shadow.clear();
+    assert!((4 * MIB..=32 * MIB).contains(&totals(heap).cached));
+    for _ in 0..3 {
+        shadow.alloc_many(20, 200 * KIB);
+        shadow.clear();
+    }
+    let free = totals(heap).free;
+    shadow.alloc_many(20, 200 * KIB);
+    assert_eq!(totals(heap).free, free);
+}
+
+fn a_crowded_heap_shelves_nothing<P: Platform>() {
+    let (_arena, heap) = Arena::with_heap::<P>(MIB);
+    let before = totals(&heap);
+    pass(&heap, 33 * KIB, 8);
+    assert_eq!(totals(&heap), before);
+}
+
+fn blocks_that_stand_in_resize_and_come_back_whole<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    let (before, mut rng) = (totals(heap), fastrand::Rng::with_seed(5));
+    let mut shadow = Shadow::new(heap);
+    for _ in 0..400 {
+        let size = rng.u32(20 << 10..200 << 10) as usize;
+        on_cpu(Some(rng.u8(..2).into()), || match shadow.count() {
+            0..6 => shadow.alloc_many(1, size),
+            _ if rng.bool() => _ = shadow.free_where(|_| rng.bool()),
+            _ => {
+                let mut block = shadow.take(0);
+                assert!(block.resize(heap, size));
+                shadow.adopt(block);
+            }
+        });
+        assert_eq!(totals(heap).used, shadow.used());
+    }
+    shadow.clear();
+    assert_all_returned(heap, before);
+}
+
+on_both_guards!(
+    a_freed_block_serves_its_own_cpu_and_sizes_down_to_half,
+    a_cpu_keeps_nothing_that_it_never_asks_for,
+    any_cpu_takes_back_what_another_has_shelved,
+    shelves_keep_to_a_budget_and_make_way_for_new_sizes,
+    a_crowded_heap_shelves_nothing,
+    blocks_that_stand_in_resize_and_come_back_whole,
+);
