@@ -102,7 +102,7 @@ fn zones_stop_at_their_limit_and_print_their_statistics() {
 #[test]
 fn compare_runs_every_workload() {
     let report = json(&format!("compare -s -a hosted,heap,bare,rlsf {QUICK}"));
-    assert_eq!(each(&report["results"]["races"], "name").len(), 14);
+    assert_eq!(each(&report["results"]["races"], "name").len(), 16);
     assert_eq!(report["verdicts"], serde_json::json!([]));
 }
 
