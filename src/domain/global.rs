@@ -86,14 +86,14 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
     }
 
-    /// Frees a block whose entry in the table of owners is mixed.
+    /// Frees a block after a miss, or one whose entry in the table of owners is mixed.
     ///
     /// # Safety
     ///
     /// As for [`GlobalAlloc::dealloc`], with the layout in its two parts.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn dealloc_mixed(block: *mut u8, align: usize, size: usize, set: &Self) {
+    unsafe extern "C" fn dealloc_slowly(block: *mut u8, align: usize, size: usize, set: &Self) {
         // SAFETY: the caller gives up a live block of this set, and `size` and `align` are the
         // parts of its valid layout. `owner` finds the heap that it came from.
         unsafe { (set.owner(block)).dealloc(block, Layout::from_size_align_unchecked(size, align)) }
@@ -118,9 +118,11 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
         // SAFETY: `GlobalAlloc::dealloc` requires a live block of this set with this layout. If
         // `sole_owner` names a heap, that is the one that the block came from.
         unsafe {
-            match self.sole_owner(block.addr()) {
-                Some(heap) => heap.dealloc(block, layout),
-                None => Self::dealloc_mixed(block, layout.align(), layout.size(), self),
+            let hit = |heap: &HeapOn<P, NoSource, CPUS>| {
+                heap.free_hit(NonNull::new_unchecked(block), layout)
+            };
+            if !self.sole_owner(block.addr()).is_some_and(hit) {
+                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
             }
         }
     }

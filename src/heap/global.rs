@@ -46,23 +46,36 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         Some(block)
     }
 
-    /// Frees `block` to this CPU's bucket for the slot at `offset`, or else by the slow path.
+    /// Frees `block` to this CPU's bucket, if that has room, and says whether it did.
     ///
     /// # Safety
     ///
-    /// It is a live block of `layout`, and is not used again. `offset` is [`slot_of`] that layout.
+    /// It is a live block of this heap with this `layout`. If it is freed, it is not used again.
     #[inline(always)]
-    unsafe fn put_back(&self, block: NonNull<u8>, offset: Option<usize>, layout: Layout) {
+    pub(crate) unsafe fn free_hit(&self, block: NonNull<u8>, layout: Layout) -> bool {
+        // SAFETY: the caller makes the same promise, and this is the layout's slot.
+        !debug::ON && unsafe { self.free_hit_at(widened(block), slot_of(layout), layout) }
+    }
+
+    /// [`HeapOn::free_hit`], for a caller that knows the slot's `offset`.
+    ///
+    /// # Safety
+    ///
+    /// As there, and `offset` is [`slot_of`] the `layout`.
+    #[inline(always)]
+    unsafe fn free_hit_at(
+        &self,
+        block: NonNull<u8>,
+        offset: Option<usize>,
+        layout: Layout,
+    ) -> bool {
         if asan::ON {
             asan::poison(block.addr().get(), Route::of(layout).size());
         }
-        // SAFETY: the caller gives the block up, and only one of these takes it.
-        unsafe {
-            let push = |offset| cache::push::<P>(self.ports(), SlotAt::Fixed(offset), block);
-            if !offset.is_some_and(push) {
-                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
-            }
-        }
+        // SAFETY: the caller gives up a block of this slot's class, and the ports are this platform's.
+        offset.is_some_and(|offset| unsafe {
+            cache::push::<P>(self.ports(), SlotAt::Fixed(offset), block)
+        })
     }
 
     /// Allocates a block of `layout` as `flags` say, for a caller that can cope with a refusal.
@@ -238,7 +251,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: both blocks are ours, distinct, and have at least the smaller size.
         unsafe {
             moved.copy_from_nonoverlapping(block, old.size().min(new.size()));
-            self.put_back(block, from, old);
+            if !self.free_hit_at(block, from, old) {
+                Self::dealloc_slowly(block, old.align(), old.size(), self);
+            }
         }
         Some(moved)
     }
@@ -260,7 +275,9 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
             if debug::ON {
                 return self.core().free_framed(block, Some(layout.size()));
             }
-            self.put_back(block, slot_of(layout), layout);
+            if !self.free_hit(block, layout) {
+                Self::dealloc_slowly(block, layout.align(), layout.size(), self);
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The atomics.
 
 use core::marker::PhantomData;
+use core::ptr::{with_exposed_provenance_mut, without_provenance_mut};
 use core::sync::atomic::{self, Ordering};
 
 use super::plain::Clock;
@@ -117,11 +118,11 @@ word!([] usize, usize::from, usize::from);
 word!([] bool, usize::from, |word| word != 0);
 word!([] u8, usize::from, |word| word as u8);
 word!([] u32, |value| value as usize, |word| word as u32);
-word!([T] *mut T, <*mut T>::expose_provenance, core::ptr::with_exposed_provenance_mut);
+word!([T] *mut T, <*mut T>::expose_provenance, with_exposed_provenance_mut);
 
-/// An atomic `T`, in one word.
+/// An atomic `T`, in one word. That is kept as a pointer, since a constant cannot make a number of one.
 #[repr(transparent)]
-pub(crate) struct Atomic<T>(atomic::AtomicUsize, PhantomData<fn(T) -> T>);
+pub(crate) struct Atomic<T>(atomic::AtomicPtr<u8>, PhantomData<fn(T) -> T>);
 
 /// Stands for core's.
 pub(crate) type AtomicBool = Atomic<bool>;
@@ -135,23 +136,28 @@ pub(crate) type AtomicUsize = Atomic<usize>;
 pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
 
 impl<T: Word> Atomic<T> {
-    /// An atomic that holds `value`, which is null if it is a pointer.
+    /// An atomic that holds `value`.
     pub(crate) const fn new(value: T) -> Self {
-        // SAFETY: each `Word` is one byte, four bytes or one word, with no padding, and is read as an
-        // integer of its own size. A pointer is null here, and so has no provenance to lose.
+        // SAFETY: each `Word` is one byte, four bytes or one word, with no padding, and is read at its
+        // own size. Any word is a valid raw pointer.
         let word = unsafe {
             match size_of::<T>() {
-                1 => core::mem::transmute_copy::<T, u8>(&value) as usize,
-                4 => core::mem::transmute_copy::<T, u32>(&value) as usize,
+                1 => without_provenance_mut(core::mem::transmute_copy::<T, u8>(&value) as usize),
+                4 => without_provenance_mut(core::mem::transmute_copy::<T, u32>(&value) as usize),
                 _ => core::mem::transmute_copy(&value),
             }
         };
-        Self(atomic::AtomicUsize::new(word), PhantomData)
+        Self(atomic::AtomicPtr::new(word), PhantomData)
+    }
+
+    /// The word that is in memory.
+    fn in_memory(&self, order: Ordering) -> usize {
+        self.0.load(order).expose_provenance()
     }
 
     /// This atomic's stand-in, during a race.
     fn stand_in(&self) -> Option<StandIn> {
-        let (address, word) = (self.0.as_ptr().addr(), self.0.load(Ordering::Relaxed));
+        let (address, word) = (self.0.as_ptr().addr(), self.in_memory(Ordering::Relaxed));
         with_race(|race| {
             let Table { known, stores } = &mut race.atomics;
             if known.get(&address).is_none_or(|&(_, last)| last != word) {
@@ -165,7 +171,8 @@ impl<T: Word> Atomic<T> {
 
     /// Puts `word` in memory, where plain copies and the code after the race find it.
     fn write_through(&self, word: usize) {
-        self.0.store(word, Ordering::Relaxed);
+        self.0
+            .store(with_exposed_provenance_mut(word), Ordering::Relaxed);
         let address = self.0.as_ptr().addr();
         with_race(|race| {
             race.plain.stored_atomically(address);
@@ -179,7 +186,7 @@ impl<T: Word> Atomic<T> {
         let order = weaken::here(order);
         T::from_word(match self.stand_in() {
             Some(it) => it.read(it.load(order), order).word,
-            None => self.0.load(order),
+            None => self.in_memory(order),
         })
     }
 
@@ -221,7 +228,7 @@ impl<T: Word> Atomic<T> {
                     }
                 }
             }
-            None => self.0.load(Ordering::Relaxed),
+            None => self.in_memory(Ordering::Relaxed),
         };
         if let Some(new) = change(old) {
             self.write_through(new);
