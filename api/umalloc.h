@@ -7,6 +7,8 @@
  * Every function may be called on any CPU at once. In libumalloc.a it may be called in an interrupt
  * handler too, but not in a non-maskable one. Hooks must return: no exception or longjmp may leave one.
  *
+ * A zone, context, item or block that is passed must be live, or NULL. A name is a C string.
+ *
  * A refused call loses nothing. It "says why" through the print hook or, hosted, on standard error,
  * and there it sets errno too.
  *
@@ -63,6 +65,11 @@
 #define M_USE_RESERVE 1024
 
 /**
+ * Accepted, and changes nothing: there are no crash dumps to leave memory out of.
+ */
+#define M_NODUMP 2048
+
+/**
  * Leave the zone out of `uma_reclaim`, and of the reclaims that a shortage sets off.
  */
 #define UMA_ZONE_UNMANAGED 1
@@ -71,6 +78,12 @@
  * Zero each item when its memory joins the zone, before `init`.
  */
 #define UMA_ZONE_ZINIT 2
+
+/**
+ * Keep each item of up to 4,096 bytes within one page, by aligning it to its size rounded up to a
+ * power of two. A larger one lies within one region or chunk, and is as contiguous as that is.
+ */
+#define UMA_ZONE_CONTIG 4
 
 /**
  * Keep all slabs until the zone is destroyed, so that a freed item stays one of its type.
@@ -88,12 +101,62 @@
 #define UMA_ZONE_SMR 262144
 
 /**
+ * Accepted, and changes nothing: there is no lock-order checker.
+ */
+#define UMA_ZONE_MTXCLASS 64
+
+/**
+ * Accepted, and changes nothing: no zone calls a source to get a bucket.
+ */
+#define UMA_ZONE_VM 128
+
+/**
+ * Accepted, and changes nothing: an `allocf` may give any memory.
+ */
+#define UMA_ZONE_NOTPAGE 256
+
+/**
+ * Accepted, and changes nothing: every zone's buckets deepen as they are used.
+ */
+#define UMA_ZONE_MAXBUCKET 2048
+
+/**
+ * Accepted, and changes nothing: every zone's slabs are coloured.
+ */
+#define UMA_ZONE_CACHESPREAD 8192
+
+/**
+ * Accepted, and changes nothing, as `M_NODUMP`.
+ */
+#define UMA_ZONE_NODUMP 16384
+
+/**
+ * Accepted, and changes nothing: there is no KASAN.
+ */
+#define UMA_ZONE_NOKASAN 524288
+
+/**
+ * For an `allocf` to tell its `freef`: the pages are boot pages. The library only passes it on.
+ */
+#define UMA_SLAB_BOOT 1
+
+/**
+ * Likewise: the pages are the kernel's.
+ */
+#define UMA_SLAB_KERNEL 4
+
+/**
+ * Likewise: the pages are from a private allocator.
+ */
+#define UMA_SLAB_PRIV 8
+
+/**
  * The alignment mask for a cache line.
  */
 #define UMA_ALIGN_CACHE -1
 
 /**
- * The `domain` that a `uma_import` is given.
+ * The `domain` that a `uma_import` or a `uma_alloc` is given.
  */
 #define UMA_ANYDOMAIN -1
 
@@ -111,6 +174,46 @@
  * Free what has not been needed since the last trim. Call it every few seconds.
  */
 #define UMA_RECLAIM_TRIM 3
+
+/**
+ * From `umalloc_diagnose`: the block could be had now.
+ */
+#define UMALLOC_CAUSE_AVAILABLE 0
+
+/**
+ * The memory is in another CPU's cache, which no request on this one can empty.
+ */
+#define UMALLOC_CAUSE_OUT_OF_REACH 1
+
+/**
+ * The source refused when it was last asked.
+ */
+#define UMALLOC_CAUSE_SOURCE_REFUSED 2
+
+/**
+ * The source or the caches may have it, but the request had `M_NORECLAIM` or a zone is unmanaged.
+ */
+#define UMALLOC_CAUSE_NOT_RECLAIMED 3
+
+/**
+ * Fewer bytes are free than the block needs.
+ */
+#define UMALLOC_CAUSE_OUT_OF_MEMORY 4
+
+/**
+ * Enough bytes are free, but the free ranges stayed locked, so no more can be said.
+ */
+#define UMALLOC_CAUSE_LOCKED 5
+
+/**
+ * Enough bytes are free, but no free range is long enough.
+ */
+#define UMALLOC_CAUSE_FRAGMENTED 6
+
+/**
+ * A free range is long enough, but not from an address with that alignment.
+ */
+#define UMALLOC_CAUSE_ALIGNMENT 7
 
 /**
  * No grace period has this end.
@@ -192,6 +295,26 @@ typedef int (*uma_import)(void *arg, void **store, int count, int domain, int fl
 typedef void (*uma_release)(void *arg, void **store, int count);
 
 /**
+ * Runs in a request that has met the limit of `zone`, with no lock held. `pending` is always 1.
+ */
+typedef void (*uma_maxaction_t)(uma_zone_t zone, int pending);
+
+/**
+ * Gives `zone` `size` bytes aligned to 16 or more, or returns NULL. `size` is any multiple of 4,096,
+ * and after a refusal less is asked for, down to what one item or slab needs. The zone writes its
+ * bookkeeping there too. `wait` is always `M_NOWAIT`, since the zone does any waiting itself.
+ *
+ * What it stores in `*pflag` goes to `freef`. `zone` is NULL once only secondary zones are left. It
+ * runs with no lock held, on any CPU, and may use the heap.
+ */
+typedef void *(*uma_alloc)(uma_zone_t zone, size_t size, int domain, uint8_t *pflag, int wait);
+
+/**
+ * Takes back exactly what a `uma_alloc` gave, with its `pflag`.
+ */
+typedef void (*uma_free)(void *mem, size_t size, uint8_t pflag);
+
+/**
  * An SMR context's handle.
  */
 typedef struct smr *smr_t;
@@ -257,9 +380,21 @@ typedef void (*umalloc_restore_hook)(size_t state);
 
 /**
  * Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
- * only costs time, but see `smr_enter`. It must not use the heap.
+ * only costs time, but see `smr_enter` and `umalloc_set_pinning`. It must not use the heap.
  */
 typedef int (*umalloc_cpu_hook)(void);
+
+/**
+ * Disables preemption, or enables it again. Calls nest, and come in interrupt handlers too. Disabling
+ * must not use the heap. No lock is held when it is enabled, so that may switch tasks.
+ */
+typedef void (*umalloc_pin_hook)(void);
+
+/**
+ * Calls `work(arg)` on every CPU, this one too, as an inter-processor interrupt would. It returns
+ * when all have finished, and must serve another CPU's call while it waits.
+ */
+typedef void (*umalloc_cross_call_hook)(void (*work)(void *arg), void *arg);
 
 /**
  * Returns a number that differs between tasks, such as the address of the current one. It must
@@ -370,7 +505,8 @@ uma_zone_t uma_zsecond_create(const char *name,
 
 /**
  * Makes per-CPU caches over the items of `zimport` and `zrelease`, which are given `arg`.
- * `flags` may have `UMA_ZONE_UNMANAGED` and `UMA_ZONE_NOBUCKET`. Fails as `uma_zcreate`.
+ * `flags` may have `UMA_ZONE_UNMANAGED`, `UMA_ZONE_NOBUCKET`, and those that change nothing.
+ * Fails as `uma_zcreate`.
  */
 uma_zone_t uma_zcache_create(const char *name,
                              int size,
@@ -433,6 +569,52 @@ void uma_zone_set_maxcache(uma_zone_t zone, int nitems);
  * The items in use, less those given to `uma_zfree_smr`. It is exact while nobody is using the zone.
  */
 int uma_zone_get_cur(uma_zone_t zone);
+
+/**
+ * Returns 1 if the zone has a limit and that many items are in use, and otherwise 0. Items that
+ * wait for SMR readers count. It is exact while nobody is using the zone.
+ */
+int uma_zone_exhausted(uma_zone_t zone);
+
+/**
+ * Waits until the zone can give an item, as `M_WAITOK` does, but keeps none and runs no `ctor`.
+ * Another CPU may get that item first.
+ */
+void uma_zwait(uma_zone_t zone);
+
+/**
+ * Has `warning` printed when a request meets the zone's limit: for the 1st, 2nd, 4th, 8th such
+ * request and so on, but for none with `M_NORECLAIM`. The string is not copied, and must last as
+ * long as the zone. NULL ends the warnings.
+ */
+void uma_zone_set_warning(uma_zone_t zone, const char *warning);
+
+/**
+ * Has `action` run when a request without `M_NORECLAIM` meets the zone's limit. It runs in that
+ * request and may free items, since the request then tries once more. A request made inside an
+ * action runs none. NULL ends the calls.
+ */
+void uma_zone_set_maxaction(uma_zone_t zone, uma_maxaction_t action);
+
+/**
+ * The bytes in the zone's keg: its slabs, and items that are blocks of their own. A secondary
+ * zone gives those of the keg that it shares, and a cache zone those of the items that it caches.
+ */
+size_t uma_zone_memory(uma_zone_t zone);
+
+/**
+ * Has the zone take its items' memory from `allocf` alone. Call it once, before anyone uses the
+ * zone. It says why if the zone has items or a secondary zone, is itself a secondary or cache
+ * zone, or finds no memory.
+ */
+void uma_zone_set_allocf(uma_zone_t zone, uma_alloc allocf);
+
+/**
+ * Has a reclaim, and `uma_zdestroy`, give wholly free pages to `freef`. Call it after
+ * `uma_zone_set_allocf`. Without it the zone keeps its pages to use again, and leaks them at its end.
+ */
+void uma_zone_set_freef(uma_zone_t zone,
+                        uma_free freef);
 
 /**
  * Sets `nitems` aside, at once, for requests with `M_USE_RESERVE`. If that fails it says why,
@@ -555,7 +737,8 @@ void *kcalloc(size_t count, size_t size, int flags);
 void *krealloc(void *block, size_t size, int flags);
 
 /**
- * Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`.
+ * Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. Only the
+ * debug build is sure to notice a double free.
  */
 void kfree(void *block);
 
@@ -568,6 +751,16 @@ size_t ksize(const void *block);
  * Hands `print` a table of the zones and size classes, like that of `vmstat -z`.
  */
 void umalloc_print_stats(umalloc_print print, void *arg);
+
+/**
+ * Hands `print` a few lines on why a block of `size` bytes aligned to `align` cannot be had now,
+ * with the figures and the largest zones. Returns the `UMALLOC_CAUSE_*` value. `print` may be NULL.
+ * An `align` that is not a power of two is refused with -1.
+ *
+ * It is fit for a panic handler: it allocates nothing, calls no source or `fini`, and gives up on
+ * a lock that stays held.
+ */
+int umalloc_diagnose(size_t size, size_t align, umalloc_print print, void *arg);
 
 /**
  * Where the heap's bytes are.
@@ -623,11 +816,29 @@ int umalloc_set_interrupt_hooks(umalloc_mask_hook mask, umalloc_restore_hook res
 
 /**
  * Gives each CPU numbered below 64 its own cache. Without it, caches are chosen by stack address,
- * which is right on any number of CPUs too.
+ * which is right on any number of CPUs too. An archive with the pinned guard refuses it, and says so.
  *
  * Only libumalloc.a has this.
  */
 void umalloc_set_cpu_hook(umalloc_cpu_hook hook);
+
+/**
+ * Starts the pinned guard, whose hits need no atomic instruction. Until then, an archive with that
+ * guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap.
+ *
+ * You promise that no two CPUs ever get the same number from `cpu`, and that between `pin` and `unpin`
+ * the caller is neither moved nor preempted by another task. A kernel that never preempts passes NULL
+ * for both. Without `cross_call`, a CPU's cache is emptied only when that CPU next uses the heap.
+ *
+ * Returns 0. It says why and returns -1 in an archive with another guard, or a second time, or if
+ * `cpu` or only one of `pin` and `unpin` is NULL.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_set_pinning(umalloc_cpu_hook cpu,
+                        umalloc_pin_hook pin,
+                        umalloc_pin_hook unpin,
+                        umalloc_cross_call_hook cross_call);
 
 /**
  * Lets the heap tell a source that allocates from another task that is growing the heap. Without
@@ -653,7 +864,7 @@ void umalloc_set_wait_hook(umalloc_wait_hook hook);
 void umalloc_set_print_hook(umalloc_print print, void *arg);
 
 /**
- * Has `hook` told of a fault, such as a double free. Without it, or if it returns, the report is
+ * Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the report is
  * printed and an undefined instruction runs.
  *
  * Only libumalloc.a has this.

@@ -18,11 +18,16 @@ pub const M_ZERO: c_int = 0x0100;
 pub const M_NOVM: c_int = 0x0200;
 /// Use the zone's reserve, if no other item can be had at once. The heap has no reserve.
 pub const M_USE_RESERVE: c_int = 0x0400;
+/// Accepted, and changes nothing: there are no crash dumps to leave memory out of.
+pub const M_NODUMP: c_int = 0x0800;
 
 /// Leave the zone out of `uma_reclaim`, and of the reclaims that a shortage sets off.
 pub const UMA_ZONE_UNMANAGED: u32 = 0x0001;
 /// Zero each item when its memory joins the zone, before `init`.
 pub const UMA_ZONE_ZINIT: u32 = 0x0002;
+/// Keep each item of up to 4,096 bytes within one page, by aligning it to its size rounded up to a
+/// power of two. A larger one lies within one region or chunk, and is as contiguous as that is.
+pub const UMA_ZONE_CONTIG: u32 = 0x0004;
 /// Keep all slabs until the zone is destroyed, so that a freed item stays one of its type.
 pub const UMA_ZONE_NOFREE: u32 = 0x0020;
 /// Keep no free items in per-CPU buckets.
@@ -30,9 +35,31 @@ pub const UMA_ZONE_NOBUCKET: u32 = 0x0400;
 /// Give the zone an SMR context of its own, for `uma_zfree_smr`.
 pub const UMA_ZONE_SMR: u32 = 0x40000;
 
+/// Accepted, and changes nothing: there is no lock-order checker.
+pub const UMA_ZONE_MTXCLASS: u32 = 0x0040;
+/// Accepted, and changes nothing: no zone calls a source to get a bucket.
+pub const UMA_ZONE_VM: u32 = 0x0080;
+/// Accepted, and changes nothing: an `allocf` may give any memory.
+pub const UMA_ZONE_NOTPAGE: u32 = 0x0100;
+/// Accepted, and changes nothing: every zone's buckets deepen as they are used.
+pub const UMA_ZONE_MAXBUCKET: u32 = 0x0800;
+/// Accepted, and changes nothing: every zone's slabs are coloured.
+pub const UMA_ZONE_CACHESPREAD: u32 = 0x2000;
+/// Accepted, and changes nothing, as `M_NODUMP`.
+pub const UMA_ZONE_NODUMP: u32 = 0x4000;
+/// Accepted, and changes nothing: there is no KASAN.
+pub const UMA_ZONE_NOKASAN: u32 = 0x80000;
+
+/// For an `allocf` to tell its `freef`: the pages are boot pages. The library only passes it on.
+pub const UMA_SLAB_BOOT: u8 = 0x01;
+/// Likewise: the pages are the kernel's.
+pub const UMA_SLAB_KERNEL: u8 = 0x04;
+/// Likewise: the pages are from a private allocator.
+pub const UMA_SLAB_PRIV: u8 = 0x08;
+
 /// The alignment mask for a cache line.
 pub const UMA_ALIGN_CACHE: c_int = -1;
-/// The `domain` that a `uma_import` is given.
+/// The `domain` that a `uma_import` or a `uma_alloc` is given.
 pub const UMA_ANYDOMAIN: c_int = -1;
 
 /// Free what zones have cached, but for the CPUs' own buckets.
@@ -41,6 +68,23 @@ pub const UMA_RECLAIM_DRAIN: c_int = 1;
 pub const UMA_RECLAIM_DRAIN_CPU: c_int = 2;
 /// Free what has not been needed since the last trim. Call it every few seconds.
 pub const UMA_RECLAIM_TRIM: c_int = 3;
+
+/// From `umalloc_diagnose`: the block could be had now.
+pub const UMALLOC_CAUSE_AVAILABLE: c_int = 0;
+/// The memory is in another CPU's cache, which no request on this one can empty.
+pub const UMALLOC_CAUSE_OUT_OF_REACH: c_int = 1;
+/// The source refused when it was last asked.
+pub const UMALLOC_CAUSE_SOURCE_REFUSED: c_int = 2;
+/// The source or the caches may have it, but the request had `M_NORECLAIM` or a zone is unmanaged.
+pub const UMALLOC_CAUSE_NOT_RECLAIMED: c_int = 3;
+/// Fewer bytes are free than the block needs.
+pub const UMALLOC_CAUSE_OUT_OF_MEMORY: c_int = 4;
+/// Enough bytes are free, but the free ranges stayed locked, so no more can be said.
+pub const UMALLOC_CAUSE_LOCKED: c_int = 5;
+/// Enough bytes are free, but no free range is long enough.
+pub const UMALLOC_CAUSE_FRAGMENTED: c_int = 6;
+/// A free range is long enough, but not from an address with that alignment.
+pub const UMALLOC_CAUSE_ALIGNMENT: c_int = 7;
 
 /// A named cache of equal items.
 pub struct uma_zone(());
@@ -91,6 +135,28 @@ pub type uma_import = Option<
 /// Takes back the `count` items in `store`.
 pub type uma_release =
     Option<unsafe extern "C" fn(arg: *mut c_void, store: *mut *mut c_void, count: c_int)>;
+
+/// Gives `zone` `size` bytes aligned to 16 or more, or returns NULL. `size` is any multiple of 4,096,
+/// and after a refusal less is asked for, down to what one item or slab needs. The zone writes its
+/// bookkeeping there too. `wait` is always `M_NOWAIT`, since the zone does any waiting itself.
+///
+/// What it stores in `*pflag` goes to `freef`. `zone` is NULL once only secondary zones are left. It
+/// runs with no lock held, on any CPU, and may use the heap.
+pub type uma_alloc = Option<
+    unsafe extern "C" fn(
+        zone: uma_zone_t,
+        size: usize,
+        domain: c_int,
+        pflag: *mut u8,
+        wait: c_int,
+    ) -> *mut c_void,
+>;
+
+/// Takes back exactly what a `uma_alloc` gave, with its `pflag`.
+pub type uma_free = Option<unsafe extern "C" fn(mem: *mut c_void, size: usize, pflag: u8)>;
+
+/// Runs in a request that has met the limit of `zone`, with no lock held. `pending` is always 1.
+pub type uma_maxaction_t = Option<unsafe extern "C" fn(zone: uma_zone_t, pending: c_int)>;
 
 /// Shows `text`, which lasts only for the call. A line ends in a newline, and one of more than 255
 /// bytes comes in pieces. No lock is held.

@@ -10,7 +10,7 @@ use core::alloc::Layout;
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
-use super::abi::{M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
+use super::abi::{M_NOWAIT, M_WAITOK, M_ZERO};
 use super::refusal::request_flags;
 use super::{Library, Refusal};
 use crate::debug;
@@ -25,7 +25,7 @@ const ALIGN: usize = 16;
 /// The layout of a block of `size` bytes aligned to `align`. An empty one takes a byte, so that its
 /// address is its own.
 #[inline(always)]
-fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
+pub(super) fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
     if !align.is_power_of_two() {
         return Err(Refusal::Invalid("the alignment is not a power of two"));
     }
@@ -33,8 +33,8 @@ fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
     if align <= ALIGN {
         return Ok(plain);
     }
-    // With a plain block's usable size, this one can be resized in place.
-    // With `debug` that is exact, and rounding would hide overflows.
+    // `krealloc` resizes in place only a block whose usable size is a multiple of `ALIGN`, so the size
+    // is rounded up. With `debug` it is not, since that would hide small overflows.
     let plain = if debug::ON {
         plain
     } else {
@@ -43,7 +43,7 @@ fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
     plain.align_to(align).map_err(|_| Refusal::Unserved)
 }
 
-/// Whether a request is for a size class, with no flag that matters if it is served at once.
+/// Whether a hit can serve a request: it is for a size class, and its flags say at most whether to wait.
 #[inline(always)]
 fn is_plain(size: usize, flags: c_int) -> bool {
     (1..=MAX_SIZE).contains(&size) && matches!(flags, 0 | M_NOWAIT | M_WAITOK)
@@ -58,7 +58,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: c_int,
         attempt: impl Fn(AllocFlags) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>, Refusal> {
-        let (flags, mut waited) = (request_flags(flags, M_USE_RESERVE)?, false);
+        let (flags, mut waited) = (request_flags(flags, 0)?, false);
         loop {
             match attempt(flags - AllocFlags::WAIT) {
                 Some(block) => return Ok(block),
@@ -68,11 +68,15 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         }
     }
 
-    /// Zeroes the live `block` from byte `start` to its usable size, if `flags` ask for that.
+    /// Zeroes `block` from byte `start` to its usable size, if `flags` ask for that.
+    ///
+    /// # Safety
+    ///
+    /// The block is live and the caller's, and `start` is at most its usable size.
     #[inline(always)]
     unsafe fn zero_from(self, block: NonNull<u8>, start: usize, flags: c_int) {
         if flags & M_ZERO != 0 {
-            // SAFETY: the block is live, and callers start within it.
+            // SAFETY: the caller promises that the block is its own, and that `start` is within it.
             unsafe { (block.add(start)).write_bytes(0, self.heap.usable_size(block) - start) };
         }
     }
@@ -86,7 +90,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: c_int,
     ) -> Result<NonNull<u8>, Refusal> {
         let layout = layout(size, align)?;
-        // SAFETY: the block is live, and has the layout's size.
+        // SAFETY: the layout is not empty, and the block that is served has at least its size.
         unsafe {
             let block = self.serve(layout, flags, |mut ours| {
                 ours.set(AllocFlags::ZERO, flags & M_ZERO != 0);
@@ -134,19 +138,26 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         self.block("kmalloc_aligned", self.try_alloc(size, align, flags))
     }
 
-    /// `kcalloc`. A product that overflows is as large as can be, and so is refused.
+    /// `kcalloc`. A product that overflows saturates, and no block can have that size.
     #[inline(always)]
     pub fn alloc_array(self, count: usize, size: usize, flags: c_int) -> *mut c_void {
         let size = count.saturating_mul(size);
         let block = match self.hit(size, flags & !M_ZERO) {
-            // SAFETY: the block is fresh.
-            Some(block) => Ok(block).inspect(|&block| unsafe { self.zero_from(block, 0, M_ZERO) }),
+            Some(block) => {
+                // SAFETY: the block has just been allocated.
+                unsafe { self.zero_from(block, 0, M_ZERO) };
+                Ok(block)
+            }
             None => self.try_alloc(size, ALIGN, flags | M_ZERO),
         };
         self.block("kcalloc", block)
     }
 
-    /// Resizes the live `block` to `size` bytes, which make a plain layout, as `flags` allow.
+    /// Resizes `block` to `size` bytes, as `flags` allow. A failure leaves it as it was.
+    ///
+    /// # Safety
+    ///
+    /// The block is live and the caller's. `size` is not 0, and makes a layout with [`ALIGN`].
     #[inline(always)]
     unsafe fn resize(
         self,
@@ -154,8 +165,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         size: usize,
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: by the caller's promise. Any block may be resized with its usable size, which
-        // has the same class in a plain layout if it is a multiple of the alignment.
+        // SAFETY: the caller promises a live block and a valid size. The heap accepts a block's usable
+        // size as its old one, and an alignment that divides that size leaves its class the same.
         unsafe {
             let usable = self.heap.usable_size(block);
             if usable.is_multiple_of(ALIGN) {
@@ -169,7 +180,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         }
     }
 
-    /// [`Library::resize`] for a block of `usable` bytes that is not a plain one, such as Rust's.
+    /// [`Library::resize`] for a block whose `usable` size is no multiple of [`ALIGN`], as one that
+    /// Rust allocated may be.
+    ///
+    /// # Safety
+    ///
+    /// As there.
     #[cold]
     #[inline(never)]
     unsafe fn move_block(
@@ -179,7 +195,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         size: usize,
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: by the caller's promise; both blocks have at least the smaller size.
+        // SAFETY: the caller promises a valid size, and gives up the block if this succeeds. Both
+        // blocks have at least the bytes that are copied.
         unsafe {
             let moved = self
                 .heap
@@ -195,13 +212,13 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     pub unsafe fn realloc(self, block: *mut c_void, size: usize, flags: c_int) -> *mut c_void {
         let quick = match NonNull::new(block.cast()) {
             None => self.hit(size, flags),
-            // SAFETY: by the caller's promise, and the size is in range.
+            // SAFETY: the header requires a live block, and a size class's size is valid.
             Some(live) if is_plain(size, flags) => unsafe {
                 self.resize(live, size, AllocFlags::empty())
             },
             Some(_) => None,
         };
-        // SAFETY: by the caller's promise; an attempt that failed left the block live.
+        // SAFETY: the header requires a null or live block, and a failed attempt has left it so.
         quick.map_or_else(
             || unsafe { self.realloc_slowly(block, size, flags) },
             |new| new.as_ptr().cast(),
@@ -215,10 +232,11 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let Some(live) = NonNull::new(block.cast()) else {
             return self.block("krealloc", self.try_alloc(size, ALIGN, flags));
         };
-        // SAFETY: by the caller's promise, and the size is checked before each attempt.
+        // SAFETY: the header requires a live block, and `layout` checks the size before any attempt.
+        // Zeroing starts within the smaller of the two sizes.
         unsafe {
             if size == 0 {
-                let freed = request_flags(flags, M_USE_RESERVE).map(|_| self.free(block));
+                let freed = request_flags(flags, 0).map(|_| self.free(block));
                 self.answer("krealloc", freed, ());
                 return ptr::null_mut();
             }
@@ -228,7 +246,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                     .or((size <= old).then_some(live))
             };
             let resized = layout(size, ALIGN).and_then(|new| self.serve(new, flags, attempt));
-            let resized = resized.inspect(|&new| self.zero_from(new, old.min(size), flags));
+            if let Ok(new) = resized {
+                self.zero_from(new, old.min(size), flags);
+            }
             self.block("krealloc", resized)
         }
     }
@@ -237,7 +257,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     #[inline(always)]
     pub unsafe fn free(self, block: *mut c_void) {
         if let Some(block) = NonNull::new(block) {
-            // SAFETY: by the caller's promise.
+            // SAFETY: the header requires a live block of this heap, which is not used again.
             unsafe { self.heap.free(block.cast()) }
         }
     }
@@ -245,7 +265,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `ksize`.
     #[inline(always)]
     pub unsafe fn usable_size(self, block: *const c_void) -> usize {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the header requires a null or live block of this heap.
         NonNull::new(block.cast_mut())
             .map_or(0, |block| unsafe { self.heap.usable_size(block.cast()) })
     }

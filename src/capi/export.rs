@@ -60,7 +60,7 @@ macro_rules! export_c {
                 flags: u32,
             ) -> uma_zone_t {
                 let life = (ctor, dtor, uminit, fini);
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or valid string and hooks that suit the items.
                 unsafe { library!().zcreate(&UMALLOC_NAMES, name, size, life, align, flags) }
             }
 
@@ -76,7 +76,8 @@ macro_rules! export_c {
                 zfini: uma_fini,
                 primary: uma_zone_t,
             ) -> uma_zone_t {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or valid string, a null or live zone and hooks that suit the
+                // items.
                 unsafe {
                     library!().zsecond_create(
                         &UMALLOC_NAMES,
@@ -88,7 +89,8 @@ macro_rules! export_c {
             }
 
             /// Makes per-CPU caches over the items of `zimport` and `zrelease`, which are given `arg`.
-            /// `flags` may have `UMA_ZONE_UNMANAGED` and `UMA_ZONE_NOBUCKET`. Fails as `uma_zcreate`.
+            /// `flags` may have `UMA_ZONE_UNMANAGED`, `UMA_ZONE_NOBUCKET`, and those that change nothing.
+            /// Fails as `uma_zcreate`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zcache_create(
                 name: *const c_char,
@@ -103,7 +105,7 @@ macro_rules! export_c {
                 flags: c_int,
             ) -> uma_zone_t {
                 let (life, store) = ((ctor, dtor, zinit, zfini), (zimport, zrelease, arg));
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or valid string and hooks that suit the items.
                 unsafe { library!().zcache_create(&UMALLOC_NAMES, name, size, life, store, flags) }
             }
 
@@ -115,7 +117,7 @@ macro_rules! export_c {
             /// An SMR zone also waits for the readers of its freed items.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zdestroy(zone: uma_zone_t) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone, and has the zone alone.
                 unsafe { library!().zdestroy(zone) }
             }
 
@@ -123,7 +125,7 @@ macro_rules! export_c {
             /// gives NULL.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc(zone: uma_zone_t, flags: c_int) -> *mut c_void {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().zalloc(zone, null_mut(), flags) }
             }
 
@@ -134,14 +136,14 @@ macro_rules! export_c {
                 arg: *mut c_void,
                 flags: c_int,
             ) -> *mut c_void {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone and an `arg` for its hook.
                 unsafe { library!().zalloc(zone, arg, flags) }
             }
 
             /// Frees a live item of `zone`, on any CPU. NULL does nothing.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zfree(zone: uma_zone_t, item: *mut c_void) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone and a null or live item of it.
                 unsafe { library!().zfree(zone, item, null_mut()) }
             }
 
@@ -152,50 +154,116 @@ macro_rules! export_c {
                 item: *mut c_void,
                 arg: *mut c_void,
             ) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone, a null or live item of it and an `arg` for its
+                // hook.
                 unsafe { library!().zfree(zone, item, arg) }
             }
 
             /// Limits the items in use to exactly `nitems`, and returns that. 0 or less is no limit.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_max(zone: uma_zone_t, nitems: c_int) -> c_int {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().set_max(zone, nitems) }
             }
 
             /// The limit on items in use, or 0 if there is none.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_get_max(zone: uma_zone_t) -> c_int {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().get_max(zone) }
             }
 
             /// Limits the free items in all of the zone's buckets. Less than 0 is no limit.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_maxcache(zone: uma_zone_t, nitems: c_int) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().set_maxcache(zone, nitems) }
             }
 
             /// The items in use, less those given to `uma_zfree_smr`. It is exact while nobody is using the zone.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_get_cur(zone: uma_zone_t) -> c_int {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().get_cur(zone) }
+            }
+
+            /// Returns 1 if the zone has a limit and that many items are in use, and otherwise 0. Items that
+            /// wait for SMR readers count. It is exact while nobody is using the zone.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_exhausted(zone: uma_zone_t) -> c_int {
+                // SAFETY: C passes a null or live zone.
+                unsafe { library!().exhausted(zone) }
+            }
+
+            /// Waits until the zone can give an item, as `M_WAITOK` does, but keeps none and runs no `ctor`.
+            /// Another CPU may get that item first.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zwait(zone: uma_zone_t) {
+                // SAFETY: C passes a null or live zone.
+                unsafe { library!().zwait(zone) }
+            }
+
+            /// Has `warning` printed when a request meets the zone's limit: for the 1st, 2nd, 4th, 8th such
+            /// request and so on, but for none with `M_NORECLAIM`. The string is not copied, and must last as
+            /// long as the zone. NULL ends the warnings.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_warning(
+                zone: uma_zone_t,
+                warning: *const c_char,
+            ) {
+                // SAFETY: C passes a null or valid string and a null or live zone.
+                unsafe { library!().set_warning(zone, warning) }
+            }
+
+            /// Has `action` run when a request without `M_NORECLAIM` meets the zone's limit. It runs in that
+            /// request and may free items, since the request then tries once more. A request made inside an
+            /// action runs none. NULL ends the calls.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_maxaction(
+                zone: uma_zone_t,
+                action: uma_maxaction_t,
+            ) {
+                // SAFETY: C passes a null or live zone and hooks that suit it.
+                unsafe { library!().set_maxaction(zone, action) }
+            }
+
+            /// The bytes in the zone's keg: its slabs, and items that are blocks of their own. A secondary
+            /// zone gives those of the keg that it shares, and a cache zone those of the items that it caches.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_memory(zone: uma_zone_t) -> usize {
+                // SAFETY: C passes a null or live zone.
+                unsafe { library!().memory(zone) }
+            }
+
+            /// Has the zone take its items' memory from `allocf` alone. Call it once, before anyone uses the
+            /// zone. It says why if the zone has items or a secondary zone, is itself a secondary or cache
+            /// zone, or finds no memory.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_allocf(zone: uma_zone_t, allocf: uma_alloc) {
+                // SAFETY: C passes a null or live zone and hooks that suit it, and has the zone alone.
+                unsafe { library!().set_allocf(zone, allocf) }
+            }
+
+            /// Has a reclaim, and `uma_zdestroy`, give wholly free pages to `freef`. Call it after
+            /// `uma_zone_set_allocf`. Without it the zone keeps its pages to use again, and leaks them at its end.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn uma_zone_set_freef(zone: uma_zone_t, freef: uma_free) {
+                // SAFETY: C passes a null or live zone and hooks that suit it.
+                unsafe { library!().set_freef(zone, freef) }
             }
 
             /// Sets `nitems` aside, at once, for requests with `M_USE_RESERVE`. If that fails it says why,
             /// and the reserve stays as it was.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_reserve(zone: uma_zone_t, nitems: c_int) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().reserve(zone, nitems) }
             }
 
             /// Takes memory for `nitems` requests now, besides the reserve, or says why it cannot.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_prealloc(zone: uma_zone_t, nitems: c_int) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().prealloc(zone, nitems) }
             }
 
@@ -209,7 +277,7 @@ macro_rules! export_c {
             /// whose readers have left, which `uma_reclaim` does not.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_reclaim(zone: uma_zone_t, req: c_int) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().zone_reclaim(zone, req) }
             }
 
@@ -222,7 +290,7 @@ macro_rules! export_c {
                 flags: c_int,
             ) -> smr_t {
                 let _ = limit;
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or valid string.
                 unsafe { library!().smr_create(&UMALLOC_NAMES, name, flags) }
             }
 
@@ -230,7 +298,7 @@ macro_rules! export_c {
             /// reader when it ends. NULL does nothing.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_destroy(smr: smr_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_destroy(smr) }
             }
 
@@ -240,14 +308,14 @@ macro_rules! export_c {
             /// Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_enter(smr: smr_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_enter(smr) }
             }
 
             /// Leaves the section that this task or handler entered last.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_exit(smr: smr_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context, which it has entered.
                 unsafe { library!().smr_exit(smr) }
             }
 
@@ -255,7 +323,7 @@ macro_rules! export_c {
             /// left.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_advance(smr: smr_t) -> smr_seq_t {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_advance(smr) }
             }
 
@@ -263,7 +331,7 @@ macro_rules! export_c {
             /// `smr_wait`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_poll(smr: smr_t, goal: smr_seq_t, wait: c_int) -> c_int {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_poll("smr_poll", smr, goal, wait != 0) }
             }
 
@@ -271,14 +339,14 @@ macro_rules! export_c {
             /// interrupted one, that is never.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_wait(smr: smr_t, goal: smr_seq_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_poll("smr_wait", smr, goal, true) };
             }
 
             /// `smr_wait` for a goal from `smr_advance`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_synchronize(smr: smr_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live context.
                 unsafe { library!().smr_synchronize(smr) }
             }
 
@@ -287,14 +355,15 @@ macro_rules! export_c {
             /// a context, is a secondary or cache zone, or finds no memory.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_smr(zone: uma_zone_t, smr: smr_t) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live zone and a null or live context, and has the zone
+                // alone.
                 unsafe { library!().set_smr(zone, smr) }
             }
 
             /// The zone's SMR context, or NULL if it has none.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_get_smr(zone: uma_zone_t) -> smr_t {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().get_smr(zone) }
             }
 
@@ -302,7 +371,7 @@ macro_rules! export_c {
             /// left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc_smr(zone: uma_zone_t, flags: c_int) -> *mut c_void {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live zone.
                 unsafe { library!().zalloc_smr(zone, flags) }
             }
 
@@ -313,7 +382,7 @@ macro_rules! export_c {
             /// A reader that stalls holds back all that the zones of its context free until it leaves.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zfree_smr(zone: uma_zone_t, item: *mut c_void) {
-                // SAFETY: the contract is the same.
+                // SAFETY: C passes a null or live zone and a null or live item of it.
                 unsafe { library!().zfree_smr(zone, item) }
             }
 
@@ -349,29 +418,47 @@ macro_rules! export_c {
                 size: usize,
                 flags: c_int,
             ) -> *mut c_void {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live block.
                 unsafe { library!().realloc(block, size, flags) }
             }
 
-            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`.
+            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. Only the
+            /// debug build is sure to notice a double free.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn kfree(block: *mut c_void) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live block.
                 unsafe { library!().free(block) }
             }
 
             /// The bytes of a live block that may be used: at least what was asked for. 0 for NULL.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn ksize(block: *const c_void) -> usize {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a null or live block.
                 unsafe { library!().usable_size(block) }
             }
 
             /// Hands `print` a table of the zones and size classes, like that of `vmstat -z`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn umalloc_print_stats(print: umalloc_print, arg: *mut c_void) {
-                // SAFETY: by the caller's promise.
+                // SAFETY: C passes a `print` that takes `arg`.
                 unsafe { library!().print_stats(print, arg) }
+            }
+
+            /// Hands `print` a few lines on why a block of `size` bytes aligned to `align` cannot be had now,
+            /// with the figures and the largest zones. Returns the `UMALLOC_CAUSE_*` value. `print` may be NULL.
+            /// An `align` that is not a power of two is refused with -1.
+            ///
+            /// It is fit for a panic handler: it allocates nothing, calls no source or `fini`, and gives up on
+            /// a lock that stays held.
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn umalloc_diagnose(
+                size: usize,
+                align: usize,
+                print: umalloc_print,
+                arg: *mut c_void,
+            ) -> c_int {
+                // SAFETY: C passes a `print` that takes `arg`.
+                unsafe { library!().diagnose(size, align, print, arg) }
             }
 
             /// Where the heap's bytes are.

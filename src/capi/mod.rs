@@ -3,17 +3,18 @@
 
 pub mod abi;
 mod blocks;
-mod deferred;
 mod export;
-mod hooks;
 mod names;
+mod parts;
 mod refusal;
 mod report;
 mod smr;
-mod zones;
+mod zone;
 
 use core::fmt;
 
+pub use crate::extent::Lender;
+pub use crate::platform::guard::uncached::Uncached;
 pub use names::Names;
 pub use refusal::Refusal;
 pub use report::print_lines;
@@ -22,8 +23,8 @@ use crate::HeapOn;
 use crate::extent::Source;
 use crate::platform::Platform;
 
-/// What the exported functions work with. It is made anew in each, from constants, and travels in
-/// two registers.
+/// What the exported functions work with. Each builds one from constants, so it takes no memory
+/// and is passed in two registers.
 pub struct Library<P: Platform, S: Source + 'static, const CPUS: usize> {
     /// The heap.
     pub heap: &'static HeapOn<P, S, CPUS>,
@@ -40,12 +41,16 @@ impl<P: Platform, S: Source, const CPUS: usize> Clone for Library<P, S, CPUS> {
 impl<P: Platform, S: Source, const CPUS: usize> Copy for Library<P, S, CPUS> {}
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// The value of `result`, or else `instead`, once the refusal of `call` has been explained.
+    /// The value of `result`. If that is a refusal, it is explained as one of the C function `call`,
+    /// and the value is `instead`.
     #[inline(always)]
     fn answer<T>(self, call: &'static str, result: Result<T, Refusal>, instead: T) -> T {
-        result.unwrap_or_else(|refusal| {
-            refusal.explain(call, self.complain);
-            instead
-        })
+        match result {
+            Ok(value) => value,
+            Err(refusal) => {
+                refusal.explain(call, self.complain);
+                instead
+            }
+        }
     }
 }

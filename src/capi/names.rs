@@ -1,16 +1,16 @@
 //! The names of C's zones. Each is copied once and kept for ever, because Rust code may keep a
 //! zone's statistics, name and all, after the zone and C's string are gone.
 
-use core::alloc::Layout;
 use core::cell::UnsafeCell;
-use core::ffi::CStr;
-use core::{ptr, slice, str};
+use core::ffi::c_char;
+use core::ptr::NonNull;
+use core::{slice, str};
 
-use crate::extent::{QUANTUM, Source};
-use crate::heap::Core;
+use super::{Library, Refusal};
+use crate::extent::Source;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::AllocFlags;
+use crate::zone::ZoneError;
 
 /// Bytes of names in a page.
 const PAGE: usize = 2000;
@@ -37,7 +37,7 @@ pub struct Names {
     bytes: UnsafeCell<[u8; PAGE]>,
 }
 
-// SAFETY: by the invariant.
+// SAFETY: by the invariant, each byte is either never written again or used only under the lock.
 unsafe impl Sync for Names {}
 
 impl Names {
@@ -50,24 +50,6 @@ impl Names {
         }
     }
 
-    /// A copy of `name`, as far as it is UTF-8 and short enough, unless there is no memory for it.
-    pub(super) fn keep<P: Platform>(
-        &'static self,
-        name: &CStr,
-        heap: &Core<P, impl Source>,
-    ) -> Option<&'static str> {
-        let name = &name.to_bytes()[..name.count_bytes().min(LONGEST)];
-        let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let mut page = self;
-        loop {
-            page = match page.find_or_add::<P>(name) {
-                Ok(kept) => return Some(kept),
-                Err(Some(next)) => next,
-                Err(None) => page.add_page(heap)?,
-            };
-        }
-    }
-
     /// This page's copy of `name`, made now if there is room. Otherwise the next page, if any.
     fn find_or_add<P: Platform>(
         &'static self,
@@ -75,12 +57,13 @@ impl Names {
     ) -> Result<&'static str, Option<&'static Self>> {
         let mut fill = self.fill.lock::<P>();
         let first = self.bytes.get().cast::<u8>();
-        // SAFETY: by the invariant. The name goes to unused bytes, before a zero that is there.
+        // SAFETY: by the invariant, the filled bytes never change and are UTF-8, as is any piece of
+        // them between zeroes. The rest are ours under the lock, and the name fits them with a zero.
         unsafe {
-            let text = |start, len| str::from_utf8_unchecked(slice::from_raw_parts(start, len));
-            let mut known = text(first, fill.len).split_terminator('\0');
-            if let Some(kept) = known.find(|&known| known == name) {
-                return Ok(kept);
+            let mut known = slice::from_raw_parts(first, fill.len).split(|&byte| byte == 0);
+            // Bytes are compared one by one, which spares a kernel `memcmp`.
+            if let Some(kept) = known.find(|known| known.iter().copied().eq(name.bytes())) {
+                return Ok(str::from_utf8_unchecked(kept));
             }
             if fill.len + name.len() >= PAGE {
                 return Err(fill.next);
@@ -88,22 +71,58 @@ impl Names {
             let place = first.add(fill.len);
             place.copy_from_nonoverlapping(name.as_ptr(), name.len());
             fill.len += name.len() + 1;
-            Ok(text(place, name.len()))
+            Ok(str::from_utf8_unchecked(slice::from_raw_parts(
+                place,
+                name.len(),
+            )))
+        }
+    }
+}
+
+/// The start of `bytes`, as far as it is UTF-8.
+pub(super) fn valid_start(bytes: &[u8]) -> &str {
+    bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
+    /// The copy of `name` in `names`, as far as it is UTF-8 and no longer than [`LONGEST`].
+    ///
+    /// # Safety
+    ///
+    /// `name` is null or a C string. `names` is used with this heap alone.
+    #[inline(never)]
+    pub(super) unsafe fn keep_name(
+        self,
+        names: &'static Names,
+        name: *const c_char,
+    ) -> Result<&'static str, Refusal> {
+        if name.is_null() {
+            return Err(Refusal::Invalid("the name is NULL"));
+        }
+        // SAFETY: the caller promises a C string, and no byte after its zero is read.
+        let name = valid_start(unsafe {
+            let len = (0..LONGEST).take_while(|&at| *name.add(at) != 0).count();
+            slice::from_raw_parts(name.cast(), len)
+        });
+        let mut page = names;
+        loop {
+            page = match page.find_or_add::<P>(name) {
+                Ok(kept) => return Ok(kept),
+                Err(Some(next)) => next,
+                Err(None) => self.add_names(page).ok_or(ZoneError::OutOfMemory)?,
+            };
         }
     }
 
-    /// The page after this one, from `heap` unless another CPU is quicker.
-    fn add_page<P: Platform>(&self, heap: &Core<P, impl Source>) -> Option<&'static Self> {
-        let layout = Layout::new::<Self>().align_to(QUANTUM).ok()?.pad_to_align();
-        let block = heap.alloc_metadata(layout, AllocFlags::empty())?;
-        // SAFETY: the block is fresh, and the heap lasts for ever. It is freed only if it was not
-        // linked, and so nobody else has seen it.
+    /// The page of names after `last`, which is made now unless another CPU is quicker.
+    fn add_names(self, last: &Names) -> Option<&'static Names> {
+        let new = self.new_part(Names::new)?;
+        // SAFETY: the block has just been written, and the heap lasts for ever. It is freed only if
+        // it was not linked, and then nobody else has seen it.
         unsafe {
-            block.cast().write(Self::new());
-            let new = block.cast().as_ref();
-            let next = *self.fill.lock::<P>().next.get_or_insert(new);
-            if !ptr::eq(next, block.as_ptr().cast()) {
-                heap.extents().free_metadata::<P>(block, layout.size());
+            let next = *last.fill.lock::<P>().next.get_or_insert(new.as_ref());
+            if NonNull::from(next) != new {
+                self.free_part(new);
             }
             Some(next)
         }

@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 use core::fmt;
 
-use super::abi::{M_NORECLAIM, M_NOVM, M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
+use super::abi::{M_NODUMP, M_NORECLAIM, M_NOVM, M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
 use crate::platform::fault::no_unwind;
 use crate::zone::{AllocError, AllocFlags, ZoneError};
 
@@ -22,6 +22,12 @@ pub enum Refusal {
     Flags(u32),
     /// The zone has this many items in use.
     InUse(usize),
+}
+
+impl From<ZoneError> for Refusal {
+    fn from(error: ZoneError) -> Self {
+        Self::Zone(error)
+    }
 }
 
 impl fmt::Display for Refusal {
@@ -46,7 +52,7 @@ impl Refusal {
             no_unwind(|| complain(format_args!("umalloc: {call}: {self}")));
         }
         #[cfg(all(feature = "std", target_os = "linux"))]
-        // SAFETY: this is the calling thread's `errno`.
+        // SAFETY: libc promises a valid pointer to the calling thread's own `errno`.
         unsafe {
             *libc::__errno_location() = self.errno();
         }
@@ -65,11 +71,14 @@ impl Refusal {
     }
 }
 
-/// The `M_*` flags of a request as the zones have them, but for `M_ZERO`. Besides that and those
-/// about waiting and reclaim, only `allowed` ones may be set.
+/// The `M_*` flags that any request may have.
+const COMMON: c_int = M_NOWAIT | M_WAITOK | M_NORECLAIM | M_ZERO | M_USE_RESERVE | M_NODUMP;
+
+/// A request's `M_*` flags as [`AllocFlags`], if each is [`COMMON`] or `allowed`. `M_ZERO` is left to
+/// the caller, since C zeroes an item after its `ctor`, and Rust before.
 #[inline(always)]
 pub(super) fn request_flags(flags: c_int, allowed: c_int) -> Result<AllocFlags, Refusal> {
-    let unsupported = flags & !(M_NOWAIT | M_WAITOK | M_NORECLAIM | M_ZERO | allowed);
+    let unsupported = flags & !(COMMON | allowed);
     if unsupported != 0 {
         return Err(Refusal::Flags(unsupported as u32));
     }

@@ -3,9 +3,15 @@
 use core::ffi::{c_int, c_void};
 use core::fmt::{self, Write};
 
-use super::abi::{umalloc_print, umalloc_totals};
+use super::abi::{
+    UMALLOC_CAUSE_ALIGNMENT, UMALLOC_CAUSE_AVAILABLE, UMALLOC_CAUSE_FRAGMENTED,
+    UMALLOC_CAUSE_LOCKED, UMALLOC_CAUSE_NOT_RECLAIMED, UMALLOC_CAUSE_OUT_OF_MEMORY,
+    UMALLOC_CAUSE_OUT_OF_REACH, UMALLOC_CAUSE_SOURCE_REFUSED, umalloc_print, umalloc_totals,
+};
+use super::blocks::layout;
 use super::{Library, Refusal};
 use crate::extent::Source;
+use crate::heap::Cause;
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 
@@ -17,6 +23,7 @@ const LINE: usize = 255;
 /// # Safety
 ///
 /// The callback may be called with `arg`.
+#[inline(never)]
 pub unsafe fn print_lines(print: umalloc_print, arg: *mut c_void, text: fmt::Arguments<'_>) {
     /// Gathers text until a line is whole.
     struct Lines<F> {
@@ -55,7 +62,7 @@ pub unsafe fn print_lines(print: umalloc_print, arg: *mut c_void, text: fmt::Arg
     let mut lines = Lines {
         bytes: [0; LINE + 1],
         len: 0,
-        // SAFETY: by the caller's promise, and the line ends in a zero.
+        // SAFETY: the caller promises that `print` takes `arg`, and `flush` ends the line in a zero.
         show: |line: &[u8]| unsafe { print(arg, line.as_ptr().cast()) },
     };
     // Writing here never fails, and neither does any `Display` of this crate.
@@ -73,8 +80,45 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         if print.is_none() {
             Refusal::Invalid("the callback is NULL").explain("umalloc_print_stats", self.complain);
         }
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises that `print` takes `arg`.
         unsafe { print_lines(print, arg, format_args!("{}", self.heap.zone_table())) }
+    }
+
+    /// `umalloc_diagnose`.
+    ///
+    /// # Safety
+    ///
+    /// The callback may be called with `arg`.
+    pub unsafe fn diagnose(
+        self,
+        size: usize,
+        align: usize,
+        print: umalloc_print,
+        arg: *mut c_void,
+    ) -> c_int {
+        let layout = match layout(size, align) {
+            Ok(layout) => layout,
+            Err(Refusal::Unserved) => {
+                let why = "no block can be so large";
+                // SAFETY: the caller promises that `print` takes `arg`.
+                unsafe { print_lines(print, arg, format_args!("umalloc: {size} bytes: {why}\n")) };
+                return UMALLOC_CAUSE_OUT_OF_MEMORY;
+            }
+            Err(refusal) => return self.answer("umalloc_diagnose", Err(refusal), -1),
+        };
+        let diagnosis = self.heap.diagnose(layout);
+        // SAFETY: the caller promises that `print` takes `arg`.
+        unsafe { print_lines(print, arg, format_args!("{diagnosis}\n")) };
+        match diagnosis.cause {
+            Cause::Available => UMALLOC_CAUSE_AVAILABLE,
+            Cause::OutOfReach => UMALLOC_CAUSE_OUT_OF_REACH,
+            Cause::SourceRefused => UMALLOC_CAUSE_SOURCE_REFUSED,
+            Cause::NotReclaimed => UMALLOC_CAUSE_NOT_RECLAIMED,
+            Cause::OutOfMemory => UMALLOC_CAUSE_OUT_OF_MEMORY,
+            Cause::Locked => UMALLOC_CAUSE_LOCKED,
+            Cause::Fragmented => UMALLOC_CAUSE_FRAGMENTED,
+            Cause::Alignment => UMALLOC_CAUSE_ALIGNMENT,
+        }
     }
 
     /// `umalloc_get_totals`.

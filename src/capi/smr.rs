@@ -6,7 +6,7 @@
     reason = "each has the contract of the C function that calls it"
 )]
 
-use core::alloc::{GlobalAlloc, Layout};
+use core::alloc::Layout;
 use core::ffi::{c_char, c_int};
 use core::ptr::{self, NonNull};
 
@@ -19,8 +19,8 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, local, rmw};
 use crate::zone::AllocError;
 
-/// The cache lines of a context's readers, and the queues of a zone's freed items. It is as many as
-/// `libumalloc.a` has CPUs; the hosted heap has no count to go by. Loom has two CPUs.
+/// How many cache lines a context has for readers, and how many queues a zone has for freed items.
+/// That is one for each CPU of `libumalloc.a`, or of a loom model.
 pub(super) const PLACES: usize = if cfg!(loom) { 2 } else { 64 };
 
 /// What an `smr_t` points to.
@@ -36,21 +36,26 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// The context behind `handle`, which is null or a live context of this library.
+    /// The context behind `handle`.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is null, or a context of this library that lives for `'a`.
     #[inline(always)]
     pub(super) unsafe fn of<'a>(handle: smr_t) -> Result<&'a Self, Refusal> {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises that the handle is null or live.
         unsafe { handle.cast::<Self>().as_ref() }.ok_or(Refusal::Invalid("the context is NULL"))
     }
 
-    /// Counts one more holder. Relaxed: the caller is one, or stands in for one, already.
+    /// Counts one more holder. Relaxed: another hold keeps the context alive during this call.
     pub(super) fn hold<P: Platform>(&self) {
         rmw::fetch_add::<P>(&self.holders, 1, Ordering::Relaxed);
     }
 }
 
-/// The caller's place, which is the same from a reader's entry to its exit. A pinned CPU's number
-/// is, and so is a task's. A kernel that has neither keeps the reader on its CPU.
+/// The number that chooses a reader's cache line. It must be the same at `smr_exit` as at `smr_enter`.
+/// A pinned CPU's number is, and so is a task's. With neither, the header requires the kernel to keep
+/// the reader on its CPU.
 #[inline]
 fn place<P: Platform>() -> usize {
     if !P::Guard::PINS
@@ -62,51 +67,38 @@ fn place<P: Platform>() -> usize {
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// Moves what `make` returns to a block of its own. `T` is not zero-sized.
-    #[inline(always)]
-    pub(super) fn boxed<T>(self, make: impl FnOnce() -> T) -> Result<NonNull<T>, Refusal> {
-        // SAFETY: the layout is not empty.
-        let block = NonNull::new(unsafe { self.heap.alloc(Layout::new::<T>()) }.cast());
-        let block = block.ok_or(Refusal::Failed(AllocError::OutOfMemory))?;
-        // SAFETY: the block is fresh, and has the layout of a `T`.
-        unsafe { block.write(make()) };
-        Ok(block)
-    }
-
-    /// Frees a block from [`Library::boxed`], which is not used again, without dropping its value.
-    pub(super) unsafe fn unbox<T>(self, block: NonNull<T>) {
-        // SAFETY: the caller gives up a live block of this layout.
-        unsafe { self.heap.dealloc(block.as_ptr().cast(), Layout::new::<T>()) }
-    }
-
     /// A context called `name`, whose one holder is the caller.
     pub(super) fn new_context(
         self,
         name: &'static str,
         is_callers: bool,
     ) -> Result<NonNull<Context>, Refusal> {
-        // A constant is copied straight to its block, and spares a small stack.
-        let context = self.boxed(|| {
-            const {
-                Context {
-                    clock: Clock::new(),
-                    holders: AtomicUsize::new(1),
-                    is_callers: false,
-                    name: "",
-                }
-            }
-        })?;
-        // SAFETY: nobody else has seen the context.
-        unsafe { ((*context.as_ptr()).name, (*context.as_ptr()).is_callers) = (name, is_callers) };
+        let block = self.alloc_part(Layout::new::<Context>());
+        let context: NonNull<Context> = block
+            .ok_or(Refusal::Failed(AllocError::OutOfMemory))?
+            .cast();
+        let place = context.as_ptr();
+        // SAFETY: the block is fresh, and has a context's layout. Every field is written.
+        unsafe {
+            // A clock is too large for a small stack. As a constant of zeroes it needs none.
+            (&raw mut (*place).clock).write(const { Clock::new() });
+            (&raw mut (*place).holders).write(AtomicUsize::new(1));
+            (&raw mut (*place).is_callers).write(is_callers);
+            (&raw mut (*place).name).write(name);
+        }
         Ok(context)
     }
 
-    /// Gives up the caller's hold on `context`.
+    /// Gives up a hold on `context`, and frees it if that was the last.
+    ///
+    /// # Safety
+    ///
+    /// The caller has that hold, and does not use the context again.
     pub(super) unsafe fn let_go(self, context: NonNull<Context>) {
         // SAFETY: the hold keeps the context until it is given up, and the last holder owns it.
         unsafe {
             if rmw::count_down::<P>(&(*context.as_ptr()).holders, 1) {
-                self.unbox(context);
+                self.free_part(context);
             }
         }
     }
@@ -122,8 +114,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             if flags != 0 {
                 return Err(Refusal::Flags(flags as u32));
             }
-            // SAFETY: the name is null or a C string, and `names` is this heap's.
-            let name = unsafe { self.config(names, name, 0) }?.name;
+            // SAFETY: the header requires the name to be null or a C string.
+            let name = unsafe { self.keep_name(names, name) }?;
             Ok(self.new_context(name, true)?.as_ptr().cast())
         };
         self.answer("smr_create", create(), ptr::null_mut())
@@ -134,7 +126,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let Some(context) = NonNull::new(handle.cast::<Context>()) else {
             return;
         };
-        // SAFETY: the context is live, and if it is the caller's, this gives up that hold.
+        // SAFETY: the header requires a live context, and allows one `smr_destroy` for the hold that
+        // `smr_create` gave.
         unsafe {
             if !context.as_ref().is_callers {
                 let refusal = Refusal::Invalid("the context is a zone's, and ends with it");
@@ -147,7 +140,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `smr_enter`.
     #[inline(always)]
     pub unsafe fn smr_enter(self, handle: smr_t) {
-        // SAFETY: the handle is null or a live context.
+        // SAFETY: the header requires the handle to be null or a live context.
         let entered = unsafe { Context::of(handle) }.map(|context| {
             if P::Guard::PINS {
                 P::pin();
@@ -162,8 +155,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `smr_exit`.
     #[inline(always)]
     pub unsafe fn smr_exit(self, handle: smr_t) {
-        // SAFETY: the handle is null or a live context. The caller entered it in this place and
-        // has finished reading, and that entry took the pin.
+        // SAFETY: the header requires the handle to be null or a live context, and the caller to
+        // have entered it in this place and finished reading. That entry took the pin.
         let exit = || unsafe {
             if !Context::of(handle)?.clock.part::<P>(place::<P>()) {
                 return Err(Refusal::Invalid("the caller is in no section"));
@@ -178,12 +171,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// `smr_advance`. A goal is even, so its lowest bit can tell it from `SMR_SEQ_INVALID`.
     pub unsafe fn smr_advance(self, handle: smr_t) -> smr_seq_t {
-        // SAFETY: the handle is null or a live context.
+        // SAFETY: the header requires the handle to be null or a live context.
         let goal = unsafe { Context::of(handle) }.map(|context| context.clock.begin::<P>().0 | 1);
         self.answer("smr_advance", goal, SMR_SEQ_INVALID)
     }
 
-    /// `smr_poll`, or another `call` that is made of it.
+    /// `smr_poll` or `smr_wait`, as `call` says.
     pub unsafe fn smr_poll(
         self,
         call: &'static str,
@@ -192,7 +185,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         wait: bool,
     ) -> c_int {
         let poll = || {
-            // SAFETY: the handle is null or a live context.
+            // SAFETY: the header requires the handle to be null or a live context.
             let clock = &unsafe { Context::of(handle) }?.clock;
             if goal & 1 == 0 {
                 return Err(Refusal::Invalid("the goal is not from smr_advance"));
@@ -207,7 +200,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
     /// `smr_synchronize`.
     pub unsafe fn smr_synchronize(self, handle: smr_t) {
-        // SAFETY: the handle is null or a live context.
+        // SAFETY: the header requires the handle to be null or a live context.
         let done = unsafe { Context::of(handle) }.map(|context| context.clock.synchronize::<P>());
         self.answer("smr_synchronize", done, ());
     }

@@ -15,6 +15,7 @@ mod extend;
 mod glance;
 mod hints;
 mod kept;
+mod lender;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
 mod map;
@@ -43,6 +44,7 @@ pub use error::{RegionError, ShrinkError, SourceError};
 #[cfg(feature = "std")]
 pub(crate) use hints::GRANULE;
 pub(crate) use kept::{Kept, KeptList};
+pub use lender::Lender;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
 pub(crate) use mask::Mask;

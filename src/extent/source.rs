@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::{Claimable, Mask, PAGE};
+use super::{Claimable, Lender, Mask, PAGE};
 
 /// Lends a heap more memory, in chunks, and takes it back.
 ///
@@ -74,6 +74,14 @@ pub unsafe trait Source: Sync {
     #[doc(hidden)]
     #[inline(always)]
     fn static_memory(&self) -> Option<&'static Claimable> {
+        None
+    }
+
+    /// This source, for a platform that [links sources late](crate::platform::Platform::LINKS_SOURCES_LATE).
+    /// Its lender is made for the platform of the heap that it serves.
+    #[doc(hidden)]
+    #[inline]
+    fn lender(&self) -> Option<Lender<'_>> {
         None
     }
 }

@@ -278,7 +278,8 @@ impl<P: Platform, S: Source> Core<P, S> {
                         self.free_large(block, len.unwrap_or(size));
                     }
                     if is_huge {
-                        self.extents().release::<P, S>(&self.source, Release::ALL);
+                        self.extents()
+                            .release_to::<P, S>(&self.source, Release::ALL);
                     }
                 }
             }

@@ -105,15 +105,11 @@ impl<P: Platform, S: Source> Core<P, S> {
         loop {
             self.lift_quarantine(zone, flags);
             let result = zone.hunt(flags);
-            match zone.record.config.on_limit {
-                Some(action)
-                    if result == Err(AllocError::LimitReached)
-                        && !core::mem::replace(acted, true) =>
-                {
-                    self.limit_calls.run::<P>(|| action(zone.name()));
-                }
-                _ => return result,
+            if result != Err(AllocError::LimitReached) || *acted || !zone.has_action() {
+                return result;
             }
+            *acted = true;
+            self.limit_calls.run::<P>(|| zone.act());
         }
     }
 
@@ -186,7 +182,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             }
             result.and_then(|()| self.stock_spares(zone))
         });
-        result.inspect_err(|_| zone.unstock(before))
+        result.inspect_err(|_| _ = zone.unstock(before))
     }
 
     /// Makes the reserve of `zone` `items`. If it cannot, the reserve stays as it was.

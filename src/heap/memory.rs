@@ -115,7 +115,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let need = Layout::from_size_align(bytes, 1).map_err(|_| SourceError::TooLarge)?;
         self.core()
             .extents()
-            .grow::<P, S>(self.source(), need, &Purpose::New)?;
+            .grow_from::<P, S>(self.source(), need, &Purpose::New)?;
         self.core().zones.caches.wake();
         Ok(())
     }

@@ -208,7 +208,7 @@ impl<P: Platform, M: Memory<P>> Ladder<'_, P, M> {
             && self
                 .memory
                 .extents()
-                .grow::<P, _>(source, *layout, purpose)
+                .grow_from::<P, _>(source, *layout, purpose)
                 .is_ok()
     }
 

@@ -46,10 +46,12 @@ impl Reclaim {
     /// Gives `source` what this level leaves free in `extents`.
     fn release<P: Platform, S: Source + ?Sized>(self, extents: &Extents, source: &S) {
         if self == Self::Trim {
-            extents.release::<P, S>(source, Release::Idle);
+            extents.release_to::<P, S>(source, Release::Idle);
         } else {
-            extents.release::<P, S>(source, Release::ALL);
-            extents.discard::<P, S>(source);
+            extents.release_to::<P, S>(source, Release::ALL);
+            if !P::LINKS_SOURCES_LATE {
+                extents.discard::<P, S>(source);
+            }
         }
     }
 }

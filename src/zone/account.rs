@@ -1,5 +1,6 @@
 //! A named zone's account: the one owner of its count of items, and of its limits.
 
+use super::limit::Watcher;
 use crate::cache::Quota;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
@@ -8,22 +9,27 @@ use crate::policy;
 
 /// What an account's lock guards, besides its gauges.
 struct State {
-    /// Items in transit.
+    /// Items in transit: on some CPU's stack, neither in use nor in a cache.
     in_transit: usize,
-    /// The zone has met its limit, so it keeps no items in CPUs' buckets, where other CPUs might
-    /// not get them. It stays so for as long as it is over a lowered one.
+    /// The zone is *tight*: it has met its limit, or is over a lowered one. It then keeps no free
+    /// items in CPUs' buckets, where another CPU's request might not reach them.
     tight: bool,
+    /// Hears of requests that meet the limit.
+    watcher: Watcher,
 }
+
+// SAFETY: a watcher is `Sync`, so any CPU may hold a pointer to it.
+unsafe impl Send for State {}
 
 /// The count of a zone's items, and its limits.
 pub(super) struct Account {
-    /// The lock of all this.
+    /// The lock under which every field is written.
     state: Lock<State>,
     /// Items that the zone has from its keg or store: in use, cached, or in transit.
     items: Gauge,
     /// The most items that it may have; `usize::MAX` is no limit.
     limit: Gauge,
-    /// What that leaves the caches.
+    /// How many items the buckets may hold, under both limits.
     pub(super) quota: Quota,
 }
 
@@ -34,6 +40,7 @@ impl Account {
             state: Lock::new(State {
                 in_transit: 0,
                 tight: false,
+                watcher: None,
             }),
             items: Gauge::new(0),
             limit: Gauge::new(limit),
@@ -62,7 +69,7 @@ impl Account {
         self.items() > self.limit()
     }
 
-    /// The items in use, of a zone whose only cached ones are those that `cached` counts.
+    /// The items in use. `cached` runs under the lock, and counts every cached item.
     pub(super) fn in_use<P: Platform>(&self, cached: impl FnOnce() -> usize) -> usize {
         let state = self.state.lock::<P>();
         self.items().saturating_sub(state.in_transit + cached())
@@ -74,7 +81,7 @@ impl Account {
         state.tight && state.in_transit == 0
     }
 
-    /// Runs `change` under the lock, on whether the zone is tight, and brings the quota into line.
+    /// Runs `change` under the lock, where it may set whether the zone is tight, and recomputes the quota.
     fn amend<P: Platform>(&self, change: &mut dyn FnMut(&mut bool)) {
         let mut state = self.state.lock::<P>();
         change(&mut state.tight);
@@ -99,13 +106,14 @@ impl Account {
         count
     }
 
-    /// Stops counting items that have `gone`, or never came, and ends the transit of `landed`.
+    /// Takes `gone` items off the count, which have left or were claimed in vain, and `landed` items
+    /// off those in transit.
     pub(super) fn settle<P: Platform>(&self, gone: usize, landed: usize) {
         if gone + landed > 0 {
             let mut state = self.state.lock::<P>();
             state.in_transit -= landed;
-            // Only a free to the wrong zone can take more than was claimed, and a lock is held, so
-            // that is left for the consistency check to report.
+            // A free to the wrong zone can take this below zero. The fatal hook may not run under a
+            // lock, so the count wraps, and the consistency check reports it.
             self.items.set(self.items().wrapping_sub(gone));
         }
     }
@@ -123,6 +131,17 @@ impl Account {
     /// Changes the most items that buckets may hold.
     pub(super) fn set_max_cached<P: Platform>(&self, items: usize) {
         self.amend::<P>(&mut |_| self.quota.places.set(items));
+    }
+
+    /// The zone's watcher.
+    pub(super) fn watcher<P: Platform>(&self) -> Watcher {
+        self.state.lock::<P>().watcher
+    }
+
+    /// Replaces it.
+    #[cfg(feature = "capi")]
+    pub(super) fn set_watcher<P: Platform>(&self, watcher: Watcher) {
+        self.state.lock::<P>().watcher = watcher;
     }
 
     /// Stops the use of CPUs' buckets.

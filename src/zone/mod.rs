@@ -1,7 +1,7 @@
 //! Zones: one kind of item each, with a life cycle, a limit and a reserve.
 //!
 //! There are two kinds: the heap's size classes, which live in the heap's value, and named zones,
-//! each with a record in the heap's memory. They share one story of a miss, [`AnyZone`]. A zone
+//! each with a record in the heap's memory. Both handle a miss through [`AnyZone`]. A zone
 //! uses only free memory: when there is none, it says so, and its caller makes some.
 
 mod account;
@@ -11,7 +11,9 @@ mod config;
 mod error;
 mod flags;
 mod glance;
+mod growth;
 mod hooks;
+mod limit;
 mod miss;
 #[cfg(all(test, loom))]
 mod models;
@@ -24,6 +26,7 @@ mod stats;
 mod supply;
 #[cfg(all(test, not(loom)))]
 pub(crate) mod tests;
+mod traffic;
 
 pub(crate) use class::ClassZone;
 pub use config::ZoneConfig;
@@ -31,6 +34,8 @@ pub use error::{AllocError, ZoneError, ZoneInUse};
 pub use flags::{AllocFlags, ZoneFlags};
 pub(crate) use hooks::{AsStore, Callbacks, Life, Plugged};
 pub use hooks::{HookError, Hooks, ItemStore, NoHooks};
+#[cfg(feature = "capi")]
+pub(crate) use limit::{LimitWatcher, Watcher};
 pub(crate) use miss::AnyZone;
 pub(crate) use named::NamedZone;
 pub(crate) use record::Record;
@@ -42,11 +47,13 @@ use crate::extent::{Extents, Tally};
 use crate::keg::Keg;
 use crate::platform::Platform;
 use crate::platform::guard::Port;
+use crate::platform::lock::Lock;
 use crate::platform::sync::{self, AtomicBool, AtomicUsize, Ordering};
 use crate::policy::MAX_SLAB_ITEM;
 use crate::size_class::{self, CLASSES, SizeClass};
 use miss::Miss;
 use registry::Registry;
+use reserve::TendReserve;
 
 /// The kegs of size classes: one for each that may have slabs, and an empty one for all the rest.
 const KEGS: usize = size_class::count_up_to(MAX_SLAB_ITEM) + 1;
@@ -83,6 +90,8 @@ pub(crate) struct Zones<P, A: ?Sized = [Port]> {
     class_life: Option<ClassLife>,
     /// The named zones.
     pub(crate) registry: Registry,
+    /// Set when the first reserve is made, so that a kernel with none links little of their code.
+    tend_reserve: Lock<Option<TendReserve<P>>>,
     /// A named zone may have gained something to reclaim since the last full sweep began.
     stirred: AtomicBool,
     /// Full sweeps under way.
@@ -99,6 +108,7 @@ impl<P, const CPUS: usize> Zones<P, [Port; CPUS]> {
             counts: [const { Counts::new() }; CLASSES],
             class_life,
             registry: Registry::new(),
+            tend_reserve: Lock::new(None),
             stirred: AtomicBool::new(false),
             sweeps: AtomicUsize::new(0),
             caches: Caches::new(),
@@ -140,8 +150,8 @@ impl<P: Platform> Zones<P> {
         }
     }
 
-    /// Flushes this CPU's cache if another CPU has asked for that, and settles the depots if need
-    /// be, after a `miss`.
+    /// Does what a `miss` has left until its locks are open: it flushes this CPU's cache if another
+    /// CPU has asked for that, and settles the depots if buckets have joined them.
     #[inline(always)]
     fn tidy(&self, miss: &Miss) {
         if miss.evicted || (!miss.entered && self.answer()) {
@@ -158,8 +168,8 @@ impl<P: Platform> Zones<P> {
     /// Notes that a named zone has just put something in its depot or its keg.
     #[inline]
     pub(crate) fn stir(&self) {
-        // Relaxed: if a sweep has had that depot's or keg's lock before the caller, its clearing of
-        // the flag is seen here. If it has it later, it finds what the caller put there.
+        // Relaxed: the depot's or keg's lock orders this. A sweep that held it before the caller had
+        // already cleared the flag, which is seen here. One that holds it later finds the items.
         if !self.stirred.load(Ordering::Relaxed) {
             self.stirred.store(true, Ordering::Relaxed);
         }

@@ -1,4 +1,4 @@
-//! A named zone's record: its state, in the heap's memory, where moving the zone leaves it be.
+//! A named zone's record: its state. It lies in the heap's memory, so the zone's own value may move.
 
 use core::alloc::Layout;
 use core::num::NonZeroUsize;
@@ -7,8 +7,8 @@ use core::ptr::NonNull;
 use super::account::Account;
 use super::hooks::Callbacks;
 use super::registry::Listing;
-use super::reserve::Reserve;
-use super::{AnyZone, Counts, NamedZone, ZoneConfig, ZoneFlags, Zones};
+use super::reserve::{Chore, Reserve};
+use super::{AllocFlags, AnyZone, Counts, NamedZone, ZoneConfig, ZoneFlags, Zones};
 use crate::cache::Depot;
 use crate::extent::{Extents, Release, Source, padded};
 use crate::keg::Keg;
@@ -135,7 +135,8 @@ impl Record {
 
     /// The zone whose keg it uses, if that is another.
     pub(super) fn primary(&self) -> Option<&Self> {
-        // SAFETY: the primary is held by its secondaries, or while one is made, by its zone.
+        // SAFETY: a listed secondary holds its primary. Until it is listed, `Record::write` requires
+        // the primary to be alive.
         self.primary.map(|primary| unsafe { primary.as_ref() })
     }
 
@@ -150,7 +151,8 @@ impl Record {
         self.keg_record().stride.is_some()
     }
 
-    /// Whether the heap's reclaims include this zone. Through it they would trim its keg.
+    /// Whether the heap's reclaims include this zone. They leave out a secondary zone on an unmanaged
+    /// keg too, since reclaiming it would trim that keg.
     pub(crate) fn is_managed(&self) -> bool {
         !(self.config.flags | self.keg_record().config.flags).contains(ZoneFlags::UNMANAGED)
     }
@@ -162,7 +164,7 @@ impl Record {
 
     /// The memory from its own source, if it has one.
     pub(crate) fn own_extents(&self) -> Option<&Extents> {
-        // SAFETY: they are in the record's block.
+        // SAFETY: `Record::write` put them in the record's own block, which is borrowed.
         self.extents.map(|extents| unsafe { extents.as_ref() })
     }
 
@@ -174,7 +176,7 @@ impl Record {
 
     /// Its hooks.
     pub(crate) fn callbacks(&self) -> &dyn Callbacks {
-        // SAFETY: they are in the record's block.
+        // SAFETY: `Record::write` put them in the record's own block, which is borrowed.
         unsafe { self.callbacks.as_ref() }
     }
 }
@@ -186,7 +188,7 @@ impl<P: Platform> NamedZone<'_, P> {
     ///
     /// Nobody but a reclaim or a report is using the zone, and all earlier uses happened before.
     pub(crate) unsafe fn wind_down(&self) -> usize {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller promises that no CPU is using this zone's buckets.
         unsafe { self.zones.caches.confiscate(&self.line()) };
         self.drain(usize::MAX);
         self.record
@@ -206,21 +208,22 @@ impl<P: Platform> Zones<P> {
     /// It is not listed, has been wound down with no item in use, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_record(&self, record: NonNull<Record>) {
-        // SAFETY: the record is ours.
+        // SAFETY: the caller gives up the record, which is alive until the end of this function.
         let zone = self.named(unsafe { record.as_ref() });
         debug_assert!(zone.record.depot.len() == 0);
         if zone.record.primary.is_some() {
             zone.trim();
         } else if let Some(supply) = zone.supply() {
-            zone.aim_reserve(0);
+            _ = zone.tend_reserve(Chore::Close, AllocFlags::empty());
             supply.keg.close();
             zone.unstock(0);
             if let Some((extents, source)) = zone.record.own_memory() {
-                extents.release::<P, _>(source, Release::ALL);
+                extents.release_to::<P, _>(source, Release::ALL);
             }
         }
         let (callbacks, size) = (zone.record.callbacks, zone.record.size);
-        // SAFETY: nothing uses the hooks or the block any more.
+        // SAFETY: the caller promises that the record is not used again, and the keg has run its last
+        // hook.
         unsafe {
             #[cfg(feature = "debug")]
             while let Some((block, size)) = callbacks.as_ref().take_metadata() {

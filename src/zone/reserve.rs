@@ -1,7 +1,7 @@
 //! Items that a keg sets aside: its reserve, and preallocation.
 
 use super::{AllocError, AllocFlags, AnyZone, NamedZone, ZoneFlags};
-use crate::cache::{Depot, Quota};
+use crate::cache::{Depot, Quota, Reach};
 use crate::extent::Extents;
 use crate::keg::{self, Geometry, Item, Place};
 use crate::platform::Platform;
@@ -11,10 +11,24 @@ use crate::policy::FULL_SLAB;
 /// The quota of every reserve.
 static UNLIMITED: Quota = Quota::unlimited();
 
+/// What a zone with a reserve has to do besides serving requests.
+#[derive(Clone, Copy)]
+pub(super) enum Chore {
+    /// Fill the reserve from the keg.
+    Refill,
+    /// Flush the buckets of every zone on the keg, so that the next frees miss and refill the reserve.
+    BypassBuckets,
+    /// Give the reserve's items to the keg, which is about to be freed.
+    Close,
+}
+
+/// The type of [`NamedZone::tend_reserve`].
+pub(super) type TendReserve<P> = fn(&NamedZone<P>, Chore, AllocFlags) -> Result<(), AllocError>;
+
 /// What a keg sets aside.
 ///
-/// The reserve is a depot of its own, which keeps its empty buckets. So any item that is freed can
-/// rejoin it without memory, whether that is in a slab or a single.
+/// The reserve is a depot of its own, which keeps its buckets when they are empty. A freed item can
+/// therefore always rejoin it without needing memory.
 pub(super) struct Reserve {
     /// The items.
     items: Depot,
@@ -51,8 +65,8 @@ impl Reserve {
         self.promised.load(Ordering::Relaxed)
     }
 
-    /// Takes as many of the first of `items` as it lacks, and returns how many. Its buckets are in
-    /// `extents`.
+    /// Takes items from the start of `items` until it is whole, and returns how many. Its buckets
+    /// come from `extents`.
     #[inline(never)]
     pub(super) fn restore<P: Platform>(&self, extents: &Extents, items: &[Item]) -> usize {
         if self.lack() == 0 {
@@ -75,6 +89,29 @@ impl<P: Platform> NamedZone<'_, P> {
         &self.record.keg_record().reserve
     }
 
+    /// Does `chore` as far as a request's `flags` allow, if this heap has ever had a reserve.
+    #[inline(always)]
+    pub(super) fn tend_reserve(&self, chore: Chore, flags: AllocFlags) -> Result<(), AllocError> {
+        self.reserve_tender()
+            .map_or(Ok(()), |tend| tend(self, chore, flags))
+    }
+
+    /// The function that does chores, if this heap has ever had a reserve.
+    #[inline(never)]
+    fn reserve_tender(&self) -> Option<TendReserve<P>> {
+        *self.zones.tend_reserve.lock::<P>()
+    }
+
+    /// [`Chore::BypassBuckets`]. A request that may not reclaim flushes only its own bucket.
+    #[inline(never)]
+    fn bypass_buckets(&self, flags: AllocFlags) {
+        if flags.contains(AllocFlags::NO_RECLAIM) {
+            self.flush(Reach::Own);
+        } else {
+            self.for_each_on_keg(|zone| _ = zone.flush(Reach::Others));
+        }
+    }
+
     /// The items that its reserve lacks.
     pub(crate) fn reserve_lack(&self) -> usize {
         self.reserve().lack()
@@ -85,7 +122,7 @@ impl<P: Platform> NamedZone<'_, P> {
         self.reserve().len()
     }
 
-    /// Runs `work` while no trim takes the keg below `items` more free ones.
+    /// Runs `work`, during which trims leave `items` more free items in the keg than they would.
     pub(crate) fn with_promise<R>(&self, items: usize, work: impl FnOnce() -> R) -> R {
         sync::add::<P>(&self.reserve().promised, items);
         let result = work();
@@ -115,18 +152,30 @@ impl<P: Platform> NamedZone<'_, P> {
         Ok(())
     }
 
-    /// Frees unused slabs as far as the keg still has `keep` free items, whatever its flags say.
+    /// Frees unused slabs as far as the keg still has `keep` free items, even if it is one that
+    /// never frees. Says whether it freed any.
     #[inline(never)]
-    pub(crate) fn unstock(&self, keep: usize) {
-        if let Some(supply) = self.supply() {
-            supply.trim(&|left| left >= keep.max(self.reserve().promised()));
-        }
+    pub(crate) fn unstock(&self, keep: usize) -> bool {
+        let Some(supply) = self.supply() else {
+            return false;
+        };
+        // A trim may look only at figures that it reads without the keg's lock, but `Zones::stir`
+        // relies on every sweep taking that lock.
+        supply.keg.keg.lent::<P>();
+        supply.trim(&|left| left >= keep.max(self.reserve().promised()))
     }
 
-    /// Has the reserve aim at `items`, gives the keg what it has beyond that, and returns the
-    /// former aim.
+    /// Sets the reserve's target to `items`, gives any excess to the keg, and returns the old target.
     #[inline(never)]
     pub(crate) fn aim_reserve(&self, items: usize) -> usize {
+        *self.zones.tend_reserve.lock::<P>() = Some(|zone, chore, flags| {
+            match chore {
+                Chore::Refill => return zone.fill_reserve(flags),
+                Chore::BypassBuckets => zone.bypass_buckets(flags),
+                Chore::Close => _ = zone.aim_reserve(0),
+            }
+            Ok(())
+        });
         let (reserve, extents) = (self.reserve(), self.zones.extents());
         let locked = reserve.items.lock::<P>(extents);
         let before = reserve.target.get();
@@ -158,7 +207,7 @@ impl<P: Platform> NamedZone<'_, P> {
     /// They came from there, and are not used again. No lock is held.
     #[inline(never)]
     unsafe fn give_up(&self, items: &[Item]) {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller gives up items of this keg, and holds no lock.
         self.or_fatal(unsafe { self.give_to_keg(items) });
     }
 
@@ -184,20 +233,10 @@ impl<P: Platform> NamedZone<'_, P> {
         Ok(())
     }
 
-    /// Frees the keg's unused slabs, but for those that it must keep. Says whether it freed any.
-    #[inline(never)]
+    /// Frees the keg's unused slabs, unless it is one that never frees. Says whether it freed any.
+    #[inline(always)]
     pub(crate) fn trim(&self) -> bool {
-        let kept = self
-            .record
-            .keg_record()
-            .config
-            .flags
-            .contains(ZoneFlags::NEVER_FREE);
-        let trim = |supply: super::supply::Supply<P>| {
-            // The keg's figures are read without its lock, but `Zones::stir` relies on that.
-            supply.keg.keg.lent::<P>();
-            supply.trim(&|left| left >= self.reserve().promised())
-        };
-        !kept && self.supply().is_some_and(trim)
+        let flags = self.record.keg_record().config.flags;
+        !flags.contains(ZoneFlags::NEVER_FREE) && self.unstock(0)
     }
 }

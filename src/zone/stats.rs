@@ -72,8 +72,8 @@ impl ZoneStats {
 }
 
 impl ZoneStats {
-    /// Fills in what the caches and the counts say of `zone`, which has so many `items`, and the
-    /// figures of its own `supply`.
+    /// Fills in the figures of `zone`, which has `items` in use or cached. Those of a keg are taken
+    /// from `supply`, if the zone has its own.
     #[inline(never)]
     fn fill<P: Platform>(
         &mut self,
@@ -151,6 +151,12 @@ impl<P: Platform> NamedZone<'_, P> {
         }
     }
 
+    /// The bytes in the keg that it uses, unless it is a cache zone.
+    #[cfg(feature = "capi")]
+    pub(crate) fn keg_bytes(&self) -> Option<usize> {
+        Some(self.supply()?.bytes())
+    }
+
     /// The free items in its keg's slabs.
     pub(crate) fn free_in_keg(&self) -> usize {
         self.record.keg_record().keg.free()
@@ -169,8 +175,8 @@ impl fmt::Display for OrDash {
     }
 }
 
-/// Of the zones that its function gives, every named one, and every size class that holds memory or
-/// has counts to show, one to a line.
+/// A table of the zones that its function gives, one to a line. Size classes that hold no memory and
+/// have no counts to show are left out.
 pub(crate) struct ZoneTable<F>(pub(crate) F);
 
 impl<F: Fn() -> I, I: Iterator<Item = ZoneStats>> fmt::Display for ZoneTable<F> {

@@ -25,13 +25,13 @@ pub(crate) struct Supply<'a, P> {
 ///
 /// # Safety
 ///
-/// As for [`Life::begin`], for each item.
+/// Each item is the caller's, and not built yet. No lock or guard is held.
 pub(super) unsafe fn begin_all(
     life: &dyn Life,
     items: impl Iterator<Item = Item>,
     flags: AllocFlags,
 ) -> usize {
-    // SAFETY: the caller has each item to itself, unprepared.
+    // SAFETY: the caller promises that each item is its own and not built, and holds no lock.
     items
         .take_while(|&item| unsafe { life.begin(item, flags) })
         .count()
@@ -47,8 +47,8 @@ impl<P: Platform> Supply<'_, P> {
             .wrapping_add(self.singles.get().wrapping_mul(padded(self.keg.spec.size)))
     }
 
-    /// The least length of the slab that it has earned, if memory for it may be free, unless a
-    /// single should fill a hole.
+    /// The least length for its next slab. `None` means that it should make singles: it has not
+    /// earned a slab, too little memory is free, or the free memory is holes that singles can fill.
     #[inline(always)]
     pub(super) fn earned_slab(&self) -> Option<usize> {
         let (spec, room) = (&self.keg.spec, self.keg.extents.room());
@@ -67,8 +67,8 @@ impl<P: Platform> Supply<'_, P> {
         (!single).then_some(len)
     }
 
-    /// Adds a slab of `geometry` with no more than `most` items, or those of them that come before
-    /// one whose life fails to begin.
+    /// Adds a slab of `geometry` with no more than `most` items. If an item's `init` fails, the slab
+    /// keeps only those before it.
     #[inline(always)]
     pub(super) fn add_slab(
         &self,
@@ -111,7 +111,7 @@ impl<P: Platform> Supply<'_, P> {
         }
     }
 
-    /// [`Supply::carve`] before any life has begun, where the answer may be 0.
+    /// Carves blocks for [`Supply::carve`], without building them, and returns how many, which may be 0.
     #[inline(never)]
     fn carve_raw(&self, places: &mut [Place], align: usize) -> usize {
         let size = self.keg.spec.size;
@@ -144,7 +144,8 @@ impl<P: Platform> Supply<'_, P> {
         items: &[Item],
         flags: AllocFlags,
     ) -> Result<usize, AllocError> {
-        // SAFETY: the caller has the items to itself.
+        // SAFETY: the caller promises that these are fresh singles of this supply, and those that
+        // are freed have not been built.
         unsafe {
             let begun = begin_all(life, items.iter().copied(), flags);
             let refused = self.free_singles(&items[begun..], Subset::all(items.len() - begun));
@@ -179,7 +180,7 @@ impl<P: Platform> Supply<'_, P> {
         }
     }
 
-    /// Frees the memory of the `chosen` of `items`, and returns those that are no such singles.
+    /// Frees the `chosen` of `items` as singles, and returns those that are not blocks of that size.
     ///
     /// # Safety
     ///
@@ -190,11 +191,11 @@ impl<P: Platform> Supply<'_, P> {
         let mut ranges = None;
         for (nth, position) in chosen.enumerate() {
             if nth % HANDFUL == 0 {
-                // Opened before it is taken again.
+                // The lock is opened after each handful, to bound the time with interrupts masked.
                 ranges = None;
             }
             let ranges = ranges.get_or_insert_with(|| self.keg.extents.lock::<P>());
-            // SAFETY: the caller gives the item up.
+            // SAFETY: the caller promises that the item is not used again if this frees it.
             let free = |item: &Item| unsafe { ranges.free(item.addr().get(), self.keg.spec.size) };
             if items.get(position).is_some_and(free) {
                 self.singles.sub(ranges, 1);
@@ -217,8 +218,8 @@ impl<P: Platform> Supply<'_, P> {
         BadFree(kind, item.addr().get())
     }
 
-    /// Frees unused slabs for as long as it can `spare` one, and says whether it freed any. That is
-    /// asked under the keg's lock, with the free items that would be left.
+    /// Frees unused slabs for as long as `spare` agrees, and says whether it freed any. `spare` runs
+    /// under the keg's lock, and is given the number of free items that would be left.
     #[inline(always)]
     pub(super) fn trim(&self, spare: &dyn Fn(usize) -> bool) -> bool {
         let mut trimmed = false;

@@ -243,6 +243,50 @@ static void waiting_without_a_hook_is_fatal(void) {
     CHECK(!"the request returned");
 }
 
+static void a_diagnosis_names_the_cause_and_the_largest_zones(void) {
+    void *blocks[30];
+    size_t count = 0;
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0);
+    uma_zone_t zone = uma_zcreate("inode", 600, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
+    for (int n = 0; n < 100; n++) CHECK(uma_zalloc(zone, 0) != NULL);
+    CHECK(umalloc_diagnose(100000, 16, NULL, NULL) == UMALLOC_CAUSE_AVAILABLE && said(""));
+    CHECK(umalloc_diagnose(2 << 20, 16, print_to_stderr, NULL) == UMALLOC_CAUSE_OUT_OF_MEMORY && said("zone inode"));
+    CHECK(umalloc_diagnose(SIZE_MAX, 16, print_to_stderr, NULL) == UMALLOC_CAUSE_OUT_OF_MEMORY && said("so large"));
+    CHECK(umalloc_diagnose(100000, (size_t)1 << 46, NULL, NULL) == UMALLOC_CAUSE_ALIGNMENT);
+    CHECK(umalloc_diagnose(8, 3, print_to_stderr, NULL) == -1 && said("power of two"));
+
+    while (count < COUNT(blocks) && (blocks[count] = kmalloc(40000, 0)) != NULL) count++;
+    for (size_t i = 0; i < count; i += 2) kfree(blocks[i]);
+    CHECK(kmalloc(200000, 0) == NULL);
+    CHECK(umalloc_diagnose(200000, 16, print_to_stderr, NULL) == UMALLOC_CAUSE_FRAGMENTED && said("long enough"));
+
+    CHECK(umalloc_set_source(acquire_late, release) == 0 && kmalloc(2 << 20, M_NORECLAIM) == NULL);
+    CHECK(umalloc_diagnose(2 << 20, 16, NULL, NULL) == UMALLOC_CAUSE_NOT_RECLAIMED && kmalloc(2 << 20, 0) == NULL);
+    CHECK(umalloc_diagnose(2 << 20, 16, NULL, NULL) == UMALLOC_CAUSE_SOURCE_REFUSED);
+}
+
+/* Stands for a panic in an interrupt that came just as the heap opened a lock. */
+static void diagnose_on_restoring(size_t state) {
+    static int is_inside;
+    (void)state;
+    if (is_inside) return;
+    is_inside = 1;
+    CHECK(umalloc_diagnose(2 << 20, 16, NULL, NULL) == UMALLOC_CAUSE_OUT_OF_MEMORY);
+    is_inside = 0;
+}
+
+static void a_diagnosis_may_interrupt_the_heap(void) {
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0);
+    CHECK(umalloc_set_interrupt_hooks(mask, diagnose_on_restoring) == 0);
+    kfree(kmalloc(100, 0));
+    uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+    CHECK(masks > 0);
+}
+
+static void the_hinted_archive_cannot_pin(void) {
+    CHECK(umalloc_set_pinning(cpu, NULL, NULL, NULL) == -1 && said("--guard pinned"));
+}
+
 static void free_twice(void) {
     CHECK(umalloc_add_region(memory, sizeof memory) == 0);
     void *block = kmalloc(200000, 0);
@@ -270,5 +314,8 @@ int main(void) {
     RUN_FRESH(a_waiting_request_outlasts_an_empty_source);
     RUN_FRESH(a_request_that_no_region_holds_does_not_wait);
     RUN_FRESH(waiting_without_a_hook_is_fatal);
+    RUN_FRESH(a_diagnosis_names_the_cause_and_the_largest_zones);
+    RUN_FRESH(a_diagnosis_may_interrupt_the_heap);
+    RUN_FRESH(the_hinted_archive_cannot_pin);
     RUN_FRESH(a_fault_without_a_hook_is_printed_and_traps);
 }

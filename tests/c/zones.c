@@ -89,6 +89,41 @@ static void alignment_is_a_mask(void) {
     }
 }
 
+static void hints_are_accepted_and_change_nothing(void) {
+    const uint32_t hints = UMA_ZONE_MAXBUCKET | UMA_ZONE_NODUMP | UMA_ZONE_VM | UMA_ZONE_MTXCLASS |
+                           UMA_ZONE_NOKASAN | UMA_ZONE_CACHESPREAD | UMA_ZONE_NOTPAGE;
+    uma_zone_t zone = plain("hinted", hints);
+    CHECK(fill(zone, M_NOWAIT | M_NODUMP) == MANY);
+    empty(zone, MANY);
+    uma_zdestroy(zone);
+    void *block = kmalloc(100, M_WAITOK | M_NODUMP | M_ZERO);
+    CHECK(block != NULL && is_all(block, 0, 100) && (block = krealloc(block, 900, M_NODUMP)) != NULL);
+    kfree(block);
+    CHECK(said(""));
+}
+
+/* How many of MANY items of `size` cross a page, with the first half of them preallocated in slabs. */
+static int crossing(size_t size, uint32_t flags) {
+    int count = 0;
+    uma_zone_t zone = uma_zcreate("cluster", size, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, flags);
+    uma_prealloc(zone, MANY / 2);
+    CHECK(fill(zone, M_NOWAIT) == MANY);
+    for (int n = 0; n < MANY; n++) count += (uintptr_t)items[n] % 4096 + size > 4096;
+    empty(zone, MANY);
+    uma_zdestroy(zone);
+    return count;
+}
+
+static void contiguous_items_cross_no_page(void) {
+    const size_t sizes[] = {0, 1, 24, 256, 360, 1100, 2048, 2049, 4096};
+    CHECK(crossing(2048, 0) > 0);
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        CHECK(crossing(sizes[i], UMA_ZONE_CONTIG) == 0);
+        CHECK(crossing(sizes[i], UMA_ZONE_CONTIG | UMA_ZONE_SMR) == 0);
+    }
+    CHECK(crossing(9216, UMA_ZONE_CONTIG) == MANY && said(""));
+}
+
 static void zeroing_is_by_request_or_on_import(void) {
     uma_zone_t zone = plain("zeroed", UMA_ZONE_ZINIT | UMA_ZONE_NOFREE);
     for (int round = 0; round < 2; round++) {
@@ -165,6 +200,7 @@ static void a_secondary_zone_builds_on_its_primarys_items(void) {
     uma_zone_t zone = uma_zsecond_create("packet", ctor, dtor, second_init, second_fini, primary);
     CHECK(fill(zone, M_NOWAIT) == MANY && second_inits >= MANY && is_aligned(items[1], 64));
     CHECK(uma_zone_get_cur(zone) == MANY && uma_zone_get_cur(primary) == 0);
+    CHECK(uma_zone_memory(zone) >= MANY * SIZE && uma_zone_memory(zone) == uma_zone_memory(primary));
     empty(zone, MANY);
     uma_zdestroy(zone);
     uma_zdestroy(primary);
@@ -192,11 +228,11 @@ static void a_cache_zone_never_touches_its_items_and_caches_no_more_than_told(vo
     for (; frames.count < FRAMES; frames.count++) {
         frames.free[frames.count] = (void *)(uintptr_t)(4096 * (frames.count + 1));
     }
-    uma_zone_t zone = uma_zcache_create("frames", 4096, NULL, NULL, NULL, NULL, import, release, &frames, 0);
+    uma_zone_t zone = uma_zcache_create("frames", 4096, NULL, NULL, NULL, NULL, import, release, &frames, UMA_ZONE_VM);
     uma_zone_set_maxcache(zone, 8);
     CHECK(fill(zone, M_NOWAIT) == FRAMES && frames.count == 0);
     empty(zone, FRAMES);
-    CHECK(frames.count >= FRAMES - 8);
+    CHECK(frames.count >= FRAMES - 8 && uma_zone_memory(zone) == 4096 * (size_t)(FRAMES - frames.count));
     uma_prealloc(zone, 1);
     CHECK(said("uma_prealloc"));
     uma_zdestroy(zone);
@@ -298,6 +334,8 @@ int main(void) {
     set_up();
     RUN(hooks_run_at_their_times_with_their_arguments);
     RUN(alignment_is_a_mask);
+    RUN(hints_are_accepted_and_change_nothing);
+    RUN(contiguous_items_cross_no_page);
     RUN(zeroing_is_by_request_or_on_import);
     RUN(a_limit_is_exact_and_a_waiter_outlasts_it);
     RUN(a_reserve_and_preallocation_need_no_new_memory);

@@ -100,7 +100,7 @@ extern "C" fn umalloc_frames_table_size(bytes: u64, ranges: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frames_set_direct_map(offset: usize, limit: u64) -> c_int {
     with_frames("umalloc_frames_set_direct_map", |frames| {
-        // SAFETY: the header asks the same of the caller.
+        // SAFETY: the header requires those frames to stay mapped at that offset.
         unsafe { frames.set_direct_map(offset, limit) }?;
         IS_MAPPED.store(true, Ordering::Relaxed);
         Ok(())

@@ -31,7 +31,7 @@ impl<F: Copy> Hook<F> {
     /// The function. Acquire: pairs with [`Hook::set`].
     #[inline(always)]
     pub(crate) fn get(&self) -> F {
-        // SAFETY: by the invariant.
+        // SAFETY: by the invariant, the place holds an `F`, of which null is `None`.
         unsafe { transmute_copy(&self.0.load(Ordering::Acquire)) }
     }
 }
@@ -40,7 +40,7 @@ impl<F: Copy> Hook<F> {
 macro_rules! hooks {
     ($($(#[$doc:meta])* $name:ident: $function:ty;)*) => {$(
         $(#[$doc])*
-        // SAFETY: every use of this macro names such a type.
+        // SAFETY: every use of this macro names an optional function pointer.
         pub(crate) static $name: $crate::hook::Hook<$function> = unsafe { $crate::hook::Hook::new() };
     )*};
 }

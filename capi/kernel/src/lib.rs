@@ -3,6 +3,7 @@
 #![no_std]
 
 mod frames;
+mod guard;
 mod hook;
 mod machine;
 mod physical;
@@ -16,13 +17,19 @@ use umalloc::HeapOn;
 use machine::Machine;
 use source::Chunks;
 
-/// The heap. CPUs numbered from 64 have no cache.
-static HEAP: HeapOn<Machine, Chunks, 64> = HeapOn::with_source(Chunks);
+/// The heap.
+static HEAP: HeapOn<Machine, Chunks, { guard::CPUS }> = HeapOn::with_source(Chunks);
 
 umalloc::export_c!(HEAP, machine::complain);
 
-/// A panic is a bug in the library, and goes to the fatal hook.
+/// A panic is a bug in the library, and goes to the fatal hook. Only the debug build says where and
+/// why, since the messages and places would add 6 KiB to every kernel.
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
-    machine::die(format_args!("umalloc: {info}"))
+    if cfg!(feature = "debug") {
+        machine::die(format_args!("umalloc: {info}"))
+    }
+    machine::die(format_args!(
+        "umalloc: internal error; the debug build says more"
+    ))
 }

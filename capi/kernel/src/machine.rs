@@ -6,8 +6,9 @@ use core::{fmt, ptr};
 
 use umalloc::capi::abi::umalloc_print;
 use umalloc::capi::print_lines;
-use umalloc::platform::{AnyCpu, Fault, Hinted, Kernel, Platform};
+use umalloc::platform::{AnyCpu, Fault, Kernel, Platform};
 
+use crate::guard::{self, PIN, UNPIN};
 use crate::hook::hooks;
 use crate::setup::{
     umalloc_cpu_hook, umalloc_fatal_hook, umalloc_mask_hook, umalloc_restore_hook,
@@ -37,7 +38,7 @@ pub(crate) static PRINT_ARG: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut())
 /// Shows `line`, if there is a hook for that.
 pub(crate) fn complain(line: fmt::Arguments<'_>) {
     let (print, arg) = (PRINT.get(), PRINT_ARG.load(Ordering::Relaxed));
-    // SAFETY: the hook was set with this argument.
+    // SAFETY: `umalloc_set_print_hook` was given this argument for this hook.
     unsafe { print_lines(print, arg, format_args!("{line}\n")) }
 }
 
@@ -45,8 +46,10 @@ pub(crate) fn complain(line: fmt::Arguments<'_>) {
 pub(crate) fn die(report: fmt::Arguments<'_>) -> ! {
     /// Passes on a line of a report. The first says what happened, and normally does not return.
     unsafe extern "C" fn fatal(_: *mut c_void, text: *const c_char) {
-        // SAFETY: `print_lines` passes a C string, and whoever set the hook vouches for it.
-        FATAL.get().inspect(|hook| unsafe { hook(text) });
+        if let Some(hook) = FATAL.get() {
+            // SAFETY: the hook takes a C string, which is what `print_lines` passes.
+            unsafe { hook(text) };
+        }
     }
 
     // SAFETY: `fatal` takes any argument.
@@ -55,7 +58,7 @@ pub(crate) fn die(report: fmt::Arguments<'_>) -> ! {
     loop {
         // SAFETY: each is its architecture's undefined instruction, and changes nothing.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             core::arch::asm!("ud2");
             #[cfg(target_arch = "aarch64")]
             core::arch::asm!("udf #0");
@@ -69,7 +72,7 @@ pub(crate) fn die(report: fmt::Arguments<'_>) -> ! {
 /// find out that it may not.
 #[inline(always)]
 fn is_privileged() -> bool {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
     {
         let selector: u32;
         // SAFETY: reading the code segment's selector is allowed in every ring.
@@ -78,37 +81,40 @@ fn is_privileged() -> bool {
         }
         selector & 3 == 0
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
     true
 }
 
 /// The platform of a C kernel.
 pub(crate) struct Machine;
 
-// SAFETY: the hinted guard needs no promise, these targets have compare-and-swap, and C does not
-// unwind. The header tells which hooks may use the heap.
+// SAFETY: these targets have compare-and-swap, and the header requires that no hook unwinds, and says
+// which may use the heap. With the pinned guard only `umalloc_set_pinning` sets `CPU`, and its caller
+// makes that guard's promises. Until then no CPU has a number.
 unsafe impl Platform for Machine {
-    type Guard = Hinted;
-    /// The saved state, and what restores it, even if the hooks change meanwhile.
-    type Interrupts = (usize, umalloc_restore_hook);
+    type Guard = guard::Guard;
+    type Interrupts = usize;
 
-    #[inline]
-    unsafe fn mask_interrupts() -> Self::Interrupts {
-        // SAFETY: whoever set the hook vouches for it, and the caller undoes either mask.
-        unsafe {
-            match MASK.get() {
-                Some(mask) => (mask(), RESTORE.get()),
-                None if is_privileged() => (Kernel::<AnyCpu>::mask_interrupts(), None),
-                None => (0, None),
-            }
+    const LINKS_SOURCES_LATE: bool = true;
+
+    // Not inlined: the heap takes and opens locks in a few hundred places.
+    #[inline(never)]
+    unsafe fn mask_interrupts() -> usize {
+        match MASK.get() {
+            // SAFETY: the header requires the hook to be callable in any context.
+            Some(mask) => unsafe { mask() },
+            // SAFETY: the caller promises to undo it, and the default is what undoes it.
+            None if is_privileged() => unsafe { Kernel::<AnyCpu>::mask_interrupts() },
+            None => 0,
         }
     }
 
-    #[inline]
-    unsafe fn restore_interrupts((saved, restore): Self::Interrupts) {
-        // SAFETY: the state goes back to the partner of what saved it.
+    #[inline(never)]
+    unsafe fn restore_interrupts(saved: usize) {
+        // SAFETY: the header allows these hooks to change only while nobody is using the heap, so
+        // `saved` goes back to the partner of the function that gave it.
         unsafe {
-            match restore {
+            match RESTORE.get() {
                 Some(restore) => restore(saved),
                 None if is_privileged() => Kernel::<AnyCpu>::restore_interrupts(saved),
                 None => {}
@@ -118,17 +124,38 @@ unsafe impl Platform for Machine {
 
     #[inline(always)]
     fn cpu() -> Option<usize> {
-        // SAFETY: whoever set the hook vouches for it.
-        CPU.get().and_then(|cpu| unsafe { cpu() }.try_into().ok())
+        // SAFETY: the header requires the hook to be callable in any context.
+        usize::try_from(unsafe { CPU.get()?() }).ok()
+    }
+
+    #[inline(always)]
+    fn pin() {
+        if let Some(pin) = PIN.get() {
+            // SAFETY: the header requires the hook to be callable in any context.
+            unsafe { pin() };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn unpin() {
+        if let Some(unpin) = UNPIN.get() {
+            // SAFETY: the caller promises that this matches a `pin`, and the header requires the two
+            // hooks to be set together, while nobody is using the heap.
+            unsafe { unpin() };
+        }
+    }
+
+    fn cross_call(work: &(dyn Fn() + Sync)) {
+        guard::cross_call(work);
     }
 
     fn task() -> Option<usize> {
-        // SAFETY: whoever set the hook vouches for it.
+        // SAFETY: the header requires the hook to be callable in any context.
         TASK.get().map(|task| unsafe { task() })
     }
 
     fn wait() -> bool {
-        // SAFETY: whoever set the hook vouches for it.
+        // SAFETY: the header requires the hook to be callable in any context.
         WAIT.get().is_some_and(|wait| unsafe { wait() } != 0)
     }
 

@@ -142,6 +142,6 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, count: usize) -> Result<&'a [
     if count == 0 {
         return Ok(&[]);
     }
-    // SAFETY: it is not null, so the caller vouches for it.
+    // SAFETY: `place` refuses null, and the caller promises that any other pointer has that many values.
     Ok(unsafe { slice::from_raw_parts(place(first.cast_mut())?.as_ptr(), count) })
 }

@@ -9,11 +9,20 @@ use core::sync::atomic::Ordering;
 
 use umalloc::capi::abi::umalloc_print;
 
-use crate::{HEAP, machine, source};
+use crate::{HEAP, guard, machine, source};
 
 /// Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
-/// only costs time, but see `smr_enter`. It must not use the heap.
+/// only costs time, but see `smr_enter` and `umalloc_set_pinning`. It must not use the heap.
 pub type umalloc_cpu_hook = Option<unsafe extern "C" fn() -> c_int>;
+
+/// Disables preemption, or enables it again. Calls nest, and come in interrupt handlers too. Disabling
+/// must not use the heap. No lock is held when it is enabled, so that may switch tasks.
+pub type umalloc_pin_hook = Option<unsafe extern "C" fn()>;
+
+/// Calls `work(arg)` on every CPU, this one too, as an inter-processor interrupt would. It returns
+/// when all have finished, and must serve another CPU's call while it waits.
+pub type umalloc_cross_call_hook =
+    Option<unsafe extern "C" fn(work: unsafe extern "C" fn(arg: *mut c_void), arg: *mut c_void)>;
 
 /// Returns a number that differs between tasks, such as the address of the current one. It must
 /// not use the heap.
@@ -56,7 +65,7 @@ fn status(call: &str, result: Result<(), impl Display>) -> c_int {
 /// time. Returns 0, or says why the region is refused and returns -1.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_add_region(start: *mut c_void, size: usize) -> c_int {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the header requires the caller to give up these bytes for ever.
     status("umalloc_add_region", unsafe {
         HEAP.add_region(start.cast(), size)
     })
@@ -65,7 +74,7 @@ unsafe extern "C" fn umalloc_add_region(start: *mut c_void, size: usize) -> c_in
 /// Adds the `size` bytes at `end` to the region that ends there. Returns as `umalloc_add_region`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_extend_region(end: *mut c_void, size: usize) -> c_int {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the header requires the caller to give up these bytes, which continue a region.
     status("umalloc_extend_region", unsafe {
         HEAP.extend(end.cast(), size)
     })
@@ -78,7 +87,7 @@ unsafe extern "C" fn umalloc_set_source(
     acquire: umalloc_acquire_hook,
     release: umalloc_release_hook,
 ) -> c_int {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the header requires hooks that lend and take back chunks, and flags that are true.
     status("umalloc_set_source", unsafe {
         source::set(acquire, release, 0)
     })
@@ -92,7 +101,7 @@ unsafe extern "C" fn umalloc_set_source_with_flags(
     release: umalloc_release_hook,
     flags: u32,
 ) -> c_int {
-    // SAFETY: by the caller's promise.
+    // SAFETY: the header requires hooks that lend and take back chunks, and flags that are true.
     status("umalloc_set_source_with_flags", unsafe {
         source::set(acquire, release, flags)
     })
@@ -105,18 +114,56 @@ unsafe extern "C" fn umalloc_set_interrupt_hooks(
     mask: umalloc_mask_hook,
     restore: umalloc_restore_hook,
 ) -> c_int {
-    let result = mask.and(restore).ok_or("a hook is NULL").map(|_| {
-        machine::RESTORE.set(restore);
-        machine::MASK.set(mask);
-    });
-    status("umalloc_set_interrupt_hooks", result)
+    if mask.is_none() || restore.is_none() {
+        return status("umalloc_set_interrupt_hooks", Err("a hook is NULL"));
+    }
+    machine::RESTORE.set(restore);
+    machine::MASK.set(mask);
+    0
 }
 
 /// Gives each CPU numbered below 64 its own cache. Without it, caches are chosen by stack address,
-/// which is right on any number of CPUs too.
+/// which is right on any number of CPUs too. An archive with the pinned guard refuses it, and says so.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_set_cpu_hook(hook: umalloc_cpu_hook) {
-    machine::CPU.set(hook);
+    if guard::PINS {
+        let reason = "the pinned guard takes CPU numbers only from umalloc_set_pinning";
+        status("umalloc_set_cpu_hook", Err(reason));
+    } else {
+        machine::CPU.set(hook);
+    }
+}
+
+/// Starts the pinned guard, whose hits need no atomic instruction. Until then, an archive with that
+/// guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap.
+///
+/// You promise that no two CPUs ever get the same number from `cpu`, and that between `pin` and `unpin`
+/// the caller is neither moved nor preempted by another task. A kernel that never preempts passes NULL
+/// for both. Without `cross_call`, a CPU's cache is emptied only when that CPU next uses the heap.
+///
+/// Returns 0. It says why and returns -1 in an archive with another guard, or a second time, or if
+/// `cpu` or only one of `pin` and `unpin` is NULL.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_set_pinning(
+    cpu: umalloc_cpu_hook,
+    pin: umalloc_pin_hook,
+    unpin: umalloc_pin_hook,
+    cross_call: umalloc_cross_call_hook,
+) -> c_int {
+    let result = if !guard::PINS {
+        Err("this archive was not built with --guard pinned")
+    } else if cpu.is_none() || pin.is_some() != unpin.is_some() {
+        Err("a hook is NULL")
+    } else if machine::CPU.get().is_some() {
+        Err("the pinned guard has been started already")
+    } else {
+        guard::PIN.set(pin);
+        guard::UNPIN.set(unpin);
+        guard::CROSS_CALL.set(cross_call);
+        machine::CPU.set(cpu);
+        Ok(())
+    };
+    status("umalloc_set_pinning", result)
 }
 
 /// Lets the heap tell a source that allocates from another task that is growing the heap. Without
@@ -140,7 +187,7 @@ unsafe extern "C" fn umalloc_set_print_hook(print: umalloc_print, arg: *mut c_vo
     machine::PRINT.set(print);
 }
 
-/// Has `hook` told of a fault, such as a double free. Without it, or if it returns, the report is
+/// Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the report is
 /// printed and an undefined instruction runs.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_set_fatal_hook(hook: umalloc_fatal_hook) {

@@ -5,10 +5,11 @@ use core::hint::black_box;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use umalloc::capi::Refusal;
+use umalloc::capi::{Lender, Refusal};
 use umalloc::source::{NoSource, Policy, Source};
 
 use crate::hook::hooks;
+use crate::machine::Machine;
 use crate::physical::{self, Failure};
 use crate::setup::{
     UMALLOC_SOURCE_CONTIGUOUS, UMALLOC_SOURCE_NEVER_USES_HEAP, umalloc_acquire_hook,
@@ -16,16 +17,15 @@ use crate::setup::{
 };
 
 hooks! {
-    /// Lends a chunk. It is set once, after `RELEASE` and `FLAGS`.
+    /// Gives the source. It is set once, after all that the source needs.
+    LENDER: Option<fn() -> Option<Lender<'static>>>;
+    /// Lends a chunk.
     ACQUIRE: umalloc_acquire_hook;
     /// Takes one back.
     RELEASE: umalloc_release_hook;
-    /// Gives the frame allocator, if that is the source. It is a function, so that a kernel that does
-    /// not set it links none of that.
-    FRAMES: Option<fn() -> Option<&'static dyn Source>>;
 }
 
-/// What the kernel says of its source. Relaxed: it is set before `ACQUIRE`, and read after it.
+/// What the kernel says of its source. Relaxed: it is set before `LENDER`, and read after it.
 static FLAGS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes these hooks the source, unless there is one.
@@ -51,6 +51,7 @@ pub(crate) unsafe fn set(
     FLAGS.store(flags, Ordering::Relaxed);
     RELEASE.set(release);
     ACQUIRE.set(acquire);
+    choose(|| Some(Lender::new::<Machine>(&Hooked)));
     Ok(())
 }
 
@@ -66,48 +67,61 @@ pub(crate) fn set_frames() -> Result<(), Failure> {
     if !claim() {
         return Err(Failure::Invalid("the heap already has a source"));
     }
-    // Hidden from the optimiser, which would see that the hook has only this value, and put direct
-    // calls of the frame allocator in every kernel's heap.
-    FRAMES.set(black_box(Some(|| Some(&physical::get().ok()?.frames))));
+    choose(|| Some(Lender::new::<Machine>(&physical::get().ok()?.frames)));
     Ok(())
 }
 
-/// The frame allocator, if it is the source.
-fn frames() -> Option<&'static dyn Source> {
-    FRAMES.get()?()
+/// Makes what `lender` gives the heap's source.
+fn choose(lender: fn() -> Option<Lender<'static>>) {
+    // Hidden from the optimiser, which might otherwise call it directly from every kernel's heap.
+    LENDER.set(black_box(Some(lender)));
 }
 
-/// The chunks of the two hooks, or of the frame allocator.
+/// The heap's source, which stands for whichever the kernel sets. The heap borrows from that one
+/// through its [`Lender`], so a kernel that sets none links none of the code for borrowing.
 pub(crate) struct Chunks;
 
-// SAFETY: whoever set the hooks vouches for their chunks and for the flags.
+// SAFETY: it lends nothing itself, and its lenders are made for the heap's platform. Its policy is that
+// of the source which does lend.
 unsafe impl Source for Chunks {
-    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
-        if let Some(frames) = frames() {
-            return frames.acquire(layout);
+    fn acquire(&self, _: Layout) -> Option<NonNull<[u8]>> {
+        None
+    }
+
+    unsafe fn release(&self, _: NonNull<[u8]>, _: Layout) {}
+
+    #[inline(never)]
+    fn policy(&self) -> Policy {
+        match self.lender() {
+            Some(lender) => lender.policy(),
+            None => NoSource::default().policy(),
         }
-        // SAFETY: see above.
+    }
+
+    fn lender(&self) -> Option<Lender<'_>> {
+        LENDER.get()?()
+    }
+}
+
+/// The chunks of the kernel's two hooks.
+struct Hooked;
+
+// SAFETY: `set` requires the hooks to do what the header asks, and the flags to be true.
+unsafe impl Source for Hooked {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        // SAFETY: the header requires the hook to take any size, in any context.
         let start = NonNull::new(unsafe { ACQUIRE.get()?(layout.size()) })?;
         Some(NonNull::slice_from_raw_parts(start.cast(), layout.size()))
     }
 
-    unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
-        if let Some(frames) = frames() {
-            // SAFETY: the chunk came from this source, and is no longer in use.
-            unsafe { frames.release(chunk, layout) }
-        } else if let Some(release) = RELEASE.get() {
-            // SAFETY: the chunk came from this hook's partner, and is no longer in use.
+    unsafe fn release(&self, chunk: NonNull<[u8]>, _: Layout) {
+        if let Some(release) = RELEASE.get() {
+            // SAFETY: the caller promises that the chunk is from `acquire`, and no longer in use.
             unsafe { release(chunk.as_ptr().cast(), chunk.len()) }
         }
     }
 
     fn policy(&self) -> Policy {
-        if let Some(frames) = frames() {
-            return frames.policy();
-        }
-        if ACQUIRE.get().is_none() {
-            return NoSource::default().policy();
-        }
         let (mut policy, flags) = (Policy::new(), FLAGS.load(Ordering::Relaxed));
         if flags & UMALLOC_SOURCE_NEVER_USES_HEAP != 0 {
             policy = policy.never_uses_heap();

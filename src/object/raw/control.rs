@@ -11,14 +11,6 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         &self.hooks
     }
 
-    /// What the zone was made with, and the limits that it has now.
-    #[cfg(feature = "capi")]
-    pub(crate) fn current_config(&self) -> crate::zone::ZoneConfig {
-        let config = self.config.limit(self.stats().limit.unwrap_or(usize::MAX));
-        self.named()
-            .map_or(config, |zone| config.max_cached(zone.max_cached()))
-    }
-
     /// The zone's figures, which are exact while nobody is using it.
     pub fn stats(&self) -> ZoneStats {
         let kind = self.as_store.map_or(ZoneKind::Primary, |_| ZoneKind::Cache);

@@ -1,6 +1,8 @@
 //! [`Zone`]: making one, its first use, and its end.
 
 mod control;
+#[cfg(feature = "capi")]
+mod for_c;
 mod request;
 
 use core::fmt;
@@ -35,8 +37,8 @@ use crate::zone::{
 /// # Ok::<(), umalloc::AllocError>(())
 /// ```
 pub struct Zone<H: HeapRef, L: Hooks = NoHooks> {
-    /// The offset of its slot in every CPU's table, or `usize::MAX`, which no table reaches,
-    /// before the first use. Published after `record`.
+    /// The offset of its slot in every CPU's table. Before the first use it is `usize::MAX`, which is
+    /// beyond every table, so that requests miss. It is published after `record`.
     pub(super) offset: AtomicUsize,
     /// Its record, which it holds, or null before the first use.
     record: AtomicPtr<Record>,
@@ -150,7 +152,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         Zone::unused(self.heap, config, hooks, None).started(Some(primary))
     }
 
-    /// The record of the zone that owns this one's keg, if a secondary zone of `config` fits that.
+    /// The record of the zone that owns this one's keg, if the items of `config` fit that keg's.
     #[inline]
     pub(crate) fn keg_owner_for(&self, config: &ZoneConfig) -> Result<NonNull<Record>, ZoneError> {
         config.check_without_keg()?;
@@ -158,7 +160,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             return Err(ZoneError::NoKeg);
         }
         let own = self.start(None, AllocFlags::empty())?;
-        // SAFETY: this zone holds its record.
+        // SAFETY: a zone holds its record until it is dropped, and this one is borrowed.
         let record = unsafe { own.as_ref() };
         let keg = &record.keg_record().config;
         if config.size > keg.size || config.align > keg.keg_align() {
@@ -191,7 +193,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         if let Some(record) = self.record() {
             return Ok(record);
         }
-        // SAFETY: the primary's zone is borrowed by `create_secondary`, and holds it.
+        // SAFETY: every caller that passes a primary has borrowed a zone that holds it.
         let inherited = primary.is_some_and(|primary| unsafe { primary.as_ref() }.keeps_state);
         let keeps_state = inherited || self.keeps_state();
         let zero_first = self.config.flags.contains(ZoneFlags::ZERO_FIRST);
@@ -205,10 +207,10 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             as_store: self.as_store,
         };
         let core = self.heap.core();
-        // SAFETY: the primary is held, as above.
+        // SAFETY: the caller keeps the primary alive.
         let record =
             unsafe { core.new_record((&self.config, flags), plugged, keeps_state, primary) };
-        // SAFETY: the record is fresh.
+        // SAFETY: the record has just been made for this zone, and nobody else has seen it.
         unsafe { self.adopt(record.ok_or(ZoneError::OutOfMemory)?) }
     }
 
@@ -227,7 +229,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             self.offset.store(slot_offset(slot), Ordering::Release);
         };
         let registry = &core.zones.registry;
-        // SAFETY: the record is fresh. If it is not listed, nobody else has seen it.
+        // SAFETY: the caller promises that the record is fresh, so unless it gets listed it is ours.
         unsafe {
             if !registry.list::<H::Platform>(record, &|| self.record().is_none(), &publish) {
                 core.zones.free_record(record);
@@ -239,7 +241,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Whether free items must keep their bytes.
     pub(super) fn keeps_state(&self) -> bool {
         match self.record() {
-            // SAFETY: the zone holds its record.
+            // SAFETY: a zone holds its record until it is dropped, and this one is borrowed.
             Some(record) => unsafe { record.as_ref() }.keeps_state,
             None => self.as_store.is_some() || self.hooks.keeps_state(),
         }
@@ -248,7 +250,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// The slow path of a zone that has been used.
     #[inline]
     fn named(&self) -> Option<NamedZone<'_, H::Platform>> {
-        // SAFETY: the zone holds its record.
+        // SAFETY: a zone holds its record until it is dropped, and this one is borrowed.
         Some(
             self.heap
                 .core()
@@ -273,27 +275,6 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             // SAFETY: the zone is borrowed mutably, so nobody is using it.
             unsafe { zone.wind_down() }
         })
-    }
-
-    /// Gives back every free item, and returns how many are in use. With none, the zone must be
-    /// dropped next, and this waits until all reclaims and reports have left it.
-    #[cfg(feature = "capi")]
-    pub(crate) fn retire(&mut self) -> usize {
-        use crate::platform::Platform;
-
-        let live = self.wind_down();
-        if let Some(record) = self.record().filter(|_| live == 0) {
-            let registry = &self.heap.core().zones.registry;
-            // SAFETY: the zone holds its record.
-            let record = unsafe { record.as_ref() };
-            registry.retire::<H::Platform>(record);
-            while registry.is_visited::<H::Platform>(record) {
-                if !H::Platform::wait() {
-                    H::Platform::relax();
-                }
-            }
-        }
-        live
     }
 
     /// Destroys the zone and gives all its memory back, as dropping it does.

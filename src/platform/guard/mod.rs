@@ -3,6 +3,8 @@
 mod hinted;
 mod pinned;
 mod port;
+#[cfg(feature = "capi")]
+pub(crate) mod uncached;
 
 pub use hinted::Hinted;
 pub use pinned::Pinned;

@@ -4,11 +4,12 @@ use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
-use super::abi::{
+use super::deferred::Deferral;
+use super::supplier::SupplierRef;
+use crate::capi::abi::{
     M_NORECLAIM, M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import,
     uma_init, uma_release,
 };
-use super::deferred::Deferral;
 use crate::policy::HANDFUL;
 use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
 
@@ -26,7 +27,7 @@ pub type LifeCycle = (uma_ctor, uma_dtor, uma_init, uma_fini);
 /// A cache zone's store, and the argument of both its functions.
 pub type Store = (uma_import, uma_release, *mut c_void);
 
-/// A zone's callbacks. Whoever made the zone vouches that they suit its items, on any CPU.
+/// A zone's callbacks. The header requires C's hooks to suit the zone's items, and to work on any CPU.
 #[derive(Clone, Copy)]
 pub(super) struct Callbacks {
     /// Bytes in an item, not negative.
@@ -39,16 +40,32 @@ pub(super) struct Callbacks {
     pub(super) store: Store,
     /// What else an SMR zone has. The hooks do not use it.
     pub(super) deferral: Option<Deferral>,
+    /// The page supplier of the zone's keg, which the zone holds. The hooks do not use it either.
+    pub(super) supplier: Option<SupplierRef>,
 }
 
-// SAFETY: the store's argument is only passed back to its functions, which work on any CPU. An
-// SMR zone's parts are made for sharing.
+impl Callbacks {
+    /// Those of a plain zone, whose items have `size` bytes and this `life`.
+    pub(super) fn new(size: c_int, life: LifeCycle) -> Self {
+        Self {
+            size,
+            zero_first: false,
+            life,
+            store: (None, None, ptr::null_mut()),
+            deferral: None,
+            supplier: None,
+        }
+    }
+}
+
+// SAFETY: the store's argument is only passed back to its functions, which work on any CPU. A
+// deferral and a supplier keep their state behind locks and atomics.
 unsafe impl Send for Callbacks {}
-// SAFETY: as above.
+// SAFETY: no field is written after the zone is made, and any CPU may use each, as for `Send`.
 unsafe impl Sync for Callbacks {}
 
-/// What C's hooks are told of `flags`.
-fn waiting(flags: AllocFlags) -> c_int {
+/// The `flags` that an `init` or an import is given, in a request with these.
+fn hook_flags(flags: AllocFlags) -> c_int {
     let wait = if flags.contains(AllocFlags::WAIT) {
         M_WAITOK
     } else {
@@ -78,27 +95,29 @@ impl Hooks for Callbacks {
 
     unsafe fn init(&self, item: NonNull<u8>, flags: AllocFlags) -> Result<(), HookError> {
         let (_, _, init, _) = self.life;
-        // SAFETY: the item is ours and has this size, and the zone's maker vouches for the hook.
+        // SAFETY: the caller has the item to itself, and it has this size. The header requires the
+        // hook to accept such an item.
         unsafe {
             if self.zero_first {
                 item.write_bytes(0, self.size as usize);
             }
-            outcome(init.map(|init| init(item.as_ptr().cast(), self.size, waiting(flags))))
+            outcome(init.map(|init| init(item.as_ptr().cast(), self.size, hook_flags(flags))))
         }
     }
 
     unsafe fn fini(&self, item: NonNull<u8>) {
         if let (_, _, _, Some(fini)) = self.life {
-            // SAFETY: the zone's maker vouches for the hook.
+            // SAFETY: the caller passes a free, built item, which the header requires `fini` to accept.
             unsafe { fini(item.as_ptr().cast(), self.size) }
         }
     }
 
-    /// `arg` points to a [`Request`]. These zones are private, so nobody passes null.
+    /// `arg` points to a [`Request`]. It is never null, since only `Library::take` allocates from
+    /// these zones.
     #[inline]
     unsafe fn ctor(&self, item: NonNull<u8>, arg: *mut ()) -> Result<(), HookError> {
         let (ctor, ..) = self.life;
-        // SAFETY: as said above, and the zone's maker vouches for the hook.
+        // SAFETY: `Library::take` passes a live `Request`, whose argument suits C's hook.
         outcome(ctor.map(|ctor| unsafe {
             let Request { arg, flags } = arg.cast::<Request>().read();
             ctor(item.as_ptr().cast(), self.size, arg, flags)
@@ -108,14 +127,14 @@ impl Hooks for Callbacks {
     #[inline]
     unsafe fn dtor(&self, item: NonNull<u8>, arg: *mut ()) {
         if let (_, Some(dtor), ..) = self.life {
-            // SAFETY: the zone's maker vouches for the hook.
+            // SAFETY: the caller passes an item that is being freed, with the argument that C gave.
             unsafe { dtor(item.as_ptr().cast(), self.size, arg.cast()) }
         }
     }
 }
 
-// SAFETY: `import` counts only places that it has written, and the zone's maker vouches for the
-// items.
+// SAFETY: `import` counts only places that it has written. The header requires C's store to give
+// items that suit the hooks, and none twice.
 unsafe impl ItemStore for Callbacks {
     fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], flags: AllocFlags) -> usize {
         let (Some(import), _, arg) = self.store else {
@@ -126,8 +145,16 @@ unsafe impl ItemStore for Callbacks {
             [ptr::null_mut(); HANDFUL],
             places.len().min(HANDFUL) as c_int,
         );
-        // SAFETY: there are that many places, and the zone's maker vouches for the function.
-        let count = unsafe { import(arg, items.as_mut_ptr(), most, UMA_ANYDOMAIN, waiting(flags)) };
+        // SAFETY: `items` has room for `most`, and `arg` is what C gave for this function.
+        let count = unsafe {
+            import(
+                arg,
+                items.as_mut_ptr(),
+                most,
+                UMA_ANYDOMAIN,
+                hook_flags(flags),
+            )
+        };
         let items = items.into_iter().take(count.clamp(0, most) as usize);
         (items.filter_map(NonNull::new).zip(places)).fold(0, |count, (item, place)| {
             place.write(item.cast());
@@ -143,7 +170,7 @@ unsafe impl ItemStore for Callbacks {
             // C may write to the array, so it gets a copy.
             let mut copy = [ptr::null_mut(); HANDFUL];
             (copy.iter_mut().zip(items)).for_each(|(place, item)| *place = item.as_ptr().cast());
-            // SAFETY: the items came from this store, whose maker vouches for the function.
+            // SAFETY: the caller promises that the items came from this store, and are not in use.
             unsafe { release(arg, copy.as_mut_ptr(), items.len() as c_int) };
         }
     }
