@@ -1,15 +1,15 @@
-ENTRY(start32)
+ENTRY(start)
 
 PHDRS { text PT_LOAD FLAGS(5); data PT_LOAD FLAGS(6); note PT_NOTE; }
 
 SECTIONS {
-    . = 1M;
+    . = BASE;
+    .text : { KEEP(*(.text.start)) *(.text .text.*) } :text
     .note : { KEEP(*(.note.pvh)) } :text :note
-    .text : { *(.text .text.*) } :text
-    .rodata : { *(.rodata .rodata.*) }
+    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) } :text
     . = ALIGN(4K);
-    .data : { *(.data .data.* .got .got.*) } :data
-    .bss : { *(.bss .bss.* COMMON) }
+    .data : { *(.data .data.* .sdata .sdata.* .got .got.*) } :data
+    .bss : { *(.sbss .sbss.* .bss .bss.* COMMON) }
     image_end = .;
     /DISCARD/ : { *(.eh_frame .comment .note.*) }
 }

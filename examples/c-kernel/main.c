@@ -1,4 +1,5 @@
-/* A C kernel on libumalloc.a: kmalloc and a zone, used by a task and by its timer interrupt. */
+/* A C kernel on libumalloc.a: kmalloc and a zone, used by a task and by its timer interrupt.
+ * Each of the two has a stack of 4 KiB, with an unmapped guard below it. */
 #include "machine.h"
 #include "umalloc.h"
 
@@ -63,7 +64,7 @@ static void churn(struct holdings *own) {
 static struct holdings task = {.random = 1}, handler = {.random = 2};
 static volatile int ticks;
 
-static void tick(void) { churn(&handler), ticks++; }
+void tick(void) { churn(&handler), ticks++; }
 
 static void reach_the_limit(void) {
     static void *items[LIMIT];
@@ -73,9 +74,38 @@ static void reach_the_limit(void) {
     for (int n = 0; n < LIMIT; n++) uma_zfree(sockets, items[n]);
 }
 
+#ifdef PINNED
+/* A kernel that preempts would not switch tasks while this is above 0. */
+static volatile int pins;
+
+static void pin(void) { pins++; }
+static void unpin(void) { CHECK(pins-- > 0); }
+/* With more CPUs, this would interrupt each of them too. */
+static void on_every_cpu(void (*work)(void *), void *arg) { work(arg); }
+
+static void number_the_cpus(void) { CHECK(umalloc_set_pinning(this_cpu, pin, unpin, on_every_cpu) == 0); }
+#else
+static const int pins = 0;
+
+static void number_the_cpus(void) { umalloc_set_cpu_hook(this_cpu); }
+#endif
+
+#ifdef OVERFLOW
+static int descend(int depth) {
+    char frame[256];
+    frame[0] = 1;
+    __asm__ volatile("" ::"r"(frame) : "memory"); /* The compiler must keep all of it. */
+    return depth == 0 ? 0 : descend(depth - 1) + frame[0];
+}
+#endif
+
 void kmain(const struct start_info *info) {
+#ifdef OVERFLOW
+    descend(16);
+#endif
     umalloc_set_print_hook(show, NULL);
     umalloc_set_fatal_hook(die);
+    number_the_cpus();
     for_free_memory(info, add_region);
 
     sockets = uma_zcreate("socket", sizeof(struct socket), socket_ctor, NULL, socket_init, NULL,
@@ -83,18 +113,19 @@ void kmain(const struct start_info *info) {
     CHECK(sockets && uma_zone_set_max(sockets, LIMIT) == LIMIT);
     reach_the_limit();
 
-    start_timer(tick);
+    start_timer();
     for (int round = 0; ticks < TICKS || round < 20000; round++) {
         churn(&task);
         if (round % 1000 == 0) uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
     }
     stop_timer();
     umalloc_print_stats(show, NULL);
+    CHECK(!kmalloc(1 << 30, M_NOWAIT) && umalloc_diagnose(1 << 30, 16, show, NULL) == UMALLOC_CAUSE_OUT_OF_MEMORY);
 
     for (int n = 0; n < 64; n++) drop(&task.held[n]), drop(&handler.held[n]);
     uma_zdestroy(sockets);
     uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
-    CHECK(umalloc_check() == 0 && umalloc_get_totals().used == 0);
+    CHECK(umalloc_check() == 0 && umalloc_get_totals().used == 0 && pins == 0 && this_cpu() == 0);
     print("PASS\n");
     power_off(1);
 }

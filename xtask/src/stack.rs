@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::boot::{Arch, PACKAGE, qemu};
 use crate::capi::archive;
+use crate::capi::variant::Variant;
 use crate::command::Run;
 use crate::compiler::Lint;
 use crate::{paths, sysroot, tools};
@@ -54,7 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn deepest(arch: Arch, profile: &str) -> Result<usize> {
     tools::require(&[arch.tool()])?;
     cargo(arch, &format!("build --profile {profile}"))?
-        .env("UMALLOC_ARCHIVE", archive::build(arch, false)?)
+        .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
         .run()?;
     let built = paths::scratch("stack").join(sysroot::name(arch.target()));
     let program = built.join(profile).join("stack");

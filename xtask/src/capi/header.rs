@@ -64,8 +64,29 @@ pub fn functions(header: &str) -> Vec<&str> {
         .collect()
 }
 
+/// `header` with `prefix` before the name of each of its functions, in comments too.
+pub fn with_prefix(header: &str, prefix: &str) -> String {
+    let functions = functions(header);
+    let ends_word = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+    let mut prefixed = String::new();
+    for piece in header.split_inclusive(ends_word) {
+        if functions.contains(&piece.trim_end_matches(ends_word)) {
+            prefixed += prefix;
+        }
+        prefixed += piece;
+    }
+    prefixed
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_prefix_goes_before_whole_names_only() {
+        let header = " * See `free`.\ntypedef int free_t;\nvoid free(free_t unfree);\n";
+        let expected = " * See `k_free`.\ntypedef int free_t;\nvoid k_free(free_t unfree);\n";
+        assert_eq!(super::with_prefix(header, "k_"), expected);
+    }
+
     #[test]
     fn finds_functions_and_nothing_else() {
         let header = "#define A(x) x\n * See b(1).\ntypedef int (*c)(void);\nvoid *d(int e,\n    int f);\n\

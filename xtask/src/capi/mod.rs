@@ -2,36 +2,25 @@
 
 pub mod archive;
 pub mod header;
+pub mod variant;
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::boot::Arch;
 use crate::command::{Run, cargo};
 use crate::paths;
+pub use variant::Variant as Args;
 
 /// The hosted library's file.
 const HOSTED: &str = "libumalloc_hosted.so";
 
-/// What to build.
-#[derive(clap::Args)]
-pub struct Args {
-    /// The architecture of libumalloc.a. Any but x86_64 goes to a folder of its name.
-    #[arg(long, value_enum, default_value = "x86_64")]
-    arch: Arch,
-    /// Turn on the `debug` feature, and write to target/capi/debug/.
-    #[arg(long)]
-    debug: bool,
-}
-
 /// Writes the header and both libraries.
 pub fn run(args: &Args) -> Result<()> {
-    let mut written = vec![
-        header::write(args.debug)?,
-        archive::build(args.arch, args.debug)?,
-    ];
+    let archive = archive::build(args)?;
+    let mut written = vec![archive.with_file_name("umalloc.h"), archive];
+    header::write(args.debug)?;
     if cfg!(target_os = "linux") {
         written.push(hosted(args.debug)?);
     } else {
@@ -50,7 +39,7 @@ pub fn folder(debug: bool) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The cargo arguments for the plain or the `debug` build.
+/// The cargo arguments for the plain or the `debug` build of the hosted library.
 fn features(debug: bool) -> &'static str {
     if debug {
         "--features umalloc/debug"

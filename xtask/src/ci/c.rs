@@ -3,21 +3,26 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::boot::{Arch, qemu};
+use super::archives;
+use crate::capi::variant::{Guard, Variant};
 use crate::capi::{self, archive, header};
 use crate::command::{Run, command};
 use crate::paths;
 use crate::tools::{self, Tool};
 
+/// The programs in `tests/c` that are for every library.
+const ANY_LIBRARY: [&str; 6] = [
+    "blocks.c", "zones.c", "limits.c", "pages.c", "smr.c", "twice.c",
+];
+
 /// Runs the programs in `tests/c`, each on the libraries that it is for.
 pub fn test() -> Result<()> {
     tools::require(&[Tool::program("cc", "gcc"), Tool::program("c++", "g++")])?;
     let header = header::write(false)?;
-    let (archive, hosted) = (archive::build(Arch::X86_64, false)?, capi::hosted(false)?);
+    let (archive, hosted) = (archive::build(&Variant::default())?, capi::hosted(false)?);
     for (compiler, language, standard) in [("cc", "c", "-std=c11"), ("c++", "c++", "-std=c++11")] {
         let mut compiler = strict(compiler);
         compiler.args([
@@ -30,17 +35,17 @@ pub fn test() -> Result<()> {
         ]);
         compiler.arg(&header).run()?;
     }
-    for source in ["blocks.c", "zones.c", "smr.c", "setup.c", "frames.c"] {
-        command(compile(source, Some(&archive))?).run()?;
-    }
+    run(
+        &archive,
+        &[&ANY_LIBRARY, &["setup.c", "frames.c"][..]].concat(),
+    )?;
+    test_variants()?;
     // The `debug` build writes to every block.
     command(compile("resident.c", None)?)
         .env("LD_PRELOAD", &hosted)
         .run()?;
     for library in [hosted, capi::hosted(true)?] {
-        for source in ["blocks.c", "zones.c", "smr.c", "header.cpp"] {
-            command(compile(source, Some(&library))?).run()?;
-        }
+        run(&library, &[&ANY_LIBRARY, &["header.cpp"][..]].concat())?;
         for source in ["malloc.c", "process.c"] {
             command(compile(source, None)?)
                 .env("LD_PRELOAD", &library)
@@ -50,33 +55,30 @@ pub fn test() -> Result<()> {
     Ok(())
 }
 
-/// Builds the example kernel as its Makefile does, and boots it.
-pub fn kernel() -> Result<()> {
-    let arch = Arch::X86_64;
-    tools::require(&[
-        Tool::program("cc", "gcc"),
-        Tool::program("make", "make"),
-        Tool::program("nm", "binutils"),
-        arch.tool(),
-    ])?;
-    header::write(false)?;
-    archive::build(arch, false)?;
-    let folder = capi::folder(false)?;
-    let library = format!("UMALLOC={}", folder.display());
-    command("make")
-        .args(["-C", "examples/c-kernel", &library])
-        .run()?;
-    let kernel = folder.join("c-kernel.elf");
-    let symbols = command("nm").arg("--demangle").arg(&kernel).read()?;
-    ensure!(
-        symbols.contains("umalloc::heap::") && !symbols.contains("umalloc::frames::"),
-        "the C kernel uses no frames, and must link none of their code"
-    );
-    let mut qemu = qemu::command(arch.qemu(), arch.machine(), &kernel);
-    let outcome = qemu::run(&mut qemu, Duration::from_secs(300))?;
-    let passed =
-        outcome.status == Some(33) && outcome.serial.last().is_some_and(|line| line == "PASS");
-    ensure!(passed, "the C kernel failed (status {:?})", outcome.status);
+/// Tests the archives with another guard, and with a prefix.
+fn test_variants() -> Result<()> {
+    let with_guard = |guard| {
+        archive::build(&Variant {
+            guard,
+            ..Variant::default()
+        })
+    };
+    run(&with_guard(Guard::Pinned)?, &["pinned.c"])?;
+    run(&with_guard(Guard::None)?, &ANY_LIBRARY)?;
+    let prefixed = Variant {
+        prefix: Some("um_".into()),
+        ..Variant::default()
+    };
+    let archive = archive::build(&prefixed)?;
+    archives::inspect(&prefixed, &archive)?;
+    run(&archive, &["prefix.c"])
+}
+
+/// Links each of `sources` with `library`, and runs it.
+fn run(library: &Path, sources: &[&str]) -> Result<()> {
+    for source in sources {
+        command(compile(source, Some(library))?).run()?;
+    }
     Ok(())
 }
 
@@ -95,12 +97,19 @@ fn compile(source: &str, library: Option<&Path>) -> Result<PathBuf> {
     let is_archive = library
         .and_then(Path::extension)
         .is_some_and(|kind| kind == "a");
+    // An archive has its own header. Its folder's name says which build it is.
+    let build = library.and_then(|library| library.parent()?.file_name());
+    let headers = match library.and_then(Path::parent) {
+        Some(folder) if is_archive => folder.to_owned(),
+        _ => capi::folder(false)?,
+    };
     strict(if source.ends_with(".c") { "cc" } else { "c++" })
         // The compiler must not assume what `malloc` does, nor leave calls of it out.
         .args(["-O1", "-fno-builtin", "-pthread"])
         .args(is_archive.then_some("-DKERNEL_LIBRARY"))
+        .args(build.map(|build| format!("-DBUILD=\"{}\"", build.display())))
         .arg("-I")
-        .arg(capi::folder(false)?)
+        .arg(headers)
         .arg(Path::new("tests/c").join(source))
         .args(library)
         .args(["-ldl", "-o"])

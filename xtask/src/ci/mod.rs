@@ -1,6 +1,8 @@
 //! `cargo xtask test`: all of CI, as two lanes of named, timed steps.
 
+mod archives;
 mod c;
+mod c_kernel;
 mod firmware;
 mod hosted;
 mod kernel;
@@ -53,7 +55,8 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
-    Step("c-kernel", "the example C kernel passes under QEMU", c::kernel),
+    Step("c-archives", "each libumalloc.a spares the kernel's registers, links anywhere, and stays small", archives::check),
+    Step("c-kernel", "the example C kernel passes on four architectures, on guarded 4 KiB stacks", c_kernel::boot),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("size", "the heap adds under 40 KiB of code to a kernel", || binding_on_own(size::run())),
     Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),

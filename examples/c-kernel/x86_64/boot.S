@@ -1,15 +1,16 @@
 /* From the PVH entry, in 32-bit mode, to kmain in 64-bit mode, with the first GiB mapped. */
+#include "stacks.h"
 
     .section .note.pvh, "a", @note
     .long 4, 4, 18 /* XEN_ELFNOTE_PHYS32_ENTRY */
     .asciz "Xen"
-    .long start32
+    .long start
 
-    .text
+    .section .text.start, "ax"
     .code32
-    .globl start32
-start32:
-    mov $stack_top, %esp
+    .globl start
+start:
+    mov $SPARE_STACK_TOP, %esp
     mov %cr4, %eax
     or $0x20, %eax /* PAE */
     mov %eax, %cr4
@@ -29,8 +30,25 @@ start32:
 start64:
     xor %eax, %eax
     mov %eax, %ss
+    call set_up_machine
+    mov $TASK_STACK_TOP, %esp
     mov %ebx, %edi /* the start info */
     call kmain
+
+    .globl timer_entry
+timer_entry:
+    .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    push %\register
+    .endr
+    mov %rsp, %rbx
+    mov $INTERRUPT_STACK_TOP, %esp
+    cld
+    call timer_interrupt
+    mov %rbx, %rsp
+    .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
+    pop %\register
+    .endr
+    iretq
 
     .data
     .balign 4096
@@ -40,6 +58,7 @@ top_table:
 middle_table:
     .quad low_table + 3
     .balign 4096
+    .globl low_table
 low_table: /* present, writable pages of 2 MiB */
     .set page, 0
     .rept 512
@@ -51,10 +70,5 @@ gdt:
 gdt_pointer:
     .word 15
     .quad gdt
-
-    .bss
-    .balign 16
-    .skip 32768
-stack_top:
 
     .section .note.GNU-stack, "", @progbits
