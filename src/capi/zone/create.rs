@@ -175,7 +175,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             return;
         };
         if let Ok(deferred) = Deferred::of(zone) {
-            deferred.finish();
+            deferred.finish_if_used();
         }
         let (deferral, supplier) = (zone.hooks().deferral, zone.hooks().supplier);
         // SAFETY: the header requires that nobody else is using the zone, or will once it is gone.

@@ -3,7 +3,9 @@
 //! Readers may still look at every byte of a freed item. So each item is a word longer than C asked
 //! for, and that word links it into the zone's limbo.
 
+use core::alloc::Layout;
 use core::ffi::{c_int, c_void};
+use core::mem::transmute;
 use core::ptr::{self, NonNull};
 
 use super::handle::CZone;
@@ -18,6 +20,7 @@ use crate::object::smr::limbo::{Batch, Limbo, Link};
 use crate::object::smr::should_collect;
 use crate::object::uma_zfree;
 use crate::platform::Platform;
+use crate::platform::sync::{AtomicPtr, Ordering};
 use crate::zone::{AllocError, AllocFlags, ZoneConfig};
 
 /// The parts that an SMR zone has beyond any other. They last as long as the zone.
@@ -26,7 +29,20 @@ pub(super) struct Deferral {
     /// Its context, which it holds.
     context: NonNull<Context>,
     /// Its freed items, in a block that it owns.
-    limbo: NonNull<Limbo<PLACES>>,
+    waiting: NonNull<Waiting>,
+}
+
+/// The type of [`Deferred::finish`].
+type Finish<P, S, const CPUS: usize> = fn(&Deferred<P, S, CPUS>);
+
+/// An SMR zone's freed items.
+struct Waiting {
+    /// The items.
+    limbo: Limbo<PLACES>,
+    /// Null, or the zone's [`Finish`]. The first `uma_zfree_smr` sets it, so that a kernel which never
+    /// calls that links none of the code. Relaxed: only `uma_zdestroy` calls it, and the header
+    /// requires every free to have happened before that.
+    finish: AtomicPtr<()>,
 }
 
 /// Bytes from the start of an item of `size` to its link.
@@ -47,7 +63,7 @@ pub(super) struct Deferred<'a, P: Platform, S: Source + 'static, const CPUS: usi
     /// Its readers.
     clock: &'a Clock<PLACES>,
     /// Its freed items.
-    limbo: &'a Limbo<PLACES>,
+    waiting: &'a Waiting,
 }
 
 impl<'a, P: Platform, S: Source, const CPUS: usize> Deferred<'a, P, S, CPUS> {
@@ -56,23 +72,45 @@ impl<'a, P: Platform, S: Source, const CPUS: usize> Deferred<'a, P, S, CPUS> {
     pub(super) fn of(zone: &'a CZone<P, S, CPUS>) -> Result<Self, Refusal> {
         let parts = (zone.hooks().deferral).ok_or(Refusal::Invalid("the zone is no SMR zone"))?;
         // SAFETY: a deferral's parts last as long as its zone, which is borrowed.
-        let (clock, limbo) = unsafe { (&parts.context.as_ref().clock, parts.limbo.as_ref()) };
-        Ok(Self { zone, clock, limbo })
+        let (clock, waiting) = unsafe { (&parts.context.as_ref().clock, parts.waiting.as_ref()) };
+        Ok(Self {
+            zone,
+            clock,
+            waiting,
+        })
     }
 
     /// How many freed items are waiting.
     pub(super) fn pending(&self) -> usize {
-        self.limbo.len::<P>()
+        self.waiting.limbo.len::<P>()
     }
 
     /// Frees every item that no reader holds back.
     pub(super) fn collect(&self) {
         // SAFETY: the limbo returns only items whose readers have left.
-        (self.limbo).collect::<P>(self.clock, |ready| unsafe { self.free(ready) });
+        (self.waiting.limbo).collect::<P>(self.clock, |ready| unsafe { self.free(ready) });
+    }
+
+    /// Prepares for an item to be freed, by letting [`Deferred::finish_if_used`] know.
+    #[inline(always)]
+    fn note_use(&self) {
+        if self.waiting.finish.load(Ordering::Relaxed).is_null() {
+            let finish: Finish<P, S, CPUS> = |deferred| deferred.finish();
+            (self.waiting.finish).store(finish as *mut (), Ordering::Relaxed);
+        }
+    }
+
+    /// [`Deferred::finish`], unless no item has ever been freed.
+    pub(super) fn finish_if_used(&self) {
+        let finish = self.waiting.finish.load(Ordering::Relaxed);
+        // SAFETY: it is null, which is `None`, or what `note_use` stored for this very type.
+        if let Some(finish) = unsafe { transmute::<*mut (), Option<Finish<P, S, CPUS>>>(finish) } {
+            finish(self);
+        }
     }
 
     /// Waits for readers until no item is left waiting, not even one that a `dtor` has freed.
-    pub(super) fn finish(&self) {
+    fn finish(&self) {
         self.collect();
         while self.pending() > 0 {
             self.clock.synchronize::<P>();
@@ -127,12 +165,18 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// The caller has a hold on `context`, and passes it on.
     #[inline(always)]
     unsafe fn new_deferral(self, context: NonNull<Context>) -> Result<Deferral, Refusal> {
-        let Some(limbo) = self.new_part(|| const { Limbo::new() }) else {
+        let Some(block) = self.alloc_part(Layout::new::<Waiting>()) else {
             // SAFETY: the caller has passed on its hold.
             unsafe { self.let_go(context) };
             return Err(Refusal::Failed(AllocError::OutOfMemory));
         };
-        Ok(Deferral { context, limbo })
+        let waiting = block.cast::<Waiting>();
+        // SAFETY: the block is fresh, and has that layout. Both fields are written.
+        unsafe {
+            (&raw mut (*waiting.as_ptr()).limbo).write(const { Limbo::new() });
+            (&raw mut (*waiting.as_ptr()).finish).write(AtomicPtr::new(ptr::null_mut()));
+        }
+        Ok(Deferral { context, waiting })
     }
 
     /// The parts for a zone called `name` that has a context of its own.
@@ -151,7 +195,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     pub(super) unsafe fn end_deferral(self, parts: Deferral) {
         // SAFETY: the caller gives up the parts, which own the limbo and hold the context.
         unsafe {
-            self.free_part(parts.limbo);
+            self.free_part(parts.waiting);
             self.let_go(parts.context);
         }
     }
@@ -209,8 +253,10 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // is using. The limbo returns only items whose readers have left.
         let free = || unsafe {
             let deferred = Deferred::of(Self::zone(zone)?)?;
+            deferred.note_use();
             let link = item.byte_add(deferred.link_offset());
-            (deferred.limbo).retire::<P>(link.cast(), deferred.clock, |ready| deferred.free(ready));
+            (deferred.waiting.limbo)
+                .retire::<P>(link.cast(), deferred.clock, |ready| deferred.free(ready));
             Ok(())
         };
         self.answer("uma_zfree_smr", free(), ());
