@@ -10,7 +10,8 @@ use core::ops::RangeInclusive;
 pub struct Usage {
     /// Handed out.
     pub used: u64,
-    /// Free items in buckets and slabs, or free frames in CPUs' buckets.
+    /// Free items in buckets and slabs and large blocks that CPUs keep, or free frames in CPUs'
+    /// buckets.
     pub cached: u64,
     /// Free ranges, or all other free frames.
     pub free: u64,

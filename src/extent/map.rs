@@ -4,10 +4,11 @@
 //! word, its [`Entry`]. Together that is 1.8% of the memory described, and it is zeroed a section
 //! at a time, when first written.
 //!
-//! The tables are written under the extent lock, but for a large block's own entry. They may be read
-//! without it by a live block's owner. Relaxed accesses are enough for that: what describes a live block was written before it
-//! was handed out and does not change, with two exceptions. The mark after its end may go from one
-//! kind of boundary to another, and a slab's item may become a block, which its entry publishes.
+//! The tables are written under the extent lock, but for a large block's own entry. They may be
+//! read without it by a live block's owner. Relaxed accesses are enough for that: what describes a
+//! live block was written before it was handed out and does not change, with two exceptions. The
+//! mark after its end may go from one kind of boundary to another, and a slab's item may become a
+//! block, which its entry publishes.
 
 use core::ptr::NonNull;
 

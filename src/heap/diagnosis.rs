@@ -81,7 +81,8 @@ pub struct Diagnosis {
     pub free: usize,
     /// The longest of those, unless they stayed locked.
     pub longest_free: Option<usize>,
-    /// Free items in slabs, in depots, and in the caches that this CPU can empty.
+    /// Free items in slabs, in depots, and in the caches that this CPU can empty, and large blocks
+    /// that CPUs keep.
     pub cached: usize,
     /// Free items in the caches that it cannot.
     pub out_of_reach: usize,
