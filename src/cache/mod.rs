@@ -92,8 +92,8 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     pub(crate) depots: [Depot; CLASSES],
     /// The bytes in blocks that have no size class, shelved ones included.
     pub(crate) large: Tally,
-    /// Not 0 once any CPU has had shelves.
-    shelving: Gauge,
+    /// The largest request that has ever looked at the shelves. It rises under the extent lock.
+    shelved_up_to: Gauge,
     /// How many CPUs have a table.
     active: AtomicUsize,
     /// How many have ever come for one. Relaxed: it only sizes budgets.
@@ -113,7 +113,7 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
             extents: Extents::new(),
             depots: [const { Depot::new() }; CLASSES],
             large: Tally::new(),
-            shelving: Gauge::new(0),
+            shelved_up_to: Gauge::new(0),
             active: AtomicUsize::new(0),
             seen: AtomicUsize::new(0),
             rests: Gauge::new(0),

@@ -69,12 +69,12 @@ pub(super) fn shelved_at(port: &Port, locked: &mut PortState) -> usize {
 }
 
 impl<P: Platform> Caches<P> {
-    /// Whether any CPU has ever had shelves. Until then, every large block has the size that was
-    /// asked for.
+    /// Whether a request for `size` bytes may have been served from a shelf. If not, its block has
+    /// exactly that size.
     #[inline]
-    pub(crate) fn has_had_shelves(&self) -> bool {
-        // Whoever is given a shelved block is also shown this, as it was set before.
-        self.shelving.get() != 0
+    pub(crate) fn may_be_shelved(&self, size: usize) -> bool {
+        // Whoever is given a shelved block is also shown this figure, as it was raised before.
+        size <= self.shelved_up_to.get()
     }
 
     /// The caller's port, with its lock.
@@ -98,8 +98,11 @@ impl<P: Platform> Caches<P> {
         let first = policy::shelf(size)?;
         let ample_budget =
             || Some(self.pressure().budget()).filter(|&it| policy::may_shelve(size, it));
-        if !self.has_had_shelves() {
+        if !self.may_be_shelved(size) {
             ample_budget()?;
+            // This lock orders the writers, so the figure only ever rises.
+            let _ranges = self.extents.lock::<P>();
+            (self.shelved_up_to).set(self.shelved_up_to.get().max(size));
         }
         let (port, mut locked) = self.lock_own()?;
         if let Some(shelves) = shelves(port, &mut locked) {
@@ -120,7 +123,6 @@ impl<P: Platform> Caches<P> {
             // SAFETY: the block is fresh, and has this size.
             unsafe { new.write_bytes(0, size_of::<Shelves>()) };
             port.shelves.store(new.as_ptr(), Ordering::Relaxed);
-            self.shelving.set(1);
         }
         let shelves = shelves(port, &mut locked)?;
         shelves.budget = budget;
@@ -186,7 +188,7 @@ impl<P: Platform> Caches<P> {
     /// The ports that have shelves, or had them a moment ago.
     pub(super) fn ports_with_shelves(&self) -> impl Iterator<Item = &Port> {
         // Relaxed: shelves that are being made just now have nothing on them yet.
-        (P::Guard::all(&self.ports).take_while(|_| self.has_had_shelves()))
+        (P::Guard::all(&self.ports).take_while(|_| self.shelved_up_to.get() > 0))
             .filter(|port| !port.shelves.load(Ordering::Relaxed).is_null())
     }
 

@@ -294,7 +294,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// It is a live block of this heap.
     #[inline(never)]
     pub(super) unsafe fn true_len(&self, block: NonNull<u8>, size: usize) -> Option<usize> {
-        if !self.zones.caches.has_had_shelves() {
+        if !self.zones.caches.may_be_shelved(size) {
             return None;
         }
         // SAFETY: a live block keeps its region from being wholly free.

@@ -103,7 +103,8 @@ impl Pressure {
     ///
     /// Cached items keep holes open, and new blocks land wherever the last one was freed. That
     /// wears down the long free ranges, so there are no caches while those are short, nor in a
-    /// heap that is nearly full. A CPU's table alone would take a third of the last page.
+    /// heap that is nearly full. Nor are there any in a heap of a page, a third of which would
+    /// go to a CPU's table.
     pub(crate) fn budget(&self) -> usize {
         let spare = self
             .room
@@ -115,7 +116,7 @@ impl Pressure {
         } else {
             MAX_BUDGET
         };
-        if self.strained || self.room < PAGE {
+        if self.strained || self.room.saturating_add(self.taken) <= PAGE {
             0
         } else {
             (all / self.cpus.max(1)).min(most)

@@ -167,8 +167,9 @@ impl Report for Locks {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        // The other two ask for blocks above the largest class, which are ranges by design.
-        let classes = |row: &&Row| !matches!(row.workload, Workload::Grow | Workload::Large);
+        use Workload::{Buffers, Grow, Large, TwoBuffers};
+        // These ask for blocks above the largest class, which come from the ranges by design.
+        let classes = |row: &&Row| !matches!(row.workload, Grow | Large | Buffers | TwoBuffers);
         let rates = self
             .0
             .iter()

@@ -32,11 +32,10 @@ fn read_during_a_write(old: Range<usize>, new: Range<usize>, address: usize, ent
 
 /// Explores that race, for a reader of the region and for one of its entries.
 fn explore_both(old: Range<usize>, new: Range<usize>, address: usize) {
+    // A model must be `Copy`, which a range is not.
+    let [a, b, c, d] = [old.start, old.end, new.start, new.end];
     for entries in [false, true] {
-        let (old, new) = (old.clone(), new.clone());
-        explore(2, move || {
-            read_during_a_write(old.clone(), new.clone(), address, entries)
-        });
+        explore(2, move || read_during_a_write(a..b, c..d, address, entries));
     }
 }
 
