@@ -89,7 +89,7 @@ fn growing_takes_no_instruction_for_each_idle_thread() {
                 // The first time may empty this thread's own cache.
                 borrow(300 * MIB);
                 HEAP.reclaim(umalloc::Reclaim::Drain);
-                count.get_or_init(|| crate::support::stepper::storm(|| borrow(300 * MIB), &|| ()));
+                count.get_or_init(|| umalloc_support::stepper::storm(|| borrow(300 * MIB), &|| ()));
             });
             count.into_inner().unwrap()
         });

@@ -5,8 +5,6 @@ mod growth;
 mod resident;
 mod threads;
 
-use umalloc_support as support;
-
 use umalloc::hosted::HostedHeap;
 use umalloc_support::process::alone;
 
