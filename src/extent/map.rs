@@ -494,11 +494,10 @@ impl Map {
         let Some(page) = self.readable(address) else {
             return 0;
         };
-        // SAFETY: the page is readable, and these quanta are in it.
         let word = |quantum| {
-            unsafe { self.mark_word(page, quantum) }
-                .0
-                .load(Ordering::Relaxed)
+            // SAFETY: the page is readable, and these quanta are in it.
+            let (word, _) = unsafe { self.mark_word(page, quantum) };
+            word.load(Ordering::Relaxed)
         };
         let (mut from, mut later) = (address, word(address) >> shift(address) & !3);
         while later == 0 {
