@@ -36,7 +36,7 @@ pub extern "C" fn malloc(size: usize) -> *mut c_void {
 /// It is null, or a live block that is not used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: by the caller's promise.
+    // SAFETY: C requires the block to be null or live.
     unsafe { library().free(block) }
 }
 
@@ -53,7 +53,7 @@ pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 /// As for [`free`], but that the block stays live if this fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: by the caller's promise.
+    // SAFETY: C requires the block to be null or live.
     unsafe { library().realloc(block, size, 0) }
 }
 
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn reallocarray(
     count: usize,
     size: usize,
 ) -> *mut c_void {
-    // SAFETY: by the caller's promise. A product that overflows is too large to be served.
+    // SAFETY: C requires the block to be null or live. A product that overflows is too large to be served.
     unsafe { library().realloc(block, count.saturating_mul(size), 0) }
 }
 
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn posix_memalign(
     if align < size_of::<*mut c_void>() {
         return libc::EINVAL;
     }
-    // SAFETY: by the caller's promise.
+    // SAFETY: POSIX requires a valid place for the result.
     let store = |block: NonNull<u8>| unsafe { ptr::write(place, block.as_ptr().cast()) };
     let stored = library().try_alloc(size, align, 0).map(store);
     stored.map_or_else(Refusal::errno, |()| 0)
@@ -126,6 +126,6 @@ pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
 /// It is null or a live block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
-    // SAFETY: by the caller's promise.
+    // SAFETY: C requires the block to be null or live.
     unsafe { library().usable_size(block) }
 }

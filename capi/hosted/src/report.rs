@@ -69,7 +69,7 @@ unsafe extern "C" fn prepare_table(_: c_int, _: Strings, environment: Strings) {
     if cfg!(not(target_env = "gnu")) {
         return;
     }
-    // SAFETY: by the caller's promise.
+    // SAFETY: glibc passes an array of C strings that ends in null, and no index goes beyond that.
     let variable = |index| unsafe {
         let text = *environment.add(index);
         (!text.is_null()).then(|| CStr::from_ptr(text).to_bytes())

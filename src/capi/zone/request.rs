@@ -9,8 +9,9 @@ use super::hooks::Request;
 use crate::capi::abi::{M_NOVM, M_ZERO, uma_zone_t};
 use crate::capi::refusal::request_flags;
 use crate::capi::{Library, Refusal};
+use crate::debug::Site;
 use crate::extent::Source;
-use crate::object::{uma_zalloc_arg, uma_zfree_arg};
+use crate::object::uma_zfree_arg;
 use crate::platform::Platform;
 use crate::zone::{AllocError, AllocFlags};
 
@@ -31,7 +32,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // SAFETY: `Callbacks::ctor` takes a `Request`, and the caller promises that the `arg` in it
         // suits C's hook. The item is ours, and has the size that the hooks record.
         unsafe {
-            let item = uma_zalloc_arg(zone, (&raw mut request).cast(), ours)?;
+            let item = zone.alloc_at((&raw mut request).cast(), ours, Site::here())?;
             if flags & M_ZERO != 0 {
                 item.write_bytes(0, zone.hooks().size as usize);
             }

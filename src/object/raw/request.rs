@@ -56,7 +56,7 @@ pub unsafe fn uma_zalloc_arg<H: HeapRef, L: Hooks>(
 /// is in the state that `init` leaves, once `dtor` has run.
 #[inline]
 pub unsafe fn uma_zfree<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, item: NonNull<u8>) {
-    // SAFETY: by the caller's promise, and all hooks accept a null argument.
+    // SAFETY: the caller gives up a live item of this zone, and all hooks accept a null argument.
     unsafe { uma_zfree_arg(zone, item, ptr::null_mut()) }
 }
 
@@ -75,15 +75,15 @@ pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
     if debug::ON {
         zone.heap.core().verify_framed(&zone.named_for(item), item);
     }
-    // SAFETY: by the caller's promise.
+    // SAFETY: the caller gives up a live item of this zone, and promises that `arg` suits its `dtor`.
     unsafe {
         zone.hooks.dtor(item, arg);
         zone.put(item);
     }
 }
 
-/// The result of a miss. With the pointer always in one register, a caller tests only that, where
-/// a `Result` would make the hit set and test a tag too.
+/// The result of a miss. It is not a `Result`, whose tag the inlined hit would have to set and test
+/// too. Here the caller tests only the pointer.
 struct Taken {
     /// The item, if there is one.
     item: Option<NonNull<u8>>,
@@ -105,7 +105,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     ///
     /// `arg` is null, or what the zone's hooks document.
     #[inline(always)]
-    pub(in crate::object) unsafe fn alloc_at(
+    pub(crate) unsafe fn alloc_at(
         &self,
         arg: *mut (),
         flags: AllocFlags,
@@ -181,7 +181,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
     }
 
-    /// The slow path of a zone that is given `item`. Unused, it has never had an item.
+    /// The slow path of a zone that `item` is being freed to. If the zone has never been used, the
+    /// item cannot be its own, and that is fatal.
     fn named_for(&self, item: NonNull<u8>) -> NamedZone<'_, H::Platform> {
         self.named().unwrap_or_else(|| {
             H::Platform::fatal(
@@ -208,7 +209,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// It is this zone's, and is not used again.
     #[inline(always)]
     unsafe fn put(&self, item: NonNull<u8>) {
-        // SAFETY: by the caller's promise; the offset is this zone's, in its own heap.
+        // SAFETY: the caller gives up a free item of this zone. The slot is this zone's, in its own heap.
         unsafe {
             if debug::ON {
                 return self.heap.core().put_framed(&self.named_for(item), item);
@@ -239,7 +240,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// As for [`Zone::put`].
     #[cold]
     unsafe fn ctor_failed(&self, item: NonNull<u8>) -> AllocError {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller gives up a free item of this zone.
         unsafe { self.put(item) };
         self.named_for(item).count_failure();
         AllocError::CtorFailed
@@ -276,7 +277,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     ///
     /// As for [`uma_zfree`], for each.
     pub unsafe fn free_bulk(&self, items: &[NonNull<u8>]) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller gives up each item, and promises that it is a live one of this zone.
         items
             .iter()
             .rev()

@@ -31,6 +31,7 @@ unsafe extern "C" {
     fn umalloc_set_print_hook(print: umalloc_print, arg: Void);
     fn umalloc_set_fatal_hook(hook: unsafe extern "C" fn(*const c_char));
     fn umalloc_print_stats(print: umalloc_print, arg: Void);
+    fn umalloc_diagnose(size: usize, align: usize, print: umalloc_print, arg: Void) -> c_int;
     safe fn umalloc_flush_this_cpu();
     safe fn umalloc_get_totals() -> umalloc_totals;
     safe fn umalloc_check() -> c_int;
@@ -72,6 +73,9 @@ unsafe extern "C" {
         flags: c_int,
     ) -> uma_zone_t;
     fn uma_zdestroy(zone: uma_zone_t);
+    fn uma_zone_set_allocf(zone: uma_zone_t, allocf: uma_alloc);
+    fn uma_zone_set_freef(zone: uma_zone_t, freef: uma_free);
+    fn uma_zone_set_warning(zone: uma_zone_t, warning: *const c_char);
     fn uma_zalloc(zone: uma_zone_t, flags: c_int) -> Void;
     fn uma_zfree(zone: uma_zone_t, item: *mut u8);
     fn uma_zone_set_max(zone: uma_zone_t, items: c_int) -> c_int;
@@ -102,6 +106,17 @@ mod hooks {
         let start = NonNull::new(start.cast()).expect("a chunk");
         // SAFETY: the library returns exactly what was lent.
         unsafe { Pages.release(NonNull::slice_from_raw_parts(start, size), chunk(size)) }
+    }
+
+    /// [`acquire`], for one zone.
+    pub extern "C" fn allocf(_: uma_zone_t, size: usize, _: c_int, _: *mut u8, _: c_int) -> Void {
+        acquire(size)
+    }
+
+    /// Takes back what [`allocf`] lent for `size`.
+    pub unsafe extern "C" fn freef(start: Void, size: usize, _: u8) {
+        // SAFETY: the library returns exactly what was lent.
+        unsafe { release(start, size) }
     }
 
     /// This CPU.
@@ -268,7 +283,16 @@ impl Subject for C {
                 }),
             }
         };
-        zone.map(|zone| Zone(zone.as_ptr().cast()))
+        let zone: uma_zone_t = zone?.as_ptr().cast();
+        // SAFETY: the zone is new, the hooks do what the header asks, and the warning is a constant.
+        measure(Row::Create, || unsafe {
+            uma_zone_set_warning(zone, c"full".as_ptr());
+            if matches!(plan.family, Family::OwnSource) {
+                uma_zone_set_allocf(zone, Some(hooks::allocf));
+                uma_zone_set_freef(zone, Some(hooks::freef));
+            }
+        });
+        Some(Zone(zone))
     }
 
     fn destroy(&self, zone: Zone) {
@@ -315,6 +339,7 @@ impl Subject for C {
         // SAFETY: the callback takes any argument.
         measure(Row::Report, || unsafe {
             umalloc_print_stats(Some(hooks::print), null_mut());
+            umalloc_diagnose(5000, 16, Some(hooks::print), null_mut());
         });
         let status = measure(Row::Report, || umalloc_check());
         assert_eq!(status, 0, "the heap is inconsistent");

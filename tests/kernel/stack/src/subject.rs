@@ -11,7 +11,7 @@ use crate::gauge::Row;
 /// A block, or a zone's item.
 pub type Item = NonNull<u8>;
 
-/// Where a zone's items come from, and what they are. C takes the last four as [`Family::Hooked`].
+/// Where a zone's items come from, and what they are. C takes the last three as [`Family::Hooked`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
     /// A keg of its own, and hooks.
