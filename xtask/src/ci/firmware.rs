@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::boot::{PACKAGE, qemu};
 use crate::command::Run;
+use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{paths, size, sysroot};
 
@@ -25,7 +26,7 @@ pub fn run() -> Result<()> {
         let what = "--package micro --bin firmware --no-default-features --features firmware";
         sysroot::cargo("micro", TARGET, &format!("{task} {PACKAGE} {what}"), &[])
     };
-    cargo("clippy")?.args(["--", "-D", "warnings"]).run()?;
+    cargo("clippy")?.lint()?;
     cargo("build --profile small-lto")?.run()?;
     let program = paths::scratch("micro")
         .join(TARGET)
