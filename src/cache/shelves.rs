@@ -6,7 +6,7 @@
 
 use core::ptr::{self, NonNull};
 
-use super::{Caches, Pin};
+use super::{Caches, Pin, pinned};
 use crate::extent::{Canvas, Kept, KeptList, Part};
 use crate::platform::guard::{Access, Port, PortState};
 use crate::platform::lock::Locked;
@@ -188,19 +188,30 @@ impl<P: Platform> Caches<P> {
     /// The ports that have shelves, or had them a moment ago.
     pub(super) fn ports_with_shelves(&self) -> impl Iterator<Item = &Port> {
         // Relaxed: shelves that are being made just now have nothing on them yet.
-        (P::Guard::all(&self.ports).take_while(|_| self.shelved_up_to.get() > 0))
-            .filter(|port| !port.shelves.load(Ordering::Relaxed).is_null())
+        P::Guard::all(&self.ports).filter(|port| !port.shelves.load(Ordering::Relaxed).is_null())
     }
 
     /// Empties every CPU's shelves, and says whether there were any. It waits for no CPU.
     #[inline(never)]
     pub(crate) fn clear_shelves(&self) -> bool {
+        if !self.may_be_shelved(1) {
+            return false;
+        }
         let mut any = false;
         for port in self.ports_with_shelves() {
             self.clear_shelves_at(port);
             any = true;
         }
         any
+    }
+
+    /// Empties this CPU's shelves.
+    pub(crate) fn clear_own_shelves(&self) {
+        if self.may_be_shelved(1)
+            && let Some(port) = pinned::<P, _>(|| P::Guard::find::<P>(&self.ports))
+        {
+            self.clear_shelves_at(port);
+        }
     }
 
     /// Paints every CPU's shelves on `canvas`, and the blocks on them.

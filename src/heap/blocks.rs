@@ -271,13 +271,17 @@ impl<P: Platform, S: Source> Core<P, S> {
                 Route::Class(class) => self.zones.class(class).put(block),
                 Route::Large(size) => {
                     let len = self.true_len(block, size);
-                    let is_huge = size >= Policy::of(&self.source).huge;
+                    // Without a source this is a constant, and the release is not linked.
+                    let policy = Policy::of(&self.source);
+                    let is_huge = policy.lends && size >= policy.huge;
                     if is_huge
                         || len.is_none_or(|len| self.zones.caches.shelve(block, len).is_none())
                     {
                         self.free_large(block, len.unwrap_or(size));
                     }
                     if is_huge {
+                        // Shelves, or blocks on them, may be all that is left in the block's chunk.
+                        self.zones.caches.clear_shelves();
                         self.extents()
                             .release_to::<P, S>(&self.source, Release::ALL);
                     }

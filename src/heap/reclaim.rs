@@ -54,7 +54,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// Empties the calling CPU's cache, before it goes offline or idles for long.
     pub fn flush_this_cpu(&self) {
-        self.core().zones.caches.clear_shelves();
+        self.core().zones.caches.clear_own_shelves();
         self.core().zones.flush(Reach::Own);
         self.core().zones.settle();
     }

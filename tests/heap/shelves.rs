@@ -4,11 +4,12 @@ use std::alloc::GlobalAlloc;
 use std::ptr::NonNull;
 
 use umalloc::platform::Platform;
+use umalloc::source::Policy;
 use umalloc::{HeapOn, Reclaim};
 
 use crate::support::sim::on_cpu;
 use crate::support::{
-    Arena, KIB, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves, totals,
+    Arena, KIB, Lender, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves, totals,
 };
 
 /// Enough for every CPU to shelve blocks of up to 1 MiB.
@@ -68,6 +69,30 @@ fn any_cpu_takes_back_what_another_has_shelved<P: Platform>() {
     assert!(serves(heap, before.largest_free));
 }
 
+fn a_cpu_that_goes_idle_empties_only_its_own_shelves<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    pass(heap, 40 * KIB, 8);
+    on_cpu(Some(1), || pass(heap, MIB, 8));
+    heap.flush_this_cpu();
+    assert_eq!(totals(heap).cached, MIB);
+}
+
+fn shelves_keep_no_chunk_that_the_policy_releases_at_once<P: Platform>() {
+    let policy = Policy::new()
+        .chunk_sizes(4 * MIB, 4 * MIB)
+        .expects(AMPLE)
+        .releases_after(256 * KIB);
+    for first in [256 * KIB, 40 * KIB] {
+        let lender = Lender::with_policy(usize::MAX, policy);
+        let heap = HeapOn::<P, _>::with_source(&lender);
+        let mut shadow = Shadow::new(&heap);
+        shadow.alloc_many(1, 256 * KIB);
+        Shadow::new(&heap).alloc_many(2, first);
+        shadow.clear();
+        assert_eq!(lender.lent(), 0, "{first}");
+    }
+}
+
 fn shelves_keep_to_a_budget_and_make_way_for_new_sizes<P: Platform>() {
     let heap = heap_of::<P>(AMPLE);
     let mut shadow = Shadow::new(heap);
@@ -115,6 +140,8 @@ on_both_guards!(
     a_freed_block_serves_its_own_cpu_and_sizes_down_to_half,
     a_cpu_keeps_nothing_that_it_never_asks_for,
     any_cpu_takes_back_what_another_has_shelved,
+    a_cpu_that_goes_idle_empties_only_its_own_shelves,
+    shelves_keep_no_chunk_that_the_policy_releases_at_once,
     shelves_keep_to_a_budget_and_make_way_for_new_sizes,
     a_crowded_heap_shelves_nothing,
     blocks_that_stand_in_resize_and_come_back_whole,
