@@ -57,7 +57,7 @@ impl Bucket {
             .cast::<Header>();
         // SAFETY: the block is fresh, aligned and large enough.
         unsafe {
-            // Another CPU may read any place, so each holds some number from the start.
+            // Statistics may read any place from another CPU, so none is left uninitialised.
             header.cast::<u8>().write_bytes(0, Self::bytes(depth));
             header.write(Header {
                 next: None,
@@ -82,7 +82,7 @@ impl Bucket {
     /// The caller owns that bucket.
     #[inline]
     pub(super) unsafe fn from_places(places: NonNull<Item>) -> Self {
-        // SAFETY: the header is just before the places.
+        // SAFETY: the caller promises a bucket's places, and its header is just before them.
         Self(unsafe { places.cast::<Header>().sub(1) })
     }
 
@@ -90,7 +90,7 @@ impl Bucket {
     ///
     /// # Safety
     ///
-    /// They do.
+    /// That many places hold items.
     #[inline]
     pub(super) unsafe fn set_len(&mut self, len: usize) {
         self.header_mut().len = len as u16;
@@ -111,7 +111,8 @@ impl Bucket {
         else {
             return None;
         };
-        // SAFETY: the block has room for a header, and by the caller's promise.
+        // SAFETY: the address map has a block here with room for a header, and the caller promises
+        // that nobody is writing to it.
         let (depth, weight) = unsafe { ((*header).depth.into(), (*header).label.weight) };
         (Self::bytes(depth) == size).then_some((depth, weight as usize))
     }
@@ -163,7 +164,7 @@ impl Bucket {
     /// The items, oldest first.
     #[inline]
     pub(super) fn items(&self) -> &[Item] {
-        // SAFETY: that many places hold items.
+        // SAFETY: the header's `len` counts the places that hold items, from the first.
         unsafe { core::slice::from_raw_parts(self.places().as_ptr(), self.len()) }
     }
 

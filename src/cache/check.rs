@@ -55,7 +55,8 @@ impl<P: Platform> Caches<P> {
         full: bool,
         visit: &mut Visitor,
     ) -> Result<usize, Inconsistency> {
-        // A list with a cycle comes back to the bucket that was last seen at a power of two.
+        // Brent's cycle detection: a list with a cycle comes back to the bucket that was remembered
+        // at the last power of two.
         let (mut items, mut milestone) = (0, None);
         for (index, bucket) in list.iter().enumerate() {
             let places = bucket.unchecked_places();
@@ -96,7 +97,8 @@ impl<P: Platform> Caches<P> {
         Ok(())
     }
 
-    /// Checks that none of the window of cached items from the `first` on is cached again later.
+    /// Checks that none of the [`WINDOW`] cached items from position `first` on appears again later
+    /// in the caches.
     #[inline(never)]
     fn check_distinct(&self, line: &Line, first: usize) -> Result<(), Inconsistency> {
         let (mut sorted, mut position) = ([0; WINDOW], 0_usize);

@@ -30,8 +30,11 @@ impl<P: Platform> Drop for Cache<'_, P> {
 }
 
 impl<P: Platform> Caches<P> {
-    /// This CPU's cache, unless there is none, or a hit is using it. For a `request`, it is opened
-    /// to hits again, unless it has been asked to flush.
+    /// Takes the lock and the guard of this CPU's cache, unless the CPU has no port, or a hit is
+    /// using it.
+    ///
+    /// With `request`, the caller is a miss and not a flush. It then opens the port to hits again,
+    /// or gets `None` if another CPU has asked this one to flush.
     #[inline(never)]
     pub(super) fn guard_own(&self, request: bool) -> Option<Cache<'_, P>> {
         let pin = Pin::new();
@@ -101,22 +104,24 @@ impl<P: Platform> Cache<'_, P> {
         policy::transfer(self.table.depth(line.slot))
     }
 
-    /// Has `fill` write items straight into the bucket of `line`, if it has an empty one, and say
+    /// If the bucket of `line` is empty, has `fill` write items straight into it. `fill` returns
     /// how many.
     ///
     /// # Safety
     ///
-    /// `fill` writes that many of the first places, with free items of that zone.
+    /// `fill` writes as many of the first places as it returns, with free items of that zone.
     #[inline]
     pub(crate) unsafe fn fill(&self, line: &Line, fill: impl FnOnce(&mut [Place]) -> usize) {
         if let Some(slot) = self.table.slot(line.slot).filter(|slot| slot.len() == 0) {
-            // SAFETY: the guard keeps hits out, and the caller vouches for `fill`.
+            // SAFETY: the guard keeps hits out, and the caller promises that `fill` returns the
+            // number of places that it wrote.
             unsafe { slot.fill(self.transfer(line), fill) };
         }
     }
 
-    /// Makes room in the bucket of `line`, if it is full. Its depot takes what it can, and `rest`
-    /// is offered the others, at most a batch, and says how many of the first it took.
+    /// Makes room in the bucket of `line`, if it is full, by removing at most a batch of items. The
+    /// depot takes what it can. `rest` is offered the others, and returns how many of the first it
+    /// took.
     #[inline(always)]
     pub(crate) fn spill(&self, line: &Line, rest: impl FnOnce(&[Item]) -> usize) {
         let (caches, count) = (self.table.caches, self.transfer(line));
@@ -127,20 +132,23 @@ impl<P: Platform> Cache<'_, P> {
         else {
             return;
         };
-        // The oldest are coldest, but in a deep bucket closing their gap would cost more.
+        // The oldest items are the coldest, so they should go. But the rest must then be moved
+        // down, which costs too much in a deep bucket, so that gives up its newest.
         let first = if slot.len() <= 2 * BATCH {
             0
         } else {
             slot.len() - count
         };
-        // All or none: a depot that took a few of each batch would pin slabs far and wide.
+        // The depot takes the whole batch or none of it. A few items from each of many batches
+        // would keep many slabs from being freed.
         let capacity = caches.capacity(line);
         let capacity = if line.depot.len() + count <= capacity {
             capacity
         } else {
             0
         };
-        // SAFETY: the guard keeps hits out, and the bucket has those items.
+        // SAFETY: the guard keeps hits out. The bucket is full, and `count` is at most its depth,
+        // so it has items at these positions.
         unsafe {
             slot.drain(
                 first..first + count,
@@ -159,7 +167,7 @@ impl<P: Platform> Cache<'_, P> {
     }
 
     /// Fits the bucket of `line` to demand and to the CPU's budget, after a miss that found it full
-    /// (`overflowed`) or empty. If that leaves the zone without one, it rests.
+    /// (`overflowed`) or empty. A zone that ends up without a bucket [rests](super::Depot::rests).
     #[inline(never)]
     pub(crate) fn adapt(&mut self, line: &Line, overflowed: bool) {
         let (caches, pressure) = (self.table.caches, self.table.caches.pressure());
@@ -184,7 +192,8 @@ impl<P: Platform> Cache<'_, P> {
             && pressure.is_choosy()
             && !line.depot.is_busy(caches.rests.get() as u32)
         {
-            // It may show by its rest that it is busy.
+            // Only busy zones get a bucket now. This one rests, and counts as busy if it gets
+            // through that rest quickly.
         } else if wanted > depth && self.make_room((wanted - depth) * line.weight, depth, budget) {
             self.deepen(line, wanted, overflowed);
         }
@@ -196,8 +205,10 @@ impl<P: Platform> Cache<'_, P> {
 
     /// Says whether the `budget` has room for `bytes` more in a bucket of `depth` places.
     ///
-    /// Hits leave no trace, so nobody knows which buckets are idle. They lose their place in turn,
-    /// and the busy ones come back: at once for a zone that has none, and otherwise now and then.
+    /// Hits are not recorded, so idle buckets cannot be told from busy ones. Buckets are therefore
+    /// evicted in turn, and busy zones soon make new ones. A zone that has no bucket causes an
+    /// eviction at once. A bucket that only wants to be deeper causes one for every `BATCH`
+    /// refusals.
     fn make_room(&mut self, bytes: usize, depth: usize, budget: usize) -> bool {
         if depth == 0 {
             if self.table.charged() + bytes > budget {
@@ -215,7 +226,8 @@ impl<P: Platform> Cache<'_, P> {
         allowed
     }
 
-    /// Evicts the next bucket in turn. Its zone `rests` if its room is wanted for good.
+    /// Evicts the next bucket in turn. With `rests`, its zone also rests, so that it does not take
+    /// the room straight back.
     #[inline(never)]
     fn evict_next(&mut self, rests: bool) {
         let Some(header) = self.table.header() else {
@@ -249,7 +261,7 @@ impl<P: Platform> Cache<'_, P> {
         }
         let label = Label {
             depot: (line.slot >= CLASSES).then(|| line.depot.into()),
-            // The policy gives no bucket to items that weigh more than a budget.
+            // This fits: the policy gives no bucket to items that weigh more than a budget.
             weight: line.weight as u32,
             overflowed,
         };

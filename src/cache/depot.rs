@@ -1,6 +1,6 @@
 //! A zone's depot: the buckets that all CPUs share.
 
-// These are hints that guard no data, so loom does not model them.
+// These atomics publish no other data, so loom does not model them.
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
 
 use super::bucket::{Bucket, BucketList, Label};
@@ -13,8 +13,8 @@ use crate::policy::{BACKOFF, BATCH, BUSY};
 
 /// The places for items that a zone's caches may have.
 ///
-/// It is obeyed under the depot's lock. So whoever lowers it and then takes that lock sees every
-/// bucket that was made under the old one.
+/// Buckets are checked against it under the depot's lock. So whoever lowers it and then takes that
+/// lock sees every bucket that was made under the old quota.
 pub(crate) struct Quota {
     /// In one CPU's bucket.
     pub(crate) depth: Gauge,
@@ -40,7 +40,8 @@ pub(super) struct State {
     pub(super) empty: BucketList,
     /// Places in the CPUs' buckets.
     lent: u32,
-    /// The fewest items that the depot has held since the last trim. So many were not needed.
+    /// The fewest items that the depot has held since the last trim. That many were never needed,
+    /// so the next trim frees them.
     surplus: u32,
     /// Times that a CPU came for items or brought some, wrapping.
     trips: usize,
@@ -58,14 +59,17 @@ pub(crate) struct Depot {
     state: Lock<State>,
     /// The items in them.
     len: Gauge,
-    /// It may have empty buckets. Written under the lock, and relaxed as a gauge is.
+    /// It may have empty buckets. Written under the lock. Relaxed: a stale value only puts off
+    /// freeing them.
     has_empty: AtomicBool,
-    /// Reasons why no CPU may have a bucket; at its maximum it stays. Written and obeyed under the
-    /// lock, and relaxed as a gauge is.
+    /// How many reasons there are why no CPU may have a bucket. Once it reaches its maximum, it
+    /// stays there. Relaxed: it is written, and tested before a bucket is lent, under the lock.
     bars: AtomicU16,
-    /// Misses that are still to go past the cache. Relaxed, and unguarded: any value will do.
+    /// Misses that are still to bypass the cache. Relaxed, and under no lock: a lost update only
+    /// changes the length of a rest.
     rest: AtomicU8,
-    /// The time until which the zone counts as busy, if its rest is over. Likewise.
+    /// The zone counts as busy if its rest ends before the caches' clock reaches this. Relaxed, and
+    /// under no lock: it only steers a heuristic.
     busy_until: AtomicU32,
 }
 
@@ -95,8 +99,8 @@ impl Depot {
         self.len.get()
     }
 
-    /// Counts a miss against the zone's rest, and says whether that lasts. A zone rests after it
-    /// has been refused a bucket, or has lost one, and its misses then go past the cache.
+    /// Says whether the zone is resting, and if so counts one miss off its rest. A zone rests after
+    /// it has been refused a bucket, or has lost one: its next [`BACKOFF`] misses bypass the cache.
     #[inline]
     pub(crate) fn rests(&self) -> bool {
         let Some(left) = self.rest.load(Ordering::Relaxed).checked_sub(1) else {
@@ -123,7 +127,7 @@ impl Depot {
         self.bars.load(Ordering::Relaxed) > 0
     }
 
-    /// Adds a reason for that, or with `-1` takes one away.
+    /// Adds a reason why no CPU may have a bucket, or with `-1` takes one away.
     pub(crate) fn bar<P: Platform>(&self, change: i16) {
         let _locked = self.state.lock::<P>();
         let bars = self.bars.load(Ordering::Relaxed);
@@ -213,7 +217,8 @@ impl<P: Platform> LockedDepot<'_, P> {
         {
             taken += bucket.take_newest(&mut places[taken..]);
             match bucket.len() {
-                // Only those made here are kept, so there are never more than the depot has needed.
+                // A bucket with a weight was evicted from a CPU. Only those that the depot made
+                // itself are kept when empty, so it never has more than it has needed.
                 0 if bucket.label().weight > 0 => bucket.free::<P>(self.extents),
                 0 => {
                     self.state.empty.push(bucket);
@@ -302,7 +307,7 @@ impl<P: Platform> LockedDepot<'_, P> {
         self.state.trips = self.state.trips.wrapping_add(1);
     }
 
-    /// Counts `requests` that no bucket has on its own count.
+    /// Counts `requests` that are not in any slot's count: misses, and the hits of evicted buckets.
     pub(crate) fn count_requests(&mut self, requests: usize) {
         self.state.requests = self.state.requests.wrapping_add(requests);
     }

@@ -32,7 +32,7 @@ fn is_in_use(port: &Port) -> bool {
 /// Whether `port` has been asked to flush.
 #[inline]
 fn is_asked(port: &Port) -> bool {
-    // Relaxed: see the field.
+    // Relaxed: a request that reads a stale value only puts the flush off.
     port.asked.load(Ordering::Relaxed)
 }
 
@@ -66,7 +66,7 @@ impl<P: Platform> Caches<P> {
                 break;
             }
             if !P::Guard::try_seize::<P>(port, &mut table.state) {
-                // Relaxed: see the field.
+                // Relaxed: a request that reads a stale value only puts the flush off.
                 port.asked.store(true, Ordering::Relaxed);
                 port.close(&mut table.state);
                 break;
@@ -107,11 +107,12 @@ impl<P: Platform> Caches<P> {
         flushed
     }
 
-    /// Bars CPUs from having a bucket of `line`. No hit that comes after this uses one: each is
-    /// flushed, or its port is closed until it has been.
+    /// Forbids CPUs to have a bucket of `line`. No later hit uses one: each is flushed now, or else
+    /// its port stays closed until its own CPU has flushed it.
     pub(crate) fn bar(&self, line: &Line) {
         line.depot.bar::<P>(1);
-        // Even a port without a table, since its CPU may be making one under the old terms.
+        // This locks even ports without a table, since their CPU may be making a bucket that the
+        // depot allowed before the bar.
         for port in P::Guard::all(&self.ports) {
             self.flush_port(port, line.slot..line.slot + 1);
         }
@@ -162,8 +163,8 @@ impl<P: Platform> Caches<P> {
 }
 
 impl<P: Platform> Table<'_, P> {
-    /// Evicts the next few buckets among `slots`, and says whether those were the last. A flush of
-    /// all slots answers a request for one, and frees the table.
+    /// Evicts the next few buckets among `slots`, and says whether those were the last. Once a
+    /// flush of all slots is complete, it clears the port's `asked` flag and frees the table.
     #[inline(never)]
     fn flush_step(&mut self, slots: &mut Range<usize>) -> bool {
         let (mut evicted, pause) = (0, slots.start + MAX_DEPTH);
@@ -175,7 +176,7 @@ impl<P: Platform> Table<'_, P> {
             slots.start += 1;
         }
         if slots.end == ALL.end && self.charged() == 0 {
-            // Relaxed: see the field.
+            // Relaxed: a request that reads a stale value only puts the flush off.
             self.port.asked.store(false, Ordering::Relaxed);
             self.drop_if_unused();
         }

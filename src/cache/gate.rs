@@ -1,7 +1,7 @@
 //! Opening and closing a port to hits.
 //!
-//! A hit does not ask whether its port is open. A closed port leads it to slots that
-//! have no buckets, so the test for an empty or a full bucket, which it makes anyway, fails.
+//! A hit has no test for a closed port. Closing points the port's gate at a static table whose
+//! slots have no buckets. The hit then finds its slot both empty and full, and takes the slow path.
 
 use super::Slot;
 use super::table::Header;
@@ -17,7 +17,7 @@ struct NoBuckets(Header, [Slot; CLASSES]);
 // SAFETY: only hits use this table, and a hit writes to a slot only if that has a bucket.
 unsafe impl Sync for NoBuckets {}
 
-/// Where every closed port leads.
+/// The table that the gate of every closed port points to.
 static NO_BUCKETS: NoBuckets =
     NoBuckets(Header::new(), [const { Slot::without_bucket() }; CLASSES]);
 
@@ -28,7 +28,8 @@ const fn no_buckets() -> *mut u8 {
 }
 
 impl Port {
-    /// A closed port whose guard is free, for a guard that enters without looking.
+    /// A closed port whose guard is free. The hosted guard needs this, since its `try_enter` does
+    /// not test `ready`, and so must never meet a null gate.
     #[cfg(feature = "std")]
     pub(crate) const fn closed() -> Self {
         Self::with_gate(no_buckets(), true)
@@ -40,7 +41,8 @@ impl Port {
     pub(crate) fn try_enter_locked<P: Platform>(&self) -> bool {
         // Relaxed: the lock orders misses, and leaving the guard publishes the store to hits.
         if self.gate.load(Ordering::Relaxed).is_null() {
-            // A new port is not ready, so its guard is as good as taken.
+            // This is the port's first miss. `ready` has been clear from the start, so no hit can
+            // have entered, and the caller now counts as the guard's holder.
             self.gate.store(no_buckets(), Ordering::Relaxed);
             return true;
         }
@@ -58,8 +60,8 @@ impl Port {
         }
     }
 
-    /// Sends the owner's requests down the slow path. `_locked` is this port's state, and the port
-    /// has had a miss.
+    /// Sends the owner's requests down the slow path. `_locked` is this port's state. The port must
+    /// have had a miss, because `try_enter_locked` knows a new port by its null gate.
     pub(crate) fn close(&self, _locked: &mut PortState) {
         // Relaxed: a hit that still sees the old value uses a table that is still there.
         self.gate.store(no_buckets(), Ordering::Relaxed);

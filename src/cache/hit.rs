@@ -21,11 +21,12 @@ pub(crate) enum SlotAt {
     Named(usize),
 }
 
-/// Runs `work` on this CPU's slot `at` this place, if the cache is free and has one.
+/// Runs `work` on one slot of this CPU's cache, unless the cache is busy or lacks that slot.
 ///
 /// # Safety
 ///
-/// `at` is what its type says, and `P` is the platform of `ports`.
+/// `at` holds a slot's offset, which if `Fixed` is within every table of these ports. `P` is the
+/// platform of `ports`.
 #[inline(always)]
 unsafe fn with_slot<P: Platform, R>(
     ports: &Ports,
@@ -39,8 +40,9 @@ unsafe fn with_slot<P: Platform, R>(
     }
     // Relaxed: the guard orders this with the writes that set up the table.
     let slots = port.gate.load(Ordering::Relaxed);
-    // SAFETY: a port that can be entered leads to a table, which the guard makes ours. A table that
-    // named zones use has a header.
+    // SAFETY: by the contract of `Access`, the gate of an entered port is not null, and no other
+    // hit is using its table. The caller promises that a fixed offset is in range. A named one is
+    // tested against the header, which every heap's table has.
     let result = unsafe {
         match at {
             SlotAt::Named(offset) if offset >= (*slots.cast::<Header>().sub(1)).len => None,
@@ -52,8 +54,7 @@ unsafe fn with_slot<P: Platform, R>(
     result
 }
 
-/// Takes an item from this CPU's bucket for the zone whose slot is `at` this place, if the next one
-/// `fits`.
+/// Takes the newest item from this CPU's bucket in the slot `at`, if there is one and it `fits`.
 ///
 /// # Safety
 ///
@@ -64,7 +65,7 @@ pub(crate) unsafe fn pop<P: Platform>(
     at: SlotAt,
     fits: impl FnOnce(Item) -> bool,
 ) -> Option<Item> {
-    // SAFETY: the caller vouches for the slot's place and the platform.
+    // SAFETY: the caller promises a live zone's offset, and the platform of these ports.
     unsafe {
         with_slot::<P, _>(ports, at, |slot| {
             let item = slot.pop(fits)?;
@@ -74,13 +75,13 @@ pub(crate) unsafe fn pop<P: Platform>(
     }
 }
 
-/// Puts `item` in this CPU's bucket for the zone whose slot is `at` this place, if there is room.
+/// Puts `item` in this CPU's bucket in the slot `at`, and says whether that had room.
 ///
 /// # Safety
 ///
 /// As for [`pop`]; `item` is that zone's, and is not used again if it was taken.
 #[inline(always)]
 pub(crate) unsafe fn push<P: Platform>(ports: &Ports, at: SlotAt, item: Item) -> bool {
-    // SAFETY: the caller vouches for the slot's place and the platform.
+    // SAFETY: the caller promises a live zone's offset, and the platform of these ports.
     unsafe { with_slot::<P, _>(ports, at, |slot| slot.push(item).then_some(())) }.is_some()
 }

@@ -79,7 +79,7 @@ pub(crate) struct Line<'a> {
     pub(crate) weight: usize,
     /// The places that it may have.
     pub(crate) quota: &'a Quota,
-    /// Its items are dear to build.
+    /// Its items are costly to build, so its depot keeps more of them.
     pub(crate) dear: bool,
 }
 
@@ -96,9 +96,10 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     shelved_up_to: Gauge,
     /// How many CPUs have a table.
     active: AtomicUsize,
-    /// How many have ever come for one. Relaxed: it only sizes budgets.
+    /// How many CPUs have ever had a miss, with the pinned guard. Relaxed: it only sizes budgets.
     seen: AtomicUsize,
-    /// Rests that zones have begun, wrapping: the caches' only clock. Unguarded: any value will do.
+    /// How many times any zone has begun to [rest](Depot::rests), wrapping. The caches use it as
+    /// their clock. No lock guards it, since a lost update only skews a heuristic.
     rests: Gauge,
     /// The platform of every lock and guard here.
     platform: Invariant<P>,
@@ -127,7 +128,8 @@ impl<P: Platform> Caches<P> {
     /// How many CPUs have a cache.
     #[inline]
     fn active(&self) -> usize {
-        // Relaxed: it sizes budgets, and spares visits to caches that are only now being made.
+        // Relaxed: a stale count only skews a budget, or lets a flush skip a cache that is being
+        // made just now, and so is still empty.
         self.active.load(Ordering::Relaxed)
     }
 
@@ -156,7 +158,7 @@ impl<P: Platform> Caches<P> {
         self.pressure().depot_capacity(line.weight, line.dear)
     }
 
-    /// Has the zone of `depot` rest.
+    /// Has the zone of `depot` [rest](Depot::rests), and advances the caches' clock.
     fn rest(&self, depot: &Depot) {
         self.rests.set(self.rests.get().wrapping_add(1));
         self.extents.ease();

@@ -19,8 +19,8 @@ use crate::policy::{self, HANDFUL, SHELVES, SHELVES_SEARCHED};
 struct Shelves {
     /// The blocks, by [`policy::shelf`].
     lists: [KeptList; SHELVES],
-    /// How many more blocks each list takes: one for each that this CPU has asked it for. So a CPU
-    /// keeps none of a size that it only frees, or that its blocks reach by growing.
+    /// How many more blocks each list will accept. A request for that size adds one, and a shelved
+    /// block uses one. So a CPU keeps no blocks of a size that it never allocates.
     vacancies: [u8; SHELVES],
     /// The bytes in all of them.
     bytes: usize,
@@ -73,8 +73,15 @@ impl<P: Platform> Caches<P> {
     /// exactly that size.
     #[inline]
     pub(crate) fn may_be_shelved(&self, size: usize) -> bool {
-        // Whoever is given a shelved block is also shown this figure, as it was raised before.
+        // The figure is raised before a request of that size takes a port's lock to look at its
+        // shelves. So whoever has a block from a shelf sees it raised.
         size <= self.shelved_up_to.get()
+    }
+
+    /// Whether any CPU has ever had shelves.
+    #[inline]
+    fn has_had_shelves(&self) -> bool {
+        self.shelved_up_to.get() > 0
     }
 
     /// The caller's port, with its lock.
@@ -91,8 +98,9 @@ impl<P: Platform> Caches<P> {
         Some((port, port.state.lock()))
     }
 
-    /// Takes a block that can stand in for `size` bytes aligned to `align` from this CPU's shelves.
-    /// If there is none and memory is ample, they will keep such a block when it is freed.
+    /// Takes a block of at least `size` bytes, and under twice that, aligned to `align`, from this
+    /// CPU's shelves. If there is none and memory is ample, it makes a vacancy, so that the shelves
+    /// keep such a block when it is freed.
     #[inline(never)]
     pub(crate) fn unshelve(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let first = policy::shelf(size)?;
@@ -142,11 +150,13 @@ impl<P: Platform> Caches<P> {
         let shelves = shelves(port, &mut locked)?;
         let vacancies = shelves.vacancies[shelf].checked_sub(1)?;
         if shelves.bytes + len > shelves.budget {
-            // Another block goes too, so that sizes which are no longer asked for make way.
+            // The shelves are full. Free a block of another size too, so that sizes which are no
+            // longer asked for make way in time.
             self.free_shelved(shelves, shelf);
             return None;
         }
-        // SAFETY: the caller gives up a live block of this length, which is a shelf's and so large.
+        // SAFETY: the caller gives up a live block of `len` bytes. That size has a shelf, so it is
+        // more than a page.
         shelves.lists[shelf].push(unsafe { self.extents.keep(block, len) }?);
         shelves.vacancies[shelf] = vacancies;
         shelves.bytes += len;
@@ -170,7 +180,7 @@ impl<P: Platform> Caches<P> {
             let Some(shelves) = shelves(port, &mut locked) else {
                 return;
             };
-            // Their CPU adds no more meanwhile, unless it misses.
+            // With no budget, their CPU shelves nothing more until a request finds no block there.
             shelves.budget = 0;
             if !self.free_shelved(shelves, 0) {
                 // Relaxed: it is used under the lock, which is held.
@@ -194,7 +204,7 @@ impl<P: Platform> Caches<P> {
     /// Empties every CPU's shelves, and says whether there were any. It waits for no CPU.
     #[inline(never)]
     pub(crate) fn clear_shelves(&self) -> bool {
-        if !self.may_be_shelved(1) {
+        if !self.has_had_shelves() {
             return false;
         }
         let mut any = false;
@@ -207,7 +217,7 @@ impl<P: Platform> Caches<P> {
 
     /// Empties this CPU's shelves.
     pub(crate) fn clear_own_shelves(&self) {
-        if self.may_be_shelved(1)
+        if self.has_had_shelves()
             && let Some(port) = pinned::<P, _>(|| P::Guard::find::<P>(&self.ports))
         {
             self.clear_shelves_at(port);
@@ -236,12 +246,12 @@ impl<P: Platform> Caches<P> {
         self.ports_with_shelves().map(at).sum()
     }
 
-    /// Gives the large `block` of `len` bytes back to the free ranges, if there is such a block.
-    /// Says whether it did.
+    /// Gives the large `block` of `len` bytes back to the free ranges, if the address map has such
+    /// a block. Says whether it did.
     ///
     /// # Safety
     ///
-    /// If there is, it is not used again.
+    /// If the address map has such a block, it is the caller's, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_large(&self, block: NonNull<u8>, len: usize) -> bool {
         let mut ranges = self.extents.lock::<P>();

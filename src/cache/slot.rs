@@ -41,7 +41,7 @@ fn low(place: *mut Item) -> u32 {
     place.addr() as u32
 }
 
-/// The places from the one with the low bits `from` up to the one with `to`.
+/// The number of places between two addresses in one bucket, given their low 32 bits.
 #[inline(always)]
 fn distance(from: u32, to: u32) -> usize {
     to.wrapping_sub(from) as usize / size_of::<Item>()
@@ -80,7 +80,7 @@ impl Slot {
         if low(top) == self.base.get() {
             return None;
         }
-        // SAFETY: the bucket is not empty, so the place below `top` holds an item.
+        // SAFETY: `top` is above `base`, so by the invariant the place below it holds an item.
         let (top, item) = unsafe { (top.sub(1), top.sub(1).read()) };
         if !fits(item) {
             return None;
@@ -96,7 +96,8 @@ impl Slot {
         if low(top) == self.end.get() {
             return false;
         }
-        // SAFETY: `top` is below `end`, so it is a place, which has the layout of a pointer.
+        // SAFETY: `top` is not `end`, so by the invariant it is a place in the bucket. A place has
+        // the layout of an atomic pointer.
         unsafe {
             PlaceAtomic::from_ptr(top.cast()).store(item.as_ptr(), Ordering::Relaxed);
             self.top.store(top.add(1), Ordering::Relaxed);
@@ -114,8 +115,7 @@ impl Slot {
         self.span(base, 0, depth);
     }
 
-    /// Makes the first `len` places the items, in a bucket from
-    /// [`install_places`](Self::install_places).
+    /// Sets the number of items in a bucket from [`install_places`](Self::install_places).
     ///
     /// # Safety
     ///
@@ -167,11 +167,12 @@ impl Slot {
         (0..self.len()).map(move |index| place(index).load(Ordering::Relaxed).addr())
     }
 
-    /// Has `fill` write items to the first of up to `count` vacant places, and say how many.
+    /// Offers `fill` up to `count` vacant places. It writes items to the first of them, and returns
+    /// how many.
     ///
     /// # Safety
     ///
-    /// No hit is using the slot, and `fill` is truthful.
+    /// No hit is using the slot, and `fill` has written as many places as it returns.
     #[inline]
     pub(super) unsafe fn fill(&self, count: usize, fill: impl FnOnce(&mut [Place]) -> usize) {
         let (top, count) = (
@@ -185,16 +186,16 @@ impl Slot {
         }
     }
 
-    /// Offers `take` the items at the positions `offered`, and forgets as many of the first as it
-    /// says it took.
+    /// Offers `take` the items at the positions `offered`. It returns how many of the first it
+    /// took, and those are removed from the bucket.
     ///
     /// # Safety
     ///
     /// No hit is using the slot, which has a bucket with items at those positions.
     #[inline(always)]
     pub(super) unsafe fn drain(&self, offered: Range<usize>, take: impl FnOnce(&[Item]) -> usize) {
-        // SAFETY: the caller promises the offered items, and those that move down are the rest of
-        // them and the ones above.
+        // SAFETY: the caller keeps hits out, and promises that `offered` is below the length. The
+        // copy moves only items that lie between the taken ones and `top`.
         unsafe {
             let (base, len) = (self.base(), self.len());
             let first = base.add(offered.start);
@@ -213,7 +214,8 @@ impl Slot {
         })
     }
 
-    /// The bucket, which stays the slot's unless the caller clears it.
+    /// A second handle to the slot's bucket. The caller must not keep it, unless it also clears the
+    /// slot.
     #[inline]
     fn bucket(&self) -> Option<Bucket> {
         // SAFETY: the slot owns the bucket, the port's lock is held, and no hit touches a header.

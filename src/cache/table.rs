@@ -18,9 +18,10 @@ use crate::size_class::CLASSES;
 pub(super) struct Header {
     /// The bytes of slots that follow. Hits read it, so it never changes.
     pub(super) len: usize,
-    /// What its buckets' places cost the CPU's budget.
+    /// The bytes that its buckets would hold if all were full. This counts against the CPU's
+    /// budget.
     pub(super) charged: Cell<usize>,
-    /// The slot that last lost its bucket to make room.
+    /// The eviction clock's hand: the slot that last lost its bucket to make room.
     pub(super) hand: Cell<usize>,
     /// Times that a bucket could not be deepened, wrapping.
     pub(super) refusals: Cell<u8>,
@@ -76,17 +77,18 @@ impl<'a, P: Platform> Table<'a, P> {
     /// The header, if there are slots. Hits may be running.
     #[inline]
     pub(super) fn header(&self) -> Option<&Header> {
-        // SAFETY: it lies just before the slots, and only the lock's holder uses its cells.
+        // SAFETY: `lengthen_to` puts a header before the slots. Only the holder of the port's lock
+        // uses its cells or frees it.
         NonNull::new(self.slots()).map(|slots| unsafe { slots.cast::<Header>().sub(1).as_ref() })
     }
 
-    /// What the buckets' places cost the CPU's budget. Hits may be running.
+    /// See [`Header::charged`]. Hits may be running.
     #[inline]
     pub(super) fn charged(&self) -> usize {
         self.header().map_or(0, |header| header.charged.get())
     }
 
-    /// Changes that cost by `bytes`, wrapping.
+    /// Adds `bytes` to [`Header::charged`], wrapping, so that a negated number subtracts.
     pub(super) fn charge(&self, bytes: usize) {
         if let Some(header) = self.header() {
             header.charged.set(header.charged.get().wrapping_add(bytes));
@@ -124,7 +126,8 @@ impl<'a, P: Platform> Table<'a, P> {
         let change = usize::from(count > 0).wrapping_sub(usize::from(old_count > 0));
         sync::add::<P>(&self.caches.active, change);
         if let Some(old) = NonNull::new(old) {
-            // SAFETY: the block starts with the header and has this size, and nothing leads to it.
+            // SAFETY: `lengthen_to` allocated the block, from its header on, with this size. No hit
+            // is using it, and the port no longer points to it.
             unsafe {
                 let block = old.cast::<Header>().sub(1).cast();
                 self.caches
@@ -145,7 +148,8 @@ impl<'a, P: Platform> Table<'a, P> {
     pub(super) fn lengthen_to(&mut self, index: usize) -> Option<()> {
         let old = self.state.slots;
         if index >= old {
-            // A size class's hit counts on its slot, so every table has all of those.
+            // A size class's hit does not check the table's length, so every table has a slot for
+            // each class.
             let count = (index + 1)
                 .max(CLASSES)
                 .max(old + old / 4)
@@ -155,7 +159,8 @@ impl<'a, P: Platform> Table<'a, P> {
                 .extents
                 .alloc_metadata::<P>(bytes(count), CACHE_LINE)?
                 .as_ptr();
-            // SAFETY: the new block is the longer, and zeroes are a header and slots without buckets.
+            // SAFETY: the new block is fresh, and longer than the old one. All zeroes is a valid
+            // header, and a valid slot without a bucket.
             unsafe {
                 block.write_bytes(0, bytes(count));
                 if old > 0 {
@@ -172,8 +177,8 @@ impl<'a, P: Platform> Table<'a, P> {
         Some(())
     }
 
-    /// Hands the bucket at `index` to its depot, and returns that, if there was one. Hits may be
-    /// running on other slots. The depot is alive while the lock is held.
+    /// Moves the bucket at `index`, if there is one, to its zone's depot, and returns that depot.
+    /// Hits may be running on other slots. The depot stays alive while the port's lock is held.
     pub(super) fn evict(&self, index: usize) -> Option<&Depot> {
         let slot = self.slot(index)?;
         let mut bucket = slot.take()?;

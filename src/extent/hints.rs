@@ -15,10 +15,11 @@ use crate::platform::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Orderin
 const HINTS: usize = 32;
 /// Bytes of address space that share a guess. Chunks aligned to this never compete for one.
 pub(crate) const GRANULE: usize = 4 << 20;
-/// Guesses at which hint serves an address. Those of a 64-bit machine span 4 GiB, so one shift of
-/// an address's low half picks one.
+/// Entries in the table that guesses which hint serves an address. On a 64-bit machine the table
+/// spans 4 GiB, so the index is one shift of the address's low half.
 const GUESSES: usize = if usize::BITS > 32 { 1024 } else { 256 };
-/// Words in a hint. A guess counts words, which spares the reader a multiplication.
+/// Words in a hint. A guess is an offset in words, not an index, which spares the reader a
+/// multiplication.
 const WORDS: usize = size_of::<Hint>() / size_of::<usize>();
 
 const _: () = assert!((HINTS - 1) * WORDS <= u8::MAX as usize);
@@ -31,7 +32,8 @@ struct Hint {
     header: AtomicU32,
     /// The bytes that it serves; 0 while it is unused, or is being written.
     len: AtomicUsize,
-    /// The first address that it serves, negated. That is the start of a page.
+    /// The first address that it serves, which starts a page. It is negated, so that a reader gets
+    /// its offset by one addition.
     minus_first: AtomicUsize,
     /// The [`Entries`] from that page on.
     entries: AtomicPtr<AtomicUsize>,
@@ -116,7 +118,8 @@ impl Hints {
     #[inline(always)]
     fn guessed(&self, address: usize) -> &Hint {
         let words = self.guess(address).load(Ordering::Relaxed).into();
-        // SAFETY: a guess is 0, or else `search` has made it the distance of one of the hints.
+        // SAFETY: a guess is 0, or the offset in words of one of the hints, as only `search` writes
+        // it.
         unsafe { &*self.hints.as_ptr().cast::<usize>().add(words).cast() }
     }
 
@@ -126,8 +129,8 @@ impl Hints {
         (self.guessed(address).region(address)).or_else(|| self.search(address))
     }
 
-    /// The entries from that of the page of `address` on, if the hint that last served its granule
-    /// does so again.
+    /// The address map's entries, starting with the one for the page of `address`. Only the guessed
+    /// hint is tried, so this may fail although another hint serves the address.
     #[inline(always)]
     pub(super) fn guess_entries(&self, address: usize) -> Option<Entries> {
         let (entries, offset, ()) = self.guessed(address).read(address, || ())?;
@@ -144,8 +147,8 @@ impl Hints {
         })
     }
 
-    /// Gives a new `region` the hint of the smallest one, if that is smaller. The extent lock is
-    /// held, so relaxed loads see the latest values.
+    /// Gives `region` an unused hint, or else that of the smallest region, if that is smaller. The
+    /// extent lock is held, so relaxed loads see the latest values.
     pub(super) fn offer(&self, region: &Region) {
         let area = &region.area;
         // A page that starts below the region may hold another region's blocks too.

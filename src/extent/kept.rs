@@ -9,8 +9,8 @@ use super::Extents;
 use super::map::{Entries, Entry};
 use crate::platform::asan;
 
-/// The owner of a kept block. The block's first two words hold a link, and the place of its entry.
-/// Dropping one leaks it.
+/// The owner of a kept block. The block's first word links it into a [`KeptList`], and its second
+/// points to its entry in the address map. Dropping one leaks it.
 pub(crate) struct Kept(NonNull<u8>);
 
 impl Extents {
@@ -23,7 +23,8 @@ impl Extents {
     pub(crate) unsafe fn keep(&self, block: NonNull<u8>, len: usize) -> Option<Kept> {
         let (entries, kept) = (self.hints.guess_entries(block.addr().get())?, Kept(block));
         asan::poison(kept.address(), len);
-        // SAFETY: the caller gives up the block, which is the last that starts in its page.
+        // SAFETY: the caller gives up the block, so we may write in it. It has at least a page, so
+        // it is the last block that starts in its page, and the entry is its own.
         unsafe {
             asan::with_word(kept.word(1), |word| word.write(entries));
             entries.set_first(Entry::kept(len));
@@ -40,7 +41,7 @@ impl Kept {
         unsafe { self.0.cast::<usize>().add(index).cast() }
     }
 
-    /// The entries from the block's own on.
+    /// The address map's entries, starting with the block's own.
     #[inline(always)]
     fn entries(&self) -> Entries {
         // SAFETY: we own the block, and `keep` wrote this word.
@@ -91,7 +92,7 @@ impl KeptList {
         asan::with_word(block.word(0), |word| unsafe { word.write(next) });
     }
 
-    /// Removes the newest block that `suits`, if that is among the newest so many `tries`.
+    /// Removes the newest block that `suits`. It looks at no more than `tries` blocks.
     #[inline(always)]
     pub(crate) fn take(
         &mut self,

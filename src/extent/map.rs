@@ -4,11 +4,11 @@
 //! word, its [`Entry`]. Together that is 1.8% of the memory described, and it is zeroed a section
 //! at a time, when first written.
 //!
-//! The tables are written under the extent lock, but for a large block's own entry. They may be
-//! read without it by a live block's owner. Relaxed accesses are enough for that: what describes a
-//! live block was written before it was handed out and does not change, with two exceptions. The
-//! mark after its end may go from one kind of boundary to another, and a slab's item may become a
-//! block, which its entry publishes.
+//! The tables are written under the extent lock, except that a large block's owner may mark its
+//! entry as [kept](super::Kept). A live block's owner may read them without the lock. Relaxed
+//! accesses are enough for that: what describes a live block was written before it was handed out
+//! and does not change, with two exceptions. The mark after its end may go from one kind of
+//! boundary to another, and a slab's item may become a block, which its entry publishes.
 
 use core::ptr::NonNull;
 
@@ -92,7 +92,8 @@ impl Entry {
         Self(len)
     }
 
-    /// The same for a block that is [kept](super::Kept). Lengths leave the low bits clear.
+    /// The entry of a page whose last block has `len` bytes and is [kept](super::Kept). Lengths are
+    /// whole quanta, so bit 1 is spare.
     pub(super) const fn kept(len: usize) -> Self {
         Self(len | 2)
     }
@@ -139,7 +140,7 @@ impl Entry {
 pub(super) struct Entries(pub(super) *mut AtomicUsize);
 
 impl Entries {
-    /// The first of them.
+    /// Reads the first entry.
     ///
     /// # Safety
     ///
@@ -150,12 +151,13 @@ impl Entries {
         Entry(unsafe { &*self.0 }.load(Ordering::Relaxed))
     }
 
-    /// Sets the first of them, without the extent lock.
+    /// Writes the first entry, without the extent lock.
     ///
     /// # Safety
     ///
-    /// The last block that starts in its page is the caller's, and has this length. Nobody else
-    /// then writes the entry, and whatever passes the block on orders this relaxed store.
+    /// The last block that starts in that entry's page is the caller's, and `entry` has that
+    /// block's length. Nobody else then writes the entry. Whatever passes the block to another CPU
+    /// also orders this relaxed store.
     #[inline(always)]
     pub(super) unsafe fn set_first(self, entry: Entry) {
         // SAFETY: the caller's block keeps the map alive, and its section has been zeroed.

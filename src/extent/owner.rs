@@ -63,8 +63,9 @@ impl Extents {
         Some(unsafe { &self.hints.find(address)?.as_ref().area.map })
     }
 
-    /// The tag of the slab that holds the item at `address`, if that is below 128 and the first
-    /// hint tried has its region.
+    /// The tag of the slab that holds the item at `address`, for the fast path of a free without a
+    /// size. It is `None` if the item is in no slab, the tag is 128 or more, or the guessed hint is
+    /// not its region's.
     ///
     /// # Safety
     ///
@@ -93,8 +94,8 @@ impl Extents {
         }
     }
 
-    /// What holds the item at `address`. It takes no lock, but for extended memory and for the
-    /// smallest of very many regions.
+    /// What holds the item at `address`. It takes the lock only for memory without a hint: what
+    /// `extend` added, and the smallest of very many regions.
     ///
     /// # Safety
     ///

@@ -16,7 +16,8 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     fn pop(&self) -> Option<u64> {
         // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant a port that can be entered leads to a `Buckets`, which has a slot at this offset.
+        // By its invariant, a port that can be entered leads to a `Buckets`, which has a slot at
+        // this offset.
         unsafe { pop::<P>(&self.ports, Side::Reuse.slot(), |_| true) }
             .map(|entry| frame_of(entry.as_ptr()))
     }
@@ -148,8 +149,8 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     fn push(&self, side: Side, frame: u64) {
         // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant a port that can be entered leads to a `Buckets`, which has a slot at this offset. An
-        // entry is not a real item, but nothing dereferences it.
+        // By its invariant, a port that can be entered leads to a `Buckets`, which has a slot at
+        // this offset. An entry is not a real item, but nothing dereferences it.
         let push = |entry| unsafe { push::<P>(&self.ports, side.slot(), entry) };
         if !entry_of(frame).is_some_and(push) {
             self.free_miss(frame, side);
@@ -200,7 +201,7 @@ impl<P: Platform> Allocator<P> {
             });
             let (result, change) = work(books, own.as_ref().map(|(_, buckets)| buckets));
             if let Some((port, _)) = own {
-                // SAFETY: `own` is `Some` only if `try_enter` succeeded on this port.
+                // SAFETY: `own` is `Some` only if `try_enter_locked` took this port's guard.
                 unsafe { P::Guard::leave(port) };
             }
             (result, self.account(books, change))

@@ -16,7 +16,8 @@ use crate::size_class::{MAX_SIZE, SizeClass};
 use crate::zone::{AllocFlags, AnyZone};
 
 impl Route {
-    /// What a block of this route needs, if it is `asked` to have this alignment.
+    /// What a block of this route needs of the free ranges, if the caller has `asked` for this
+    /// alignment.
     pub(super) fn need(self, asked: usize, purpose: Purpose) -> Option<Need> {
         Some(Need {
             layout: Layout::from_size_align(self.size(), self.usual_align(asked)).ok()?,
@@ -39,7 +40,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.alloc_by_route(layout, flags)
     }
 
-    /// A single of `class` aligned to `align`, under one lock, if the class has no use for its cache.
+    /// Carves an item of `class`, aligned to `align`, straight from the free ranges under one lock.
+    /// It does so only while the class rests, and has no slab and nothing in its depot.
     #[inline(always)]
     fn carve_straight(&self, class: SizeClass, align: usize) -> Option<Item> {
         let zone = self.zones.class(class);
@@ -74,7 +76,8 @@ impl<P: Platform, S: Source> Core<P, S> {
             } else {
                 layout.size()
             };
-            // SAFETY: the block is fresh, and has this size. Only a large one may be untouched.
+            // SAFETY: the block is fresh, and has at least `size` bytes. Only a large block can be
+            // known to be zero already, and for that `size` is its whole length.
             unsafe { block.zero(size) };
         }
         Some(block.start)
@@ -106,7 +109,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             .map(Block::dirty)
     }
 
-    /// Another try, which spends no memory on buckets.
+    /// A later try for a block of `route`, during a shortage. It spends no memory on buckets.
     #[inline(always)]
     pub(super) fn take_again(
         &self,
@@ -121,8 +124,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// A block of its own for `route`, straight from the free ranges and aligned to `align`. It may
-    /// be `growing`.
+    /// Carves a block for `route`, aligned to `align`, straight from the free ranges. If it is for
+    /// a block that is `growing`, it is placed with room to grow further.
     #[inline(never)]
     pub(super) fn take_large(&self, route: Route, align: usize, growing: bool) -> Option<Block> {
         let (mut ranges, size) = (self.extents().lock::<P>(), route.size());
@@ -137,7 +140,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         block
     }
 
-    /// Where a block of its own with this `route` is counted, and what it counts for.
+    /// The counter for blocks of `route` that are in no slab, and what one block adds to it: 1 for
+    /// a class's single, or the bytes of a large block.
     #[inline(never)]
     pub(super) fn tally(&self, route: Route) -> (&Tally, usize) {
         match route {
@@ -146,7 +150,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// One item of `class` aligned to `align`, from past this CPU's cache.
+    /// One item of `class` aligned to `align`, bypassing this CPU's cache.
     #[inline(never)]
     fn take_one(&self, class: SizeClass, align: usize, effort: Effort) -> Option<Item> {
         let carved = if effort == Effort::Usual {
@@ -163,8 +167,9 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.fit(cached, class, (align, carved))
     }
 
-    /// The `cached` item of `class` if it has the alignment `asked` for, or else a new single that
-    /// is `carved` with this one. An item that lacks it leaves the zone, so it is met only once.
+    /// Returns the `cached` item of `class` if it has the alignment `asked` for. Otherwise it
+    /// carves a new single with the alignment `carved`. A misaligned item goes back to its slab or
+    /// the free ranges, so that the next request does not find it in the bucket again.
     #[inline(never)]
     fn fit(
         &self,
@@ -207,8 +212,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         block
     }
 
-    /// Decides whether `block`, just placed or resized to `size` bytes, has its chunk to itself. It
-    /// has had `most` bytes.
+    /// Decides whether `block`, just placed or resized to `size` bytes, should have its chunk to
+    /// itself. `most` is the larger of its old and new sizes.
     #[inline(always)]
     pub(super) fn keep_alone(&self, block: NonNull<u8>, most: usize, size: usize) {
         // Without a source this is a constant, and nothing of it is linked.
@@ -254,15 +259,15 @@ impl<P: Platform, S: Source> Core<P, S> {
                 return zone.singles().sub(&ranges, 1);
             }
         }
-        // SAFETY: the caller gives the block up, and it has not been taken above.
+        // SAFETY: the caller gives up a live block of this route, and it was not freed above.
         unsafe { self.free_by_route(block, route) }
     }
 
-    /// [`Core::free`], by the whole of its route.
+    /// [`Core::free`] without its short cut to the free ranges.
     ///
     /// # Safety
     ///
-    /// As there.
+    /// As for [`Core::free`].
     #[inline(never)]
     pub(super) unsafe fn free_by_route(&self, block: NonNull<u8>, route: Route) {
         // SAFETY: the caller gives the block up.
@@ -290,8 +295,11 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// The length of the large `block`, if it has been asked to have `size` bytes and may have come
-    /// from a shelf. `None` leaves it to the free ranges to vouch for that size.
+    /// The real length of the large `block`, whose layout says `size` bytes. A block from a shelf
+    /// may be up to twice as long.
+    ///
+    /// It is `None` if the heap has never had shelves, or if the address map has no block that fits
+    /// `size`. The caller then goes on with `size`, and the free ranges report any fault.
     ///
     /// # Safety
     ///
@@ -312,7 +320,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     ///
     /// # Safety
     ///
-    /// If it is such a block, it is not used again.
+    /// If the address map has such a block, it is the caller's, and is not used again.
     pub(super) unsafe fn free_large(&self, block: NonNull<u8>, size: usize) {
         // SAFETY: the caller gives the block up.
         if unsafe { self.zones.caches.free_large(block, size) } {

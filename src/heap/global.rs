@@ -20,7 +20,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return None;
         }
-        // SAFETY: it is the slot of this layout.
+        // SAFETY: the offset is `slot_of` this layout, as `hit_at` requires.
         unsafe { self.hit_at(slot_of(layout)?, layout) }
     }
 
@@ -28,13 +28,13 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// # Safety
     ///
-    /// It is [`slot_of`] the `layout`.
+    /// `offset` is [`slot_of`] the `layout`.
     #[inline(always)]
     unsafe fn hit_at(&self, offset: usize, layout: Layout) -> Option<NonNull<u8>> {
         // In a crowded heap a block may lack its class's alignment, so the address is tested.
         let aligned = |block: NonNull<u8>| {
-            // SAFETY: every class's items have this much, so the test folds away for most constant
-            // layouts.
+            // SAFETY: every class's items are aligned to 8. Saying so lets the test fold away for
+            // most constant layouts.
             unsafe { core::hint::assert_unchecked(block.addr().get().is_multiple_of(8)) };
             block.addr().get() & (layout.align() - 1) == 0
         };
@@ -53,7 +53,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// It is a live block of this heap with this `layout`. If it is freed, it is not used again.
     #[inline(always)]
     pub(crate) unsafe fn free_hit(&self, block: NonNull<u8>, layout: Layout) -> bool {
-        // SAFETY: the caller makes the same promise, and this is the layout's slot.
+        // SAFETY: the caller gives up a live block of `layout`, and the offset is that layout's.
         !debug::ON && unsafe { self.free_hit_at(widened(block), slot_of(layout), layout) }
     }
 
@@ -61,7 +61,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ///
     /// # Safety
     ///
-    /// As there, and `offset` is [`slot_of`] the `layout`.
+    /// As for [`HeapOn::free_hit`], and `offset` is [`slot_of`] the `layout`.
     #[inline(always)]
     unsafe fn free_hit_at(
         &self,
@@ -136,7 +136,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return self.core().alloc_framed(layout, flags, Site::UNKNOWN);
         }
-        // SAFETY: the parts are a layout's. A block from a hit is ours, and has that size.
+        // SAFETY: the size and the alignment come from one layout. A block from a hit is ours, and
+        // has at least that size.
         unsafe {
             let Some(block) = self.hit(layout) else {
                 return Self::alloc_slowly(layout.align(), layout.size(), flags.bits(), self);
@@ -172,8 +173,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         }
     }
 
-    /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call. A layout
-    /// arrives with its alignment first, so that order spares the hit a move.
+    /// Allocates after a miss. The C ABI, which cannot unwind, lets this be a tail call. The
+    /// alignment comes before the size, as in the registers that pass a `Layout`, so the hit path
+    /// need not swap them.
     ///
     /// # Safety
     ///
@@ -186,7 +188,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: u32,
         heap: &Self,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller took a layout apart.
+        // SAFETY: the caller promises that `size` and `align` come from a valid layout.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let flags = AllocFlags::from_bits_retain(flags);
         heap.core().alloc(layout, flags)
@@ -205,7 +207,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         size: usize,
         heap: &Self,
     ) {
-        // SAFETY: the caller took the layout apart, and gives up a live block of it.
+        // SAFETY: the caller promises that `size` and `align` come from a valid layout, and gives
+        // up a live block of it.
         unsafe {
             heap.core().free(
                 block,
@@ -214,7 +217,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         }
     }
 
-    /// Resizes a block that has no frame of the `debug` feature.
+    /// Resizes a block, in a build without the `debug` feature.
     ///
     /// # Safety
     ///
@@ -231,7 +234,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let cached = match (from, to) {
             (Some(from), Some(to)) if from == to => return Some(block),
             // Between small size classes a cached block and a short copy beat the extent lock.
-            // SAFETY: it is the slot of the new layout.
+            // SAFETY: `to` is `slot_of` the new layout, as `hit_at` requires.
             (Some(_), Some(to)) if !policy::grows_in_ranges(old.size(), new.size()) => unsafe {
                 self.hit_at(to, new)
             },

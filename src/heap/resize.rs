@@ -53,7 +53,8 @@ pub(super) enum Resized {
 /// cut off is not used again, and neither is the old place of a block that is `Done` elsewhere.
 #[allow(clippy::missing_safety_doc, reason = "see above")]
 impl<P: Platform, S: Source> Core<P, S> {
-    /// Finds room for a block's new size. That cannot fail if it is smaller.
+    /// Finds room for a block's new size. That cannot fail if it is smaller. It first corrects the
+    /// request's old size, since a block from a shelf may be longer than its layout.
     #[inline]
     pub(super) unsafe fn resize(&self, request: &mut Resize) -> Option<Resized> {
         if let Route::Large(size) = &mut request.old {
@@ -68,7 +69,8 @@ impl<P: Platform, S: Source> Core<P, S> {
             flags,
         } = *request;
         let grows = new.size() > old.size();
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the request's block is live and its own, and gives up
+        // whatever is cut off or moved from.
         unsafe {
             if old == new || self.resize_in_place(request, Effort::Usual) {
                 Some(Resized::Done(block))
@@ -107,14 +109,14 @@ impl<P: Platform, S: Source> Core<P, S> {
             if resized {
                 self.recount(&ranges, request);
                 drop(ranges);
-                // A block that has shrunk may no longer deserve it.
+                // A block that has shrunk may no longer deserve a chunk to itself.
                 self.keep_alone(request.block, old.max(new), new);
             }
             resized
         }
     }
 
-    /// Moves a block that has been resized from one count to the other.
+    /// Moves a block that was resized in place from its old route's counter to its new one's.
     #[inline(never)]
     fn recount(&self, ranges: &Ranges, request: &Resize) {
         let ((from, less), (to, more)) = (self.tally(request.old), self.tally(request.new));
@@ -128,7 +130,8 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// the address map then names its true one.
     #[cold]
     unsafe fn shrink_where_it_is(&self, request: &Resize) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the request's block is live and its own, and gives up
+        // whatever is cut off or moved from.
         let actual = unsafe {
             if self.resize_in_place(request, Effort::Utmost) {
                 return;
@@ -160,7 +163,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         } = *request;
         let place = block.addr().get()..block.addr().get() + extent::padded(old.size());
         let need = new.need(align, Purpose::Growing(place));
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller promises that the request's block is live and its own, and gives up
+        // whatever is cut off or moved from.
         let resized = self
             .shortage(self.memory(), need.as_ref()?, flags)
             .find_map(|effort| unsafe {

@@ -22,10 +22,11 @@ const OFFSETS: &[u8; SHORT_CUT / 8] = &size_class::short_cut_table(slot_offset(1
 #[inline]
 const fn cold_path() {}
 
-/// One less than the size by which `layout` gets its class, wrapping.
+/// The size that picks the class of `layout`, minus one. It wraps for size 0.
 ///
-/// The size is rounded up to the alignment, so that the class's items have that. From the short
-/// cut on that would waste too much, so the block is carved to order, and the gap serves others.
+/// The size is rounded up to the alignment, so that the class's items have that alignment. For
+/// alignments of [`SHORT_CUT`] or more that would waste too much. The size is then left alone, and
+/// the block is carved with the alignment that it needs.
 #[inline(always)]
 fn last_byte(layout: Layout) -> usize {
     let last = layout.size().wrapping_sub(1);
@@ -46,13 +47,14 @@ pub(super) fn slot_of(layout: Layout) -> Option<usize> {
 #[inline(always)]
 fn units_to_slot(layout: Layout) -> Option<usize> {
     let rounded = layout.size().wrapping_sub(1) | (layout.align() - 1);
-    // An alignment of the short cut itself makes all these bits one.
+    // `SHORT_CUT - 1` is excluded, because an alignment of `SHORT_CUT` gives that value whatever
+    // the size, and such an alignment must not round the size up.
     if rounded < SHORT_CUT - 1 {
         return Some(OFFSETS[rounded / 8].into());
     }
     // Not rare, but this keeps the path of the commonest sizes straight.
     cold_path();
-    // This is `last_byte`, put so that the path above need not keep a copy of the size for it.
+    // This computes `last_byte`. Reusing `rounded` spares the path above a copy of the size.
     let last = if layout.align() < SHORT_CUT {
         rounded
     } else {

@@ -58,7 +58,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// As for [`HeapOn::free`], and the class is the block's.
     #[inline(always)]
     unsafe fn push(&self, class: SizeClass, block: NonNull<u8>) -> bool {
-        // SAFETY: by the caller's promise; the ports are this platform's.
+        // SAFETY: the caller gives up a live block of `class`, every table has that class's slot,
+        // and the ports are this platform's.
         unsafe {
             cache::push::<P>(
                 self.ports(),
@@ -77,7 +78,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn free_slowly(block: NonNull<u8>, heap: &Self) {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller gives up a live block of this heap, and the route is that block's.
         unsafe {
             let route = heap.core().route_of(block);
             if !matches!(route, Route::Class(class) if heap.push(class, block)) {
@@ -97,7 +98,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return self.core().framed_size(block, None);
         }
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller promises a live block of this heap, which is all that both lookups
+        // need.
         unsafe {
             self.slab_class(block)
                 .map_or_else(|| self.core().route_of(block).size(), SizeClass::size)

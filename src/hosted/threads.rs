@@ -72,7 +72,7 @@ impl Guard for Seated {}
 // allocate. Another thread closes the port and makes every thread run a full barrier. After that,
 // either the port is seen not to be ready, or the owner's next hit finds it closed; the owner needs
 // only to keep its store and load in order. The release store of `ready` publishes its work. A
-// seat's port is born closed, so it is never one that has not been used.
+// seat's port starts closed, so its gate is never null.
 // Seats are the hosted heap's, so any other heap with this guard finds none and has no caches.
 unsafe impl Access for Seated {
     const PINS: bool = false;
@@ -118,7 +118,7 @@ unsafe impl Access for Seated {
     }
 
     fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-        let is_hosted = ptr::addr_eq(ports, HEAP.ports());
-        (seat::all().take_while(move |_| is_hosted)).map(|seat| &seat.port)
+        let seats = ptr::addr_eq(ports, HEAP.ports()).then(seat::all);
+        seats.into_iter().flatten().map(|seat| &seat.port)
     }
 }

@@ -48,7 +48,9 @@ impl<P: Platform> KegRef<'_, P> {
     /// Writes free items to the first of `places`, and returns how many. The lowest comes last,
     /// where a bucket has its next one: rising addresses suit the hardware's prefetcher.
     ///
-    /// A caller that `can_grow` the keg may be left to do that, where [`policy::slabs_apart`].
+    /// If the caller `can_grow` the keg and memory is [ample](policy::slabs_apart), slabs that
+    /// another CPU is taking from are passed over. The result may then be 0 although the keg has
+    /// free items, and the caller adds a slab.
     #[inline(never)]
     pub(crate) fn take(&self, places: &mut [Place], can_grow: bool) -> usize {
         if self.keg.free() == 0 {
@@ -80,7 +82,8 @@ impl<P: Platform> KegRef<'_, P> {
         taken
     }
 
-    /// A slab in the list of part-used ones, for `taker`, which is 0 if any will do.
+    /// Picks a slab for the CPU `taker`, which is 0 if any slab will do. The slab is in the list of
+    /// part-used ones afterwards.
     fn pick(&self, state: &mut State, taker: usize) -> Option<Slab> {
         for (nth, slab) in state.partial.iter().enumerate() {
             if taker == 0 || nth == HANDFUL || slab.suits(taker) {
@@ -140,7 +143,8 @@ impl<P: Platform> KegRef<'_, P> {
     /// The keg's lock is held, and the address is in no wholly free region.
     #[inline]
     unsafe fn slab_of(&self, address: usize) -> Option<Slab> {
-        // SAFETY: the caller keeps the region, and holds the lock. The address map gives the slab.
+        // SAFETY: the caller promises that the region is not wholly free, and holds the keg's lock.
+        // `start` comes from the address map, as `Slab::at` requires.
         unsafe {
             let (start, tag) = self.extents.slab_of::<P>(address)?;
             if tag == self.spec.tag {

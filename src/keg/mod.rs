@@ -54,7 +54,8 @@ pub(crate) struct Spec {
     pub(crate) align: usize,
     /// What the address map says of this keg's slabs.
     pub(crate) tag: u8,
-    /// A slab that an item has left counts as part-used until the keg is closed.
+    /// Once an item has left a slab, that slab is never freed until the keg is closed. It stays in
+    /// the list of part-used ones.
     pub(crate) keeps_slabs: bool,
 }
 

@@ -11,10 +11,11 @@ use crate::platform::{FaultKind, prefetch};
 /// Bits in a word.
 const BITS: usize = usize::BITS as usize;
 
-/// The taker of a slab that no item has ever left.
+/// The value of `Header::taker` in a slab that no item has ever left.
 const NOBODY_YET: usize = usize::MAX;
 
-/// The start of a slab. What an overrun from below reaches first is what the check can verify.
+/// The start of a slab. The links come first: an overrun from the block below damages them first,
+/// and the consistency check can verify them.
 #[repr(C)]
 struct Header {
     /// The neighbours in the keg's list, if the slab has a free item.
@@ -34,7 +35,7 @@ struct Header {
     taker: usize,
 }
 
-/// The distance between items, ready to divide by.
+/// The distance between items, with its reciprocal, so that a free needs no division.
 #[derive(Clone, Copy)]
 pub(super) struct Stride {
     /// In bytes.
@@ -53,7 +54,8 @@ impl Stride {
         }
     }
 
-    /// `offset` over the stride, if it is a multiple of it below 4 GiB, as every item's is.
+    /// `offset` divided by the stride. It is exact for a multiple of the stride below 4 GiB, which
+    /// every item's offset is. The caller detects any other offset by multiplying back.
     #[inline]
     fn whole_in(self, offset: usize) -> usize {
         ((offset as u64).wrapping_mul(self.inverse) >> 32) as usize
@@ -82,7 +84,8 @@ impl Slab {
     /// `start` is a fresh block of `geometry.len` bytes.
     pub(super) unsafe fn new(start: NonNull<u8>, geometry: Geometry, keg_id: usize) -> Self {
         let (slab, count) = (Self(start.cast()), geometry.count);
-        // SAFETY: the geometry leaves room for the header and the bitmap.
+        // SAFETY: the caller promises a fresh block of the geometry's length, and a geometry leaves
+        // room for the header and the bitmap.
         unsafe {
             slab.0.write(Header {
                 previous: None,
@@ -111,7 +114,8 @@ impl Slab {
     #[inline]
     pub(super) unsafe fn at(start: NonNull<u8>, keg_id: usize) -> Option<Self> {
         let header = start.cast::<Header>();
-        // SAFETY: this one field never changes, so it can be read whichever keg's it is.
+        // SAFETY: the caller promises a live slab. Its `keg_id` never changes, so it can be read
+        // without the lock of whichever keg has it.
         (unsafe { (*header.as_ptr()).keg_id } == keg_id).then_some(Self(header))
     }
 
@@ -182,7 +186,7 @@ impl Slab {
         self.free() == self.geometry().count
     }
 
-    /// The bitmap's word at `index`, which is below the count over the bits in a word.
+    /// The bitmap's word at `index`, which must hold some item's bit.
     fn word(self, index: usize) -> usize {
         // SAFETY: the slab has a bit for each item, and the invariant makes it ours to read.
         unsafe { self.bitmap().add(index).read() }
@@ -211,7 +215,8 @@ impl Slab {
     #[inline]
     pub(super) unsafe fn take(mut self, size: usize, places: &mut [Place]) {
         let mut cursor = self.header().cursor;
-        // SAFETY: a set bit for each place is at or after the cursor, and stands for an item.
+        // SAFETY: the caller promises a free item for each place. No word before the cursor has
+        // one, so the scan ends within the bitmap. Each set bit stands for an item in the slab.
         unsafe {
             let first = self.0.cast::<u8>().add(self.geometry().first);
             let mut word = self.bitmap().add(cursor).read();
@@ -244,7 +249,8 @@ impl Slab {
         if index >= count || index * stride.size != offset {
             return Err(FaultKind::InteriorPointer);
         }
-        // SAFETY: there is a bit for each item.
+        // SAFETY: `index` is below the count, so its bit is in the bitmap, and the invariant makes
+        // that ours.
         let word = unsafe { self.bitmap().add(index / BITS).as_mut() };
         let bit = 1 << (index % BITS);
         if *word & bit != 0 {

@@ -61,7 +61,8 @@ impl<P: Platform> KegRef<'_, P> {
     #[inline(never)]
     pub(crate) unsafe fn add(&self, mut new: LooseSlab, count: usize) {
         if count == 0 {
-            // SAFETY: it is a plain block so far, and ours.
+            // SAFETY: the caller promises a block from `allocate`, which has this length and has
+            // not been tagged as a slab.
             return unsafe { self.extents.free_metadata::<P>(new.start, new.geometry.len) };
         }
         new.geometry.count = new.geometry.count.min(count);
@@ -94,15 +95,16 @@ impl<P: Platform> KegRef<'_, P> {
         }
     }
 
-    /// Takes an unused slab out, if the keg can `spare` it. That is asked under the lock, with the
-    /// free items that would be left.
+    /// Takes an unused slab out, if `spare` agrees. That is called under the lock, with the number
+    /// of free items that would be left.
     #[inline(never)]
     pub(crate) fn remove(&self, spare: &dyn Fn(usize) -> bool) -> Option<LooseSlab> {
         if self.keg.unused_slabs() == 0 {
             return None;
         }
         let mut state = self.keg.state.lock::<P>();
-        // A preallocation that has failed gives back what it made, and not the slabs that it found.
+        // Slabs that were never used go first, so that a failed preallocation gives back the ones
+        // that it made, and not those that were there before.
         let new = state.unused.iter().take(HANDFUL).find(|slab| slab.is_new());
         let slab = new
             .or(state.unused.first())
@@ -120,11 +122,13 @@ impl<P: Platform> KegRef<'_, P> {
     #[inline(always)]
     pub(crate) unsafe fn deallocate(&self, old: LooseSlab) {
         let mut ranges = self.extents.lock::<P>();
-        // SAFETY: the slab is ours alone, and has no live item.
+        // SAFETY: the caller promises a slab from `remove`, which no keg has and which has no live
+        // item.
         unsafe { ranges.end_slab(old.bounds(), &mut || None, old.size) };
     }
 
-    /// Lets the slabs that the keg has kept be removed. It has no item in use, and gets none.
+    /// Moves the slabs that [`keeps_slabs`](super::Spec::keeps_slabs) has held back to the unused
+    /// list, so that they can be freed. The keg has no item in use, and hands out no more.
     pub(crate) fn close(&self) {
         loop {
             let mut state = self.keg.state.lock::<P>();
@@ -154,7 +158,8 @@ impl<P: Platform> KegRef<'_, P> {
         let Some(slab) = state.partial.pop() else {
             return false;
         };
-        // Whoever sees that the slab has gone finds its items as blocks, once it has this lock.
+        // The extent lock is taken before the count of slabs falls. A free that sees no slabs goes
+        // to the free ranges, so it waits here, and then finds its item as a block.
         let mut ranges = self.extents.lock::<P>();
         let bounds = self.write_off(&mut state, slab).bounds();
         let mut lent = slab.lent(size);

@@ -14,7 +14,8 @@ pub trait Cpu: 'static {
     /// This CPU's number, counted from 0, or `None` if it has none yet.
     fn id() -> Option<usize>;
 
-    /// See [`Platform::task`](super::Platform::task).
+    /// See [`Platform::task`](super::Platform::task). It must not use the heap, since it may be
+    /// called with one of the heap's locks held.
     #[inline]
     fn task() -> Option<usize> {
         None

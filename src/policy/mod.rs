@@ -15,8 +15,8 @@ pub(crate) const PAGE: usize = 4096;
 
 /// The most items moved, or free ranges searched, in one hold of a lock.
 pub(crate) const BATCH: usize = 64;
-/// The same for dearer steps: blocks carved or merged, buckets evicted, or places tried. It is
-/// also the most items that are ever kept on the stack.
+/// The most of a costlier step in one hold of a lock: blocks carved or merged, buckets evicted, or
+/// places tried. It is also the most items that are ever kept on the stack.
 pub(crate) const HANDFUL: usize = 16;
 /// How often a caller looks for another CPU to finish something short. It cannot simply wait,
 /// because it may have interrupted that work.
@@ -26,29 +26,33 @@ pub(crate) const NESTED_STACK: usize = 64 << 10;
 
 // Caches.
 
-/// All CPUs' buckets together may have places for this part of the room. About half are filled.
+/// All CPUs' buckets together may have places for the room divided by this. About half of the
+/// places are filled.
 const CACHE_SHARE: usize = 8;
-/// That share is too little to be of use in a small heap, whose buckets may have up to this.
+/// In a small heap that share would be too little to be of use, so its buckets may have up to this
+/// many bytes.
 const SMALL_CACHE: usize = 128 << 10;
-/// No bucket takes more than this part of its cache, so that small items, which gain most for each
-/// byte, are not crowded out.
+/// No bucket takes more than its CPU's budget divided by this, so that small items, which gain most
+/// for each byte cached, are not crowded out.
 const BUCKET_SHARE: usize = 16;
-/// What is shared between CPUs is divided as if there were at least, or at most, this many.
+/// A typical small number of CPUs. One pinned CPU gets no more of the caches' share than it would
+/// among this many, and a depot stops growing with the number of CPUs here.
 const FEW_CPUS: usize = 4;
-/// No CPU's buckets hold more than this.
+/// The most bytes in one CPU's buckets.
 const MAX_BUDGET: usize = 32 << 20;
-/// No bucket holds more than this, and no depot more for each CPU.
+/// The most bytes in one bucket, and in a depot for each CPU.
 const MAX_BUCKET: usize = 1 << 20;
 /// The most places in a bucket. Deepening one copies half as many pointers under a lock.
 pub(crate) const MAX_DEPTH: usize = 2048;
 /// The fewest places in a bucket. A shallower one keeps holes open and saves few trips.
 const MIN_DEPTH: usize = 4;
-/// A depot may hold this part of the room for each CPU that it passes items between.
+/// A depot may hold the room divided by this, for each CPU that it passes items between.
 const DEPOT_SHARE: usize = 256;
 /// A size class that is refused a bucket, or loses one, sends this many requests straight to the
 /// free ranges before it asks again. Busy classes therefore ask first, and asking costs little.
 pub(crate) const BACKOFF: u8 = 255;
-/// A zone is busy if it ends such a rest before this many others have begun one.
+/// A zone counts as busy if it gets through its [`BACKOFF`] requests before this many other rests
+/// have begun.
 pub(crate) const BUSY: u32 = 32;
 
 // Slabs.
@@ -59,15 +63,17 @@ pub(crate) const FULL_SLAB: usize = 16 * PAGE;
 pub(crate) const MAX_SLAB_ITEM: usize = 2048;
 /// A slab may waste one part in this many.
 const SLAB_WASTE: usize = 32;
-/// What grows by need grows by this part of itself, so that the unused end costs little.
+/// Slabs and chunks grow in steps of what is already held divided by this, so that the unused end
+/// costs little. It also serves wherever a small fraction is wanted.
 const GROWTH: usize = 8;
-/// A size class may have a slab of this part of the room before it has earned one. Part-used
-/// slabs of all classes then take about a hundredth of it.
+/// A size class may have a slab of the room divided by this before it has earned one. Part-used
+/// slabs of all classes then take about a hundredth of the room.
 const SLAB_ALLOWANCE: usize = 4096;
 
 // Blocks.
 
-/// A block this long may be a short-lived buffer, which small blocks should not settle behind.
+/// A block this long may be a short-lived buffer. Small blocks are not placed right behind it,
+/// where they would split the free range that it leaves.
 pub(crate) const BULKY: usize = 2 * PAGE;
 /// A block this long is worth a borrowed chunk of its own.
 const VERY_LARGE: usize = 1 << 20;
@@ -90,7 +96,8 @@ pub(crate) struct Pressure {
     pub(crate) room: usize,
     /// The bytes of its regions that are not free.
     pub(crate) taken: usize,
-    /// A request has lately had a [close call](is_large).
+    /// A [large](is_large) request has lately left no free range for another like it, or a request
+    /// has nearly failed.
     pub(crate) strained: bool,
     /// No CPU can empty another's cache.
     pub(crate) pinned: bool,
@@ -101,16 +108,16 @@ pub(crate) struct Pressure {
 impl Pressure {
     /// The bytes of items that one CPU's buckets may have places for.
     ///
-    /// Cached items keep holes open, and new blocks land wherever the last one was freed. That
-    /// wears down the long free ranges, so there are no caches while those are short, nor in a
-    /// heap that is nearly full. Nor are there any in a heap of a page, a third of which would
-    /// go to a CPU's table.
+    /// Cached items keep free ranges from merging, and new blocks land wherever the last one was
+    /// freed. That wears down the long free ranges, so the budget is 0 while the heap is strained.
+    /// It is also 0 in a heap of one page, a third of which a CPU's table alone would take.
     pub(crate) fn budget(&self) -> usize {
         let spare = self
             .room
             .saturating_sub((self.taken / BUCKET_SHARE).min(SMALL_CACHE));
         let all = spare.min(SMALL_CACHE.max(spare / CACHE_SHARE));
-        // What an idle CPU strands stays out of reach, so no one CPU may have all of the share.
+        // Items in an idle pinned CPU's cache cannot be flushed by others, so no one CPU may have
+        // all of the share.
         let most = if self.pinned {
             (spare / CACHE_SHARE / FEW_CPUS).clamp(SMALL_CACHE / 2, MAX_BUDGET)
         } else {
@@ -125,15 +132,17 @@ impl Pressure {
 
     /// Whether only a busy zone may have a bucket.
     ///
-    /// Each item that an idle CPU strands splits a free range. Where there is little room for each
-    /// CPU, the zones that are seldom used would strand most, and gain least.
+    /// Each item left in an idle pinned CPU's cache splits a free range. Where there is little room
+    /// for each CPU, zones that are seldom used would leave most such items, and gain least from a
+    /// bucket.
     #[inline]
     pub(crate) fn is_choosy(&self) -> bool {
         self.pinned && self.cpus > 1 && self.budget() < FEW_CPUS * SMALL_CACHE
     }
 
-    /// The most items of `size` bytes that a depot keeps. With no other CPU to pass them to, it
-    /// keeps few, since each may pin a slab, unless they are `dear` to build again.
+    /// The most items of `size` bytes that a depot keeps. With one CPU there is nobody to pass them
+    /// to, and each may keep a slab from being freed, so it keeps few. It keeps more if they are
+    /// `dear`: costly to build again.
     #[inline]
     pub(crate) fn depot_capacity(&self, size: usize, dear: bool) -> usize {
         let size = size.max(1);
@@ -168,15 +177,16 @@ pub(crate) fn bucket_depth(size: usize, depth: usize, swung: bool, budget: usize
     wanted.min(most)
 }
 
-/// Whether a cache or a bucket that `has` so much must shrink to what it `may` have. Budgets waver
-/// with free memory, so it must be well over.
+/// Whether a cache or a bucket must shrink from what it `has` to what it `may` have. Budgets waver
+/// with free memory, so it shrinks only when it is over by half.
 #[inline]
 pub(crate) fn is_over(has: usize, may: usize) -> bool {
     has > may + may / 2
 }
 
-/// Whether a cache that is `charged` so much of its `budget` may deepen a bucket. Having a bucket
-/// at all matters most, so the last of the budget is kept for first ones.
+/// Whether a cache may deepen a bucket, if it would then have `charged` bytes of its `budget` in
+/// use. Having a bucket at all matters most, so the last of the budget is kept for zones that have
+/// none.
 #[inline]
 pub(crate) fn may_deepen(charged: usize, budget: usize) -> bool {
     charged <= budget - budget / BUCKET_SHARE
@@ -205,8 +215,9 @@ pub(crate) fn may_shelve(size: usize, budget: usize) -> bool {
     size <= budget / GROWTH
 }
 
-/// Whether a shelved block of `len` bytes may serve a request for `size`. Rounding all large
-/// requests up would waste memory in a crowded heap. This wastes some only in an ample one.
+/// Whether a block of `len` bytes may have been given to a request for `size`: it is at least that
+/// long, and under twice that. Only shelves hand out such blocks, so the waste arises only while
+/// memory is ample.
 #[inline]
 pub(crate) fn stands_in(len: usize, size: usize) -> bool {
     len.wrapping_sub(size) < size
@@ -217,8 +228,8 @@ pub(crate) fn limited_depth(max_items: usize, max_cached: usize) -> usize {
     (max_items / GROWTH).min(max_cached / FEW_CPUS)
 }
 
-/// What a cache zone's item of `size` bytes costs a budget. It is not the heap's memory, so it
-/// costs little: no more than a page's worth for a new bucket.
+/// What a cache zone's item of `size` bytes costs a CPU's budget. Such items are not in the heap's
+/// memory, so the cost is capped: a new bucket of them counts as a page at most.
 pub(crate) fn foreign_weight(size: usize) -> usize {
     size.clamp(1, PAGE / HANDFUL)
 }
@@ -234,8 +245,8 @@ pub(crate) fn items_to_build(want: usize, items: usize) -> usize {
     want.min(items / 2 + 1)
 }
 
-/// How many of `want` items of `size` bytes to carve as blocks of their own. Those that go unused
-/// end as holes.
+/// How many of `want` items of `size` bytes to carve as blocks of their own. It is few, because any
+/// that go unused are freed later and leave holes.
 #[inline]
 pub(crate) fn items_to_carve(want: usize, size: usize) -> usize {
     want.min((FULL_SLAB / 4 / size.max(1)).clamp(1, HANDFUL))
@@ -273,8 +284,9 @@ pub(crate) fn is_thrifty(len: usize, unused: usize, padding: usize) -> bool {
     unused <= padding.max(len / SLAB_WASTE)
 }
 
-/// Whether to make a single in a free range of `hole` bytes, and not a slab. It is, if the hole is
-/// too short for a slab, and the `longest` range is the lesser part of what is `free`.
+/// Whether to put a single in a free range of `hole` bytes instead of making a slab. That is better
+/// if the hole is too short for a slab, and free memory is fragmented: the `longest` range is under
+/// half of what is `free`.
 pub(crate) fn fills_holes(hole: usize, longest: usize, free: usize) -> bool {
     hole < BULKY && longest < free / 2
 }
@@ -288,14 +300,15 @@ pub(crate) fn slabs_apart(room: usize) -> bool {
     room / SLAB_ALLOWANCE >= FULL_SLAB
 }
 
-/// Whether a request for `len` bytes is large for the `room`. It has had a close call if it then
-/// leaves no free range for another like it.
+/// Whether a request for `len` bytes is large for the `room`. If such a request leaves no free
+/// range for another like it, the heap becomes [strained](Pressure::strained).
 #[inline]
 pub(crate) fn is_large(len: usize, room: usize) -> bool {
     len > room / GROWTH
 }
 
-/// The free bytes at which a heap of `total` bytes is clear of a close call for `len` bytes.
+/// How many bytes must be free for a heap of `total` bytes to stop being strained by a request for
+/// `len` bytes.
 pub(crate) fn relief(len: usize, total: usize) -> usize {
     len.saturating_mul(GROWTH).max(total / 2)
 }
@@ -308,7 +321,8 @@ pub(crate) fn keeps_alignment(size: usize, strained: bool) -> bool {
     !strained || size >= PAGE
 }
 
-/// Whether a block of `len` bytes should keep away from the end of a bulky one.
+/// Whether a block of `len` bytes is small enough to be kept away from the end of a [bulky](BULKY)
+/// one of `bulky` bytes.
 #[inline]
 pub(crate) fn is_shy(len: usize, bulky: usize) -> bool {
     len <= bulky / GROWTH
@@ -339,9 +353,9 @@ pub(crate) fn wants_chunk_alone(len: usize, chunk: usize) -> bool {
     may_want_chunk_alone(len) && len > chunk / 3
 }
 
-/// Whether a heap of `total` bytes should borrow more although emptying its caches has just left it
-/// `free` bytes. If the caches will soon hold those again, up to their `budget`, it would otherwise
-/// empty them over and over. The source expects to have `plenty`.
+/// Whether a heap of `total` bytes should borrow more, although emptying its caches has just left
+/// it `free` bytes. If that is little compared with the caches' `budget`, they would soon fill up
+/// and be emptied again, over and over. `plenty` is what the source is expected to have.
 pub(crate) fn is_cramped((total, free): (usize, usize), budget: usize, plenty: usize) -> bool {
     free < (budget / 2).min(plenty).min(total / FEW_CPUS)
 }

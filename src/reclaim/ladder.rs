@@ -33,7 +33,7 @@ impl From<Layout> for Need {
 /// How hard a request should try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {
-    /// As it did at first.
+    /// As on its first try: the block gets its class's alignment.
     Usual,
     /// It should take any place that it can use.
     Utmost,
@@ -44,18 +44,21 @@ pub(crate) enum Effort {
 enum Step {
     /// Look at every free range, since the quick search may miss one that barely fits.
     Search,
-    /// Empty this CPU's cache, and the depots and unused slabs of zones without hooks.
+    /// Empty this CPU's cache, all CPUs' shelves, and the depots and unused slabs of zones without
+    /// hooks.
     OwnCache,
     /// Borrow from the source, before disturbing other CPUs or running a `fini` hook.
     Borrow,
     /// Empty all caches within reach, and those of zones with hooks.
     AllCaches,
-    /// Borrow again, since chunks that the caches pinned may be what the source lacked.
+    /// Borrow again. Emptying the caches may have sent chunks back, so the source may now have
+    /// enough.
     BorrowAgain,
     /// Try again for what no search finds: the ranges on both sides of a growing block, and items
     /// that another CPU's sweep has just put in slabs.
     Neighbours,
-    /// Settle for the alignment that was asked for, and for the rest of a very large block's chunk.
+    /// Settle for the alignment that was asked for, and use the free space that was set aside in
+    /// the chunks of very large blocks.
     AnyPlace,
     /// Dissolve a slab.
     Dissolve,
@@ -133,7 +136,8 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                     let useful = size < total || (step != OwnCache && extents.has_chunks());
                     let freed = useful && memory.empty_caches(self.reclaimer, step != OwnCache);
                     if freed && step == OwnCache && memory.is_cramped() {
-                        // A refusal only costs time later.
+                        // The request can be served already. This only spares later ones a
+                        // shortage, so a refusal is ignored.
                         self.borrow();
                     }
                     freed || step == Hook
@@ -146,7 +150,8 @@ impl<P: Platform, M: Memory<P>> Iterator for Ladder<'_, P, M> {
                     true
                 }
                 AnyPlace => {
-                    // Unless the request is hopeless, caches would now only be emptied again.
+                    // Turn the caches off for a while, since they would only be emptied again. A
+                    // request for more than all free memory is no reason for that.
                     if size <= free.max(FULL_SLAB) {
                         extents.strain(size);
                     }

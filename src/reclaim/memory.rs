@@ -19,8 +19,8 @@ pub(crate) trait Memory<P> {
     /// Its source.
     fn source(&self) -> &Self::Source;
 
-    /// Frees `all` that is cached within reach, or else only what can be had without disturbing
-    /// another CPU or running a hook.
+    /// With `all`, frees everything that is cached within reach. Otherwise it frees only what can
+    /// be had without disturbing another CPU or running a hook.
     fn empty_caches(&self, reclaimer: &Reclaimer<P>, all: bool) -> bool;
 
     /// Whether it should borrow although its own CPU's cache has just been emptied.

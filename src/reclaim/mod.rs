@@ -40,7 +40,7 @@ pub enum Reclaim {
     DrainCpu,
 }
 
-/// Hears what a request needs, before it fails.
+/// A hook that is called with the layout of a request, before that fails.
 type LowMemoryHook = fn(Layout);
 
 /// Calls a hook, unless the caller is inside one, and says whether it did.
@@ -52,7 +52,7 @@ struct Calls<P> {
     hooks: [Option<LowMemoryHook>; 8],
     /// Set when the first of those is added, so that a kernel with none links none of their code.
     call_hook: Option<CallHook<P>>,
-    /// Set when the first named zone is made, likewise.
+    /// Set when the first named zone is made, so that a kernel with none does not link their sweep.
     sweep_named: Option<SweepNamed<P>>,
 }
 
@@ -106,7 +106,8 @@ impl<P: Platform> Reclaimer<P> {
         call(self, hook, need).then_some(())
     }
 
-    /// Forgets every call out that another task was in, after a fork.
+    /// After a fork, forgets the hook calls that other threads were in, since the child lacks those
+    /// threads.
     #[cfg(feature = "std")]
     pub(crate) fn forget_other_tasks(&self) {
         self.hook_calls.forget_other_tasks::<P>();

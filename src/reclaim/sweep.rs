@@ -31,8 +31,8 @@ impl Sweep {
 pub(super) type SweepNamed<P> = fn(&Reclaimer<P>, &Zones<P>, Sweep) -> bool;
 
 impl Reclaim {
-    /// Has `drain` take from the depot of `zone` as many items as this level says, and frees its empty buckets. Says whether
-    /// that freed anything.
+    /// Calls `drain` with the number of items that this level takes from the depot of `zone`, and
+    /// frees the depot's empty buckets. Says whether that freed anything.
     #[inline(always)]
     fn drain<P: Platform>(self, zone: &impl AnyZone<P>, drain: impl FnOnce(usize) -> bool) -> bool {
         let (depot, extents) = (zone.line().depot, zone.zones().extents());
@@ -70,7 +70,9 @@ impl<P: Platform> NamedZone<'_, P> {
     /// Drains and trims the zone, and says whether that freed anything.
     #[inline(always)]
     pub(super) fn shed(&self, level: Reclaim) -> bool {
-        // The depot's figures are read without its lock, but `Zones::stir` relies on that.
+        // Taking the depot's lock orders this sweep with any free that is filling the depot. Either
+        // the unlocked reads below see its items, or its `Zones::stir` sees that the sweep has
+        // begun.
         drop(self.line().depot.lock::<P>(self.zones().extents()));
         level.drain(
             self,
@@ -106,7 +108,8 @@ impl<P: Platform> Reclaimer<P> {
     /// Drains and trims the managed named zones, and says whether that freed anything.
     fn sweep_named(&self, zones: &Zones<P>, sweep: Sweep) -> bool {
         let (mut freed, mut with_hooks) = (false, sweep != Sweep::Gentle);
-        // A `fini` hook that allocates must not come back to the hooks, so it goes round without.
+        // If this sweep is for a request from inside a `fini` hook, `run_if` refuses, so that hooks
+        // do not recurse. The sweep is then made without the zones that have hooks.
         while !self.fini_calls.run_if::<P>(
             with_hooks,
             #[inline(always)]

@@ -28,8 +28,8 @@ const COMMON_ALIGN: usize = 128;
 /// No class is aligned to more than this.
 const MAX_ALIGN: usize = 4096;
 
-/// Set before the scan, so that it never sees zero, and so that the sizes to 128 fall out of the
-/// same formula as the rest.
+/// A bit that is ORed in before the bit scan, so that the scan never sees zero, and so that sizes
+/// up to 128 follow the same formula as the rest.
 const FLOOR: u32 = 1 << 6;
 
 /// The class of `last + 1` bytes, given the highest set bit of `last | FLOOR`.
@@ -61,7 +61,7 @@ pub(crate) const fn short_cut_table(scale: usize) -> [u8; SHORT_CUT / 8] {
     table
 }
 
-/// How many classes have at most `size` bytes, which is the size of one.
+/// How many classes have at most `size` bytes. `size` must be a class's size.
 pub(crate) const fn count_up_to(size: usize) -> usize {
     let last = size as u32 - 1;
     formula(last, (last | FLOOR).ilog2()) as usize + 1

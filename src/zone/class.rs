@@ -1,4 +1,4 @@
-//! The zone of a size class. It has no limit, so what it has lent is all that it need count.
+//! The zone of a size class. It has no limit, so it need not count its items as a named zone does.
 
 use super::supply::Supply;
 use super::{AllocError, AllocFlags, AnyZone, KEGS, Zones};
@@ -20,7 +20,8 @@ pub(crate) struct ClassZone<'a, P> {
     zones: &'a Zones<P>,
     /// The class.
     pub(crate) class: SizeClass,
-    /// The alignment of the singles that it carves, as a power of two.
+    /// The base-2 logarithm of the alignment of the singles that it carves, or 0 for the class's
+    /// own.
     align_bits: u8,
 }
 
@@ -85,7 +86,8 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         }
     }
 
-    /// The same zone, but that its new singles are aligned to `align`, and not as the class is.
+    /// The same zone, except that its new singles are aligned to `align` instead of the class's
+    /// alignment.
     pub(crate) fn aligning_to(self, align: usize) -> Self {
         Self {
             align_bits: align.trailing_zeros().max(1) as u8,
@@ -116,7 +118,7 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         let mut place = [Place::uninit()];
         self.supply()
             .carve(&mut place, self.align(), AllocFlags::empty())?;
-        // SAFETY: the supply has written the place.
+        // SAFETY: `carve` succeeded, so it has written the place.
         Ok(unsafe { place[0].assume_init() })
     }
 
@@ -135,7 +137,7 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         self.keg().unused_slabs() > 0 && self.trim_to(0)
     }
 
-    /// Frees all unused slabs but so many that are `kept`, and says whether it freed any.
+    /// Frees unused slabs until only `kept` are left, and says whether it freed any.
     #[inline(never)]
     fn trim_to(&self, kept: usize) -> bool {
         self.supply().trim(&|_| self.keg().unused_slabs() > kept)
@@ -147,10 +149,11 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         self.keg().free() > 0 && unsafe { self.supply().keg.dissolve(self.singles()) }
     }
 
-    /// Prepares for the free of a larger class's item, which has shrunk to this one where it is.
+    /// Prepares for a slab item of a larger class that `realloc` has shrunk to this class without
+    /// moving it, and that will therefore be freed as one of this class.
     ///
-    /// It must not be handed out again as one of this class, and a hit cannot tell. So until it has
-    /// come back, the class has no buckets.
+    /// That item must go back to its own slab, but a hit would put it in this class's bucket. So
+    /// this class has no buckets until the item has been freed.
     pub(crate) fn expect_shrunk_item(&self) {
         self.zones.caches.bar(&self.line());
     }
@@ -160,7 +163,8 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         self.line().depot.bar::<P>(-1);
     }
 
-    /// The larger class that `item` is from, if it is one that this class expects.
+    /// The larger class that `item` really belongs to, if this class
+    /// [expects](Self::expect_shrunk_item) a shrunk item. It then expects one fewer.
     #[cold]
     fn origin_of(&self, item: Item) -> Option<SizeClass> {
         let class = self

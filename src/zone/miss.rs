@@ -11,11 +11,11 @@ use crate::policy::HANDFUL;
 /// What a visit to this CPU's cache leaves to be done once its lock is open.
 #[derive(Default)]
 pub(crate) struct Miss {
-    /// The cache was entered, so no other CPU is waiting for it to flush.
+    /// The cache was entered, which shows that no other CPU has asked it to flush.
     pub(super) entered: bool,
     /// Whole buckets have gone to their depots.
     pub(super) evicted: bool,
-    /// The items that its bucket would like.
+    /// How many items to import for the bucket, in a zone with hooks.
     want: usize,
 }
 
@@ -43,21 +43,24 @@ pub(crate) trait AnyZone<P: Platform> {
     /// Whether it may use CPUs' buckets just now.
     fn may_cache(&self) -> bool;
 
-    /// Whether an item that is freed past the buckets should wait in the depot.
+    /// Whether a freed item that finds no room in a bucket should go to the depot, and not out of
+    /// the zone.
     fn keeps_loose_items(&self) -> bool;
 
     /// Brings new items into the zone: writes at least one to the first of `places`, which are at
     /// most a batch, and returns how many. It takes no port's lock.
     fn import(&self, places: &mut [Place], flags: AllocFlags) -> Result<usize, AllocError>;
 
-    /// Sends `items`, at most a batch, out of the zone, and ends the transit of `in_transit`.
+    /// Sends `items`, at most a batch, out of the zone, and takes `in_transit` off the count of
+    /// items in transit.
     ///
     /// # Safety
     ///
     /// They are this zone's, and are not used again. With hooks, no lock is held.
     unsafe fn release(&self, items: &[Item], in_transit: usize) -> Result<(), BadFree>;
 
-    /// Frees what releases have left over, if the zone does that unasked. No lock is held.
+    /// Frees the slabs that `release` has left unused, if the zone does so without a reclaim. No
+    /// lock is held.
     fn after_release(&self) {}
 
     /// Counts as in transit the items that `take` says it has taken, and returns how many.
@@ -120,7 +123,8 @@ pub(crate) trait AnyZone<P: Platform> {
         if depot.len() == 0 || depot.lock::<P>(self.zones().extents()).withdraw(&mut place) == 0 {
             self.import(&mut place, flags)?;
         }
-        // SAFETY: one or the other has written the place.
+        // SAFETY: either `withdraw` returned 1 or `import` succeeded, and each of those writes the
+        // place.
         Ok(unsafe { place[0].assume_init() })
     }
 
@@ -181,8 +185,10 @@ pub(crate) trait AnyZone<P: Platform> {
         let (line, mut leaving, mut count, mut released) =
             (self.line(), [Place::uninit(); HANDFUL], 0, Ok(()));
         if cache.is_full(&line) {
-            // A CPU without a bucket has not had this item lately. If it used the item again and
-            // again, it would share a cache line with the CPU that has the neighbours.
+            // A bucket that is both full and empty does not exist, so this CPU has not allocated
+            // from the zone lately, and the item probably came from another. Reusing it here would
+            // share a cache line with the CPU that has its neighbours. So this one item bypasses
+            // the new bucket.
             let is_foreign = cache.is_empty(&line);
             cache.adapt(&line, true);
             miss.evicted = cache.evicted;

@@ -9,7 +9,8 @@ use umalloc::{HeapOn, Reclaim};
 
 use crate::support::sim::on_cpu;
 use crate::support::{
-    Arena, KIB, Lender, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves, totals,
+    Arena, KIB, Lender, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves,
+    totals,
 };
 
 /// Enough for every CPU to shelve blocks of up to 1 MiB.

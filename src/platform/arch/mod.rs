@@ -92,8 +92,8 @@ macro_rules! platforms {
             use crate::platform::{Cpu, Fault, Hinted, Pinned, PinnedCpu, Platform};
 
             // SAFETY: the hinted guard needs no promise, the target has compare-and-swap, and
-            // nothing unwinds. The functions of `C` run with no lock or guard held, so one that
-            // used the heap would only recurse.
+            // nothing unwinds. `Cpu` is a safe trait, so its functions might use the heap. Such a
+            // request could recurse or wait for a held lock, but could not enter a held guard.
             unsafe impl<C: Cpu> Platform for super::$hinted<C> {
                 type Guard = Hinted;
                 forward_to_cpu!(C, $mask, $restore);

@@ -15,11 +15,11 @@ const STACK_BITS: u32 = 14;
 #[non_exhaustive]
 pub struct Hinted;
 
-/// The entry that says which port this stack uses.
+/// The entry of the route table that holds the port number for the caller's stack.
 ///
-/// All stacks start on port 0 and move on when they collide, so one CPU has one cache however
-/// many stacks it runs, and many CPUs spread out. Relaxed accesses are enough for an entry, since
-/// every value is a safe one.
+/// All stacks start on port 0, and move to the next port when they find theirs busy. So one CPU has
+/// one cache however many stacks it runs, and many CPUs spread out. Relaxed accesses are enough for
+/// an entry, since any stack may use any port.
 #[inline(always)]
 fn route(ports: &Ports) -> &AtomicU8 {
     let marker = core::mem::MaybeUninit::<u8>::uninit();
@@ -64,7 +64,8 @@ unsafe impl Access for Hinted {
     }
 
     unsafe fn unseize(port: &Port) {
-        // SAFETY: seizing took the guard.
+        // SAFETY: the caller promises a successful `try_seize`, which took the guard by
+        // `try_enter`.
         unsafe { Self::leave(port) };
     }
 }

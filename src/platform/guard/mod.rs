@@ -27,8 +27,8 @@ pub trait Guard: Access {}
 /// # Safety
 ///
 /// From a successful `try_enter` on the caller's port, or a successful `try_seize`, until the
-/// matching release, nobody else finds that port open from inside, and the holder sees all that
-/// earlier holders wrote. `try_enter` fails on a port that has never been used.
+/// matching `leave` or `unseize`, no other hit reaches the port's table. The holder sees all that
+/// earlier holders wrote. `try_enter` fails on a port whose `gate` is still null.
 pub(crate) unsafe trait Access: 'static {
     /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
     /// be reached from elsewhere only by [`Platform::cross_call`].
@@ -37,13 +37,14 @@ pub(crate) unsafe trait Access: 'static {
     /// The caller's port, if it has one.
     fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
 
-    /// The caller's port by the quickest way. Before `attach`, it may be one that is never ready.
+    /// The caller's port, for a hit. Until this CPU has called `attach`, it may be a dummy port
+    /// that cannot be entered.
     #[inline(always)]
     fn find_for_hit<P: Platform>(ports: &Ports) -> Option<&Port> {
         Self::find::<P>(ports)
     }
 
-    /// The caller's port, for a miss, which also prepares the way for later hits.
+    /// The caller's port, for a miss. It also sets up whatever `find_for_hit` needs on this CPU.
     #[inline]
     fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
         Self::find::<P>(ports)

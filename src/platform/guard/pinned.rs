@@ -42,7 +42,8 @@ unsafe impl Access for Pinned {
         let cpu = P::cpu()?;
         let port = ports.numbered(cpu)?;
         if cpu < P::HEAP_WORDS {
-            // SAFETY: the caller is pinned, and this is the offset of its CPU's port.
+            // SAFETY: only umalloc may set the word. The caller is pinned, so this is the offset of
+            // the port of the CPU whose word is written.
             unsafe { P::set_heap_word(ptr::from_ref(port).addr() - ptr::from_ref(ports).addr()) };
         }
         Some(port)

@@ -16,8 +16,8 @@ pub(crate) struct Port {
     /// Clear while the guard is held. A new port's guard counts as held until its first miss, so
     /// that no hit follows `gate` while that is null.
     pub(crate) ready: AtomicBool,
-    /// Another CPU has asked for a flush. Written under the lock, and relaxed: a request that
-    /// misses the news only puts the flush off.
+    /// Another CPU has asked for a flush. It is written under the lock. Relaxed: a request that
+    /// reads a stale value only puts the flush off.
     pub(crate) asked: AtomicBool,
     /// The slots that a hit uses: `table` while the port is open, and otherwise slots that have no
     /// buckets. Written under the lock.
@@ -34,7 +34,8 @@ pub(crate) struct Port {
 pub(crate) struct PortState {
     /// Slots in the table.
     pub(crate) slots: usize,
-    /// The port is closed, and its owner is known to have seen that.
+    /// The port is closed, and no hit that began before that is still running. Only the hosted
+    /// guard sets it.
     pub(crate) quiet: bool,
     /// Its CPU has been counted among those that use the heap.
     pub(crate) seen: bool,
@@ -46,7 +47,7 @@ impl Port {
         Self::with_gate(core::ptr::null_mut(), false)
     }
 
-    /// A port without a table, which has this `gate`, and may be `ready`.
+    /// A port without a table, with these values of `gate` and `ready`.
     pub(crate) const fn with_gate(gate: *mut u8, ready: bool) -> Self {
         Self {
             ready: AtomicBool::new(ready),
@@ -67,7 +68,8 @@ impl Port {
 /// [word](crate::platform::Platform::heap_word) is an offset into any heap's.
 #[repr(C)]
 pub(crate) struct Ports<A: ?Sized = [Port]> {
-    /// The port that a word of 0 leads to. It is never ready.
+    /// A dummy port at offset 0, for CPUs whose word is still 0. It is never ready, so their hits
+    /// miss.
     nobody: Port,
     /// For callers without a CPU number: the port for each hash of a stack address.
     pub(super) routes: [AtomicU8; ROUTES],
@@ -81,7 +83,7 @@ impl Ports {
     pub(crate) fn numbered(&self, cpu: usize) -> Option<&Port> {
         // This is `by_cpu.get(cpu)`. Given an offset in bytes, the compiler folds it into each
         // access, which saves a hit two instructions.
-        // SAFETY: the index is in bounds.
+        // SAFETY: the closure runs only if `cpu` is below the length.
         let port = || unsafe { &*self.by_cpu.as_ptr().byte_add(cpu * size_of::<Port>()) };
         (cpu < self.by_cpu.len()).then(port)
     }
