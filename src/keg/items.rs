@@ -58,7 +58,8 @@ impl<P: Platform> KegRef<'_, P> {
         }
         let apart = can_grow && places.len() > 1 && policy::slabs_apart(self.extents.room());
         let cpu = if apart {
-            P::task().or_else(P::cpu)
+            // In a process, threads stand in for CPUs.
+            P::cpu().or_else(P::task)
         } else {
             None
         };

@@ -17,12 +17,13 @@ use crate::timing::{Timing, ratio_table, time_table};
 const LIMIT: Duration = Duration::from_secs(2);
 
 /// The allocators that run.
-const CONTENDERS: [Contender; 5] = [
+const CONTENDERS: [Contender; 6] = [
     Contender::Hosted,
     Contender::Heap,
     Contender::System,
     Contender::Talc,
     Contender::LinkedList,
+    Contender::Pinned,
 ];
 
 /// The options of `sockloop`.
@@ -81,13 +82,13 @@ pub fn run(args: &Args) -> Result<Sockloop> {
 
 impl Report for Sockloop {
     fn sections(&self) -> Vec<Section> {
-        let caption = "Nanoseconds to allocate and free a block \
-            (hosted is umalloc's `HostedHeap`, and heap is its plain `Heap::new()`)";
+        let caption = "Nanoseconds to allocate and free a block (pinned is a kernel's umalloc \
+            heap, hosted is `HostedHeap`, and heap is plain `Heap::new()`)";
         let times = time_table("socket loop", &self.races);
-        let ratios = ratio_table("socket loop", &self.races, "hosted");
+        let ratios = ratio_table("socket loop", &self.races, "pinned");
         vec![
             Section::table("sockloop", caption, &times),
-            Section::table("sockloop", "Time over `HostedHeap`'s", &ratios),
+            Section::table("sockloop", "Time over the pinned heap's", &ratios),
         ]
     }
 

@@ -45,7 +45,7 @@ pub struct Args {
     /// Timed passes for each allocator, run in rotating order after one that is not timed.
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The allocators of `--measure ample` [default: hosted, the system's, and any C peers].
+    /// The allocators of `--measure ample` [default: pinned, hosted, the system's, any C peers].
     #[arg(long, value_name = "ALLOCATORS", value_delimiter = ',')]
     ample: Vec<Contender>,
     /// Leave out frees of blocks that the trace never allocated, as when recording began late.
@@ -119,7 +119,10 @@ impl Args {
     fn contenders(&self) -> Vec<Contender> {
         let mut usual = Contender::built();
         usual.retain(|who| {
-            matches!(who, Contender::Hosted | Contender::System) || Contender::C_PEERS.contains(who)
+            matches!(
+                who,
+                Contender::Pinned | Contender::Hosted | Contender::System
+            ) || Contender::C_PEERS.contains(who)
         });
         or_all(&self.ample, &usual)
     }

@@ -71,7 +71,7 @@ fn sockloop_races_each_depth_on_each_number_of_threads() {
     assert_eq!(each(races, "name").len(), 4);
     assert_eq!(races[3]["name"], "depth 10, 2 threads");
     let times = &races[3]["times"];
-    assert_eq!(each(times, "name")[3..], ["talc", "linked-list"]);
+    assert_eq!(each(times, "name")[3..], ["talc", "linked-list", "pinned"]);
     for rounds in each(times, "nanoseconds") {
         assert!(rounds[2].as_f64().unwrap() > 0.);
     }
