@@ -186,13 +186,13 @@ pub(crate) trait AnyZone<P: Platform> {
             (self.line(), [Place::uninit(); HANDFUL], 0, Ok(()));
         if cache.is_full(&line) {
             // A bucket that is both full and empty does not exist, so this CPU has not allocated
-            // from the zone lately, and the item probably came from another. Reusing it here would
-            // share a cache line with the CPU that has its neighbours. So this one item bypasses
-            // the new bucket.
-            let is_foreign = cache.is_empty(&line);
+            // from the zone lately. If there are others, the item probably came from one of them,
+            // and reusing it here would share a cache line with the CPU that has its neighbours.
+            // So this one item bypasses the new bucket.
+            let had_no_bucket = cache.is_empty(&line);
             cache.adapt(&line, true);
             miss.evicted = cache.evicted;
-            if is_foreign {
+            if had_no_bucket && self.zones().caches.pressure().cpus > 1 {
                 return false;
             }
         }
