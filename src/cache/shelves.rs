@@ -105,7 +105,7 @@ impl<P: Platform> Caches<P> {
     pub(crate) fn unshelve(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let first = policy::shelf(size)?;
         let ample_budget =
-            || Some(self.pressure().budget()).filter(|&it| policy::may_shelve(size, it));
+            || Some(self.pressure().shelf_budget()).filter(|&it| policy::may_shelve(size, it));
         if !self.may_be_shelved(size) {
             ample_budget()?;
             // This lock orders the writers, so the figure only ever rises.

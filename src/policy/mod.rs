@@ -130,6 +130,14 @@ impl Pressure {
         }
     }
 
+    /// The bytes that one CPU's shelves may hold. Any CPU can empty them, so the cap on a pinned
+    /// CPU's buckets does not apply.
+    #[inline]
+    pub(crate) fn shelf_budget(mut self) -> usize {
+        self.pinned = false;
+        self.budget()
+    }
+
     /// Whether only a busy zone may have a bucket.
     ///
     /// Each item left in an idle pinned CPU's cache splits a free range. Where there is little room
@@ -208,8 +216,8 @@ pub(crate) fn shelf(size: usize) -> Option<usize> {
     Some(doublings * SHELVES_SEARCHED + step).filter(|&shelf| shelf < SHELVES)
 }
 
-/// Whether a CPU with this `budget` may shelve blocks of `size` bytes. It must have room for
-/// several. Its shelves may hold a whole budget, since any CPU can empty them.
+/// Whether shelves with this [`budget`](Pressure::shelf_budget) may keep blocks of `size` bytes.
+/// They must have room for several.
 #[inline]
 pub(crate) fn may_shelve(size: usize, budget: usize) -> bool {
     size <= budget / GROWTH

@@ -109,6 +109,12 @@ fn shelves_keep_to_a_budget_and_make_way_for_new_sizes<P: Platform>() {
     assert_eq!(totals(heap).free, free);
 }
 
+fn a_pinned_cpu_shelves_as_much_as_any_other<P: Platform>() {
+    let heap = heap_of::<P>(64 * MIB);
+    pass(heap, 512 * KIB, 8);
+    assert_eq!(totals(heap).cached, 512 * KIB);
+}
+
 fn a_crowded_heap_shelves_nothing<P: Platform>() {
     let (_arena, heap) = Arena::with_heap::<P>(MIB);
     let before = totals(&heap);
@@ -144,6 +150,7 @@ on_both_guards!(
     a_cpu_that_goes_idle_empties_only_its_own_shelves,
     shelves_keep_no_chunk_that_the_policy_releases_at_once,
     shelves_keep_to_a_budget_and_make_way_for_new_sizes,
+    a_pinned_cpu_shelves_as_much_as_any_other,
     a_crowded_heap_shelves_nothing,
     blocks_that_stand_in_resize_and_come_back_whole,
 );

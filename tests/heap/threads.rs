@@ -127,6 +127,15 @@ fn cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line<P: Platform>
     assert!(first != second && first != line && second != line);
 }
 
+fn a_lone_cpu_caches_even_its_first_free<P: Platform>() {
+    let heap = crate::support::heap_of::<P>(MIB);
+    let mut shadow = Shadow::new(heap);
+    shadow.alloc_many(1, 64);
+    heap.reclaim(Reclaim::DrainCpu);
+    shadow.clear();
+    assert_eq!(totals(heap).cached, 64);
+}
+
 fn memory_stays_bounded_when_one_cpu_allocates_and_another_frees<P: Platform>() {
     let heap = &HeapOn::<P, _>::with_source(Lender::new(usize::MAX));
     let (sender, receiver) = mpsc::sync_channel::<Vec<Block>>(2);
@@ -155,5 +164,6 @@ on_both_guards!(
     cpus_share_a_heap_that_grows_and_shrinks,
     regions_are_added_and_extended_from_any_cpu_during_use,
     cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line,
+    a_lone_cpu_caches_even_its_first_free,
     memory_stays_bounded_when_one_cpu_allocates_and_another_frees,
 );
