@@ -13,7 +13,8 @@ const ZONES: usize = 4;
 #[non_exhaustive]
 pub enum Cause {
     /// Nothing: a free range or a free item would serve it now. Memory has been freed since it
-    /// failed, or the failure was injected.
+    /// failed, the failure was injected, or the request had
+    /// [`NO_RECLAIM`](crate::AllocFlags::NO_RECLAIM) and so did not look everywhere.
     Available,
     /// Caches that no request on this CPU can empty hold such a block, or the bytes that are
     /// lacking. They are those of other pinned CPUs, or one in the middle of a hit.
@@ -21,9 +22,9 @@ pub enum Cause {
     /// The source refused when it was last asked, or no chunk could hold the request.
     /// [`Diagnosis::source`] says which.
     SourceRefused,
-    /// The source has not refused, or caches within reach hold the bytes that are lacking. The
-    /// request had [`NO_RECLAIM`](crate::AllocFlags::NO_RECLAIM), or the caches are those of
-    /// [`UNMANAGED`](crate::ZoneFlags::UNMANAGED) zones.
+    /// The source has not refused, or caches within reach hold the bytes that are lacking, or as
+    /// many as it needs. The request had [`NO_RECLAIM`](crate::AllocFlags::NO_RECLAIM), or the
+    /// caches are those of [`UNMANAGED`](crate::ZoneFlags::UNMANAGED) zones.
     NotReclaimed,
     /// Fewer bytes are free than it needs.
     OutOfMemory,
@@ -102,7 +103,7 @@ pub(super) struct Spare {
     pub(super) fits: bool,
     /// An item out of reach would.
     pub(super) item_out_of_reach: bool,
-    /// The bytes of items in depots and caches within reach.
+    /// The bytes of items in depots and caches within reach, and of blocks on shelves.
     pub(super) flushable: usize,
     /// The heap has a source.
     lends: bool,
@@ -156,6 +157,8 @@ impl Diagnosis {
         let lacking = self.needed.saturating_sub(self.free);
         let lacking_after_flush = lacking.saturating_sub(spare.flushable);
         let covers = |bytes: usize, lack: usize| (1..=bytes).contains(&lack);
+        // Where the free bytes are enough but none of their ranges is, a cached block may be.
+        let flush_may_help = covers(spare.flushable, lacking) || spare.flushable >= self.needed;
         self.complete = complete;
         self.cause = if spare.fits {
             Cause::Available
@@ -163,7 +166,7 @@ impl Diagnosis {
             Cause::OutOfReach
         } else if self.source.is_some() {
             Cause::SourceRefused
-        } else if spare.lends || covers(spare.flushable, lacking) {
+        } else if spare.lends || flush_may_help {
             Cause::NotReclaimed
         } else if lacking > 0 {
             Cause::OutOfMemory
