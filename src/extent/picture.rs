@@ -85,18 +85,21 @@ impl<H: Hinting> Extents<H> {
     }
 
     /// Calls `paint` with the start and the tag of each slab in or near `canvas`, with no lock held.
-    /// The slab may be gone by then.
+    /// The slab may be gone by then. No slab has items longer than `longest_item`.
     pub(crate) fn for_each_slab<P: Platform>(
         &self,
         canvas: &mut Canvas,
+        longest_item: usize,
         paint: &mut dyn FnMut(&mut Canvas, usize, u8),
     ) {
         let Some((first, last)) = bounds(canvas) else {
             return;
         };
         // A slab's pages are tagged only as far as the start of its last item, so one that reaches
-        // into the canvas may have to be found before it.
-        let (mut page, mut latest) = (first.saturating_sub(FULL_SLAB) / PAGE, None);
+        // into the canvas may have to be found before it. The rest is that item, and unused bytes:
+        // up to a whole slab, which may be twice the usual size, if few of its items were built.
+        let untagged = longest_item.saturating_add(2 * FULL_SLAB);
+        let (mut page, mut latest) = (first.saturating_sub(untagged) / PAGE, None);
         while page <= last / PAGE {
             let ranges = self.lock::<P>();
             if ranges.region(page * PAGE).is_none() {

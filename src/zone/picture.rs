@@ -3,6 +3,7 @@
 use super::{AnyZone, Zones};
 use crate::extent::{Canvas, Part};
 use crate::platform::Platform;
+use crate::policy::MAX_SLAB_ITEM;
 use crate::size_class::SizeClass;
 
 impl<P: Platform> Zones<P> {
@@ -12,6 +13,7 @@ impl<P: Platform> Zones<P> {
         extents.paint::<P>(canvas);
         extents.for_each_slab::<P>(
             canvas,
+            self.longest_slab_item(),
             &mut |canvas, start, tag| match SizeClass::at(tag.into()) {
                 Some(class) => _ = self.class(class).supply().keg.paint_slab(canvas, start),
                 None => self.paint_named_slab(canvas, start),
@@ -29,6 +31,17 @@ impl<P: Platform> Zones<P> {
             self.caches
                 .paint(canvas, &zone.line(), zone.heap_bytes_each());
         }
+    }
+
+    /// A size that no item in any of the heap's slabs exceeds.
+    fn longest_slab_item(&self) -> usize {
+        let (mut longest, mut zones) = (MAX_SLAB_ITEM, self.named_zones());
+        while let Some(zone) = zones.advance() {
+            if zone.record.keg_record().keg.slabs() > 0 {
+                longest = longest.max(zone.heap_bytes_each());
+            }
+        }
+        longest
     }
 
     /// Paints the slab at `start`. All named zones' slabs have one tag, so each keg is asked in turn.

@@ -6,7 +6,7 @@ use std::thread;
 
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::Source;
-use umalloc::{Heap, HeapOn, Picture, Reclaim, TypedZone, Usage};
+use umalloc::{Heap, HeapOn, Picture, Reclaim, TypedZone, Usage, Zone, ZoneConfig};
 
 use crate::support::sim::{self, HintedSim, on_cpu};
 use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards, serves};
@@ -82,6 +82,14 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
 }
 
 on_both_guards!(every_byte_is_drawn_as_what_it_is);
+
+#[test]
+fn a_long_item_in_a_slab_is_drawn_far_from_its_start() {
+    let (_arena, heap) = Arena::with_heap::<Portable>(4 * MIB);
+    let zone = Zone::new(&heap, ZoneConfig::new("buffer", 500 * KIB));
+    zone.prealloc(3).unwrap();
+    assert_adds_up(&heap, 0);
+}
 
 #[test]
 fn chunks_are_drawn_with_the_ranges_that_a_very_large_block_keeps() {
