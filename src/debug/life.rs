@@ -124,7 +124,7 @@ impl<C: Callbacks, P: Platform> Callbacks for Framed<C, P> {
 
     #[cfg(feature = "debug")]
     unsafe fn take_metadata(&self) -> Option<(NonNull<u8>, usize)> {
-        let block = self.annex.spares.pop_above(0);
+        let block = self.annex.spares.remove_above(0);
         let block = block.unwrap_or_else(|fault| P::fatal(&fault.in_zone(self.poison.name)));
         Some((block?, super::ENTRY_SIZE))
     }

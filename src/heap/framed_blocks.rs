@@ -168,7 +168,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Empties the quarantines of the heap and of its managed zones, if the feature is on. Says
-    /// whether they held anything.
+    /// whether that freed anything.
     #[inline]
     pub(super) fn end_quarantines(&self) -> bool {
         let mut any = false;

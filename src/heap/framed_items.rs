@@ -21,12 +21,6 @@ fn frame_of<P: Platform>(zone: &NamedZone<P>) -> Frame {
     }
 }
 
-/// The spare blocks for entries that `zone` should keep: one for each item that its keg can hand
-/// out when the heap is full.
-fn spares_wanted<P: Platform>(zone: &NamedZone<P>) -> usize {
-    zone.reserved() + zone.reserve_lack() + zone.free_in_keg()
-}
-
 impl<P: Platform, S: Source> Core<P, S> {
     /// Takes an item of `zone` and lists it, unless the request is to fail.
     pub(crate) fn take_framed(
@@ -72,17 +66,22 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// A block for the entry of an item that `zone` has just handed out, as far as `flags` allow.
     fn block_for_entry(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Option<NonNull<u8>> {
         let (clerk, mut waited) = (self.ledger.of_zone(zone), false);
+        let spare_above = |kept| clerk.with_spares(|spares| spares.lend_above(kept));
         loop {
-            // Only a request that may use the reserve may take the blocks that are kept for it.
-            let kept = if flags.contains(AllocFlags::USE_RESERVE) {
-                0
-            } else {
-                zone.reserved()
-            };
-            if let Some(block) = clerk.with_spares(|spares| spares.pop_above(kept)) {
+            // The reserve keeps a block for each of its items. If this item came from there, that
+            // leaves one over.
+            if let Some(block) = spare_above(zone.reserved()) {
                 return Some(block);
             }
-            if self.add_spare(zone, flags).is_err() && !self.wait(flags, &mut waited, zone.name()) {
+            if self.add_spare(zone, flags).is_ok() {
+                continue;
+            }
+            if flags.contains(AllocFlags::USE_RESERVE)
+                && let Some(block) = spare_above(0)
+            {
+                return Some(block);
+            }
+            if !self.wait(flags, &mut waited, zone.name()) {
                 return None;
             }
         }
@@ -90,48 +89,59 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Allocates one more spare block for `zone`, as far as `flags` allow.
     fn add_spare(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<(), AllocError> {
-        let block = self.alloc_metadata(ENTRY_LAYOUT, flags);
-        // SAFETY: the block is fresh metadata with the layout of an entry.
-        unsafe { self.keep_spare(zone, block.ok_or(AllocError::OutOfMemory)?) };
+        let block = (self.alloc_metadata(ENTRY_LAYOUT, flags)).ok_or(AllocError::OutOfMemory)?;
+        self.ledger.of_zone(zone).with_spares(|spares| {
+            // SAFETY: the block is fresh metadata with the layout of an entry.
+            unsafe { spares.add(block) };
+            Ok(())
+        });
         Ok(())
     }
 
-    /// Adds `block` to the spare blocks of `zone`.
+    /// Returns `block` to the spare blocks of `zone`.
     ///
     /// # Safety
     ///
-    /// It is metadata of this heap with [`ENTRY_LAYOUT`], and is not used again.
+    /// It has held the entry of an item of `zone`, and is not used again.
     unsafe fn keep_spare(&self, zone: &NamedZone<P>, block: NonNull<u8>) {
         self.ledger.of_zone(zone).with_spares(|spares| {
-            // SAFETY: the caller gives up a block for an entry.
-            unsafe { spares.push(block) };
+            // SAFETY: the caller gives up a block that `block_for_entry` had from these spares.
+            unsafe { spares.take_back(block) };
             Ok(())
         });
     }
 
-    /// Gives `zone` all the spare blocks that it should have, if the feature is on and its entries
-    /// are apart from its items.
+    /// Gives the keg of `zone` a block for the entry of each of its items, if the feature is on and
+    /// its entries are apart from its items.
     #[inline]
     pub(super) fn stock_spares(&self, zone: &NamedZone<P>) -> Result<(), AllocError> {
         if debug::ON && !frame_of(zone).holds_entry() {
             let clerk = self.ledger.of_zone(zone);
-            while clerk.with_spares(|spares| Ok(spares.len())) < spares_wanted(zone) {
+            while clerk.with_spares(|spares| Ok(spares.owned() < zone.items_of_keg())) {
                 self.add_spare(zone, AllocFlags::empty())?;
             }
         }
         Ok(())
     }
 
-    /// Frees the spare blocks that `zone` has beyond those that it should.
-    fn trim_spares(&self, zone: &NamedZone<P>) {
-        if frame_of(zone).holds_entry() {
-            return;
+    /// Frees the spare blocks for which the keg of `zone` has no items, if the feature is on. Says
+    /// whether there were any.
+    #[inline]
+    pub(super) fn trim_spares(&self, zone: &NamedZone<P>) -> bool {
+        let mut any = false;
+        if debug::ON && !frame_of(zone).holds_entry() {
+            let clerk = self.ledger.of_zone(zone);
+            // The items are counted under the ledger's lock. With an older count, this could free
+            // the blocks that a preallocation on another CPU has just stocked.
+            while let Some(block) =
+                clerk.with_spares(|spares| spares.remove_above(zone.items_of_keg()))
+            {
+                // SAFETY: a spare block is metadata of this size, and `remove_above` has given it up.
+                unsafe { self.extents().free_metadata::<P>(block, ENTRY_SIZE) };
+                any = true;
+            }
         }
-        let (clerk, wanted) = (self.ledger.of_zone(zone), spares_wanted(zone));
-        while let Some(block) = clerk.with_spares(|spares| spares.pop_above(wanted)) {
-            // SAFETY: a spare block is metadata of this size, and `pop_above` has given it up.
-            unsafe { self.extents().free_metadata::<P>(block, ENTRY_SIZE) };
-        }
+        any
     }
 
     /// Checks that `item` may be freed to `zone`, before its `dtor` sees it.
@@ -149,9 +159,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         if !zone.record.has_keg() {
             let entry = clerk.strike_off(item);
             // SAFETY: `strike_off` found the item live, so the caller gives it up. It has also
-            // handed over the block of the entry, which is metadata of this size.
+            // handed over the block of the entry.
             unsafe {
-                self.extents().free_metadata::<P>(entry, ENTRY_SIZE);
+                self.keep_spare(zone, entry);
+                self.trim_spares(zone);
                 return zone.free(item);
             }
         }
@@ -192,8 +203,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// Empties the quarantine of `zone` into its keg, if the feature is on. Says whether it held
-    /// anything.
+    /// Empties the quarantine of `zone` into its keg, if the feature is on. Says whether that
+    /// freed any item or spare block.
     #[inline]
     pub(crate) fn end_quarantine(&self, zone: &NamedZone<P>) -> bool {
         if !debug::ON {
@@ -217,8 +228,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             self.zones.stir();
             any = true;
         }
-        self.trim_spares(zone);
-        any
+        self.trim_spares(zone) || any
     }
 
     /// The `stats` of a named `zone`, or else of a size class, with any items in quarantine counted

@@ -182,7 +182,10 @@ impl<P: Platform, S: Source> Core<P, S> {
             }
             result.and_then(|()| self.stock_spares(zone))
         });
-        result.inspect_err(|_| _ = zone.unstock(before))
+        result.inspect_err(|_| {
+            zone.unstock(before);
+            self.trim_spares(zone);
+        })
     }
 
     /// Makes the reserve of `zone` `items`. If it cannot, the reserve stays as it was.
@@ -196,6 +199,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         result.inspect_err(|_| {
             zone.aim_reserve(old);
             zone.unstock(before);
+            self.trim_spares(zone);
         })
     }
 
@@ -216,6 +220,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     pub(crate) fn reclaim_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
         self.end_quarantine(zone);
         zone.reclaim(level);
+        self.trim_spares(zone);
     }
 
     /// The figures of `zone`.

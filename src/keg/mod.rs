@@ -127,6 +127,11 @@ impl Keg {
         self.free.get()
     }
 
+    /// The items in its slabs, free or not.
+    pub(crate) fn items<P: Platform>(&self) -> usize {
+        self.state.lock::<P>().items
+    }
+
     /// The items that are out of its slabs.
     pub(crate) fn lent<P: Platform>(&self) -> usize {
         let state = self.state.lock::<P>();

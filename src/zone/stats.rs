@@ -157,6 +157,12 @@ impl<P: Platform> NamedZone<'_, P> {
         Some(self.supply()?.bytes())
     }
 
+    /// All items of the keg that it uses, wherever they are: those of its slabs, and its singles.
+    pub(crate) fn items_of_keg(&self) -> usize {
+        let record = self.record.keg_record();
+        (record.keg.items::<P>()).wrapping_add(record.counts.singles.get())
+    }
+
     /// The free items in its keg's slabs.
     pub(crate) fn free_in_keg(&self) -> usize {
         self.record.keg_record().keg.free()

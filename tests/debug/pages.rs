@@ -90,6 +90,48 @@ fn preallocated_pages_need_no_memory() {
 }
 
 #[test]
+fn preallocated_pages_need_no_memory_once_they_have_been_cached() {
+    let heap = heap(4 << 20);
+    let zone = Zone::new(heap, PAGES.flags(ZoneFlags::NEVER_FREE));
+    zone.prealloc(300).unwrap();
+    unsafe { zone.free_bulk(&all(&zone, AllocFlags::NO_GROW)) };
+    exhaust(heap);
+    assert_eq!(all(&zone, AllocFlags::NO_GROW).len(), 300);
+}
+
+#[test]
+fn a_request_that_did_not_need_the_reserve_leaves_it_its_entries() {
+    let heap = heap(1 << 20);
+    let zone = Zone::new(heap, PAGES);
+    zone.reserve(30).unwrap();
+    for _ in 0..40 {
+        uma_zalloc(&zone, AllocFlags::USE_RESERVE).unwrap();
+    }
+    exhaust(heap);
+    assert_eq!(all(&zone, AllocFlags::USE_RESERVE).len(), 30);
+}
+
+#[test]
+fn spare_entries_go_back_with_their_items() {
+    let heap = heap(4 << 20);
+    let zone = Zone::new(heap, PAGES);
+    unsafe { zone.free_bulk(&[uma_zalloc(&zone, AllocFlags::empty()).unwrap()]) };
+    heap.reclaim(Reclaim::DrainCpu);
+    let empty = heap.totals();
+    for zone_alone in [false, true] {
+        unsafe { zone.free_bulk(&all(&zone, AllocFlags::empty())) };
+        if zone_alone {
+            zone.reclaim(Reclaim::DrainCpu);
+            // That leaves this CPU's table of buckets.
+            heap.flush_this_cpu();
+        } else {
+            heap.reclaim(Reclaim::DrainCpu);
+        }
+        assert_eq!(heap.totals(), empty, "{zone_alone}");
+    }
+}
+
+#[test]
 fn spare_entries_go_back_with_the_last_zone_of_the_keg() {
     let heap = heap(1 << 20);
     let empty = heap.totals();
