@@ -19,8 +19,9 @@ use crate::platform::{Invariant, Platform};
 /// wherever a heap on `P` may. `A` need not be one of this crate's heaps.
 ///
 /// The sink gets each line in one call of `write_str`, under a lock and with interrupts masked. It
-/// must not allocate through this recorder, which would deadlock, and a panic in it aborts. The
-/// first error from it ends the trace, so what it has accepted always replays.
+/// must not allocate through this recorder, which would deadlock. A panic in it aborts, or
+/// deadlocks likewise if the panic's handler allocates. The first error from it ends the trace, so
+/// what it has accepted has no gaps.
 ///
 /// ```
 /// use std::alloc::{GlobalAlloc, Layout, System};
