@@ -21,7 +21,7 @@ fn pass<P: Platform>(heap: &HeapOn<P>, size: usize, align: usize) -> usize {
     // SAFETY: the layout is not empty, and the block is freed with it.
     unsafe {
         let block = heap.alloc(layout(size, align));
-        assert!(!block.is_null() && block.addr() % align == 0);
+        assert!(!block.is_null() && block.addr().is_multiple_of(align));
         assert!(heap.usable_size(NonNull::new(block).unwrap()) >= size);
         heap.dealloc(block, layout(size, align));
         block.addr()
