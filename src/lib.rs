@@ -72,7 +72,7 @@ pub mod source {
     pub use crate::extent::{NoSource, Policy, Source, SourceError};
 }
 
-pub use extent::{RegionError, ShrinkError, StaticMemory, Usage};
+pub use extent::{PictureCell, RegionError, ShrinkError, StaticMemory};
 pub use heap::KernelHeap;
 pub use heap::{BareHeap, Cause, Diagnosis, Picture, ZoneShare};
 pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};

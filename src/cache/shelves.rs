@@ -12,7 +12,7 @@ use crate::platform::guard::{Access, Port, PortState};
 use crate::platform::lock::Locked;
 use crate::platform::sync::Ordering;
 use crate::platform::{CACHE_LINE, Platform};
-use crate::policy::{self, HANDFUL, SHELVES, SHELVES_SEARCHED};
+use crate::policy::{self, HANDFUL, MAX_SHELVED, SHELVES, SHELVES_SEARCHED};
 
 /// One CPU's shelves, in the heap's own memory. All zeroes are empty ones.
 #[repr(align(64))]
@@ -174,8 +174,9 @@ impl<P: Platform> Caches<P> {
     }
 
     /// Frees the blocks on the shelves of `port`, one for each hold of its lock, and then the shelves.
+    /// If their CPU keeps refilling them, it stops once it has freed as many as they can hold.
     fn clear_shelves_at(&self, port: &Port) {
-        loop {
+        for _ in 0..MAX_SHELVED + 1 {
             let mut locked = port.state.lock::<P>();
             let Some(shelves) = shelves(port, &mut locked) else {
                 return;

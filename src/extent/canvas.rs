@@ -7,7 +7,7 @@ use core::ops::RangeInclusive;
 /// Addresses that the allocator does not have count as none of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Usage {
+pub struct PictureCell {
     /// Handed out.
     pub used: u64,
     /// Free items in buckets and slabs and large blocks that CPUs keep, or free frames in CPUs'
@@ -19,7 +19,7 @@ pub struct Usage {
     pub metadata: u64,
 }
 
-impl Usage {
+impl PictureCell {
     /// All four together.
     #[must_use]
     pub const fn total(&self) -> u64 {
@@ -36,7 +36,7 @@ impl Usage {
     }
 }
 
-impl Sum for Usage {
+impl Sum for PictureCell {
     fn sum<I: Iterator<Item = Self>>(stretches: I) -> Self {
         stretches.fold(Self::default(), |sum, next| Self {
             used: sum.used + next.used,
@@ -50,11 +50,11 @@ impl Sum for Usage {
 /// What memory is, if it is not in use.
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
-    /// See [`Usage::cached`].
+    /// See [`PictureCell::cached`].
     Cached,
-    /// See [`Usage::free`].
+    /// See [`PictureCell::free`].
     Free,
-    /// See [`Usage::metadata`].
+    /// See [`PictureCell::metadata`].
     Metadata,
 }
 
@@ -68,14 +68,14 @@ pub(crate) struct Canvas<'a> {
     /// The addresses in one cell; not 0.
     step: u64,
     /// The cells.
-    cells: &'a mut [Usage],
+    cells: &'a mut [PictureCell],
 }
 
 impl<'a> Canvas<'a> {
     /// Empties `cells`, which stand for `step` addresses each from `start` on. Returns `None` if
     /// that is no address at all.
-    pub(crate) fn new(start: u64, step: u64, cells: &'a mut [Usage]) -> Option<Self> {
-        cells.fill(Usage::default());
+    pub(crate) fn new(start: u64, step: u64, cells: &'a mut [PictureCell]) -> Option<Self> {
+        cells.fill(PictureCell::default());
         let span = step.saturating_mul(cells.len() as u64).checked_sub(1)?;
         Some(Self {
             window: start..=start.saturating_add(span),
@@ -90,7 +90,7 @@ impl<'a> Canvas<'a> {
     }
 
     /// Calls `change` with each cell that has some of the `len` bytes at `start`, and how many.
-    fn for_each_cell(&mut self, start: u64, len: u64, change: impl Fn(&mut Usage, u64)) {
+    fn for_each_cell(&mut self, start: u64, len: u64, change: impl Fn(&mut PictureCell, u64)) {
         let (low, high) = self.bounds();
         let Some(last) = len.checked_sub(1).map(|span| start.saturating_add(span)) else {
             return;

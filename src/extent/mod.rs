@@ -37,7 +37,7 @@ pub(crate) mod tests;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 
-pub use canvas::Usage;
+pub use canvas::PictureCell;
 pub(crate) use canvas::{Canvas, Part};
 pub(crate) use chunks::{Purpose, Release};
 pub use error::{RegionError, ShrinkError, SourceError};

@@ -298,8 +298,8 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// The real length of the large `block`, whose layout says `size` bytes. A block from a shelf
     /// may be up to twice as long.
     ///
-    /// It is `None` if the heap has never had shelves, or if the address map has no block that fits
-    /// `size`. The caller then goes on with `size`, and the free ranges report any fault.
+    /// It is `None` if no request so large has used the shelves, or if the address map has no block
+    /// that fits `size`. The caller then goes on with `size`, and the free ranges report any fault.
     ///
     /// # Safety
     ///

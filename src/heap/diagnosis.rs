@@ -20,7 +20,7 @@ pub enum Cause {
     /// lacking. They are those of other pinned CPUs, or one in the middle of a hit.
     OutOfReach,
     /// The source refused when it was last asked, or no chunk could hold the request.
-    /// [`Diagnosis::source`] says which.
+    /// [`Diagnosis::refusal`] says which.
     SourceRefused,
     /// The source has not refused, or caches within reach hold the bytes that are lacking, or as
     /// many as it needs. The request had [`NO_RECLAIM`](crate::AllocFlags::NO_RECLAIM), or the
@@ -90,7 +90,7 @@ pub struct Diagnosis {
     /// Live blocks that belong to no zone or size class.
     pub in_large_blocks: usize,
     /// How the source refused, if that was its latest answer.
-    pub source: Option<SourceError>,
+    pub refusal: Option<SourceError>,
     /// Every lock could be had. Otherwise what one of them guards is missing from the figures.
     pub complete: bool,
     /// The largest zones, by falling bytes.
@@ -135,7 +135,7 @@ impl Diagnosis {
             cached: 0,
             out_of_reach: 0,
             in_large_blocks: 0,
-            source: room.refusal,
+            refusal: room.refusal,
             complete: false,
             zones: [None; ZONES],
         }
@@ -164,7 +164,7 @@ impl Diagnosis {
             Cause::Available
         } else if spare.item_out_of_reach || covers(self.out_of_reach, lacking_after_flush) {
             Cause::OutOfReach
-        } else if self.source.is_some() {
+        } else if self.refusal.is_some() {
             Cause::SourceRefused
         } else if spare.lends || flush_may_help {
             Cause::NotReclaimed
@@ -218,7 +218,7 @@ impl fmt::Display for Diagnosis {
             line(f, zone.bytes, "in zone")?;
             write!(f, " {}, of {}-byte items", zone.name, zone.size)?;
         }
-        if let Some(error) = self.source {
+        if let Some(error) = self.refusal {
             write!(f, "\n  {error}")?;
         }
         if !self.complete {

@@ -50,6 +50,7 @@ pub trait Cpu: 'static {
 ///
 /// If [`HEAP_WORDS`](Self::HEAP_WORDS) is not 0, [`heap_word`](Self::heap_word) returns 0 or a value
 /// that [`set_heap_word`](Self::set_heap_word) was given on the caller's CPU. Neither uses the heap.
+/// Types that share a word have the same `HEAP_WORDS` and the same CPU numbers.
 ///
 /// Safe code cannot undo a pin that the heap relies on:
 ///
@@ -67,7 +68,8 @@ pub unsafe trait PinnedCpu: Cpu {
     const HEAP_WORDS: usize = 0;
 
     /// Reads this CPU's word, which starts as 0. The caller is pinned. It is called from the first
-    /// request on, so a CPU that cannot reach its own data yet must return 0.
+    /// request on, so a CPU that cannot reach its own data yet must return 0. While it is not 0,
+    /// hits go on even if [`Cpu::id`] is `None`.
     #[inline]
     fn heap_word() -> usize {
         0

@@ -76,7 +76,8 @@ pub(crate) type Invariant<T> = core::marker::PhantomData<fn(T) -> T>;
 ///   between [`pin`](Self::pin) and [`unpin`](Self::unpin) the caller is neither moved to another
 ///   CPU nor preempted by another task. Interrupt handlers may run there, each to its end.
 /// - If [`HEAP_WORDS`](Self::HEAP_WORDS) is not 0, [`heap_word`](Self::heap_word) returns 0 or a
-///   value that [`set_heap_word`](Self::set_heap_word) was given on the caller's CPU.
+///   value that [`set_heap_word`](Self::set_heap_word) was given on the caller's CPU. Platforms
+///   that share a word have the same `HEAP_WORDS` and the same CPU numbers.
 /// - On a target without compare-and-swap, [`mask_interrupts`](Self::mask_interrupts) also keeps
 ///   out every other CPU, and orders memory as a lock does.
 pub unsafe trait Platform: Sized + 'static {

@@ -83,6 +83,8 @@ const VERY_LARGE: usize = 1 << 20;
 const SHELVED: (usize, usize) = (32 << 10, 1 << 20);
 /// The shelves of one CPU: four for each doubling.
 pub(crate) const SHELVES: usize = SHELVES_SEARCHED * (SHELVED.1 / SHELVED.0).ilog2() as usize;
+/// The most blocks that one CPU's shelves can hold.
+pub(crate) const MAX_SHELVED: usize = MAX_BUDGET / SHELVED.0;
 /// A request looks at its own shelf and the next few, which span one doubling.
 pub(crate) const SHELVES_SEARCHED: usize = 4;
 

@@ -75,7 +75,7 @@ impl<'a, A: ?Sized, P: Platform, W: Write> Recorder<'a, A, P, W> {
     /// Marks a request as an interrupt handler's whenever `in_interrupt` says so. Without this,
     /// all are marked as tasks'. It must not allocate, and a panic in it aborts.
     #[must_use]
-    pub const fn with_context(mut self, in_interrupt: fn() -> bool) -> Self {
+    pub const fn marking_interrupts(mut self, in_interrupt: fn() -> bool) -> Self {
         self.in_interrupt = in_interrupt;
         self
     }

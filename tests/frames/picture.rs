@@ -1,14 +1,14 @@
 //! The allocator's picture.
 
-use umalloc::Usage;
+use umalloc::PictureCell;
 use umalloc::frames::{FrameConfig, Request};
 use umalloc::platform::Portable;
 
 use crate::support::frames::{FRAME, GIB, MIB, Rig};
 
 /// What all of the memory of `rig` is.
-fn whole(rig: &Rig<Portable>) -> Usage {
-    let mut all = [Usage::default()];
+fn whole(rig: &Rig<Portable>) -> PictureCell {
+    let mut all = [PictureCell::default()];
     rig.picture().sample(0, u64::MAX, &mut all);
     all[0]
 }
@@ -31,7 +31,7 @@ fn each_frame_is_drawn_as_what_it_is() {
     rig.put(frames.pop().unwrap(), 1).unwrap();
     frames.retain(|&frame| rng.bool() || rig.put(frame, 1).is_err());
 
-    let mut cells = [Usage::default(); 1024];
+    let mut cells = [PictureCell::default(); 1024];
     rig.picture().sample(MIB, FRAME, &mut cells);
     let mut runs = 0;
     for (index, cell) in cells.iter().enumerate() {

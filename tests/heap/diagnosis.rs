@@ -164,7 +164,7 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
 
     let diagnosis = refused(&heap, layout(2 * MIB, 8));
     let exhausted = (Cause::SourceRefused, Some(SourceError::Exhausted));
-    assert_eq!((diagnosis.cause, diagnosis.source), exhausted);
+    assert_eq!((diagnosis.cause, diagnosis.refusal), exhausted);
     assert!(
         diagnosis
             .to_string()
@@ -175,13 +175,13 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
         (Misdeed::Shorten(PAGE), SourceError::Short),
     ] {
         lender.accounts().next = Some(misdeed);
-        assert_eq!(refused(&heap, request).source, Some(error));
+        assert_eq!(refused(&heap, request).refusal, Some(error));
     }
     let endless = layout(isize::MAX as usize, 1);
-    assert_eq!(refused(&heap, endless).source, Some(SourceError::TooLarge));
+    assert_eq!(refused(&heap, endless).refusal, Some(SourceError::TooLarge));
 
     heap.add_chunk(PAGE).unwrap();
-    assert_eq!(heap.diagnose(request).source, None);
+    assert_eq!(heap.diagnose(request).refusal, None);
 }
 
 #[test]

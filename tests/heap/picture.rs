@@ -6,14 +6,14 @@ use std::thread;
 
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::Source;
-use umalloc::{Heap, HeapOn, Picture, Reclaim, TypedZone, Usage, Zone, ZoneConfig};
+use umalloc::{Heap, HeapOn, Picture, PictureCell, Reclaim, TypedZone, Zone, ZoneConfig};
 
 use crate::support::sim::{self, HintedSim, on_cpu};
 use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards, serves};
 
 /// What the `len` bytes at `start` are.
-fn usage(picture: Picture, start: usize, len: usize) -> Usage {
-    let mut cell = [Usage::default()];
+fn usage(picture: Picture, start: usize, len: usize) -> PictureCell {
+    let mut cell = [PictureCell::default()];
     picture.sample(start as u64, len as u64, &mut cell);
     cell[0]
 }
@@ -28,7 +28,7 @@ fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>, padding: usize) {
         let piece = move |at: usize| usage(picture, at, 77_777.min(end - at));
         (start..end).step_by(77_777).map(piece)
     });
-    let sum: Usage = pieces.sum();
+    let sum: PictureCell = pieces.sum();
     assert_eq!(sum, usage(picture, 0, usize::MAX));
     assert_eq!(
         [sum.total(), sum.free, sum.cached, picture.free_ranges(..).1],
@@ -139,7 +139,7 @@ fn odd_sizes_and_addresses_are_drawn_without_harm() {
         let cells = text.lines().nth(1).unwrap().split('|').nth(1).unwrap();
         assert_eq!(cells.len(), columns.max(1).into());
     }
-    let (start, mut cells) = (arena.at(0).addr() as u64, [Usage::default(); 3]);
+    let (start, mut cells) = (arena.at(0).addr() as u64, [PictureCell::default(); 3]);
     for (start, step, total) in [
         (0, u64::MAX, PAGE),
         (start, 0, 0),
@@ -147,7 +147,7 @@ fn odd_sizes_and_addresses_are_drawn_without_harm() {
         (u64::MAX, 9, 0),
     ] {
         heap.picture().sample(start, step, &mut cells);
-        assert_eq!(cells.into_iter().sum::<Usage>().total(), total as u64);
+        assert_eq!(cells.into_iter().sum::<PictureCell>().total(), total as u64);
     }
     heap.picture().sample(start, 1, &mut []);
 }

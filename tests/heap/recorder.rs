@@ -29,7 +29,7 @@ fn live_after(trace: &str) -> HashSet<&str> {
 fn each_request_is_written_unless_it_failed() {
     thread_local!(static IN_HANDLER: Cell<bool> = const { Cell::new(false) });
     let recorder = Recorder::<_, Portable, _>::new(heap_of::<Portable>(100 * KIB), String::new())
-        .with_context(|| IN_HANDLER.get());
+        .marking_interrupts(|| IN_HANDLER.get());
     let (first, moved, other);
     // SAFETY: no layout is empty, and each block is given back with its own.
     unsafe {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use umalloc::platform::{Hinted, Pinned, Platform};
 use umalloc::source::NoSource;
-use umalloc::{Heap, HeapOn, Usage};
+use umalloc::{Heap, HeapOn, PictureCell};
 
 use crate::play::play_in_strides;
 use crate::region::Region;
@@ -22,7 +22,7 @@ pub struct Still {
     /// Those of them that were refused.
     pub refused: usize,
     /// What each stretch of the region is, from the lowest.
-    pub cells: Vec<Usage>,
+    pub cells: Vec<PictureCell>,
     /// The bytes in the free ranges of each of the film's [`lengths`](Film::lengths).
     pub free: Vec<u64>,
 }
@@ -77,7 +77,7 @@ impl Film {
             .with_context(|| format!("cannot draw {} on {} bytes", self.name, self.bytes))?;
         let (picture, stride) = (heap.picture(), trace.events().len().div_ceil(STILLS));
         play_in_strides(&heap, trace, stride.max(1), |requests, refused| {
-            let mut cells = vec![Usage::default(); self.bytes.div_ceil(self.step) as usize];
+            let mut cells = vec![PictureCell::default(); self.bytes.div_ceil(self.step) as usize];
             picture.sample(region.start().addr() as u64, self.step, &mut cells);
             let free = |&least: &u64| picture.free_ranges(least..4 * least).1;
             self.stills.push(Still {

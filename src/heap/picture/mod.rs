@@ -6,7 +6,7 @@ use core::fmt;
 use core::ops::{RangeBounds, RangeInclusive};
 
 use super::HeapOn;
-use crate::extent::{Canvas, QUANTUM, Source, Usage};
+use crate::extent::{Canvas, PictureCell, QUANTUM, Source};
 use crate::platform::Platform;
 
 /// An allocator that can be drawn.
@@ -75,7 +75,7 @@ impl<'a> Picture<'a> {
     /// Fills each of `cells` with what `step` bytes are, for the addresses from `start` on.
     ///
     /// One call looks at every free range and every cached item, so ask for many cells at once.
-    pub fn sample(&self, start: u64, step: u64, cells: &mut [Usage]) {
+    pub fn sample(&self, start: u64, step: u64, cells: &mut [PictureCell]) {
         if let Some(mut canvas) = Canvas::new(start, step, cells) {
             self.subject.paint(&mut canvas);
         }

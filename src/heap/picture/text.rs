@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 
 use super::Picture;
-use crate::extent::Usage;
+use crate::extent::PictureCell;
 
 /// Cells that are sampled at once. They are on the stack.
 const CELLS: usize = 8;
@@ -37,7 +37,7 @@ fn share(part: u64, whole: u64, scale: u64) -> u64 {
 }
 
 /// The character for a cell, by what most of it is.
-fn glyph(cell: &Usage) -> char {
+fn glyph(cell: &PictureCell) -> char {
     match cell.used.max(cell.cached).max(cell.free).max(cell.metadata) {
         0 => ' ',
         most if most == cell.used && cell.free + cell.cached == 0 => '#',
@@ -56,9 +56,9 @@ impl Picture<'_> {
         &self,
         f: &mut fmt::Formatter<'_>,
         (start, step): (u64, u64),
-        sum: &mut Usage,
+        sum: &mut PictureCell,
     ) -> fmt::Result {
-        let (mut cells, columns) = ([Usage::default(); CELLS], usize::from(self.columns));
+        let (mut cells, columns) = ([PictureCell::default(); CELLS], usize::from(self.columns));
         for column in (0..columns).step_by(CELLS) {
             let cells = &mut cells[..CELLS.min(columns - column)];
             match step
@@ -66,7 +66,7 @@ impl Picture<'_> {
                 .and_then(|offset| start.checked_add(offset))
             {
                 Some(start) => self.sample(start, step, cells),
-                None => cells.fill(Usage::default()),
+                None => cells.fill(PictureCell::default()),
             }
             for cell in cells {
                 f.write_char(glyph(cell))?;
@@ -79,7 +79,7 @@ impl Picture<'_> {
     /// Draws the map, and returns the bytes on it. Addresses that the allocator lacks are blank,
     /// and rows of nothing else are left out.
     #[inline(never)]
-    fn map(&self, f: &mut fmt::Formatter<'_>) -> Result<Usage, fmt::Error> {
+    fn map(&self, f: &mut fmt::Formatter<'_>) -> Result<PictureCell, fmt::Error> {
         let (mut total, mut highest) = (0_u64, 0);
         for region in self.regions() {
             highest = *region.end();
@@ -95,7 +95,7 @@ impl Picture<'_> {
         write!(f, "{}, at {} a character", Bytes(total), Bytes(step))?;
 
         // The last address of the latest row.
-        let (mut drawn, mut sum) = (None::<u64>, Usage::default());
+        let (mut drawn, mut sum) = (None::<u64>, PictureCell::default());
         for region in self.regions() {
             while drawn.is_none_or(|drawn| drawn < *region.end()) {
                 let (next, first) = (drawn.map_or(0, |drawn| drawn + 1), *region.start());
@@ -139,7 +139,7 @@ impl Picture<'_> {
 
 /// Explains the characters, with the bytes of each kind in `sum`.
 #[inline(never)]
-fn key(f: &mut fmt::Formatter<'_>, sum: &Usage) -> fmt::Result {
+fn key(f: &mut fmt::Formatter<'_>, sum: &PictureCell) -> fmt::Result {
     f.write_char('\n')?;
     for (bytes, name, note) in [
         (&sum.used, "# used", "   + mostly used"),

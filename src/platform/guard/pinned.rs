@@ -33,7 +33,8 @@ unsafe impl Access for Pinned {
             return Self::find::<P>(ports);
         }
         // SAFETY: the platform promises that the word is 0, or what `attach` gave this CPU. That
-        // is the offset of a port numbered below `HEAP_WORDS`, which these ports have too.
+        // is the offset of a port numbered below `HEAP_WORDS`, which is the same for all platforms
+        // that share the word. These ports have such a port too.
         Some(unsafe { &*ptr::from_ref(ports).cast::<Port>().byte_add(P::heap_word()) })
     }
 

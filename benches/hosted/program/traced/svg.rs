@@ -8,7 +8,7 @@ use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
-use umalloc::Usage;
+use umalloc::PictureCell;
 use umalloc_measure::film::{Film, Still};
 
 /// The width of the plots: a whole number of pixels for each still of a long trace.
@@ -40,7 +40,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
 /// The bytes of `usage`, in the order of [`KINDS`].
-fn by_kind(usage: &Usage) -> [f64; 4] {
+fn by_kind(usage: &PictureCell) -> [f64; 4] {
     [usage.metadata, usage.used, usage.cached, usage.free].map(|bytes| bytes as f64)
 }
 
@@ -58,7 +58,7 @@ fn blend(parts: &[(RGBColor, f64)]) -> RGBColor {
 }
 
 /// The colour of a cell: that of each kind, by its share in eighths.
-fn colour(cell: &Usage) -> RGBColor {
+fn colour(cell: &PictureCell) -> RGBColor {
     let eighths = by_kind(cell).map(|bytes| (8. * bytes / cell.total() as f64).round());
     blend(&[0, 1, 2, 3].map(|kind| (KINDS[kind].1, eighths[kind])))
 }

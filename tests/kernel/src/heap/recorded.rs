@@ -27,7 +27,7 @@ impl Write for Buffer {
 /// handlers allocate with interrupts masked, once it has booted.
 #[global_allocator]
 static RECORDER: Recorder<Heap, Platform, Buffer> =
-    Recorder::new(&HEAP, Buffer).with_context(|| !arch::interrupts_unmasked());
+    Recorder::new(&HEAP, Buffer).marking_interrupts(|| !arch::interrupts_unmasked());
 
 /// Prints the trace between two marks, and how many lines did not fit.
 pub fn print_trace() {
