@@ -21,6 +21,9 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// returns how many there are. Ranges may be in any order, unaligned, empty or overlapping.
     /// More may be added at any time.
     ///
+    /// The iterators are cloned to read the map many times. If those from some `regions()` are not
+    /// `Clone`, pass `(0..).map_while(|n| regions().nth(n))`.
+    ///
     /// The frames are not touched, and need not be mapped. All that is known about them is kept in
     /// `tables`, whose size [`FrameConfig::table_size`](super::FrameConfig::table_size) gives.
     ///
@@ -58,7 +61,8 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     ///
     /// # Safety
     ///
-    /// As for `add`.
+    /// As for `add`. The iterators are still read while the tables are written, so any memory that
+    /// they read counts as in use: reserve it if it lies in a usable range.
     pub unsafe fn add_mapped(
         &self,
         usable: impl IntoIterator<Item = Range<u64>, IntoIter: Clone>,

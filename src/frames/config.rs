@@ -70,7 +70,7 @@ impl FrameConfig {
     /// `bytes` of usable memory in a map of `ranges` entries, usable and reserved together. Holes
     /// cost nothing. `cpus` is the allocator's `CPUS` for its first call, and 0 for later ones.
     ///
-    /// That is 1.07 bits for each frame, 640 bytes for each range and at most 2,176 for each CPU. A
+    /// That is 1.07 bits for each frame, 640 bytes for each range and at most 2,112 for each CPU. A
     /// result that does not fit a `usize` is returned as `usize::MAX`.
     #[must_use]
     pub const fn table_size(self, bytes: u64, ranges: usize, cpus: usize) -> usize {

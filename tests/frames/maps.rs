@@ -68,7 +68,7 @@ fn tables_take_little_over_a_bit_for_each_frame() {
     const FOR_A_GIB: usize = CONFIG.table_size(GIB, 0, 0);
     assert!(FOR_A_GIB as f64 * 8.0 <= 1.07 * (GIB / FRAME) as f64);
     assert_eq!(CONFIG.table_size(0, 1, 0), 640);
-    assert!(CONFIG.table_size(0, 0, 1) <= 2176);
+    assert!(CONFIG.table_size(0, 0, 1) <= 2112);
     assert!(size_of::<Frames<Portable, 32>>() <= 32 * 64 + 512);
     let counts = CONFIG.counted().table_size(GIB, 0, 0) - FOR_A_GIB;
     assert_eq!(counts as u64, 4 * GIB / FRAME);
