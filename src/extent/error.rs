@@ -89,7 +89,7 @@ pub enum SourceError {
 impl fmt::Display for SourceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Exhausted => f.write_str("the source has no more memory"),
+            Self::Exhausted => f.write_str("the source has no chunk that large"),
             Self::TooLarge => f.write_str("no chunk could hold the request"),
             Self::Nested => f.write_str("the heap was asked to grow from inside its source"),
             Self::Misaligned => f.write_str("the source returned a misaligned chunk"),

@@ -67,7 +67,7 @@ impl core::error::Error for ZoneError {}
 pub enum AllocError {
     /// No memory could be had.
     OutOfMemory,
-    /// The zone has its maximum of items in use.
+    /// The zone has its maximum of items, in use or in other pinned CPUs' caches.
     LimitReached,
     /// An `init` hook failed.
     InitFailed,
@@ -87,7 +87,7 @@ impl fmt::Display for AllocError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::OutOfMemory => "out of memory",
-            Self::LimitReached => "the zone's maximum of items is in use",
+            Self::LimitReached => "the zone is at its limit",
             Self::InitFailed => "the zone's init hook failed",
             Self::CtorFailed => "the zone's ctor hook failed",
             Self::ZeroingRefused => "the zone's items may not be zeroed",

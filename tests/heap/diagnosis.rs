@@ -168,7 +168,7 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
     assert!(
         diagnosis
             .to_string()
-            .ends_with("the source has no more memory")
+            .ends_with("the source has no chunk that large")
     );
     for (misdeed, error) in [
         (Misdeed::Misalign(8), SourceError::Misaligned),
