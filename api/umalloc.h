@@ -689,7 +689,8 @@ void smr_synchronize(smr_t smr);
 /**
  * Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
  * after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
- * a context, is a secondary or cache zone, or finds no memory.
+ * a context, is a secondary or cache zone, or finds no memory. If the zone has an `allocf`, it
+ * waits for any reclaim or report that is at the zone, as `uma_zdestroy` does.
  */
 void uma_zone_set_smr(uma_zone_t zone, smr_t smr);
 
@@ -824,7 +825,8 @@ void umalloc_set_cpu_hook(umalloc_cpu_hook hook);
 
 /**
  * Starts the pinned guard, whose hits need no atomic instruction. Until then, an archive with that
- * guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap.
+ * guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap or
+ * the frames.
  *
  * You promise that no two CPUs ever get the same number from `cpu`, and that between `pin` and `unpin`
  * the caller is neither moved nor preempted by another task. A kernel that never preempts passes NULL
@@ -864,8 +866,8 @@ void umalloc_set_wait_hook(umalloc_wait_hook hook);
 void umalloc_set_print_hook(umalloc_print print, void *arg);
 
 /**
- * Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the report is
- * printed and an undefined instruction runs.
+ * Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the
+ * report is printed and an undefined instruction runs.
  *
  * Only libumalloc.a has this.
  */

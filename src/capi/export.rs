@@ -352,7 +352,8 @@ macro_rules! export_c {
 
             /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
             /// after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
-            /// a context, is a secondary or cache zone, or finds no memory.
+            /// a context, is a secondary or cache zone, or finds no memory. If the zone has an `allocf`, it
+            /// waits for any reclaim or report that is at the zone, as `uma_zdestroy` does.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_smr(zone: uma_zone_t, smr: smr_t) {
                 // SAFETY: C passes a null or live zone and a null or live context, and has the zone

@@ -1,6 +1,9 @@
 /* A zone's own page supplier, on any library. */
 #include "library.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 enum { PAGE = 4096, PAGES = 2048, SIZE = 360, MANY = 1000 };
 
 static _Alignas(PAGE) char pool[PAGES][PAGE];
@@ -121,6 +124,30 @@ static void a_secondary_zone_keeps_the_supplier_of_a_destroyed_primary(void) {
     uma_zdestroy(zone);
 }
 
+static atomic_int is_in_freef;
+
+static void slow_freef(void *mem, size_t size, uint8_t pflag) {
+    is_in_freef = 1;
+    usleep(100000);
+    freef(mem, size, pflag);
+}
+
+static void *reclaim(void *unused) { return uma_reclaim(UMA_RECLAIM_DRAIN_CPU), unused; }
+
+/* uma_zone_set_smr puts a new zone behind the handle. A reclaim at the old one still uses the supplier. */
+static void no_reclaim_outlasts_the_supplier_of_a_replaced_zone(void) {
+    pthread_t thread;
+    smr_t smr = smr_create("readers", 0, 0);
+    uma_zone_t zone = supplied(SIZE, 0, slow_freef);
+    cycle(zone, SIZE, 1, M_NOWAIT);
+    CHECK(pthread_create(&thread, NULL, reclaim, NULL) == 0);
+    while (!is_in_freef) usleep(100);
+    uma_zone_set_smr(zone, smr);
+    uma_zdestroy(zone);
+    CHECK(lent == 0 && said("") && pthread_join(thread, NULL) == 0);
+    smr_destroy(smr);
+}
+
 static void a_late_or_bad_supplier_is_refused(void) {
     uma_zone_t zone = uma_zcreate("plain", SIZE, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
     CHECK((uma_zone_set_allocf(NULL, allocf), said("the zone is NULL")));
@@ -149,6 +176,7 @@ int main(void) {
     RUN(without_freef_pages_are_used_again);
     RUN(limits_reserves_and_smr_work_on_supplied_pages);
     RUN(a_secondary_zone_keeps_the_supplier_of_a_destroyed_primary);
+    RUN(no_reclaim_outlasts_the_supplier_of_a_replaced_zone);
     RUN(a_late_or_bad_supplier_is_refused);
     CHECK(lent == 0 && umalloc_check() == 0 && said(""));
 }

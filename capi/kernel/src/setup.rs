@@ -135,7 +135,8 @@ unsafe extern "C" fn umalloc_set_cpu_hook(hook: umalloc_cpu_hook) {
 }
 
 /// Starts the pinned guard, whose hits need no atomic instruction. Until then, an archive with that
-/// guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap.
+/// guard uses no cache. Call it once, outside any SMR section, while nobody is using the heap or
+/// the frames.
 ///
 /// You promise that no two CPUs ever get the same number from `cpu`, and that between `pin` and `unpin`
 /// the caller is neither moved nor preempted by another task. A kernel that never preempts passes NULL
@@ -187,8 +188,8 @@ unsafe extern "C" fn umalloc_set_print_hook(print: umalloc_print, arg: *mut c_vo
     machine::PRINT.set(print);
 }
 
-/// Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the report is
-/// printed and an undefined instruction runs.
+/// Has `hook` told of a fault, such as a free of a foreign pointer. Without it, or if it returns, the
+/// report is printed and an undefined instruction runs.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_set_fatal_hook(hook: umalloc_fatal_hook) {
     machine::FATAL.set(hook);

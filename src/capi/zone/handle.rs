@@ -156,6 +156,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             })?;
             Self::zone_mut(new).set_watcher(old.watcher());
             ptr::swap_nonoverlapping(old, Self::zone_mut(new), 1);
+            // A reclaim that is still at the old zone uses its supplier without holding it, and the
+            // new zone's end would not wait for that one before freeing the supplier.
+            let replaced = Self::zone_mut(new);
+            if replaced.hooks().supplier.is_some() {
+                replaced.retire();
+            }
             self.drop_handle(new);
         }
         Ok(())
