@@ -49,7 +49,14 @@ static void each_build_catches_what_the_manual_says(void) {
     CHECK(is_caught(free_an_item_twice));
 }
 
+#ifdef KERNEL_LIBRARY
+static int cpu(void) { return 0; }
+#endif
+
 int main(void) {
     set_up();
+#ifdef KERNEL_LIBRARY
+    if (IS_BUILD("pinned")) CHECK(umalloc_set_pinning(cpu, NULL, NULL, NULL) == 0);
+#endif
     RUN(each_build_catches_what_the_manual_says);
 }
