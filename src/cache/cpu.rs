@@ -63,6 +63,9 @@ impl<P: Platform> Caches<P> {
     /// This CPU's cache for a request that missed, unless it cannot be had or has been asked to flush.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Option<Cache<'_, P>> {
+        if !P::Guard::HAS_PORTS {
+            return None;
+        }
         self.guard_own(true)
     }
 }

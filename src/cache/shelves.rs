@@ -75,13 +75,13 @@ impl<P: Platform> Caches<P> {
     pub(crate) fn may_be_shelved(&self, size: usize) -> bool {
         // The figure is raised before a request of that size takes a port's lock to look at its
         // shelves. So whoever has a block from a shelf sees it raised.
-        size <= self.shelved_up_to.get()
+        P::Guard::HAS_PORTS && size <= self.shelved_up_to.get()
     }
 
     /// Whether any CPU has ever had shelves.
     #[inline]
     fn has_had_shelves(&self) -> bool {
-        self.shelved_up_to.get() > 0
+        P::Guard::HAS_PORTS && self.shelved_up_to.get() > 0
     }
 
     /// The caller's port, with its lock.
@@ -103,6 +103,9 @@ impl<P: Platform> Caches<P> {
     /// keep such a block when it is freed.
     #[inline(never)]
     pub(crate) fn unshelve(&self, size: usize, align: usize) -> Option<NonNull<u8>> {
+        if !P::Guard::HAS_PORTS {
+            return None;
+        }
         let first = policy::shelf(size)?;
         let ample_budget =
             || Some(self.pressure().shelf_budget()).filter(|&it| policy::may_shelve(size, it));
@@ -145,6 +148,9 @@ impl<P: Platform> Caches<P> {
     /// It is a live large block of exactly `len` bytes. If it is shelved, it is not used again.
     #[inline(never)]
     pub(crate) unsafe fn shelve(&self, block: NonNull<u8>, len: usize) -> Option<()> {
+        if !P::Guard::HAS_PORTS {
+            return None;
+        }
         let shelf = policy::shelf(len)?;
         let (port, mut locked) = self.lock_own()?;
         let shelves = shelves(port, &mut locked)?;

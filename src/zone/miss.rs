@@ -5,6 +5,7 @@ use crate::cache::Line;
 use crate::keg::{self, Item, Place};
 use crate::platform::Platform;
 use crate::platform::fault::BadFree;
+use crate::platform::guard::Access;
 use crate::platform::sync::{self, AtomicUsize};
 use crate::policy::HANDFUL;
 
@@ -85,7 +86,7 @@ pub(crate) trait AnyZone<P: Platform> {
     /// Whether this miss should go past this CPU's cache.
     #[inline(always)]
     fn skips_cache(&self) -> bool {
-        !self.may_cache() || self.line().depot.rests()
+        !P::Guard::HAS_PORTS || !self.may_cache() || self.line().depot.rests()
     }
 
     /// Refills this CPU's bucket, from the depot or else in place from the supply, and takes an item.

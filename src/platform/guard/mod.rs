@@ -34,6 +34,10 @@ pub(crate) unsafe trait Access: 'static {
     /// be reached from elsewhere only by [`Platform::cross_call`].
     const PINS: bool;
 
+    /// Whether any caller can have a port. Callers that test it link no code of caches without one,
+    /// which the optimiser cannot work out through functions that are never inlined.
+    const HAS_PORTS: bool = true;
+
     /// The caller's port, if it has one.
     fn find<P: Platform>(ports: &Ports) -> Option<&Port>;
 

@@ -14,6 +14,7 @@ impl Guard for Uncached {}
 // SAFETY: it lets nobody into any port.
 unsafe impl Access for Uncached {
     const PINS: bool = false;
+    const HAS_PORTS: bool = false;
 
     #[inline(always)]
     fn find<P: Platform>(_: &Ports) -> Option<&Port> {

@@ -63,7 +63,7 @@ fn test_variants() -> Result<()> {
             ..Variant::default()
         })
     };
-    run(&with_guard(Guard::Pinned)?, &["pinned.c"])?;
+    run(&with_guard(Guard::Pinned)?, &["pinned.c", "twice.c"])?;
     run(&with_guard(Guard::None)?, &ANY_LIBRARY)?;
     let prefixed = Variant {
         prefix: Some("um_".into()),
