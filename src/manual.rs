@@ -36,6 +36,7 @@ mod experiments {}
 #[doc = include_str!("../docs/frames.md")]
 mod frames {}
 
+#[cfg(feature = "critical-section")]
 #[doc = include_str!("../docs/memory.md")]
 mod memory {}
 

@@ -94,6 +94,8 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     pub(crate) large: Tally,
     /// The largest request that has ever looked at the shelves. It rises under the extent lock.
     shelved_up_to: Gauge,
+    /// How many CPUs have shelves.
+    shelving: AtomicUsize,
     /// How many CPUs have a table.
     active: AtomicUsize,
     /// How many CPUs have ever had a miss, with the pinned guard. Relaxed: it only sizes budgets.
@@ -114,6 +116,7 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
             extents: Extents::new(),
             depots: [const { Depot::new() }; CLASSES],
             large: Tally::new(),
+            shelving: AtomicUsize::new(0),
             shelved_up_to: Gauge::new(0),
             active: AtomicUsize::new(0),
             seen: AtomicUsize::new(0),

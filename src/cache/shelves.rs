@@ -10,7 +10,7 @@ use super::{Caches, Pin, pinned};
 use crate::extent::{Canvas, Kept, KeptList, Part};
 use crate::platform::guard::{Access, Port, PortState};
 use crate::platform::lock::Locked;
-use crate::platform::sync::Ordering;
+use crate::platform::sync::{self, Ordering};
 use crate::platform::{CACHE_LINE, Platform};
 use crate::policy::{self, HANDFUL, MAX_SHELVED, SHELVES, SHELVES_SEARCHED};
 
@@ -78,10 +78,12 @@ impl<P: Platform> Caches<P> {
         P::Guard::HAS_PORTS && size <= self.shelved_up_to.get()
     }
 
-    /// Whether any CPU has ever had shelves.
+    /// Whether any CPU has shelves.
     #[inline]
-    fn has_had_shelves(&self) -> bool {
-        P::Guard::HAS_PORTS && self.shelved_up_to.get() > 0
+    fn has_shelves(&self) -> bool {
+        // Relaxed: shelves are counted before a block is put on them, so a caller that comes after
+        // that block's free sees them.
+        P::Guard::HAS_PORTS && self.shelving.load(Ordering::Relaxed) > 0
     }
 
     /// The caller's port, with its lock.
@@ -117,7 +119,10 @@ impl<P: Platform> Caches<P> {
         }
         let (port, mut locked) = self.lock_own()?;
         if let Some(shelves) = shelves(port, &mut locked) {
-            let suits = |block: &Kept| block.len() >= size && block.address() & (align - 1) == 0;
+            let slack = policy::shelf_slack(shelves.bytes);
+            let suits = |block: &Kept| {
+                block.len().wrapping_sub(size) <= slack && block.address() & (align - 1) == 0
+            };
             for shelf in first..first + SHELVES_SEARCHED {
                 if let Some((block, _)) = shelves.take(shelf, suits) {
                     shelves.add_vacancy(shelf);
@@ -134,6 +139,7 @@ impl<P: Platform> Caches<P> {
             // SAFETY: the block is fresh, and has this size.
             unsafe { new.write_bytes(0, size_of::<Shelves>()) };
             port.shelves.store(new.as_ptr(), Ordering::Relaxed);
+            sync::add::<P>(&self.shelving, 1);
         }
         let shelves = shelves(port, &mut locked)?;
         shelves.budget = budget;
@@ -180,26 +186,31 @@ impl<P: Platform> Caches<P> {
     }
 
     /// Frees the blocks on the shelves of `port`, one for each hold of its lock, and then the shelves.
-    /// If their CPU keeps refilling them, it stops once it has freed as many as they can hold.
-    fn clear_shelves_at(&self, port: &Port) {
-        for _ in 0..MAX_SHELVED + 1 {
+    /// If their CPU keeps refilling them, it stops once it has freed as many as they can hold. Says
+    /// whether there were any shelves.
+    #[inline(never)]
+    fn clear_shelves_at(&self, port: &Port) -> bool {
+        for round in 0..MAX_SHELVED + 1 {
             let mut locked = port.state.lock::<P>();
             let Some(shelves) = shelves(port, &mut locked) else {
-                return;
+                return round > 0;
             };
-            // With no budget, their CPU shelves nothing more until a request finds no block there.
+            // Their CPU adds no more meanwhile, unless it misses.
             shelves.budget = 0;
             if !self.free_shelved(shelves, 0) {
                 // Relaxed: it is used under the lock, which is held.
                 let empty = port.shelves.load(Ordering::Relaxed);
                 port.shelves.store(ptr::null_mut(), Ordering::Relaxed);
+                sync::add::<P>(&self.shelving, 1_usize.wrapping_neg());
                 // SAFETY: `unshelve` allocated them with this size, and nothing leads to them now.
-                return unsafe {
+                unsafe {
                     (self.extents)
-                        .free_metadata::<P>(NonNull::new_unchecked(empty), size_of::<Shelves>())
-                };
+                        .free_metadata::<P>(NonNull::new_unchecked(empty), size_of::<Shelves>());
+                }
+                break;
             }
         }
+        true
     }
 
     /// The ports that have shelves, or had them a moment ago.
@@ -211,24 +222,22 @@ impl<P: Platform> Caches<P> {
     /// Empties every CPU's shelves, and says whether there were any. It waits for no CPU.
     #[inline(never)]
     pub(crate) fn clear_shelves(&self) -> bool {
-        if !self.has_had_shelves() {
-            return false;
-        }
-        let mut any = false;
-        for port in self.ports_with_shelves() {
-            self.clear_shelves_at(port);
-            any = true;
+        // Its own come first. If they were the only ones, no other CPU's port is looked at.
+        let mut any = self.clear_own_shelves();
+        if self.has_shelves() {
+            for port in self.ports_with_shelves() {
+                any |= self.clear_shelves_at(port);
+            }
         }
         any
     }
 
-    /// Empties this CPU's shelves.
-    pub(crate) fn clear_own_shelves(&self) {
-        if self.has_had_shelves()
-            && let Some(port) = pinned::<P, _>(|| P::Guard::find::<P>(&self.ports))
-        {
-            self.clear_shelves_at(port);
-        }
+    /// Empties this CPU's shelves, and says whether there were any.
+    #[inline]
+    pub(crate) fn clear_own_shelves(&self) -> bool {
+        self.has_shelves()
+            && pinned::<P, _>(|| P::Guard::find::<P>(&self.ports))
+                .is_some_and(|port| self.clear_shelves_at(port))
     }
 
     /// Paints every CPU's shelves on `canvas`, and the blocks on them.

@@ -286,7 +286,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                     }
                     if is_huge {
                         // Shelves, or blocks on them, may be all that is left in the block's chunk.
-                        self.zones.caches.clear_shelves();
+                        self.zones.caches.clear_own_shelves();
                         self.extents()
                             .release_to::<P, S>(&self.source, Release::ALL);
                     }

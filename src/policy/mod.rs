@@ -61,7 +61,7 @@ pub(crate) const BUSY: u32 = 32;
 pub(crate) const FULL_SLAB: usize = 16 * PAGE;
 /// Larger items earn no slabs: a header would cost them more than the address map does.
 pub(crate) const MAX_SLAB_ITEM: usize = 2048;
-/// A slab may waste one part in this many.
+/// A slab, or a block from a shelf, may waste one part in this many.
 const SLAB_WASTE: usize = 32;
 /// Slabs and chunks grow in steps of what is already held divided by this, so that the unused end
 /// costs little. It also serves wherever a small fraction is wanted.
@@ -223,6 +223,16 @@ pub(crate) fn shelf(size: usize) -> Option<usize> {
 #[inline]
 pub(crate) fn may_shelve(size: usize, budget: usize) -> bool {
     size <= budget / GROWTH
+}
+
+/// How many bytes too long a block may be for a request, from shelves that hold `shelved` bytes.
+///
+/// The excess is lost for as long as the block lives. Where blocks come and go the shelves fill up,
+/// and a loose fit spares the lock. Where they are mostly kept the shelves stay bare, and only a
+/// close fit is taken.
+#[inline]
+pub(crate) fn shelf_slack(shelved: usize) -> usize {
+    shelved / SLAB_WASTE
 }
 
 /// Whether a block of `len` bytes may have been given to a request for `size`: it is at least that

@@ -64,7 +64,8 @@ fn budgets_rise_with_room_and_together_fit_in_it() {
 #[test]
 fn a_strained_or_nearly_full_heap_has_no_budget() {
     for (cpus, pinned) in machines() {
-        let (mut strained, mut full) = (heap(VAST, cpus, pinned), heap(PAGE, cpus, pinned));
+        let (mut strained, mut full) = (heap(VAST, cpus, pinned), heap(2 * PAGE, cpus, pinned));
+        assert_eq!(heap(PAGE, cpus, pinned).budget(), 0);
         assert!(strained.budget() > 0 && full.budget() > 0);
         (strained.strained, full.taken) = (true, 1000 * PAGE);
         assert_eq!((strained.budget(), full.budget()), (0, 0));

@@ -28,19 +28,29 @@ fn pass<P: Platform>(heap: &HeapOn<P>, size: usize, align: usize) -> usize {
     }
 }
 
-fn a_freed_block_serves_its_own_cpu_and_sizes_down_to_half<P: Platform>() {
+fn bare_shelves_give_their_own_cpu_only_a_close_fit<P: Platform>() {
     let heap = heap_of::<P>(AMPLE);
     let (before, block) = (totals(heap), pass(heap, 128 * KIB, 8));
     assert_eq!((totals(heap).used, totals(heap).cached), (0, 128 * KIB));
-    for size in [128 * KIB, 100 * KIB, 64 * KIB + 1] {
+    for size in [128 * KIB, 125 * KIB] {
         assert_eq!(pass(heap, size, 8), block, "{size}");
     }
     assert_eq!(totals(heap).cached, 128 * KIB);
-    assert_ne!(pass(heap, 64 * KIB, 8), block);
+    assert_ne!(pass(heap, 100 * KIB, 8), block);
     assert_ne!(pass(heap, 128 * KIB + 1, 8), block);
     assert_ne!(on_cpu(Some(1), || pass(heap, 128 * KIB, 8)), block);
     pass(heap, 128 * KIB, 2 << block.trailing_zeros());
     assert_all_returned(heap, before);
+}
+
+fn well_stocked_shelves_serve_sizes_down_to_half<P: Platform>() {
+    let heap = heap_of::<P>(AMPLE);
+    Shadow::new(heap).alloc_many(4, MIB);
+    let block = pass(heap, 128 * KIB, 8);
+    for size in [100 * KIB, 64 * KIB + 1] {
+        assert_eq!(pass(heap, size, 8), block, "{size}");
+    }
+    assert_ne!(pass(heap, 64 * KIB, 8), block);
 }
 
 fn a_cpu_keeps_nothing_that_it_never_asks_for<P: Platform>() {
@@ -125,6 +135,7 @@ fn a_crowded_heap_shelves_nothing<P: Platform>() {
 fn blocks_that_stand_in_resize_and_come_back_whole<P: Platform>() {
     let heap = heap_of::<P>(AMPLE);
     let (before, mut rng) = (totals(heap), fastrand::Rng::with_seed(5));
+    Shadow::new(heap).alloc_many(4, MIB);
     let mut shadow = Shadow::new(heap);
     for _ in 0..400 {
         let size = rng.u32(20 << 10..200 << 10) as usize;
@@ -144,7 +155,8 @@ fn blocks_that_stand_in_resize_and_come_back_whole<P: Platform>() {
 }
 
 on_both_guards!(
-    a_freed_block_serves_its_own_cpu_and_sizes_down_to_half,
+    bare_shelves_give_their_own_cpu_only_a_close_fit,
+    well_stocked_shelves_serve_sizes_down_to_half,
     a_cpu_keeps_nothing_that_it_never_asks_for,
     any_cpu_takes_back_what_another_has_shelved,
     a_cpu_that_goes_idle_empties_only_its_own_shelves,
