@@ -31,7 +31,7 @@ impl Counts {
     /// The word with the count of `frame`, and the count's lowest bit.
     fn place(&self, frame: u64) -> (&AtomicUsize, u32) {
         let at = frame - self.first;
-        let shift = (at % PER_WORD) as u32 * u32::BITS;
+        let shift = (at as u32).wrapping_mul(u32::BITS) % usize::BITS;
         (&self.words[(at / PER_WORD) as usize], shift)
     }
 

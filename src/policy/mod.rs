@@ -355,10 +355,11 @@ pub(crate) fn headroom(len: usize) -> (usize, usize) {
 }
 
 /// Whether a block that grows from `old` to `new` bytes should go to the free ranges, where it can
-/// grow again in place, and not to a cache. Copying a bulky block costs more than the lock.
+/// grow again in place, and not to a cache. Copying a page costs more than the lock. A smaller block
+/// is cheap to copy, and placing it with room to grow would only scatter the free ranges.
 #[inline]
 pub(crate) fn grows_in_ranges(old: usize, new: usize) -> bool {
-    new > old && new >= BULKY
+    new > old && old >= PAGE
 }
 
 /// Whether a block of `len` bytes could be worth a chunk of its own.

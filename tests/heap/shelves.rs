@@ -9,12 +9,11 @@ use umalloc::{HeapOn, Reclaim};
 
 use crate::support::sim::on_cpu;
 use crate::support::{
-    Arena, KIB, Lender, MIB, Shadow, assert_all_returned, heap_of, layout, on_both_guards, serves,
-    totals,
+    Arena, KIB, Lender, MIB, Shadow, assert_all_returned, layout, on_both_guards, serves, totals,
 };
 
 /// Enough for every CPU to shelve blocks of up to 1 MiB.
-const AMPLE: usize = 512 * MIB;
+const AMPLE: usize = 160 * MIB;
 
 /// Allocates a block of `size` aligned to `align`, frees it, and returns where it was.
 fn pass<P: Platform>(heap: &HeapOn<P>, size: usize, align: usize) -> usize {
@@ -29,7 +28,8 @@ fn pass<P: Platform>(heap: &HeapOn<P>, size: usize, align: usize) -> usize {
 }
 
 fn bare_shelves_give_their_own_cpu_only_a_close_fit<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     let (before, block) = (totals(heap), pass(heap, 128 * KIB, 8));
     assert_eq!((totals(heap).used, totals(heap).cached), (0, 128 * KIB));
     for size in [128 * KIB, 125 * KIB] {
@@ -44,7 +44,8 @@ fn bare_shelves_give_their_own_cpu_only_a_close_fit<P: Platform>() {
 }
 
 fn well_stocked_shelves_serve_sizes_down_to_half<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     Shadow::new(heap).alloc_many(4, MIB);
     let block = pass(heap, 128 * KIB, 8);
     for size in [100 * KIB, 64 * KIB + 1] {
@@ -54,7 +55,8 @@ fn well_stocked_shelves_serve_sizes_down_to_half<P: Platform>() {
 }
 
 fn a_cpu_keeps_nothing_that_it_never_asks_for<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     let mut shadow = Shadow::new(heap);
     shadow.alloc_many(20, 100 * KIB);
     on_cpu(Some(1), || {
@@ -65,7 +67,8 @@ fn a_cpu_keeps_nothing_that_it_never_asks_for<P: Platform>() {
 }
 
 fn any_cpu_takes_back_what_another_has_shelved<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     let before = totals(heap);
     let shelve = || on_cpu(Some(1), || [MIB, 40 * KIB].map(|size| pass(heap, size, 8)));
     for give_back in [HeapOn::tick, |heap: &HeapOn<P>| {
@@ -81,7 +84,8 @@ fn any_cpu_takes_back_what_another_has_shelved<P: Platform>() {
 }
 
 fn a_cpu_that_goes_idle_empties_only_its_own_shelves<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     pass(heap, 40 * KIB, 8);
     on_cpu(Some(1), || pass(heap, MIB, 8));
     heap.flush_this_cpu();
@@ -105,7 +109,8 @@ fn shelves_keep_no_chunk_that_the_policy_releases_at_once<P: Platform>() {
 }
 
 fn shelves_keep_to_a_budget_and_make_way_for_new_sizes<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     let mut shadow = Shadow::new(heap);
     shadow.alloc_many(50, MIB);
     shadow.clear();
@@ -120,7 +125,8 @@ fn shelves_keep_to_a_budget_and_make_way_for_new_sizes<P: Platform>() {
 }
 
 fn a_pinned_cpu_shelves_as_much_as_any_other<P: Platform>() {
-    let heap = heap_of::<P>(64 * MIB);
+    let (_arena, heap) = Arena::with_heap::<P>(64 * MIB);
+    let heap = &heap;
     pass(heap, 512 * KIB, 8);
     assert_eq!(totals(heap).cached, 512 * KIB);
 }
@@ -133,7 +139,8 @@ fn a_crowded_heap_shelves_nothing<P: Platform>() {
 }
 
 fn blocks_that_stand_in_resize_and_come_back_whole<P: Platform>() {
-    let heap = heap_of::<P>(AMPLE);
+    let (_arena, heap) = Arena::with_heap::<P>(AMPLE);
+    let heap = &heap;
     let (before, mut rng) = (totals(heap), fastrand::Rng::with_seed(5));
     Shadow::new(heap).alloc_many(4, MIB);
     let mut shadow = Shadow::new(heap);

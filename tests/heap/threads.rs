@@ -111,7 +111,8 @@ fn regions_are_added_and_extended_from_any_cpu_during_use<P: Platform>() {
 }
 
 fn cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line<P: Platform>() {
-    let heap = crate::support::heap_of::<P>(512 * MIB);
+    let (_arena, heap) = Arena::with_heap::<P>(300 * MIB);
+    let heap = &heap;
     let mut gifts = [1, 2].map(|cpu| (cpu, Shadow::new(heap)));
     gifts.iter_mut().for_each(|(_, gift)| gift.alloc_many(1, 8));
     let lines = |shadow: &Shadow<'_, P, _>| shadow.addresses()[0] / 64;

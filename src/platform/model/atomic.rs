@@ -278,16 +278,4 @@ impl<T: Word> Atomic<T> {
     pub(crate) fn fetch_and(&self, bits: usize, order: Ordering) -> T {
         self.modify(order, |word| word & bits)
     }
-
-    /// As core's, where a refusal is relaxed.
-    #[track_caller]
-    pub(crate) fn fetch_update(
-        &self,
-        order: Ordering,
-        _refusal: Ordering,
-        change: impl Fn(usize) -> Option<usize>,
-    ) -> Result<T, T> {
-        let old = self.modify(order, |word| change(word).unwrap_or(word));
-        change(old.to_word()).map(|_| old).ok_or(old)
-    }
 }
