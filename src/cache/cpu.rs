@@ -193,7 +193,7 @@ impl<P: Platform> Cache<'_, P> {
             self.evicted |= self.table.evict(line.slot).is_some();
         } else if depth == 0
             && pressure.is_choosy()
-            && !line.depot.is_busy(caches.rests.get() as u32)
+            && !line.depot.is_busy(caches.rests.load(Ordering::Relaxed))
         {
             // Only busy zones get a bucket now. This one rests, and counts as busy if it gets
             // through that rest quickly.

@@ -18,6 +18,8 @@ mod table;
 mod tests;
 
 use core::marker::PhantomData;
+// These figures publish no other data, so loom does not model them.
+use core::sync::atomic::AtomicU32;
 
 pub(crate) use depot::{Depot, Quota};
 pub(crate) use flush::Reach;
@@ -26,7 +28,7 @@ pub(crate) use slot::Slot;
 
 use crate::extent::{Extents, Tally};
 use crate::platform::guard::{Access, Port, Ports};
-use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
+use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Invariant, Platform};
 use crate::policy::Pressure;
 use crate::size_class::CLASSES;
@@ -93,7 +95,7 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     /// The bytes in blocks that have no size class, shelved ones included.
     pub(crate) large: Tally,
     /// The largest request that has ever looked at the shelves. It rises under the extent lock.
-    shelved_up_to: Gauge,
+    shelved_up_to: AtomicU32,
     /// How many CPUs have shelves.
     shelving: AtomicUsize,
     /// How many CPUs have a table.
@@ -101,8 +103,8 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     /// How many CPUs have ever had a miss, with the pinned guard. Relaxed: it only sizes budgets.
     seen: AtomicUsize,
     /// How many times any zone has begun to [rest](Depot::rests), wrapping. The caches use it as
-    /// their clock. No lock guards it, since a lost update only skews a heuristic.
-    rests: Gauge,
+    /// their clock. Relaxed, and with no lock, since a lost update only skews a heuristic.
+    rests: AtomicU32,
     /// The platform of every lock and guard here.
     platform: Invariant<P>,
     /// The way into each CPU's cache.
@@ -117,10 +119,10 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
             depots: [const { Depot::new() }; CLASSES],
             large: Tally::new(),
             shelving: AtomicUsize::new(0),
-            shelved_up_to: Gauge::new(0),
+            shelved_up_to: AtomicU32::new(0),
             active: AtomicUsize::new(0),
             seen: AtomicUsize::new(0),
-            rests: Gauge::new(0),
+            rests: AtomicU32::new(0),
             platform: PhantomData,
             ports: Ports::new(),
         }
@@ -163,9 +165,10 @@ impl<P: Platform> Caches<P> {
 
     /// Has the zone of `depot` [rest](Depot::rests), and advances the caches' clock.
     fn rest(&self, depot: &Depot) {
-        self.rests.set(self.rests.get().wrapping_add(1));
+        let now = self.rests.load(Ordering::Relaxed).wrapping_add(1);
+        self.rests.store(now, Ordering::Relaxed);
         self.extents.ease();
-        depot.rest(self.rests.get() as u32);
+        depot.rest(now);
     }
 
     /// Has every size class ask for a bucket at its next miss, since the heap has more memory.

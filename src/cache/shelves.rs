@@ -73,9 +73,9 @@ impl<P: Platform> Caches<P> {
     /// exactly that size.
     #[inline]
     pub(crate) fn may_be_shelved(&self, size: usize) -> bool {
-        // The figure is raised before a request of that size takes a port's lock to look at its
-        // shelves. So whoever has a block from a shelf sees it raised.
-        P::Guard::HAS_PORTS && size <= self.shelved_up_to.get()
+        // Relaxed: the figure is raised before a request of that size takes a port's lock to look
+        // at its shelves. So whoever has a block from a shelf sees it raised.
+        P::Guard::HAS_PORTS && size <= self.shelved_up_to.load(Ordering::Relaxed) as usize
     }
 
     /// Whether any CPU has shelves.
@@ -113,9 +113,12 @@ impl<P: Platform> Caches<P> {
             || Some(self.pressure().shelf_budget()).filter(|&it| policy::may_shelve(size, it));
         if !self.may_be_shelved(size) {
             ample_budget()?;
-            // This lock orders the writers, so the figure only ever rises.
+            // This lock orders the writers, so a relaxed store will do and the figure only rises.
             let _ranges = self.extents.lock::<P>();
-            (self.shelved_up_to).set(self.shelved_up_to.get().max(size));
+            if !self.may_be_shelved(size) {
+                // A size that has a shelf fits 32 bits.
+                self.shelved_up_to.store(size as u32, Ordering::Relaxed);
+            }
         }
         let (port, mut locked) = self.lock_own()?;
         if let Some(shelves) = shelves(port, &mut locked) {
