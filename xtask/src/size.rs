@@ -47,7 +47,15 @@ fn weigh(profile: &str, feature: &str) -> Result<u64> {
     let target = archive::target(Arch::X86_64);
     let args =
         format!("build --quiet {PACKAGE} --package size --profile {profile} --features={feature}");
-    sysroot::cargo("size", target, &args, &["-Crelocation-model=static"])?.read()?;
+    // A panic's location is in the program, and the checkout's path should not count.
+    let remap = format!("--remap-path-prefix={}=umalloc", paths::root().display());
+    sysroot::cargo(
+        "size",
+        target,
+        &args,
+        &["-Crelocation-model=static", &remap],
+    )?
+    .read()?;
     let program = paths::scratch("size")
         .join(target)
         .join(profile)

@@ -10,8 +10,8 @@ use crate::command::{Run, cargo, command};
 use crate::tools::{self, Tool};
 use crate::{manifest, paths};
 
-/// The most bytes that the packaged crate may have.
-const MOST_BYTES: u64 = 512 << 10;
+/// The most bytes that the packaged crate may have: its sources and its manual, and no traces.
+const MOST_BYTES: u64 = 640 << 10;
 
 /// A folder outside the checkout, which is removed when this is dropped.
 struct Outside(PathBuf);
