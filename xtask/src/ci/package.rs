@@ -66,8 +66,9 @@ pub fn consume() -> Result<()> {
         bytes <= MOST_BYTES,
         "the package has more than {MOST_BYTES} bytes"
     );
+    // A package's files all have one old date. `m` renews it, or cargo would reuse an earlier build.
     command("tar")
-        .arg("-xzf")
+        .arg("-xzmf")
         .arg(packed)
         .arg("-C")
         .arg(&outside.0)

@@ -106,9 +106,15 @@ fn trace_cells(tight: &Timed, ample: &Timed, rivals: &[&str]) -> Vec<String> {
 
 /// The README's table: the socket loop, and Linux's traces.
 pub fn headline(compare: &Compare, replay: &Replay) -> Section {
-    let in_kernels = ["talc", "linked-list", "rlsf"];
+    let in_kernels = ["heap", "talc", "linked-list", "rlsf"];
     let rivals = [&in_kernels[..], &OF_PROCESSES].concat();
-    let columns = ["umalloc, ns", "talc", "linked_list_allocator", "rlsf"];
+    let columns = [
+        "umalloc, pinned, ns",
+        "umalloc, no set-up",
+        "talc",
+        "linked_list_allocator",
+        "rlsf",
+    ];
     let mut table = Table::new("", columns.into_iter().chain(OF_PROCESSES));
     for race in &compare.races {
         if let Some((_, label)) = HEADLINES.iter().find(|(name, _)| *name == race.name) {
@@ -128,7 +134,7 @@ pub fn headline(compare: &Compare, replay: &Replay) -> Section {
     }
     let caption = format!(
         "A pinned heap's nanoseconds for an allocation and its free, or for one request of a trace, \
-         and each rival's time over that (above 1, umalloc is faster). The traces run in {} times \
+         and each other heap's time over that (above 1, the pinned heap is faster). The traces run in {} times \
          their peak, but with ample memory against mimalloc and snmalloc; `-` was not run",
         replay.room
     );
