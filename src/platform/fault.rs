@@ -123,7 +123,9 @@ impl fmt::Display for Fault {
         if self.address != 0 {
             write!(f, ", address {:#x}", self.address)?;
         }
-        if let Some(offset) = self.offset.filter(|_| cfg!(feature = "debug")) {
+        if cfg!(feature = "debug")
+            && let Some(offset) = self.offset
+        {
             write!(f, ", offset {offset}")?;
         }
         f.write_str(")")

@@ -103,7 +103,10 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
     );
     // SAFETY: a new anonymous mapping disturbs nothing.
     let start = keeping_errno(|| unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) });
-    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+    if start == libc::MAP_FAILED {
+        return None;
+    }
+    NonNull::new(start.cast())
 }
 
 /// Undoes [`map`]'s request for huge pages, for a `mapping` of which little will be touched.
@@ -120,11 +123,10 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
     static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
     let len = len.checked_next_multiple_of(page_size())?;
-    let padded = len
-        .checked_add(GRANULE)
-        .filter(|_| len >= GRANULE)
-        .and_then(map_anywhere);
-    let Some(padded) = padded else {
+    if len < GRANULE {
+        return map_anywhere(len);
+    }
+    let Some(padded) = len.checked_add(GRANULE).and_then(map_anywhere) else {
         return map_anywhere(len);
     };
     let before = padded.addr().get().wrapping_neg() % GRANULE;
