@@ -51,6 +51,8 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("loom", "loom finds no bad schedule of two CPUs, and one for each weakened ordering", races::loom),
     Step("asan", "AddressSanitizer catches uses after free, and nothing else", races::addresses),
     Step("fuzz", "a short, seeded run of the fuzzer on each model", fuzz::briefly),
+    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
+    Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
 ], &[
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
@@ -63,14 +65,12 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", ports::run),
     Step("wasm", "a heap over memory.grow runs under node, in little more memory than talc", wasm::run),
-    Step("variants", "the nightly Allocator trait, and HostedHeap without Linux's calls", hosted::variants),
-    Step("tsan", "ThreadSanitizer finds no race in the threaded tests", races::sanitize),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
     // Last, so that the other lane has built umalloc-stress by then.
     Step("replay", "the kernel passes on a 100 KiB heap, and the trace that it records replays", replay::run),
 ]];
 
-/// Steps that run only when they are named, to keep CI within 25 minutes on two slow cores.
+/// Steps that run only when they are named, to keep CI within half an hour on two slow cores.
 #[rustfmt::skip]
 const EXTRAS: &[Step] = &[
     Step("windows", "the library and its tests compile for Windows, with no warning", hosted::windows),
@@ -178,8 +178,10 @@ fn run_apart(program: &Path, Step(name, about, _): &Step) -> Result<Outcome> {
     eprintln!("-- {name} has started, and writes to {}", path.display());
     let (log, start) = (File::create(&path)?, Instant::now());
     let mut step = command(program);
-    // A build from nothing only pays for incremental state.
-    step.env("CARGO_INCREMENTAL", "0");
+    // A build from nothing only pays for incremental state. Line tables cost time too, and a panic
+    // names its line without them.
+    step.env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_PROFILE_DEV_DEBUG", "false");
     let status = step
         .args(["test", "--only", name])
         .stdout(log.try_clone()?)
