@@ -79,8 +79,8 @@ impl<'a, P: Platform> ClassZone<'a, P> {
         Supply {
             keg: KegRef::new(self.keg(), spec, self.zones.extents()),
             singles: self.singles(),
-            life: match self.zones.class_life {
-                Some(life) if self.has_hooks() => Some(life(self.class)),
+            life: match self.zones.class_life.first() {
+                Some(Some(life)) => Some(life(self.class)),
                 _ => None,
             },
         }

@@ -86,8 +86,8 @@ pub(crate) struct Zones<P, A: ?Sized = [Port]> {
     kegs: [Keg; KEGS],
     /// Their counts.
     counts: [Counts; CLASSES],
-    /// Their life cycle, which only the `debug` feature gives them.
-    class_life: Option<ClassLife>,
+    /// Their life cycle, which only the `debug` feature gives them. It takes no room otherwise.
+    class_life: [Option<ClassLife>; cfg!(feature = "debug") as usize],
     /// The named zones.
     pub(crate) registry: Registry,
     /// Set when the first reserve is made, so that a kernel with none links little of their code.
@@ -106,7 +106,7 @@ impl<P, const CPUS: usize> Zones<P, [Port; CPUS]> {
         Self {
             kegs: [const { Keg::new() }; KEGS],
             counts: [const { Counts::new() }; CLASSES],
-            class_life,
+            class_life: [class_life; cfg!(feature = "debug") as usize],
             registry: Registry::new(),
             tend_reserve: Lock::new(None),
             stirred: AtomicBool::new(false),

@@ -15,10 +15,12 @@ const STACK: usize = 16 * KIB;
 
 #[test]
 fn building_a_heap_fits_a_16_kib_stack() {
+    // The frames that call the closure are not the heap's, and their size depends on the compiler.
+    let harness = depth(|| ());
     let used = depth(|| {
         let heap = Heap::new();
         black_box(&heap);
-    });
+    }) - harness;
     println!("{used} bytes of stack");
     assert!(used <= STACK, "{used} bytes");
 }

@@ -9,8 +9,11 @@ use crate::{HEAP, program, stdout};
 
 #[test]
 fn cargo_metadata_is_edited_as_on_the_system_allocator() {
+    let version = stdout(Command::new(env!("CARGO")).arg("-vV").output().unwrap());
+    let host = version.lines().find_map(|line| line.strip_prefix("host: "));
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args("metadata --format-version 1 --filter-platform host-tuple".split(' '));
+    cargo.args(["metadata", "--format-version=1", "--filter-platform"]);
+    cargo.arg(host.unwrap());
     let metadata = stdout(cargo.output().unwrap());
     assert!(metadata.len() > 100_000 && metadata.contains("umalloc-stress"));
 
