@@ -21,31 +21,19 @@
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
-// The layers, from the bottom. Each uses only those before it.
-mod policy;
-
+// What the core stands on.
 pub mod platform;
-
-mod trace;
-
 pub mod size_class;
+pub mod source;
 
-mod extent;
+mod core;
 
-mod keg;
-
-mod cache;
-
-mod zone;
-
-mod reclaim;
-
+// The extras.
 #[cfg(feature = "debug")]
 pub mod debug;
 #[cfg(not(feature = "debug"))]
 mod debug;
-
-mod heap;
+mod trace;
 
 pub mod context;
 pub mod frames;
@@ -63,28 +51,17 @@ pub mod capi;
 #[cfg(doctest)]
 mod manual;
 
-/// Sources: where a heap borrows memory when its regions run out.
-pub mod source {
-    #[doc(hidden)]
-    pub use crate::extent::Claimable as __Claimable;
-    #[cfg(feature = "linked_list_allocator")]
-    pub use crate::extent::LinkedListSource;
-    pub use crate::extent::{NoSource, Policy, Source, SourceError};
-}
-
-pub use extent::{PictureCell, RegionError, ShrinkError, StaticMemory};
-pub use heap::KernelHeap;
-pub use heap::{BareHeap, Cause, Diagnosis, Picture, ZoneShare};
-pub use heap::{Byte, Heap, HeapOn, HeapRef, TooManyHooks, Totals};
+pub use self::core::{
+    AllocError, AllocFlags, BareHeap, Byte, Cause, Diagnosis, Heap, HeapOn, HeapRef, HookError,
+    Hooks, ItemStore, KernelHeap, NoHooks, Picture, PictureCell, Reclaim, RegionError, ShrinkError,
+    TooManyHooks, Totals, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneShare,
+    ZoneStats,
+};
 pub use object::{
     ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
     SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,
     uma_zalloc_arg, uma_zfree, uma_zfree_arg,
 };
 pub use platform::inconsistency::Inconsistency;
-pub use reclaim::Reclaim;
+pub use source::static_memory::StaticMemory;
 pub use trace::Recorder;
-pub use zone::{
-    AllocError, AllocFlags, HookError, Hooks, ItemStore, NoHooks, ZoneConfig, ZoneError, ZoneFlags,
-    ZoneInUse, ZoneKind, ZoneStats,
-};

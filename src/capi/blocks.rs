@@ -13,11 +13,11 @@ use core::ptr::{self, NonNull};
 use super::abi::{M_NOWAIT, M_WAITOK, M_ZERO};
 use super::refusal::request_flags;
 use super::{Library, Refusal};
+use crate::core::{AllocError, AllocFlags, until_served};
 use crate::debug;
-use crate::extent::Source;
-use crate::platform::Platform;
+use crate::platform::{Fault, Platform};
 use crate::size_class::MAX_SIZE;
-use crate::zone::AllocFlags;
+use crate::source::Source;
 
 /// The alignment of every block, however small: that of `max_align_t`.
 const ALIGN: usize = 16;
@@ -58,14 +58,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: c_int,
         attempt: impl Fn(AllocFlags) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>, Refusal> {
-        let (flags, mut waited) = (request_flags(flags, 0)?, false);
-        loop {
-            match attempt(flags - AllocFlags::WAIT) {
-                Some(block) => return Ok(block),
-                None if self.heap.core().wait_for(layout, flags, &mut waited) => {}
-                None => return Err(Refusal::Unserved),
-            }
-        }
+        let attempt = |flags| attempt(flags).ok_or(AllocError::OutOfMemory);
+        until_served(
+            [self.heap.core()],
+            request_flags(flags, 0)?,
+            (Some(layout), Fault::HEAP),
+            attempt,
+        )
+        .map_err(|_| Refusal::Unserved)
     }
 
     /// Zeroes `block` from byte `start` to its usable size, if `flags` ask for that.
@@ -172,9 +172,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             if usable.is_multiple_of(ALIGN) {
                 let old = Layout::from_size_align_unchecked(usable, ALIGN);
                 let new = Layout::from_size_align_unchecked(size, ALIGN);
-                return self
-                    .heap
-                    .realloc_now(block, old, new, flags | AllocFlags::SIZELESS);
+                return self.heap.realloc_now(block, old, new, flags);
             }
             self.move_block(block, usable, size, flags)
         }

@@ -13,15 +13,14 @@ mod zone;
 
 use core::fmt;
 
-pub use crate::extent::Lender;
 pub use crate::platform::guard::uncached::Uncached;
 pub use names::Names;
 pub use refusal::Refusal;
 pub use report::print_lines;
 
 use crate::HeapOn;
-use crate::extent::Source;
 use crate::platform::Platform;
+use crate::source::Source;
 
 /// What the exported functions work with. Each builds one from constants, so it takes no memory
 /// and is passed in two registers.

@@ -7,10 +7,10 @@ use core::ptr::NonNull;
 use core::{slice, str};
 
 use super::{Library, Refusal};
-use crate::extent::Source;
+use crate::core::ZoneError;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::ZoneError;
+use crate::source::Source;
 
 /// Bytes of names in a page.
 const PAGE: usize = 2000;

@@ -5,9 +5,9 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Library;
-use crate::extent::{Source, padded};
+use crate::core::{AllocFlags, padded};
 use crate::platform::Platform;
-use crate::zone::AllocFlags;
+use crate::source::Source;
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// A block for a value of `layout`, which is not empty.
@@ -32,7 +32,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     ///
     /// It was allocated here for a `T`, and is not used again.
     pub(super) unsafe fn free_part<T>(self, block: NonNull<T>) {
-        let extents = self.heap.core().extents();
+        let extents = self.heap.core().arena();
         // SAFETY: the caller gives up a block that `alloc_part` allocated with this size.
         unsafe { extents.free_metadata::<P>(block.cast(), padded(size_of::<T>())) }
     }

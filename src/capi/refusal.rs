@@ -4,8 +4,8 @@ use core::ffi::c_int;
 use core::fmt;
 
 use super::abi::{M_NODUMP, M_NORECLAIM, M_NOVM, M_NOWAIT, M_USE_RESERVE, M_WAITOK, M_ZERO};
+use crate::core::{AllocError, AllocFlags, ZoneError};
 use crate::platform::fault::no_unwind;
-use crate::zone::{AllocError, AllocFlags, ZoneError};
 
 /// Why a call did nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

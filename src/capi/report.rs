@@ -10,10 +10,10 @@ use super::abi::{
 };
 use super::blocks::layout;
 use super::{Library, Refusal};
-use crate::extent::Source;
-use crate::heap::Cause;
+use crate::core::Cause;
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
+use crate::source::Source;
 
 /// The most bytes that a callback is given at once, without their closing zero.
 const LINE: usize = 255;

@@ -12,12 +12,12 @@ use core::ptr::{self, NonNull};
 
 use super::abi::{SMR_SEQ_INVALID, smr_seq_t, smr_t};
 use super::{Library, Names, Refusal};
-use crate::extent::Source;
+use crate::core::AllocError;
 use crate::object::smr::clock::{Clock, Goal};
 use crate::platform::guard::Access;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, local, rmw};
-use crate::zone::AllocError;
+use crate::source::Source;
 
 /// How many cache lines a context has for readers, and how many queues a zone has for freed items.
 /// That is one for each CPU of `libumalloc.a`, or of a loom model.

@@ -5,7 +5,7 @@
 
 use super::{Child, Context};
 use crate::HeapRef;
-use crate::heap::allocator::{Blocks, impl_allocator};
+use crate::core::allocator::{Blocks, impl_allocator};
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 

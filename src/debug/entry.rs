@@ -7,11 +7,9 @@ use core::ptr::NonNull;
 
 use super::Caller;
 use super::frame::{Frame, POISON, RED, first_other};
-use crate::extent::padded;
-use crate::keg::Item;
+use crate::core::{Item, Record, padded};
 use crate::platform::{Fault, FaultKind};
 use crate::size_class::SizeClass;
-use crate::zone::Record;
 
 /// No more of a freed block than this is poisoned, so that freeing does not touch unused pages.
 const MOST_POISON: usize = 1 << 20;

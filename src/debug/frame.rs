@@ -3,9 +3,9 @@
 use core::ptr::NonNull;
 
 use super::entry::Entry;
+use crate::core::ZoneConfig;
 use crate::platform::{Fault, FaultKind};
-use crate::policy::PAGE;
-use crate::zone::ZoneConfig;
+use crate::source::PAGE;
 
 /// The least length of a red zone.
 const RED_ZONE: usize = 16;

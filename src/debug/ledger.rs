@@ -11,12 +11,10 @@ use super::life::Annex;
 use super::quarantine::Queue;
 use super::spares::Spares;
 use super::{Caller, IfOn, ON};
-use crate::extent::Extents;
-use crate::keg::Item;
+use crate::core::{Arena, Item, NamedZone, Record};
 use crate::platform::inconsistency::Inconsistency;
 use crate::platform::lock::Lock;
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::zone::{AnyZone, NamedZone, Record};
 
 /// A heap's ledger. Nothing points into it, so it may move.
 pub(crate) type Ledger = IfOn<Lock<Book>>;
@@ -115,7 +113,7 @@ pub(crate) struct Clerk<'a, P> {
     /// Its name.
     name: &'static str,
     /// Where its items' memory is.
-    extents: &'a Extents,
+    arena: &'a Arena,
     /// The zone's quarantine. The heap's is in the book.
     quarantine: Option<&'a Queue>,
     /// The spare blocks for the zone's entries. The heap keeps none.
@@ -133,13 +131,13 @@ impl<P> Clone for Clerk<'_, P> {
 impl<P> Copy for Clerk<'_, P> {}
 
 impl Ledger {
-    /// The clerk of the heap's blocks, which lie in `extents`.
-    pub(crate) fn of_heap<'a, P>(&'a self, extents: &'a Extents) -> Clerk<'a, P> {
+    /// The clerk of the heap's blocks, which lie in `arena`.
+    pub(crate) fn of_heap<'a, P>(&'a self, arena: &'a Arena) -> Clerk<'a, P> {
         Clerk {
             ledger: self,
             home: Home::Large,
             name: Fault::HEAP,
-            extents,
+            arena,
             quarantine: None,
             spares: None,
             platform: PhantomData,
@@ -159,7 +157,7 @@ impl Ledger {
             name: zone.name(),
             quarantine: annex(record).map(|annex| &annex.quarantine),
             spares: annex(record.keg_record()).map(|annex| &annex.spares),
-            ..self.of_heap(zone.extents())
+            ..self.of_heap(zone.arena())
         }
     }
 }
@@ -231,7 +229,7 @@ impl<P: Platform> Clerk<'_, P> {
         });
         self.or_fatal(found.map_err(|fault| match fault.kind {
             // An address in the heap's memory that is in no frame has most likely been freed.
-            FaultKind::ForeignPointer if self.extents.contains::<P>(address) => {
+            FaultKind::ForeignPointer if self.arena.contains::<P>(address) => {
                 Fault::new(FaultKind::DoubleFree, address)
             }
             _ => fault,

@@ -8,10 +8,9 @@ use super::ON;
 use super::frame::Frame;
 use super::quarantine::Queue;
 use super::spares::Spares;
-use crate::keg::Item;
+use crate::core::{AllocFlags, Callbacks, ClassLife, Item, ItemStore, Life, Record, ZoneConfig};
 use crate::platform::{Fault, Platform};
 use crate::size_class::{CLASSES, SizeClass};
-use crate::zone::{AllocFlags, Callbacks, ClassLife, ItemStore, Life, Record, ZoneConfig};
 
 /// The distance between items in the keg that is made with `config`.
 pub(crate) fn stride(config: &ZoneConfig) -> usize {

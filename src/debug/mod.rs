@@ -13,19 +13,23 @@
 //   the item, and a red zone in whatever is left of its last page.
 // - A cache zone's item, which is not the heap's memory and has no frame at all.
 //
-// The layers below see only whole frames. The heap wraps each request in this layer's work behind
-// `if debug::ON`, which compiles to nothing without the feature.
+// The core sees only whole frames. It wraps each request in the work of `blocks.rs` or `items.rs`
+// behind `if debug::ON`, which compiles to nothing without the feature.
 
 #![cfg_attr(
     not(feature = "debug"),
     allow(dead_code, reason = "only the feature exports it")
 )]
 
+mod blocks;
 mod caller;
 mod entry;
 mod failures;
 mod frame;
+#[cfg(feature = "debug")]
+mod heap;
 mod index;
+mod items;
 mod ledger;
 mod life;
 mod live;

@@ -5,7 +5,11 @@ use core::ptr::NonNull;
 
 use super::entry::{Entry, Home, Link, State};
 use crate::platform::Fault;
-use crate::policy::{self, QUARANTINE};
+
+/// The most items in a quarantine.
+pub(super) const QUARANTINE: usize = 256;
+/// The most bytes in one, and the part of the memory still to be had that it may take.
+const MOST_BYTES: (usize, usize) = (16 << 20, 16);
 
 /// The entries in a quarantine. It is used only under the ledger's lock.
 pub(crate) struct Queue {
@@ -53,7 +57,7 @@ impl Queue {
     /// Whether it holds too much for a heap with this much `room`. One item is never too much.
     pub(crate) fn is_over(&self, room: usize) -> bool {
         let (items, bytes) = (self.items.get(), self.bytes.get());
-        items > QUARANTINE || (items > 1 && bytes > policy::quarantine_bytes(room))
+        items > QUARANTINE || (items > 1 && bytes > MOST_BYTES.0.min(room / MOST_BYTES.1))
     }
 
     /// Takes the oldest entry out, with its key.

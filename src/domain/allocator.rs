@@ -4,7 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
 use super::{Domains, Placed};
-use crate::heap::allocator::{Blocks, impl_allocator};
+use crate::core::allocator::{Blocks, impl_allocator};
 use crate::platform::Platform;
 
 /// Implements [`Blocks`] and the traits for a type of this module, by way of its `GlobalAlloc`.

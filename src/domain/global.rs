@@ -6,10 +6,10 @@ use core::ptr::{self, NonNull};
 
 use super::{DomainError, Domains, Placement};
 use crate::HeapOn;
+use crate::core::{AllocError, AllocFlags};
 use crate::debug::Site;
 use crate::platform::{Fault, FaultKind, Platform};
 use crate::source::NoSource;
-use crate::zone::{AllocError, AllocFlags};
 
 impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// [`HeapOn::try_alloc`], in the domains of `placement`. With [`WAIT`](AllocFlags::WAIT) it

@@ -3,11 +3,10 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use crate::heap::{Backing, Core, HeapRef};
+use crate::core::{Backing, Core, HeapRef, ZoneStats};
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
 use crate::source::NoSource;
-use crate::zone::ZoneStats;
 use crate::{HeapOn, TooManyHooks, Totals};
 
 /// One domain of a set. It is a [`HeapRef`], so zones, pools and contexts of every kind can live

@@ -4,9 +4,8 @@ use core::alloc::Layout;
 use core::iter;
 
 use super::{Domains, Placement};
-use crate::object::retry::{is_shortage, until_served};
+use crate::core::{AllocError, AllocFlags, is_shortage, until_served};
 use crate::platform::Platform;
-use crate::zone::{AllocError, AllocFlags};
 
 impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Calls `attempt` with each domain of `placement` in turn, until one succeeds or fails for a
@@ -17,7 +16,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         &self,
         (layout, name): (Layout, &'static str),
         placement: Placement,
-        mut flags: AllocFlags,
+        flags: AllocFlags,
         mut attempt: impl FnMut(usize, AllocFlags) -> Result<R, AllocError>,
     ) -> Result<R, AllocError> {
         let first = self.orders.first::<P>(placement);
@@ -29,11 +28,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
         let heaps = iter::once(first).chain(self.orders.fallbacks(first));
         let heaps = heaps.map(|domain| self.heaps[domain].core());
-        if flags.contains(AllocFlags::WAIT) {
-            let could_hold = heaps.clone().any(|heap| heap.could_ever_hold(layout));
-            flags.set(AllocFlags::WAIT, could_hold);
-        }
-        until_served(heaps, flags, name, |flags| {
+        until_served(heaps, flags, (Some(layout), name), |flags| {
             let shortage = match attempt(first, flags) {
                 Err(error) if is_shortage(error) => error,
                 result => return result,

@@ -5,11 +5,11 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::{Domain, Domains, Placement};
+use crate::core::{AllocError, AllocFlags, ZoneConfig};
 use crate::debug::Site;
 use crate::object::init::Init;
 use crate::object::{Rejected, TypedZone, ZoneBox};
 use crate::platform::Platform;
-use crate::zone::{AllocError, AllocFlags, ZoneConfig};
 
 /// A [`TypedZone`] in each domain of a set. A request picks among them by its [`Placement`]. A box
 /// remembers its zone, so its item returns to the right domain from any CPU.

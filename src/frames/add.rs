@@ -10,7 +10,7 @@ use super::span::overlap;
 use super::state::Allocator;
 use super::tables::{Plan, Tables};
 use super::{FrameError, Frames};
-use crate::heap::Byte;
+use crate::core::Byte;
 use crate::platform::Platform;
 
 /// Memory for tables.

@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
 use super::block::Block;
-use crate::cache::{Slot, SlotAt, slot_offset};
+use crate::core::{Bucket, SlotAt, slot_offset};
 
 /// Entries in a bucket.
 pub(super) const DEPTH: usize = 128;
@@ -56,7 +56,7 @@ pub(super) fn frame_of(entry: *mut u8) -> u64 {
 #[repr(C, align(64))]
 pub(super) struct Buckets {
     /// The cursors. Only the holder of the port's guard pops or pushes.
-    slots: [Slot; 2],
+    slots: [Bucket; 2],
     /// The block that the last refill ended in. It is used under the allocator's lock.
     pub(super) held: Cell<Option<Block>>,
     /// The entries.
@@ -64,7 +64,7 @@ pub(super) struct Buckets {
 }
 
 // SAFETY: `held` is used only under the allocator's lock, and a slot's cells are not written after
-// `init`. Every other access is atomic, except that `Slot::pop` reads an entry plainly. That needs
+// `init`. Every other access is atomic, except that `Bucket::pop` reads an entry plainly. That needs
 // the port's guard, as does every write of an entry, so the two never race.
 unsafe impl Sync for Buckets {}
 

@@ -8,9 +8,9 @@ use super::pressure::LastResort;
 use super::span::overlap;
 use super::state::Allocator;
 use super::{FrameError, FrameSize, Frames, Request};
-use crate::extent::{Policy, Source};
 use crate::platform::Platform;
 use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::source::{Policy, Source};
 
 /// Where frames are mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,8 +4,7 @@ use core::ops::{Range, RangeInclusive};
 
 use super::Frames;
 use super::span::{Span, overlap};
-use crate::extent::{Canvas, Part};
-use crate::heap::{Picture, Subject};
+use crate::core::{Canvas, Part, Picture, Subject};
 use crate::platform::Platform;
 
 impl Span {

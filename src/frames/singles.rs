@@ -6,7 +6,7 @@ use super::FrameError;
 use super::buckets::{DEPTH, Guarded, Side, entry_of, frame_of};
 use super::span::Span;
 use super::state::{Allocator, Books};
-use crate::cache::{pinned, pop, push};
+use crate::core::{pinned, pop, push};
 use crate::platform::Platform;
 use crate::platform::guard::Access;
 use crate::platform::sync::Ordering;

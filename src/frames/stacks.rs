@@ -9,9 +9,9 @@ use core::ptr;
 use super::pressure::LastResort;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
+use crate::core::HookError;
 use crate::platform::lock::Lock;
 use crate::platform::{Invariant, Platform};
-use crate::zone::HookError;
 
 /// The most pages that are unmapped for one [`Mapper::flush`].
 const FLUSH_PAGES: usize = 32;

@@ -15,7 +15,7 @@ pub use threads::Threads;
 pub use threads::model::Numbered;
 
 use crate::HeapOn;
-use crate::heap::{Backing, Core, HeapRef};
+use crate::core::{Backing, Core, HeapRef};
 use crate::platform::guard::Ports;
 
 /// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
@@ -131,7 +131,7 @@ mod allocator {
     use core::ptr::NonNull;
 
     use super::{HEAP, HostedHeap};
-    use crate::heap::allocator::{Blocks, impl_allocator};
+    use crate::core::allocator::{Blocks, impl_allocator};
 
     // SAFETY: every call goes unchanged to the static `HEAP`, so blocks outlive any handle.
     unsafe impl Blocks for HostedHeap {

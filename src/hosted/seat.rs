@@ -6,10 +6,10 @@ use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::os::{self, ExitKey};
 use super::{HEAP, Threads};
-use crate::extent::PAGE;
 use crate::platform::guard::Port;
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicPtr, Ordering};
+use crate::source::PAGE;
 
 /// A port that one thread has at a time. Seats are never freed, so that other threads can visit
 /// one even if its thread ends without notice.

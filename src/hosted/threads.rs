@@ -8,7 +8,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::{HEAP, fork, os, seat};
-use crate::platform::guard::{Access, Port, PortState, Ports};
+use crate::platform::guard::{Access, Port, Ports};
 #[cfg(loom)]
 use crate::platform::model::half_barrier as compiler_fence;
 use crate::platform::sync::Ordering;
@@ -103,14 +103,16 @@ unsafe impl Access for Seated {
         port.ready.store(true, Ordering::Release);
     }
 
-    fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool {
-        if !state.quiet {
-            port.close(state);
+    fn try_seize<P: Platform>(port: &Port) -> bool {
+        // Relaxed: the allocator's lock guards the flag.
+        if !port.quiet.load(Ordering::Relaxed) {
+            port.close();
             let is_closed = barrier_on_all_threads();
             // Acquire: pairs with `leave`, so the owner's last hit is seen.
-            state.quiet = is_closed && port.ready.load(Ordering::Acquire);
+            let is_quiet = is_closed && port.ready.load(Ordering::Acquire);
+            port.quiet.store(is_quiet, Ordering::Relaxed);
         }
-        state.quiet
+        port.quiet.load(Ordering::Relaxed)
     }
 
     fn can_seize() -> bool {

@@ -4,11 +4,9 @@ use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
 use super::TypedZone;
-use crate::extent::widened;
-use crate::heap::HeapRef;
-use crate::heap::allocator::{Blocks, impl_allocator};
+use crate::core::allocator::{Blocks, impl_allocator};
+use crate::core::{AllocFlags, HeapRef, widened};
 use crate::object::{Zone, uma_zfree};
-use crate::zone::AllocFlags;
 
 // SAFETY: a block is an item that fits its layout, from a zone whose free items keep no state, so
 // the caller may write anything to it. Items lie outside the `Zone` value, and a zone never frees

@@ -11,9 +11,8 @@ use core::task::{Context, Poll};
 use super::TypedZone;
 use super::forward::forward_to_value;
 use super::{Zone, uma_zfree};
+use crate::core::{AllocError, AllocFlags, HeapRef};
 use crate::debug::Site;
-use crate::heap::HeapRef;
-use crate::zone::{AllocError, AllocFlags};
 
 /// A value in a [`TypedZone`]. Dropping it, on any CPU, drops the value and frees the item.
 ///

@@ -3,10 +3,9 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use crate::heap::HeapRef;
+use crate::core::{AllocError, AllocFlags, HeapRef, Hooks, ZoneFlags};
 use crate::object::{Zone, uma_zalloc};
 use crate::platform::CACHE_LINE;
-use crate::zone::{AllocError, AllocFlags, Hooks, ZoneFlags};
 
 impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Whether an item can hold `layout`.

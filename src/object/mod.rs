@@ -20,7 +20,6 @@ mod per_cpu;
 mod pool;
 mod raw;
 mod rejected;
-pub(crate) mod retry;
 pub(crate) mod smr;
 mod typed;
 

@@ -9,9 +9,10 @@ use super::forward::{forward_management, forward_to_value};
 use super::init::Init;
 use super::raw::expect_valid;
 use super::{Zone, uma_zalloc, uma_zfree};
-use crate::heap::HeapRef;
+use crate::core::{
+    AllocError, AllocFlags, HeapRef, HookError, Hooks, ZoneConfig, ZoneError, ZoneFlags,
+};
 use crate::platform::Invariant;
-use crate::zone::{AllocError, AllocFlags, HookError, Hooks, ZoneConfig, ZoneError, ZoneFlags};
 
 /// An object that a [`Pool`] can keep.
 ///

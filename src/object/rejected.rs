@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::zone::AllocError;
+use crate::core::AllocError;
 
 /// A value for which a zone had no item. `?` turns it into its [`AllocError`].
 pub struct Rejected<T> {

@@ -9,9 +9,8 @@ use super::Zone;
 use super::forward::forward_management;
 use super::init::Init;
 use super::{Rejected, ZoneBox};
+use crate::core::{AllocError, AllocFlags, HeapRef, NoHooks, ZoneConfig, ZoneError};
 use crate::debug::Site;
-use crate::heap::HeapRef;
-use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneConfig, ZoneError};
 
 /// A named cache of memory for values of `T`, in the heap `H`, handed out as [`ZoneBox`]es.
 ///

@@ -3,8 +3,6 @@
 //! Free ranges are poisoned, and so are freed items that keep no state. The sanitizer works in
 //! units of 8 bytes, and only whole ones are marked, so no two owners ever share one.
 
-use core::ptr::NonNull;
-
 /// Whether the sanitizer is on.
 pub(crate) const ON: bool = cfg!(asan);
 
@@ -17,6 +15,8 @@ unsafe extern "C" {
     safe fn __asan_poison_memory_region(start: usize, len: usize);
     /// Undoes that.
     safe fn __asan_unpoison_memory_region(start: usize, len: usize);
+    /// Whether an access to this byte is an error.
+    safe fn __asan_address_is_poisoned(address: usize) -> core::ffi::c_int;
 }
 
 /// Calls `mark` with the start and length of the whole units in the `len` bytes at `start`.
@@ -46,12 +46,38 @@ pub(crate) fn unpoison(start: usize, len: usize) {
     });
 }
 
-/// Runs `access` on `word`, which is in poisoned memory that the caller has to itself.
+/// Runs `access` on the word at `address`, which may be poisoned, and leaves it as it was.
 #[inline(always)]
-pub(crate) fn with_word<T, R>(word: NonNull<T>, access: impl FnOnce(NonNull<T>) -> R) -> R {
-    let unit = word.addr().get() / UNIT * UNIT;
-    unpoison(unit, UNIT);
-    let result = access(word);
-    poison(unit, UNIT);
-    result
+fn allowing<R>(_address: usize, access: impl FnOnce() -> R) -> R {
+    #[cfg(asan)]
+    if __asan_address_is_poisoned(_address) != 0 {
+        let unit = _address / UNIT * UNIT;
+        unpoison(unit, UNIT);
+        let result = access();
+        poison(unit, UNIT);
+        return result;
+    }
+    access()
+}
+
+/// Reads `word`, which may be poisoned.
+///
+/// # Safety
+///
+/// It is valid, and the caller has it to itself.
+#[inline(always)]
+pub(crate) unsafe fn read(word: *const usize) -> usize {
+    // SAFETY: the caller promises a valid word.
+    allowing(word.addr(), || unsafe { word.read() })
+}
+
+/// Writes `word`, which may be poisoned.
+///
+/// # Safety
+///
+/// As for [`read`].
+#[inline(always)]
+pub(crate) unsafe fn write(word: *mut usize, value: usize) {
+    // SAFETY: the caller promises a valid word.
+    allowing(word.addr(), || unsafe { word.write(value) });
 }

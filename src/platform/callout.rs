@@ -11,9 +11,13 @@ use core::sync::atomic::AtomicUsize;
 
 use super::Platform;
 use super::fault::no_unwind;
-use super::lock::Lock;
+use super::lock::{Lock, PATIENCE};
 use super::sync::Ordering;
-use crate::policy::{BATCH, NESTED_STACK, PATIENCE};
+
+/// Without task numbers, a call this far down a stack from another is taken to be inside it.
+const NESTED_STACK: usize = 64 << 10;
+/// Without task numbers, the most calls that one CPU may have in progress.
+const MOST_CALLS: usize = 64;
 
 /// A call in progress, on its caller's stack.
 struct Call {
@@ -163,7 +167,7 @@ impl Callout {
         // on one CPU is limited too.
         let on_this_cpu = calls.iter().filter(|outer| outer.cpu == call.cpu);
         let refused = calls.iter().any(|outer| call.is_inside(outer))
-            || (call.task.is_none() && on_this_cpu.count() >= BATCH);
+            || (call.task.is_none() && on_this_cpu.count() >= MOST_CALLS);
         if !refused {
             call.next.set(calls.0.replace(Some(NonNull::from(call))));
         }

@@ -1,7 +1,7 @@
 //! The one kind of lock: a spin lock held with interrupts masked.
 //!
 //! Locks are taken in this order, at most one of each kind, and dropped in reverse:
-//! the `debug` ledger or a port, account, depot or keg, extents. The registry, the callout lists and the
+//! the `debug` ledger, an arena, a depot. The registry of zones, the callout lists and the
 //! low-memory hooks are each locked alone.
 //! An SMR zone's queue comes before its clock, and neither is held with any other; the locks of
 //! per-CPU zones, of domains and of recorders are each taken alone.
@@ -13,7 +13,10 @@ use core::ops::{Deref, DerefMut};
 
 use super::Platform;
 use super::sync::RawLock;
-use crate::policy::PATIENCE;
+
+/// How often a caller looks for another CPU to finish something short. It cannot simply wait,
+/// because it may have interrupted that work.
+pub(crate) const PATIENCE: usize = 1 << 16;
 
 /// Spins between two calls of [`Platform::relax`].
 const SPINS: u32 = 64;
@@ -78,12 +81,6 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub(crate) fn lock_inline<P: Platform>(&self) -> Locked<'_, T, P> {
         self.lock_by(acquire_inline)
-    }
-
-    /// Whether the lock seems to be held.
-    #[inline]
-    pub(crate) fn is_locked(&self) -> bool {
-        self.raw.is_locked()
     }
 
     /// Has `acquire` take the lock.

@@ -91,11 +91,6 @@ pub unsafe trait Platform: Sized + 'static {
     /// the [`Pinned`] guard uses it.
     const HEAP_WORDS: usize = 0;
 
-    /// Sources are reached only through their lenders, and are never asked to discard. It is for
-    /// `libumalloc.a`; see `src/extent/lender.rs`.
-    #[doc(hidden)]
-    const LINKS_SOURCES_LATE: bool = false;
-
     /// Masks the interrupts whose handlers use the heap. Calls nest, one for each lock taken.
     ///
     /// # Safety

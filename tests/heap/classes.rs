@@ -5,9 +5,9 @@ use umalloc::size_class::SizeClass;
 
 use crate::support::{Arena, Block, KIB, MIB, assert_all_returned, layout};
 
-/// Every class's size: 8-byte steps, then eight for each doubling.
+/// Every class's size: 16-byte steps, then eight for each doubling.
 fn class_sizes() -> Vec<usize> {
-    let mut sizes: Vec<usize> = (8..=128).step_by(8).collect();
+    let mut sizes: Vec<usize> = (16..=128).step_by(16).collect();
     for base in (7..15).map(|bit| 1 << bit) {
         sizes.extend((1..=8).map(|step| base + step * base / 8));
     }
@@ -36,14 +36,14 @@ fn every_size_gets_the_class_that_a_plain_loop_finds() {
 fn every_size_gets_a_block_of_its_class() {
     let (_arena, heap) = Arena::with_heap::<Portable>(8 * MIB);
     let (before, mut size) = (heap.totals(), 0);
-    for (class, class_size) in SizeClass::all().zip(class_sizes()) {
+    for class_size in class_sizes() {
         while size < class_size {
             size += 1;
             let block = Block::new(&heap, layout(size, 1), false).unwrap();
             // SAFETY: the block is live.
             let usable = unsafe { heap.usable_size(block.start) };
             assert_eq!(usable, class_size, "{size}");
-            assert!(block.address().is_multiple_of(class.align()), "{size}");
+            assert!(block.address().is_multiple_of(16), "{size}");
             block.free(&heap);
         }
     }

@@ -34,7 +34,6 @@ mod recorder;
 mod regions;
 mod resizing;
 mod reviewed;
-mod shelves;
 mod shortage;
 mod sources;
 mod static_memory;

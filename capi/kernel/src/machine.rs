@@ -95,8 +95,6 @@ unsafe impl Platform for Machine {
     type Guard = guard::Guard;
     type Interrupts = usize;
 
-    const LINKS_SOURCES_LATE: bool = true;
-
     // Not inlined: the heap takes and opens locks in a few hundred places.
     #[inline(never)]
     unsafe fn mask_interrupts() -> usize {

@@ -1,15 +1,13 @@
 //! The kernel's page allocator, as the heap's source.
 
 use core::alloc::Layout;
-use core::hint::black_box;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use umalloc::capi::{Lender, Refusal};
+use umalloc::capi::Refusal;
 use umalloc::source::{NoSource, Policy, Source};
 
 use crate::hook::hooks;
-use crate::machine::Machine;
 use crate::physical::{self, Failure};
 use crate::setup::{
     UMALLOC_SOURCE_CONTIGUOUS, UMALLOC_SOURCE_NEVER_USES_HEAP, umalloc_acquire_hook,
@@ -18,14 +16,14 @@ use crate::setup::{
 
 hooks! {
     /// Gives the source. It is set once, after all that the source needs.
-    LENDER: Option<fn() -> Option<Lender<'static>>>;
+    CHOSEN: Option<fn() -> Option<&'static dyn Source>>;
     /// Lends a chunk.
     ACQUIRE: umalloc_acquire_hook;
     /// Takes one back.
     RELEASE: umalloc_release_hook;
 }
 
-/// What the kernel says of its source. Relaxed: it is set before `LENDER`, and read after it.
+/// What the kernel says of its source. Relaxed: it is set before `CHOSEN`, and read after it.
 static FLAGS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes these hooks the source, unless there is one.
@@ -51,7 +49,7 @@ pub(crate) unsafe fn set(
     FLAGS.store(flags, Ordering::Relaxed);
     RELEASE.set(release);
     ACQUIRE.set(acquire);
-    choose(|| Some(Lender::new::<Machine>(&Hooked)));
+    CHOSEN.set(Some(|| Some(&Hooked)));
     Ok(())
 }
 
@@ -67,39 +65,36 @@ pub(crate) fn set_frames() -> Result<(), Failure> {
     if !claim() {
         return Err(Failure::Invalid("the heap already has a source"));
     }
-    choose(|| Some(Lender::new::<Machine>(&physical::get().ok()?.frames)));
+    CHOSEN.set(Some(|| Some(&physical::get().ok()?.frames)));
     Ok(())
 }
 
-/// Makes what `lender` gives the heap's source.
-fn choose(lender: fn() -> Option<Lender<'static>>) {
-    // Hidden from the optimiser, which might otherwise call it directly from every kernel's heap.
-    LENDER.set(black_box(Some(lender)));
-}
-
-/// The heap's source, which stands for whichever the kernel sets. The heap borrows from that one
-/// through its [`Lender`], so a kernel that sets none links none of the code for borrowing.
+/// The heap's source, which stands for whichever the kernel sets.
 pub(crate) struct Chunks;
 
-// SAFETY: it lends nothing itself, and its lenders are made for the heap's platform. Its policy is that
-// of the source which does lend.
+impl Chunks {
+    /// That source, if there is one yet.
+    fn chosen() -> Option<&'static dyn Source> {
+        CHOSEN.get()?()
+    }
+}
+
+// SAFETY: every method goes to the one source that is ever set, which makes the same promises.
 unsafe impl Source for Chunks {
-    fn acquire(&self, _: Layout) -> Option<NonNull<[u8]>> {
-        None
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        Self::chosen()?.acquire(layout)
     }
 
-    unsafe fn release(&self, _: NonNull<[u8]>, _: Layout) {}
-
-    #[inline(never)]
-    fn policy(&self) -> Policy {
-        match self.lender() {
-            Some(lender) => lender.policy(),
-            None => NoSource::default().policy(),
+    unsafe fn release(&self, chunk: NonNull<[u8]>, layout: Layout) {
+        if let Some(source) = Self::chosen() {
+            // SAFETY: the caller returns a chunk as `acquire` lent it, which was that source lending it.
+            unsafe { source.release(chunk, layout) }
         }
     }
 
-    fn lender(&self) -> Option<Lender<'_>> {
-        LENDER.get()?()
+    #[inline(never)]
+    fn policy(&self) -> Policy {
+        Self::chosen().map_or(NoSource::default().policy(), Source::policy)
     }
 }
 

@@ -8,10 +8,10 @@ use core::ptr::{self, NonNull};
 use crate::capi::Library;
 use crate::capi::abi::{uma_maxaction_t, uma_zone_t};
 use crate::capi::names::valid_start;
-use crate::extent::Source;
+use crate::core::LimitWatcher;
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::LimitWatcher;
+use crate::source::Source;
 
 /// What an alarm's lock guards.
 #[derive(Clone, Copy)]

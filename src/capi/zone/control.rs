@@ -6,9 +6,9 @@ use super::deferred::Deferred;
 use super::handle::CZone;
 use crate::capi::abi::{UMA_RECLAIM_DRAIN, UMA_RECLAIM_DRAIN_CPU, UMA_RECLAIM_TRIM, uma_zone_t};
 use crate::capi::{Library, Refusal};
-use crate::extent::Source;
+use crate::core::Reclaim;
 use crate::platform::Platform;
-use crate::reclaim::Reclaim;
+use crate::source::Source;
 
 /// The level that `UMA_RECLAIM_*` names.
 fn level(request: c_int) -> Result<Reclaim, Refusal> {

@@ -11,10 +11,10 @@ use crate::capi::abi::{
     UMA_ZONE_SMR, UMA_ZONE_UNMANAGED, UMA_ZONE_VM, UMA_ZONE_ZINIT, uma_zone_t,
 };
 use crate::capi::{Library, Names, Refusal};
-use crate::extent::{PAGE, Source};
+use crate::core::{ZoneConfig, ZoneError, ZoneFlags};
 use crate::object::Zone;
 use crate::platform::{CACHE_LINE, Platform};
-use crate::zone::{ZoneConfig, ZoneError, ZoneFlags};
+use crate::source::{PAGE, Source};
 
 /// The flags that are accepted and change nothing.
 const HINTS: u32 = UMA_ZONE_CACHESPREAD

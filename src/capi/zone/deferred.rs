@@ -13,15 +13,15 @@ use crate::capi::abi::{M_NOVM, smr_t, uma_zone_t};
 use crate::capi::refusal::request_flags;
 use crate::capi::smr::{Context, PLACES};
 use crate::capi::{Library, Refusal};
-use crate::extent::Source;
-use crate::object::retry::until_served;
+use crate::core::until_served;
+use crate::core::{AllocError, AllocFlags, ZoneConfig};
 use crate::object::smr::clock::Clock;
 use crate::object::smr::limbo::{Batch, Limbo, Link};
 use crate::object::smr::should_collect;
 use crate::object::uma_zfree;
 use crate::platform::Platform;
 use crate::platform::sync::{AtomicPtr, Ordering};
-use crate::zone::{AllocError, AllocFlags, ZoneConfig};
+use crate::source::Source;
 
 /// The parts that an SMR zone has beyond any other. They last as long as the zone.
 #[derive(Clone, Copy)]
@@ -127,8 +127,8 @@ impl<'a, P: Platform, S: Source, const CPUS: usize> Deferred<'a, P, S, CPUS> {
         flags: AllocFlags,
         attempt: impl Fn(AllocFlags) -> Result<T, AllocError>,
     ) -> Result<T, AllocError> {
-        let (heap, name) = (library.heap.core(), self.zone.config.name);
-        until_served([heap], flags, name, |flags| match attempt(flags) {
+        let (heap, need) = (library.heap.core(), self.zone.awaited());
+        until_served([heap], flags, need, |flags| match attempt(flags) {
             Err(error) if should_collect(error, flags) && self.pending() > 0 => {
                 self.collect();
                 attempt(flags)

@@ -8,10 +8,10 @@ use super::hooks::Callbacks;
 use crate::HeapOn;
 use crate::capi::abi::uma_zone_t;
 use crate::capi::{Library, Refusal};
-use crate::extent::Source;
+use crate::core::{AllocFlags, Record, ZoneConfig, ZoneError, ZoneKind};
 use crate::object::Zone;
 use crate::platform::Platform;
-use crate::zone::{AllocFlags, Record, ZoneConfig, ZoneError, ZoneKind};
+use crate::source::Source;
 
 /// A zone with C's hooks.
 pub(super) type CZone<P, S, const CPUS: usize> = Zone<&'static HeapOn<P, S, CPUS>, Callbacks>;

@@ -10,8 +10,8 @@ use crate::capi::abi::{
     M_NORECLAIM, M_NOWAIT, M_WAITOK, UMA_ANYDOMAIN, uma_ctor, uma_dtor, uma_fini, uma_import,
     uma_init, uma_release,
 };
-use crate::policy::HANDFUL;
-use crate::zone::{AllocFlags, HookError, Hooks, ItemStore};
+use crate::core::HANDFUL;
+use crate::core::{AllocFlags, HookError, Hooks, ItemStore};
 
 /// What the `arg` of [`Hooks::ctor`] points to.
 pub(super) struct Request {

@@ -9,11 +9,11 @@ use super::hooks::Request;
 use crate::capi::abi::{M_NOVM, M_ZERO, uma_zone_t};
 use crate::capi::refusal::request_flags;
 use crate::capi::{Library, Refusal};
+use crate::core::{AllocError, AllocFlags};
 use crate::debug::Site;
-use crate::extent::Source;
 use crate::object::uma_zfree_arg;
 use crate::platform::Platform;
-use crate::zone::{AllocError, AllocFlags};
+use crate::source::Source;
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// An item of `zone`, served as `ours` say. Its `ctor` is given `arg` and C's own `flags`.

@@ -7,10 +7,11 @@ use core::ptr::{self, NonNull};
 use super::handle::CZone;
 use crate::capi::abi::{M_NOWAIT, UMA_ANYDOMAIN, uma_alloc, uma_free, uma_zone_t};
 use crate::capi::{Library, Refusal};
-use crate::extent::{Extents, Lender, PAGE, Policy, QUANTUM, Source, padded};
+use crate::core::{AllocError, Arena, padded};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::zone::AllocError;
+use crate::size_class::QUANTUM;
+use crate::source::{PAGE, Policy, Source};
 
 /// The most that is asked for at once, unless one slab or item needs more. Suppliers often hand out
 /// physically contiguous pages, and long runs of those are scarce.
@@ -89,7 +90,7 @@ struct Supplier<P> {
     /// Its functions, and its notes.
     state: Lock<State>,
     /// The heap's own memory.
-    heap: &'static Extents,
+    heap: &'static Arena,
     /// The platform of both locks.
     platform: PhantomData<fn() -> P>,
 }
@@ -189,10 +190,6 @@ unsafe impl<P: Platform> Source for Supplier<P> {
     fn policy(&self) -> Policy {
         Policy::new().chunk_sizes(4 * PAGE, LARGEST_CHUNK)
     }
-
-    fn lender(&self) -> Option<Lender<'_>> {
-        Some(Lender::new::<P>(self))
-    }
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
@@ -226,7 +223,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                     unusual: Notes(None),
                     spare: Notes(None),
                 }),
-                heap: self.heap.core().extents(),
+                heap: self.heap.core().arena(),
                 platform: PhantomData,
             });
             let supplier = supplier.ok_or(Refusal::Failed(AllocError::OutOfMemory))?;

@@ -5,9 +5,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::OnceLock;
 
-use crate::extent::GRANULE;
-
-/// The size of a transparent huge page on most systems; at most half a granule.
+/// The size of a transparent huge page on most systems.
 const HUGE_PAGE: usize = 2 << 20;
 
 /// The first so many bytes that a process maps keep small pages: rounding up to huge ones would
@@ -92,7 +90,7 @@ pub(in crate::hosted) fn barrier_on_all_threads() -> bool {
 /// The size of the system's pages.
 fn page_size() -> usize {
     // SAFETY: the call takes no pointers.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(GRANULE)
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(HUGE_PAGE)
 }
 
 /// Maps `len` zeroed bytes anywhere.
@@ -109,27 +107,20 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
     NonNull::new(start.cast())
 }
 
-/// Undoes [`map`]'s request for huge pages, for a `mapping` of which little will be touched.
-pub(super) fn keep_small_pages(mapping: NonNull<[u8]>) {
-    // SAFETY: a mapping is whole pages, and this advice changes no contents. A failure only costs
-    // memory.
-    unsafe { advise(mapping.cast(), mapping.len(), libc::MADV_NOHUGEPAGE) };
-}
-
 /// Maps `len` zeroed bytes. A large mapping asks for huge pages. If address space allows, it
-/// also starts on a granule, as the heap's lookup remembers only one region for each granule.
+/// also starts on one.
 pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
     /// Bytes of large mappings so far. Relaxed: it only picks a page size.
     static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
     let len = len.checked_next_multiple_of(page_size())?;
-    if len < GRANULE {
+    if len < 2 * HUGE_PAGE {
         return map_anywhere(len);
     }
-    let Some(padded) = len.checked_add(GRANULE).and_then(map_anywhere) else {
+    let Some(padded) = len.checked_add(HUGE_PAGE).and_then(map_anywhere) else {
         return map_anywhere(len);
     };
-    let before = padded.addr().get().wrapping_neg() % GRANULE;
+    let before = padded.addr().get().wrapping_neg() % HUGE_PAGE;
     // SAFETY: these are the unused ends of the new mapping, in whole pages. The advice changes no
     // contents.
     unsafe {
@@ -137,7 +128,7 @@ pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
         unmap(NonNull::slice_from_raw_parts(padded, before));
         unmap(NonNull::slice_from_raw_parts(
             start.add(len),
-            GRANULE - before,
+            HUGE_PAGE - before,
         ));
         // Both ends keep small pages: the heap writes a few words at each as soon as it has the
         // chunk, which would make a whole huge page resident. A failure only costs time.

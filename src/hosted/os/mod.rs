@@ -19,7 +19,10 @@ pub(super) use imp::{
     FORKS, at_fork, barrier_on_all_threads, has_barrier, has_ended, map, this_thread,
 };
 
-use crate::extent::{GRANULE, Policy, Source};
+use crate::source::{Policy, Source};
+
+/// The smallest chunk that is taken.
+const MIN_CHUNK: usize = 8 << 20;
 
 /// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
 const MAX_CHUNK: usize = if usize::BITS >= 64 { 1 << 30 } else { 64 << 20 };
@@ -40,12 +43,6 @@ unsafe impl Source for OsSource {
         Some(NonNull::slice_from_raw_parts(start, layout.size()))
     }
 
-    fn acquire_sparse(&self, layout: Layout) -> Option<NonNull<[u8]>> {
-        let chunk = self.acquire(layout)?;
-        imp::keep_small_pages(chunk);
-        Some(chunk)
-    }
-
     unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
         // SAFETY: `release`'s caller promises a whole chunk from `acquire`, which is no longer in use.
         unsafe { imp::unmap(chunk) }
@@ -59,7 +56,7 @@ unsafe impl Source for OsSource {
             Policy::new()
         };
         policy
-            .chunk_sizes(2 * GRANULE, MAX_CHUNK)
+            .chunk_sizes(MIN_CHUNK, MAX_CHUNK)
             .expects(EXPECTED)
             .releases_after(256 << 20)
             .zeroed()

@@ -22,9 +22,6 @@ pub(in crate::hosted) fn has_ended(_: [i32; 2]) -> bool {
     false
 }
 
-/// Does nothing: no huge pages were asked for.
-pub(super) fn keep_small_pages(_mapping: NonNull<[u8]>) {}
-
 /// [`map`] calls the system's allocator, which may be this very heap.
 pub(super) const MAPS_DIRECTLY: bool = false;
 

@@ -1,7 +1,7 @@
 //! The hosted guard under `--cfg loom`, whose threads have numbers where real ones have seats.
 
 use super::Seated;
-use crate::platform::guard::{Access, Port, PortState, Ports};
+use crate::platform::guard::{Access, Port, Ports};
 use crate::platform::model::half_barrier;
 use crate::platform::sync::Ordering;
 use crate::platform::{Guard, Platform};
@@ -38,7 +38,7 @@ unsafe impl Access for Numbered {
         unsafe { Seated::leave(port) }
     }
 
-    fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool {
-        Seated::try_seize::<P>(port, state)
+    fn try_seize<P: Platform>(port: &Port) -> bool {
+        Seated::try_seize::<P>(port)
     }
 }

@@ -11,7 +11,7 @@ pub use strong::ZoneArc;
 pub use weak::ZoneWeak;
 pub use zone::ArcZone;
 
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::object::Zone;
 use crate::platform::{Fault, FaultKind, Platform};
 use counts::Counts;

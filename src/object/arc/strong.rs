@@ -8,7 +8,7 @@ use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
 use super::{Held, Item, ZoneWeak, item_of};
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::object::Zone;
 use crate::object::forward::forward_to_shared;
 

@@ -7,7 +7,7 @@ use core::num::NonZeroUsize;
 use core::ptr::{self, NonNull};
 
 use super::{Held, Item, ZoneArc, item_of};
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::object::{Zone, uma_zfree};
 
 /// The address in a weak pointer to nothing. It is odd, so no item or value has it: an item is

@@ -7,11 +7,10 @@ use core::pin::Pin;
 use core::ptr::NonNull;
 
 use super::{Counts, Header, Item, ZoneArc, ZoneWeak};
-use crate::heap::HeapRef;
+use crate::core::{AllocError, AllocFlags, HeapRef, NoHooks, ZoneConfig, ZoneError};
 use crate::object::forward::forward_management;
 use crate::object::init::Init;
 use crate::object::{Rejected, Zone, uma_zalloc};
-use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneConfig, ZoneError};
 
 /// A named cache of memory for shared values of `T`, in the heap `H`, handed out as [`ZoneArc`]s.
 ///

@@ -10,12 +10,11 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use crate::core::{AllocError, AllocFlags, HeapRef, ZoneConfig, ZoneFlags};
 use crate::debug::Site;
-use crate::heap::HeapRef;
 use crate::object::{Zone, uma_zfree};
 use crate::platform::CACHE_LINE;
 use crate::platform::lock::Lock;
-use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneFlags};
 
 /// The longest row that several handles share. It holds 64 counters of 8 bytes, and keeps a chunk
 /// for 32 CPUs near 16 KiB.

@@ -3,9 +3,8 @@
 use core::fmt;
 
 use super::{PerCpu, PerCpuZone};
-use crate::heap::HeapRef;
+use crate::core::{AllocError, HeapRef};
 use crate::platform::sync::{self, AtomicUsize, Ordering};
-use crate::zone::AllocError;
 
 /// One CPU's part of a [`Counter`].
 pub struct Count(AtomicUsize);

@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 
 use super::PerCpuZone;
 use super::chunks::Chunks;
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::object::init::Init;
 use crate::platform::local;
 

@@ -6,12 +6,11 @@ use core::marker::PhantomData;
 
 use super::PerCpu;
 use super::chunks::{Chunks, Shape};
+use crate::core::until_served;
+use crate::core::{AllocError, AllocFlags, HeapRef, NoHooks, ZoneError, ZoneStats};
 use crate::debug::Site;
-use crate::heap::HeapRef;
 use crate::object::Zone;
 use crate::object::init::Init;
-use crate::object::retry::until_served;
-use crate::zone::{AllocError, AllocFlags, NoHooks, ZoneError, ZoneStats};
 
 /// A named cache of memory for per-CPU values of `T`, in the heap `H`, handed out as [`PerCpu`]s.
 ///
@@ -104,9 +103,9 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
         make: impl FnMut(usize) -> I,
         flags: AllocFlags,
     ) -> Result<PerCpu<'_, T, H>, AllocError> {
-        let (heap, name) = (self.chunks.zone.heap.core(), self.chunks.zone.config.name);
+        let (heap, need) = (self.chunks.zone.heap.core(), self.chunks.zone.awaited());
         let site = Site::here();
-        let column = until_served([heap], flags, name, |flags| self.chunks.take(flags, site))?;
+        let column = until_served([heap], flags, need, |flags| self.chunks.take(flags, site))?;
         // SAFETY: the column was just taken from `chunks`, which by its invariant has the shape of
         // `T`.
         Ok(unsafe { PerCpu::build(column.cast(), &self.chunks, make) })

@@ -1,9 +1,9 @@
 //! Managing a zone: limits, reserve, preallocation, reclaim and statistics.
 
 use super::Zone;
-use crate::heap::HeapRef;
-use crate::reclaim::Reclaim;
-use crate::zone::{AllocError, AllocFlags, Hooks, ZoneFlags, ZoneKind, ZoneStats};
+use crate::core::{
+    AllocError, AllocFlags, HeapRef, Hooks, Reclaim, ZoneFlags, ZoneKind, ZoneStats,
+};
 
 impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// The zone's hooks, or its store.
@@ -72,7 +72,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             .reserve(&self.named_or_start(AllocFlags::empty())?, items)
     }
 
-    /// Makes sure that the keg has `items` free besides its reserve, so that as many requests need
+    /// Makes sure that `items` are ready besides the reserve, so that as many requests need
     /// no memory. A reclaim may take them away again.
     ///
     /// # Errors

@@ -1,31 +1,33 @@
 //! What only the C interface asks of a zone.
 
 use super::Zone;
-use crate::heap::HeapRef;
+use crate::core::{AllocError, AllocFlags, HeapRef, Hooks, Watcher, ZoneConfig};
 use crate::platform::Platform;
-use crate::zone::{AllocError, AllocFlags, Hooks, Watcher, ZoneConfig};
 
 impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// What the zone was made with, but with the limits that it has now.
     pub(crate) fn current_config(&self) -> ZoneConfig {
         let config = self.config.limit(self.stats().limit.unwrap_or(usize::MAX));
-        self.named()
-            .map_or(config, |zone| config.max_cached(zone.max_cached()))
+        self.named().map_or(config, |zone| {
+            config.max_cached(zone.record.max_cached.get())
+        })
     }
 
     /// The bytes in the keg that the zone uses, unless it is a cache zone.
     pub(crate) fn keg_bytes(&self) -> Option<usize> {
-        self.named()?.keg_bytes()
+        let keg = self.named()?.record.keg_record();
+        keg.has_keg().then(|| keg.keg.bytes(keg.shape()))
     }
 
     /// Whether secondary zones use its keg.
     pub(crate) fn has_secondaries(&self) -> bool {
-        self.named().is_some_and(|zone| zone.has_secondaries())
+        self.named()
+            .is_some_and(|zone| zone.record.has_secondaries())
     }
 
     /// What hears of requests that meet its limit.
     pub(crate) fn watcher(&self) -> Watcher {
-        self.named()?.watcher()
+        *self.named()?.record.watcher.lock::<H::Platform>()
     }
 
     /// Replaces that, in a zone that has been started.
@@ -35,17 +37,15 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// The watcher outlasts every request to this zone.
     pub(crate) unsafe fn set_watcher(&self, watcher: Watcher) {
         if let Some(zone) = self.named() {
-            // SAFETY: the caller promises that the watcher lasts.
-            unsafe { zone.set_watcher(watcher) };
+            *zone.record.watcher.lock::<H::Platform>() = watcher;
         }
     }
 
     /// Takes a free item as `flags` say, and puts it straight back, without `ctor` or `dtor`.
     pub(crate) fn probe(&self, flags: AllocFlags) -> Result<(), AllocError> {
-        let zone = self.named_or_start(flags)?;
-        let item = self.heap.core().take_item(&zone, flags)?;
+        let item = self.serve(flags, |zone| self.heap.core().take_item(zone, flags))?;
         // SAFETY: the item has just been taken from this zone, and nobody else has seen it.
-        unsafe { zone.free(item) };
+        unsafe { self.named_for(item).free(item) };
         Ok(())
     }
 
@@ -57,8 +57,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             && let Some(zone) = self.named()
         {
             let registry = &self.heap.core().zones.registry;
-            registry.retire::<H::Platform>(zone.record);
-            while registry.is_visited::<H::Platform>(zone.record) {
+            while registry.retire::<H::Platform>(zone.record) {
                 if !H::Platform::wait() {
                     H::Platform::relax();
                 }

@@ -10,13 +10,11 @@ use core::ptr::{self, NonNull};
 
 pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 
-use crate::cache::slot_offset;
-use crate::heap::HeapRef;
-use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
-use crate::zone::{
-    AllocError, AllocFlags, AsStore, Hooks, ItemStore, NamedZone, NoHooks, Plugged, Record,
-    ZoneConfig, ZoneError, ZoneFlags, ZoneInUse,
+use crate::core::{
+    AllocError, AllocFlags, AsStore, HeapRef, Hooks, ItemStore, NamedZone, NoHooks, Plugged,
+    Reclaim, Record, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, slot_offset,
 };
+use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 
 /// A named cache of equal items, handed out as raw pointers by [`uma_zalloc`].
 ///
@@ -228,10 +226,12 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             self.record.store(record.as_ptr(), Ordering::Release);
             self.offset.store(slot_offset(slot), Ordering::Release);
         };
-        let registry = &core.zones.registry;
         // SAFETY: the caller promises that the record is fresh, so unless it gets listed it is ours.
         unsafe {
-            if !registry.list::<H::Platform>(record, &|| self.record().is_none(), &publish) {
+            if !core
+                .zones
+                .list(record, &|| self.record().is_none(), &publish)
+            {
                 core.zones.free_record(record);
             }
         }
@@ -300,7 +300,7 @@ impl<H: HeapRef, L: Hooks> Drop for Zone<H, L> {
         let live = self.wind_down();
         // The record may stay, for leaked items or for secondary zones.
         if let Some(zone) = self.named() {
-            zone.trim();
+            self.heap.core().reclaim_zone(&zone, Reclaim::Drain);
         }
         if live == 0
             && let Some(record) = self.record()

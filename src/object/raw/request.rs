@@ -1,17 +1,18 @@
 //! Requests to a zone: `uma_zalloc`, `uma_zfree` and their kin.
 
+use core::alloc::Layout;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 use core::slice;
 
 use super::Zone;
-use crate::cache::{self, SlotAt};
+use crate::core::{
+    AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, pop, push, until_served,
+    widened,
+};
 use crate::debug::{self, Caller, Site};
-use crate::extent::widened;
-use crate::heap::HeapRef;
 use crate::platform::sync::Ordering;
 use crate::platform::{Fault, FaultKind, Platform, asan};
-use crate::zone::{AllocError, AllocFlags, AnyZone, Hooks, NamedZone, Record};
 
 /// Allocates an item from `zone`.
 ///
@@ -128,18 +129,19 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[inline(always)]
     fn take(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
         if debug::ON {
-            let (zone, caller) = (self.started_for(flags)?, Caller::new::<H::Platform>(site));
-            return self.heap.core().take_framed(&zone, flags, &caller);
+            let caller = Caller::new::<H::Platform>(site);
+            return self.serve(flags, |zone| {
+                self.heap.core().take_framed(zone, flags, &caller)
+            });
         }
         // SAFETY: the offset is this zone's, in its own heap.
-        let item =
-            match unsafe { cache::pop::<H::Platform>(self.heap.ports(), self.slot(), |_| true) } {
-                Some(item) => item,
-                None => {
-                    let Taken { item, error } = self.take_after_miss(flags);
-                    item.ok_or(error)?
-                }
-            };
+        let item = match unsafe { pop::<H::Platform>(self.heap.ports(), self.slot(), |_| true) } {
+            Some(item) => item,
+            None => {
+                let Taken { item, error } = self.take_after_miss(flags);
+                item.ok_or(error)?
+            }
+        };
         self.tell_sanitizer(item, asan::unpoison);
         Ok(item)
     }
@@ -158,32 +160,43 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[cold]
     #[inline(never)]
     fn take_after_miss(&self, flags: AllocFlags) -> Taken {
-        let result = self
-            .started_for(flags)
-            .and_then(|zone| self.heap.core().take_item(&zone, flags));
+        let result = self.serve(flags, |zone| self.heap.core().take_item(zone, flags));
         Taken {
             item: result.ok(),
             error: result.err().unwrap_or(AllocError::OutOfMemory),
         }
     }
 
-    /// The slow path for a request with `flags`, which may wait for the zone to be set up.
+    /// Has `take` serve a request with `flags`, once the zone is set up, and again after waiting if
+    /// they ask for that.
+    #[inline(always)]
+    pub(super) fn serve(
+        &self,
+        flags: AllocFlags,
+        take: impl Fn(&NamedZone<H::Platform>) -> Result<NonNull<u8>, AllocError>,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let attempt = |_| take(&self.named_or_start(flags)?);
+        until_served([self.heap.core()], flags, self.awaited(), attempt)
+            .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
+    }
+
+    /// What a request that waits needs of the heap's memory, if anything, and the zone's name.
     #[inline]
-    fn started_for(&self, flags: AllocFlags) -> Result<NamedZone<'_, H::Platform>, AllocError> {
-        let (core, mut waited) = (self.heap.core(), false);
-        loop {
-            match self.named_or_start(flags) {
-                Err(AllocError::OutOfMemory) if core.wait(flags, &mut waited, self.config.name) => {
-                    core.flush_everyone(flags)
-                }
-                result => return result,
-            }
-        }
+    pub(crate) fn awaited(&self) -> (Option<Layout>, &'static str) {
+        let has_own_memory = match self.named() {
+            Some(zone) => zone.record.own_memory().is_some(),
+            None => self.config.source.is_some(),
+        };
+        let item = Layout::from_size_align(self.config.size, self.config.align).ok();
+        (
+            item.filter(|_| self.as_store.is_none() && !has_own_memory),
+            self.config.name,
+        )
     }
 
     /// The slow path of a zone that `item` is being freed to. If the zone has never been used, the
     /// item cannot be its own, and that is fatal.
-    fn named_for(&self, item: NonNull<u8>) -> NamedZone<'_, H::Platform> {
+    pub(super) fn named_for(&self, item: NonNull<u8>) -> NamedZone<'_, H::Platform> {
         self.named().unwrap_or_else(|| {
             H::Platform::fatal(
                 &Fault::new(FaultKind::WrongZone, item.addr().get()).in_zone(self.config.name),
@@ -215,7 +228,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 return self.heap.core().put_framed(&self.named_for(item), item);
             }
             self.tell_sanitizer(item, asan::poison);
-            if !cache::push::<H::Platform>(self.heap.ports(), self.slot(), item) {
+            if !push::<H::Platform>(self.heap.ports(), self.slot(), item) {
                 self.put_slowly(item);
             }
         }
@@ -230,7 +243,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[inline(never)]
     unsafe fn put_slowly(&self, item: NonNull<u8>) {
         // SAFETY: the caller gives up a live item of this zone.
-        unsafe { self.named_for(item).free(item) }
+        unsafe { self.heap.core().put_item(&self.named_for(item), item) }
     }
 
     /// Keeps an item whose `ctor` failed.

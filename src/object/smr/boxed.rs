@@ -6,7 +6,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 use super::{SmrZone, item_of};
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::object::boxed::OwnedItem;
 
 /// A value in an [`SmrZone`] that has not been published, so its owner may change it. Dropping it

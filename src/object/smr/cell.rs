@@ -4,7 +4,7 @@ use core::fmt;
 use core::ptr;
 
 use super::{SmrBox, SmrGuard, SmrZone};
-use crate::heap::HeapRef;
+use crate::core::HeapRef;
 use crate::platform::rmw;
 use crate::platform::sync::{AtomicPtr, Ordering};
 

@@ -14,8 +14,8 @@ pub use boxed::SmrBox;
 pub use cell::SmrCell;
 pub use zone::{SmrGuard, SmrZone};
 
-use super::retry::is_shortage;
-use crate::zone::{AllocError, AllocFlags};
+use crate::core::is_shortage;
+use crate::core::{AllocError, AllocFlags};
 
 /// Whether a request with `flags` that met `error` should free the retired items whose readers have
 /// left, and try again. `NO_RECLAIM` forbids it, because freeing them runs destructors, which may

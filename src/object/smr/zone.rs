@@ -8,14 +8,12 @@ use core::ptr::NonNull;
 use super::clock::{Clock, Section};
 use super::limbo::{Batch, Limbo};
 use super::{Item, SmrBox, item_of, should_collect, value_of};
+use crate::core::until_served;
+use crate::core::{AllocError, AllocFlags, HeapRef, Reclaim, ZoneConfig, ZoneError, ZoneStats};
 use crate::debug::Site;
-use crate::heap::HeapRef;
 use crate::object::init::Init;
-use crate::object::retry::until_served;
 use crate::object::{Rejected, TypedZone, ZoneBox};
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::reclaim::Reclaim;
-use crate::zone::{AllocError, AllocFlags, ZoneConfig, ZoneError, ZoneStats};
 
 /// A zone of values of `T` that are read without locks. A value that is replaced is neither
 /// dropped nor reused until every reader that might see it has left.
@@ -185,7 +183,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         until_served(
             [self.items.zone.heap.core()],
             flags,
-            self.name(),
+            self.items.zone.awaited(),
             |flags| match self.items.alloc_uninit_at(flags, site) {
                 Err(error) if should_collect(error, flags) && self.pending() > 0 => {
                     self.collect();

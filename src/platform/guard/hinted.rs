@@ -2,7 +2,7 @@
 
 use super::Access;
 use super::port::ROUTES;
-use super::{Guard, Port, PortState, Ports};
+use super::{Guard, Port, Ports};
 use crate::platform::Platform;
 use crate::platform::sync::{self, AtomicU8, Ordering};
 
@@ -59,7 +59,7 @@ unsafe impl Access for Hinted {
         route.store(if exists { next } else { 0 }, Ordering::Relaxed);
     }
 
-    fn try_seize<P: Platform>(port: &Port, _state: &mut PortState) -> bool {
+    fn try_seize<P: Platform>(port: &Port) -> bool {
         Self::try_enter::<P>(port)
     }
 

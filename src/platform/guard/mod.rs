@@ -8,7 +8,7 @@ pub(crate) mod uncached;
 
 pub use hinted::Hinted;
 pub use pinned::Pinned;
-pub(crate) use port::{Port, PortState, Ports};
+pub(crate) use port::{Port, Ports};
 
 use super::Platform;
 
@@ -27,7 +27,7 @@ pub trait Guard: Access {}
 /// # Safety
 ///
 /// From a successful `try_enter` on the caller's port, or a successful `try_seize`, until the
-/// matching `leave` or `unseize`, no other hit reaches the port's table. The holder sees all that
+/// matching `leave` or `unseize`, nobody else reaches the port's table without the allocator's lock. The holder sees all that
 /// earlier holders wrote. `try_enter` fails on a port whose `gate` is still null.
 pub(crate) unsafe trait Access: 'static {
     /// Whether a port is entered between [`Platform::pin`] and [`Platform::unpin`], and can
@@ -68,8 +68,8 @@ pub(crate) unsafe trait Access: 'static {
     #[inline]
     fn collided<P: Platform>(_ports: &Ports) {}
 
-    /// Takes the guard of any port, whose lock the caller holds, if it can be had at once.
-    fn try_seize<P: Platform>(port: &Port, state: &mut PortState) -> bool;
+    /// Takes the guard of any port, if it can be had at once. The caller holds the allocator's lock.
+    fn try_seize<P: Platform>(port: &Port) -> bool;
 
     /// Whether `try_seize` succeeds on a port that no hit is using.
     #[inline]

@@ -3,7 +3,7 @@
 use core::ptr;
 
 use super::Access;
-use super::{Guard, Port, PortState, Ports};
+use super::{Guard, Port, Ports};
 use crate::platform::Platform;
 use crate::platform::sync::{Ordering, compiler_fence};
 
@@ -66,7 +66,7 @@ unsafe impl Access for Pinned {
         port.ready.store(true, Ordering::Relaxed);
     }
 
-    fn try_seize<P: Platform>(_port: &Port, _state: &mut PortState) -> bool {
+    fn try_seize<P: Platform>(_port: &Port) -> bool {
         false
     }
 }

@@ -1,7 +1,6 @@
 //! Ports: the one cache line for each CPU that a guard protects.
 
-use crate::platform::lock::Lock;
-use crate::platform::sync::{AtomicBool, AtomicPtr, AtomicU8};
+use crate::platform::sync::{AtomicBool, AtomicPtr, AtomicU8, Gauge};
 
 /// Entries in the table from stack address to port.
 pub(super) const ROUTES: usize = 128;
@@ -9,36 +8,24 @@ pub(super) const ROUTES: usize = 128;
 /// The way into one CPU's cache. The cache itself lies in the heap's memory and never points back
 /// here, so a heap may move.
 ///
-/// A hit holds only the guard. Everything else holds the lock too, which lets another CPU read
-/// the cache, or take from it what no hit can be using.
+/// All but `ready` is written under the allocator's lock, which orders it.
 #[repr(C, align(64))]
 pub(crate) struct Port {
     /// Clear while the guard is held. A new port's guard counts as held until its first miss, so
     /// that no hit follows `gate` while that is null.
     pub(crate) ready: AtomicBool,
-    /// Another CPU has asked for a flush. It is written under the lock. Relaxed: a request that
-    /// reads a stale value only puts the flush off.
-    pub(crate) asked: AtomicBool,
-    /// The slots that a hit uses: `table` while the port is open, and otherwise slots that have no
-    /// buckets. Written under the lock.
-    pub(crate) gate: AtomicPtr<u8>,
-    /// The cache's table of slots. Written under both the guard and the lock.
-    pub(crate) table: AtomicPtr<u8>,
-    /// The cache's shelves of large blocks, or null. Written under the lock.
-    pub(crate) shelves: AtomicPtr<u8>,
-    /// The rest, which no hit needs.
-    pub(crate) state: Lock<PortState>,
-}
-
-/// The locked part of a [`Port`].
-pub(crate) struct PortState {
-    /// Slots in the table.
-    pub(crate) slots: usize,
-    /// The port is closed, and no hit that began before that is still running. Only the hosted
-    /// guard sets it.
-    pub(crate) quiet: bool,
+    /// The port is closed, and no request that began before that is still using its table. Only
+    /// the hosted guard sets it.
+    pub(crate) quiet: AtomicBool,
     /// Its CPU has been counted among those that use the heap.
-    pub(crate) seen: bool,
+    pub(crate) counted: AtomicBool,
+    /// The buckets that a hit uses: `table` while the port is open, and otherwise a table whose
+    /// buckets have no places.
+    pub(crate) gate: AtomicPtr<u8>,
+    /// The cache's table of buckets, or null.
+    pub(crate) table: AtomicPtr<u8>,
+    /// The largest share that any of those buckets was made for; `usize::MAX` once it is closed.
+    pub(crate) share: Gauge,
 }
 
 impl Port {
@@ -51,15 +38,11 @@ impl Port {
     pub(crate) const fn with_gate(gate: *mut u8, ready: bool) -> Self {
         Self {
             ready: AtomicBool::new(ready),
-            asked: AtomicBool::new(false),
+            quiet: AtomicBool::new(false),
+            counted: AtomicBool::new(false),
             gate: AtomicPtr::new(gate),
             table: AtomicPtr::new(core::ptr::null_mut()),
-            shelves: AtomicPtr::new(core::ptr::null_mut()),
-            state: Lock::new(PortState {
-                slots: 0,
-                quiet: false,
-                seen: false,
-            }),
+            share: Gauge::new(0),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The guard of a heap without per-CPU caches.
 
-use super::{Access, Guard, Port, PortState, Ports};
+use super::{Access, Guard, Port, Ports};
 use crate::platform::Platform;
 
 /// Finds no cache, so every request takes locks, and the code of caches is not linked. It is for the
@@ -29,7 +29,7 @@ unsafe impl Access for Uncached {
     unsafe fn leave(_: &Port) {}
 
     #[inline(always)]
-    fn try_seize<P: Platform>(_: &Port, _: &mut PortState) -> bool {
+    fn try_seize<P: Platform>(_: &Port) -> bool {
         false
     }
 

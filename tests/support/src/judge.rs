@@ -18,8 +18,6 @@ use super::layout;
 
 /// Free ranges start and end at multiples of this.
 const QUANTUM: usize = 16;
-/// A request is rounded up to an alignment of at most this before its class is chosen.
-const ROUNDED_TO: usize = 512;
 /// The most blocks that are asked for, to see where the largest free ranges lie.
 const PROBES: usize = 8;
 
@@ -49,13 +47,7 @@ pub struct Judge<'a, P: Platform, S: Source> {
 
 /// The bytes that a free range needs for a block of `request`.
 fn need(request: Layout) -> usize {
-    let step = if request.align() <= ROUNDED_TO {
-        request.align()
-    } else {
-        1
-    };
-    let size = request.size().next_multiple_of(step);
-    let size = SizeClass::of(size).map_or(request.size(), SizeClass::size);
+    let size = SizeClass::of(request.size()).map_or(request.size(), SizeClass::size);
     size.next_multiple_of(QUANTUM)
 }
 
@@ -94,8 +86,7 @@ impl<'a, P: Platform, S: Source> Judge<'a, P, S> {
         assert!((self.credit)() < chunk, "{request:?}: the source has room");
         self.ask_for_the_largest_free(request);
 
-        // A reclaim may make the heap forget what it remembers of a refusal, and that memory needs
-        // testing too. So where there is no sign of a cached item, most refusals go without one.
+        // The rest is slow. So where there is no sign of a cached item, most refusals go without it.
         self.refusals += 1;
         if self.refusals % 4 != 1 && heap.zones().all(|zone| zone.cached == 0) {
             return;

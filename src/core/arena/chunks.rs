@@ -1,0 +1,271 @@
+//! Borrowing chunks from a source, and giving them back. The source is called with no lock held.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::Arena;
+use super::ranges::Free;
+use super::walk::Cursor;
+use crate::core::region::map::LEAF;
+use crate::core::region::{Origin, Region, pointer};
+use crate::platform::Platform;
+use crate::platform::fault::no_unwind;
+use crate::size_class::{self, QUANTUM};
+use crate::source::{Mask, PAGE, Policy, Source, SourceError};
+
+/// Shorter free ranges are not worth a call of [`Source::discard`].
+const SMALLEST_DISCARD: usize = 64 << 10;
+
+/// The layout of a chunk of `size` bytes.
+fn chunk_layout(size: usize) -> Result<Layout, SourceError> {
+    let layout = Layout::from_size_align(size, PAGE).map_err(|_| SourceError::TooLarge)?;
+    Ok(layout.pad_to_align())
+}
+
+/// The layout of the smallest chunk that is sure to hold a block of `need`.
+pub(crate) fn chunk_for(need: Layout) -> Result<Layout, SourceError> {
+    let bytes = need.size() + need.align().max(QUANTUM);
+    chunk_layout(Region::len_for(bytes).ok_or(SourceError::TooLarge)?)
+}
+
+impl Arena {
+    /// Whether it has borrowed anything.
+    pub(crate) fn has_chunks(&self) -> bool {
+        self.on_loan.get() > 0
+    }
+
+    /// Whether so little is free that the caches would soon hold it all again.
+    pub(crate) fn is_nearly_spent(&self) -> bool {
+        self.free.get() < self.on_loan.get() / 8
+    }
+
+    /// Whether a block of `layout` could be had if everything were freed.
+    pub(crate) fn could_ever_hold<P: Platform>(&self, layout: Layout, policy: Policy) -> bool {
+        /// No source lends more at once: half of what most 64-bit CPUs can address, or else half of
+        /// all addresses.
+        const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
+        if policy.lends {
+            return chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE);
+        }
+        let mut from = Some(0);
+        while let Some(address) = from
+            && let held = self.lock::<P>()
+            && let Some(region) = held.regions.from(address)
+        {
+            let (start, len) = (region.first, region.top.get() - region.first);
+            if (Free { start, len })
+                .place(layout.size(), layout.align())
+                .is_some()
+            {
+                return true;
+            }
+            from = region.last().checked_add(1);
+        }
+        false
+    }
+
+    /// Borrows a chunk in which a block of `need` fits. From a contiguous source it borrows what the
+    /// last free range lacks for that.
+    #[inline(never)]
+    pub(crate) fn borrow<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        need: Layout,
+    ) -> Result<(), SourceError> {
+        let policy = Policy::of(source);
+        if !policy.lends {
+            return Err(SourceError::Exhausted);
+        }
+        size_class::check_cpu::<P>();
+        let mut least = chunk_for(need)?.size();
+        let mut size = self.on_loan.get() / 2;
+        if policy.contiguous {
+            let held = self.lock::<P>();
+            let joined = held.regions.around(held.state.joined)[0];
+            let tail = joined.map_or(0, |region| held.tail(region).len);
+            (least, size) = (least.saturating_sub(tail) + LEAF, size / 4);
+        }
+        size = size.max(policy.min_chunk).min(policy.max_chunk);
+        let result = loop {
+            let layout = chunk_layout(size.min(isize::MAX as usize / 2).max(least));
+            match layout.and_then(|layout| self.acquire::<P, S>(source, &policy, layout)) {
+                Err(SourceError::Exhausted) if size > least => size /= 2,
+                // That says nothing about the source.
+                Err(SourceError::Nested) => return Err(SourceError::Nested),
+                result => break result,
+            }
+        };
+        let mut held = self.lock::<P>();
+        held.state.refusal = result.err();
+        // A source that has just lent is taken to have as much again.
+        let credit = policy.plenty.max(self.on_loan.get());
+        self.credit.set(result.map_or(0, |()| credit));
+        result
+    }
+
+    /// Asks `source` for a chunk of `layout`, and adds it or else gives it back.
+    fn acquire<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        policy: &Policy,
+        layout: Layout,
+    ) -> Result<(), SourceError> {
+        let mut result = Err(SourceError::Nested);
+        self.source_calls.run_if::<P>(policy.reenters, || {
+            if !source.adopt_mask(Mask::of::<P>()) {
+                return;
+            }
+            result = Err(SourceError::Exhausted);
+            if let Some(chunk) = source.acquire(layout) {
+                // SAFETY: the source has lent the chunk, and gets it back only if it was refused.
+                unsafe {
+                    result = self.add_chunk::<P>(chunk, layout.size(), policy);
+                    if result.is_err() {
+                        source.release(chunk, layout);
+                    }
+                }
+            }
+        });
+        result
+    }
+
+    /// Adds `chunk`, which came in answer to a request for `asked` bytes.
+    ///
+    /// # Safety
+    ///
+    /// A source with this `policy` has lent it.
+    unsafe fn add_chunk<P: Platform>(
+        &self,
+        chunk: NonNull<[u8]>,
+        asked: usize,
+        policy: &Policy,
+    ) -> Result<(), SourceError> {
+        let (start, len) = (chunk.cast::<u8>().as_ptr(), chunk.len());
+        if !start.addr().is_multiple_of(PAGE) {
+            return Err(SourceError::Misaligned);
+        } else if len < asked {
+            return Err(SourceError::Short);
+        }
+        let mut held = self.lock::<P>();
+        if policy.contiguous
+            && let [Some(region), _] = held.regions.around(start.expose_provenance() - 1)
+            && region.origin == Origin::Joined
+            && region.last() == start.addr() - 1
+        {
+            held.lengthen(region, len).map_err(SourceError::Region)?;
+            while held.raise(region) {}
+        } else {
+            let origin = if policy.contiguous {
+                Origin::Joined
+            } else {
+                Origin::Chunk(asked)
+            };
+            // SAFETY: the chunk is the arena's until it is released.
+            let region = unsafe { held.add(start, len, origin) }.map_err(SourceError::Region)?;
+            held.state.joined = region.start;
+            if policy.zeroed {
+                held.zeroed = (region.first, region.top.get());
+            }
+        }
+        self.on_loan.add(len);
+        Ok(())
+    }
+
+    /// Gives wholly free chunks back to `source`: all of them, or `only_idle` those that have been
+    /// so since the last such call. Says whether there were any.
+    #[inline(never)]
+    pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        only_idle: bool,
+    ) -> bool {
+        let (policy, mut from, mut any) = (Policy::of(source), Some(0), false);
+        if !policy.lends || !self.has_chunks() {
+            return false;
+        }
+        self.source_calls.run_if::<P>(policy.reenters, || {
+            while let Some(address) = from
+                && let mut held = self.lock::<P>()
+                && let Some(region) = held.regions.from(address)
+            {
+                from = region.last().checked_add(1);
+                let Origin::Chunk(asked) = region.origin else {
+                    continue;
+                };
+                // The next block that is cut from the region looks it up, which clears the flag.
+                held.forget_recent();
+                let is_free = held.tail(region).start == region.first;
+                let was_idle = region.idle.replace(is_free);
+                if !is_free || (only_idle && !was_idle) {
+                    continue;
+                }
+                // SAFETY: a chunk has no extension, and this one is wholly free. Once it is removed
+                // it is unused, and is exactly what the source lent for that size.
+                unsafe {
+                    let chunk =
+                        NonNull::slice_from_raw_parts(pointer(region.start), held.remove(region));
+                    self.on_loan.sub(chunk.len());
+                    held.state.refusal = None;
+                    drop(held);
+                    source.release(chunk, Layout::from_size_align_unchecked(asked, PAGE));
+                }
+                any = true;
+            }
+        });
+        any
+    }
+
+    /// Tells `source` of the long free ranges in its chunks, if its policy asks for that.
+    pub(crate) fn discard<P: Platform, S: Source + ?Sized>(&self, source: &S) {
+        let policy = Policy::of(source);
+        if !policy.discards {
+            return;
+        }
+        let mut cursor = Cursor::new(SMALLEST_DISCARD);
+        let mut next = || {
+            let held = self.lock::<P>();
+            cursor.resume(&held);
+            // SAFETY: the cursor has just been resumed.
+            unsafe { cursor.advance(&held) }
+        };
+        // Bounded, since a range that others keep changing may be met again.
+        let most = self.free.get() / SMALLEST_DISCARD;
+        self.source_calls.run_if::<P>(policy.reenters, || {
+            for range in core::iter::from_fn(&mut next).take(most) {
+                let mut done = 0;
+                while let Some(piece) = self.take_piece::<P>(range.start, done) {
+                    // SAFETY: the piece is a block in a chunk, which is ours until it is freed.
+                    unsafe {
+                        let unused = NonNull::slice_from_raw_parts(pointer(piece.start), piece.len);
+                        no_unwind(|| source.discard(unused));
+                        self.lock::<P>().release(piece.start, piece.len);
+                    }
+                    done += piece.len;
+                }
+            }
+        });
+    }
+
+    /// Allocates the next piece to discard of the free range at `start`, after its first `done`
+    /// bytes, if that range is still there and is in a chunk. A piece is an eighth of what is
+    /// free at most, so that requests can go on meanwhile.
+    fn take_piece<P: Platform>(&self, start: usize, done: usize) -> Option<Free> {
+        let mut held = self.lock::<P>();
+        let range = held.range_at(start).filter(|range| range.len > done)?;
+        if held.regions.holding(start)?.origin == Origin::Added {
+            return None;
+        }
+        let most = (held.free / 8).max(SMALLEST_DISCARD);
+        let at = start + done;
+        let end = range
+            .end()
+            .min(at.saturating_add(most) & !(SMALLEST_DISCARD - 1));
+        let piece = Free {
+            start: at,
+            len: end - at,
+        };
+        // SAFETY: the piece is whole quanta of that range, and not empty.
+        unsafe { held.take(range, at, piece.len) };
+        Some(piece)
+    }
+}

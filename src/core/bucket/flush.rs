@@ -1,0 +1,165 @@
+//! Flushing: moving a CPU's buckets to the depots. It needs no memory and runs no hook.
+
+use super::table::{Table, slot_offset};
+use super::{Caches, pinned};
+use crate::core::arena::{BATCH, Ranges};
+use crate::platform::Platform;
+use crate::platform::guard::{Access, Port};
+use crate::platform::sync::Ordering;
+
+/// Whose caches a flush goes to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// This CPU's.
+    Own,
+    /// Also those that can be had without waiting. The rest are closed, and so flush themselves
+    /// at their next request.
+    Others,
+    /// Also the rest, by a cross-call, which waits for other CPUs.
+    Everyone,
+}
+
+/// Whether `port` has a table, or had one a moment ago.
+fn is_in_use(port: &Port) -> bool {
+    // Relaxed: a table that is being made just now has nothing in it yet.
+    !port.table.load(Ordering::Relaxed).is_null()
+}
+
+/// Closes `port` if it has a table, and if that has a bucket at `slot` or there is no `slot`. Says
+/// whether it is closed.
+fn close_for(port: &Port, ranges: &Ranges, slot: Option<usize>) -> bool {
+    let has = |table: Table, slot| {
+        table
+            .bucket(slot_offset(slot))
+            .is_some_and(|it| it.depth() > 0)
+    };
+    if Table::of(port, ranges).is_some_and(|table| slot.is_none_or(|slot| has(table, slot))) {
+        port.close();
+    }
+    port.is_closed()
+}
+
+impl<P: Platform> Caches<P> {
+    /// The ports that have a table, or had one a moment ago.
+    pub(super) fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
+        P::Guard::all(&self.ports).filter(|port| is_in_use(port))
+    }
+
+    /// This CPU's port, if it has a table. The caller may be on another CPU by now.
+    pub(super) fn own_port(&self) -> Option<&Port> {
+        pinned::<P, _>(|| P::Guard::find::<P>(&self.ports)).filter(|port| is_in_use(port))
+    }
+
+    /// Flushes the caches within `reach`: all of them, or those with a bucket at `slot`.
+    #[inline(never)]
+    pub(crate) fn flush(&self, slot: Option<usize>, reach: Reach) {
+        self.flush_own(slot);
+        if reach == Reach::Everyone && P::Guard::PINS {
+            P::cross_call(&|| self.flush_own(slot));
+        }
+        if reach != Reach::Own {
+            self.ports_in_use()
+                .for_each(|port| self.flush_other(port, slot));
+        }
+    }
+
+    /// Flushes this CPU's cache, unless the caller has interrupted its user.
+    #[inline(never)]
+    fn flush_own(&self, slot: Option<usize>) {
+        let step = |port: &Port| {
+            let held = &mut self.arena.lock::<P>();
+            // SAFETY: the guard is held, and the port is closed.
+            Some(close_for(port, held, slot) && unsafe { self.flush_step(port, held) })
+        };
+        while self.own_port().is_some() && self.with_own_port(step) == Some(true) {}
+    }
+
+    /// Closes `port`, and flushes its cache if the guard lets another CPU do that.
+    fn flush_other(&self, port: &Port, slot: Option<usize>) {
+        // A guard that is held is soon left, unless the caller has interrupted its holder.
+        let mut patience = if P::Guard::can_seize() { BATCH } else { 0 };
+        loop {
+            let mut held = self.arena.lock::<P>();
+            if !close_for(port, &held, slot) {
+                return;
+            } else if P::Guard::try_seize::<P>(port) {
+                // SAFETY: the port is closed, and has just been seized.
+                let has_more =
+                    unsafe { (self.flush_step(port, &mut held), P::Guard::unseize(port)).0 };
+                if !has_more {
+                    return;
+                }
+            } else if patience == 0 {
+                return;
+            } else {
+                drop(held);
+                patience -= 1;
+                P::relax();
+            }
+        }
+    }
+
+    /// Flushes the cache of the CPU numbered `cpu`.
+    ///
+    /// # Safety
+    ///
+    /// With the pinned guard, that CPU is not using the heap, and its last use happened before.
+    pub(crate) unsafe fn flush_offline(&self, cpu: usize) {
+        match self.ports.by_cpu.get(cpu) {
+            Some(port) if P::Guard::PINS => {
+                while is_in_use(port)
+                    && let held = &mut self.arena.lock::<P>()
+                    && close_for(port, held, None)
+                    // SAFETY: the port is closed, and the caller promises that its CPU is away.
+                    && unsafe { self.flush_step(port, held) }
+                {}
+            }
+            Some(port) => self.flush_other(port, None),
+            None => {}
+        }
+    }
+
+    /// Empties the next buckets of `port`, and frees its table after the last. Says whether there
+    /// are more.
+    ///
+    /// # Safety
+    ///
+    /// The port is closed, and nobody is using its table. `ranges` are this arena's.
+    #[inline(never)]
+    unsafe fn flush_step(&self, port: &Port, ranges: &mut Ranges) -> bool {
+        let Some(table) = Table::of(port, ranges) else {
+            return false;
+        };
+        let first = table.flushed().replace(table.flushed().get() + BATCH);
+        for slot in first..first + BATCH {
+            // SAFETY: the caller keeps others out. No bucket gets places while its port is closed,
+            // so after the last one none has any.
+            unsafe {
+                match table.bucket(slot_offset(slot)) {
+                    Some(bucket) => self.retire(ranges, slot, bucket),
+                    None => {
+                        table.free(port, ranges);
+                        return false;
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    /// Moves every CPU's bucket at `slot` to its depot, without their guards.
+    ///
+    /// # Safety
+    ///
+    /// Nobody is using that zone, and all earlier uses happened before.
+    pub(crate) unsafe fn confiscate(&self, slot: usize) {
+        for port in self.ports_in_use() {
+            let held = &mut self.arena.lock::<P>();
+            if let Some(bucket) = Table::of(port, held).and_then(|it| it.bucket(slot_offset(slot)))
+            {
+                // SAFETY: the caller promises that nobody is using this bucket.
+                unsafe { self.retire(held, slot, bucket) };
+            }
+        }
+    }
+}

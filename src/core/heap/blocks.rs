@@ -1,0 +1,265 @@
+//! The heap's blocks beyond a hit: through a size class's miss, straight from the arena, or after a
+//! shortage.
+
+use core::alloc::Layout;
+
+use super::Core;
+use crate::core::arena::{Found, Item};
+use crate::core::region::{padded, pointer};
+use crate::core::zone::AllocFlags;
+use crate::debug;
+use crate::platform::fault::BadFree;
+use crate::platform::sync::{self, Gauge};
+use crate::platform::{Fault, Platform, asan};
+use crate::size_class::{MAX_SIZE, SizeClass};
+use crate::source::{Policy, Source};
+
+/// The length of the block that serves `size` bytes.
+#[inline(always)]
+pub(crate) fn block_len(size: usize) -> usize {
+    SizeClass::of(size).map_or(padded(size), SizeClass::size)
+}
+
+impl<P: Platform, S: Source> Core<P, S> {
+    /// The counter of blocks of `len` bytes that have left the arena, and what one adds to it.
+    #[inline(always)]
+    fn counter(&self, len: usize) -> (&Gauge, usize) {
+        match SizeClass::of(len) {
+            Some(class) => (&self.zones.keg(class).lent, 1),
+            None => (&self.zones.large, len),
+        }
+    }
+
+    /// Whether blocks of `size` bytes have buckets now.
+    #[inline(always)]
+    fn has_buckets(&self, size: usize) -> bool {
+        size <= self.zones.caches.share.largest.get()
+    }
+
+    /// Allocates a block of `layout` by every means that `flags` allow, but for waiting.
+    #[inline(always)]
+    pub(crate) fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        if flags.contains(AllocFlags::ZERO) {
+            return self.alloc_zeroed(layout, flags);
+        }
+        self.alloc_at_once(layout, flags)
+            .or_else(|| self.persist(layout, flags))
+    }
+
+    /// [`Core::alloc`] of a zeroed block.
+    #[inline(never)]
+    fn alloc_zeroed(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        let flags = flags - AllocFlags::ZERO;
+        if layout.size() > MAX_SIZE && Policy::of(&self.supply.source).zeroed {
+            let need = Layout::from_size_align(padded(layout.size()), layout.align()).ok()?;
+            let search = || {
+                self.arena()
+                    .search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
+            };
+            return search()
+                .or_else(|| self.after_shortage(need, flags, search))
+                .map(Found::zeroed);
+        }
+        let block = self
+            .alloc_at_once(layout, flags)
+            .or_else(|| self.persist(layout, flags))?;
+        // SAFETY: the block is fresh, and has at least that size.
+        unsafe { block.write_bytes(0, layout.size()) };
+        Some(block)
+    }
+
+    /// Allocates a block of `layout` from what is cached or free at once.
+    #[inline(never)]
+    pub(super) fn alloc_at_once(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        self.zones.follow_share(flags);
+        let (class, align) = (SizeClass::of(layout.size()), layout.align());
+        let (len, (counter, amount)) = match class {
+            Some(class) => (class.size(), (&self.zones.keg(class).lent, 1)),
+            None => (
+                padded(layout.size()),
+                (&self.zones.large, padded(layout.size())),
+            ),
+        };
+        if let Some(class) = class {
+            self.zones.count_request(class);
+            if self.has_buckets(len)
+                && let Some(item) = self.zones.alloc_missed(class, align)
+            {
+                asan::unpoison(item.addr().get(), len);
+                return Some(item);
+            }
+        }
+        let at = self.arena().locked::<P, _>(
+            #[inline(always)]
+            |ranges| ranges.alloc(len, align).inspect(|_| counter.add(amount)),
+        )?;
+        // SAFETY: the address is that of a block, which has just left the arena.
+        unsafe {
+            class.inspect(|&class| self.zones.prepare(class, &[pointer(at)]));
+            Some(pointer(at))
+        }
+    }
+
+    /// Goes on with a request that could not be served at once.
+    #[cold]
+    #[inline(never)]
+    fn persist(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        let need = Layout::from_size_align(block_len(layout.size()), layout.align()).ok()?;
+        let attempt = || self.search(need, flags);
+        let block = attempt().or_else(|| self.after_shortage(need, flags, attempt));
+        if block.is_none() {
+            self.count_failure(need.size());
+        }
+        block
+    }
+
+    /// Looks for a block of `need` in its class's depot and slabs, and then in every free range if
+    /// `flags` allow the time for that.
+    #[inline(never)]
+    fn search(&self, need: Layout, flags: AllocFlags) -> Option<Item> {
+        let class = SizeClass::of(need.size());
+        if let Some(item) = class.and_then(|class| self.zones.take_uncached(class, need.align())) {
+            asan::unpoison(item.addr().get(), need.size());
+            return Some(item);
+        }
+        let block = self
+            .arena()
+            .search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())?
+            .block;
+        // SAFETY: the block has just left the arena.
+        class.inspect(|&class| unsafe { self.zones.prepare(class, &[block]) });
+        Some(block)
+    }
+
+    /// Counts a request of `size` bytes that failed.
+    pub(crate) fn count_failure(&self, size: usize) {
+        if let Some(class) = SizeClass::of(size) {
+            sync::add::<P>(&self.zones.classes[class.index()].failures, 1);
+        }
+    }
+
+    /// Allocates a block for the heap's own use, by every means that `flags` allow. Its `layout` is
+    /// whole quanta, and not empty.
+    pub(crate) fn alloc_metadata(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        let attempt = || {
+            Some(
+                self.arena()
+                    .search::<P>(layout, None, flags.may_reclaim())?
+                    .block,
+            )
+        };
+        attempt().or_else(|| self.after_shortage(layout, flags, attempt))
+    }
+
+    /// Frees `block` after a miss.
+    ///
+    /// # Safety
+    ///
+    /// It is a live block of this heap with this `size`, and is not used again.
+    #[inline(never)]
+    pub(crate) unsafe fn free(&self, block: Item, size: usize) {
+        let (class, at) = (SizeClass::of(size), block.addr().get());
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            if let Some(class) = class
+                && (debug::ON || self.has_buckets(size))
+            {
+                self.zones.follow_share(AllocFlags::empty());
+                asan::poison(at, if debug::ON { 0 } else { class.size() });
+                return self.zones.free_missed(class, block);
+            }
+            let (len, (counter, amount)) = match class {
+                Some(class) => (class.size(), (&self.zones.keg(class).lent, 1)),
+                None => (padded(size), (&self.zones.large, padded(size))),
+            };
+            let is_freed = self.arena().locked::<P, _>(
+                #[inline(always)]
+                |ranges| ranges.free(at, len).then(|| counter.sub(amount)).is_some(),
+            );
+            match class {
+                Some(class) if !is_freed => self.zones.release(class, &[block]),
+                None => self.after_large_free(is_freed, at, len),
+                _ => {}
+            }
+        }
+        self.zones.follow_share(AllocFlags::empty());
+    }
+
+    /// Reports a large block of `len` bytes at `at` unless it `is_freed`. If it is, the source may
+    /// want its chunks back at once.
+    #[inline(always)]
+    fn after_large_free(&self, is_freed: bool, at: usize, len: usize) {
+        if !is_freed {
+            let kind = self.arena().lock::<P>().blame(at);
+            BadFree(kind, at).report::<P>(Fault::HEAP);
+        }
+        let policy = Policy::of(&self.supply.source);
+        if policy.lends && len >= policy.huge {
+            self.arena().give_back::<P, S>(&self.supply.source, false);
+        }
+    }
+
+    /// Changes the length of `block` from `old` to `new` where it lies, and says whether it could.
+    ///
+    /// # Safety
+    ///
+    /// It is the caller's, and both lengths are from [`block_len`].
+    #[inline(never)]
+    pub(super) unsafe fn resize_in_place(&self, block: Item, old: usize, new: usize) -> bool {
+        let mut held = self.arena().lock::<P>();
+        // SAFETY: the caller owns the block, and the lengths are whole quanta.
+        let is_resized = unsafe { held.resize(block.addr().get(), old, new) };
+        if is_resized {
+            self.recount(old, new);
+        }
+        is_resized
+    }
+
+    /// Counts a block of `old` bytes as one of `new`. The arena's lock is held.
+    fn recount(&self, old: usize, new: usize) {
+        let ((from, less), (to, more)) = (self.counter(old), self.counter(new));
+        from.sub(less);
+        to.add(more);
+    }
+
+    /// Goes on with a resize of `block`, of `old` bytes, for which nothing was free at once. It gives
+    /// the resized block, or else a new one for the caller to move to. A shrink never fails.
+    ///
+    /// # Safety
+    ///
+    /// It is the caller's, has the alignment of `new`, and `old` is from [`block_len`].
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn resize_in_shortage(
+        &self,
+        block: Item,
+        old: usize,
+        new: Layout,
+        flags: AllocFlags,
+    ) -> Option<Result<Item, Item>> {
+        let (arena, at, len) = (self.arena(), block.addr().get(), block_len(new.size()));
+        let need = Layout::from_size_align(len, new.align()).ok()?;
+        // SAFETY: the caller owns the block, so any slab that it is in is its class's. It uses only
+        // the result.
+        let attempt = || unsafe {
+            if let Some(class) = SizeClass::of(old) {
+                self.zones.keg(class).dissolve(&mut arena.lock::<P>(), at);
+            }
+            if self.resize_in_place(block, old, len) {
+                return Some(Ok(block));
+            }
+            self.search(need, flags).map(Err).or_else(|| {
+                let to = arena.slide::<P>(at, old, len, need.align())?;
+                let _held = arena.lock::<P>();
+                self.recount(old, len);
+                Some(Ok(pointer(to)))
+            })
+        };
+        let resized = attempt()
+            .or_else(|| self.after_shortage(self.supply.for_growth(old, need), flags, attempt));
+        if resized.is_none() {
+            self.count_failure(len);
+        }
+        resized
+    }
+}

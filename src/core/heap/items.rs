@@ -1,0 +1,241 @@
+//! Named zones in a heap: making their records, and what their requests do at a limit and in a
+//! shortage.
+
+use core::alloc::Layout;
+use core::ptr::{self, NonNull};
+
+use super::reclaim::dissolve_one;
+use super::shortage::{Cached, first_result};
+use super::{Core, Reclaim};
+use crate::core::arena::Item;
+use crate::core::bucket::{Reach, Stock};
+use crate::core::zone::{
+    AllocError, AllocFlags, Callbacks, NO_ITEMS, NamedZone, Record, ZoneConfig,
+};
+use crate::debug;
+use crate::platform::Platform;
+use crate::source::Source;
+
+/// The caches of the zones on one keg that has a source of its own.
+struct OnKeg<'a, P, S>(&'a Core<P, S>, &'a NamedZone<'a, P>);
+
+impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
+    fn empty_all(&self) {
+        let (core, keg) = (self.0, self.1.record.keg_record());
+        let mut zones = core.zones.named_zones();
+        while let Some(zone) = zones.advance() {
+            if ptr::eq(zone.record.keg_record(), keg) {
+                core.end_quarantine(&zone);
+                zone.flush(Reach::Others);
+                core.drain_zone(&zone, Reclaim::Drain);
+            }
+        }
+    }
+
+    fn dissolve_one(&self) -> bool {
+        dissolve_one::<P>(self.1.arena(), &self.1.record.keg_record().keg)
+    }
+}
+
+impl<P: Platform, S: Source> Core<P, S> {
+    /// Makes a record that is not listed yet, for a request with `flags`.
+    ///
+    /// # Safety
+    ///
+    /// `primary` is alive.
+    #[inline(always)]
+    pub(crate) unsafe fn new_record(
+        &self,
+        (config, flags): (&ZoneConfig, AllocFlags),
+        callbacks: impl Callbacks + 'static,
+        keeps_state: bool,
+        primary: Option<NonNull<Record>>,
+    ) -> Option<NonNull<Record>> {
+        // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
+        unsafe {
+            let callbacks = debug::framed::<P, _>(callbacks, config, keeps_state, primary);
+            let block = self.alloc_metadata(Record::layout(config, &callbacks)?.0, flags)?;
+            Record::write(
+                block,
+                (config, debug::stride(config)),
+                callbacks,
+                keeps_state,
+                primary,
+            )
+        }
+    }
+
+    /// Serves a request to `zone` that missed, by every means that `flags` allow but for waiting.
+    #[inline]
+    pub(crate) fn take_item(
+        &self,
+        zone: &NamedZone<P>,
+        flags: AllocFlags,
+    ) -> Result<Item, AllocError> {
+        self.zones.follow_share(flags);
+        match zone.alloc(flags) {
+            Err(error) if flags.may_reclaim() => self.persist_for(zone, error, flags),
+            result => result,
+        }
+    }
+
+    /// Takes back an item of `zone` that missed.
+    ///
+    /// # Safety
+    ///
+    /// It is a live item of that zone, and is not used again.
+    #[inline]
+    pub(crate) unsafe fn put_item(&self, zone: &NamedZone<P>, item: Item) {
+        self.zones.follow_share(AllocFlags::empty());
+        // SAFETY: the caller gives the item up.
+        unsafe { zone.free(item) }
+    }
+
+    /// Goes on with a request to `zone` whose first try ended in `error`.
+    #[cold]
+    #[inline(never)]
+    fn persist_for(
+        &self,
+        zone: &NamedZone<P>,
+        error: AllocError,
+        flags: AllocFlags,
+    ) -> Result<Item, AllocError> {
+        let mut result = Err(error);
+        if result == Err(AllocError::LimitReached) {
+            result = self.at_limit(zone, flags);
+        }
+        if result != Err(AllocError::OutOfMemory) {
+            return result;
+        }
+        if !flags.contains(AllocFlags::NO_GROW) {
+            result = self.with_room_for(zone, || zone.take(1, flags));
+        }
+        // No shortage empties the caches of an unmanaged zone, or is of use to a cache zone.
+        if result == Err(AllocError::OutOfMemory) {
+            self.lift_quarantine(zone);
+            zone.flush(Reach::Others);
+            result = zone.take(1, flags);
+        }
+        result
+    }
+
+    /// Looks for free items in the caches of a zone that has its maximum, before and after it runs the
+    /// zone's action.
+    fn at_limit(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<Item, AllocError> {
+        let hunt = || {
+            self.lift_quarantine(zone);
+            zone.hunt(flags)
+        };
+        let result = hunt();
+        let (action, watcher) = (
+            zone.record.config.on_limit,
+            *zone.record.watcher.lock::<P>(),
+        );
+        if result != Err(AllocError::LimitReached) || (action.is_none() && watcher.is_none()) {
+            return result;
+        }
+        self.limit_calls.run::<P>(|| {
+            action.inspect(|action| action(zone.name()));
+            // SAFETY: whoever set the watcher promised that it outlasts every request.
+            watcher.inspect(|watcher| unsafe { watcher.as_ref() }.limit_met(zone.name()));
+        });
+        hunt()
+    }
+
+    /// Makes room for another item of `zone`, until `attempt` ends in anything but a lack of memory.
+    #[inline(always)]
+    fn with_room_for<T>(
+        &self,
+        zone: &NamedZone<P>,
+        mut attempt: impl FnMut() -> Result<T, AllocError>,
+    ) -> Result<T, AllocError> {
+        // Without a place in the stock for it, more memory for an item would not help.
+        let mut attempt = || match attempt() {
+            Err(AllocError::OutOfMemory) if !zone.lacks_places() => None,
+            result => Some(result),
+        };
+        loop {
+            let result = first_result(&mut attempt, |attempt| self.make_room_for(zone, attempt));
+            match result {
+                Some(Err(AllocError::OutOfMemory)) => {
+                    self.widen(&zone.record.keg_record().stock)?
+                }
+                result => return result.unwrap_or(Err(AllocError::OutOfMemory)),
+            }
+        }
+    }
+
+    /// The shortage of the memory that the items of `zone` come from.
+    #[inline(never)]
+    fn make_room_for(&self, zone: &NamedZone<P>, attempt: &mut dyn FnMut() -> bool) {
+        match (zone.record.item_layout(), zone.record.own_memory()) {
+            (None, _) => {}
+            (Some(need), None) => self.shortage(need, AllocFlags::empty(), attempt),
+            (Some(need), Some((arena, source))) => {
+                (self.supply.hooks).shortage::<P, _>(
+                    (arena, source, &OnKeg(self, zone)),
+                    need,
+                    attempt,
+                );
+            }
+        }
+    }
+
+    /// Gives `stock` more places.
+    fn widen(&self, stock: &Stock) -> Result<(), AllocError> {
+        let block = self.alloc_metadata(Stock::NODE, AllocFlags::empty());
+        // SAFETY: the block is fresh, and has a node's layout.
+        block
+            .map(|block| unsafe { stock.widen::<P>(block) })
+            .ok_or(AllocError::OutOfMemory)
+    }
+
+    /// Adds `count` new items to the stock of `zone`, or none.
+    fn stock_up(&self, zone: &NamedZone<P>, count: usize) -> Result<(), AllocError> {
+        let each: Layout = zone.record.item_layout().ok_or(AllocError::NoKeg)?;
+        if count > isize::MAX as usize / each.size() {
+            return Err(AllocError::OutOfMemory);
+        }
+        // They are gathered apart, where neither a request nor this call's own shortage takes them.
+        let (fresh, mut places) = (Stock::new(), [NO_ITEMS[0]]);
+        let mut gather = || {
+            while fresh.len() < count {
+                if fresh.len() == fresh.places() {
+                    self.widen(&fresh)?;
+                }
+                let mut add = || zone.add_to(&fresh, &mut places, AllocFlags::empty());
+                match add() {
+                    Err(AllocError::OutOfMemory) => self.with_room_for(zone, add),
+                    result => result,
+                }?;
+            }
+            self.stock_spares(zone)
+        };
+        let result = gather();
+        if result.is_ok() {
+            zone.record.keg_record().stock.absorb::<P>(&fresh);
+        }
+        zone.unstock(&fresh, 0);
+        if result.is_err() {
+            self.trim_spares(zone);
+        }
+        result
+    }
+
+    /// Makes sure that the keg of `zone` has `items` in stock besides its reserve.
+    pub(crate) fn prealloc(&self, zone: &NamedZone<P>, items: usize) -> Result<(), AllocError> {
+        let keg = zone.record.keg_record();
+        self.stock_up(
+            zone,
+            (items.saturating_add(keg.reserve.get())).saturating_sub(keg.stock.len()),
+        )
+    }
+
+    /// Makes the reserve of `zone` `items`. If it cannot, the reserve stays as it was.
+    pub(crate) fn reserve(&self, zone: &NamedZone<P>, items: usize) -> Result<(), AllocError> {
+        // The new figure comes first, so that no reclaim takes what is in stock already.
+        let old = zone.set_reserve(items);
+        self.stock_up(zone, zone.reserve_lack())
+            .inspect_err(|_| _ = zone.set_reserve(old))
+    }
+}

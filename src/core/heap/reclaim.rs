@@ -1,0 +1,204 @@
+//! Reclaim: sending cached memory back down, when asked to and in a shortage.
+//!
+//! CPUs' buckets are *flushed* to the depots, depots are *drained* into the arena, and wholly free
+//! chunks are given back to the source.
+
+use super::shortage::Cached;
+use super::{Core, HeapOn};
+use crate::core::arena::{Arena, Keg};
+use crate::core::bucket::{Depot, Reach};
+use crate::core::zone::NamedZone;
+use crate::platform::Platform;
+use crate::size_class::SizeClass;
+use crate::source::{Policy, Source};
+
+/// The most times that one reclaim goes round, since a `fini` hook may free to another zone.
+const ROUNDS: usize = 8;
+
+/// How hard to reclaim. Each level does all that the ones before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reclaim {
+    /// Trim depots to their working set: free the items that no CPU has needed since the last
+    /// trim. Give back the chunks that have stayed wholly free as long.
+    Trim,
+    /// Empty the depots, and give back every wholly free chunk.
+    Drain,
+    /// Flush all CPUs' caches first. With the pinned guard this makes a
+    /// [cross-call](crate::platform::Platform::cross_call), and so waits for other CPUs.
+    DrainCpu,
+}
+
+impl Reclaim {
+    /// How many items this level takes from `depot`.
+    fn takes_from<P: Platform>(self, depot: &Depot) -> usize {
+        if self != Self::Trim {
+            return depot.len.get();
+        }
+        // Draining lowers the new mark to what is left.
+        let (_held, idle) = (depot.lock::<P>(), depot.idle.get());
+        depot.idle.set(depot.len.get());
+        idle
+    }
+
+    /// Gives the chunks that this level asks for from `arena` back to `source`.
+    pub(super) fn give_back<P: Platform, S: Source + ?Sized>(self, arena: &Arena, source: &S) {
+        arena.give_back::<P, S>(source, self == Self::Trim);
+        if self != Self::Trim {
+            arena.discard::<P, S>(source);
+        }
+    }
+}
+
+/// Dissolves one slab of `keg`, which is in `arena`, and says whether it had one with free items.
+pub(super) fn dissolve_one<P: Platform>(arena: &Arena, keg: &Keg) -> bool {
+    keg.vacant.get() > 0 && keg.dissolve_one(&mut arena.lock::<P>())
+}
+
+impl<P: Platform, S: Source> Core<P, S> {
+    /// Drains `zone` as `level` says, and frees what its keg has in stock.
+    pub(super) fn drain_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
+        zone.drain(level.takes_from::<P>(&zone.record.depot));
+        zone.trim_stock();
+        self.trim_spares(zone);
+    }
+
+    /// Reclaims `zone` alone.
+    pub(crate) fn reclaim_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
+        self.end_quarantine(zone);
+        if level == Reclaim::DrainCpu {
+            zone.flush(Reach::Everyone);
+        }
+        self.drain_zone(zone, level);
+        if let Some((arena, source)) = zone.record.own_memory() {
+            level.give_back::<P, _>(arena, source);
+        }
+    }
+
+    /// Flushes the caches within `reach`, if there is one, and drains the size classes and the managed
+    /// zones as `level` says. It leaves out zones with hooks unless it `runs_hooks`.
+    #[inline(never)]
+    fn sweep(&self, level: Reclaim, reach: Option<Reach>, runs_hooks: bool) {
+        for _ in 0..ROUNDS {
+            self.end_quarantines(runs_hooks);
+            reach.inspect(|&reach| self.zones.caches.flush(None, reach));
+            let (mut zones, mut has_run_hooks) = (self.zones.named_zones(), false);
+            while let Some(zone) = zones.advance() {
+                let (record, lent) = (zone.record, zone.holdings());
+                if record.is_managed() && (runs_hooks || !record.has_hooks) {
+                    // A hook that allocates must not come back here, or the stack would grow with
+                    // the number of items.
+                    let may_run_hooks = record.has_hooks && zone.has_idle_items();
+                    self.fini_calls
+                        .run_if::<P>(may_run_hooks, || self.drain_zone(&zone, level));
+                    has_run_hooks |= may_run_hooks && zone.holdings() < lent;
+                }
+            }
+            if !has_run_hooks || level == Reclaim::Trim {
+                break;
+            }
+        }
+        let depots = &self.zones.caches.depots;
+        self.zones
+            .drain_classes(&|class| level.takes_from::<P>(&depots[class.index()]));
+    }
+
+    /// Reclaims every managed zone, and gives memory back to the sources. A flush goes as far as
+    /// `reach`.
+    pub(super) fn reclaim(&self, level: Reclaim, reach: Reach) {
+        self.sweep(level, (level == Reclaim::DrainCpu).then_some(reach), true);
+        self.give_back_zones_chunks(level);
+        level.give_back::<P, S>(self.arena(), &self.supply.source);
+        self.zones.caches.refresh_share();
+    }
+
+    /// Gives the chunks of managed zones back to their own sources.
+    fn give_back_zones_chunks(&self, level: Reclaim) {
+        let mut zones = self.zones.named_zones();
+        while let Some(zone) = zones.advance() {
+            if let Some((arena, source)) = zone
+                .record
+                .own_memory()
+                .filter(|_| zone.record.is_managed())
+            {
+                arena.give_back::<P, _>(source, level == Reclaim::Trim);
+            }
+        }
+    }
+
+    /// Frees all that is cached, and dissolves the slabs, so that memory can be taken back.
+    pub(super) fn clear_the_way(&self) {
+        self.sweep(Reclaim::DrainCpu, Some(Reach::Everyone), true);
+        while self.dissolve_one() {}
+    }
+
+    /// Brings the size classes' depots back within their capacity, after whole buckets have joined.
+    fn settle(&self) {
+        let caches = &self.zones.caches;
+        let capacity = |class: SizeClass| caches.share.capacity(class.size(), false);
+        (self.zones).drain_classes(&|class| {
+            caches.depots[class.index()]
+                .len
+                .get()
+                .saturating_sub(capacity(class))
+        });
+    }
+}
+
+impl<P: Platform, S: Source> Cached for Core<P, S> {
+    fn empty_own(&self) {
+        self.sweep(Reclaim::Drain, Some(Reach::Own), false);
+    }
+
+    fn empty_all(&self) {
+        self.zones.caches.begin_lean_time();
+        self.sweep(Reclaim::Drain, Some(Reach::Others), true);
+        // A zone's own source may be the heap's too.
+        if Policy::of(&self.supply.source).lends {
+            self.give_back_zones_chunks(Reclaim::Drain);
+        }
+    }
+
+    #[inline(never)]
+    fn dissolve_one(&self) -> bool {
+        if (self.zones.classes.iter()).any(|class| dissolve_one::<P>(self.arena(), &class.keg)) {
+            return true;
+        }
+        let (mut zones, mut any) = (self.zones.named_zones(), false);
+        while let Some(NamedZone { record, .. }) = zones.advance() {
+            if record.is_managed() && record.own_memory().is_none() {
+                any |= dissolve_one::<P>(self.arena(), &record.keg);
+            }
+        }
+        any
+    }
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
+    /// Frees cached memory in every zone that is not [`UNMANAGED`](crate::ZoneFlags::UNMANAGED),
+    /// and gives wholly free chunks back to the source.
+    ///
+    /// No request fails for want of this call: each reclaims what it can reach first.
+    pub fn reclaim(&self, level: Reclaim) {
+        self.core().reclaim(level, Reach::Everyone);
+    }
+
+    /// Empties the calling CPU's cache, before it goes offline or idles for long.
+    pub fn flush_this_cpu(&self) {
+        self.core().zones.caches.flush(None, Reach::Own);
+        self.core().settle();
+    }
+
+    /// Empties the cache of the CPU numbered `cpu`, which has gone offline.
+    ///
+    /// # Safety
+    ///
+    /// With the pinned guard, that CPU does not use the heap during the call, and the caller has
+    /// synchronised with its last use and will with its next.
+    pub unsafe fn flush_offline_cpu(&self, cpu: usize) {
+        // SAFETY: the caller promises that this CPU is not using the heap, and has synchronised
+        // with its last use.
+        unsafe { self.core().zones.caches.flush_offline(cpu) };
+        self.core().settle();
+    }
+}

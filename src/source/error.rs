@@ -1,0 +1,38 @@
+//! Why a source did not help.
+
+use core::fmt;
+
+use crate::RegionError;
+
+/// Why a heap did not grow. Whatever the source lent has been given back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SourceError {
+    /// The source lent nothing.
+    Exhausted,
+    /// No chunk could hold so much.
+    TooLarge,
+    /// The source was already running further up this stack.
+    Nested,
+    /// The source's chunk was not aligned as asked.
+    Misaligned,
+    /// The source's chunk was shorter than asked.
+    Short,
+    /// The source's chunk could not be made a region.
+    Region(RegionError),
+}
+
+impl fmt::Display for SourceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exhausted => f.write_str("the source has no chunk that large"),
+            Self::TooLarge => f.write_str("no chunk could hold the request"),
+            Self::Nested => f.write_str("the heap was asked to grow from inside its source"),
+            Self::Misaligned => f.write_str("the source returned a misaligned chunk"),
+            Self::Short => f.write_str("the source returned a chunk shorter than asked"),
+            Self::Region(error) => write!(f, "the source returned a bad chunk: {error}"),
+        }
+    }
+}
+
+impl core::error::Error for SourceError {}
