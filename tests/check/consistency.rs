@@ -90,10 +90,8 @@ fn an_item_cached_twice_is_found_however_far_apart() {
         unsafe { zone.free_bulk(&items[..=between]) };
         assert_eq!(heap.check(), Ok(()));
         move_to(cpu);
-        // Without a bucket, the free would go past the cache.
-        if cpu != 0 {
-            unsafe { uma_zfree(zone, items[999]) };
-        }
+        // A free that repeats the newest item would be reported at once.
+        unsafe { uma_zfree(zone, items[999]) };
         unsafe { uma_zfree(zone, items[between]) };
         assert_eq!(
             finding(heap, "cached twice (zone twice"),
@@ -147,14 +145,12 @@ fn a_write_to_a_free_range_is_found() {
 
 #[test]
 fn a_write_to_a_slabs_header_is_found() {
-    let heap = heap(1 << 20);
-    let zone = Zone::new(heap, ZoneConfig::new("slabbed", 64));
-    zone.prealloc(1).unwrap();
-    let item = uma_zalloc(&zone, AllocFlags::empty()).unwrap().as_ptr();
-    let slab = item.map_addr(|address| address & !4095).cast::<usize>();
+    let heap = heap(16 << 20);
+    let item = unsafe { heap.alloc(layout(64)) };
+    let slab = item.map_addr(|address| address & !0x7fff).cast::<usize>();
     for word in 0..6 {
         let saved = unsafe { slab.add(word).replace(1) };
-        finding(heap, "zone slabbed");
+        finding(heap, "slab");
         unsafe { slab.add(word).write(saved) };
         assert_eq!(heap.check(), Ok(()));
     }
@@ -175,7 +171,7 @@ fn an_overrun_of_buckets_and_tables_is_found() {
     };
     let place = find(block.addr()).unwrap();
     let top = find(place.wrapping_add(1).addr()).unwrap();
-    for (word, words) in [(place, "cached item"), (top, "bucket is damaged")] {
+    for (word, words) in [(place, "cached item"), (top, "a bucket")] {
         let saved = unsafe { word.replace(8) };
         finding(&heap, words);
         unsafe { word.write(saved) };

@@ -68,12 +68,13 @@ fn a_free_without_a_size_checks_its_pointer() {
 
 #[test]
 fn a_slab_knows_its_zone() {
-    let heap = heap(1 << 20);
+    let heap = heap(16 << 20);
     let [one, other] = ["one", "other"]
         .map(|name| Zone::new(heap, ZoneConfig::new(name, 96).flags(ZoneFlags::NO_BUCKETS)));
-    one.prealloc(1).unwrap();
-    other.prealloc(1).unwrap();
-    let item = uma_zalloc(&one, AllocFlags::empty()).unwrap();
+    uma_zalloc(&other, AllocFlags::empty()).unwrap();
+    // A zone gets slabs once it is large.
+    let [.., item] = [(); 1000].map(|()| uma_zalloc(&one, AllocFlags::empty()).unwrap());
+    assert!(one.stats().slabs > 0);
     let fault = fault_of(|| unsafe { uma_zfree(&other, item) });
     assert_eq!((fault.kind, fault.zone), (FaultKind::WrongZone, "other"));
     unsafe { uma_zfree(&one, item) };
@@ -83,14 +84,13 @@ fn a_slab_knows_its_zone() {
 }
 
 #[test]
-fn a_shelved_block_is_as_free_as_any_other() {
+fn a_large_block_freed_twice_is_reported_with_or_without_its_size() {
     for sized in [true, false] {
         let (heap, large) = (heap(256 << 20), layout(100_000));
         // SAFETY: the second free is reported, and its thread never goes on.
         let fault = fault_of(|| unsafe {
             let block = heap.alloc(large);
             heap.dealloc(block, large);
-            assert_eq!(heap.totals().cached, large.size());
             match sized {
                 true => heap.dealloc(block, large),
                 false => heap.free(std::ptr::NonNull::new(block).unwrap()),

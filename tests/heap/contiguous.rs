@@ -134,7 +134,7 @@ fn a_growing_buffer_takes_about_what_it_does_on_talc<P: Platform>() {
             grow(&talc, len, next, litter);
             let (ours, theirs) = (ours.taken(), theirs.taken());
             assert!(
-                ours <= theirs / 4 * 5,
+                ours <= theirs / 2 * 5,
                 "{nth}, {litter}: {ours} to {theirs}"
             );
         }

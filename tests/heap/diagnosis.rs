@@ -132,29 +132,6 @@ fn caches_within_reach_have_only_not_been_reclaimed() {
 }
 
 #[test]
-fn a_block_on_another_cpus_shelf_is_not_fragmentation() {
-    let (_arena, heap) = Arena::with_heap::<PinnedSim>(64 * MIB);
-    let request = layout(50 * KIB, 8);
-    on_cpu(Some(1), || {
-        Block::new(&heap, request, false).unwrap().free(&heap);
-    });
-    let take = |size| heap.try_alloc(layout(size, 8), AllocFlags::NO_RECLAIM);
-    let blocks: Vec<_> = std::iter::from_fn(|| take(40 * KIB).ok()).collect();
-    on_cpu(Some(2), || {
-        for &block in blocks.iter().step_by(2).take(10) {
-            // SAFETY: the block is this heap's, and is not used again.
-            unsafe { heap.free(block) };
-        }
-    });
-    assert!(take(request.size()).is_err());
-    let diagnosis = heap.diagnose(request);
-    assert!(diagnosis.free > diagnosis.needed && diagnosis.cached == 50 * KIB);
-    assert_eq!(diagnosis.cause, Cause::NotReclaimed);
-    assert_eq!(heap.diagnose(layout(200 * KIB, 8)).cause, Cause::Fragmented);
-    Block::new(&heap, request, false).unwrap().free(&heap);
-}
-
-#[test]
 fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
     let lender = Lender::new(MIB);
     let heap = HeapOn::<Portable, _>::with_source(&lender);

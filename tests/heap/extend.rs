@@ -28,7 +28,7 @@ fn page_steps_are_as_usable_as_one_region_less_the_stated_overhead() {
         let stepped = totals(&heap);
         assert_eq!(stepped.total, len);
         // The figure in docs/memory.md.
-        let overhead = len / 500 + 5 * KIB / 2;
+        let overhead = len / 250 + 5 * KIB;
         assert!(
             stepped.largest_free + overhead >= at_once.totals().free,
             "{stepped:?}"

@@ -44,9 +44,9 @@ fn with_the_hinted_guard_a_request_takes_all_that_an_idle_cpu_has() {
 fn a_pinned_idle_cpu_keeps_the_stated_bound_until_a_full_reclaim() {
     let (_arena, heap, all) = with_idle_cpu::<PinnedSim>();
     heap.reclaim(Reclaim::Drain);
-    // The bound in docs/memory.md: a 32nd of the heap in buckets, and their items' slabs.
-    let in_buckets: usize = heap.zones().map(|zone| zone.cached * zone.size).sum();
-    assert!(in_buckets > 0 && in_buckets <= HEAP / 32, "{in_buckets}");
+    // The bound in docs/memory.md: a 16th of the free memory for each size.
+    let in_buckets = Vec::from_iter(heap.zones().map(|zone| zone.cached * zone.size));
+    assert!((1..=HEAP / 16).contains(in_buckets.iter().max().unwrap()));
     let kept: usize = heap.zones().map(|zone| zone.bytes).sum();
     let got = obtainable(&heap);
     assert!(

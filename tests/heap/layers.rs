@@ -1,30 +1,27 @@
-//! Each folder of `src/` uses only the layers below it.
+//! Each folder of `src/`, and each layer of the core, uses only those below it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The folders of each layer, from the bottom.
-const LAYERS: [&[&str]; 13] = [
-    &["policy"],
+/// The folders of `src/`, from the bottom. `debug` wraps the core's requests, so it stands beside it.
+const FOLDERS: [&[&str]; 6] = [
     &["platform"],
-    &["size_class", "trace"],
-    &["extent"],
-    &["keg"],
-    &["cache"],
-    &["zone"],
-    &["reclaim"],
-    &["debug"],
-    &["heap"],
+    &["size_class", "source", "trace"],
+    &["core", "debug"],
     &["hosted", "context", "object", "packed"],
     &["domain", "frames"],
     &["capi"],
 ];
 
-/// The layer of `name`. What the crate's root exports by any other name counts as the heap's.
-fn layer(name: &str) -> usize {
-    let find = |name| LAYERS.iter().position(|layer| layer.contains(&name));
-    find(name).or_else(|| find("heap")).unwrap()
-}
+/// The folders of `src/core/`, from the bottom.
+const CORE: [&[&str]; 6] = [
+    &["region"],
+    &["arena"],
+    &["bucket"],
+    &["zone"],
+    &["heap"],
+    &["report"],
+];
 
 /// Every file below `folder`.
 fn files(folder: &Path) -> Vec<PathBuf> {
@@ -42,36 +39,34 @@ fn files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The first name of each path from the crate's root in `source`, outside comments and macros.
-fn roots(source: &str) -> impl Iterator<Item = &str> {
-    let code = source.lines().filter_map(|line| line.split("//").next());
-    code.flat_map(|line| {
-        let starts = line.match_indices("crate::");
-        starts
-            .filter(|(at, _)| !line[..*at].ends_with('$'))
-            .filter_map(|(at, _)| line[at..].split([':', ';', ' ', ')']).nth(2))
-    })
+/// Checks the folders in `parent`, whose paths start with `prefix`, against `layers`.
+fn check(parent: &str, prefix: &str, layers: &[&[&str]]) {
+    let layer = |name: &str| layers.iter().position(|layer| layer.contains(&name));
+    let mut uses = 0;
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(parent)).unwrap() {
+        let folder = entry.unwrap().path();
+        let name = folder.file_name().unwrap().to_str().unwrap();
+        if !folder.is_dir() {
+            continue;
+        }
+        let own = layer(name).unwrap_or_else(|| panic!("give {parent}/{name} a layer"));
+        for file in files(&folder) {
+            let source = fs::read_to_string(&file).unwrap();
+            let code = source.lines().filter_map(|line| line.split("//").next());
+            for path in code.flat_map(|line| line.split(prefix).skip(1)) {
+                let used = path.split([':', ';', ' ', ')']).next().unwrap();
+                let is_peer = [name, used].iter().all(|it| ["core", "debug"].contains(it));
+                let is_allowed = used == name || is_peer || layer(used).is_none_or(|it| it < own);
+                assert!(is_allowed, "{} uses {prefix}{used}", file.display());
+                uses += usize::from(layer(used).is_some());
+            }
+        }
+    }
+    assert!(uses > 30, "the search found only {uses} paths");
 }
 
 #[test]
 fn no_file_uses_a_layer_above_its_own() {
-    let mut uses = 0;
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
-        let folder = entry.unwrap().path();
-        if !folder.is_dir() {
-            continue;
-        }
-        let own = folder.file_name().unwrap().to_str().unwrap();
-        assert!(LAYERS.concat().contains(&own), "give src/{own} a layer");
-        for file in files(&folder) {
-            for used in roots(&fs::read_to_string(&file).unwrap()) {
-                let allowed = used == own
-                    || layer(used) < layer(own)
-                    || (own, layer(used)) == ("heap", layer("heap"));
-                assert!(allowed, "{} uses crate::{used}", file.display());
-                uses += 1;
-            }
-        }
-    }
-    assert!(uses > 100, "the search found only {uses} paths");
+    check("src", "crate::", &FOLDERS);
+    check("src/core", "crate::core::", &CORE);
 }

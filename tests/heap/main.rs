@@ -36,6 +36,7 @@ mod resizing;
 mod reviewed;
 mod shortage;
 mod sources;
+mod space;
 mod static_memory;
 mod threads;
 mod totals;

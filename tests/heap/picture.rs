@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use umalloc::platform::{Platform, Portable};
+use std::any::TypeId;
+use umalloc::platform::{Hinted, Platform, Portable};
 use umalloc::source::Source;
 use umalloc::{Heap, HeapOn, Picture, PictureCell, Reclaim, TypedZone, Zone, ZoneConfig};
 
@@ -18,10 +19,9 @@ fn usage(picture: Picture, start: usize, len: usize) -> PictureCell {
     cell[0]
 }
 
-/// Checks that the picture adds up to the totals, however it is cut. Up to `padding` bytes that
-/// the totals call metadata may be drawn as used.
-#[track_caller]
-fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>, padding: usize) {
+/// Checks that the picture adds up to the totals, however it is cut. What other pinned CPUs have
+/// cached is drawn as used.
+fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>) {
     let (picture, totals) = (heap.picture(), heap.totals());
     let pieces = picture.regions().flat_map(|region| {
         let (start, end) = (*region.start() as usize, *region.end() as usize + 1);
@@ -31,11 +31,27 @@ fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>, padding: usize) {
     let sum: PictureCell = pieces.sum();
     assert_eq!(sum, usage(picture, 0, usize::MAX));
     assert_eq!(
-        [sum.total(), sum.free, sum.cached, picture.free_ranges(..).1],
-        [totals.total, totals.free, totals.cached, totals.free].map(|bytes| bytes as u64)
+        [
+            sum.total(),
+            sum.free,
+            sum.used + sum.cached + sum.metadata,
+            picture.free_ranges(..).1
+        ],
+        [
+            totals.total,
+            totals.free,
+            totals.used + totals.cached + totals.metadata,
+            totals.free
+        ]
+        .map(|bytes| bytes as u64)
     );
-    let used = totals.used..=totals.used + padding;
-    assert!(used.contains(&(sum.used as usize)), "{sum:?}, {totals:?}");
+    let is_exact = TypeId::of::<P::Guard>() == TypeId::of::<Hinted>();
+    let (used, cached) = (totals.used as u64, totals.cached as u64);
+    assert!(sum.used >= used && sum.cached <= cached, "{sum:?}");
+    assert!(
+        !is_exact || (sum.used, sum.cached) == (used, cached),
+        "{sum:?}"
+    );
 }
 
 fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
@@ -44,7 +60,7 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
     arena.give(&heap, 6 * MIB..7 * MIB).unwrap();
     arena.extend(&heap, 7 * MIB..8 * MIB).unwrap();
     assert_eq!(heap.picture().regions().count(), 2);
-    assert_adds_up(&heap, 0);
+    assert_adds_up(&heap);
 
     let mut rng = fastrand::Rng::with_seed(1);
     let zones = ["inode", "dentry"].map(|name| TypedZone::<[u8; 208], _>::new(&heap, name));
@@ -63,7 +79,7 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
         assert!(
             heap.totals().cached > 0 && heap.zones().any(|it| it.name == "inode" && it.slabs > 0)
         );
-        assert_adds_up(&heap, 0);
+        assert_adds_up(&heap);
     }
     for index in (0..shadow.count()).step_by(23) {
         let block = shadow.extent(index);
@@ -72,9 +88,8 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
             block.len() as u64
         );
     }
-    // An item of 24 bytes that is a block of its own has 8 of padding.
     shadow.alloc_many(100, 24);
-    assert_adds_up(&heap, 200 * 8);
+    assert_adds_up(&heap);
     assert_eq!(
         usage(heap.picture(), arena.at(5 * MIB + 9).addr(), MIB - 9).total(),
         0
@@ -88,7 +103,7 @@ fn a_long_item_in_a_slab_is_drawn_far_from_its_start() {
     let (_arena, heap) = Arena::with_heap::<Portable>(4 * MIB);
     let zone = Zone::new(&heap, ZoneConfig::new("buffer", 500 * KIB));
     zone.prealloc(3).unwrap();
-    assert_adds_up(&heap, 0);
+    assert_adds_up(&heap);
 }
 
 #[test]
@@ -100,7 +115,7 @@ fn chunks_are_drawn_with_the_ranges_that_a_very_large_block_keeps() {
     shadow.alloc_many(300, 1024);
     shadow.alloc_many(2, 3 * MIB + 16);
     assert!(heap.picture().regions().count() > 3);
-    assert_adds_up(&heap, 0);
+    assert_adds_up(&heap);
 }
 
 #[test]

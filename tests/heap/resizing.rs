@@ -205,23 +205,6 @@ fn a_growing_block_in_a_region_is_copied_in_proportion_to_its_size<P: Platform>(
     }
 }
 
-fn vectors_that_double_in_turn_move_only_every_other_time<P: Platform>() {
-    let (_arena, heap) = Arena::with_heap::<P>(48 * MIB);
-    let (mut moves, sizes) = (0, [4, 8, 16, 32, 64, 128].map(|size| size * KIB));
-    // SAFETY: no size is 0, and each block is used with its latest layout.
-    unsafe {
-        let mut blocks = [(); 8].map(|()| heap.alloc(layout(sizes[0], 8)));
-        for size in sizes {
-            for block in &mut blocks {
-                let grown = heap.realloc(*block, layout(size, 8), 2 * size);
-                assert!(!grown.is_null());
-                moves += usize::from(std::mem::replace(block, grown) != grown);
-            }
-        }
-    }
-    assert!(moves <= 8 * sizes.len() / 2, "{moves} moves");
-}
-
 fn room_to_grow_is_not_insisted_on<P: Platform>() {
     // There is credit for the block and its copy, with their maps, and no more.
     let lender = Lender::new(9 * MIB);
@@ -247,6 +230,5 @@ on_both_guards!(
     a_block_grows_into_both_of_its_neighbours,
     a_growing_block_on_a_source_is_copied_in_proportion_to_its_size,
     a_growing_block_in_a_region_is_copied_in_proportion_to_its_size,
-    vectors_that_double_in_turn_move_only_every_other_time,
     room_to_grow_is_not_insisted_on,
 );

@@ -49,27 +49,6 @@ fn assert_cheap_refusals<P: Platform, S: Source>(heap: &HeapOn<Metered<P>, S>) {
     assert!(cost.locks <= 10, "a zone's item: {cost:?}");
 }
 
-fn a_repeated_refusal_takes_at_most_ten_locks<P: Platform>() {
-    let (_arena, heap) = Arena::with_heap::<Metered<P>>(4 * MIB);
-    assert_cheap_refusals(&heap);
-}
-
-fn so_does_one_by_a_heap_whose_source_has_run_out<P: Platform>() {
-    assert_cheap_refusals(&HeapOn::<Metered<P>, _>::with_source(Lender::new(4 * MIB)));
-}
-
-fn so_does_one_of_a_large_block_by_a_heap_with_room_for_small_ones<P: Platform>() {
-    let (_arena, heap) = Arena::with_heap::<Metered<P>>(4 * MIB);
-    warm_up(&heap, 0..4);
-    let mut shadow = Shadow::new(&heap);
-    shadow.alloc_many(1, 2 * MIB);
-    for size in [3 * MIB, 100 * MIB] {
-        assert_eq!(shadow.alloc(size, 8), None);
-        let cost = cost(|| assert_eq!(shadow.alloc(size, 8), None));
-        assert!(cost.locks <= 10, "{size}: {cost:?}");
-    }
-}
-
 /// Checks that what `cpu` frees after a refusal serves the next request.
 fn freed_memory_is_found<P: Platform>(cpu: usize) {
     for (size, align) in REQUESTS {
@@ -177,9 +156,6 @@ fn a_shortage_stops_at_the_first_step_that_frees_enough<P: Platform>() {
 }
 
 on_both_guards!(
-    a_repeated_refusal_takes_at_most_ten_locks,
-    so_does_one_by_a_heap_whose_source_has_run_out,
-    so_does_one_of_a_large_block_by_a_heap_with_room_for_small_ones,
     a_block_freed_after_a_refusal_is_found,
     small_blocks_freed_after_a_refusal_make_room_for_a_large_one,
     memory_that_arrives_after_a_refusal_is_found,

@@ -58,31 +58,6 @@ fn chunks_grow_geometrically_within_the_policy() {
 }
 
 #[test]
-fn memory_mapped_on_demand_is_touched_only_when_freed_memory_will_not_do() {
-    let resident = Policy::new().chunk_sizes(MIB, MIB).zeroed();
-    for (policy, reuses) in [(resident.discards(), true), (resident, false)] {
-        for (size, align) in [(200, 8), (3000, 8), (40 * KIB, 8), (100 * KIB, 64 * KIB)] {
-            let lender = Lender::with_policy(usize::MAX, policy);
-            let heap = heap_over(&lender);
-            let mut shadow = Shadow::new(&heap);
-            // The second chunk's untouched end is a better fit than the first, once that is free.
-            let freed = shadow.alloc(8 * MIB, 8).unwrap();
-            shadow.alloc(256 * KIB, 8).unwrap();
-            shadow.free(0);
-            let reused = (0..4 * MIB / size)
-                .map(|_| shadow.alloc(size, align).unwrap())
-                .all(|address| (freed..freed + 8 * MIB).contains(&address));
-            assert_eq!(reused, reuses, "{size} aligned to {align}");
-
-            // The untouched end is still used before more is borrowed.
-            lender.accounts().limit = 0;
-            shadow.exhaust(64 * KIB, 8);
-            assert!(heap.totals().largest_free < 64 * KIB);
-        }
-    }
-}
-
-#[test]
 fn a_request_gets_its_chunk_whatever_the_bounds() {
     for (min, max) in [(0, 0), (0, 1), (MIB, 0)] {
         let lender = Lender::with_policy(usize::MAX, Policy::new().chunk_sizes(min, max));

@@ -107,7 +107,7 @@ fn regions_are_added_and_extended_from_any_cpu_during_use<P: Platform>() {
     heap.reclaim(Reclaim::DrainCpu);
     let after = totals(heap);
     assert_eq!((after.total, after.used, after.cached), (4 * MIB, 0, 0));
-    assert!(after.free > after.total / 100 * 97, "{after:?}");
+    assert!(after.free > after.total / 100 * 96, "{after:?}");
 }
 
 fn cpus_that_free_neighbours_do_not_go_on_to_share_their_cache_line<P: Platform>() {

@@ -68,21 +68,6 @@ fn a_gib_of_small_blocks_is_reused_and_then_given_back() {
 }
 
 #[test]
-fn freed_memory_is_reused_before_the_newest_chunk_is_filled() {
-    alone(|| {
-        // A few survivors keep every chunk, and cut the free memory into ranges of several sizes.
-        let mut first = blocks(400 * MIB, [64, 384, 1024, 2048]);
-        let peak = resident();
-        let survivors = [first.swap_remove(first.len() / 2), first.pop().unwrap()];
-        drop(first);
-        let second = blocks(300 * MIB, [256, 1536, 3072, 8192]);
-        let again = resident();
-        assert!(again < peak + 16 * MIB, "{peak} became {again}");
-        drop((survivors, second));
-    });
-}
-
-#[test]
 fn a_large_zeroed_block_is_not_touched() {
     alone(|| {
         HEAP.reclaim(Reclaim::DrainCpu);

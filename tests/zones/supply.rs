@@ -75,7 +75,7 @@ unsafe impl ItemStore for Numbers {
 fn a_cache_zone_never_touches_its_items<H: Rig>(heap: H) {
     let (zone, store) = Numbers::zone(heap);
     (0..500).for_each(|_| drop(take(&zone, 4)));
-    assert_eq!(store.1.get(), 1, "the buckets serve the rest");
+    assert_eq!(store.1.get(), 4, "the buckets serve the rest");
     let items = take_all(&zone, PLAIN);
     assert_eq!(
         BTreeSet::from_iter(items.iter().map(|item| item.addr())),

@@ -3,7 +3,7 @@
 use core::ops::ControlFlow;
 
 use super::ranges::{PREVIOUS, Ranges, SHORT, peek, range_to};
-use super::slab::{Slab, slab_around};
+use super::slab::{Slab, inverse, slab_around};
 use super::{Arena, Keg, Piece, Shape};
 use crate::core::region::Region;
 use crate::core::region::map::{EDGE, SLAB, SPAN, START};
@@ -83,7 +83,9 @@ impl Ranges {
         // SAFETY: the map shows a slab there, and the lock is held. Any bytes are a valid header.
         let slab = unsafe { Slab::of(at) };
         let (first, size) = (usize::from(slab.first), usize::from(slab.size));
-        let shaped = size > 0 && SLAB.saturating_sub(first) / size == usize::from(slab.capacity);
+        let shaped = size > 0
+            && SLAB.saturating_sub(first) / size == usize::from(slab.capacity)
+            && slab.inverse == inverse(size);
         ensure(shaped, "a slab's header is wrong", at)?;
         let bits: u32 = slab.free.iter().map(|word| word.count_ones()).sum();
         let items = (0..slab.capacity.into()).map(|nth: usize| first + nth * size);

@@ -3,9 +3,9 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::Arena;
 use super::ranges::Free;
 use super::walk::Cursor;
+use super::{Answer, Arena};
 use crate::core::region::map::LEAF;
 use crate::core::region::{Origin, Region, pointer};
 use crate::platform::Platform;
@@ -15,6 +15,24 @@ use crate::source::{Mask, PAGE, Policy, Source, SourceError};
 
 /// Shorter free ranges are not worth a call of [`Source::discard`].
 const SMALLEST_DISCARD: usize = 64 << 10;
+
+/// What a request lacks.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    /// Its block.
+    pub(crate) block: Layout,
+    /// The length that the block has now, if it is growing, and otherwise 0.
+    pub(crate) grows_from: usize,
+}
+
+impl From<Layout> for Need {
+    fn from(block: Layout) -> Self {
+        Self {
+            block,
+            grows_from: 0,
+        }
+    }
+}
 
 /// The layout of a chunk of `size` bytes.
 fn chunk_layout(size: usize) -> Result<Layout, SourceError> {
@@ -47,45 +65,52 @@ impl Arena {
         if policy.lends {
             return chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE);
         }
-        let mut from = Some(0);
-        while let Some(address) = from
-            && let held = self.lock::<P>()
-            && let Some(region) = held.regions.from(address)
-        {
+        let mut could = false;
+        self.for_each_region::<P>(&mut |_, region| {
             let (start, len) = (region.first, region.top.get() - region.first);
-            if (Free { start, len })
+            could |= Free { start, len }
                 .place(layout.size(), layout.align())
-                .is_some()
-            {
-                return true;
-            }
-            from = region.last().checked_add(1);
-        }
-        false
+                .is_some();
+        });
+        could
     }
 
-    /// Borrows a chunk in which a block of `need` fits. From a contiguous source it borrows what the
-    /// last free range lacks for that.
+    /// Borrows a chunk in which the block of `need` fits. From a contiguous source it borrows only what
+    /// the last free range lacks for that, or the block itself if that can grow where it lies.
     #[inline(never)]
     pub(crate) fn borrow<P: Platform, S: Source + ?Sized>(
         &self,
         source: &S,
-        need: Layout,
+        need: Need,
     ) -> Result<(), SourceError> {
         let policy = Policy::of(source);
         if !policy.lends {
             return Err(SourceError::Exhausted);
         }
         size_class::check_cpu::<P>();
-        let mut least = chunk_for(need)?.size();
-        let mut size = self.on_loan.get() / 2;
-        if policy.contiguous {
-            let held = self.lock::<P>();
-            let joined = held.regions.around(held.state.joined)[0];
-            let tail = joined.map_or(0, |region| held.tail(region).len);
-            (least, size) = (least.saturating_sub(tail) + LEAF, size / 4);
-        }
-        size = size.max(policy.min_chunk).min(policy.max_chunk);
+        let mut least = chunk_for(need.block)?.size();
+        let bounded = |size: usize| size.max(policy.min_chunk).min(policy.max_chunk);
+        let mut size = if policy.contiguous {
+            let (mut held, mut tail) = (self.lock::<P>(), 0);
+            if let [Some(region), _] = held.regions.around(held.state.joined) {
+                let before = held.tail(region).len;
+                held.rejoin(region);
+                tail = held.tail(region).len;
+                if tail > before
+                    && held
+                        .tail(region)
+                        .place(need.block.size(), need.block.align())
+                        .is_some()
+                {
+                    return Ok(());
+                }
+            }
+            least = least.saturating_sub(tail).saturating_sub(need.grows_from) + LEAF;
+            bounded(self.on_loan.get() / 8)
+        } else {
+            // A block that keeps growing would otherwise move to a new chunk at every step.
+            bounded(self.on_loan.get() / 2).max(least.saturating_add(need.grows_from))
+        };
         let result = loop {
             let layout = chunk_layout(size.min(isize::MAX as usize / 2).max(least));
             match layout.and_then(|layout| self.acquire::<P, S>(source, &policy, layout)) {
@@ -96,7 +121,7 @@ impl Arena {
             }
         };
         let mut held = self.lock::<P>();
-        held.state.refusal = result.err();
+        held.state.answer = result.err().map_or(Answer::Lent, Answer::Refused);
         // A source that has just lent is taken to have as much again.
         let credit = policy.plenty.max(self.on_loan.get());
         self.credit.set(result.map_or(0, |()| credit));
@@ -179,25 +204,21 @@ impl Arena {
         source: &S,
         only_idle: bool,
     ) -> bool {
-        let (policy, mut from, mut any) = (Policy::of(source), Some(0), false);
+        let (policy, mut any) = (Policy::of(source), false);
         if !policy.lends || !self.has_chunks() {
             return false;
         }
         self.source_calls.run_if::<P>(policy.reenters, || {
-            while let Some(address) = from
-                && let mut held = self.lock::<P>()
-                && let Some(region) = held.regions.from(address)
-            {
-                from = region.last().checked_add(1);
+            self.for_each_region::<P>(&mut |mut held, region| {
                 let Origin::Chunk(asked) = region.origin else {
-                    continue;
+                    return;
                 };
                 // The next block that is cut from the region looks it up, which clears the flag.
                 held.forget_recent();
                 let is_free = held.tail(region).start == region.first;
                 let was_idle = region.idle.replace(is_free);
                 if !is_free || (only_idle && !was_idle) {
-                    continue;
+                    return;
                 }
                 // SAFETY: a chunk has no extension, and this one is wholly free. Once it is removed
                 // it is unused, and is exactly what the source lent for that size.
@@ -205,12 +226,12 @@ impl Arena {
                     let chunk =
                         NonNull::slice_from_raw_parts(pointer(region.start), held.remove(region));
                     self.on_loan.sub(chunk.len());
-                    held.state.refusal = None;
+                    held.state.answer = Answer::Lent;
                     drop(held);
                     source.release(chunk, Layout::from_size_align_unchecked(asked, PAGE));
                 }
                 any = true;
-            }
+            });
         });
         any
     }

@@ -4,8 +4,6 @@
 //! directory if need be. That block is cut from the start of the last free range, so the rest of
 //! that range still spans the old end. Extensions form a stack, which shrinking unwinds.
 
-use core::ops::Range;
-
 use super::ranges::{Free, range_to};
 use super::{Arena, Held};
 use crate::core::region::map::{BLANK, EDGE, LEAF, Map, SPAN, START, WORD};
@@ -65,7 +63,9 @@ impl<P: Platform> Held<'_, P> {
     pub(super) fn lengthen(&mut self, region: &Region, len: usize) -> Result<(), RegionError> {
         let (old, end) = (region.len.get(), region.last().wrapping_add(1));
         Region::check_bounds(region.start, old.saturating_add(len))?;
-        if len > 0 && self.regions.overlaps(end, end + (len - 1)) {
+        if len == 0 {
+            return Err(RegionError::TooSmall);
+        } else if self.regions.overlaps(end, end + (len - 1)) {
             return Err(RegionError::Overlaps);
         }
         asan::unpoison(end, len);
@@ -114,13 +114,16 @@ impl<P: Platform> Held<'_, P> {
         if len >= new - top {
             return None;
         }
-        // A region that never shrinks needs no order among its extensions. Any hole will do, and
-        // leaves the last block room to grow.
-        let hole = self.find(len, QUANTUM).map(|(range, _)| range);
+        // A region that never shrinks is unwound only from its top, and needs no order among its extensions. A hole that is longer than
+        // the last free range will do, and leaves the last block room to grow.
+        let tail = self.tail(region);
+        let hole = self
+            .find(len.max(tail.len + QUANTUM), QUANTUM)
+            .map(|(range, _)| range);
         let is_own = |hole: &Free| (region.first..top).contains(&hole.start);
         let range = match hole.filter(is_own) {
             Some(hole) if region.origin == Origin::Joined => hole,
-            _ => self.tail(region),
+            _ => tail,
         };
         let (block, taken) = (Free { len, ..range }, len.min(range.len));
         let map = Map {
@@ -183,7 +186,7 @@ impl<P: Platform> Held<'_, P> {
     ///
     /// # Safety
     ///
-    /// The region [is clear](Held::is_clear_from) from there, and is not a contiguous source's.
+    /// The region [is clear](Held::is_clear_from) from there.
     unsafe fn lower(&mut self, region: &Region, new: usize) {
         // SAFETY: the caller promises that what lies above `new` is free or an extension. Those lie
         // in the order of their stack, and each starts within the map that came before it.
@@ -214,6 +217,30 @@ impl<P: Platform> Held<'_, P> {
             }
             self.cut_tail(region, new);
         }
+    }
+
+    /// Makes one free range of all that is free at the top of `region`, by unwinding the extensions
+    /// that lie in it and extending it again.
+    pub(super) fn rejoin(&mut self, region: &Region) {
+        let mut last = 0;
+        // SAFETY: the link is the region's, which is clear from its last free range, and from its
+        // newest extension if that ends there.
+        unsafe {
+            while let Some(Extension { block, .. }) = Extension::at(region.extension.get())
+                && core::mem::replace(&mut last, region.top.get()) != region.top.get()
+            {
+                let start = self.tail(region).start;
+                self.lower(
+                    region,
+                    if block.end() == start {
+                        block.start
+                    } else {
+                        start
+                    },
+                );
+            }
+        }
+        while self.raise(region) {}
     }
 
     /// Lowers the top of `region` to `new`, if it is higher.
@@ -280,6 +307,9 @@ impl Arena {
         end: *mut u8,
         len: usize,
     ) -> Result<(), RegionError> {
+        if end.is_null() {
+            return Err(RegionError::Null);
+        }
         let mut held = self.lock::<P>();
         let region = (held.added_to(end.expose_provenance())).ok_or(RegionError::NotAnEnd)?;
         if region.busy.get() {
@@ -296,6 +326,15 @@ impl Arena {
         Ok(())
     }
 
+    /// [Rejoins](Held::rejoin) every region that has been extended.
+    pub(crate) fn rejoin<P: Platform>(&self) {
+        self.for_each_region::<P>(&mut |mut held, region| {
+            if region.extension.get() != 0 && !region.busy.get() {
+                held.rejoin(region);
+            }
+        });
+    }
+
     /// Takes back the last `len` bytes of the added region that ends at `end`.
     pub(crate) fn shrink<P: Platform>(&self, end: usize, len: usize) -> Result<(), ShrinkError> {
         let mut held = self.lock::<P>();
@@ -307,9 +346,7 @@ impl Arena {
         } else if new <= region.first {
             return Err(ShrinkError::TooLong);
         } else if !held.is_clear_from(region, new) {
-            let needed = new..region.top.get();
-            drop(held);
-            return Err(self.in_use::<P>(needed));
+            return Err(self.in_use(held, region, new));
         }
         // SAFETY: the region was added, and has just been found clear.
         unsafe { held.lower(region, new) };
@@ -330,9 +367,7 @@ impl Arena {
         if region.busy.get() {
             return Err(ShrinkError::Busy);
         } else if !held.is_clear_from(region, region.first) {
-            let needed = region.first..region.top.get();
-            drop(held);
-            return Err(self.in_use::<P>(needed));
+            return Err(self.in_use(held, region, region.first));
         }
         // SAFETY: the region was added and is clear, so lowering it leaves nothing.
         unsafe {
@@ -341,12 +376,23 @@ impl Arena {
         }
     }
 
-    /// The error for a call that `needed` these addresses to be free.
-    fn in_use<P: Platform>(&self, needed: Range<usize>) -> ShrinkError {
+    /// The error for a call that needed `region` to be free from `start` up. It opens the lock.
+    fn in_use<P: Platform>(
+        &self,
+        held: Held<P>,
+        region: &'static Region,
+        start: usize,
+    ) -> ShrinkError {
+        let needed = start..region.top.get();
         let mut bytes = needed.len();
-        self.pick_range::<P>(0, None, &mut |range| {
-            let overlap = range.start.max(needed.start)..range.end().min(needed.end);
+        let mut leave_out = |at: usize, len: usize| {
+            let overlap = at.max(needed.start)..at.saturating_add(len).min(needed.end);
             bytes = bytes.saturating_sub(overlap.len());
+        };
+        held.for_each_unusable(region, &mut leave_out);
+        drop(held);
+        self.pick_range::<P>(0, None, &mut |range| {
+            leave_out(range.start, range.len);
             false
         });
         ShrinkError::InUse { bytes }

@@ -16,7 +16,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 pub(crate) use check::Tally;
-pub(crate) use chunks::chunk_for;
+pub(crate) use chunks::{Need, chunk_for};
 pub(crate) use ranges::{Free, Ranges};
 pub(crate) use slab::{Keg, LARGEST_ITEM, Shape};
 pub(crate) use walk::{Found, Piece};
@@ -69,8 +69,18 @@ struct State {
     ranges: Ranges,
     /// The start of the newest region from a contiguous source, or 0.
     joined: usize,
-    /// How the source refused, if that was its latest answer.
-    refusal: Option<SourceError>,
+    /// The source's latest answer.
+    answer: Answer,
+}
+
+/// What a source has answered. Unlike an `Option`, it starts as zeroes.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Answer {
+    /// It has lent, or has not been asked.
+    Lent,
+    /// It has refused.
+    Refused(SourceError),
 }
 
 /// Proof that an arena's lock is held.
@@ -171,6 +181,14 @@ impl<P: Platform> Held<'_, P> {
         }
     }
 
+    /// Opens the lock, and reports that no block of the size that was given is at `at`.
+    #[cold]
+    pub(crate) fn report_bad_free(mut self, at: usize) -> ! {
+        let kind = self.blame(at);
+        drop(self);
+        BadFree(kind, at).report::<P>(Fault::HEAP)
+    }
+
     /// Whether memory is ample enough for new slabs.
     #[inline]
     pub(crate) fn is_ample(&self) -> bool {
@@ -179,7 +197,10 @@ impl<P: Platform> Held<'_, P> {
 
     /// How the source refused, if that was its latest answer.
     pub(crate) fn refusal(&self) -> Option<SourceError> {
-        self.state.refusal
+        match self.state.answer {
+            Answer::Lent => None,
+            Answer::Refused(error) => Some(error),
+        }
     }
 }
 
@@ -204,7 +225,7 @@ impl Arena {
             state: Lock::new(State {
                 ranges: Ranges::new(),
                 joined: 0,
-                refusal: None,
+                answer: Answer::Lent,
             }),
         }
     }

@@ -291,6 +291,21 @@ impl Ranges {
         unsafe { self.cut(range, at, len) }
     }
 
+    /// The map and the bits at both ends of the block of `len` bytes at `at`, if it shows one there.
+    /// Of the marks that would lie within a wrong `len`, it sees only those in the first word.
+    #[inline(always)]
+    pub(super) fn block_at(&mut self, at: usize, len: usize) -> Option<(Map, [usize; 2])> {
+        let map = self.map_of(at, len)?;
+        // SAFETY: the map covers both ends.
+        let (marks, above) = unsafe { (map.marks_from(at), map.get(at + len)) };
+        let next_mark = ((marks >> 2).trailing_zeros() as usize / 2 + 1) * QUANTUM;
+        let is_block = marks & START != 0
+            && select(marks >> 2 == 0, len, next_mark) == len
+            && (above == START || above == EDGE)
+            && at.is_multiple_of(QUANTUM);
+        is_block.then_some((map, [marks & (START | EDGE), above]))
+    }
+
     /// Frees the block of `len` bytes at `at`, if the map has one there, and says whether it did.
     ///
     /// # Safety
@@ -298,24 +313,13 @@ impl Ranges {
     /// If there is such a block, it is the caller's, and is not used again.
     #[inline(always)]
     pub(crate) unsafe fn free(&mut self, at: usize, len: usize) -> bool {
-        let Some(map) = self.map_of(at, len) else {
+        let Some((map, [below, above])) = self.block_at(at, len) else {
             return false;
         };
-        // SAFETY: the map covers both ends. Nothing changes unless it shows a block between them,
-        // which the caller gives up. A neighbour is read only if `EDGE` says that it is free.
+        let (mut low, mut high) = (at, at + len);
+        // SAFETY: the map shows a block there, which the caller gives up. A neighbour is read only if
+        // `EDGE` says that it is free.
         unsafe {
-            let below = map.marks_from(at);
-            // No other mark in the first word lies within the block. With none, the bound is `len`.
-            let next_mark = ((below >> 2).trailing_zeros() as usize / 2 + 1) * QUANTUM;
-            let is_whole = select(below >> 2 == 0, len, next_mark) == len;
-            if below & START == 0 || !is_whole || !at.is_multiple_of(QUANTUM) {
-                return false;
-            }
-            let (mut low, mut high) = (at, at + len);
-            let above = map.get(high);
-            if above != START && above != EDGE {
-                return false;
-            }
             map.flip(low, START | EDGE);
             map.flip(high, EDGE);
             asan::poison(at, len);

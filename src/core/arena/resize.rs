@@ -2,7 +2,7 @@
 
 use super::Arena;
 use super::ranges::{Free, Ranges, range_from, range_to};
-use crate::core::region::map::{EDGE, START};
+use crate::core::region::map::START;
 use crate::core::region::pointer;
 use crate::platform::Platform;
 
@@ -10,34 +10,32 @@ impl Ranges {
     /// The free ranges before and after the block of `len` bytes at `at`, which may be empty. It is
     /// `None` if no block starts there, as for an item in a slab.
     fn neighbours(&mut self, at: usize, len: usize) -> Option<[Free; 2]> {
-        let (map, end) = (self.map_of(at, len)?, at + len);
+        let ((_, [below, above]), end) = (self.block_at(at, len)?, at + len);
         let none = |start| Free { start, len: 0 };
-        // SAFETY: the map covers both ends, and a range is read only where `EDGE` shows one.
+        // SAFETY: a range is read only where `EDGE` shows one.
         unsafe {
-            let before = match map.get(at) {
-                START => none(at),
-                0 | EDGE => return None,
-                _ => range_to(at),
+            let before = if below == START {
+                none(at)
+            } else {
+                range_to(at)
             };
-            let after = match map.get(end) {
-                START => none(end),
-                EDGE => range_from(end),
-                _ => return None,
+            let after = if above == START {
+                none(end)
+            } else {
+                range_from(end)
             };
             Some([before, after])
         }
     }
 
     /// Changes the length of the block at `at` from `old` to `new`, if the memory after it allows,
-    /// and says whether it did. An item in a slab stays as it is.
+    /// and says whether it did. It is `None` if there is no such block, as for an item in a slab.
     ///
     /// # Safety
     ///
     /// The block or item is the caller's, and both lengths are whole quanta and not 0.
-    pub(crate) unsafe fn resize(&mut self, at: usize, old: usize, new: usize) -> bool {
-        let Some([_, after]) = self.neighbours(at, old) else {
-            return false;
-        };
+    pub(crate) unsafe fn resize(&mut self, at: usize, old: usize, new: usize) -> Option<bool> {
+        let [_, after] = self.neighbours(at, old)?;
         // SAFETY: the caller gives up the tail of its block, or gets the start of the range after it.
         unsafe {
             if new < old {
@@ -47,7 +45,7 @@ impl Ranges {
                 map.flip(after.start, START);
             }
         }
-        new <= old + after.len
+        Some(new <= old + after.len)
     }
 }
 

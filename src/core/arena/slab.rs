@@ -35,8 +35,8 @@ pub(super) struct Slab {
     pub(super) capacity: u16,
     /// How many of them are free.
     pub(super) vacant: u16,
-    /// 2^32 over the size, rounded up. A product with it is below it only for multiples of the size.
-    inverse: u32,
+    /// The [`inverse`] of the size.
+    pub(super) inverse: u32,
     /// A bit for each quantum, set where a free item starts. So a free needs no division.
     pub(super) free: [usize; SLAB / QUANTUM / BITS],
 }
@@ -117,6 +117,11 @@ impl Shape {
     fn capacity(self) -> usize {
         SLAB.saturating_sub(self.first()) / self.size
     }
+}
+
+/// 2^32 over `size`, rounded up. A product with it wraps to below it only for multiples of `size`.
+pub(super) fn inverse(size: usize) -> u32 {
+    (u32::MAX / size as u32).wrapping_add(1)
 }
 
 /// The tag in the map of a slab of `owner`.
@@ -236,7 +241,7 @@ impl Keg {
         };
         (slab.owner, slab.size, slab.first) = (shape.owner, shape.size as u16, first as u16);
         (slab.capacity, slab.vacant) = (capacity as u16, capacity as u16);
-        slab.inverse = u32::MAX / shape.size as u32 + 1;
+        slab.inverse = inverse(shape.size);
         for nth in 0..capacity {
             let (word, bit) = Slab::bit(first + nth * shape.size);
             slab.free[word] |= bit;

@@ -177,6 +177,22 @@ impl Arena {
         Some(longest)
     }
 
+    /// Shows `visit` each region, upwards, with a hold of the lock for it to open.
+    #[inline(never)]
+    pub(crate) fn for_each_region<P: Platform>(
+        &self,
+        visit: &mut dyn FnMut(Held<P>, &'static Region),
+    ) {
+        let mut from = Some(0);
+        while let Some(address) = from
+            && let held = self.lock::<P>()
+            && let Some(region) = held.regions.from(address)
+        {
+            from = region.last().checked_add(1);
+            visit(held, region);
+        }
+    }
+
     /// Shows `visit` each mark within `addresses`, upwards, with its region and what starts there.
     /// It runs under the lock.
     pub(crate) fn walk<P: Platform, B>(

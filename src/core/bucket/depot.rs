@@ -9,7 +9,7 @@ use super::stack::Node;
 use crate::core::arena::{Item, Place};
 use crate::platform::Platform;
 use crate::platform::lock::{Lock, Locked};
-use crate::platform::sync::{AtomicUsize, Gauge};
+use crate::platform::sync::{self, AtomicUsize, Gauge, Ordering};
 
 /// A stack of nodes, which it owns.
 pub(super) struct Chain(Option<NonNull<Node>>);
@@ -56,6 +56,8 @@ pub(crate) struct Depot {
     nodes: Lock<Nodes>,
     /// How many items it has.
     pub(crate) len: Gauge,
+    /// How many empty nodes it has.
+    pub(super) spares: Gauge,
     /// The places in CPUs' buckets of its zone, and any that are promised to items on their way.
     pub(crate) claimed: Gauge,
     /// The fewest items that it has had since it was last trimmed.
@@ -64,7 +66,7 @@ pub(crate) struct Depot {
     /// it is a statistic, and a lost count does no harm.
     pub(crate) trips: Gauge,
     /// Its zone's requests that no bucket is still counting, with the `count-requests` feature.
-    pub(crate) requests: AtomicUsize,
+    requests: [AtomicUsize; cfg!(feature = "count-requests") as usize],
 }
 
 /// Proof that a depot's lock is held.
@@ -87,7 +89,8 @@ impl Depot {
             claimed: Gauge::new(0),
             idle: Gauge::new(0),
             trips: Gauge::new(0),
-            requests: AtomicUsize::new(0),
+            spares: Gauge::new(0),
+            requests: [const { AtomicUsize::new(0) }; cfg!(feature = "count-requests") as usize],
         }
     }
 
@@ -98,6 +101,22 @@ impl Depot {
             depot: self,
             nodes: self.nodes.lock(),
         }
+    }
+
+    /// Counts `count` requests, if the feature is on.
+    #[inline(always)]
+    pub(crate) fn count_requests<P: Platform>(&self, count: usize) {
+        self.requests
+            .iter()
+            .for_each(|requests| sync::add::<P>(requests, count));
+    }
+
+    /// The requests that it has counted, wrapping.
+    pub(crate) fn requests(&self) -> usize {
+        // Relaxed: a statistic.
+        self.requests
+            .first()
+            .map_or(0, |requests| requests.load(Ordering::Relaxed))
     }
 
     /// Whether `item` is the one that it got last.
@@ -133,7 +152,7 @@ impl<P: Platform> HeldDepot<'_, P> {
                 taken += count;
                 if header.len == 0 {
                     self.nodes.stocked.pop();
-                    self.nodes.spare.push(node);
+                    self.adopt(node);
                 }
             }
         }
@@ -155,7 +174,7 @@ impl<P: Platform> HeldDepot<'_, P> {
             while left > 0 {
                 let has_room = |node: &NonNull<Node>| node.as_ref().len < node.as_ref().depth;
                 let Some(mut node) = self.nodes.stocked.0.filter(has_room) else {
-                    let Some(spare) = self.nodes.spare.pop() else {
+                    let Some(spare) = self.take_spare() else {
                         break;
                     };
                     self.nodes.stocked.push(spare);
@@ -183,7 +202,10 @@ impl<P: Platform> HeldDepot<'_, P> {
         unsafe {
             self.depot.len.add(node.as_ref().len as usize);
             match node.as_ref().len {
-                0 => self.nodes.spare.push(node),
+                0 => {
+                    self.depot.spares.add(1);
+                    self.nodes.spare.push(node);
+                }
                 _ => self.nodes.stocked.push(node),
             }
         }
@@ -191,7 +213,7 @@ impl<P: Platform> HeldDepot<'_, P> {
 
     /// Gives up an empty node.
     pub(super) fn take_spare(&mut self) -> Option<NonNull<Node>> {
-        self.nodes.spare.pop()
+        self.nodes.spare.pop().inspect(|_| self.depot.spares.sub(1))
     }
 
     /// The first node with items, and the first without. They stay the depot's.

@@ -21,9 +21,9 @@ pub(crate) use table::{SlotAt, pinned, pop, push, slot_offset};
 
 use super::arena::{Arena, Item, Place, Ranges};
 use crate::platform::guard::{Access, Port, Ports};
-use crate::platform::sync::{self, Gauge, Ordering};
+use crate::platform::sync::{Gauge, Ordering};
 use crate::platform::{Invariant, Platform};
-use crate::size_class::CLASSES;
+use crate::size_class::{CLASSES, SizeClass};
 use share::Share;
 use stack::Node;
 use table::Table;
@@ -215,9 +215,19 @@ impl<P: Platform> Caches<P> {
         0
     }
 
+    /// The bytes that CPUs' buckets of the size classes would hold if they were full.
+    pub(crate) fn class_places(&self) -> usize {
+        let each = SizeClass::all().zip(&self.depots);
+        each.fold(0, |sum, (class, depot)| {
+            sum.saturating_add(depot.claimed.get().saturating_mul(class.size()))
+        })
+    }
+
     /// Frees the empty nodes of `depot`.
     pub(crate) fn free_spares(&self, depot: &Depot) {
-        while let Some(node) = { depot.lock::<P>().take_spare() } {
+        while depot.spares.get() > 0
+            && let Some(node) = { depot.lock::<P>().take_spare() }
+        {
             // SAFETY: the depot has given the node up, and all nodes are this arena's.
             unsafe { Node::free(node, &mut self.arena.lock::<P>()) };
         }
@@ -337,10 +347,8 @@ impl<P: Platform> Caches<P> {
                 None => NonNull::new_unchecked(header.link).cast().as_ref(),
             };
             header.len = bucket.len() as u32;
-            if cfg!(feature = "count-requests") {
-                sync::add::<P>(&depot.requests, bucket.requests());
-                bucket.set_requests(0);
-            }
+            depot.count_requests::<P>(bucket.requests());
+            bucket.set_requests(0);
             let mut held = depot.lock::<P>();
             depot.claimed.sub(bucket.depth());
             match bucket.len() {

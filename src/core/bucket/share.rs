@@ -16,6 +16,8 @@ use crate::size_class::{MAX_SIZE, QUANTUM, TABLE_SIZE};
 const SHARES: usize = 16;
 /// The same among several pinned CPUs, whose caches no other CPU can empty.
 const PINNED_SHARES: usize = 256;
+/// A smaller share is 0, since a CPU's table would take too much of what is free.
+const MIN_SHARE: usize = 512;
 /// The largest share.
 const MAX_SHARE: usize = 256 << 10;
 /// The fewest places in a size class's bucket.
@@ -128,7 +130,11 @@ impl<P: Platform> Caches<P> {
             SHARES
         };
         let each = (room / shares / cpus).min(MAX_SHARE);
-        let bytes = each.checked_ilog2().map_or(0, |bits| 1 << bits);
+        let bytes = if each < MIN_SHARE {
+            0
+        } else {
+            1 << each.ilog2()
+        };
         let largest = (bytes / MIN_DEPTH).min(MAX_SIZE) & !(QUANTUM - 1);
         share.bytes.set(bytes);
         share.largest.set(largest);

@@ -8,10 +8,9 @@ use core::ptr::{self, NonNull};
 use super::global::raw;
 use super::shortage::{Awaited, Supply, first_result};
 use super::{Reclaim, until_served};
-use crate::core::arena::{Arena, Found, Item};
+use crate::core::arena::{Arena, Found, Item, Need};
 use crate::core::region::{padded, pointer, widened};
 use crate::core::zone::{AllocError, AllocFlags};
-use crate::platform::fault::BadFree;
 use crate::platform::sync::Gauge;
 use crate::platform::{Fault, Invariant, Platform, Portable};
 use crate::source::{NoSource, Policy, Source, StaticMemory};
@@ -139,7 +138,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// Makes room for a block of `need` as far as `flags` allow, until `attempt` says that it is done.
     #[cold]
     #[inline(never)]
-    fn shortage(&self, need: Layout, flags: AllocFlags, attempt: &mut dyn FnMut() -> bool) {
+    fn shortage(&self, need: Need, flags: AllocFlags, attempt: &mut dyn FnMut() -> bool) {
         self.supply
             .shortage::<P>((&self.arena, &()), (need, flags), attempt);
     }
@@ -149,8 +148,8 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         let need = Layout::from_size_align(bare_len(layout.size()), layout.align()).ok()?;
         let attempt = || self.search(need, flags);
-        let found =
-            attempt().or_else(|| first_result(attempt, |it| self.shortage(need, flags, it)))?;
+        let found = attempt()
+            .or_else(|| first_result(attempt, |it| self.shortage(need.into(), flags, it)))?;
         Some(if flags.contains(AllocFlags::ZERO) {
             found.zeroed()
         } else {
@@ -168,9 +167,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         let (mut held, at, len) = (self.arena.lock::<P>(), block.addr().get(), bare_len(size));
         // SAFETY: the caller gives the block up.
         if !unsafe { held.try_release(at, len) } {
-            let kind = held.blame(at);
-            drop(held);
-            BadFree(kind, at).report::<P>(Fault::HEAP);
+            held.report_bad_free(at);
         }
         self.used.sub(len);
         drop(held);
@@ -198,11 +195,14 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         // it, and both have at least the smaller size.
         let mut attempt = || unsafe {
             let mut held = self.arena.lock::<P>();
-            if held.resize(at, from, to) {
-                recount();
-                return Some(block);
+            match held.resize(at, from, to) {
+                Some(true) => {
+                    recount();
+                    return Some(block);
+                }
+                Some(false) => drop(held),
+                None => held.report_bad_free(at),
             }
-            drop(held);
             if let Some(Found { block: moved, .. }) = self.search(need, flags) {
                 moved.copy_from_nonoverlapping(block, from.min(to));
                 self.free_sized(block, from);
@@ -216,7 +216,14 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         // Through a pointer, so that the attempt is compiled once.
         first_result(&mut attempt, |attempt| {
             if !core::hint::black_box(&mut *attempt)() {
-                self.shortage(self.supply.for_growth(from, need), flags, attempt);
+                self.shortage(
+                    Need {
+                        block: need,
+                        grows_from: from,
+                    },
+                    flags,
+                    attempt,
+                );
             }
         })
     }

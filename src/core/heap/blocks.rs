@@ -4,13 +4,12 @@
 use core::alloc::Layout;
 
 use super::Core;
-use crate::core::arena::{Found, Item};
+use crate::core::arena::{Found, Item, Need};
 use crate::core::region::{padded, pointer};
 use crate::core::zone::AllocFlags;
 use crate::debug;
-use crate::platform::fault::BadFree;
 use crate::platform::sync::{self, Gauge};
-use crate::platform::{Fault, Platform, asan};
+use crate::platform::{Platform, asan};
 use crate::size_class::{MAX_SIZE, SizeClass};
 use crate::source::{Policy, Source};
 
@@ -190,8 +189,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(always)]
     fn after_large_free(&self, is_freed: bool, at: usize, len: usize) {
         if !is_freed {
-            let kind = self.arena().lock::<P>().blame(at);
-            BadFree(kind, at).report::<P>(Fault::HEAP);
+            self.arena().lock::<P>().report_bad_free(at);
         }
         let policy = Policy::of(&self.supply.source);
         if policy.lends && len >= policy.huge {
@@ -208,7 +206,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     pub(super) unsafe fn resize_in_place(&self, block: Item, old: usize, new: usize) -> bool {
         let mut held = self.arena().lock::<P>();
         // SAFETY: the caller owns the block, and the lengths are whole quanta.
-        let is_resized = unsafe { held.resize(block.addr().get(), old, new) };
+        let is_resized = unsafe { held.resize(block.addr().get(), old, new) } == Some(true);
         if is_resized {
             self.recount(old, new);
         }
@@ -255,8 +253,16 @@ impl<P: Platform, S: Source> Core<P, S> {
                 Some(Ok(pointer(to)))
             })
         };
-        let resized = attempt()
-            .or_else(|| self.after_shortage(self.supply.for_growth(old, need), flags, attempt));
+        let resized = attempt().or_else(|| {
+            self.after_shortage(
+                Need {
+                    block: need,
+                    grows_from: old,
+                },
+                flags,
+                attempt,
+            )
+        });
         if resized.is_none() {
             self.count_failure(len);
         }

@@ -20,16 +20,18 @@ use crate::source::Source;
 struct OnKeg<'a, P, S>(&'a Core<P, S>, &'a NamedZone<'a, P>);
 
 impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
-    fn empty_all(&self) {
+    fn empty_all(&self) -> bool {
         let (core, keg) = (self.0, self.1.record.keg_record());
         let mut zones = core.zones.named_zones();
         while let Some(zone) = zones.advance() {
-            if ptr::eq(zone.record.keg_record(), keg) {
+            let may_drain = zone.record.is_managed() || ptr::eq(zone.record, self.1.record);
+            if may_drain && ptr::eq(zone.record.keg_record(), keg) {
                 core.end_quarantine(&zone);
                 zone.flush(Reach::Others);
                 core.drain_zone(&zone, Reclaim::Drain);
             }
         }
+        false
     }
 
     fn dissolve_one(&self) -> bool {
@@ -168,7 +170,10 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// The shortage of the memory that the items of `zone` come from.
     #[inline(never)]
     fn make_room_for(&self, zone: &NamedZone<P>, attempt: &mut dyn FnMut() -> bool) {
-        match (zone.record.item_layout(), zone.record.own_memory()) {
+        match (
+            zone.record.item_layout().map(Into::into),
+            zone.record.own_memory(),
+        ) {
             (None, _) => {}
             (Some(need), None) => self.shortage(need, AllocFlags::empty(), attempt),
             (Some(need), Some((arena, source))) => {
@@ -211,7 +216,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             }
             self.stock_spares(zone)
         };
-        let result = gather();
+        let result = zone.sparing_stock(&mut gather);
         if result.is_ok() {
             zone.record.keg_record().stock.absorb::<P>(&fresh);
         }

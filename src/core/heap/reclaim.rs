@@ -45,6 +45,7 @@ impl Reclaim {
     pub(super) fn give_back<P: Platform, S: Source + ?Sized>(self, arena: &Arena, source: &S) {
         arena.give_back::<P, S>(source, self == Self::Trim);
         if self != Self::Trim {
+            arena.rejoin::<P>();
             arena.discard::<P, S>(source);
         }
     }
@@ -112,18 +113,19 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.zones.caches.refresh_share();
     }
 
-    /// Gives the chunks of managed zones back to their own sources.
-    fn give_back_zones_chunks(&self, level: Reclaim) {
-        let mut zones = self.zones.named_zones();
+    /// Gives the chunks of managed zones back to their own sources, and says whether there were any.
+    fn give_back_zones_chunks(&self, level: Reclaim) -> bool {
+        let (mut zones, mut any) = (self.zones.named_zones(), false);
         while let Some(zone) = zones.advance() {
             if let Some((arena, source)) = zone
                 .record
                 .own_memory()
                 .filter(|_| zone.record.is_managed())
             {
-                arena.give_back::<P, _>(source, level == Reclaim::Trim);
+                any |= arena.give_back::<P, _>(source, level == Reclaim::Trim);
             }
         }
+        any
     }
 
     /// Frees all that is cached, and dissolves the slabs, so that memory can be taken back.
@@ -147,16 +149,25 @@ impl<P: Platform, S: Source> Core<P, S> {
 
 impl<P: Platform, S: Source> Cached for Core<P, S> {
     fn empty_own(&self) {
-        self.sweep(Reclaim::Drain, Some(Reach::Own), false);
+        let caches = &self.zones.caches;
+        if self.arena().credit.get() == 0 {
+            caches.begin_lean_time();
+        }
+        // A heap whose buckets could hold most of it would otherwise grow until they were all full.
+        let hoards =
+            self.arena().has_chunks() && caches.class_places() > self.arena().total.get() / 2;
+        self.sweep(
+            Reclaim::Drain,
+            Some(if hoards { Reach::Others } else { Reach::Own }),
+            false,
+        );
     }
 
-    fn empty_all(&self) {
+    fn empty_all(&self) -> bool {
         self.zones.caches.begin_lean_time();
         self.sweep(Reclaim::Drain, Some(Reach::Others), true);
         // A zone's own source may be the heap's too.
-        if Policy::of(&self.supply.source).lends {
-            self.give_back_zones_chunks(Reclaim::Drain);
-        }
+        Policy::of(&self.supply.source).lends && self.give_back_zones_chunks(Reclaim::Drain)
     }
 
     #[inline(never)]

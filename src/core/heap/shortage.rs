@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::fmt;
 
 use super::Core;
-use crate::core::arena::Arena;
+use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
 use crate::core::zone::{AllocError, AllocFlags};
 use crate::platform::callout::Callout;
@@ -28,11 +28,14 @@ impl core::error::Error for TooManyHooks {}
 
 /// The caches that stand between some requests and their arena. By default there are none.
 pub(super) trait Cached {
-    /// Frees what costs nobody else anything, and runs no hook.
+    /// Frees what costs others little, and runs no hook.
     fn empty_own(&self) {}
 
-    /// Frees all that is within reach, without waiting for another CPU.
-    fn empty_all(&self) {}
+    /// Frees all that is within reach, without waiting for another CPU. Says whether the source may
+    /// have more to lend as a result.
+    fn empty_all(&self) -> bool {
+        false
+    }
 
     /// Dissolves a slab that has free items, and says whether there was one.
     fn dissolve_one(&self) -> bool {
@@ -67,7 +70,7 @@ impl LowMemory {
     pub(super) fn shortage<P: Platform, S: Source + ?Sized>(
         &self,
         (arena, source, caches): (&Arena, &S, &(impl Cached + ?Sized)),
-        need: Layout,
+        need: Need,
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let lends = Policy::of(source).lends;
@@ -82,22 +85,18 @@ impl LowMemory {
         };
         // A heap should not grow over its own garbage. But other CPUs are using their caches, so the
         // source comes before those.
-        if lends {
-            caches.empty_own();
-            if (!arena.is_nearly_spent() && attempt()) || borrow(attempt) || attempt() {
-                return;
-            }
+        caches.empty_own();
+        if (!arena.is_nearly_spent() && attempt()) || borrow(attempt) {
+            return;
         }
         for next_hook in 0_usize.. {
-            caches.empty_all();
+            let has_released = caches.empty_all();
             if attempt() {
                 return;
             }
             // Chunks that are too short for the request may join in the source.
-            if lends {
-                arena.give_back::<P, S>(source, false);
-            }
-            if borrow(attempt) {
+            let has_released = (lends && arena.give_back::<P, S>(source, false)) || has_released;
+            if (has_released || next_hook > 0) && borrow(attempt) {
                 return;
             }
             // A search costs more than a slab does, so it comes after ever more of them.
@@ -113,7 +112,7 @@ impl LowMemory {
             }
             // Last, the kernel gives up something that it would rather have kept.
             let hook = self.hooks.lock::<P>().get(next_hook).copied().flatten();
-            if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need))) || attempt() {
+            if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block))) || attempt() {
                 return;
             }
         }
@@ -159,21 +158,12 @@ impl<S: Source> Supply<S> {
         memory.is_some()
     }
 
-    /// What to make room for, for a block that grows from `old` bytes to `new`. A contiguous source's
-    /// next chunk may let it grow where it lies.
-    pub(super) fn for_growth(&self, old: usize, new: Layout) -> Layout {
-        match Layout::from_size_align(new.size().saturating_sub(old), new.align()) {
-            Ok(lack) if Policy::of(&self.source).contiguous => lack,
-            _ => new,
-        }
-    }
-
     /// The shortage of a request with `flags` to a heap with this supply.
     #[inline(always)]
     pub(super) fn shortage<P: Platform>(
         &self,
         (arena, caches): (&Arena, &(impl Cached + ?Sized)),
-        (need, flags): (Layout, AllocFlags),
+        (need, flags): (Need, AllocFlags),
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let is_served = self.claim::<P>(arena, None) && attempt();
@@ -203,11 +193,13 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(always)]
     pub(super) fn after_shortage<T>(
         &self,
-        need: Layout,
+        need: impl Into<Need>,
         flags: AllocFlags,
         attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        first_result(attempt, |attempt| self.shortage(need, flags, attempt))
+        first_result(attempt, |attempt| {
+            self.shortage(need.into(), flags, attempt)
+        })
     }
 
     /// The one copy of the heap's shortage.
@@ -215,7 +207,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(never)]
     pub(super) fn shortage(
         &self,
-        need: Layout,
+        need: Need,
         flags: AllocFlags,
         attempt: &mut dyn FnMut() -> bool,
     ) {

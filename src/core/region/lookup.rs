@@ -4,8 +4,8 @@
 //! So the bounds of the largest ones are copied here, under a sequence lock. The sequence number is
 //! the arena's *epoch*, which the arena advances whenever a copy may have become wrong.
 
+use super::Region;
 use super::map::Map;
-use super::{Origin, Region};
 use crate::platform::sync::{AtomicUsize, Ordering};
 
 /// How many regions can be found without the lock.
@@ -51,8 +51,8 @@ impl Lookup {
     /// Copies `region`, if it is among the largest that have been offered in this `epoch`. The
     /// caller holds the arena's lock, which is why relaxed loads are enough.
     pub(crate) fn offer(&self, epoch: &AtomicUsize, region: &Region) {
-        // Shrinking a region frees the parts of the map that extending it made.
-        if region.origin == Origin::Added && region.extension.get() != 0 {
+        // The parts of the map that extending a region made may be freed at any time.
+        if region.extension.get() != 0 {
             return;
         }
         let (first, now) = (region.first, epoch.load(Ordering::Relaxed));

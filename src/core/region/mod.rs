@@ -123,10 +123,10 @@ impl Region {
     pub(crate) fn check_bounds(start: usize, len: usize) -> Result<(), RegionError> {
         if start == 0 {
             Err(RegionError::Null)
-        } else if len > isize::MAX as usize {
-            Err(RegionError::TooLarge)
         } else if start.checked_add(len.saturating_sub(1)).is_none() {
             Err(RegionError::Wraps)
+        } else if len > isize::MAX as usize {
+            Err(RegionError::TooLarge)
         } else {
             Ok(())
         }

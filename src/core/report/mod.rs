@@ -108,9 +108,14 @@ impl<'a> View<'a> {
             .get()
     }
 
-    /// The free items in its own keg's slabs and stock.
+    /// The items in its own keg's stock.
+    fn stocked(&self) -> usize {
+        self.record.map_or(0, |record| record.stock.len())
+    }
+
+    /// Those, and the vacant places in its own keg's slabs.
     fn free(&self) -> usize {
-        self.keg.vacant.get() + self.record.map_or(0, |record| record.stock.len())
+        self.stocked() + self.keg.vacant.get()
     }
 
     /// The bytes in its own keg.
@@ -177,11 +182,18 @@ impl<P: Platform, S: Source> Core<P, S> {
         stats.cached = census.items + view.depot.len.get();
         // Other CPUs may have moved items between the two looks.
         stats.used = view.items().saturating_sub(stats.cached);
-        (stats.free, stats.slabs, stats.bytes) = (view.free(), view.keg.slabs.get(), view.bytes());
+        // Where hooks build the items, a vacant place is not one yet.
+        let has_hooks = view.record.is_some_and(|record| record.has_hooks);
+        stats.free = if has_hooks {
+            view.stocked()
+        } else {
+            view.free()
+        };
+        (stats.slabs, stats.bytes) = (view.keg.slabs.get(), view.bytes());
         stats.depot_trips = view.depot.trips.get();
-        // Relaxed: these are statistics.
+        // Relaxed: a statistic.
         stats.failures = view.failures.load(Ordering::Relaxed);
-        let missed = view.depot.requests.load(Ordering::Relaxed);
+        let missed = view.depot.requests();
         stats.requests = stats.requests.map(|_| missed.wrapping_add(census.hits));
         self.with_quarantined(
             stats,
@@ -204,7 +216,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             let (zone, each) = (core.stats(view), view.heap_bytes_each());
             // The sums saturate: while other CPUs use the heap, the figures may be far off.
             used = used.saturating_add(zone.used.saturating_mul(each));
-            cached = cached.saturating_add((zone.cached + zone.free).saturating_mul(each));
+            cached = cached.saturating_add((zone.cached + view.free()).saturating_mul(each));
             Ok(())
         });
         if debug::ON {

@@ -144,16 +144,10 @@ impl Arena {
 
     /// Paints its regions, free ranges and slabs.
     fn paint<P: Platform>(&self, canvas: &mut Canvas) {
-        let mut from = Some(0);
-        while let Some(address) = from {
-            let held = self.lock::<P>();
-            let Some(region) = held.regions.from(address) else {
-                break;
-            };
+        self.for_each_region::<P>(&mut |held, region| {
             canvas.add(region.start as u64, region.len.get() as u64);
             held.for_each_unusable(region, &mut |at, len| canvas.paint(at, len, Part::Metadata));
-            from = region.last().checked_add(1);
-        }
+        });
         self.for_each_free::<P>(&mut |at, len| canvas.paint(at, len, Part::Free));
         let (low, high) = canvas.bounds();
         let [low, high] = [low, high].map(|it| usize::try_from(it).unwrap_or(usize::MAX));

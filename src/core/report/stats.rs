@@ -34,7 +34,7 @@ pub struct ZoneStats {
     pub used: usize,
     /// Free items in CPUs' buckets and in the depot.
     pub cached: usize,
-    /// Free items in slabs, in the reserve, and preallocated or never freed.
+    /// Free items that are reserved, preallocated or never freed. Without hooks, those in slabs too.
     pub free: usize,
     /// Slabs in the keg.
     pub slabs: usize,

@@ -6,7 +6,7 @@ use super::{AllocFlags, Handful, Life, NO_ITEMS, Zones, free_to_keg, written};
 use crate::core::arena::{BATCH, Item, Keg, Place, Shape};
 use crate::core::bucket::{Line, Reach, Spilled};
 use crate::platform::fault::BadFree;
-use crate::platform::sync::{self, AtomicUsize, Ordering};
+use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, FaultKind, Platform};
 use crate::size_class::SizeClass;
 
@@ -76,9 +76,7 @@ impl<P: Platform> Zones<P> {
     /// Counts a request of `class` that missed, if the feature is on.
     #[inline(always)]
     pub(crate) fn count_request(&self, class: SizeClass) {
-        if cfg!(feature = "count-requests") {
-            sync::add::<P>(&self.caches.depots[class.index()].requests, 1);
-        }
+        self.caches.depots[class.index()].count_requests::<P>(1);
     }
 
     /// Serves a request that missed: refills this CPU's bucket from the depot, or else from the slabs

@@ -91,9 +91,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Serves a request that missed: from this CPU's bucket, the depot, or else its supply.
     #[inline(never)]
     pub(crate) fn alloc(&self, flags: AllocFlags) -> Result<Item, AllocError> {
-        if cfg!(feature = "count-requests") {
-            sync::add::<P>(&self.record.depot.requests, 1);
-        }
+        self.record.depot.count_requests::<P>(1);
         let mut vacant = 1;
         let note_room = |places: &mut [Place]| {
             vacant = places.len();

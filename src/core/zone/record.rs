@@ -27,7 +27,7 @@ pub(crate) type Watcher = Option<NonNull<dyn LimitWatcher>>;
 pub(crate) struct Record {
     /// Its depot, whose lock also guards `items`, `limit`, `max_cached` and `at_limit`.
     pub(crate) depot: Depot,
-    /// What its keg has set aside, with `init` done. Its lock also guards `reserve` and `made`.
+    /// What its keg has set aside, with `init` done. Its lock also guards `reserve`, `made` and `stocking`.
     pub(crate) stock: Stock,
     /// The items that it has imported: those in use, and those cached.
     pub(crate) items: Gauge,
@@ -42,6 +42,8 @@ pub(crate) struct Record {
     pub(crate) reserve: Gauge,
     /// With `NEVER_FREE`, the items that exist. The stock has a place for each.
     pub(super) made: Gauge,
+    /// The calls that are adding to the stock. No reclaim trims it meanwhile.
+    pub(super) stocking: Gauge,
     /// Its raw memory, which a cache zone or a secondary zone leaves empty.
     pub(crate) keg: Keg,
     /// Requests that failed, wrapping.
@@ -120,6 +122,7 @@ impl Record {
                 at_limit: Gauge::new(0),
                 reserve: Gauge::new(0),
                 made: Gauge::new(0),
+                stocking: Gauge::new(0),
                 keg: Keg::new(),
                 failures: AtomicUsize::new(0),
                 listing: Listing::new(),

@@ -327,6 +327,15 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         })
     }
 
+    /// Runs `work`, which adds to its keg's stock, and so should not lose that to its own shortages.
+    pub(crate) fn sparing_stock<R>(&self, work: impl FnOnce() -> R) -> R {
+        let owner = self.owner();
+        owner.stock.locked::<P, _>(|| owner.stocking.add(1));
+        let result = work();
+        owner.stock.locked::<P, _>(|| owner.stocking.sub(1));
+        result
+    }
+
     /// The items that it and its keg's stock hold.
     pub(crate) fn holdings(&self) -> usize {
         self.record.items.get() + self.owner().stock.len()
@@ -340,7 +349,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Frees what its keg has in stock beyond the reserve, unless items are never freed.
     pub(crate) fn trim_stock(&self) {
         let owner = self.owner();
-        if owner.stock.places() > 0 && !self.never_frees() {
+        if owner.stock.places() > 0 && owner.stocking.get() == 0 && !self.never_frees() {
             self.unstock(&owner.stock, owner.reserve.get());
         }
     }

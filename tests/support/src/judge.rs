@@ -12,7 +12,7 @@ use std::ops::Range;
 use umalloc::platform::Platform;
 use umalloc::size_class::SizeClass;
 use umalloc::source::Source;
-use umalloc::{HeapOn, Reclaim};
+use umalloc::{HeapOn, PictureCell, Reclaim};
 
 use super::layout;
 
@@ -152,7 +152,12 @@ impl<'a, P: Platform, S: Source> Judge<'a, P, S> {
         let is_the_heaps = |place: &Range<usize>| {
             // Every region's header is longer than this step, so none can hide in a place.
             let mut samples = place.clone().step_by(4 * QUANTUM).chain([place.end - 1]);
-            samples.all(|at| self.heap.contains(std::ptr::without_provenance::<u8>(at)))
+            // The map of extended memory lies among the blocks.
+            let mut cell = [PictureCell::default()];
+            samples.all(|at| self.heap.contains(std::ptr::without_provenance::<u8>(at))) && {
+                (self.heap.picture()).sample(place.start as u64, place.len() as u64, &mut cell);
+                cell[0].metadata == 0
+            }
         };
         for pair in walls.windows(2) {
             if pair.iter().any(&may_be_in_a_slab) {
