@@ -54,12 +54,11 @@ impl<P: Platform, S: Source> Core<P, S> {
         } else {
             Some(self.alloc_metadata(ENTRY_LAYOUT, flags).or_else(refuse)?)
         };
-        // A class's frame is zeroed here, once its poison has been checked.
-        let (home, flags_below) = match SizeClass::of(frame.len) {
-            Some(class) => (Home::Class(class), flags - AllocFlags::ZERO),
-            None => (Home::Large, flags),
-        };
-        let Some(start) = self.alloc(whole, flags_below) else {
+        let home = SizeClass::of(frame.len).map_or(Home::Large, Home::Class);
+        let Some(start) = self
+            .alloc_at_once(whole, flags)
+            .or_else(|| self.persist(whole, flags))
+        else {
             if let Some(entry) = apart {
                 // SAFETY: the block was allocated above with this size, and nobody has seen it.
                 unsafe { self.arena().free_metadata::<P>(entry, ENTRY_SIZE) };
@@ -72,9 +71,9 @@ impl<P: Platform, S: Source> Core<P, S> {
             let item = start.add(frame.front);
             if home != Home::Large {
                 clerk.or_fatal(frame.check_poison(start));
-                if flags.contains(AllocFlags::ZERO) {
-                    item.write_bytes(0, size);
-                }
+            }
+            if flags.contains(AllocFlags::ZERO) {
+                item.write_bytes(0, size);
             }
             let facts = Facts {
                 item,

@@ -23,10 +23,10 @@ pub(crate) const QUANTUM: usize = 16;
 pub(crate) const MAX_SIZE: usize = 32 << 10;
 
 /// The number of classes.
-pub(crate) const CLASSES: usize = bin_of(MAX_SIZE);
+pub(crate) const CLASSES: usize = const_bin_of(MAX_SIZE);
 
 /// The number of bins, which is enough for any length.
-pub(crate) const BINS: usize = bin_of(usize::MAX) + 1;
+pub(crate) const BINS: usize = const_bin_of(usize::MAX) + 1;
 
 /// Up to this size a class is read from a table, which also lets a constant size fold.
 pub(crate) const TABLE_SIZE: usize = 4 << 10;
@@ -40,13 +40,18 @@ const FLOOR: usize = 8 * QUANTUM;
 /// Wrapping, because a CPU without LZCNT gives nonsense for `bit` and must not panic here.
 #[inline(always)]
 const fn formula(len: usize, bit: u32) -> usize {
-    let doublings = bit.wrapping_sub(FLOOR.ilog2()) as usize;
+    let doublings = (bit as usize).wrapping_sub(FLOOR.ilog2() as usize);
     (len.wrapping_shr(bit.wrapping_sub(3))).wrapping_add(doublings.wrapping_mul(8))
 }
 
 /// The bin of a free range of `len` bytes.
 #[inline(always)]
-pub(crate) const fn bin_of(len: usize) -> usize {
+pub(crate) fn bin_of(len: usize) -> usize {
+    formula(len, scan::highest_bit_of_word(len | FLOOR))
+}
+
+/// [`bin_of`], for constants.
+pub(crate) const fn const_bin_of(len: usize) -> usize {
     formula(len, (len | FLOOR).ilog2())
 }
 
@@ -55,7 +60,7 @@ pub(crate) const fn bin_of(len: usize) -> usize {
 pub(crate) const fn table(scale: usize) -> [u8; TABLE_SIZE / QUANTUM] {
     let (mut table, mut step) = ([0; TABLE_SIZE / QUANTUM], 0);
     while step < table.len() {
-        table[step] = (bin_of(step * QUANTUM) * scale) as u8;
+        table[step] = (const_bin_of(step * QUANTUM) * scale) as u8;
         step += 1;
     }
     table

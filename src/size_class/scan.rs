@@ -2,6 +2,22 @@
 
 pub(super) use imp::highest_bit;
 
+/// The index of the highest set bit of `value`, which is not zero.
+///
+/// Without LZCNT the compiler gets there by counting zeros, which takes two more instructions.
+#[inline(always)]
+pub(super) fn highest_bit_of_word(value: usize) -> u32 {
+    #[cfg(all(target_arch = "x86_64", not(target_feature = "lzcnt"), not(miri)))]
+    {
+        let mut bit = value;
+        // SAFETY: as in `highest_bit`.
+        unsafe { core::arch::asm!("bsr {0}, {0}", inout(reg) bit, options(pure, nomem, nostack)) };
+        bit as u32
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(target_feature = "lzcnt"), not(miri))))]
+    value.ilog2()
+}
+
 #[cfg(all(any(target_arch = "x86", target_arch = "x86_64"), not(miri)))]
 /// LZCNT where the build assumes it, else BSR.
 mod imp {

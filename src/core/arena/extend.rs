@@ -119,7 +119,7 @@ impl<P: Platform> Held<'_, P> {
         let tail = self.tail(region);
         let hole = self
             .find(len.max(tail.len + QUANTUM), QUANTUM)
-            .map(|(range, _)| range);
+            .map(|(range, ..)| range);
         let is_own = |hole: &Free| (region.first..top).contains(&hole.start);
         let range = match hole.filter(is_own) {
             Some(hole) if region.origin == Origin::Joined => hole,

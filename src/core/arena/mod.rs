@@ -192,7 +192,8 @@ impl<P: Platform> Held<'_, P> {
     /// Whether memory is ample enough for new slabs.
     #[inline]
     pub(crate) fn is_ample(&self) -> bool {
-        self.arena.credit.get() >= AMPLE || self.filled_from(size_class::bin_of(AMPLE)).is_some()
+        self.arena.credit.get() >= AMPLE
+            || self.filled_from(size_class::const_bin_of(AMPLE)).is_some()
     }
 
     /// How the source refused, if that was its latest answer.

@@ -8,7 +8,7 @@
 
 use core::hint::select_unpredictable as select;
 
-use crate::core::region::map::{EDGE, Map, START, WORD};
+use crate::core::region::map::{EDGE, Map, Mark, START, WORD};
 use crate::core::region::{Region, Regions, pointer};
 use crate::platform::{FaultKind, asan};
 use crate::size_class::{BINS, QUANTUM, bin_of};
@@ -204,17 +204,17 @@ impl Ranges {
         Some(index * BITS + self.filled[index].ilog2() as usize)
     }
 
-    /// A short free range that holds `len` bytes aligned to `align`, and the place in it. It looks
+    /// A short free range that holds `len` bytes aligned to `align`, its bin, and the place in it. It looks
     /// only at the first of each bin, and so may miss one that barely fits.
     #[inline(always)]
-    pub(super) fn find(&self, len: usize, align: usize) -> Option<(Free, usize)> {
+    pub(super) fn find(&self, len: usize, align: usize) -> Option<(Free, usize, usize)> {
         let mut bin = bin_of(len);
         loop {
             bin = self.filled_from(bin)?;
             // SAFETY: a bin that is not empty starts with a free range.
             let range = unsafe { range_from(self.bins[bin]) };
             if let Some(at) = range.place(len, align) {
-                return Some((range, at));
+                return Some((range, bin, at));
             }
             bin += 1;
         }
@@ -223,9 +223,12 @@ impl Ranges {
     /// Allocates a block of `len` bytes, in whole quanta and not 0, if [`Ranges::find`] has a place.
     #[inline(always)]
     pub(crate) fn alloc(&mut self, len: usize, align: usize) -> Option<usize> {
-        let (range, at) = self.find(len, align)?;
-        // SAFETY: `find` has just placed the block in that range.
-        unsafe { self.cut(range, at, len) };
+        let (range, bin, at) = self.find(len, align)?;
+        // SAFETY: `find` has just placed the block in that range, which is the first of its bin.
+        unsafe {
+            self.unlist_from(range, bin, true);
+            self.cut(range, at, len);
+        }
         Some(at)
     }
 
@@ -238,7 +241,7 @@ impl Ranges {
         align: usize,
         most: usize,
     ) -> Option<(usize, usize)> {
-        let (range, at) = self.find(len, align)?;
+        let (range, _, at) = self.find(len, align)?;
         let count = most.min((range.end() - at) / len);
         // SAFETY: `find` has placed the first block in that range, which has room for `count`.
         unsafe {
@@ -248,13 +251,13 @@ impl Ranges {
         Some((at, count))
     }
 
-    /// Makes a block of the `len` bytes at `at`, and returns its map.
+    /// Makes a block of the `len` bytes at `at`, lists what is left of `range`, and returns the map.
     ///
     /// # Safety
     ///
-    /// They are whole quanta, and lie in `range`, which is one of these free ranges.
+    /// They are whole quanta, and lie in `range`, which has just been taken out of its bin.
     #[inline(always)]
-    pub(super) unsafe fn cut(&mut self, range: Free, at: usize, len: usize) -> Map {
+    unsafe fn cut(&mut self, range: Free, at: usize, len: usize) -> Map {
         let end = at + len;
         self.free -= len;
         if end > self.zeroed.0 && end <= self.zeroed.1 {
@@ -264,7 +267,6 @@ impl Ranges {
         // and what is left on either side is free.
         unsafe {
             let map = self.own_map(at);
-            self.unlist(range);
             if range.start < at {
                 self.list(range.start, at - range.start);
             }
@@ -280,30 +282,33 @@ impl Ranges {
         }
     }
 
-    /// [`Ranges::cut`] without a copy of its code, for the paths where speed matters less.
+    /// Makes a block of the `len` bytes at `at`, and returns its map.
     ///
     /// # Safety
     ///
-    /// As there.
+    /// They are whole quanta, and lie in `range`, which is one of these free ranges.
     #[inline(never)]
     pub(super) unsafe fn take(&mut self, range: Free, at: usize, len: usize) -> Map {
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.cut(range, at, len) }
+        // SAFETY: the caller promises the range, and the block within it.
+        unsafe {
+            self.unlist(range);
+            self.cut(range, at, len)
+        }
     }
 
-    /// The map and the bits at both ends of the block of `len` bytes at `at`, if it shows one there.
-    /// Of the marks that would lie within a wrong `len`, it sees only those in the first word.
+    /// The marks at both ends of the block of `len` bytes at `at`, with their bits, if the map shows
+    /// one there. Of the marks that would lie within a wrong `len`, it sees those in the first word.
     #[inline(always)]
-    pub(super) fn block_at(&mut self, at: usize, len: usize) -> Option<(Map, [usize; 2])> {
+    pub(super) fn block_at<'a>(&mut self, at: usize, len: usize) -> Option<[(Mark<'a>, usize); 2]> {
         let map = self.map_of(at, len)?;
         // SAFETY: the map covers both ends.
-        let (marks, above) = unsafe { (map.marks_from(at), map.get(at + len)) };
-        let next_mark = ((marks >> 2).trailing_zeros() as usize / 2 + 1) * QUANTUM;
-        let is_block = marks & START != 0
-            && select(marks >> 2 == 0, len, next_mark) == len
-            && (above == START || above == EDGE)
-            && at.is_multiple_of(QUANTUM);
-        is_block.then_some((map, [marks & (START | EDGE), above]))
+        let (low, high) = unsafe { (map.mark(at)?, map.mark(at + len)?) };
+        let (below, above) = (low.onwards(), high.onwards() & (START | EDGE));
+        // The bits after the start's, up to the end's or else the word's, must be clear.
+        let inside = (below & !(START | EDGE)) << (BITS - (len / (QUANTUM / 2)).min(BITS));
+        let is_block =
+            below & START != 0 && (above == START || above == EDGE) && inside | (at % QUANTUM) == 0;
+        is_block.then_some([(low, below), (high, above)])
     }
 
     /// Frees the block of `len` bytes at `at`, if the map has one there, and says whether it did.
@@ -313,15 +318,15 @@ impl Ranges {
     /// If there is such a block, it is the caller's, and is not used again.
     #[inline(always)]
     pub(crate) unsafe fn free(&mut self, at: usize, len: usize) -> bool {
-        let Some((map, [below, above])) = self.block_at(at, len) else {
+        let Some([(start, below), (end, above)]) = self.block_at(at, len) else {
             return false;
         };
         let (mut low, mut high) = (at, at + len);
         // SAFETY: the map shows a block there, which the caller gives up. A neighbour is read only if
         // `EDGE` says that it is free.
         unsafe {
-            map.flip(low, START | EDGE);
-            map.flip(high, EDGE);
+            start.flip(START | EDGE);
+            end.flip(EDGE);
             asan::poison(at, len);
             if above == EDGE {
                 let after = range_from(high);
@@ -414,30 +419,46 @@ impl Ranges {
         }
     }
 
-    /// Takes `range` out of its bin. If its neighbours there do not link back to it, its words have
-    /// been overwritten: it then writes nothing, and notes the damage.
+    /// Takes `range` out of its bin.
     ///
     /// # Safety
     ///
     /// It is one of these free ranges.
     #[inline(always)]
-    unsafe fn unlist(&mut self, Free { start: at, len }: Free) {
-        let (bin, short) = (bin_of(len), usize::from(len == QUANTUM) * SHORT);
+    unsafe fn unlist(&mut self, range: Free) {
+        // SAFETY: the caller promises the range, and that is its bin.
+        unsafe { self.unlist_from(range, bin_of(range.len), false) }
+    }
+
+    /// Takes `range` out of `bin`, where it may be known that it `is_first`. If its neighbours there do not link back to it, its words have
+    /// been overwritten: it then writes nothing, and notes the damage.
+    ///
+    /// # Safety
+    ///
+    /// It is one of the free ranges in that bin.
+    #[inline(always)]
+    unsafe fn unlist_from(&mut self, Free { start: at, len }: Free, bin: usize, is_first: bool) {
+        let short = usize::from(len == QUANTUM) * SHORT;
         // SAFETY: every length has a bin, and by the invariant the links lead to free ranges.
         unsafe {
             let (next, link) = (peek(at), peek(at + PREVIOUS));
             let previous = link ^ short;
             self.sink = at | short;
             let head: *mut usize = self.bins.get_unchecked_mut(bin);
-            let forward = select(previous == 0, head, word(previous));
+            let forward = select(is_first || previous == 0, head, word(previous));
             let back = select(
                 next == 0,
                 &raw mut self.sink,
                 word(next.wrapping_add(PREVIOUS)),
             );
-            if !(next | previous).is_multiple_of(QUANTUM)
-                || (asan::read(forward) ^ at) | (asan::read(back) ^ at ^ short) != 0
-            {
+            let is_sound = (next | previous).is_multiple_of(QUANTUM)
+                && asan::read(back) == at | short
+                && if is_first {
+                    previous == 0
+                } else {
+                    asan::read(forward) == at
+                };
+            if !is_sound {
                 self.damaged = at;
                 return;
             }

@@ -2,7 +2,7 @@
 
 use super::Arena;
 use super::ranges::{Free, Ranges, range_from, range_to};
-use crate::core::region::map::START;
+use crate::core::region::map::{EDGE, START};
 use crate::core::region::pointer;
 use crate::platform::Platform;
 
@@ -10,16 +10,16 @@ impl Ranges {
     /// The free ranges before and after the block of `len` bytes at `at`, which may be empty. It is
     /// `None` if no block starts there, as for an item in a slab.
     fn neighbours(&mut self, at: usize, len: usize) -> Option<[Free; 2]> {
-        let ((_, [below, above]), end) = (self.block_at(at, len)?, at + len);
+        let ([(_, below), (_, above)], end) = (self.block_at(at, len)?, at + len);
         let none = |start| Free { start, len: 0 };
         // SAFETY: a range is read only where `EDGE` shows one.
         unsafe {
-            let before = if below == START {
+            let before = if below & EDGE == 0 {
                 none(at)
             } else {
                 range_to(at)
             };
-            let after = if above == START {
+            let after = if above & EDGE == 0 {
                 none(end)
             } else {
                 range_from(end)

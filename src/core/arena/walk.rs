@@ -137,7 +137,7 @@ impl Arena {
     ) -> Option<Found> {
         let (len, align, mut held) = (need.size(), need.align(), self.lock::<P>());
         let range = match held.find(len, align) {
-            Some((range, _)) => range,
+            Some((range, ..)) => range,
             None if thorough => {
                 drop(held);
                 let range;

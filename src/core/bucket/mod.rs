@@ -292,7 +292,7 @@ impl<P: Platform> Caches<P> {
                 return None;
             }
         }
-        let slots = CLASSES + self.named_slots.get().next_power_of_two().max(8);
+        let slots = CLASSES + 2 * self.named_slots.get();
         let table = match Table::of(port, held) {
             Some(_) if port.is_closed() => return None,
             Some(table) => table,

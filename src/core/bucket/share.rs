@@ -2,22 +2,21 @@
 //! caching.
 //!
 //! A cached item is free memory that cannot merge with its neighbours. That hardly matters in a
-//! gigabyte, and matters much in 100 KiB. So the share follows the free memory for each CPU. It sets
-//! every bucket's depth, and the largest size that has buckets. A CPU that finds the share fallen
-//! empties its cache.
+//! gigabyte, and matters much in 100 KiB. So the share is the largest power of two with which all
+//! CPUs' buckets of the size classes would fit in the free memory. It sets every bucket's depth, and
+//! the largest size that has buckets. A CPU that finds the share fallen empties its cache.
 
 use super::Caches;
 use crate::platform::Platform;
 use crate::platform::guard::Access;
 use crate::platform::sync::Gauge;
-use crate::size_class::{MAX_SIZE, QUANTUM, TABLE_SIZE};
+use crate::size_class::{MAX_SIZE, QUANTUM, TABLE_SIZE, bin_of};
 
-/// The share is the free memory for each CPU over this, rounded down to a power of two.
-const SHARES: usize = 16;
-/// The same among several pinned CPUs, whose caches no other CPU can empty.
-const PINNED_SHARES: usize = 256;
-/// A smaller share is 0, since a CPU's table would take too much of what is free.
-const MIN_SHARE: usize = 512;
+/// No other CPU can empty a pinned one's cache. So where there are several, only the free memory over
+/// this counts.
+const PINNED_PARTS: usize = 4;
+/// A smaller heap has no share, since a CPU's table would take too much of it.
+const SMALLEST_HEAP: usize = 12 << 10;
 /// The largest share.
 const MAX_SHARE: usize = 256 << 10;
 /// The fewest places in a size class's bucket.
@@ -27,6 +26,7 @@ const MAX_DEPTH: usize = 256;
 /// The most buckets' worth of items in a depot.
 const DEPOT_BUCKETS: usize = 16;
 /// After a shortage the share is 0 for this many requests, so that long ranges can form again.
+/// A small heap needs fewer: one for each quantum that it has.
 const LEAN_REQUESTS: usize = 1 << 16;
 
 /// The share, and what follows from it. Stale values only cost time or space for a moment.
@@ -112,7 +112,9 @@ impl<P: Platform> Caches<P> {
     /// Makes the share 0 for a while, since a request has had to empty the caches.
     pub(crate) fn begin_lean_time(&self) {
         let _held = self.arena.lock::<P>();
-        self.share.lean.set(LEAN_REQUESTS);
+        self.share
+            .lean
+            .set(LEAN_REQUESTS.min(self.arena.total.get() / QUANTUM));
         self.set_share();
     }
 
@@ -121,21 +123,22 @@ impl<P: Platform> Caches<P> {
     pub(super) fn set_share(&self) {
         let (share, free) = (&self.share, self.arena.free.get());
         let (room, cpus) = match share.lean.get() {
-            0 => (self.arena.room(), share.cpus.get().max(1)),
+            0 if self.arena.total.get() >= SMALLEST_HEAP => {
+                (self.arena.room(), share.cpus.get().max(1))
+            }
             _ => (0, 1),
         };
-        let shares = if P::Guard::PINS && cpus > 1 {
-            PINNED_SHARES
+        let parts = if P::Guard::PINS && cpus > 1 {
+            PINNED_PARTS
         } else {
-            SHARES
+            1
         };
-        let each = (room / shares / cpus).min(MAX_SHARE);
-        let bytes = if each < MIN_SHARE {
-            0
-        } else {
-            1 << each.ilog2()
-        };
-        let largest = (bytes / MIN_DEPTH).min(MAX_SIZE) & !(QUANTUM - 1);
+        let (each, mut bytes) = (room / (parts * cpus), MAX_SHARE);
+        let largest_for = |bytes: usize| (bytes / MIN_DEPTH).min(MAX_SIZE) & !(QUANTUM - 1);
+        while bytes * bin_of(largest_for(bytes)).max(1) > each {
+            bytes /= 2;
+        }
+        let largest = largest_for(bytes);
         share.bytes.set(bytes);
         share.largest.set(largest);
         share.largest_by_table.set(largest.min(TABLE_SIZE));

@@ -10,7 +10,7 @@ use crate::core::zone::AllocFlags;
 use crate::debug;
 use crate::platform::sync::{self, Gauge};
 use crate::platform::{Platform, asan};
-use crate::size_class::{MAX_SIZE, SizeClass};
+use crate::size_class::SizeClass;
 use crate::source::{Policy, Source};
 
 /// The length of the block that serves `size` bytes.
@@ -35,41 +35,20 @@ impl<P: Platform, S: Source> Core<P, S> {
         size <= self.zones.caches.share.largest.get()
     }
 
-    /// Allocates a block of `layout` by every means that `flags` allow, but for waiting.
-    #[inline(always)]
-    pub(crate) fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
-        if flags.contains(AllocFlags::ZERO) {
-            return self.alloc_zeroed(layout, flags);
-        }
-        self.alloc_at_once(layout, flags)
-            .or_else(|| self.persist(layout, flags))
-    }
-
-    /// [`Core::alloc`] of a zeroed block.
-    #[inline(never)]
-    fn alloc_zeroed(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
-        let flags = flags - AllocFlags::ZERO;
-        if layout.size() > MAX_SIZE && Policy::of(&self.supply.source).zeroed {
-            let need = Layout::from_size_align(padded(layout.size()), layout.align()).ok()?;
-            let search = || {
-                self.arena()
-                    .search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
-            };
-            return search()
-                .or_else(|| self.after_shortage(need, flags, search))
-                .map(Found::zeroed);
-        }
-        let block = self
-            .alloc_at_once(layout, flags)
-            .or_else(|| self.persist(layout, flags))?;
-        // SAFETY: the block is fresh, and has at least that size.
-        unsafe { block.write_bytes(0, layout.size()) };
-        Some(block)
+    /// Allocates a zeroed block of `layout`, which is large, from a heap whose source zeroes its chunks.
+    pub(super) fn alloc_untouched(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        let need = Layout::from_size_align(padded(layout.size()), layout.align()).ok()?;
+        let search = || {
+            (self.arena()).search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
+        };
+        search()
+            .or_else(|| self.after_shortage(need, flags, search))
+            .map(Found::zeroed)
     }
 
     /// Allocates a block of `layout` from what is cached or free at once.
-    #[inline(never)]
-    pub(super) fn alloc_at_once(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+    #[inline(always)]
+    pub(crate) fn alloc_at_once(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         self.zones.follow_share(flags);
         let (class, align) = (SizeClass::of(layout.size()), layout.align());
         let (len, (counter, amount)) = match class {
@@ -102,7 +81,10 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Goes on with a request that could not be served at once.
     #[cold]
     #[inline(never)]
-    fn persist(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+    pub(crate) fn persist(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
+        if flags.contains(AllocFlags::AT_ONCE) {
+            return None;
+        }
         let need = Layout::from_size_align(block_len(layout.size()), layout.align()).ok()?;
         let attempt = || self.search(need, flags);
         let block = attempt().or_else(|| self.after_shortage(need, flags, attempt));
@@ -155,7 +137,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// # Safety
     ///
     /// It is a live block of this heap with this `size`, and is not used again.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) unsafe fn free(&self, block: Item, size: usize) {
         let (class, at) = (SizeClass::of(size), block.addr().get());
         // SAFETY: the caller gives the block up.

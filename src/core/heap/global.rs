@@ -10,8 +10,8 @@ use crate::core::region::widened;
 use crate::core::zone::{AllocError, AllocFlags};
 use crate::debug::{self, Site};
 use crate::platform::{Fault, Platform, asan};
-use crate::size_class::{self, QUANTUM, SizeClass, TABLE_SIZE};
-use crate::source::Source;
+use crate::size_class::{self, MAX_SIZE, QUANTUM, SizeClass, TABLE_SIZE};
+use crate::source::{Policy, Source};
 
 /// The unit of [`SLOTS`].
 const UNIT: usize = align_of::<Bucket>();
@@ -27,6 +27,12 @@ fn is_aligned(block: Item, layout: Layout) -> bool {
     // layouts.
     unsafe { core::hint::assert_unchecked(block.addr().get().is_multiple_of(QUANTUM)) };
     block.addr().get() & (layout.align() - 1) == 0
+}
+
+/// The bucket of `class`.
+#[inline(always)]
+fn slot_of(class: SizeClass) -> SlotAt {
+    SlotAt::Fixed(slot_offset(class.index()))
 }
 
 /// `block`, or null.
@@ -48,21 +54,31 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         Some(SlotAt::Fixed(usize::from(units) * UNIT))
     }
 
-    /// The bucket for blocks of `size` bytes, if that is beyond the table and has buckets now.
+    /// The class of blocks of `size` bytes, if that has buckets now.
     #[inline(always)]
-    fn slot_by_scan(&self, size: usize) -> Option<SlotAt> {
-        let has_buckets = size > TABLE_SIZE && size <= self.core.zones.caches.share.largest.get();
-        let class = has_buckets.then(|| SizeClass::of(size))??;
-        Some(SlotAt::Fixed(slot_offset(class.index())))
+    fn cached_class(&self, size: usize) -> Option<SizeClass> {
+        (size <= self.core.zones.caches.share.largest.get()).then(|| SizeClass::of(size))?
     }
 
     /// A small block of `layout` from this CPU's bucket.
     #[inline(always)]
     pub(crate) fn hit(&self, layout: Layout) -> Option<Item> {
-        let slot = self.slot_by_table(layout.size())?;
+        // SAFETY: the slot is that of the layout's class.
+        unsafe { self.pop(self.slot_by_table(layout.size())?, layout) }
+    }
+
+    /// A block of `layout` from this CPU's bucket at `slot`.
+    ///
+    /// # Safety
+    ///
+    /// That is the slot of the layout's class.
+    #[inline(always)]
+    unsafe fn pop(&self, slot: SlotAt, layout: Layout) -> Option<Item> {
         // SAFETY: the slot is a size class's, and the ports are this platform's.
         let block = unsafe { bucket::pop::<P>(self.ports(), slot, |it| is_aligned(it, layout)) }?;
-        asan::unpoison(block.addr().get(), block_len(layout.size()));
+        if asan::ON {
+            asan::unpoison(block.addr().get(), block_len(layout.size()));
+        }
         Some(block)
     }
 
@@ -145,21 +161,26 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if debug::ON {
             return self.core().alloc_framed(layout, flags, Site::UNKNOWN);
         }
-        // SAFETY: the size and the alignment come from one layout. A block from a hit is ours, and
-        // has at least that size.
+        let is_zeroed = flags.contains(AllocFlags::ZERO);
+        if is_zeroed && Policy::of(&self.core.supply.source).zeroed && layout.size() > MAX_SIZE {
+            return self.core().alloc_untouched(layout, flags);
+        }
+        // SAFETY: the size and the alignment come from one layout, and the block has that size.
         unsafe {
-            let Some(block) = self.hit(layout) else {
-                return Self::alloc_slowly(layout.align(), layout.size(), flags.bits(), self);
-            };
-            if flags.contains(AllocFlags::ZERO) {
+            let slowly = || Self::alloc_slowly(layout.align(), layout.size(), flags.bits(), self);
+            let block = self.hit(layout).or_else(slowly);
+            if let Some(block) = block.filter(|_| is_zeroed) {
                 block.write_bytes(0, layout.size());
             }
-            Some(block)
+            block
         }
     }
 
-    /// Allocates a block that is not a small hit. The C ABI, which cannot unwind, lets this be a tail
-    /// call. The alignment comes before the size, as in the registers that pass a `Layout`.
+    /// Allocates a block that is not a small hit.
+    ///
+    /// This and the next three have the C ABI, which cannot unwind, so that each is a tail call and
+    /// the quick ways out save no registers. The alignment comes before the size, as in the registers
+    /// that pass a `Layout`.
     ///
     /// # Safety
     ///
@@ -171,23 +192,37 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: u32,
         heap: &Self,
     ) -> Option<Item> {
-        // SAFETY: the caller promises a valid layout. The slot is a size class's, and the ports are
-        // this platform's.
+        // SAFETY: the caller promises a valid layout, and the slot is its class's.
         unsafe {
-            let (layout, flags) = (
-                Layout::from_size_align_unchecked(size, align),
-                AllocFlags::from_bits_retain(flags),
-            );
-            if !flags.contains(AllocFlags::ZERO)
-                && let Some(slot) = heap.slot_by_scan(size)
-                && let Some(block) =
-                    bucket::pop::<P>(heap.ports(), slot, |it| is_aligned(it, layout))
+            if size > TABLE_SIZE
+                && let Some(class) = heap.cached_class(size)
+                && let Some(block) = heap.pop(
+                    slot_of(class),
+                    Layout::from_size_align_unchecked(size, align),
+                )
             {
-                asan::unpoison(block.addr().get(), block_len(size));
                 return Some(block);
             }
-            heap.core().alloc(layout, flags)
+            Self::alloc_missed(align, size, flags, heap)
         }
+    }
+
+    /// Allocates a block that is no hit at all.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::alloc_slowly`].
+    #[inline(never)]
+    unsafe extern "C" fn alloc_missed(
+        align: usize,
+        size: usize,
+        flags: u32,
+        heap: &Self,
+    ) -> Option<Item> {
+        // SAFETY: the caller promises a valid layout.
+        let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+        let flags = AllocFlags::from_bits_retain(flags);
+        (heap.core().alloc_at_once(layout, flags)).or_else(|| heap.core().persist(layout, flags))
     }
 
     /// Frees a block that is not a small hit.
@@ -199,10 +234,22 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe extern "C" fn free_slowly(block: Item, heap: &Self, size: usize) {
         // SAFETY: the caller gives up the block, and the slot is its class's.
         unsafe {
-            if !(heap.slot_by_scan(size)).is_some_and(|slot| heap.push(slot, block, size)) {
-                heap.core().free(block, size);
+            let push = |class| heap.push(slot_of(class), block, size);
+            if size <= TABLE_SIZE || !heap.cached_class(size).is_some_and(push) {
+                Self::free_missed(block, heap, size);
             }
         }
+    }
+
+    /// Frees a block that is no hit at all.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::free_slowly`].
+    #[inline(never)]
+    unsafe extern "C" fn free_missed(block: Item, heap: &Self, size: usize) {
+        // SAFETY: the caller gives the block up.
+        unsafe { heap.core().free(block, size) }
     }
 
     /// Frees `block`, in a build without the `debug` feature.
@@ -247,7 +294,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             if from == to || (!is_cheap_to_move && core.resize_in_place(block, from, to)) {
                 return Some(block);
             }
-            let moved = match self.hit(new).or_else(|| core.alloc_at_once(new, flags)) {
+            let at_once = (flags - AllocFlags::ZERO).union(AllocFlags::AT_ONCE);
+            let moved = match self.alloc_now(new, at_once) {
                 Some(moved) => moved,
                 None => match core.resize_in_shortage(block, from, new, flags)? {
                     Ok(resized) => return Some(resized),
@@ -272,8 +320,27 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             if debug::ON {
                 return self.core().free_framed(widened(block), None);
             }
-            self.free_sized(widened(block), self.usable_size(block));
+            let (block, lookup) = (widened(block), &self.core.lookup);
+            let push = |class| self.push(slot_of(class), block, SizeClass::size(class));
+            if !self
+                .arena()
+                .slab_class(lookup, block.addr().get())
+                .is_some_and(push)
+            {
+                Self::free_unsized(block, self);
+            }
         }
+    }
+
+    /// Frees a block that is in no slab, or whose bucket is full.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::free`].
+    #[inline(never)]
+    unsafe extern "C" fn free_unsized(block: Item, heap: &Self) {
+        // SAFETY: the caller gives up a live block of this heap, and that is its size.
+        unsafe { heap.free_sized(block, heap.usable_size(block)) }
     }
 
     /// The bytes of `block` that may be used: at least what was asked for. The block may be freed

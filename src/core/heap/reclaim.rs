@@ -153,9 +153,9 @@ impl<P: Platform, S: Source> Cached for Core<P, S> {
         if self.arena().credit.get() == 0 {
             caches.begin_lean_time();
         }
-        // A heap whose buckets could hold most of it would otherwise grow until they were all full.
+        // A heap whose buckets could hold much of it would otherwise grow until they were all full.
         let hoards =
-            self.arena().has_chunks() && caches.class_places() > self.arena().total.get() / 2;
+            self.arena().has_chunks() && caches.class_places() > self.arena().total.get() / 8;
         self.sweep(
             Reclaim::Drain,
             Some(if hoards { Reach::Others } else { Reach::Own }),

@@ -45,10 +45,13 @@ pub(super) trait Cached {
 
 impl Cached for () {}
 
+/// A hook that is called with the layout of a request, before that fails.
+type Hook = fn(Layout);
+
 /// A heap's low-memory hooks.
 pub(crate) struct LowMemory {
     /// The hooks, in the order given.
-    hooks: Lock<[Option<fn(Layout)>; 8]>,
+    hooks: Lock<[Option<Hook>; 8]>,
     /// Their calls in progress.
     pub(super) calls: Callout,
 }

@@ -40,12 +40,6 @@ const SLAB_MARK: usize = (START | EDGE) << 2;
 /// Where a slab's tag, a byte, follows that mark. Those quanta are in the slab's header.
 const TAG_SHIFT: u32 = 4;
 
-/// Where the bits of the quantum at `at` are in their word.
-#[inline(always)]
-fn shift(at: usize) -> u32 {
-    (at / (QUANTUM / 2)) as u32 % usize::BITS
-}
-
 /// The word at `address`.
 ///
 /// # Safety
@@ -55,6 +49,30 @@ fn shift(at: usize) -> u32 {
 unsafe fn word_at<'a>(address: usize) -> &'a AtomicUsize {
     // SAFETY: the caller promises an initialised word, and those are aligned.
     unsafe { pointer(address).as_ref() }
+}
+
+/// Where the two bits of one quantum are. It is valid while the arena's lock is held.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark<'a> {
+    /// Their word.
+    word: &'a AtomicUsize,
+    /// Their place in it.
+    shift: u32,
+}
+
+impl Mark<'_> {
+    /// The two bits, and above them those of the later quanta that share their word.
+    #[inline(always)]
+    pub(crate) fn onwards(self) -> usize {
+        self.word.load(Ordering::Acquire) >> self.shift
+    }
+
+    /// Flips `bits` there. The caller holds the lock, which is why a relaxed load is enough.
+    #[inline(always)]
+    pub(crate) fn flip(self, bits: usize) {
+        let flipped = self.word.load(Ordering::Relaxed) ^ bits << self.shift;
+        self.word.store(flipped, Ordering::Release);
+    }
 }
 
 /// One region's map.
@@ -103,24 +121,31 @@ impl Map {
         unsafe { self.entry(at) }.store(leaf, Ordering::Release);
     }
 
-    /// The word for `at`, in its `leaf`, which is not blank.
+    /// Where the bits of `at` are in its `leaf`, which is not blank.
     #[inline(always)]
-    unsafe fn word_in<'a>(self, leaf: usize, at: usize) -> &'a AtomicUsize {
-        // SAFETY: the leaf has been zeroed, and has bits for every covered address of its span.
-        unsafe { word_at(leaf + at.wrapping_sub(self.base) % SPAN / WORD_SPAN * WORD) }
+    unsafe fn mark_in<'a>(self, leaf: usize, at: usize) -> Mark<'a> {
+        Mark {
+            // SAFETY: the leaf has been zeroed, and has bits for every covered address of its span.
+            word: unsafe { word_at(leaf + at.wrapping_sub(self.base) % SPAN / WORD_SPAN * WORD) },
+            shift: (at / (QUANTUM / 2)) as u32 % usize::BITS,
+        }
     }
 
-    /// The bits of `at`, and above them those of the later quanta that share their word.
+    /// Where the bits of `at` are, unless its leaf is blank.
     #[inline(always)]
-    pub(crate) unsafe fn marks_from(self, at: usize) -> usize {
+    pub(crate) unsafe fn mark<'a>(self, at: usize) -> Option<Mark<'a>> {
         // SAFETY: the caller promises that the map covers `at`, and a blank leaf is not read.
         unsafe {
             let leaf = self.leaf(at);
-            if leaf & BLANK != 0 {
-                return 0;
-            }
-            self.word_in(leaf, at).load(Ordering::Acquire) >> shift(at)
+            (leaf & BLANK == 0).then(|| self.mark_in(leaf, at))
         }
+    }
+
+    /// See [`Mark::onwards`].
+    #[inline(always)]
+    unsafe fn marks_from(self, at: usize) -> usize {
+        // SAFETY: the caller promises that the map covers `at`.
+        unsafe { self.mark(at) }.map_or(0, Mark::onwards)
     }
 
     /// The two bits of `at`.
@@ -134,16 +159,13 @@ impl Map {
     #[inline(always)]
     pub(crate) unsafe fn flip(self, at: usize, bits: usize) {
         // SAFETY: the caller holds the lock, and promises that the map covers `at`.
-        let word = unsafe {
+        unsafe {
             let mut leaf = self.leaf(at);
             if leaf & BLANK != 0 {
                 leaf = self.zero_leaf(at, LEAF);
             }
-            self.word_in(leaf, at)
-        };
-        // Relaxed: the lock orders writers.
-        let flipped = word.load(Ordering::Relaxed) ^ bits << shift(at);
-        word.store(flipped, Ordering::Release);
+            self.mark_in(leaf, at).flip(bits);
+        }
     }
 
     /// Zeroes the blank leaf for `at`, which has `len` bytes, and returns its address.
@@ -206,7 +228,10 @@ impl Map {
             // the slab's mark go.
             for word in (0..part).rev() {
                 let at = self.base.wrapping_add(whole * SPAN + word * WORD_SPAN);
-                (other.word_in(other.leaf(at), at)).store(self.marks_from(at), Ordering::Release);
+                other
+                    .mark_in(other.leaf(at), at)
+                    .word
+                    .store(self.marks_from(at), Ordering::Release);
             }
         }
     }

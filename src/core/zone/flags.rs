@@ -22,6 +22,9 @@ bitflags::bitflags! {
 }
 
 impl AllocFlags {
+    /// The request has a better way to go on than a search or a shortage, and is no failure yet.
+    pub(crate) const AT_ONCE: Self = Self::from_bits_retain(1 << 31);
+
     /// Whether the request may reclaim, and take the time to look everywhere.
     #[inline]
     pub(crate) const fn may_reclaim(self) -> bool {

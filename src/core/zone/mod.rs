@@ -25,7 +25,9 @@ pub use flags::{AllocFlags, ZoneFlags};
 pub(crate) use hooks::{AsStore, Callbacks, Life, Plugged};
 pub use hooks::{HookError, Hooks, ItemStore, NoHooks};
 pub(crate) use named::NamedZone;
-pub(crate) use record::{LimitWatcher, Record, Watcher};
+pub(crate) use record::Record;
+#[cfg(feature = "capi")]
+pub(crate) use record::{LimitWatcher, Watcher};
 
 use super::arena::{Arena, Item, Keg, Place, Shape};
 use super::bucket::Caches;

@@ -241,7 +241,17 @@ fn run<P: Platform>(program: &[(Option<usize>, Op)], reach: Reach, credit: usize
     }
     shadow.clear();
     heap.reclaim(Reclaim::DrainCpu);
-    assert_eq!((totals(&heap), lender.lent()), (lots.twin.totals(), 0));
+    // How an extended region's map is divided depends on what was live at each step.
+    let (after, twin) = (totals(&heap), lots.twin.totals());
+    assert_eq!(
+        (after.total, after.used, after.cached, lender.lent()),
+        (twin.total, 0, 0, 0)
+    );
+    assert!(after.free + LOTS * 256 >= twin.free, "{after:?}, {twin:?}");
+    assert!(
+        after.largest_free + 256 >= twin.largest_free,
+        "{after:?}, {twin:?}"
+    );
     for (lot, region) in lots.regions.iter().enumerate() {
         let region = region.clone().unwrap_or(lot * LOT..lot * LOT);
         assert!(arena.is_untouched(lot * LOT..region.start));
