@@ -4,7 +4,6 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::slice;
 
-use super::block::Block;
 use super::map::{Map, Ranges};
 use super::span::overlap;
 use super::state::Allocator;
@@ -102,34 +101,31 @@ impl<P: Platform> Allocator<P> {
             size: self.config.size,
         };
         self.validate(&map)?;
-        let cpus = self.ports.by_cpu.len() - self.slow.books.lock::<P>().buckets.len();
+        let cpus = self.ports.by_cpu.len() - self.lock().buckets.len();
         let memory = match memory {
             Some(memory) => memory,
             // SAFETY: the caller promises that nothing else uses the map's frames, now or later.
             None => unsafe { self.set_tables_aside(&mut map, cpus) }?,
         };
         let plan = Plan::new(self.config, map.stretches(), cpus);
-        let tables = Tables::build(memory, (self.config, self.huge()), &map, &plan)
+        let tables = Tables::build(memory, self.config, &map, &plan)
             .ok_or(FrameError::NoRoomForTables(plan.bytes()))?;
 
-        let lens = (tables.spans.iter()).map(|span| span.frames.end - span.frames.start);
-        let added = lens.sum();
-        let mut books = self.slow.books.lock::<P>();
-        if books.buckets.is_empty() {
-            books.buckets = tables.buckets;
+        let mut added = 0;
+        for span in tables.spans {
+            let mut books = self.lock();
+            if books.buckets.is_empty() {
+                books.buckets = tables.buckets;
+            }
+            self.spans.insert(span);
+            self.search_again(&mut books);
+            let count = span.frames.end - span.frames.start;
+            (added, books.total) = (added + count, books.total + count);
+            self.slow
+                .total
+                .set(books.total.try_into().unwrap_or(usize::MAX));
+            self.account(books, count as i64);
         }
-        self.spans.insert(tables.spans);
-        // High frames are used first. If the new ones lie above the frontier, moving it makes each
-        // CPU give up the block that it holds at its next refill.
-        if let Some(span) = tables.spans.last()
-            && span.frames.start > self.frontier()
-        {
-            self.set_frontier(&mut books, Block::of(span, span.frames.end - 1));
-        }
-        books.total += added;
-        let due = self.account(&mut books, added as i64);
-        drop(books);
-        due.run();
         Ok(added)
     }
 
@@ -140,11 +136,10 @@ impl<P: Platform> Allocator<P> {
         }
         map.stretches().next().ok_or(FrameError::EmptyMap)?;
         for new in map.stretches() {
-            let old = self
-                .spans
-                .all()
-                .flat_map(|span| [&span.frames, &span.tables]);
-            if let Some(frame) = old.filter_map(|old| overlap(old, &new).next()).min() {
+            if let Some(old) = self.spans_from(new.start).next()
+                && old.frames.start < new.end
+            {
+                let frame = old.frames.start.max(new.start);
                 return Err(FrameError::Overlap(self.address(frame)));
             }
         }

@@ -1,4 +1,4 @@
-//! One CPU's two buckets of frames, in the tables.
+//! One CPU's buckets of frames, in the tables.
 //!
 //! An entry does not own its frame. The frame's bit stays set, and whoever pops the entry must
 //! still clear the bit to take it. So a double free is caught at once on any CPU, and any CPU can
@@ -6,66 +6,75 @@
 //! *stale*.
 
 use core::cell::Cell;
+use core::marker::PhantomData;
 use core::num::NonZeroUsize;
-use core::ptr::NonNull;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
 
-use super::block::Block;
-use crate::core::{Bucket, SlotAt, slot_offset};
+use super::span::{Span, State, frames_of, words};
+use super::state::{Allocator, Books};
+use crate::core::{Bucket, SlotAt, pop, push, slot_offset};
+use crate::platform::Platform;
+use crate::platform::guard::{Access, Port};
+use crate::platform::sync::Ordering;
 
 /// Entries in a bucket.
-pub(super) const DEPTH: usize = 128;
+const DEPTH: usize = 80;
+
+/// The most entries that a refill brings. It leaves room for some frees.
+const REFILL: usize = 64;
 
 /// One of a CPU's buckets.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    /// Frames for this CPU's next requests.
-    Reuse,
-    /// Freed frames on their way to the index, which are not handed out from here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Frames for requests without the hint.
+    Ordinary,
+    /// Frames for [lasting](super::Request::lasting) requests.
+    Lasting,
+    /// Freed frames on their way to the tree, which are not handed out from here.
     Outgoing,
-}
-
-impl Side {
-    /// Both.
-    pub(super) const ALL: [Self; 2] = [Self::Reuse, Self::Outgoing];
-
-    /// Where its slot is, for a hit.
-    #[inline(always)]
-    pub(super) const fn slot(self) -> SlotAt {
-        SlotAt::Fixed(slot_offset(self as usize))
-    }
 }
 
 /// Encodes `frame` as a bucket's entry, which has the type of a pointer. The entry is `2 * frame +
 /// 1`, so it is never null. With 32-bit pointers, frames numbered from 2^31 have no entry and
 /// bypass the buckets.
 #[inline(always)]
-pub(super) fn entry_of(frame: u64) -> Option<NonNull<u8>> {
+fn entry_of(frame: u64) -> Option<NonNull<u8>> {
     let doubled = usize::try_from(frame << 1).ok()?;
     Some(NonNull::dangling().with_addr(NonZeroUsize::MIN | doubled))
 }
 
 /// The frame of `entry`.
 #[inline(always)]
-pub(super) fn frame_of(entry: *mut u8) -> u64 {
+fn frame_of(entry: *mut u8) -> u64 {
     entry.addr() as u64 >> 1
 }
 
-/// One CPU's buckets. The slots come first, so that a pointer to this serves as the port's table of
-/// slots.
-#[repr(C, align(64))]
-pub(super) struct Buckets {
-    /// The cursors. Only the holder of the port's guard pops or pushes.
-    slots: [Bucket; 2],
-    /// The block that the last refill ended in. It is used under the allocator's lock.
-    pub(super) held: Cell<Option<Block>>,
-    /// The entries.
-    places: [[AtomicPtr<u8>; DEPTH]; 2],
+/// The frames of the entries in `places`.
+#[inline]
+fn frames_in(places: &[AtomicPtr<u8>]) -> impl Iterator<Item = u64> {
+    // Relaxed: an entry is only a hint. Another CPU may even see a place that is still null.
+    (places.iter()).map(|place| frame_of(place.load(Ordering::Relaxed)))
 }
 
-// SAFETY: `held` is used only under the allocator's lock, and a slot's cells are not written after
-// `init`. Every other access is atomic, except that `Bucket::pop` reads an entry plainly. That needs
-// the port's guard, as does every write of an entry, so the two never race.
+/// One CPU's buckets. The cursors come first, so that a pointer to this serves as the port's table.
+#[repr(C, align(64))]
+pub(super) struct Buckets {
+    /// The cursors of each [`Kind`]. Only the holder of the port's guard pops or pushes.
+    cursors: [Bucket; 3],
+    /// The entries. A push reads the word before a bucket's first place, so they come next: only
+    /// the holder of the guard writes any such word.
+    places: [[AtomicPtr<u8>; DEPTH]; 3],
+    /// The span and the block from which the ordinary bucket is filled, and the lasting one. They
+    /// are used under the allocator's lock.
+    pub(super) held: [Cell<Option<(&'static Span, usize)>>; 2],
+}
+
+// SAFETY: `held`, and the cells of the spans that it leads to, are used only under the allocator's
+// lock. The cursors' bounds are not written after `init`. Every other access is atomic, except that a
+// hit reads an entry plainly. That needs the port's guard, as does every write of an entry, so the
+// two never race.
 unsafe impl Sync for Buckets {}
 
 impl Buckets {
@@ -76,101 +85,141 @@ impl Buckets {
     /// `place` is aligned and valid for writes, and is never used for anything else.
     pub(super) unsafe fn init(place: *mut Self) {
         // SAFETY: the caller promises that `place` is aligned, writable and the buckets' for ever.
-        // Zeroes are valid slots and places, and `held` is written before a reference to it is
-        // made. An `AtomicPtr<u8>` has the layout of the items that a slot expects.
+        // Zeroes are valid cursors and places, and `held` is written before a reference to it is
+        // made. An `AtomicPtr<u8>` has the layout of the items that a bucket expects. Each
+        // pointer is derived from `place`, so the word before it may be read too.
         unsafe {
             place.write_bytes(0, 1);
-            (&raw mut (*place).held).write(Cell::new(None));
-            for (slot, places) in (*place).slots.iter().zip(&(*place).places) {
-                slot.install_places(places.as_ptr().cast_mut().cast(), DEPTH);
+            (&raw mut (*place).held).write([Cell::new(None), Cell::new(None)]);
+            for (kind, bucket) in (*place).cursors.iter().enumerate() {
+                bucket.install_places((&raw mut (*place).places[kind]).cast(), DEPTH);
             }
         }
     }
 
-    /// How many entries one bucket has. Any CPU may call this.
-    #[inline]
-    pub(super) fn len(&self, side: Side) -> usize {
-        self.slots[side as usize].len()
+    /// The entries in all of them. Any CPU may call this.
+    pub(super) fn len(&self) -> usize {
+        self.cursors.iter().map(Bucket::len).sum()
     }
 
-    /// The frames in both buckets. Any CPU may call this, but if the owner is using the buckets it
+    /// The frames in all of them. Any CPU may call this, but if the owner is using the buckets it
     /// may get frames that have since left them.
     pub(super) fn frames(&self) -> impl Iterator<Item = u64> {
-        (Side::ALL.into_iter())
-            .flat_map(|side| frames_in(&self.places[side as usize][..self.len(side)]))
+        (self.cursors.iter().zip(&self.places))
+            .flat_map(|(bucket, places)| frames_in(&places[..bucket.len()]))
     }
 }
 
-/// The frames of the entries in `places`.
-#[inline]
-fn frames_in(places: &[AtomicPtr<u8>]) -> impl Iterator<Item = u64> {
-    // Relaxed: an entry is only a hint. Another CPU may even see a place that is still null.
-    (places.iter()).map(|place| frame_of(place.load(Ordering::Relaxed)))
-}
+impl<P: Platform> Allocator<P> {
+    /// Takes the newest entry of this CPU's bucket of this `kind`, as a hit.
+    #[inline(always)]
+    pub(super) fn pop(&self, kind: Kind) -> Option<u64> {
+        let at = SlotAt::Fixed(slot_offset(kind as usize));
+        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
+        // By its invariant, a port that can be entered leads to a `Buckets`, which has this bucket.
+        unsafe { pop::<P>(&self.ports, at, |_| true) }.map(|entry| frame_of(entry.as_ptr()))
+    }
 
-/// A CPU's buckets, for the holder of their guard.
-pub(super) struct Guarded<'a>(&'a Buckets);
+    /// Puts `frame` in this CPU's bucket of this `kind`, if a hit can.
+    #[inline(always)]
+    pub(super) fn push(&self, kind: Kind, frame: u64) -> bool {
+        let at = SlotAt::Fixed(slot_offset(kind as usize));
+        // SAFETY: as in `pop`. An entry is not a real item, but nothing dereferences it.
+        entry_of(frame).is_some_and(|entry| unsafe { push::<P>(&self.ports, at, entry) })
+    }
 
-impl<'a> Guarded<'a> {
-    /// Access to `buckets`.
+    /// This CPU's buckets, for a miss, unless it has none or they are in use.
     ///
     /// # Safety
     ///
-    /// The caller holds the allocator's lock, and the guard of the port that `buckets` belong to,
-    /// for as long as the result lives.
-    pub(super) unsafe fn new(buckets: &'a Buckets) -> Self {
-        Self(buckets)
+    /// The caller is pinned until it has dropped the result, and `books` are this allocator's.
+    #[inline]
+    pub(super) unsafe fn own_buckets(&self, books: &Books) -> Option<OwnBuckets<'_, P>> {
+        let port = P::Guard::attach::<P>(&self.ports)?;
+        let offset = ptr::from_ref(port).addr() - self.ports.by_cpu.as_ptr().addr();
+        let buckets = books.buckets.get(offset / size_of::<Port>())?;
+        if !port.try_enter_locked::<P>() {
+            P::Guard::collided::<P>(&self.ports);
+            return None;
+        }
+        // INVARIANT: these buckets have the port's number. Relaxed: hits read this under the guard,
+        // and the lock orders it after the buckets were made.
+        (port.gate).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
+        Some(OwnBuckets {
+            port,
+            buckets,
+            platform: PhantomData,
+        })
     }
+}
 
-    /// The block from which this CPU last refilled its bucket.
-    pub(super) fn held(&self) -> &Cell<Option<Block>> {
-        &self.0.held
-    }
+/// A CPU's buckets, whose guard is held until this is dropped.
+pub(super) struct OwnBuckets<'a, P: Platform> {
+    /// The port whose guard it is.
+    port: &'a Port,
+    /// The buckets.
+    pub(super) buckets: &'a Buckets,
+    /// The guard belongs to this CPU.
+    platform: PhantomData<*mut P>,
+}
 
+impl<P: Platform> OwnBuckets<'_, P> {
     /// Takes the newest frame of a bucket.
     #[inline]
-    pub(super) fn pop(&self, side: Side) -> Option<u64> {
-        self.0.slots[side as usize]
-            .pop(|_| true)
-            .map(|entry| frame_of(entry.as_ptr()))
+    pub(super) fn pop(&self, kind: Kind) -> Option<u64> {
+        let entry = self.buckets.cursors[kind as usize].pop(|_| true)?;
+        Some(frame_of(entry.as_ptr()))
     }
 
-    /// Adds `frame` to a bucket, if it has an entry and there is room.
+    /// Adds `frame` to a bucket, if it has an entry and the bucket takes that.
     #[inline]
-    pub(super) fn push(&self, side: Side, frame: u64) -> bool {
-        entry_of(frame).is_some_and(|entry| self.0.slots[side as usize].push(entry))
+    pub(super) fn push(&self, kind: Kind, frame: u64) -> bool {
+        entry_of(frame).is_some_and(|entry| self.buckets.cursors[kind as usize].push(entry))
     }
 
-    /// Removes up to `most` of the newest frames from a bucket, and returns them. The iterator
-    /// reads their old places, so use it up before anything is added to the bucket.
+    /// Empties the outgoing bucket, and returns its frames. The iterator reads their old places, so
+    /// use it up before anything is added to the bucket.
     #[inline]
-    pub(super) fn drain(&self, side: Side, most: usize) -> impl Iterator<Item = u64> {
-        let len = self.0.len(side);
-        let left = len.saturating_sub(most);
-        // SAFETY: `left` is at most the old length, so that many places hold entries. The caller of
-        // `new` promised to hold the guard.
-        unsafe { self.0.slots[side as usize].set_len(left) };
-        frames_in(&self.0.places[side as usize][left..len])
+    pub(super) fn drain(&self) -> impl Iterator<Item = u64> {
+        let bucket = &self.buckets.cursors[Kind::Outgoing as usize];
+        let len = bucket.len();
+        // SAFETY: the guard is held, and an empty bucket needs no entries.
+        unsafe { bucket.set_len(0) };
+        frames_in(&self.buckets.places[Kind::Outgoing as usize][..len])
     }
 
-    /// Puts `frames` in the empty bucket for reuse, so that they are popped in that
-    /// order. If they do not fit, or one has no entry, it takes none.
+    /// Puts the lowest free ones of the `frames` of `span` in the empty bucket of this `kind`, so
+    /// that they are popped in ascending order. Returns how many.
     #[inline]
-    pub(super) fn fill(&self, frames: &[u64]) -> bool {
-        let side = Side::Reuse as usize;
-        let Some(places) = self.0.places[side].get(..frames.len()) else {
-            return false;
-        };
-        for (place, &frame) in places.iter().zip(frames.iter().rev()) {
-            let Some(entry) = entry_of(frame) else {
-                return false;
-            };
-            // Relaxed: an entry is only a hint.
-            place.store(entry.as_ptr(), Ordering::Relaxed);
+    pub(super) fn fill(&self, kind: Kind, span: &Span, frames: Range<u64>) -> usize {
+        let places = &self.buckets.places[kind as usize][..REFILL];
+        let mut vacant = REFILL;
+        'words: for (first, mask) in words(frames) {
+            for entry in frames_of(first, span.read(State::Free, first) & mask).map_while(entry_of)
+            {
+                vacant -= 1;
+                // Relaxed, here and below: an entry is only a hint.
+                places[vacant].store(entry.as_ptr(), Ordering::Relaxed);
+                if vacant == 0 {
+                    break 'words;
+                }
+            }
         }
-        // SAFETY: the loop above wrote an entry to each of these places. The caller of `new`
-        // promised to hold the guard.
-        unsafe { self.0.slots[side].set_len(frames.len()) };
-        true
+        if vacant > 0 {
+            for (place, filled) in places.iter().zip(&places[vacant..]) {
+                place.store(filled.load(Ordering::Relaxed), Ordering::Relaxed);
+            }
+        }
+        // SAFETY: the guard is held, and so many of the first places have been given an entry.
+        unsafe { self.buckets.cursors[kind as usize].set_len(REFILL - vacant) };
+        REFILL - vacant
+    }
+}
+
+impl<P: Platform> Drop for OwnBuckets<'_, P> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: `own_buckets` took the guard, and only this drop leaves it.
+        unsafe { P::Guard::leave(self.port) };
     }
 }

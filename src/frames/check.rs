@@ -1,10 +1,13 @@
 //! Totals, and the consistency check.
 
+use core::ops::Range;
+use core::ptr;
+
 use super::Frames;
-use super::block::{Block, Snapshot};
-use super::index::BLOCK;
-use super::span::{Span, WORD};
+use super::span::{Span, State};
 use super::state::{Allocator, Books};
+use super::summary::Summary;
+use super::tree::BLOCK;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
 
@@ -23,22 +26,22 @@ pub struct FrameTotals {
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// How many frames there are, in use and free. It takes time in proportion to `CPUS`.
     pub fn totals(&self) -> FrameTotals {
-        let books = self.inner().slow.books.lock::<P>();
+        let books = self.inner().lock();
         let (total, free) = (books.total, books.free());
         let used = total - free;
         FrameTotals { total, used, free }
     }
 
-    /// How many huge pages of 2 MiB are wholly free. It reads a bit for each frame, without a lock.
+    /// How many huge pages of 2 MiB are wholly free. It reads a bit for each frame.
     pub fn free_huge_pages(&self) -> u64 {
-        let (spans, huge) = (&self.inner().spans, self.inner().huge());
-        // A huge page belongs to the span that has its first frame.
-        let pages = |span: &Span| span.frames.start.div_ceil(huge)..span.frames.end.div_ceil(huge);
-        let is_free = |page: &u64| spans.lowest_taken(page * huge..(page + 1) * huge).is_none();
-        spans.all().flat_map(pages).filter(is_free).count() as u64
+        let (huge, mut pages) = ((2 << 20) / self.frame_size(), 0);
+        let count =
+            |run: Range<u64>| pages += (run.end / huge).saturating_sub(run.start.div_ceil(huge));
+        self.inner().for_each_free_run(count);
+        pages
     }
 
-    /// Checks the bits against the totals, the buckets, the index and the reference counts, while
+    /// Checks the bits against the totals, the buckets, the tree and the reference counts, while
     /// nobody is using the allocator.
     ///
     /// # Errors
@@ -50,19 +53,34 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
 }
 
 impl<P: Platform> Allocator<P> {
+    /// Visits each longest run of free frames, which may lie in several spans that touch.
+    pub(super) fn for_each_free_run(&self, mut visit: impl FnMut(Range<u64>)) {
+        let mut last = 0..0;
+        for run in (self.spans_from(0)).flat_map(|span| span.free_runs(span.frames.clone())) {
+            if run.start != last.end {
+                if !last.is_empty() {
+                    visit(last.clone());
+                }
+                last.start = run.start;
+            }
+            last.end = run.end;
+        }
+        if !last.is_empty() {
+            visit(last);
+        }
+    }
+
     /// See [`Frames::check`].
     fn check(&self) -> Result<(), Inconsistency> {
-        let (mut total, mut free, mut above) = (0, 0, u64::MAX);
-        for span in self.spans.all() {
-            let Span { frames, .. } = span;
-            let in_order = frames.start < frames.end && frames.end <= above;
-            self.ensure(in_order, "two ranges overlap", frames.start)?;
-            for block in Block::all(span, frames.clone()) {
-                free += self.check_block(&self.slow.books.lock::<P>(), block)?;
+        let (mut total, mut free) = (0, 0);
+        for span in self.spans_from(0) {
+            for block in 0..span.tree.leaves.len() {
+                free += self.check_block(&self.lock(), span, block)?;
             }
-            (total, above) = (total + (frames.end - frames.start), frames.start);
+            self.check_nodes(span)?;
+            total += span.frames.end - span.frames.start;
         }
-        let books = self.slow.books.lock::<P>();
+        let books = self.lock();
         for frame in books.buckets.iter().flat_map(|cpu| cpu.frames()) {
             let is_managed = self.spans.find(frame).is_some();
             self.ensure(is_managed, "a bucket has a foreign frame", frame)?;
@@ -76,38 +94,65 @@ impl<P: Platform> Allocator<P> {
         )
     }
 
-    /// Checks `block`, and returns how many of its frames are free.
-    fn check_block(&self, books: &Books, block: Block) -> Result<u64, Inconsistency> {
-        let (span, frames, mut bits) = (block.span, block.frames(), block.read());
-        let free = bits.count();
-        for outside in [block.start..frames.start, frames.end..block.start + BLOCK] {
-            if let Some(frame) = span.lowest_free(outside) {
+    /// Checks a `block` of `span`, and returns how many of its frames are free.
+    fn check_block(&self, books: &Books, span: &Span, block: usize) -> Result<u64, Inconsistency> {
+        let (leaf, frames) = (span.leaf(block), span.block_frames(block));
+        let start = frames.start & !(BLOCK - 1);
+        for outside in [start..frames.start, frames.end..start + BLOCK] {
+            if let Some(frame) = span.lowest(State::Free, outside) {
                 self.ensure(false, "a frame outside the ranges is free", frame)?;
             }
         }
-        if let Some(counts) = &span.counts {
-            for frame in frames.clone().filter(|&frame| counts.others(frame) > 0) {
-                let is_taken = span.lowest_free(frame..frame + 1).is_none();
-                self.ensure(is_taken, "a free frame has owners", frame)?;
-            }
+        if span.is_held(block) {
+            let mut held = books.buckets.iter().flat_map(|cpu| &cpu.held);
+            let has_holder = held.any(|it| {
+                it.get()
+                    .is_some_and(|it| ptr::eq(it.0, span) && it.1 == block)
+            });
+            let can_be_released = has_holder && frames.end <= books.held_end;
+            self.ensure(can_be_released, "no CPU holds a held block", frames.start)?;
         }
-        let agrees = span.index.agrees_on(block.number());
-        self.ensure(agrees, "the index's levels disagree", frames.start)?;
-
-        let listed = span.index.kinds(block.number());
-        let is_covered = |bits: &Snapshot| listed.covers(bits.kinds(false, self.huge()));
-        if !is_covered(&bits) {
-            let cached = books.buckets.iter().flat_map(|cpu| cpu.frames());
-            for frame in cached.filter(|frame| frames.contains(frame)) {
-                bits.0[((frame - block.start) / WORD) as usize] &= !(1 << (frame % WORD));
+        let mut free = 0;
+        for mut run in span.free_runs(frames) {
+            free += run.end - run.start;
+            if let Some(counts) = &span.counts
+                && let Some(frame) = run.clone().find(|&frame| counts.others(frame) > 0)
+            {
+                self.ensure(false, "a free frame has owners", frame)?;
             }
-            self.ensure(
-                is_covered(&bits),
-                "free frames are not listed",
-                frames.start,
-            )?;
+            // The tree need show only the pieces of the run that lie between frames in buckets.
+            let is_shown = |run| span.is_held(block) || leaf.with(run) == leaf;
+            while !is_shown(run.clone()) {
+                let cached = books.buckets.iter().flat_map(|cpu| cpu.frames());
+                let cut = cached
+                    .filter(|frame| run.contains(frame))
+                    .min()
+                    .unwrap_or(run.end);
+                self.ensure(
+                    is_shown(run.start..cut),
+                    "free frames are not listed",
+                    run.start,
+                )?;
+                run.start = cut + 1;
+            }
         }
         Ok(free)
+    }
+
+    /// Checks that all of the tree above the leaves of `span` follows from them.
+    fn check_nodes(&self, span: &Span) -> Result<(), Inconsistency> {
+        let (what, links) = ("the tree's levels disagree", &span.links);
+        let mut joins = span.joins();
+        loop {
+            let _books = self.lock();
+            let Some((node, joined)) = joins.next() else {
+                let managed = links.join(Summary::free(span.frames.clone()), |it| &it.managed);
+                let free = links.join(span.tree.root(), |it| &it.free);
+                let agrees = (links.free.get(), links.managed.get()) == (free, managed);
+                return self.ensure(agrees, what, span.frames.start);
+            };
+            self.ensure(node.get() == joined, what, joined.start)?;
+        }
     }
 
     /// Returns an error that says `what` is wrong at `frame`, unless `holds` is true.

@@ -6,10 +6,10 @@ use core::ptr::{self, NonNull};
 
 use super::pressure::LastResort;
 use super::span::overlap;
-use super::state::Allocator;
+use super::state::{Allocator, Slow};
 use super::{FrameError, FrameSize, Frames, Request};
 use crate::platform::Platform;
-use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::sync::Gauge;
 use crate::source::{Policy, Source};
 
 /// Where frames are mapped.
@@ -44,37 +44,10 @@ impl DirectMap {
     }
 }
 
-/// Copies of two counts of frames. A heap asks for its source's policy on most slow paths, and reads
-/// these without the lock. Relaxed: they only size its chunks and caches.
-pub(super) struct Supply {
-    /// All frames.
-    total: AtomicUsize,
-    /// The free ones outside buckets.
-    spare: AtomicUsize,
-}
-
-impl Supply {
-    /// No frames.
-    pub(super) const fn new() -> Self {
-        Self {
-            total: AtomicUsize::new(0),
-            spare: AtomicUsize::new(0),
-        }
-    }
-
-    /// Replaces the counts. The caller holds the allocator's lock.
-    #[inline]
-    pub(super) fn note(&self, total: u64, spare: u64) {
-        for (copy, frames) in [(&self.total, total), (&self.spare, spare)] {
-            copy.store(frames.try_into().unwrap_or(usize::MAX), Ordering::Relaxed);
-        }
-    }
-}
-
 impl<P: Platform> Allocator<P> {
     /// The direct map.
     pub(super) fn direct_map(&self) -> Result<DirectMap, FrameError> {
-        (self.slow.books.lock::<P>().direct_map).ok_or(FrameError::NoDirectMap)
+        (self.lock().direct_map).ok_or(FrameError::NoDirectMap)
     }
 
     /// Undoes [`DirectMap::pointer`], for a `pointer` into a managed frame.
@@ -86,8 +59,8 @@ impl<P: Platform> Allocator<P> {
         // A pointer narrower than 64 bits has lost the address's high bits. Two mapped frames
         // cannot share a pointer, so look for the span that has an address with these low bits.
         let mapped = direct.frames(self.config.size);
-        let found = self.spans.within(mapped.clone()).find_map(|span| {
-            let frames = overlap(&span.frames, &mapped);
+        let found = self.spans_from(mapped.start).find_map(|span| {
+            let frames = Some(overlap(&span.frames, &mapped)).filter(|it| !it.is_empty())?;
             let (start, end) = (self.address(frames.start), self.address(frames.end));
             let distance = low.wrapping_sub(start as usize) as u64;
             (distance < end - start).then(|| start + distance)
@@ -113,7 +86,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     pub unsafe fn set_direct_map(&self, offset: usize, limit: u64) -> Result<(), FrameError> {
         self.inner().frame(offset as u64)?;
         let new = DirectMap { offset, limit };
-        let mut books = self.inner().slow.books.lock::<P>();
+        let mut books = self.inner().lock();
         if *books.direct_map.get_or_insert(new) != new {
             return Err(FrameError::DirectMapSet);
         }
@@ -134,7 +107,7 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
         }
         let len = (layout.size()).checked_next_multiple_of(self.frame_size() as usize)?;
         let request = (Request::bytes(len as u64).align(align)).within(direct.addresses());
-        let run = frames.alloc_run(request, LastResort::None).ok()?;
+        let run = frames.alloc_run(request.lasting(), LastResort::None).ok()?;
         let start = NonNull::new(direct.pointer(frames.address(run.start)))?;
         Some(NonNull::slice_from_raw_parts(start, len))
     }
@@ -150,10 +123,8 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
     }
 
     fn policy(&self) -> Policy {
-        let Supply { total, spare } = &self.inner().slow.supply;
-        let bytes = |frames: &AtomicUsize| {
-            (frames.load(Ordering::Relaxed)).saturating_mul(self.frame_size() as usize)
-        };
+        let Slow { total, spare, .. } = &self.inner().slow;
+        let bytes = |frames: &Gauge| frames.get().saturating_mul(self.frame_size() as usize);
         // One live block keeps its whole chunk from coming back, so a chunk is limited to a 64th of
         // memory.
         let largest = (bytes(total) / 64).clamp(SMALLEST_CHUNK, 64 << 20);

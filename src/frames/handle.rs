@@ -4,6 +4,7 @@ use core::fmt;
 use core::mem::ManuallyDrop;
 
 use super::counts::Counts;
+use super::span::State;
 use super::state::Allocator;
 use super::{FrameError, Frames};
 use crate::platform::Platform;
@@ -206,9 +207,9 @@ impl<P: Platform> Allocator<P> {
     /// The counts of the span that has `frame`, or an error unless the frame is counted and in use.
     fn counts_in_use(&self, frame: u64) -> Result<&'static Counts, FrameError> {
         let address = self.address(frame);
-        let span = (self.spans.find(frame)).ok_or(FrameError::Unmanaged(address))?;
+        let span = self.span_of(frame)?;
         let counts = span.counts.as_ref().ok_or(FrameError::NotCounted)?;
-        match span.lowest_free(frame..frame + 1) {
+        match span.lowest(State::Free, frame..frame + 1) {
             Some(_) => Err(FrameError::NotAllocated(address)),
             None => Ok(counts),
         }

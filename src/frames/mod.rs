@@ -28,19 +28,20 @@
 // Three groups, from the bottom up: the tables, the allocator that works on them, and the types
 // that callers hold.
 mod atomic;
-mod block;
-mod buckets;
 mod counts;
-mod index;
+mod search;
 mod span;
 mod spans;
+mod summary;
+mod tree;
 
 mod add;
+mod buckets;
 mod check;
 mod config;
 mod error;
-mod gather;
 mod map;
+mod placement;
 mod pressure;
 mod request;
 mod runs;
@@ -71,6 +72,7 @@ pub use stacks::{Mapper, Stack, StackConfig, Stacks};
 
 use crate::platform::Platform;
 use crate::platform::guard::Port;
+use buckets::Kind;
 use pressure::LastResort;
 use state::Allocator;
 
@@ -107,16 +109,18 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// [`OutOfFrames`](FrameError::OutOfFrames), if no frame is free, in any CPU's bucket either.
     #[inline]
     pub fn alloc(&self) -> Result<Run<'_, P>, FrameError> {
-        let frame = self.inner().alloc_one()?;
+        let frame = self.inner().alloc_one(Kind::Ordinary, LastResort::Hook)?;
         // SAFETY: `alloc_one` has just taken the frame, and nothing else has its number.
         Ok(unsafe { Run::new(self.inner(), frame, 1) })
     }
 
-    /// Allocates contiguous frames, as `request` describes them.
+    /// Allocates contiguous frames, as `request` describes them. One frame with no constraint comes
+    /// through this CPU's bucket, as cheaply as from [`alloc`](Self::alloc).
     ///
     /// # Errors
     ///
     /// If the request is malformed or impossible, or no such run is free.
+    #[inline(always)]
     pub fn alloc_run(&self, request: Request) -> Result<Run<'_, P>, FrameError> {
         let frames = self.inner().alloc_run(request, LastResort::Hook)?;
         // SAFETY: `alloc_run` has just taken the frames, and nothing else has their numbers.
@@ -124,7 +128,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     }
 
     /// Allocates a single frame for each element of `addresses`, and writes its address there. It
-    /// takes up to 64 in each hold of the lock. The caller frees them with [`free`](Self::free) or
+    /// takes up to 512 in each hold of the lock. The caller frees them with [`free`](Self::free) or
     /// [`free_many`](Self::free_many).
     ///
     /// # Errors
@@ -132,7 +136,10 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// [`OutOfFrames`](FrameError::OutOfFrames), if too few are free. No frame is then taken, and
     /// the contents of `addresses` are unspecified.
     pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
-        if !self.inner().alloc_scattered(addresses) {
+        if !self
+            .inner()
+            .alloc_scattered(Kind::Ordinary, LastResort::Hook, addresses)
+        {
             return Err(FrameError::OutOfFrames);
         }
         for frame in addresses {

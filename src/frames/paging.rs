@@ -3,7 +3,7 @@
 use x86_64::PhysAddr;
 use x86_64::structures::paging::{FrameAllocator, FrameDeallocator, PageSize, PhysFrame};
 
-use super::{Frames, Request};
+use super::{FrameError, Frames, Request};
 use crate::platform::Platform;
 
 /// The end of the physical addresses of x86_64.
@@ -23,15 +23,17 @@ unsafe impl<S: PageSize, P: Platform, const CPUS: usize> FrameAllocator<S> for &
     }
 }
 
-/// A frame that is free already, or is not this allocator's, goes to [`Platform::fatal`].
+/// A frame that is not this allocator's, such as a page table that the boot loader made, is left
+/// alone. One that is free already goes to [`Platform::fatal`].
 impl<S: PageSize, P: Platform, const CPUS: usize> FrameDeallocator<S> for &Frames<P, CPUS> {
     unsafe fn deallocate_frame(&mut self, frame: PhysFrame<S>) {
         let count = S::SIZE.div_ceil(self.frame_size());
         let address = frame.start_address().as_u64();
         // SAFETY: `deallocate_frame` requires that the frame is unused, so the caller owns it, no
         // handle does, and it is given up.
-        if let Err(error) = unsafe { self.free(address, count) } {
-            self.inner().die(error, address / self.frame_size());
+        match unsafe { self.free(address, count) } {
+            Ok(()) | Err(FrameError::Unmanaged(_)) => {}
+            Err(error) => self.inner().die(error, address / self.frame_size()),
         }
     }
 }

@@ -4,6 +4,7 @@ use super::state::{Allocator, Books};
 use super::{FrameError, Frames, Request};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
+use crate::platform::lock::Locked;
 
 /// Which watermark was crossed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,13 +53,21 @@ pub(super) enum LastResort {
 }
 
 impl<P: Platform> Allocator<P> {
-    /// Adds `change` to [`Books::spare`]. If that crosses a watermark, the result is the call of
-    /// the hook, for the caller to make once it has released the lock.
+    /// Adds `change` to [`Books::spare`], opens the lock, and reports any watermark that was crossed.
     #[inline]
-    pub(super) fn account(&self, books: &mut Books, change: i64) -> Due {
+    pub(super) fn account(&self, mut books: Locked<'_, Books, P>, change: i64) {
         books.spare += change;
+        let due = self.publish(&mut books);
+        drop(books);
+        due.run();
+    }
+
+    /// Follows up a change of [`Books::spare`]. If that has crossed a watermark, the result is the
+    /// call of the hook, for the caller to make once it has released the lock.
+    #[inline]
+    pub(super) fn publish(&self, books: &mut Books) -> Due {
         let spare = books.spare.max(0) as u64;
-        self.slow.supply.note(books.total, spare);
+        self.slow.spare.set(spare.try_into().unwrap_or(usize::MAX));
         Due(books.watermarks.as_mut().and_then(|marks| {
             marks.last = match marks.last {
                 Watermark::High if spare < marks.low => Watermark::Low,
@@ -81,7 +90,7 @@ impl<P: Platform> Allocator<P> {
         if let Some(result) = attempt() {
             return Some(result);
         }
-        let hook = self.slow.books.lock::<P>().shortage_hook?;
+        let hook = self.lock().shortage_hook?;
         let calls = &self.slow.shortage_calls;
         if last_resort == LastResort::None || !calls.run::<P>(&mut || hook(request)) {
             return None;
@@ -93,7 +102,7 @@ impl<P: Platform> Allocator<P> {
     /// The error for a request of `count` contiguous frames that found no run, although it would
     /// have with every frame free.
     pub(super) fn cause_of_shortage(&self, count: u64) -> FrameError {
-        if self.slow.books.lock::<P>().free() < count {
+        if self.lock().free() < count {
             FrameError::OutOfFrames
         } else {
             FrameError::NoFit
@@ -113,26 +122,23 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// growing heap's, with no lock held. It may allocate and free. Calls on two CPUs may overtake
     /// each other. A panic in it aborts.
     pub fn set_watermarks(&self, low: u64, high: u64, hook: fn(Watermark)) {
-        let mut books = self.inner().slow.books.lock::<P>();
+        let mut books = self.inner().lock();
         books.watermarks = Some(Watermarks {
             low,
             high: high.max(low),
             last: Watermark::High,
             hook,
         });
-        let due = self.inner().account(&mut books, 0);
-        drop(books);
-        due.run();
+        self.inner().account(books, 0);
     }
 
     /// Has `hook` called with a request that is about to fail, which is then tried once more. This
-    /// is the place for [`HeapOn::reclaim`](crate::HeapOn::reclaim) and
-    /// [`Stacks::reclaim`](super::Stacks::reclaim). It replaces any earlier hook.
+    /// is the place for [`HeapOn::reclaim`](crate::HeapOn::reclaim). It replaces any earlier hook.
     ///
     /// The hook runs in the request's context, with no lock held. It may allocate, free and add
     /// frames; a request that it makes does not run it again. Nor does a heap's request for a chunk,
     /// as a heap has [hooks of its own](crate::HeapOn::on_low_memory). A panic in it aborts.
     pub fn on_shortage(&self, hook: fn(Request)) {
-        self.inner().slow.books.lock::<P>().shortage_hook = Some(hook);
+        self.inner().lock().shortage_hook = Some(hook);
     }
 }

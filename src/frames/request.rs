@@ -2,6 +2,8 @@
 
 use core::ops::Range;
 
+use super::buckets::Kind;
+use super::span::overlap;
 use super::{FrameError, FrameSize};
 
 /// A length, in the unit that the caller chose.
@@ -35,6 +37,8 @@ pub struct Request {
     boundary: Option<u64>,
     /// Its address.
     at: Option<u64>,
+    /// Its frames will stay in use for long.
+    is_lasting: bool,
 }
 
 impl Request {
@@ -52,6 +56,7 @@ impl Request {
             limit: u64::MAX,
             boundary: None,
             at: None,
+            is_lasting: false,
         }
     }
 
@@ -95,6 +100,37 @@ impl Request {
         }
     }
 
+    /// Hints that the frames will stay in use for long, as page tables and a driver's rings do.
+    ///
+    /// Lasting frames are taken from the top of memory, and all others from the bottom. So the few
+    /// that stay do not lie scattered over every huge page when a page cache is dropped. The hint
+    /// never makes a request fail.
+    pub const fn lasting(self) -> Self {
+        Self {
+            is_lasting: true,
+            ..self
+        }
+    }
+
+    /// The bucket that serves the request, if any one frame of `size` will do.
+    #[inline(always)]
+    pub(super) fn bucket(&self, size: FrameSize) -> Option<Kind> {
+        let is_single = match self.length {
+            Length::Frames(count) => count == 1,
+            Length::Bytes(bytes) => (1..=size.bytes()).contains(&bytes),
+        };
+        let is_anywhere =
+            (self.floor, self.limit, self.boundary, self.at) == (0, u64::MAX, None, None);
+        // The frame size is a power of two, so these are exactly its divisors.
+        let is_aligned = self.align.is_power_of_two() && self.align <= size.bytes();
+        let kind = if self.is_lasting {
+            Kind::Lasting
+        } else {
+            Kind::Ordinary
+        };
+        (is_single && is_anywhere && is_aligned).then_some(kind)
+    }
+
     /// Adds the constraint that the run lies within `addresses`.
     pub(super) fn within(self, addresses: Range<u64>) -> Self {
         Self {
@@ -135,6 +171,7 @@ impl Request {
             align: frames_for(self.align),
             boundary: boundary.unwrap_or(1 << 63),
             window,
+            is_lasting: self.is_lasting,
         };
         let Some(address) = self.at else {
             return Ok((shape, None));
@@ -143,7 +180,10 @@ impl Request {
             return Err(FrameError::Misaligned(address));
         }
         let first = address >> size.shift();
-        if shape.highest_start(first + count) != Some(first) {
+        if shape
+            .place(overlap(&(first..first + count), &shape.window))
+            .is_none()
+        {
             return Err(FrameError::Impossible);
         }
         Ok((shape, Some(first)))
@@ -151,42 +191,59 @@ impl Request {
 }
 
 /// A valid request, in frame numbers. These are below 2^52, so their sums do not overflow.
-#[derive(Clone)]
 pub(super) struct Shape {
     /// The run's length: at least 1, and at most `boundary`.
     pub(super) count: u64,
     /// The first frame is a multiple of this power of two.
-    pub(super) align: u64,
+    align: u64,
     /// The run crosses no multiple of this power of two.
     boundary: u64,
     /// Where the run may lie.
     pub(super) window: Range<u64>,
+    /// It is sought from the top down.
+    pub(super) is_lasting: bool,
 }
 
 impl Shape {
-    /// The highest first frame of such a run that ends at or below `end`.
-    #[inline]
-    pub(super) fn highest_start(&self, end: u64) -> Option<u64> {
-        let below = |end: u64| Some(end.checked_sub(self.count)? & !(self.align - 1));
-        let mut start = below(end.min(self.window.end))?;
-        let line = (start + self.count - 1) & !(self.boundary - 1);
-        if line > start {
-            start = below(line)?;
+    /// Any one frame, for a bucket of this `kind`.
+    pub(super) fn single(kind: Kind) -> Self {
+        Self {
+            count: 1,
+            align: 1,
+            boundary: 1 << 63,
+            window: 0..u64::MAX,
+            is_lasting: kind == Kind::Lasting,
         }
-        (start >= self.window.start).then_some(start)
     }
 
-    /// An order such that every aligned run of that order holds a run of this shape.
-    #[inline]
-    pub(super) fn sufficient_order(&self) -> u32 {
-        self.count.max(self.align).next_power_of_two().ilog2()
+    /// The first frame of the lowest such run among `frames`, or of the highest if it is lasting.
+    pub(super) fn place(&self, frames: Range<u64>) -> Option<u64> {
+        // The multiple of the boundary that a run from `start` would cross.
+        let crossed = |start: u64| {
+            Some((start + self.count - 1) & !(self.boundary - 1)).filter(|&line| line > start)
+        };
+        let start = if self.is_lasting {
+            let ending_by = |end: u64| Some(end.checked_sub(self.count)? & !(self.align - 1));
+            let start = ending_by(frames.end)?;
+            crossed(start).map_or(Some(start), ending_by)?
+        } else {
+            // A run that is aligned to the boundary crosses none. So if this one does, the boundary
+            // is the larger, and its multiples are aligned.
+            let start = (frames.start + self.align - 1) & !(self.align - 1);
+            crossed(start).unwrap_or(start)
+        };
+        (start >= frames.start && start + self.count <= frames.end).then_some(start)
     }
 
-    /// An order such that every run of this shape holds an aligned run of that order.
+    /// An `n` such that every run of this shape holds 2^`n` frames that are aligned to their length.
     #[inline]
     pub(super) fn necessary_order(&self) -> u32 {
-        let at_its_start = self.count.min(self.align).ilog2();
-        at_its_start.max(self.count.div_ceil(2).ilog2())
+        let align = if self.count == self.boundary {
+            self.count
+        } else {
+            self.align
+        };
+        self.count.min(align).ilog2()
     }
 }
 
@@ -195,31 +252,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn placement_and_orders_agree_with_trying_every_start() {
-        for (count, align, boundary) in (1..=16_u64).flat_map(|count| {
-            let pairs = [(1, 16), (2, 64), (4, 16), (8, 32), (32, 16)];
-            pairs.map(|(align, boundary)| (count, align, boundary))
-        }) {
-            let shape = Shape {
+    fn placement_and_order_agree_with_trying_every_start() {
+        let pairs = [(1, 16), (2, 64), (4, 16), (8, 32), (32, 16)];
+        for (count, (align, boundary)) in (1..=16).flat_map(|count| pairs.map(|it| (count, it))) {
+            let [lowest, highest] = [false, true].map(|is_lasting| Shape {
                 count,
                 align,
                 boundary,
-                window: 3..150,
-            };
+                window: 0..100,
+                is_lasting,
+            });
             let fits = |&start: &u64| {
                 start % align == 0 && start / boundary == (start + count - 1) / boundary
             };
             let starts = |from, end: u64| (from..(end + 1).saturating_sub(count)).filter(fits);
-            for end in 0..160 {
-                assert_eq!(
-                    shape.highest_start(end),
-                    starts(3, end.min(150)).next_back()
-                );
+            for (from, end) in (0..40).flat_map(|from| (0..100).map(move |end| (from, end))) {
+                assert_eq!(lowest.place(from..end), starts(from, end).next());
+                assert_eq!(highest.place(from..end), starts(from, end).next_back());
             }
-            let inner = 1 << shape.necessary_order();
-            assert!(starts(0, 150).all(|at| at.next_multiple_of(inner) + inner <= at + count));
-            let outer = 1 << shape.sufficient_order();
-            assert!(starts(outer, 2 * outer).next().is_some());
+            let inner = 1 << lowest.necessary_order();
+            assert!(starts(0, 100).all(|at| at.next_multiple_of(inner) + inner <= at + count));
         }
     }
 }

@@ -1,85 +1,220 @@
 //! Single frames: the hits, and the misses that fill and empty a CPU's buckets.
 
-use core::{iter, ptr};
+use core::iter;
+use core::ops::Range;
 
-use super::FrameError;
-use super::buckets::{DEPTH, Guarded, Side, entry_of, frame_of};
-use super::span::Span;
+use super::atomic::clear_bits;
+use super::buckets::{Kind, OwnBuckets};
+use super::pressure::LastResort;
+use super::request::Shape;
+use super::span::{Span, State, frames_of, overlap, words};
 use super::state::{Allocator, Books};
-use crate::core::{pinned, pop, push};
+use super::{FrameError, Request};
+use crate::core::pinned;
 use crate::platform::Platform;
-use crate::platform::guard::Access;
-use crate::platform::sync::Ordering;
+use crate::platform::lock::Locked;
+use crate::platform::sync::Gauge;
 
-impl<P: Platform> Allocator<P> {
-    /// Takes the newest entry of this CPU's bucket.
-    #[inline(always)]
-    fn pop(&self) -> Option<u64> {
-        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant, a port that can be entered leads to a `Buckets`, which has a slot at
-        // this offset.
-        unsafe { pop::<P>(&self.ports, Side::Reuse.slot(), |_| true) }
-            .map(|entry| frame_of(entry.as_ptr()))
+/// The freed frames that the buckets of one kind take: those that a search for that kind had passed
+/// when it last chose a block. Any other would be a worse place than the tree has, or lie among
+/// frames of the other kind, so it is not handed out again at once.
+///
+/// It is written under the lock. A stale value only affects which frame is handed out next.
+pub(super) struct Reach {
+    /// The first frame.
+    start: Gauge,
+    /// How many there are.
+    len: Gauge,
+}
+
+impl Reach {
+    /// No frames.
+    pub(super) const fn new() -> Self {
+        Self {
+            start: Gauge::new(0),
+            len: Gauge::new(0),
+        }
     }
 
-    /// Allocates a frame, and returns its number.
+    /// Whether it has `frame`.
     #[inline(always)]
-    pub(super) fn alloc_one(&self) -> Result<u64, FrameError> {
-        let entry = self.pop();
+    fn contains(&self, frame: u64) -> bool {
+        frame.wrapping_sub(self.start.get() as u64) < self.len.get() as u64
+    }
+
+    /// The frames.
+    fn get(&self) -> Range<u64> {
+        let start = self.start.get() as u64;
+        start..start + self.len.get() as u64
+    }
+
+    /// Changes the frames. Every free reads them, so a store that changes nothing is skipped: it
+    /// would take the cache line from the other CPUs.
+    fn set(&self, frames: Range<u64>) {
+        if self.get() != frames {
+            let [start, end] =
+                [frames.start, frames.end].map(|n| n.try_into().unwrap_or(usize::MAX));
+            self.start.set(start);
+            self.len.set(end - start);
+        }
+    }
+}
+
+impl<P: Platform> Allocator<P> {
+    /// Allocates a frame from the ordinary or the lasting bucket, and returns its number.
+    #[inline(always)]
+    pub(super) fn alloc_one(&self, kind: Kind, last_resort: LastResort) -> Result<u64, FrameError> {
+        let entry = self.pop(kind);
         if let Some(frame) = entry
-            && let Some(span) = self.spans.try_find(frame)
+            && let Some(span) = self.spans.find(frame)
             && span.take_one::<P>(frame)
         {
             return Ok(frame);
         }
-        self.alloc_miss(entry).ok_or(FrameError::OutOfFrames)
+        (self.alloc_miss(kind, entry, last_resort)).ok_or(FrameError::OutOfFrames)
     }
 
     /// Allocates a frame after a hit has failed. Either the bucket was empty or out of reach, or
     /// the hit popped `entry` and could not take its frame.
     #[cold]
     #[inline(never)]
-    fn alloc_miss(&self, entry: Option<u64>) -> Option<u64> {
-        let refilled = self.with_own_buckets(|books, buckets| {
-            let mut change = 0;
-            let entries = iter::from_fn(|| buckets?.pop(Side::Reuse));
+    fn alloc_miss(&self, kind: Kind, entry: Option<u64>, last_resort: LastResort) -> Option<u64> {
+        let (frame, due) = pinned::<P, _>(|| {
+            let mut books = self.lock();
+            // SAFETY: this closure is pinned, and the books are ours.
+            let own = unsafe { self.own_buckets(&books) };
+            let entries = iter::from_fn(|| own.as_ref()?.pop(kind));
             let mut frame = entry.into_iter().chain(entries).find(|&frame| {
                 let taken = (self.spans.find(frame)).is_some_and(|span| span.take_one::<P>(frame));
-                // `spare` is free frames minus entries. A stale entry leaves its bucket and no
-                // frame is taken, so `spare` rises by one.
-                change += i64::from(!taken);
+                // A stale entry leaves its bucket, and no frame is taken.
+                books.spare += i64::from(!taken);
                 taken
             });
-            if let (None, Some(buckets)) = (frame, buckets) {
-                change += self.relist_each(books, buckets.drain(Side::Outgoing, DEPTH));
-                frame = self.refill(books, buckets, &mut change);
+            if let (None, Some(own)) = (frame, own) {
+                books.spare += self.show_each(&mut books, own.drain());
+                (books, frame) = self.refill(books, &own, kind);
             }
-            (frame, change)
+            (frame, self.publish(&mut books))
         });
-        refilled.or_else(|| {
+        due.run();
+        frame.or_else(|| {
             let mut frame = [0];
-            self.alloc_scattered(&mut frame).then_some(frame[0])
+            (self.alloc_scattered(kind, last_resort, &mut frame)).then_some(frame[0])
         })
     }
 
-    /// Takes a frame for the caller, and fills the empty bucket with free frames near it. Adds the
-    /// resulting change of [`Books::spare`] to `change`.
-    fn refill(&self, books: &mut Books, buckets: &Guarded, change: &mut i64) -> Option<u64> {
-        let mut frames = [0; DEPTH];
-        let held = buckets.held().take();
-        let (last, found) = self.gather_for_cpu(books, held, &mut frames)?;
-        let mut frames = frames[..found].iter();
-        let own = (frames.by_ref().copied()).find(|&frame| last.span.take_one::<P>(frame));
-        *change -= i64::from(own.is_some());
-        if buckets.fill(frames.as_slice()) {
-            *change -= frames.len() as i64;
-        } else {
-            self.relist_each(books, frames.copied());
+    /// Takes a frame for the caller, and fills the empty bucket with those after it. They come from
+    /// the block that this CPU holds, while that is within [`Reach`], and else from the best one.
+    fn refill<'a>(
+        &'a self,
+        mut books: Locked<'a, Books, P>,
+        own: &OwnBuckets<P>,
+        kind: Kind,
+    ) -> (Locked<'a, Books, P>, Option<u64>) {
+        let (held, reach) = (&own.buckets.held[kind as usize], &self.reach[kind as usize]);
+        let fill_from = |books: &mut Books, span: &Span, frames: Range<u64>| {
+            let frame = loop {
+                let frame = span.lowest(State::Free, frames.clone())?;
+                if span.take_one::<P>(frame) {
+                    break frame;
+                }
+            };
+            books.spare -= 1 + own.fill(kind, span, frame..frames.end) as i64;
+            Some(frame)
+        };
+        if let Some((span, block)) = held.get() {
+            let frames = overlap(&span.block_frames(block), &reach.get());
+            if let Some(frame) = fill_from(&mut books, span, frames) {
+                return (books, Some(frame));
+            }
+            held.set(None);
+            span.release(block);
         }
-        self.relist_as(books, last, true);
-        self.set_frontier(books, last);
-        buckets.held().set(Some(last));
-        own
+
+        let (mut books, first) = self.place(books, &Shape::single(kind));
+        let Some((span, block, frames)) = first.and_then(|first| self.block_around(first)) else {
+            return (books, None);
+        };
+        span.hold(block);
+        held.set(Some((span, block)));
+        books.held_end = books.held_end.max(span.block_frames(block).end);
+        let tier = self.tier_of(frames.start);
+        reach.set(match kind {
+            Kind::Lasting => frames.start..tier.end,
+            _ => tier.start..frames.end,
+        });
+        let frame = fill_from(&mut books, span, frames);
+        (books, frame)
+    }
+
+    /// Notes that frames are reaching the tree which may be better than the held blocks. Frees then
+    /// follow them there, until a refill has searched again.
+    pub(super) fn search_again(&self, _locked: &mut Books) {
+        self.reach.iter().for_each(|reach| reach.set(0..0));
+    }
+
+    /// The span and the block of `frame`, and the frames of that block that are in the same tier.
+    /// The caller holds the lock.
+    fn block_around(&self, frame: u64) -> Option<(&'static Span, usize, Range<u64>)> {
+        let span = self.spans.find(frame)?;
+        let block = span.block_of(frame);
+        let frames = overlap(&span.block_frames(block), &self.tier_of(frame));
+        Some((span, block, frames))
+    }
+
+    /// Fills `out` with the numbers of frames from anywhere, or else takes none. It uses no bucket.
+    #[inline(never)]
+    pub(super) fn alloc_scattered(
+        &self,
+        kind: Kind,
+        last_resort: LastResort,
+        out: &mut [u64],
+    ) -> bool {
+        let (mut request, mut taken) = (Request::frames(out.len() as u64), 0);
+        if kind == Kind::Lasting {
+            request = request.lasting();
+        }
+        let mut attempt = || {
+            // Check the total first, or a hopeless request would take every frame for a moment, and
+            // make other CPUs' requests fail.
+            let wanted = (out.len() - taken) as u64;
+            if wanted > 1 && wanted > self.lock().free() {
+                return None;
+            }
+            while taken < out.len() {
+                taken += self.take_from_one_block(kind, &mut out[taken..])?;
+            }
+            Some(())
+        };
+        if attempt().is_some() || self.persist(request, last_resort, attempt).is_some() {
+            return true;
+        }
+        for &frame in &out[..taken] {
+            // SAFETY: each of these frames was taken for this call, which fails, so the caller does
+            // not get them.
+            unsafe { self.free_owned(frame, 1) };
+        }
+        false
+    }
+
+    /// Takes frames of the best block, and writes their numbers to the start of `out`. Returns how
+    /// many, which may be 0 if hits took them first, or `None` if the tree shows no free frame.
+    fn take_from_one_block(&self, kind: Kind, out: &mut [u64]) -> Option<usize> {
+        let (books, first) = self.place(self.lock(), &Shape::single(kind));
+        let (span, _, frames) = self.block_around(first?)?;
+        let mut taken = 0;
+        for (first, mask) in words(frames.clone()) {
+            let free = frames_of(0, span.read(State::Free, first) & mask);
+            let wanted: usize = free.take(out.len() - taken).map(|bit| 1 << bit).sum();
+            if wanted != 0 {
+                for frame in frames_of(first, clear_bits::<P>(span.word(first), wanted) & wanted) {
+                    (out[taken], taken) = (frame, taken + 1);
+                }
+            }
+        }
+        span.reread(frames);
+        self.account(books, -(taken as i64));
+        Some(taken)
     }
 
     /// Frees the frame at `address`, or takes one owner from it if it is shared.
@@ -95,14 +230,14 @@ impl<P: Platform> Allocator<P> {
         // SAFETY: the caller promises to own the frame if it is in use. In a span without counts a
         // frame has only one owner, as `free_unshared` requires.
         unsafe {
-            match self.spans.try_find(frame) {
+            match self.spans.find(frame) {
                 Some(span) if span.counts.is_none() => self.free_unshared(span, frame),
                 _ => self.free_counted(address),
             }
         }
     }
 
-    /// [`free_one`](Self::free_one), for a frame that has a count, or that the tree did not find.
+    /// [`free_one`](Self::free_one), for a frame that has a count, or whose span was not found.
     ///
     /// # Safety
     ///
@@ -110,10 +245,7 @@ impl<P: Platform> Allocator<P> {
     #[inline(never)]
     unsafe fn free_counted(&self, address: u64) -> Result<(), FrameError> {
         let frame = self.frame(address)?;
-        let span = self
-            .spans
-            .find(frame)
-            .ok_or(FrameError::Unmanaged(address))?;
+        let span = self.span_of(frame)?;
         if let Some(counts) = &span.counts
             && !counts.leave::<P>(frame)
         {
@@ -134,79 +266,43 @@ impl<P: Platform> Allocator<P> {
         if !span.free_one::<P>(frame) {
             return Err(FrameError::NotAllocated(self.address(frame)));
         }
-        // Two calls with constant sides, and not one with a computed side. The CPU predicts the
-        // branch, so the next request need not wait for the comparison to know which slot changed.
-        if frame >= self.frontier() {
-            self.push(Side::Reuse, frame);
+        // Three calls with constant kinds, and not one with a computed kind. The CPU predicts the
+        // branch, so the next request need not wait for the comparison to know which bucket changed.
+        if self.reach[Kind::Ordinary as usize].contains(frame) {
+            self.cache(Kind::Ordinary, frame);
+        } else if self.reach[Kind::Lasting as usize].contains(frame) {
+            self.cache(Kind::Lasting, frame);
         } else {
-            self.push(Side::Outgoing, frame);
+            self.cache(Kind::Outgoing, frame);
         }
         Ok(())
     }
 
-    /// Puts the freed `frame` in this CPU's bucket on the given `side`, or else takes the slow
-    /// path.
+    /// Puts the freed `frame` in this CPU's bucket of this `kind`, or else takes the slow path.
     #[inline(always)]
-    fn push(&self, side: Side, frame: u64) {
-        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant, a port that can be entered leads to a `Buckets`, which has a slot at
-        // this offset. An entry is not a real item, but nothing dereferences it.
-        let push = |entry| unsafe { push::<P>(&self.ports, side.slot(), entry) };
-        if !entry_of(frame).is_some_and(push) {
-            self.free_miss(frame, side);
+    fn cache(&self, kind: Kind, frame: u64) {
+        if !self.push(kind, frame) {
+            self.free_miss(kind, frame);
         }
     }
 
-    /// Makes room in the bucket on the given `side`, and puts the freed `frame` there. If it cannot
-    /// go in a bucket, its block is relisted instead.
+    /// Finds a place for the freed `frame`, which a hit could not put in the bucket of this `kind`.
     #[cold]
     #[inline(never)]
-    fn free_miss(&self, frame: u64, side: Side) {
-        // Half of the bucket for reuse is kept, in case the next call is an allocation.
-        let most = match side {
-            Side::Reuse => DEPTH / 2,
-            Side::Outgoing => DEPTH,
-        };
-        self.with_own_buckets(|books, buckets| {
-            let drained = buckets.map_or(0, |it| self.relist_each(books, it.drain(side, most)));
-            if buckets.is_some_and(|it| it.push(side, frame)) {
-                return ((), drained);
-            }
-            ((), drained + self.relist_each(books, iter::once(frame)))
-        });
-    }
-
-    /// Runs `work` under the lock. It gets this CPU's buckets, unless the CPU has none or a hit is
-    /// using them. `work` returns its result and the change of [`Books::spare`].
-    fn with_own_buckets<R>(
-        &self,
-        work: impl FnOnce(&mut Books, Option<&Guarded>) -> (R, i64),
-    ) -> R {
-        let (result, due) = pinned::<P, _>(|| {
-            let port = P::Guard::attach::<P>(&self.ports);
-            let books = &mut *self.slow.books.lock::<P>();
-            let own = port.and_then(|port| {
-                let offset = ptr::from_ref(port).addr() - self.ports.by_cpu.as_ptr().addr();
-                let buckets = books.buckets.get(offset / size_of_val(port))?;
-                if !port.try_enter_locked::<P>() {
-                    P::Guard::collided::<P>(&self.ports);
-                    return None;
+    fn free_miss(&self, kind: Kind, frame: u64) {
+        let due = pinned::<P, _>(|| {
+            let mut books = self.lock();
+            // SAFETY: this closure is pinned, and the books are ours.
+            let own = unsafe { self.own_buckets(&books) };
+            if !own.as_ref().is_some_and(|own| own.push(kind, frame)) {
+                if let Some(own) = own {
+                    self.search_again(&mut books);
+                    books.spare += self.show_each(&mut books, own.drain());
                 }
-                // INVARIANT: these buckets have the port's number. Relaxed: hits read these under
-                // the guard, and the lock orders this after the buckets were made.
-                (port.gate).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
-                // SAFETY: `buckets` has the port's number. The port's guard and the allocator's
-                // lock were both taken above, and are held until `work` has returned.
-                Some((port, unsafe { Guarded::new(buckets) }))
-            });
-            let (result, change) = work(books, own.as_ref().map(|(_, buckets)| buckets));
-            if let Some((port, _)) = own {
-                // SAFETY: `own` is `Some` only if `try_enter_locked` took this port's guard.
-                unsafe { P::Guard::leave(port) };
+                books.spare += self.show_each(&mut books, iter::once(frame));
             }
-            (result, self.account(books, change))
+            self.publish(&mut books)
         });
         due.run();
-        result
     }
 }

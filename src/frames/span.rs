@@ -1,16 +1,18 @@
 //! A span: an unbroken stretch of managed frames, with a bit for each.
 //!
 //! These bits alone decide who has a frame: it is free if its bit is set, and otherwise belongs to
-//! whoever cleared the bit. They change atomically, with or without the allocator's lock. Plain
-//! loads are relaxed, since they only say where to try.
+//! whoever cleared the bit. They change atomically, with or without the allocator's lock.
 
+use core::iter;
 use core::ops::Range;
 
 use super::atomic::{clear_bits, set_bits, update};
 use super::counts::Counts;
-use super::index::Index;
+use super::spans::Links;
+use super::summary::Summary;
+use super::tree::Tree;
 use crate::platform::Platform;
-use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
+use crate::platform::sync::{AtomicUsize, Ordering};
 
 /// Frames in a word of bits.
 pub(super) const WORD: u64 = usize::BITS as u64;
@@ -19,6 +21,36 @@ pub(super) const WORD: u64 = usize::BITS as u64;
 #[inline]
 pub(super) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     a.start.max(b.start)..a.end.min(b.end)
+}
+
+/// Splits `frames` into words: a frame of each word, and a mask of the word's bits among `frames`.
+#[inline]
+pub(super) fn words(mut frames: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    iter::from_fn(move || {
+        let first = frames.clone().next()?;
+        frames.start = frames.end.min((first | (WORD - 1)) + 1);
+        let mask = usize::MAX >> (WORD - (frames.start - first)) << (first % WORD);
+        Some((first, mask))
+    })
+}
+
+/// The frames of the set `bits`, which are of the word that has `frame`, from the lowest.
+#[inline]
+pub(super) fn frames_of(frame: u64, mut bits: usize) -> impl Iterator<Item = u64> {
+    iter::from_fn(move || {
+        let lowest = frame & !(WORD - 1) | u64::from(bits.trailing_zeros());
+        bits &= bits.checked_sub(1)?;
+        Some(lowest)
+    })
+}
+
+/// What a scan of the bits looks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    /// A set bit.
+    Free,
+    /// A clear bit.
+    Taken,
 }
 
 /// A stretch of frames. Every field names frames by number, which is the address over the frame
@@ -33,40 +65,12 @@ pub(super) struct Span {
     pub(super) bits: &'static [AtomicUsize],
     /// The frames' reference counts, if they have any.
     pub(super) counts: Option<Counts>,
-    /// The next span down: see [`Spans`](super::spans::Spans).
-    pub(super) lower: AtomicPtr<Span>,
-    /// The subtrees of lower and of higher spans, in the search tree of
-    /// [`Spans`](super::spans::Spans).
-    pub(super) children: [AtomicPtr<Span>; 2],
-    /// Where to look for free frames.
-    pub(super) index: Index,
-    /// The frames that hold this span's tables, if they were taken from its own memory map. They
-    /// are recorded so that they cannot be added again.
-    pub(super) tables: Range<u64>,
-}
-
-/// Some of the bits of one word.
-pub(super) struct Bits<'a> {
-    /// The word.
-    word: &'a AtomicUsize,
-    /// The frame of its lowest bit.
-    pub(super) base: u64,
-    /// Which bits of the word are selected.
-    mask: usize,
-}
-
-impl Bits<'_> {
-    /// The selected bits whose frames are free.
-    #[inline]
-    pub(super) fn free(&self) -> usize {
-        self.word.load(Ordering::Relaxed) & self.mask
-    }
-
-    /// The lowest frame among `bits`.
-    #[inline]
-    fn lowest(&self, bits: usize) -> Option<u64> {
-        (bits != 0).then(|| self.base + u64::from(bits.trailing_zeros()))
-    }
+    /// Its place among the other spans.
+    pub(super) links: Links,
+    /// Where its free runs are.
+    pub(super) tree: Tree,
+    /// The frames from `frames.end` up to this one hold tables, and so cannot be added again.
+    pub(super) tables_end: u64,
 }
 
 impl Span {
@@ -76,36 +80,82 @@ impl Span {
         &self.bits[((frame - self.origin) / WORD) as usize]
     }
 
-    /// The bits of `frames`, which are in the span's blocks, a word at a time.
+    /// A bit for each frame that is in `state`, in the word that has `frame`.
     #[inline]
-    pub(super) fn words(&self, frames: Range<u64>) -> impl DoubleEndedIterator<Item = Bits<'_>> {
-        let words = if frames.is_empty() {
-            0..0
-        } else {
-            frames.start / WORD..frames.end.div_ceil(WORD)
-        };
-        words.map(move |word| {
-            let base = word * WORD;
-            let below = frames.start.saturating_sub(base);
-            let above = (base + WORD).saturating_sub(frames.end);
-            Bits {
-                word: self.word(base),
-                base,
-                mask: usize::MAX << below & usize::MAX >> above,
+    pub(super) fn read(&self, state: State, frame: u64) -> usize {
+        // Relaxed: this only says where to try, and taking a frame checks its bit again.
+        let free = self.word(frame).load(Ordering::Relaxed);
+        if state == State::Free { free } else { !free }
+    }
+
+    /// The lowest of `frames` that is in `state`.
+    #[inline]
+    pub(super) fn lowest(&self, state: State, frames: Range<u64>) -> Option<u64> {
+        let mut at = frames.start;
+        while at < frames.end {
+            let bits = self.read(state, at) >> (at % WORD);
+            if bits != 0 {
+                return Some(at + u64::from(bits.trailing_zeros())).filter(|&at| at < frames.end);
             }
-        })
+            at = (at | (WORD - 1)) + 1;
+        }
+        None
     }
 
-    /// The lowest of `frames` that is free.
+    /// The highest of `frames` that is in `state`.
     #[inline]
-    pub(super) fn lowest_free(&self, frames: Range<u64>) -> Option<u64> {
-        self.words(frames).find_map(|bits| bits.lowest(bits.free()))
+    fn highest(&self, state: State, frames: Range<u64>) -> Option<u64> {
+        let mut end = frames.end;
+        while end > frames.start {
+            let at = end - 1;
+            let bits = self.read(state, at) << (!at % WORD);
+            if bits != 0 {
+                return Some(at - u64::from(bits.leading_zeros())).filter(|&at| at >= frames.start);
+            }
+            end = at & !(WORD - 1);
+        }
+        None
     }
 
-    /// The lowest of `frames` that is not free.
+    /// Widens `run` over the free frames on both sides of it, as far as `bounds`.
     #[inline]
-    pub(super) fn lowest_taken(&self, frames: Range<u64>) -> Option<u64> {
-        (self.words(frames)).find_map(|bits| bits.lowest(bits.free() ^ bits.mask))
+    pub(super) fn widen(&self, run: Range<u64>, bounds: Range<u64>) -> Range<u64> {
+        let below = self.highest(State::Taken, bounds.start..run.start);
+        let above = self.lowest(State::Taken, run.end..bounds.end);
+        below.map_or(bounds.start, |taken| taken + 1)..above.unwrap_or(bounds.end)
+    }
+
+    /// The runs of free frames among `frames`.
+    #[inline]
+    pub(super) fn free_runs(&self, frames: Range<u64>) -> FreeRuns<'_> {
+        FreeRuns(self, frames)
+    }
+
+    /// Summarises `frames`, which are all that the span has of some words. It works a word at a
+    /// time, so that many short runs cost no more than a few.
+    pub(super) fn summarise(&self, frames: Range<u64>) -> Summary {
+        let mut summary = Summary::taken(frames.clone());
+        let Some(first_taken) = self.lowest(State::Taken, frames.clone()) else {
+            return Summary::free(frames);
+        };
+        summary = summary.with(frames.start..first_taken);
+        // The start of the run that reaches the word at `base`.
+        let mut base = first_taken & !(WORD - 1);
+        let mut start = base;
+        while base < frames.end {
+            let free = self.read(State::Free, base);
+            if free != usize::MAX {
+                summary.measure(start..base + u64::from(free.trailing_ones()));
+                start = base + WORD - u64::from(free.leading_ones());
+                // Without the runs at the word's two ends, which are measured whole.
+                measure_word(
+                    &mut summary,
+                    free & (free + 1) & usize::MAX >> free.leading_ones(),
+                );
+            }
+            base += WORD;
+        }
+        summary.with(self.widen(frames.end..frames.end, frames))
     }
 
     /// Takes `frame`, if it is free.
@@ -128,28 +178,81 @@ impl Span {
     /// Every caller works upwards. So if two CPUs want the same frames, the one that gets the first
     /// word gets them all, and they do not each take a part and fail.
     pub(super) fn take<P: Platform>(&self, frames: Range<u64>) -> u64 {
-        let refused = self.words(frames.clone()).find(|bits| {
-            let all_free = |word| word & bits.mask == bits.mask;
-            let take = |word| all_free(word).then_some(word & !bits.mask);
+        for (first, mask) in words(frames.clone()) {
+            let take = |word| (word & mask == mask).then_some(word & !mask);
             // Acquire: pairs with `set_bits`, so the new owner sees what the last one wrote.
-            !all_free(update::<P>(bits.word, Ordering::Acquire, take))
-        });
-        refused.map_or(frames.end, |bits| bits.base.max(frames.start))
-    }
-
-    /// Frees `frames`, and returns how many of them were not free already.
-    pub(super) fn free<P: Platform>(&self, frames: Range<u64>) -> u64 {
-        let freed = |bits: Bits| !set_bits::<P>(bits.word, bits.mask) & bits.mask;
-        (self.words(frames).map(freed))
-            .map(|bits| u64::from(bits.count_ones()))
-            .sum()
-    }
-
-    /// Frees every frame of a span that has not been published yet.
-    pub(super) fn free_all(&self) {
-        for bits in self.words(self.frames.clone()) {
-            // Relaxed: the span is published afterwards.
-            bits.word.store(bits.mask, Ordering::Relaxed);
+            if update::<P>(self.word(first), Ordering::Acquire, take) & mask != mask {
+                return first;
+            }
         }
+        frames.end
+    }
+
+    /// Frees `frames`, and returns how many of them were free already.
+    pub(super) fn free<P: Platform>(&self, frames: Range<u64>) -> u64 {
+        let mut already = 0;
+        for (first, mask) in words(frames) {
+            let were_free = set_bits::<P>(self.word(first), mask) & mask;
+            if were_free != 0 {
+                already += u64::from(were_free.count_ones());
+            }
+        }
+        already
+    }
+}
+
+/// Raises the `longest` and `order` of `summary` to those of the runs of set bits in `free`.
+#[inline]
+fn measure_word(summary: &mut Summary, free: usize) {
+    /// For each order from 1, the bits at which an aligned run of that order may start.
+    const STARTS: [u64; 5] = [
+        0x5555_5555_5555_5555,
+        0x1111_1111_1111_1111,
+        0x0101_0101_0101_0101,
+        0x0001_0001_0001_0001,
+        0x0000_0001_0000_0001,
+    ];
+    if free == 0 || summary.longest >= 2 * WORD {
+        return;
+    }
+    // Each round shortens every run by one.
+    let (mut left, mut longest) = (free, 0);
+    while left != 0 {
+        (left, longest) = (left & left >> 1, longest + 1);
+    }
+    summary.longest = summary.longest.max(longest);
+    // Each round pairs up the aligned runs of the order before.
+    let mut starts = free;
+    for (order, allowed) in (1..).zip(STARTS) {
+        starts &= starts >> (1 << (order - 1)) & allowed as usize;
+        if starts == 0 {
+            break;
+        }
+        summary.order = summary.order.max(order);
+    }
+}
+
+/// The runs of a span's free frames that lie among the given frames, which shrink as it goes.
+pub(super) struct FreeRuns<'a>(&'a Span, Range<u64>);
+
+impl Iterator for FreeRuns<'_> {
+    type Item = Range<u64>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Range<u64>> {
+        let Self(span, rest) = self;
+        let first = span.lowest(State::Free, rest.clone())?;
+        rest.start = span.widen(first..first + 1, first..rest.end).end;
+        Some(first..rest.start)
+    }
+}
+
+impl DoubleEndedIterator for FreeRuns<'_> {
+    #[inline]
+    fn next_back(&mut self) -> Option<Range<u64>> {
+        let Self(span, rest) = self;
+        let end = span.highest(State::Free, rest.clone())? + 1;
+        rest.end = span.widen(end - 1..end, rest.start..end).start;
+        Some(rest.end..end)
     }
 }

@@ -1,21 +1,20 @@
-//! The allocator's state, and how slow paths bring the index up to date.
-//!
-//! To *relist* a block is to recompute its entry in the index from its bits.
+//! The allocator's state, and the look-ups that all of its paths share.
 
+use core::iter;
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::block::Block;
-use super::buckets::{Buckets, Side};
-use super::direct::{DirectMap, Supply};
-use super::index::{BLOCK, Kinds};
+use super::buckets::Buckets;
+use super::direct::DirectMap;
 use super::pressure::Watermarks;
+use super::singles::Reach;
+use super::span::{Span, State, overlap};
 use super::spans::Spans;
 use super::{FrameConfig, FrameError, Request};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
-use crate::platform::lock::Lock;
-use crate::platform::sync::{AtomicUsize, Ordering};
+use crate::platform::lock::{Lock, Locked};
+use crate::platform::sync::Gauge;
 use crate::platform::{Invariant, Platform};
 
 /// The state of a [`Frames`](super::Frames). The ports are an unsized tail, so the code and the
@@ -24,9 +23,8 @@ use crate::platform::{Invariant, Platform};
 ///
 /// # Invariants
 ///
-/// - While no call is in progress, each free frame is in a bucket or can be found through the
-///   index. Precisely: a block is listed with a run at least as long as its longest free run, if
-///   frames in buckets are counted as taken.
+/// - While no call is in progress, the tree shows every run of free frames that are in no bucket
+///   and in no block that a CPU holds.
 /// - If the port at index `n` has had a miss, its gate leads to element `n` of [`Books::buckets`].
 #[repr(C)]
 pub(super) struct Allocator<P, A: ?Sized = [Port]> {
@@ -34,12 +32,8 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
     pub(super) config: FrameConfig,
     /// The frames.
     pub(super) spans: Spans,
-    /// A frame number near the highest partly used block. A freed frame below it is not reused at
-    /// once, since that block has better ones. This lets low blocks empty out.
-    ///
-    /// It is written under the lock and read without it. Relaxed: a stale value only affects which
-    /// frame is handed out next.
-    pub(super) frontier: AtomicUsize,
+    /// Which freed frames the ordinary buckets take, and which the lasting ones.
+    pub(super) reach: [Reach; 2],
     /// What only slow paths write.
     pub(super) slow: Slow,
     /// Makes the type invariant in `P`, so that subtyping cannot swap in another platform.
@@ -51,10 +45,12 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
 /// The part of an [`Allocator`] that no hit reads, on cache lines of its own.
 #[repr(align(64))]
 pub(super) struct Slow {
-    /// The one lock. It also covers the spans' indexes, and no other is taken under it.
-    pub(super) books: Lock<Books>,
-    /// The counts that a heap reads when this allocator is its source.
-    pub(super) supply: Supply,
+    /// The one lock. It also covers the tree, and no other is taken under it.
+    books: Lock<Books>,
+    /// A copy of [`Books::total`], for those who cannot afford the lock.
+    pub(super) total: Gauge,
+    /// The same of [`Books::spare`].
+    pub(super) spare: Gauge,
     /// The calls of the shortage hook that are in progress, so that it is not run inside itself.
     pub(super) shortage_calls: Callout,
 }
@@ -69,6 +65,8 @@ pub(super) struct Books {
     pub(super) spare: i64,
     /// Each CPU's buckets. It is empty until frames are first added.
     pub(super) buckets: &'static [Buckets],
+    /// No CPU holds a block with a frame from this one up.
+    pub(super) held_end: u64,
     /// Where the frames are mapped.
     pub(super) direct_map: Option<DirectMap>,
     /// The watermarks.
@@ -80,8 +78,7 @@ pub(super) struct Books {
 impl Books {
     /// The entries in all buckets.
     pub(super) fn cached(&self) -> u64 {
-        let len = |cpu: &Buckets| cpu.len(Side::Reuse) + cpu.len(Side::Outgoing);
-        self.buckets.iter().map(len).sum::<usize>() as u64
+        self.buckets.iter().map(Buckets::len).sum::<usize>() as u64
     }
 
     /// The free frames. It is exact while no call is in progress.
@@ -96,17 +93,19 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
         Self {
             config,
             spans: Spans::new(),
-            frontier: AtomicUsize::new(0),
+            reach: [Reach::new(), Reach::new()],
             slow: Slow {
                 books: Lock::new(Books {
                     total: 0,
                     spare: 0,
                     buckets: &[],
+                    held_end: 0,
                     direct_map: None,
                     watermarks: None,
                     shortage_hook: None,
                 }),
-                supply: Supply::new(),
+                total: Gauge::new(0),
+                spare: Gauge::new(0),
                 shortage_calls: Callout::new(),
             },
             platform: PhantomData,
@@ -116,6 +115,12 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
 }
 
 impl<P: Platform> Allocator<P> {
+    /// Takes the lock.
+    #[inline]
+    pub(super) fn lock(&self) -> Locked<'_, Books, P> {
+        self.slow.books.lock()
+    }
+
     /// The address of `frame`.
     #[inline(always)]
     pub(super) fn address(&self, frame: u64) -> u64 {
@@ -132,86 +137,48 @@ impl<P: Platform> Allocator<P> {
         Ok(frame)
     }
 
-    /// Frames in a huge page of 2 MiB.
-    pub(super) fn huge(&self) -> u64 {
-        (2 << 20) >> self.config.size.shift()
-    }
-
-    /// The tiers of frame numbers, in the order in which they are used: from 4 GiB up, from 16 MiB,
-    /// from 2 MiB, and the rest. Low memory goes last, because devices with 32 or 24 address bits,
-    /// and code that starts in real mode, can use nothing else.
-    pub(super) fn tiers(&self) -> impl Iterator<Item = Range<u64>> + use<P> {
-        let shift = self.config.size.shift();
-        let edge = |address: u64| (address >> shift).next_multiple_of(BLOCK);
-        let [high, middle, low] = [4 << 30, 16 << 20, 2 << 20].map(edge);
-        [high..u64::MAX, middle..high, low..middle, 0..low].into_iter()
-    }
-
-    /// The frontier.
-    #[inline(always)]
-    pub(super) fn frontier(&self) -> u64 {
-        self.frontier.load(Ordering::Relaxed) as u64
-    }
-
-    /// Moves the frontier to `block`. Every free reads the frontier, so a store that changes
-    /// nothing is skipped: it would take the cache line from the other CPUs.
-    pub(super) fn set_frontier(&self, _locked: &mut Books, block: Block) {
-        if block.start != self.frontier() {
-            let frame = block.start.try_into().unwrap_or(usize::MAX);
-            self.frontier.store(frame, Ordering::Relaxed);
-        }
-    }
-
-    /// Updates the index entry of `block` from its bits, and marks the block as `held` by a CPU or
-    /// not.
-    pub(super) fn relist_as(&self, books: &mut Books, block: Block, held: bool) {
-        let kinds = block.read().kinds(held, self.huge());
-        block.span.index.list(block.number(), kinds);
-        if kinds.has(Kinds::OPEN) && block.start > self.frontier() {
-            self.set_frontier(books, block);
-        }
-    }
-
-    /// Updates the index entry of `block` from its bits. A held block stays held.
-    pub(super) fn relist(&self, books: &mut Books, block: Block) {
-        self.relist_as(books, block, block.is(Kinds::HELD));
-    }
-
-    /// Relists the block of each of `frames`, and returns the number of frames.
+    /// The span that has `frame`, for a caller that does not hold the lock.
     #[inline]
-    pub(super) fn relist_each(&self, books: &mut Books, frames: impl Iterator<Item = u64>) -> i64 {
-        // The frames mostly come from a few blocks. `done` remembers those already relisted, hashed
-        // by block number, and `last` is the latest.
-        let (mut count, mut done, mut last) = (0, [const { 0..0 }; 8], 0..0);
-        for frame in frames {
-            count += 1;
-            if frame.wrapping_sub(last.start) >= last.end - last.start {
-                let done = &mut done[(frame / BLOCK % 8) as usize];
-                if !done.contains(&frame) {
-                    *done = self.relist_around(books, frame);
-                }
-                last = done.clone();
-            }
+    pub(super) fn span_of(&self, frame: u64) -> Result<&'static Span, FrameError> {
+        if let Some(span) = self.spans.find(frame) {
+            return Ok(span);
         }
-        count
+        let _books = self.lock();
+        (self.spans.find(frame)).ok_or(FrameError::Unmanaged(self.address(frame)))
     }
 
-    /// Relists the block of `frame`, and returns its frames.
-    #[inline(never)]
-    fn relist_around(&self, books: &mut Books, frame: u64) -> Range<u64> {
-        self.spans.find(frame).map_or(0..0, |span| {
-            let block = Block::of(span, frame);
-            self.relist(books, block);
-            block.frames()
+    /// The spans from the one that reaches above `frame` upwards. It takes the lock for each.
+    pub(super) fn spans_from(&self, mut frame: u64) -> impl Iterator<Item = &'static Span> {
+        iter::from_fn(move || {
+            let _books = self.lock();
+            (self.spans.first_from(frame)).inspect(|span| frame = span.tables_end)
         })
     }
 
-    /// Relists the blocks of all frames in all buckets, so that a search finds every free frame. It
-    /// waits for no other CPU, and takes nothing from its buckets.
-    pub(super) fn reveal_cached(&self) {
-        let buckets = self.slow.books.lock::<P>().buckets;
-        for cpu in buckets.iter().filter(|cpu| cpu.frames().next().is_some()) {
-            self.relist_each(&mut self.slow.books.lock::<P>(), cpu.frames());
+    /// Splits `frames` into the part in each span, from the lowest up. If a frame is in no span,
+    /// the last element is the error that names it.
+    #[inline]
+    pub(super) fn parts(
+        &self,
+        mut frames: Range<u64>,
+    ) -> impl Iterator<Item = Result<(&'static Span, Range<u64>), FrameError>> {
+        iter::from_fn(move || {
+            let first = frames.clone().next()?;
+            let part = (self.span_of(first)).map(|span| (span, overlap(&frames, &span.frames)));
+            frames.start = part.as_ref().map_or(frames.end, |(_, part)| part.end);
+            Some(part)
+        })
+    }
+
+    /// The lowest of `frames` that is not free, or not managed.
+    pub(super) fn lowest_taken(&self, frames: Range<u64>) -> Option<u64> {
+        let mut free_end = frames.start;
+        for (span, part) in self.parts(frames.clone()).flatten() {
+            if let Some(frame) = span.lowest(State::Taken, part.clone()) {
+                return Some(frame);
+            }
+            free_end = part.end;
         }
+        (free_end..frames.end).next()
     }
 }

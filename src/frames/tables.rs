@@ -1,18 +1,23 @@
 //! Laying out the tables of a map in memory.
 
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::{ptr, slice};
+use core::slice;
 
 use super::FrameConfig;
-use super::block::{Block, WORDS};
 use super::buckets::Buckets;
 use super::counts::Counts;
-use super::index::{BLOCK, Index, Listing, Node};
 use super::map::Map;
-use super::span::Span;
+use super::span::{Span, WORD, words};
+use super::spans::Links;
+use super::summary::Summary;
+use super::tree::{BLOCK, Leaf, Tree};
 use crate::platform::CACHE_LINE;
-use crate::platform::sync::{AtomicPtr, AtomicUsize};
+use crate::platform::sync::{AtomicUsize, Ordering};
+
+/// Words of bits in a block.
+const WORDS: usize = (BLOCK / WORD) as usize;
 
 /// How many records of each type the tables need, for some stretches of frames.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +26,7 @@ pub(super) struct Plan {
     pub(super) spans: u64,
     /// Blocks of bits.
     blocks: u64,
-    /// Nodes of indexes.
+    /// Nodes of trees.
     nodes: u64,
     /// Words of reference counts.
     counts: u64,
@@ -44,7 +49,7 @@ impl Plan {
             let blocks = frames.end.div_ceil(BLOCK) - frames.start / BLOCK;
             plan.spans += 1;
             plan.blocks += blocks;
-            plan.nodes += Index::nodes_for(blocks);
+            plan.nodes += Tree::nodes_for(blocks);
             if config.counted {
                 plan.counts += Counts::words_for(frames.end - frames.start);
             }
@@ -58,10 +63,10 @@ impl Plan {
             (self.cpus, size_of::<Buckets>()),
             (self.blocks, WORDS * size_of::<AtomicUsize>()),
             (self.spans, size_of::<Span>()),
-            (self.nodes, size_of::<Node>()),
+            (self.nodes, size_of::<Summary>()),
             (self.counts, size_of::<AtomicUsize>()),
-            (self.blocks, size_of::<Listing>()),
-            // Padding before the buckets, and after the listings.
+            (self.blocks, size_of::<Leaf>()),
+            // Padding before the buckets, and before the spans.
             (1, CACHE_LINE + align_of::<Span>()),
         ];
         let bytes = parts.map(|(count, size)| count * size as u64);
@@ -97,18 +102,17 @@ impl Rest {
 
 /// The tables of one map, before they are published to other CPUs.
 pub(super) struct Tables {
-    /// The spans, in ascending order, with every frame free and listed.
+    /// The spans, in ascending order, with every frame free.
     pub(super) spans: &'static [Span],
     /// Empty buckets.
     pub(super) buckets: &'static [Buckets],
 }
 
 impl Tables {
-    /// Writes the tables that `plan` counts for `map` to `memory`, if it has room. A huge page has
-    /// `huge` frames.
+    /// Writes the tables that `plan` counts for `map` to `memory`, if it has room.
     pub(super) fn build(
         memory: &'static mut [MaybeUninit<u8>],
-        (config, huge): (FrameConfig, u64),
+        config: FrameConfig,
         map: &Map,
         plan: &Plan,
     ) -> Option<Self> {
@@ -125,11 +129,11 @@ impl Tables {
         // buckets. Each block's bits then fill exactly one line.
         let zero = || Some(AtomicUsize::new(0));
         let mut bits = rest.fill(plan.blocks * WORDS as u64, zero)?;
-        let mut nodes = rest.fill(plan.nodes, || Some(Node::default()))?;
+        let mut leaves = rest.fill(plan.blocks, || Some(Cell::default()))?;
+        let mut nodes = rest.fill(plan.nodes, || Some(Cell::default()))?;
         let mut counts = rest.fill(plan.counts, zero)?;
-        let mut listings = rest.fill(plan.blocks, || Some(Listing::default()))?;
 
-        let shift = config.size.shift();
+        let tables = map.tables.start >> config.size.shift()..map.tables.end >> config.size.shift();
         let mut stretches = map.stretches();
         let spans = rest.fill(plan.spans, || {
             let frames = stretches.next()?;
@@ -139,22 +143,32 @@ impl Tables {
                 origin: frames.start & !(BLOCK - 1),
                 bits: bits.split_off(..own.blocks as usize * WORDS)?,
                 counts: config.counted.then_some(counts),
-                lower: AtomicPtr::new(ptr::null_mut()),
-                children: [const { AtomicPtr::new(ptr::null_mut()) }; 2],
-                index: Index::new(
-                    listings.split_off(..own.blocks as usize)?,
-                    nodes.split_off(..own.nodes as usize)?,
-                ),
-                tables: map.tables.start >> shift..map.tables.end >> shift,
+                links: Links::new(),
+                tree: Tree {
+                    leaves: leaves.split_off(..own.blocks as usize)?,
+                    nodes: nodes.split_off(..own.nodes as usize)?,
+                },
+                tables_end: if frames.end == tables.start {
+                    tables.end
+                } else {
+                    frames.end
+                },
                 frames,
             })
         })?;
-        for span in spans {
-            span.free_all();
-            for block in Block::all(span, span.frames.clone()) {
-                (span.index).list(block.number(), block.read().kinds(false, huge));
-            }
-        }
+        spans.iter().for_each(free_all);
         Some(Self { spans, buckets })
     }
+}
+
+/// Frees every frame of a `span` that has not been published yet.
+fn free_all(span: &Span) {
+    for (first, mask) in words(span.frames.clone()) {
+        // Relaxed: the span is published afterwards.
+        span.word(first).store(mask, Ordering::Relaxed);
+    }
+    for block in 0..span.tree.leaves.len() {
+        span.set_leaf(block, Summary::free(span.block_frames(block)), false);
+    }
+    span.joins().for_each(|(node, joined)| node.set(joined));
 }

@@ -27,7 +27,10 @@ fn every_block_meets_every_constraint_and_the_pool_touches_none() {
         rig.add(std::slice::from_ref(&physical), &[]).unwrap();
         let ram = rig.ram.as_ref().unwrap();
         ram.fill(0xff);
-        let config = DmaConfig::new(size).align(align).boundary(boundary);
+        let config = DmaConfig::new(size)
+            .align(align)
+            .boundary(boundary)
+            .packed();
         let pool = DmaPool::new(&rig, &System, config.bus_offset(2 << 30).below(limit)).unwrap();
         let mut blocks: Vec<_> = iter::from_fn(|| pool.alloc().ok()).collect();
         assert_eq!(pool.alloc().unwrap_err(), FrameError::NoFit);
@@ -44,8 +47,33 @@ fn every_block_meets_every_constraint_and_the_pool_touches_none() {
             assert_eq!(block.as_ptr().len(), size);
         }
         drop(blocks);
-        assert_eq!((rig.used(), pool.used()), (pool.reclaim(), 0));
+        assert_eq!(pool.used(), 0);
         assert!(rig.used() == 0 && ram.bytes().iter().all(|&byte| byte == 0xff));
+    }
+}
+
+#[test]
+fn blocks_share_a_cache_line_only_if_they_are_packed() {
+    let rig = Rig::<Portable>::mapped(GIB..GIB + 2 * MIB);
+    let shared_lines = |config, size: u64| {
+        let pool = DmaPool::new(&rig, &System, config).unwrap();
+        let mut blocks: Vec<_> = (0..100).map(|_| pool.alloc().unwrap()).collect();
+        blocks.sort_by_key(DmaBlock::bus_address);
+        let shares = |pair: &&[DmaBlock<_>]| {
+            (pair[0].bus_address() + size - 1) / 64 == pair[1].bus_address() / 64
+        };
+        blocks.windows(2).filter(shares).count()
+    };
+    for size in [1, 24, 100, 1000] {
+        let config = DmaConfig::new(size as usize);
+        for config in [
+            config,
+            config.align(8),
+            config.boundary(u64::next_power_of_two(size)),
+        ] {
+            assert_eq!(shared_lines(config, size), 0, "{config:?}");
+        }
+        assert!(shared_lines(config.packed(), size) > 50);
     }
 }
 
@@ -57,7 +85,7 @@ fn a_device_that_writes_everywhere_cannot_harm_the_pool() {
     assert_eq!(rig.used(), 10);
     blocks.retain(|block| block.bus_address() % 8192 == 0);
     rig.ram.as_ref().unwrap().fill(0x41);
-    assert_eq!(pool.reclaim(), 5);
+    assert_eq!((rig.used(), pool.reclaim(), pool.reclaim()), (5, 5, 0));
     blocks.extend((0..315).map(|_| pool.alloc().unwrap()));
     let distinct: std::collections::HashSet<_> = blocks.iter().map(DmaBlock::bus_address).collect();
     assert_eq!((distinct.len(), rig.used()), (320, 5));
@@ -67,6 +95,7 @@ fn a_device_that_writes_everywhere_cannot_harm_the_pool() {
 fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
     let rig = Rig::<Portable>::mapped(GIB..GIB + 2 * MIB);
     let config = DmaConfig::new(24)
+        .packed()
         .boundary(64)
         .bus_offset(-(1 << 30) - (1 << 20));
     let pool = DmaPool::new(&rig, &System, config).unwrap();
@@ -81,6 +110,13 @@ fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
     assert_eq!(
         (find(88), find(88)),
         (Ok(88), Err(FrameError::NotAllocated(88)))
+    );
+    // The same holds once a block's frame has gone back.
+    let mut in_second = raw.iter().filter(|&&bus| bus / 4096 == 1);
+    assert!(in_second.all(|&bus| find(bus).is_ok()));
+    assert_eq!(
+        (rig.used(), find(4096)),
+        (255, Err(FrameError::NotAllocated(4096)))
     );
 }
 

@@ -11,6 +11,7 @@ mod paging;
 mod picture;
 mod placement;
 mod requests;
+mod scaling;
 mod source;
 mod stacks;
 

@@ -66,7 +66,7 @@ fn holes_of_terabytes_cost_nothing_and_addresses_keep_64_bits() {
 fn tables_take_little_over_a_bit_for_each_frame() {
     const CONFIG: FrameConfig = FrameConfig::new();
     const FOR_A_GIB: usize = CONFIG.table_size(GIB, 0, 0);
-    assert!(FOR_A_GIB as f64 * 8.0 <= 1.07 * (GIB / FRAME) as f64);
+    assert!(FOR_A_GIB as f64 * 8.0 <= 1.24 * (GIB / FRAME) as f64);
     assert_eq!(CONFIG.table_size(0, 1, 0), 640);
     assert!(CONFIG.table_size(0, 0, 1) <= 2112);
     assert!(size_of::<Frames<Portable, 32>>() <= 32 * 64 + 512);
@@ -78,8 +78,8 @@ fn tables_take_little_over_a_bit_for_each_frame() {
 #[test]
 fn the_stated_size_is_enough_for_the_worst_ranges() {
     for config in [FrameConfig::new(), FrameConfig::new().counted()] {
-        // Each range has one frame of a block at either end, and just needs another level of index.
-        for blocks in [0, 30, 31, 62, 63, 64, 1023, 4095] {
+        // Each range has one frame of a block at either end, and just needs another level of nodes.
+        for blocks in [0, 6, 7, 62, 63, 511, 4095, 32767] {
             let start = |n: u64| (n << 40) + 511 * FRAME;
             let range = |n| start(n)..start(n) + (blocks * 512 + 2) * FRAME;
             for ranges in [1, 3] {
@@ -218,8 +218,6 @@ fn the_check_finds_damaged_tables() {
         let tables = std::slice::from_raw_parts_mut(tables, 1024);
         frames.add([8 * FRAME..MIB], [], tables).unwrap();
         let _all = frames.alloc_run(Request::frames(248)).unwrap();
-        // This finds that the block has nothing left, and unlists it.
-        assert!(frames.alloc().is_err());
         let damaged = |byte: usize| {
             bits.add(byte).write(1);
             let found = frames.check().unwrap_err();

@@ -30,7 +30,8 @@ fn any_part_of_a_run_may_be_freed() {
 /// Whichever CPU's bucket a free frame is in, or none, every CPU is told its address.
 fn every_wrong_free_is_named<P: Platform>() {
     let rig = Rig::<P>::new(&[GIB..GIB + 4 * MIB]);
-    let frames = [(); 2].map(|()| rig.alloc().unwrap().into_raw());
+    let last = Request::frames(1).at(GIB + 4 * MIB - FRAME);
+    let frames = [rig.alloc_run(last), rig.alloc()].map(|run| run.unwrap().into_raw());
     rig.put(frames[1], 1).unwrap();
     for cpu in [Some(0), Some(1), Some(99), None] {
         for frame in (GIB..GIB + 4 * MIB).step_by(FRAME as usize) {
@@ -87,8 +88,8 @@ fn dropping_a_handle_whose_frames_were_freed_is_fatal() {
 #[test]
 fn a_shared_frame_is_freed_by_its_last_owner() {
     let rig = Rig::<Portable>::with(FrameConfig::new().counted(), &[FRAME..MIB]);
-    let parent = rig.alloc().unwrap().share().unwrap();
     let neighbour = rig.alloc().unwrap().share().unwrap();
+    let parent = rig.alloc().unwrap().share().unwrap();
     let (address, child, mapped) = (parent.address(), parent.clone(), parent.clone().into_raw());
     assert_eq!(
         (rig.owners(address), rig.owners(neighbour.address())),

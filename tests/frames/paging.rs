@@ -1,6 +1,7 @@
 //! The traits of the `x86_64` crate.
 
 use umalloc::platform::{FaultKind, Portable};
+use x86_64::PhysAddr;
 use x86_64::structures::paging::{
     FrameAllocator, FrameDeallocator, PageSize, PhysFrame, Size1GiB, Size2MiB, Size4KiB,
 };
@@ -41,4 +42,13 @@ fn a_double_free_is_fatal() {
         (fault.kind, fault.address as u64),
         (FaultKind::DoubleFree, MIB)
     );
+}
+
+#[test]
+fn a_page_table_of_the_boot_loader_is_left_alone() {
+    let rig = Rig::<HintedSim>::new(&[MIB..2 * MIB]);
+    let foreign = PhysFrame::<Size4KiB>::containing_address(PhysAddr::new(8 * FRAME));
+    // SAFETY: nothing uses the frame.
+    unsafe { (&*rig).deallocate_frame(foreign) };
+    assert_eq!((rig.used(), rig.take_all().len()), (0, 256));
 }

@@ -13,7 +13,7 @@ fn huge_pages_of_every_frame_size() {
     for size in SIZES {
         let rig = Rig::<Portable>::with(FrameConfig::new().frame_size(size), &[MIB..3 * GIB + MIB]);
         let giants = [(); 2].map(|()| rig.alloc_run(Request::HUGE_1G).unwrap());
-        assert_eq!(giants.each_ref().map(|it| it.address()), [2 * GIB, GIB]);
+        assert_eq!(giants.each_ref().map(|it| it.address()), [GIB, 2 * GIB]);
         assert_eq!(giants[0].count(), GIB / size.bytes());
         let huge: Vec<_> = std::iter::from_fn(|| rig.alloc_run(Request::HUGE_2M).ok()).collect();
         assert_eq!(huge.len(), 511);
@@ -174,6 +174,16 @@ fn single_frames_go_through_buckets<P: Platform>() {
     drop(rig.alloc());
     // A hit's only call into the platform asks which CPU this is.
     assert_eq!(windows(&|| (0..100).for_each(|_| drop(rig.alloc()))), 200);
+    for request in [
+        Request::frames(1),
+        Request::bytes(100).align(FRAME).lasting(),
+    ] {
+        drop(rig.alloc_run(request));
+        assert_eq!(
+            windows(&|| (0..100).for_each(|_| drop(rig.alloc_run(request)))),
+            200
+        );
+    }
     let bulk = || drop((0..6400).map(|_| rig.alloc()).collect::<Vec<_>>());
     assert!(windows(&bulk) < 2 * 6400 + 6400 / 8);
 }

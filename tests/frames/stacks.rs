@@ -14,13 +14,12 @@ struct Machine(Arc<Rig<Portable>>, Rig<Portable>, Table);
 impl Machine {
     /// A machine with so many bytes of each.
     fn new(config: FrameConfig, frames: u64, window: u64) -> Self {
-        let frames = Arc::new(Rig::with(config, &[GIB..GIB + frames]));
-        let (table, watched) = (Table::default(), frames.clone());
-        table.notes().on_flush = Some(Box::new(move |frame| {
-            let taken = watched.alloc_run(Request::frames(1).at(frame));
-            assert_eq!(taken.err(), Some(FrameError::InUse(frame)), "freed early");
-        }));
-        Self(frames, Rig::window(config, window), table)
+        let frames = Rig::with(config, &[GIB..GIB + frames]);
+        Self(
+            Arc::new(frames),
+            Rig::window(config, window),
+            Table::default(),
+        )
     }
 
     /// A cache of stacks.
@@ -65,8 +64,13 @@ fn each_stack_is_mapped_above_its_unmapped_guard() {
 }
 
 #[test]
-fn a_freed_stack_is_reused_unmapped_only_by_reclaim() {
+fn a_freed_stack_is_reused_and_reclaim_flushes_before_it_frees() {
     let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let watched = machine.0.clone();
+    machine.2.notes().on_flush = Some(Box::new(move |frame| {
+        let taken = watched.alloc_run(Request::frames(1).at(frame));
+        assert_eq!(taken.err(), Some(FrameError::InUse(frame)), "freed early");
+    }));
     let stacks = machine.stacks(StackConfig::new(16 << 10).guard(16 << 10));
     let tops = [(); 3].map(|()| stacks.alloc().unwrap().into_raw());
     assert!(tops.iter().all(|top| top.addr().is_multiple_of(32 << 10)));
@@ -130,4 +134,53 @@ fn a_forgotten_stack_stays_mapped_when_its_cache_goes() {
     drop(stacks.alloc());
     drop(stacks);
     assert_eq!((machine.2.notes().mapped.len(), machine.0.used()), (2, 2));
+}
+
+#[test]
+fn dropped_stacks_give_their_frames_back_without_a_flush() {
+    for (count, size) in [(200, 64 << 10), (1500, 4096)] {
+        let machine = Machine::new(FrameConfig::new(), 16 * MIB, 16 * MIB);
+        let stacks = machine.stacks(StackConfig::new(size));
+        // The addresses are enough for only one round, unless those of dead stacks come back.
+        for _ in 0..3 {
+            let all: Vec<_> = (0..count).map(|_| stacks.alloc().unwrap()).collect();
+            let flushes = machine.2.notes().flushes;
+            drop(all);
+            assert_eq!((machine.2.notes().flushes, stacks.idle()), (flushes, 4));
+            // The idle stacks, and a page for each 500 or so of the others.
+            assert!(machine.0.used() <= 4 * size as u64 / 4096 + 3);
+        }
+        assert_eq!(stacks.reclaim(0), 4);
+        machine.assert_clean();
+    }
+}
+
+#[test]
+fn a_cache_that_keeps_all_stacks_calls_no_mapper_on_a_drop() {
+    let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let stacks = machine.stacks(StackConfig::new(8192).keep(usize::MAX));
+    drop([(); 50].map(|()| stacks.alloc().unwrap()));
+    assert_eq!((stacks.idle(), machine.2.notes().mapped.len()), (50, 100));
+}
+
+#[test]
+fn an_idle_stack_keeps_all_but_its_highest_word() {
+    let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let stacks = machine.stacks(StackConfig::new(8192));
+    let stack = stacks.alloc().unwrap();
+    // SAFETY: the stack is mapped and ours.
+    unsafe { stack.bottom().write_bytes(0x5a, 8192) };
+    drop(stack);
+    let again = stacks.alloc().unwrap();
+    // SAFETY: as above.
+    let bytes = unsafe { std::slice::from_raw_parts(again.bottom(), 8192 - size_of::<usize>()) };
+    assert!(bytes.iter().all(|&byte| byte == 0x5a));
+}
+
+#[test]
+fn the_frames_of_stacks_are_lasting() {
+    let machine = Machine::new(FrameConfig::new(), 8 * MIB, 2 * MIB);
+    let stacks = machine.stacks(StackConfig::new(64 << 10));
+    let _stack = stacks.alloc().unwrap();
+    assert!((machine.2.notes().mapped.values()).all(|&frame| frame >= GIB + 6 * MIB));
 }

@@ -15,6 +15,9 @@ use umalloc::{HeapOn, HookError};
 use crate::frame_ledger::{FRAME, FrameLedger};
 use crate::support::stepper::{Stepped, at_every_point, storm};
 
+/// The frames that a miss brings: the caller's, and those for the bucket.
+const REFILL: usize = 65;
+
 /// An allocator on one CPU.
 type Ledger<G> = FrameLedger<Stepped<G>>;
 
@@ -60,15 +63,15 @@ fn step_free<G: Guard>(ledger: &Ledger<G>, is_hit: bool, address: u64, count: u6
 
 /// Hits, the refill of an empty bucket, and the drain of a full one.
 fn singles<G: Guard>() {
-    for (is_hit, allocs) in [(true, 8), (false, 128)] {
+    for (is_hit, allocs) in [(true, 8), (false, REFILL)] {
         let ledger = after::<G>(allocs, 0).0;
         let alloc = || ledger.frames.alloc().unwrap().into_raw();
         disturb(&ledger, is_hit, alloc, |frame| ledger.note(frame, 1, true));
     }
-    for (is_hit, frees) in [(true, 0), (false, 128)] {
-        // Three refills, which leave the bucket empty.
-        let (ledger, held) = after::<G>(128 + 60 + 128, frees);
-        step_free(&ledger, is_hit, held[127], 1);
+    // Two refills leave the bucket empty, and it has room for 80.
+    for (is_hit, frees) in [(true, 0), (false, 80)] {
+        let (ledger, held) = after::<G>(2 * REFILL, frees);
+        step_free(&ledger, is_hit, held[0], 1);
     }
 }
 
@@ -87,7 +90,7 @@ fn runs<G: Guard>() {
     step_free(&ledger, false, ledger.take(70).unwrap(), 70);
 }
 
-/// A handler adds a range, and so rebuilds the tree of ranges, while a free is searching it.
+/// A handler adds a range, and so changes the tree of ranges, while a free is searching it.
 fn growth<G: Guard>() {
     let ledger = after::<G>(1, 0).0;
     ledger.add(0..50);
@@ -143,7 +146,7 @@ fn pools_without_pause<G: Guard>() {
             &ledger.frames,
             &pages,
             Window(window),
-            StackConfig::new(4096),
+            StackConfig::new(4096).keep(1),
         )
     };
     let pool = DmaPool::new(&ledger.frames, &heap, DmaConfig::new(2048)).unwrap();

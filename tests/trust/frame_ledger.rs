@@ -55,11 +55,17 @@ impl<P: Platform> FrameLedger<P> {
 
     /// Takes one frame through the bucket, or a run of more, unless that is refused.
     pub fn take(&self, count: u64) -> Option<u64> {
-        let run = match count {
-            1 => self.frames.alloc(),
-            _ => self.frames.alloc_run(Request::frames(count)),
-        };
-        let address = run.ok()?.into_raw();
+        self.take_as(Request::frames(count), count)
+    }
+
+    /// The same, with the hint that the frames will last.
+    pub fn take_lasting(&self, count: u64) -> Option<u64> {
+        self.take_as(Request::frames(count).lasting(), count)
+    }
+
+    /// Makes a `request` for `count` frames.
+    fn take_as(&self, request: Request, count: u64) -> Option<u64> {
+        let address = self.frames.alloc_run(request).ok()?.into_raw();
         self.note(address, count, true);
         Some(address)
     }

@@ -42,7 +42,11 @@ fn threads_trade_frames_and_runs_while_ranges_are_added() {
             } else {
                 1
             };
-            if let Some(address) = ledger.take(count) {
+            let taken = match random.u8(..4) {
+                0 => ledger.take_lasting(count),
+                _ => ledger.take(count),
+            };
+            if let Some(address) = taken {
                 // SAFETY: the frame is ours.
                 unsafe { *contents.word(address) += 1 };
                 own.push((address, count));

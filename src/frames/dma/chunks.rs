@@ -1,204 +1,240 @@
 //! A pool's records of its chunks. A chunk is a run of frames that is cut into blocks. The records
-//! lie in the heap, out of the device's reach.
+//! lie in the heap, out of the device's reach, which a zone's slab headers and free ranges are not.
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::cell::Cell;
+use core::iter;
 use core::ptr::NonNull;
-use core::slice;
 
 /// Blocks in a word of bits.
 const BITS: usize = usize::BITS as usize;
 
 /// The record of a chunk. A bit for each block follows it, set while the block is in use.
 #[repr(C)]
-pub(super) struct Record {
+struct Record {
     /// The chunk's physical address.
-    address: u64,
+    address: Cell<u64>,
     /// Its blocks in use.
-    used: usize,
-    /// The chunk that was added before this one.
-    older: Option<Chunk>,
-    /// The next chunk with a free block, if this has one.
-    next_open: Option<Chunk>,
+    used: Cell<usize>,
+    /// The chunk before it in its list.
+    previous: Cell<Option<Chunk>>,
+    /// The chunk after it.
+    next: Cell<Option<Chunk>>,
 }
 
 /// A pointer to a record and its bits.
-pub(super) type Chunk = NonNull<Record>;
-
-/// All chunks of a pool.
 ///
 /// # Invariants
 ///
-/// Each listed record is a live allocation of the pool's heap, with the [`layout`](Self::layout)
-/// for `blocks`, and is used only through this value. The open list has only chunks with a free
-/// block. It has all of them, unless [`pop`](Self::pop) has been called.
-pub(super) struct Chunks {
-    /// Blocks in a chunk.
-    blocks: usize,
-    /// The head of the list of all.
-    newest: Option<Chunk>,
-    /// The head of the list of those with a free block.
-    open: Option<Chunk>,
-    /// Blocks in use.
-    pub(super) used: usize,
-}
+/// The record is a live allocation from [`make`](Self::make). It is used under its pool's lock, or
+/// by the one caller that has it while it is in no list.
+#[derive(Clone, Copy)]
+pub(super) struct Chunk(NonNull<Record>);
 
-// SAFETY: records are plain data, and by the type's invariant only the holder of this value uses
-// them.
-unsafe impl Send for Chunks {}
+// SAFETY: a record is plain data, and by the invariant only one CPU at a time uses it.
+unsafe impl Send for Chunk {}
 
-impl Chunks {
-    /// No chunks yet, of `blocks` blocks each.
-    pub(super) const fn new(blocks: usize) -> Self {
-        Self {
-            blocks,
-            newest: None,
-            open: None,
-            used: 0,
-        }
-    }
-
+impl Chunk {
     /// The layout of a record with bits for `blocks` blocks, which are at most 65,536.
     fn layout(blocks: usize) -> Layout {
         let size = size_of::<Record>() + blocks.div_ceil(BITS) * size_of::<usize>();
         Layout::from_size_align(size, align_of::<Record>()).expect("a few KiB at most")
     }
 
-    /// A record for a chunk of `blocks` free blocks at `address`, if `heap` has room.
-    pub(super) fn make(heap: &dyn GlobalAlloc, address: u64, blocks: usize) -> Option<Chunk> {
-        // SAFETY: the layout holds a `Record`, so its size is not 0, and the write is in bounds.
-        // Zeroes are a valid record with no links and no block in use.
-        unsafe {
-            let chunk = NonNull::new(heap.alloc_zeroed(Self::layout(blocks)))?.cast::<Record>();
-            (*chunk.as_ptr()).address = address;
-            Some(chunk)
-        }
+    /// A record of `blocks` free blocks, if `heap` has room.
+    pub(super) fn make(heap: &dyn GlobalAlloc, blocks: usize) -> Option<Self> {
+        // SAFETY: the layout holds a `Record`, so its size is not 0. INVARIANT: zeroes are a valid
+        // record with no links and no block in use.
+        NonNull::new(unsafe { heap.alloc_zeroed(Self::layout(blocks)) }.cast()).map(Self)
     }
 
-    /// Frees the record of `chunk`, and returns the chunk's address.
+    /// Frees the record.
     ///
     /// # Safety
     ///
-    /// It is from [`make`](Self::make) with this `heap` and `blocks`, and is in no list.
-    pub(super) unsafe fn unmake(heap: &dyn GlobalAlloc, chunk: Chunk, blocks: usize) -> u64 {
-        // SAFETY: the caller promises that `make` allocated the record from `heap` for `blocks`, so
-        // with this layout, and that no list leads to it.
-        unsafe {
-            let address = chunk.as_ref().address;
-            heap.dealloc(chunk.as_ptr().cast(), Self::layout(blocks));
-            address
-        }
+    /// It was made with this `heap` and `blocks`, and no copy of this value is used again.
+    pub(super) unsafe fn unmake(self, heap: &dyn GlobalAlloc, blocks: usize) {
+        // SAFETY: the caller promises that `make` allocated it from `heap` with this layout.
+        unsafe { heap.dealloc(self.0.as_ptr().cast(), Self::layout(blocks)) };
     }
 
-    /// The record and the bits of `chunk`.
+    /// The record.
+    fn record(&self) -> &Record {
+        // SAFETY: by the invariant it is live, and no other CPU is using it.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The word with the bit of the block numbered `index`.
     ///
     /// # Safety
     ///
-    /// `chunk` is in this value's list.
-    unsafe fn open_up(&mut self, chunk: Chunk) -> (&mut Record, &mut [usize]) {
-        // SAFETY: the caller promises that the chunk is listed. By the type's invariant its record
-        // is then live, is followed by this many words, and is used only through `self`, which the
-        // result borrows.
-        unsafe {
-            let bits = chunk.add(1).cast().as_ptr();
-            let bits = slice::from_raw_parts_mut(bits, self.blocks.div_ceil(BITS));
-            (&mut *chunk.as_ptr(), bits)
+    /// The chunk has such a block.
+    unsafe fn word(&self, index: usize) -> &Cell<usize> {
+        // SAFETY: the caller promises that the word is among those after the record, for which the
+        // invariant holds too.
+        unsafe { self.0.add(1).cast().add(index / BITS).as_ref() }
+    }
+}
+
+/// A doubly linked list of chunks.
+#[derive(Default)]
+pub(super) struct List(Option<Chunk>);
+
+impl List {
+    /// Adds `chunk`, which is in no list.
+    pub(super) fn push(&mut self, chunk: Chunk) {
+        if let Some(first) = self.0 {
+            first.record().previous.set(Some(chunk));
+        }
+        chunk.record().previous.set(None);
+        chunk.record().next.set(self.0.replace(chunk));
+    }
+
+    /// Takes out `chunk`, which is in this list.
+    fn remove(&mut self, chunk: Chunk) {
+        let (previous, next) = (chunk.record().previous.get(), chunk.record().next.get());
+        match previous {
+            Some(previous) => previous.record().next.set(next),
+            None => self.0 = next,
+        }
+        if let Some(next) = next {
+            next.record().previous.set(previous);
         }
     }
 
-    /// Every chunk, and its address.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Chunk, u64)> {
-        // SAFETY: only listed chunks are visited. By the type's invariant their records are live,
-        // and they cannot change while `self` is borrowed.
-        let record = |chunk: Chunk| unsafe { chunk.as_ref() };
-        core::iter::successors(self.newest, move |&chunk| record(chunk).older)
-            .map(move |chunk| (chunk, record(chunk).address))
-    }
-
-    /// Adds `chunk`.
-    ///
-    /// # Safety
-    ///
-    /// It is from [`make`](Self::make) with the pool's heap and number of blocks, and is in no list.
-    pub(super) unsafe fn add(&mut self, chunk: Chunk) {
-        // SAFETY: the caller promises that the record is from `make` and in no list, so it is live
-        // and nothing else uses it.
-        let record = unsafe { &mut *chunk.as_ptr() };
-        record.older = self.newest.replace(chunk);
-        if record.used < self.blocks {
-            record.next_open = self.open.replace(chunk);
-        }
-    }
-
-    /// Takes a free block, and returns its chunk, the chunk's address and its index.
-    pub(super) fn take(&mut self) -> Option<(Chunk, u64, usize)> {
-        let (chunk, blocks) = (self.open?, self.blocks);
-        // SAFETY: the chunk heads the open list, and every open chunk is in the list of all.
-        let (record, bits) = unsafe { self.open_up(chunk) };
-        // The bits past the last block are clear too. But the chunk has a free block, so its lowest
-        // clear bit is a real one.
-        let word = bits.iter().position(|&word| word != usize::MAX)?;
-        let bit = bits[word].trailing_ones() as usize;
-        bits[word] |= 1 << bit;
-        record.used += 1;
-        let address = record.address;
-        if record.used == blocks {
-            self.open = record.next_open;
-        }
-        self.used += 1;
-        Some((chunk, address, word * BITS + bit))
-    }
-
-    /// Whether the block with this `index` in `chunk` is in use.
-    ///
-    /// # Safety
-    ///
-    /// `chunk` is in this value's list.
-    pub(super) unsafe fn is_used(&mut self, chunk: Chunk, index: usize) -> bool {
-        // SAFETY: the caller promises that the chunk is in this value's list.
-        unsafe { self.open_up(chunk) }.1[index / BITS] >> (index % BITS) & 1 != 0
-    }
-
-    /// Frees the block with this `index` in `chunk`.
-    ///
-    /// # Safety
-    ///
-    /// `chunk` is in this value's list, and the caller owns the block and gives it up.
-    pub(super) unsafe fn put(&mut self, chunk: Chunk, index: usize) {
-        let (open, blocks) = (self.open, self.blocks);
-        // SAFETY: the caller promises that the chunk is in this value's list.
-        let (record, bits) = unsafe { self.open_up(chunk) };
-        bits[index / BITS] ^= 1 << (index % BITS);
-        record.used -= 1;
-        if record.used + 1 == blocks {
-            record.next_open = open;
-            self.open = Some(chunk);
-        }
-        self.used -= 1;
-    }
-
-    /// Takes out the chunks with no block in use, and returns them.
-    pub(super) fn split_off_idle(&mut self) -> Self {
-        let mut idle = Self::new(self.blocks);
-        let mut all = core::mem::replace(self, Self::new(idle.blocks));
-        self.used = all.used;
-        while let Some(chunk) = all.pop() {
-            // SAFETY: by the type's invariant the record is live and from `make`, and `pop` has
-            // unlisted it. Both new lists are for the same heap and number of blocks.
-            unsafe {
-                let is_idle = chunk.as_ref().used == 0;
-                if is_idle { &mut idle } else { &mut *self }.add(chunk);
-            }
-        }
-        idle
-    }
-
-    /// Unlists the newest chunk, and returns it. This also empties the open list, so it is only for
-    /// taking the whole value apart.
+    /// Takes out the first chunk.
     pub(super) fn pop(&mut self) -> Option<Chunk> {
-        let chunk = self.newest?;
-        // SAFETY: the chunk is listed, so by the type's invariant its record is live. INVARIANT:
-        // the open list is emptied, so it cannot lead to an unlisted chunk.
-        (self.newest, self.open) = (unsafe { chunk.as_ref() }.older, None);
-        Some(chunk)
+        self.0.inspect(|&first| self.remove(first))
+    }
+
+    /// Every chunk.
+    fn iter(&self) -> impl Iterator<Item = Chunk> {
+        iter::successors(self.0, |chunk| chunk.record().next.get())
+    }
+}
+
+/// A block, by its place in the records.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    /// Its chunk.
+    chunk: Chunk,
+    /// That chunk's physical address.
+    pub(super) chunk_address: u64,
+    /// Its number in the chunk.
+    pub(super) index: usize,
+}
+
+/// All chunks of a pool.
+///
+/// # Invariants
+///
+/// Each listed record was made for `blocks` blocks, and is in the list that its count says.
+#[derive(Default)]
+pub(super) struct Chunks {
+    /// Blocks in a chunk.
+    blocks: usize,
+    /// The chunks with a free block, and one in use.
+    open: List,
+    /// Those with no free block.
+    full: List,
+    /// Records whose frames have gone back. They are kept so that a free never calls the heap.
+    pub(super) spare: List,
+    /// Blocks in use.
+    pub(super) used: usize,
+}
+
+impl Chunks {
+    /// No chunks yet, of `blocks` blocks each.
+    pub(super) fn new(blocks: usize) -> Self {
+        Self {
+            blocks,
+            ..Self::default()
+        }
+    }
+
+    /// The list in which `chunk` belongs.
+    fn list_of(&mut self, chunk: Chunk) -> &mut List {
+        match chunk.record().used.get() {
+            0 => &mut self.spare,
+            used if used < self.blocks => &mut self.open,
+            _ => &mut self.full,
+        }
+    }
+
+    /// Takes a free block, if there is one.
+    pub(super) fn take(&mut self) -> Option<Block> {
+        let chunk = self.open.pop()?;
+        // SAFETY: an open chunk has a free block, and it has just been unlisted.
+        Some(unsafe { self.take_from(chunk, chunk.record().address.get()) })
+    }
+
+    /// Takes a block of `chunk`, whose frames are at `address`, and lists the chunk.
+    ///
+    /// # Safety
+    ///
+    /// It was made for this pool, is in no list, and has a free block.
+    pub(super) unsafe fn take_from(&mut self, chunk: Chunk, address: u64) -> Block {
+        let mut index = 0;
+        // SAFETY: the caller promises a free block, so the search ends at one, before it comes to the
+        // clear bits past the last block.
+        unsafe {
+            while chunk.word(index).get() == usize::MAX {
+                index += BITS;
+            }
+            let word = chunk.word(index);
+            index += word.get().trailing_ones() as usize;
+            word.set(word.get() | 1 << (index % BITS));
+        }
+        let record = chunk.record();
+        record.address.set(address);
+        record.used.set(record.used.get() + 1);
+        self.used += 1;
+        self.list_of(chunk).push(chunk);
+        Block {
+            chunk,
+            chunk_address: address,
+            index,
+        }
+    }
+
+    /// Frees `block`, and returns whether it was its chunk's last, so that the frames must go back.
+    ///
+    /// # Safety
+    ///
+    /// The block is this pool's. The caller owns it, and gives it up.
+    pub(super) unsafe fn put(&mut self, Block { chunk, index, .. }: Block) -> bool {
+        self.list_of(chunk).remove(chunk);
+        // SAFETY: the caller promises that it is a block of the chunk.
+        let (word, used) = (unsafe { chunk.word(index) }, &chunk.record().used);
+        word.set(word.get() & !(1 << (index % BITS)));
+        used.set(used.get() - 1);
+        self.used -= 1;
+        self.list_of(chunk).push(chunk);
+        used.get() == 0
+    }
+
+    /// The first block for which `index_in` gives a number from its chunk's address, and whether it
+    /// is in use. Chunks whose frames have gone back count, if no other has the block.
+    pub(super) fn find(&self, index_in: impl Fn(u64) -> Option<usize>) -> Option<(Block, bool)> {
+        let mut chunks = (self.open.iter().chain(self.full.iter())).chain(self.spare.iter());
+        chunks.find_map(|chunk| {
+            let chunk_address = chunk.record().address.get();
+            let index = index_in(chunk_address).filter(|&index| index < self.blocks)?;
+            // SAFETY: by the invariant the chunk has `blocks` blocks.
+            let is_used = unsafe { chunk.word(index) }.get() >> (index % BITS) & 1 != 0;
+            let block = Block {
+                chunk,
+                chunk_address,
+                index,
+            };
+            Some((block, is_used))
+        })
+    }
+
+    /// Takes out any record, for a pool that is being dropped.
+    pub(super) fn pop_any(&mut self) -> Option<Chunk> {
+        [&mut self.open, &mut self.full, &mut self.spare]
+            .into_iter()
+            .find_map(List::pop)
     }
 }

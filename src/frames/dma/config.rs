@@ -1,6 +1,7 @@
 //! What a device asks of its blocks, and where that puts them in a run of frames.
 
 use crate::frames::{FrameError, FrameSize, Request};
+use crate::platform::CACHE_LINE;
 
 /// The blocks of a [`DmaPool`](super::DmaPool). Every constraint is on bus addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,10 +17,13 @@ pub struct DmaConfig {
     limit: u64,
     /// The bus address of any byte, minus its physical address.
     pub(super) bus_offset: i64,
+    /// Blocks may share a cache line.
+    is_packed: bool,
 }
 
 impl DmaConfig {
-    /// Blocks of `size` bytes, anywhere, for a device that uses physical addresses.
+    /// Blocks of `size` bytes, anywhere, for a device that uses physical addresses. No two share a
+    /// cache line of 64 bytes; where lines are longer, [`align`](Self::align) blocks to them.
     pub const fn new(size: usize) -> Self {
         Self {
             size,
@@ -27,6 +31,7 @@ impl DmaConfig {
             boundary: None,
             limit: u64::MAX,
             bus_offset: 0,
+            is_packed: false,
         }
     }
 
@@ -34,6 +39,15 @@ impl DmaConfig {
     pub const fn align(self, bytes: usize) -> Self {
         Self {
             align: bytes,
+            ..self
+        }
+    }
+
+    /// Lets blocks share cache lines, and so lie as close as their alignment allows. Use it only if
+    /// the device is coherent: otherwise cleaning or invalidating one block can damage the next.
+    pub const fn packed(self) -> Self {
+        Self {
+            is_packed: true,
             ..self
         }
     }
@@ -86,7 +100,7 @@ impl Geometry {
     /// The geometry of `config` in frames of size `frame`.
     pub(super) fn new(config: &DmaConfig, frame: FrameSize) -> Result<Self, FrameError> {
         let (size, align) = (config.size as u64, config.align as u64);
-        let mut request = Request::bytes(size).align(align);
+        let mut request = Request::bytes(size).align(align).lasting();
         // Alignment and boundaries are worked out on physical addresses. They hold on the bus too
         // only if the bus offset is a multiple of this.
         let mut grain = align.max(frame.bytes());
@@ -107,6 +121,12 @@ impl Geometry {
             return Err(FrameError::Misaligned(config.bus_offset as u64));
         }
 
+        // A chunk starts on a frame, and so on a cache line.
+        let align = if config.is_packed {
+            align
+        } else {
+            align.max(CACHE_LINE as u64)
+        };
         let chunk = frames << frame.shift();
         let window = (config.boundary).map_or(chunk, |boundary| boundary.max(align).min(chunk));
         let stride = size.checked_next_multiple_of(align).unwrap_or(u64::MAX);

@@ -5,7 +5,7 @@ mod config;
 
 use core::alloc::GlobalAlloc;
 use core::fmt;
-use core::mem::ManuallyDrop;
+use core::mem::{self, ManuallyDrop};
 use core::ptr::{self, NonNull};
 
 pub use config::DmaConfig;
@@ -16,7 +16,7 @@ use super::state::Allocator;
 use super::{FrameError, Frames};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use chunks::{Chunk, Chunks};
+use chunks::{Block, Chunk, Chunks};
 use config::Geometry;
 
 /// Equal blocks for a device, such as descriptors, each with a virtual and a bus address.
@@ -25,8 +25,9 @@ use config::Geometry;
 /// [direct map](Frames::set_direct_map). The pool never reads or writes them: its records are in
 /// the heap. Keeping caches coherent, where the hardware does not, is the driver's business.
 ///
-/// Dropping it gives back the frames with no block in use. The rest are leaked, since the device
-/// may still write them.
+/// A frame goes back as soon as none of its blocks is in use, so a pool never adds to a shortage.
+/// Dropping the pool leaks the frames of any blocks in raw form, since the device may still write
+/// them.
 pub struct DmaPool<'a, P: Platform> {
     /// Where the frames come from.
     frames: &'a Allocator<P>,
@@ -77,25 +78,14 @@ impl<'a, P: Platform> DmaPool<'a, P> {
     ///
     /// If no frames meet the constraints, or the heap is out of memory.
     pub fn alloc(&self) -> Result<DmaBlock<'_, P>, FrameError> {
-        let mut taken = self.chunks.lock::<P>().take();
-        if taken.is_none() {
-            let grown = self.new_chunk();
-            let mut chunks = self.chunks.lock::<P>();
-            if let Ok(chunk) = grown {
-                // SAFETY: `new_chunk` has just made the record, with this pool's heap and number of
-                // blocks, and it is in no list.
-                unsafe { chunks.add(chunk) };
-            }
+        let take = || self.chunks.lock::<P>().take();
+        let block = match take() {
+            Some(block) => block,
             // Even without a new chunk, the shortage hook or another CPU may have freed a block.
-            taken = chunks.take();
-            if taken.is_none() {
-                grown?;
-            }
-        }
-        let (chunk, address, index) = taken.ok_or(FrameError::OutOfFrames)?;
-        // SAFETY: `take` has just marked the block as in use for this call, which keeps its chunk
-        // in the list.
-        Ok(unsafe { self.block(chunk, address, index) })
+            None => self.grow().or_else(|error| take().ok_or(error))?,
+        };
+        // INVARIANT: the block has just been marked as in use, for this call.
+        Ok(DmaBlock { pool: self, block })
     }
 
     /// How many blocks are in use.
@@ -103,67 +93,53 @@ impl<'a, P: Platform> DmaPool<'a, P> {
         self.chunks.lock::<P>().used
     }
 
-    /// Gives back the frames that have no block in use, and returns how many. It holds the pool's
-    /// lock for a time in proportion to all of its frames.
+    /// Frees the records that the pool has kept of frames that went back, and returns how many
+    /// frames those were.
     pub fn reclaim(&self) -> u64 {
-        let mut idle = self.chunks.lock::<P>().split_off_idle();
-        let mut freed = 0;
-        while let Some(chunk) = idle.pop() {
-            // SAFETY: this pool made the record, and `pop` has unlisted it. `split_off_idle` found
-            // none of its blocks in use, so its frames can go too.
-            unsafe { self.free_frames(Chunks::unmake(self.heap, chunk, self.geometry.blocks)) };
-            freed += self.geometry.frames;
+        let mut spare = mem::take(&mut self.chunks.lock::<P>().spare);
+        let mut frames = 0;
+        while let Some(chunk) = spare.pop() {
+            // SAFETY: this pool made the record. It is in no list, and has no block in use.
+            unsafe { chunk.unmake(self.heap, self.geometry.blocks) };
+            frames += self.geometry.frames;
         }
-        freed
+        frames
     }
 
-    /// Takes frames for a chunk, and makes its record.
-    fn new_chunk(&self) -> Result<Chunk, FrameError> {
+    /// Takes frames and a record for a new chunk, and returns its first block.
+    fn grow(&self) -> Result<Block, FrameError> {
         let run = (self.frames).alloc_run(self.geometry.request, LastResort::Hook)?;
         let address = self.frames.address(run.start);
-        Chunks::make(self.heap, address, self.geometry.blocks).ok_or_else(|| {
-            // SAFETY: the frames were allocated above. They got no record, so no block of them was
-            // handed out.
+        let spare = self.chunks.lock::<P>().spare.pop();
+        let Some(chunk) = spare.or_else(|| Chunk::make(self.heap, self.geometry.blocks)) else {
+            // SAFETY: the frames were allocated above, and no block of them was handed out.
             unsafe { self.free_frames(address) };
-            FrameError::OutOfHeap
-        })
+            return Err(FrameError::OutOfHeap);
+        };
+        // SAFETY: the record is new or spare, so it is this pool's and all its blocks are free.
+        Ok(unsafe { self.chunks.lock::<P>().take_from(chunk, address) })
     }
 
     /// Frees the frames of the chunk at `address`.
     ///
     /// # Safety
     ///
-    /// They are this pool's, have no record, and no block of them is in use.
+    /// They are this pool's, and no block of them is in use or can be handed out.
     unsafe fn free_frames(&self, address: u64) {
         let first = address >> self.frames.config.size.shift();
         // SAFETY: the caller promises that these are the frames of one of this pool's chunks, and
         // that nothing uses them.
         unsafe { self.frames.free_owned(first, self.geometry.frames) };
     }
-
-    /// The handle of the block with this `index` in `chunk`, whose frames are at `address`.
-    ///
-    /// # Safety
-    ///
-    /// `chunk` is in this pool's list. The caller owns the block, and gives it up.
-    unsafe fn block(&self, chunk: Chunk, address: u64, index: usize) -> DmaBlock<'_, P> {
-        DmaBlock {
-            pool: self,
-            chunk,
-            index,
-            address: address + self.geometry.offset(index),
-        }
-    }
 }
 
 impl<P: Platform> Drop for DmaPool<'_, P> {
     fn drop(&mut self) {
-        self.reclaim();
-        let mut in_use = core::mem::replace(&mut *self.chunks.lock::<P>(), Chunks::new(0));
-        while let Some(chunk) = in_use.pop() {
-            // SAFETY: this pool made the record, and `pop` has unlisted it. Every `DmaBlock`
-            // borrows the pool, so none is left to use it.
-            unsafe { Chunks::unmake(self.heap, chunk, self.geometry.blocks) };
+        let mut chunks = mem::take(&mut *self.chunks.lock::<P>());
+        while let Some(chunk) = chunks.pop_any() {
+            // SAFETY: this pool made the record, and it has been unlisted. Every `DmaBlock` borrows
+            // the pool, so none is left to use it.
+            unsafe { chunk.unmake(self.heap, self.geometry.blocks) };
         }
     }
 }
@@ -182,17 +158,10 @@ impl<P: Platform> fmt::Debug for DmaPool<'_, P> {
 pub struct DmaBlock<'a, P: Platform> {
     /// Its pool.
     pool: &'a DmaPool<'a, P>,
-    /// Its chunk. Invariant: the block is in use and this handle owns it, so the chunk stays in the
-    /// pool's list.
-    chunk: Chunk,
-    /// Its place in the chunk.
-    index: usize,
-    /// Its physical address.
-    address: u64,
+    /// Its place. Invariant: the block is in use and this handle owns it, so its record stays.
+    block: Block,
 }
 
-// SAFETY: the record is reached only under the pool's lock, and the pool is `Sync`.
-unsafe impl<P: Platform> Send for DmaBlock<'_, P> {}
 // SAFETY: a shared handle gives only addresses.
 unsafe impl<P: Platform> Sync for DmaBlock<'_, P> {}
 
@@ -209,19 +178,18 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
     /// If the block is in use, the caller owns it without a handle, and gives it up.
     pub unsafe fn from_raw(pool: &'a DmaPool<'a, P>, bus_address: u64) -> Result<Self, FrameError> {
         let physical = bus_address.wrapping_sub(pool.config.bus_offset as u64);
-        let mut chunks = pool.chunks.lock::<P>();
-        let found = chunks.iter().find_map(|(chunk, address)| {
-            let index = pool.geometry.index(physical.checked_sub(address)?)?;
-            Some((chunk, address, index))
-        });
-        let (chunk, address, index) = found.ok_or(FrameError::Unmanaged(bus_address))?;
-        // SAFETY: the chunk was found in this list, and the lock has been held since.
-        if !unsafe { chunks.is_used(chunk, index) } {
-            return Err(FrameError::NotAllocated(bus_address));
+        let index_in = |chunk| pool.geometry.index(physical.checked_sub(chunk)?);
+        match pool.chunks.lock::<P>().find(index_in) {
+            // INVARIANT: the block is in use, so the caller promises to own it.
+            Some((block, true)) => Ok(Self { pool, block }),
+            Some((_, false)) => Err(FrameError::NotAllocated(bus_address)),
+            None => Err(FrameError::Unmanaged(bus_address)),
         }
-        // SAFETY: the chunk is listed and the block is in use, so the caller promises to own it and
-        // gives it up.
-        Ok(unsafe { pool.block(chunk, address, index) })
+    }
+
+    /// Its physical address.
+    fn address(&self) -> u64 {
+        self.block.chunk_address + self.pool.geometry.offset(self.block.index)
     }
 
     /// Gives up the block without freeing it, and returns its bus address.
@@ -233,13 +201,14 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
     /// Its address for the device.
     #[must_use]
     pub fn bus_address(&self) -> u64 {
-        (self.address).wrapping_add_signed(self.pool.config.bus_offset)
+        self.address()
+            .wrapping_add_signed(self.pool.config.bus_offset)
     }
 
     /// Its bytes, for the CPU. The device may write them too, so they are not lent as a slice.
     #[must_use]
     pub fn as_ptr(&self) -> NonNull<[u8]> {
-        let start = self.pool.direct.pointer(self.address);
+        let start = self.pool.direct.pointer(self.address());
         // SAFETY: the pool takes only frames within `DirectMap::addresses`, and the caller of
         // `set_direct_map` promised that none of those is at the null pointer.
         unsafe {
@@ -250,9 +219,14 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
 
 impl<P: Platform> Drop for DmaBlock<'_, P> {
     fn drop(&mut self) {
-        // SAFETY: by the invariant of `chunk` it is in the pool's list, and this handle owns the
-        // block.
-        unsafe { self.pool.chunks.lock::<P>().put(self.chunk, self.index) };
+        // SAFETY: by the invariant of `block` this handle owns it. If it was its chunk's last, the
+        // record is now spare, and nothing else leads to the frames.
+        unsafe {
+            let was_last = self.pool.chunks.lock::<P>().put(self.block);
+            if was_last {
+                self.pool.free_frames(self.block.chunk_address);
+            }
+        }
     }
 }
 

@@ -178,6 +178,8 @@ pub struct Notes {
     pub stale: BTreeMap<usize, u64>,
     /// Calls of `map` so far.
     pub maps: usize,
+    /// Calls of `flush` so far.
+    pub flushes: usize,
     /// The call of `map` that fails.
     pub failing: Option<usize>,
     /// Is given each frame as its page is flushed.
@@ -213,8 +215,12 @@ unsafe impl Mapper for &Table {
 
     fn flush(&self, addresses: Range<usize>) {
         let Notes {
-            stale, on_flush, ..
+            stale,
+            on_flush,
+            flushes,
+            ..
         } = &mut *self.notes();
+        *flushes += 1;
         for frame in addresses
             .step_by(FRAME as usize)
             .filter_map(|page| stale.remove(&page))

@@ -58,6 +58,7 @@ pub fn run(worker: &mut Worker) {
         }
         let run = match rng.u8(..8) {
             0 => FRAMES.alloc_run(Request::frames(rng.u64(2..10)).boundary(64 << 10)),
+            1 => FRAMES.alloc_run(Request::frames(1).lasting()),
             _ => FRAMES.alloc(),
         };
         held.push(Marked::new(run.expect("free frames"), rng.u64(..)));

@@ -17,8 +17,9 @@ pub fn run(worker: &mut Worker) {
     worker.meet();
 
     for round in 0..20 {
+        // One more than the cache keeps, so that some are unmapped as they are dropped.
         let take = |_| STACKS.alloc().expect("a stack");
-        let stacks: ArrayVec<_, 3> = (0..3).map(take).collect();
+        let stacks: ArrayVec<_, 5> = (0..5).map(take).collect();
         let ends = stacks
             .iter()
             .map(|it| [it.bottom(), it.top().wrapping_sub(8)]);

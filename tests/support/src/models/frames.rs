@@ -6,7 +6,7 @@
 #![allow(clippy::single_range_in_vec_init, reason = "a map may have one range")]
 
 use std::alloc::System;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use umalloc::frames::{
     DmaBlock, DmaConfig, DmaPool, FrameConfig, FrameError, FrameSize, Request, StackConfig, Stacks,
@@ -18,7 +18,7 @@ use crate::sim::{HintedSim, PinnedSim, on_cpu};
 use crate::tape::Tape;
 
 /// The frames in which a program's ranges lie.
-const SPACE: usize = 3000;
+const SPACE: usize = 5000;
 
 /// An allocator, and what it should hold.
 struct Shadow<P: Platform> {
@@ -60,7 +60,11 @@ impl<P: Platform> Shadow<P> {
         let room = self.owners[start + 1..]
             .iter()
             .take_while(|it| it.is_none());
-        let end = start + 1 + room.count().min(tape.within(0..2000));
+        let end = start
+            + 1
+            + room
+                .count()
+                .min(tape.mix(&[(1, 0..40), (2, 0..2000), (1, SPACE..SPACE + 1)]));
         let hole = tape.within(start..end) + 1;
         let hole = hole..hole + tape.pick(&[0, 0, 1, 40]);
         let [usable, reserved] = [start..end, hole.clone()]
@@ -85,9 +89,13 @@ impl<P: Platform> Shadow<P> {
             assert_eq!(served, frames.len() <= free);
             frames.truncate(if served { free } else { 0 });
         } else {
-            let wanted = frames.len();
+            let (wanted, is_lasting) = (frames.len(), tape.flag());
+            let take = || match is_lasting {
+                true => self.rig.alloc_run(Request::frames(1).lasting()),
+                false => self.rig.alloc(),
+            };
             frames = (0..wanted)
-                .map_while(|_| Some(self.rig.alloc().ok()?.into_raw()))
+                .map_while(|_| Some(take().ok()?.into_raw()))
                 .collect();
             assert_eq!(frames.len(), wanted.min(free));
         }
@@ -111,6 +119,9 @@ impl<P: Platform> Shadow<P> {
             .below(self.address(limit));
         if let Some(at) = at {
             request = request.at(self.address(at));
+        }
+        if tape.flag() {
+            request = request.lasting();
         }
         let base = self.base;
         let is_as_asked = |first: usize| {
@@ -220,7 +231,7 @@ fn frames<P: Platform>(mut tape: Tape<'_>) {
     let edge = tape.pick(&[0, 16 << 20, 4 << 30, size.bytes() << 31]);
     let mut shadow = Shadow::<P> {
         rig: Rig::empty(config),
-        base: (edge / size.bytes()).saturating_sub(1500),
+        base: (edge / size.bytes()).saturating_sub(SPACE as u64 / 2),
         owners: vec![None; SPACE],
     };
     shadow.add(&mut tape);
@@ -239,9 +250,14 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
         1 << tape.within(0..13),
         (size as u64).next_power_of_two() * 2,
     );
+    let keep = tape.pick(&[0, 1, 4, usize::MAX]);
+    let config = StackConfig::new(pages * 4096).keep(keep);
     // SAFETY: the window's pages are the table's.
-    let stacks = unsafe { Stacks::new(&rig, &window, &table, StackConfig::new(pages * 4096)) };
-    let config = DmaConfig::new(size).align(align).boundary(boundary);
+    let stacks = unsafe { Stacks::new(&rig, &window, &table, config) };
+    let mut config = DmaConfig::new(size).align(align).boundary(boundary);
+    if tape.flag() {
+        config = config.packed();
+    }
     let pool = DmaPool::new(&rig, &System, config).unwrap();
     let (mut held, mut blocks) = (Vec::new(), BTreeMap::new());
     while tape.goes_on() {
@@ -270,11 +286,17 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
             }
         });
         let (notes, alive) = (table.notes(), held.len() + stacks.idle());
-        assert_eq!((notes.mapped.len(), notes.stale.len()), (alive * pages, 0));
+        // A dead stack has its addresses until they are flushed, and at most one mapped page.
+        let dead = window.used() as usize / (pages + 1) - alive;
+        let rolls = notes.mapped.len() - alive * pages;
         assert_eq!(
-            (window.used(), pool.used()),
-            ((alive * (pages + 1)) as u64, blocks.len())
+            (rolls, rolls + notes.stale.len()),
+            (dead.min(1), dead * pages)
         );
+        assert!(stacks.idle() <= keep && pool.used() == blocks.len());
+        let frames_of = |&bus: &u64| bus / 4096..(bus + size as u64).div_ceil(4096);
+        let in_pool: BTreeSet<_> = blocks.keys().flat_map(frames_of).collect();
+        assert_eq!(rig.used() as usize, notes.mapped.len() + in_pool.len());
         assert!(
             held.iter()
                 .all(|it| notes.mapped.range(it.guard()).count() == 0)

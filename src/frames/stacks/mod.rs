@@ -1,11 +1,14 @@
 //! A cache of kernel stacks, each above unmapped guard pages.
 
+mod dead;
+
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::ptr;
 
+use super::buckets::Kind;
 use super::pressure::LastResort;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
@@ -18,10 +21,10 @@ const FLUSH_PAGES: usize = 32;
 
 /// A kernel's page table, as far as [`Stacks`] needs it. A page has the size of a frame.
 ///
-/// It is called with no lock held, on several CPUs at once, and only by [`Stacks::alloc`],
-/// [`Stacks::reclaim`] and the drop of the cache. It may allocate frames for page tables; if the
-/// [shortage hook](Frames::on_shortage) reclaims stacks, it must not do that under a lock that
-/// [`unmap`](Self::unmap) takes. A panic in it leaks the stack that was being mapped or unmapped.
+/// It is called with no lock held, on several CPUs at once. [`Stacks::alloc`], [`Stacks::reclaim`]
+/// and the drop of the cache may call any method. The drop of a [`Stack`] calls only
+/// [`unmap`](Self::unmap), which therefore should not wait for other CPUs. [`map`](Self::map) may
+/// allocate frames for page tables. A panic in it leaks the stack that was being mapped or unmapped.
 ///
 /// # Safety
 ///
@@ -48,11 +51,11 @@ pub unsafe trait Mapper {
     /// The caller mapped the page with this mapper, and it is no longer in use.
     unsafe fn unmap(&self, page: usize) -> u64;
 
-    /// Makes every CPU forget the unmapped pages at these `addresses`. Their frames are freed next.
+    /// Makes every CPU forget the unmapped pages at these `addresses`. They may be mapped again next.
     fn flush(&self, addresses: Range<usize>);
 }
 
-/// The sizes of the stacks of one cache. Each is rounded up to whole pages.
+/// The options of a cache of stacks. Each size is rounded up to whole pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct StackConfig {
@@ -60,12 +63,18 @@ pub struct StackConfig {
     size: usize,
     /// The unmapped bytes beneath.
     guard: usize,
+    /// The most idle stacks.
+    keep: usize,
 }
 
 impl StackConfig {
-    /// Stacks of `size` bytes, above one guard page.
+    /// Stacks of `size` bytes, above one guard page, of which up to four are kept idle.
     pub const fn new(size: usize) -> Self {
-        Self { size, guard: 1 }
+        Self {
+            size,
+            guard: 1,
+            keep: 4,
+        }
     }
 
     /// Makes the guard `bytes` long, for code whose stack frames could step over one page.
@@ -75,6 +84,15 @@ impl StackConfig {
     pub const fn guard(self, bytes: usize) -> Self {
         Self {
             guard: bytes,
+            ..self
+        }
+    }
+
+    /// Keeps up to `count` dropped stacks mapped for later requests. With `usize::MAX` all are kept
+    /// until [`Stacks::reclaim`], and dropping a stack never calls the mapper.
+    pub const fn keep(self, count: usize) -> Self {
+        Self {
+            keep: count,
             ..self
         }
     }
@@ -98,8 +116,8 @@ fn link(top: usize) -> *mut usize {
     ptr::with_exposed_provenance_mut(top - size_of::<usize>())
 }
 
-/// A cache of equal stacks that grow down towards unmapped guard pages. A freed stack stays mapped
-/// for the next request, until [`reclaim`](Self::reclaim). It needs no heap.
+/// A cache of equal stacks that grow down towards unmapped guard pages. A few freed stacks stay
+/// mapped for the next requests. It needs no heap.
 ///
 /// Dropping it reclaims the idle stacks, and leaks any that were forgotten or are in raw form.
 pub struct Stacks<'a, P: Platform, M: Mapper> {
@@ -116,6 +134,8 @@ pub struct Stacks<'a, P: Platform, M: Mapper> {
     config: StackConfig,
     /// The idle stacks. No other lock is taken under this one.
     idle: Lock<Idle>,
+    /// The stacks whose addresses wait for a flush. No other lock is taken under this one.
+    dead: Lock<dead::Rolls>,
 }
 
 impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
@@ -141,6 +161,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
                 newest: 0,
                 count: 0,
             }),
+            dead: Lock::new(dead::Rolls::new()),
         }
     }
 
@@ -154,8 +175,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
         self.idle.lock::<P>().count
     }
 
-    /// Allocates a stack: the one that was freed last, with its old contents, or else a newly
-    /// mapped one.
+    /// Allocates a stack: the newest idle one, or else a newly mapped one. It is not cleared, and
+    /// an idle stack keeps all that it held but for its highest word.
     ///
     /// # Errors
     ///
@@ -171,8 +192,10 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     }
 
     /// Unmaps all but `keep` of the idle stacks, frees their frames and addresses, and returns how
-    /// many stacks that was.
+    /// many stacks that was. It also frees the addresses of stacks that were unmapped as they were
+    /// dropped.
     pub fn reclaim(&self, keep: usize) -> usize {
+        while self.bury_one() {}
         let idle = core::iter::from_fn(|| self.take_idle(keep)).take(self.idle());
         // SAFETY: by the invariant of `Idle` the stack is wholly mapped and unused, and `take_idle`
         // has taken it off the list.
@@ -193,7 +216,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
 
     /// The pages of a stack and its guard.
     fn pages_with_guard(&self) -> u64 {
-        let StackConfig { size, guard } = self.config;
+        let StackConfig { size, guard, .. } = self.config;
         (size.div_ceil(self.page()) + guard.div_ceil(self.page())) as u64
     }
 
@@ -218,6 +241,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
         if self.frames.config.size != self.pages.config.size {
             return Err(FrameError::SizeMismatch);
         }
+        // Each new stack makes up for a dead one, so that those do not use up the addresses.
+        self.bury_one();
         let count = self.pages_with_guard();
         let mut request = Request::frames(count).below(usize::MAX as u64);
         if count.is_power_of_two() {
@@ -244,7 +269,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     ///
     /// The caller has allocated `page` from `pages`, and has not mapped it.
     unsafe fn map_page(&self, page: usize) -> Result<(), FrameError> {
-        let frame = self.frames.alloc_one()?;
+        let frame = self.frames.alloc_one(Kind::Lasting, LastResort::Hook)?;
         // SAFETY: the frame was just allocated, and the caller promises to own the page and not to
         // have mapped it. The caller of `new` promised that free pages are unmapped.
         if unsafe { self.mapper.map(page, self.frames.address(frame)) }.is_err() {
@@ -279,9 +304,18 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
                 unsafe { self.frames.free_owned(frame >> shift, 1) };
             }
         }
-        let count = self.pages_with_guard();
-        // SAFETY: the caller promises to own the stack, and so its addresses and its guard's. They
-        // are all unmapped now, as free pages must be.
+        // SAFETY: the caller promises to own the stack, which is now unmapped and flushed.
+        unsafe { self.free_addresses(top) };
+    }
+
+    /// Frees the addresses of the stack that ends at `top`, and of its guard.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns them, and no CPU reaches a frame through them.
+    unsafe fn free_addresses(&self, top: usize) {
+        let (count, shift) = (self.pages_with_guard(), self.pages.config.size.shift());
+        // SAFETY: the caller promises to own the pages, and that they are as free pages must be.
         unsafe { self.pages.free_owned((top as u64 >> shift) - count, count) };
     }
 }
@@ -300,8 +334,8 @@ impl<P: Platform, M: Mapper> fmt::Debug for Stacks<'_, P, M> {
     }
 }
 
-/// A mapped stack. Dropping it puts it back in its cache, and calls no mapper, so an interrupt
-/// handler may do that. No task may still be running on it.
+/// A mapped stack. Dropping it puts it back in its cache, or unmaps it if that has enough. The drop
+/// never waits for another CPU. No task may still be running on it.
 #[must_use = "dropping it frees the stack"]
 pub struct Stack<'a, P: Platform, M: Mapper> {
     /// Its cache.
@@ -350,6 +384,11 @@ impl<'a, P: Platform, M: Mapper> Stack<'a, P, M> {
 impl<P: Platform, M: Mapper> Drop for Stack<'_, P, M> {
     fn drop(&mut self) {
         let mut idle = self.stacks.idle.lock::<P>();
+        if idle.count >= self.stacks.config.keep {
+            drop(idle);
+            // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it.
+            return unsafe { self.stacks.kill(self.top) };
+        }
         // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it. INVARIANT:
         // with the link in its highest word, it can join `Idle`.
         unsafe { link(self.top).write(idle.newest) };
