@@ -64,6 +64,16 @@ static void a_firmware_map_serves_every_kind_of_request(void) {
     CHECK(umalloc_frames_free(MIB, 1) == -1 && said("0x100000 is not one") && used() == 15);
 }
 
+static void lasting_frames_lie_away_from_the_rest(void) {
+    uint64_t frame, table, ring;
+    CHECK(umalloc_frames_init(FRAME, 0) == 0 && add(GIB, 2 * GIB) == 0);
+    CHECK(umalloc_frame_alloc(&frame) == 0 && frame < GIB + 2 * MIB);
+    CHECK(umalloc_frames_alloc_lasting((struct umalloc_run){.count = 1}, &table) == 0 && table >= 2 * GIB - 2 * MIB);
+    struct umalloc_run run = {.count = 8, .align = 8 * FRAME, .below = GIB + 64 * MIB};
+    CHECK(umalloc_frames_alloc_lasting(run, &ring) == 0 && ring == run.below - 8 * FRAME);
+    CHECK(umalloc_frames_alloc_lasting(run, NULL) == -1 && said("NULL") && used() == 10);
+}
+
 static void a_counted_frame_is_freed_by_its_last_owner(void) {
     uint64_t frame;
     CHECK(umalloc_frames_init(16384, UMALLOC_FRAMES_COUNTED) == 0 && add(0, MIB) == 0);
@@ -105,6 +115,7 @@ int main(void) {
     umalloc_set_print_hook(print_to_stderr, NULL);
     RUN_FRESH(calls_out_of_turn_and_bad_arguments_are_named);
     RUN_FRESH(a_firmware_map_serves_every_kind_of_request);
+    RUN_FRESH(lasting_frames_lie_away_from_the_rest);
     RUN_FRESH(a_counted_frame_is_freed_by_its_last_owner);
     RUN_FRESH(watermarks_call_the_hook);
     RUN_FRESH(the_heap_borrows_frames_and_a_shortage_takes_them_back);

@@ -44,6 +44,24 @@ pub struct umalloc_run {
     pub boundary: u64,
 }
 
+impl umalloc_run {
+    /// The same, as the allocator takes it.
+    #[inline]
+    fn request(self) -> Request {
+        let mut request = Request::frames(self.count);
+        if self.align != 0 {
+            request = request.align(self.align);
+        }
+        if self.below != 0 {
+            request = request.below(self.below);
+        }
+        if self.boundary != 0 {
+            request = request.boundary(self.boundary);
+        }
+        request
+    }
+}
+
 /// Where the frames are. The figures are exact while nobody is using the allocator.
 #[repr(C)]
 #[derive(Default)]
@@ -164,21 +182,25 @@ unsafe extern "C" fn umalloc_frame_alloc(address: *mut u64) -> c_int {
 }
 
 /// Allocates frames in a row, as `run` describes them, and writes the first's address to `address`.
+/// One frame with no constraint comes through this CPU's bucket.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frames_alloc_run(run: umalloc_run, address: *mut u64) -> c_int {
     with_frames("umalloc_frames_alloc_run", |frames| {
-        let (address, mut request) = (place(address)?, Request::frames(run.count));
-        if run.align != 0 {
-            request = request.align(run.align);
-        }
-        if run.below != 0 {
-            request = request.below(run.below);
-        }
-        if run.boundary != 0 {
-            request = request.boundary(run.boundary);
-        }
+        let address = place(address)?;
         // SAFETY: the caller passes a place for an address.
-        unsafe { address.write(frames.alloc_run(request)?.into_raw()) };
+        unsafe { address.write(frames.alloc_run(run.request())?.into_raw()) };
+        Ok(())
+    })
+}
+
+/// `umalloc_frames_alloc_run`, for frames that will stay in use for long, as page tables do. They are
+/// kept together and away from the rest, so that huge pages come back when a page cache is dropped.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_frames_alloc_lasting(run: umalloc_run, address: *mut u64) -> c_int {
+    with_frames("umalloc_frames_alloc_lasting", |frames| {
+        let address = place(address)?;
+        // SAFETY: the caller passes a place for an address.
+        unsafe { address.write(frames.alloc_run(run.request().lasting())?.into_raw()) };
         Ok(())
     })
 }
