@@ -56,7 +56,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         ram
     };
 
-    let config = (DmaConfig::new(size_of::<Descriptor>()).align(32))
+    // The device is coherent, so its descriptors may share cache lines.
+    let config = (DmaConfig::new(size_of::<Descriptor>()).align(32).packed())
         .boundary(1024)
         .below(1 << 32)
         .bus_offset(BUS as i64);

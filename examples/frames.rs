@@ -52,6 +52,9 @@ fn runs() -> Result<(), Box<dyn Error>> {
     let isa = FRAMES.alloc_run(Request::bytes(48 << 10).below(16 * MIB).boundary(64 << 10))?;
     let trampoline = FRAMES.alloc_run(Request::frames(1).at(0x8000))?;
     println!("{huge:?}, {isa:?}, {trampoline:?}");
+    // A page table will outlive the page cache, so it is kept away from that.
+    let table = FRAMES.alloc_run(Request::frames(1).lasting())?;
+    println!("a lasting {table:?}, and an ordinary {:?}", FRAMES.alloc()?);
     drop(huge.split_off(100));
     println!("after a split: {huge:?}");
     println!("1 GiB: {}", FRAMES.alloc_run(Request::HUGE_1G).unwrap_err());

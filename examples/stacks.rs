@@ -102,6 +102,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     };
     println!("after {} stacks: {error}", tasks.len());
+    // A few stay mapped for the next tasks, and the frames of the rest go back at once.
     drop(tasks);
     report("all freed");
     STACKS.reclaim(2);
