@@ -1,9 +1,6 @@
 //! How many huge pages stay whole under long random churn at half full. Nothing here is timed.
 
-use super::pagers::{FRAME, Pager, become_cpu};
-
-/// Frames in a huge page.
-const HUGE: u64 = 512;
+use super::pagers::{FRAME, HUGE, Pager, become_cpu};
 
 /// A kind of churn.
 #[derive(Clone, Copy)]

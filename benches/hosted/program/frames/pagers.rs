@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{ptr, thread};
 
 use bitmap_allocator::{BitAlloc, BitAlloc1M};
 use buddy_system_allocator::FrameAllocator;
@@ -13,6 +13,9 @@ use umalloc::platform::{Guard, Platform};
 
 /// Bytes in a frame.
 pub const FRAME: u64 = 4096;
+
+/// Frames in a huge page.
+pub const HUGE: u64 = 512;
 
 /// CPUs with buckets: those of the traces.
 const CPUS: usize = 4;
@@ -64,6 +67,17 @@ pub trait Pager: Send + Sync + 'static {
 
     /// Frees such a run.
     fn put_run(&self, run: u64, order: u32);
+
+    /// Takes a run of `count` frames, anywhere.
+    fn take_frames(&self, count: u64) -> u64;
+
+    /// Frees such a run.
+    fn put_frames(&self, run: u64, count: u64);
+
+    /// [`take_any`](Self::take_any), with the hint that the run will last if the allocator has one.
+    fn take_lasting(&self, order: u32) -> u64 {
+        self.take_any(order)
+    }
 
     /// How far into the memory `run` is, in frames.
     fn place(run: u64) -> u64 {
@@ -147,17 +161,39 @@ impl<G: Guard> Pager for Ours<G> {
         unsafe { self.frames.free(run, 1 << order) }.expect("a run in use");
     }
 
+    #[inline(never)]
+    fn take_frames(&self, count: u64) -> u64 {
+        let run = self.frames.alloc_run(Request::frames(count));
+        run.expect("a free run").into_raw()
+    }
+
+    #[inline(never)]
+    fn put_frames(&self, run: u64, count: u64) {
+        // SAFETY: nothing is behind the frames.
+        unsafe { self.frames.free(run, count) }.expect("a run in use");
+    }
+
+    #[inline(never)]
+    fn take_lasting(&self, order: u32) -> u64 {
+        let request = Request::frames(1 << order).align(FRAME << order);
+        let run = self.frames.alloc_run(request.lasting());
+        run.expect("a free run").into_raw()
+    }
+
     fn place(run: u64) -> u64 {
         (run - BASE) / FRAME
     }
 }
 
-/// `bitmap-allocator`, for up to 4 GiB.
-pub struct Bitmap(SpinMutex<BitAlloc1M>);
+/// `bitmap-allocator`, with the tree `T`. The default holds up to 4 GiB.
+pub struct Bitmap<T = BitAlloc1M>(Box<SpinMutex<T>>);
 
-impl Pager for Bitmap {
+impl<T: BitAlloc + Send + 'static> Pager for Bitmap<T> {
     fn new(bytes: u64) -> Self {
-        let bitmap = Self(SpinMutex::new(BitAlloc1M::DEFAULT));
+        // A large tree passes through the stack, several times over if the build is not optimised.
+        let builder = thread::Builder::new().stack_size(8 * size_of::<T>() + (1 << 20));
+        let made = builder.spawn(|| Self(Box::new(SpinMutex::new(T::DEFAULT))));
+        let bitmap = made.expect("a thread").join().expect("no panic");
         bitmap.0.lock().insert(0..(bytes / FRAME) as usize);
         bitmap
     }
@@ -181,6 +217,21 @@ impl Pager for Bitmap {
     #[inline(never)]
     fn put_run(&self, run: u64, order: u32) {
         assert!(self.0.lock().dealloc_contiguous(run as usize, 1 << order));
+    }
+
+    #[inline(never)]
+    fn take_frames(&self, count: u64) -> u64 {
+        let run = self.0.lock().alloc_contiguous(None, count as usize, 0);
+        run.expect("a free run") as u64
+    }
+
+    #[inline(never)]
+    fn put_frames(&self, run: u64, count: u64) {
+        assert!(
+            self.0
+                .lock()
+                .dealloc_contiguous(run as usize, count as usize)
+        );
     }
 }
 
@@ -212,5 +263,15 @@ impl Pager for Buddy {
     #[inline(never)]
     fn put_run(&self, run: u64, order: u32) {
         self.0.lock().dealloc(run as usize, 1 << order);
+    }
+
+    #[inline(never)]
+    fn take_frames(&self, count: u64) -> u64 {
+        self.0.lock().alloc(count as usize).expect("a free run") as u64
+    }
+
+    #[inline(never)]
+    fn put_frames(&self, run: u64, count: u64) {
+        self.0.lock().dealloc(run as usize, count as usize);
     }
 }

@@ -1,12 +1,13 @@
 //! The timed patterns of requests. Random numbers are drawn beforehand.
 
+use std::collections::HashSet;
 use std::hint::black_box;
 use std::sync::Arc;
 
 use umalloc_measure::trace::{Action, Trace};
 use umalloc_measure::workload::{Team, Worker, team};
 
-use super::pagers::{FRAME, Pager, become_cpu};
+use super::pagers::{FRAME, HUGE, Pager, become_cpu};
 
 /// A pattern of requests.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,49 +97,93 @@ struct Step {
     cpu: u8,
     /// Whether the block is freed.
     frees: bool,
+    /// Whether Linux called it unmovable.
+    is_unmovable: bool,
 }
 
 /// Plays a whole trace in each step, and then frees what it leaves.
-struct Replay<A> {
+pub struct Replay<A> {
     /// The allocator.
     pager: A,
-    /// The events.
+    /// The events, and then a free of each block that is left: the unmovable ones last.
     steps: Vec<Step>,
+    /// How many of the last steps free unmovable blocks that are left.
+    unmovable_left: usize,
+    /// Whether unmovable blocks are asked for as lasting.
+    is_hinted: bool,
     /// Each live block's run.
     runs: Vec<u64>,
 }
 
-/// One thread that plays `trace` on `pager`, with the recorded CPU numbers.
-pub fn replay<A: Pager>(pager: A, trace: &Trace) -> Team {
-    let mut steps: Vec<_> = (trace.events().iter())
-        .map(|event| Step {
-            slot: event.slot,
-            order: (u64::from(event.size) / FRAME).ilog2() as u8,
-            cpu: event.origin.cpu as u8,
-            frees: event.action == Action::Free,
-        })
-        .collect();
-    let mut left = vec![None; trace.slots()];
-    for step in &steps {
-        left[step.slot as usize] = (!step.frees).then_some(*step);
+impl<A: Pager> Replay<A> {
+    /// Prepares to play `trace` on `pager`, with the recorded CPU numbers.
+    pub fn new(pager: A, trace: &Trace, is_hinted: bool) -> Self {
+        let mut steps: Vec<_> = (trace.events().iter())
+            .map(|event| Step {
+                slot: event.slot,
+                order: (u64::from(event.size) / FRAME).ilog2() as u8,
+                cpu: event.origin.cpu as u8,
+                frees: event.action == Action::Free,
+                is_unmovable: trace.kind(event) == "unmovable",
+            })
+            .collect();
+        let mut left = vec![None; trace.slots()];
+        for step in &steps {
+            left[step.slot as usize] = (!step.frees).then_some(Step {
+                frees: true,
+                ..*step
+            });
+        }
+        let (unmovable, others): (Vec<_>, Vec<_>) = left
+            .into_iter()
+            .flatten()
+            .partition(|step| step.is_unmovable);
+        steps.extend(others.iter().chain(&unmovable));
+        Self {
+            pager,
+            steps,
+            unmovable_left: unmovable.len(),
+            is_hinted,
+            runs: vec![0; trace.slots()],
+        }
     }
-    let frees = true;
-    steps.extend(left.into_iter().flatten().map(|it| Step { frees, ..it }));
-    let runs = vec![0; trace.slots()];
-    vec![Box::new(Replay { pager, steps, runs })]
-}
 
-impl<A: Pager> Worker for Replay<A> {
-    fn run(&mut self, steps: u64) {
-        for step in (0..steps).flat_map(|_| &self.steps) {
+    /// Makes it a team of one thread.
+    pub fn into_team(self) -> Team {
+        vec![Box::new(self)]
+    }
+
+    /// Plays the trace, and frees all that it leaves but the unmovable blocks, as if the page cache
+    /// were dropped. Returns how many huge pages those blocks then lie in.
+    pub fn broken_pages(mut self) -> usize {
+        let end = self.steps.len() - self.unmovable_left;
+        self.play(end);
+        let pages = self.steps[end..].iter().flat_map(|step| {
+            let first = A::place(self.runs[step.slot as usize]);
+            first / HUGE..(first + (1 << step.order)).div_ceil(HUGE)
+        });
+        pages.collect::<HashSet<_>>().len()
+    }
+
+    /// Plays the first `count` steps.
+    fn play(&mut self, count: usize) {
+        for step in &self.steps[..count] {
             become_cpu(step.cpu.into());
             let run = &mut self.runs[step.slot as usize];
             if step.frees {
                 self.pager.put_any(*run, step.order.into());
+            } else if self.is_hinted && step.is_unmovable {
+                *run = self.pager.take_lasting(step.order.into());
             } else {
                 *run = self.pager.take_any(step.order.into());
             }
         }
+    }
+}
+
+impl<A: Pager> Worker for Replay<A> {
+    fn run(&mut self, steps: u64) {
+        (0..steps).for_each(|_| self.play(self.steps.len()));
     }
 
     fn pairs(&self) -> u64 {
