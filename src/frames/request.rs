@@ -121,7 +121,6 @@ impl Request {
         };
         let is_anywhere =
             (self.floor, self.limit, self.boundary, self.at) == (0, u64::MAX, None, None);
-        // The frame size is a power of two, so these are exactly its divisors.
         let is_aligned = self.align.is_power_of_two() && self.align <= size.bytes();
         let kind = if self.is_lasting {
             Kind::Lasting
