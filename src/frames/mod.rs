@@ -127,19 +127,15 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         Ok(unsafe { Run::new(self.inner(), frames.start, frames.end - frames.start) })
     }
 
-    /// Allocates a single frame for each element of `addresses`, and writes its address there. It
-    /// takes up to 512 in each hold of the lock. The caller frees them with [`free`](Self::free) or
-    /// [`free_many`](Self::free_many).
+    /// Allocates a single frame for each element of `addresses`, and writes its address there. The
+    /// caller frees them with [`free`](Self::free) or [`free_many`](Self::free_many).
     ///
     /// # Errors
     ///
     /// [`OutOfFrames`](FrameError::OutOfFrames), if too few are free. No frame is then taken, and
     /// the contents of `addresses` are unspecified.
     pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
-        if !self
-            .inner()
-            .alloc_scattered(Kind::Ordinary, LastResort::Hook, addresses)
-        {
+        if !self.inner().alloc_many(addresses) {
             return Err(FrameError::OutOfFrames);
         }
         for frame in addresses {

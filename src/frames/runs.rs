@@ -51,7 +51,7 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes the first run of this `shape` that the tree shows, and returns its first frame.
-    fn take_first(&self, shape: &Shape) -> Option<u64> {
+    pub(super) fn take_first(&self, shape: &Shape) -> Option<u64> {
         loop {
             let start = self.place(self.lock(), shape).1?;
             if self.take(start..start + shape.count) {

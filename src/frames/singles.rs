@@ -3,11 +3,10 @@
 use core::iter;
 use core::ops::Range;
 
-use super::atomic::clear_bits;
 use super::buckets::{Kind, OwnBuckets};
 use super::pressure::LastResort;
 use super::request::Shape;
-use super::span::{Span, State, frames_of, overlap, words};
+use super::span::{Span, State, overlap};
 use super::state::{Allocator, Books};
 use super::{FrameError, Request};
 use crate::core::pinned;
@@ -98,8 +97,15 @@ impl<P: Platform> Allocator<P> {
         });
         due.run();
         frame.or_else(|| {
-            let mut frame = [0];
-            (self.alloc_scattered(kind, last_resort, &mut frame)).then_some(frame[0])
+            let shape = Shape::single(kind);
+            let request = Request::frames(1);
+            let request = if shape.is_lasting {
+                request.lasting()
+            } else {
+                request
+            };
+            let attempt = || self.take_first(&shape);
+            attempt().or_else(|| self.persist(request, last_resort, attempt))
         })
     }
 
@@ -132,13 +138,14 @@ impl<P: Platform> Allocator<P> {
         }
 
         let (mut books, first) = self.place(books, &Shape::single(kind));
-        let Some((span, block, frames)) = first.and_then(|first| self.block_around(first)) else {
+        let Some((first, span)) = first.and_then(|at| Some((at, self.spans.find(at)?))) else {
             return (books, None);
         };
+        let (block, tier) = (span.block_of(first), self.tier_of(first));
+        let frames = overlap(&span.block_frames(block), &tier);
         span.hold(block);
         held.set(Some((span, block)));
         books.held_end = books.held_end.max(span.block_frames(block).end);
-        let tier = self.tier_of(frames.start);
         reach.set(match kind {
             Kind::Lasting => frames.start..tier.end,
             _ => tier.start..frames.end,
@@ -153,40 +160,22 @@ impl<P: Platform> Allocator<P> {
         self.reach.iter().for_each(|reach| reach.set(0..0));
     }
 
-    /// The span and the block of `frame`, and the frames of that block that are in the same tier.
-    /// The caller holds the lock.
-    fn block_around(&self, frame: u64) -> Option<(&'static Span, usize, Range<u64>)> {
-        let span = self.spans.find(frame)?;
-        let block = span.block_of(frame);
-        let frames = overlap(&span.block_frames(block), &self.tier_of(frame));
-        Some((span, block, frames))
-    }
-
-    /// Fills `out` with the numbers of frames from anywhere, or else takes none. It uses no bucket.
-    #[inline(never)]
-    pub(super) fn alloc_scattered(
-        &self,
-        kind: Kind,
-        last_resort: LastResort,
-        out: &mut [u64],
-    ) -> bool {
-        let (mut request, mut taken) = (Request::frames(out.len() as u64), 0);
-        if kind == Kind::Lasting {
-            request = request.lasting();
-        }
+    /// Fills `out` with the numbers of frames from anywhere, or else takes none.
+    pub(super) fn alloc_many(&self, out: &mut [u64]) -> bool {
+        let (request, mut taken) = (Request::frames(out.len() as u64), 0);
         let mut attempt = || {
             // Check the total first, or a hopeless request would take every frame for a moment, and
             // make other CPUs' requests fail.
-            let wanted = (out.len() - taken) as u64;
-            if wanted > 1 && wanted > self.lock().free() {
+            if (out.len() - taken) as u64 > self.lock().free() {
                 return None;
             }
             while taken < out.len() {
-                taken += self.take_from_one_block(kind, &mut out[taken..])?;
+                out[taken] = self.alloc_one(Kind::Ordinary, LastResort::None).ok()?;
+                taken += 1;
             }
             Some(())
         };
-        if attempt().is_some() || self.persist(request, last_resort, attempt).is_some() {
+        if attempt().is_some() || self.persist(request, LastResort::Hook, attempt).is_some() {
             return true;
         }
         for &frame in &out[..taken] {
@@ -195,26 +184,6 @@ impl<P: Platform> Allocator<P> {
             unsafe { self.free_owned(frame, 1) };
         }
         false
-    }
-
-    /// Takes frames of the best block, and writes their numbers to the start of `out`. Returns how
-    /// many, which may be 0 if hits took them first, or `None` if the tree shows no free frame.
-    fn take_from_one_block(&self, kind: Kind, out: &mut [u64]) -> Option<usize> {
-        let (books, first) = self.place(self.lock(), &Shape::single(kind));
-        let (span, _, frames) = self.block_around(first?)?;
-        let mut taken = 0;
-        for (first, mask) in words(frames.clone()) {
-            let free = frames_of(0, span.read(State::Free, first) & mask);
-            let wanted: usize = free.take(out.len() - taken).map(|bit| 1 << bit).sum();
-            if wanted != 0 {
-                for frame in frames_of(first, clear_bits::<P>(span.word(first), wanted) & wanted) {
-                    (out[taken], taken) = (frame, taken + 1);
-                }
-            }
-        }
-        span.reread(frames);
-        self.account(books, -(taken as i64));
-        Some(taken)
     }
 
     /// Frees the frame at `address`, or takes one owner from it if it is shared.
