@@ -68,23 +68,6 @@ pub(crate) fn die(report: fmt::Arguments<'_>) -> ! {
     }
 }
 
-/// Whether the caller may mask interrupts. Only x86 lets a process, such as a kernel's unit test,
-/// find out that it may not.
-#[inline(always)]
-fn is_privileged() -> bool {
-    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    {
-        let selector: u32;
-        // SAFETY: reading the code segment's selector is allowed in every ring.
-        unsafe {
-            core::arch::asm!("mov {:e}, cs", out(reg) selector, options(nomem, nostack, preserves_flags));
-        }
-        selector & 3 == 0
-    }
-    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
-    true
-}
-
 /// The platform of a C kernel.
 pub(crate) struct Machine;
 
@@ -102,8 +85,7 @@ unsafe impl Platform for Machine {
             // SAFETY: the header requires the hook to be callable in any context.
             Some(mask) => unsafe { mask() },
             // SAFETY: the caller promises to undo it, and the default is what undoes it.
-            None if is_privileged() => unsafe { Kernel::<AnyCpu>::mask_interrupts() },
-            None => 0,
+            None => unsafe { Kernel::<AnyCpu>::mask_interrupts() },
         }
     }
 
@@ -114,8 +96,7 @@ unsafe impl Platform for Machine {
         unsafe {
             match RESTORE.get() {
                 Some(restore) => restore(saved),
-                None if is_privileged() => Kernel::<AnyCpu>::restore_interrupts(saved),
-                None => {}
+                None => Kernel::<AnyCpu>::restore_interrupts(saved),
             }
         }
     }

@@ -16,8 +16,12 @@ use super::AnyCpu;
 /// | riscv32, riscv64 | supervisor mode; see also [`MachineMode`] |
 /// | loongarch64 | PLV0 |
 ///
-/// It is a [`Platform`](super::Platform) only on these, and only with compare-and-swap. It executes
-/// privileged instructions, which trap in a user program.
+/// It is a [`Platform`](super::Platform) only on these, and only with compare-and-swap.
+///
+/// In a process, such as a kernel's `cargo test` on the host, it masks nothing. On x86 the CPU says
+/// which it is in. The other architectures cannot be asked without a trap, so there a process is a
+/// build for Unix or Windows whose panics unwind, as those of tests always do, or that has the `std`
+/// feature.
 #[derive(Debug)]
 pub struct Kernel<C = AnyCpu>(PhantomData<fn() -> C>);
 
@@ -36,6 +40,15 @@ pub struct MachineMode<C = AnyCpu>(PhantomData<fn() -> C>);
 #[derive(Debug)]
 pub struct PinnedMachineMode<C>(PhantomData<fn() -> C>);
 
+/// Whether this build is a process, on an architecture that cannot be asked. The target alone does not
+/// say, since some kernels are built for their host's. But those abort on a panic.
+#[allow(dead_code, reason = "some targets have no kernel platform")]
+const IS_PROCESS: bool = cfg!(all(
+    not(any(target_arch = "x86", target_arch = "x86_64")),
+    any(unix, windows),
+    any(panic = "unwind", feature = "std"),
+));
+
 /// The part of a platform that does not depend on the guard.
 #[allow(unused_macros, reason = "some targets have no kernel platform")]
 macro_rules! forward_to_cpu {
@@ -44,13 +57,15 @@ macro_rules! forward_to_cpu {
 
         #[inline]
         unsafe fn mask_interrupts() -> usize {
-            $mask()
+            if super::IS_PROCESS { 0 } else { $mask() }
         }
 
         #[inline]
         unsafe fn restore_interrupts(saved: usize) {
-            // SAFETY: the caller promises that `saved` is from its latest mask that is not undone.
-            unsafe { $restore(saved) }
+            if !super::IS_PROCESS {
+                // SAFETY: the caller promises that `saved` is from its latest mask that is not undone.
+                unsafe { $restore(saved) }
+            }
         }
 
         #[inline]

@@ -7,9 +7,22 @@ const ENABLED: usize = 1 << 9;
 
 platforms!(Kernel, PinnedKernel, mask, restore);
 
-/// Masks interrupts and returns the flags from before.
+/// Whether the caller is in ring 3, where masking would trap.
+#[inline]
+fn is_process() -> bool {
+    let selector: u32;
+    // SAFETY: reading the code segment's selector is allowed in every ring, and changes nothing.
+    unsafe { asm!("mov {:e}, cs", out(reg) selector, options(nomem, nostack, preserves_flags)) };
+    selector & 3 == 3
+}
+
+/// Masks interrupts and returns the flags from before. In a process it returns 0, which restores
+/// nothing.
 #[inline]
 fn mask() -> usize {
+    if is_process() {
+        return 0;
+    }
     let flags: usize;
     // SAFETY: changes only the interrupt flag. Without `nomem` it is also a compiler fence.
     unsafe {
