@@ -186,17 +186,21 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
         // valid layout and is not 0. The block came from `owner`, and stays live if that cannot
         // resize it. `moved` is then a separate block, and both have at least the smaller size.
         unsafe {
-            let resized = owner.realloc(block, layout, new_size);
-            if !resized.is_null() {
-                return resized;
+            let live = NonNull::new_unchecked(block);
+            let new = Layout::from_size_align_unchecked(new_size, layout.align());
+            for flags in [AllocFlags::NO_RECLAIM, AllocFlags::empty()] {
+                if let Some(resized) = owner.realloc_now(live, layout, new, flags) {
+                    return resized.as_ptr();
+                }
+                let moved = self.block(new, flags);
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                    owner.dealloc(block, layout);
+                    return moved;
+                }
             }
-            let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
-                owner.dealloc(block, layout);
-            }
-            moved
         }
+        ptr::null_mut()
     }
 }
 

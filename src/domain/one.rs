@@ -59,7 +59,8 @@ impl<'d, P: Platform, const CPUS: usize> Domain<'d, P, CPUS> {
         self.heap.live_items(during)
     }
 
-    /// See [`HeapOn::on_low_memory`]. The hooks run before a request falls back.
+    /// See [`HeapOn::on_low_memory`]. The hooks run only for a request that none of its domains has
+    /// room for.
     ///
     /// # Errors
     ///

@@ -10,9 +10,9 @@ use crate::platform::local::{self, OwnLine};
 use crate::platform::lock::Lock;
 use crate::platform::sync::{self, AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-/// Where a request looks for memory. It moves on to the first domain's
-/// [fallbacks](super::Domains::set_fallbacks), in order, only once that domain has reclaimed what
-/// it can.
+/// Where a request looks for memory. It tries the first domain and then that one's
+/// [fallbacks](super::Domains::set_fallbacks), in order. Only if none has room does it try them again,
+/// with each reclaiming what it can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Placement {

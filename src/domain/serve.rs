@@ -9,7 +9,9 @@ use crate::platform::Platform;
 
 impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Calls `attempt` with each domain of `placement` in turn, until one succeeds or fails for a
-    /// reason other than a shortage. `layout` is what the attempts ask for, and decides whether
+    /// reason other than a shortage. No domain reclaims until all have been tried without.
+    ///
+    /// `layout` is what the attempts ask for, and decides whether
     /// waiting could help. `name` names the zone in a fault.
     #[inline]
     pub(super) fn serve<R>(
@@ -26,20 +28,22 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         if matches!(placement, Placement::LocalOnly | Placement::Only(_)) {
             return attempt(first, flags);
         }
-        let heaps = iter::once(first).chain(self.orders.fallbacks(first));
-        let heaps = heaps.map(|domain| self.heaps[domain].core());
+        let order = iter::once(first).chain(self.orders.fallbacks(first));
+        let heaps = order.clone().map(|domain| self.heaps[domain].core());
         until_served(heaps, flags, (Some(layout), name), |flags| {
-            let shortage = match attempt(first, flags) {
-                Err(error) if is_shortage(error) => error,
-                result => return result,
-            };
-            for domain in self.orders.fallbacks(first) {
-                match attempt(domain, flags) {
-                    Err(error) if is_shortage(error) => {}
-                    Err(error) => return Err(error),
-                    Ok(served) => {
-                        self.orders.count_spill::<P>(first);
-                        return Ok(served);
+            let (quick, mut shortage) = (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
+            for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
+                for domain in order.clone() {
+                    match attempt(domain, flags) {
+                        Err(error) if !is_shortage(error) => return Err(error),
+                        Err(error) if domain == first => shortage = error,
+                        Err(_) => {}
+                        Ok(served) => {
+                            if domain != first {
+                                self.orders.count_spill::<P>(first);
+                            }
+                            return Ok(served);
+                        }
                     }
                 }
             }

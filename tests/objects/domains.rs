@@ -276,12 +276,36 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu_in_a_fallback() {
 }
 
 #[test]
-fn a_low_memory_hook_may_grow_its_domain_before_the_fallback() {
+fn a_low_memory_hook_may_grow_its_domain_once_the_fallback_is_full() {
     static SET: Domains<Portable, 2> = Domains::new();
     SET.add_memory(1, memory(MIB)).unwrap();
     let grow = |_| SET.add_memory(0, memory(MIB)).unwrap();
     SET.domain(0).on_low_memory(grow).unwrap();
-    assert_eq!(served(&SET, HUGE, Local), [0; 10]);
+    assert_eq!(served(&SET, HUGE, Local), [1, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+}
+
+#[test]
+fn what_spills_from_a_full_home_takes_few_locks_and_runs_no_hook() {
+    let set = set_of::<Tasks, 2>(MIB);
+    let zone = DomainZone::new(set, "socket");
+    migrate(0);
+    let fill_home = || set.try_alloc(SMALL, LocalOnly, AllocFlags::empty()).ok();
+    let at_home = iter::from_fn(fill_home).last().unwrap();
+    let hook = |_| panic!("the home reclaims while the fallback has room");
+    set.domain(0).on_low_memory(hook).unwrap();
+
+    let before = LOCKS_TAKEN.get();
+    // SAFETY: the layout is not empty.
+    let blocks: Vec<_> = (0..10_000).map(|_| unsafe { set.alloc(SMALL) }).collect();
+    let locks = LOCKS_TAKEN.get() - before;
+    println!("{locks} locks for 10,000 spills");
+    assert!(locks <= 3 * 10_000);
+    assert!(blocks.iter().all(|&block| set.domain_of(block) == Some(1)));
+
+    assert_eq!(set.domain_of(&*zone.alloc([0_u8; 500]).unwrap()), Some(1));
+    // SAFETY: the block is live, with this layout.
+    let grown = unsafe { set.realloc(at_home.as_ptr(), SMALL, 5000) };
+    assert_eq!(set.domain_of(grown), Some(1));
 }
 
 #[test]
