@@ -11,7 +11,8 @@ static size_t opaque(volatile size_t size) { return size; }
 
 static void every_function_is_replaced(void) {
     const char *names[] = {"malloc", "free", "calloc", "realloc", "reallocarray", "aligned_alloc",
-                           "posix_memalign", "memalign", "valloc", "pvalloc", "malloc_usable_size"};
+                           "posix_memalign", "memalign", "valloc", "pvalloc", "malloc_usable_size",
+                           "malloc_trim"};
     for (size_t i = 0; i < COUNT(names); i++) {
         Dl_info info;
         CHECK(dladdr(dlsym(RTLD_DEFAULT, names[i]), &info) && strstr(info.dli_fname, "umalloc"));
@@ -62,6 +63,22 @@ static void the_aligned_forms_align(void) {
     free(part), free(whole);
 }
 
+static void memalign_rounds_its_alignment_up(void) {
+    const size_t asked[] = {0, 3, 24, 48, 5000}, given[] = {16, 16, 32, 64, 8192};
+    for (size_t i = 0; i < COUNT(asked); i++) {
+        void *blocks[8];
+        for (size_t n = 0; n < COUNT(blocks); n++) CHECK(is_aligned(blocks[n] = memalign(opaque(asked[i]), 40), given[i]));
+        for (size_t n = 0; n < COUNT(blocks); n++) free(blocks[n]);
+    }
+}
+
+static void a_trim_gives_memory_back_and_says_so(void) {
+    static void *blocks[10000];
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = malloc(2000);
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    CHECK(malloc_trim(0) == 1 && malloc_trim(0) == 0);
+}
+
 static void failures_set_errno_and_lose_nothing(void) {
     const size_t sizes[] = {SIZE_MAX, SIZE_MAX - 4095, PTRDIFF_MAX, 1ul << 61};
     void *volatile block = memset(malloc(99), 3, 99);
@@ -79,9 +96,9 @@ static void failures_set_errno_and_lose_nothing(void) {
     const size_t aligns[] = {0, 3, 24, SIZE_MAX};
     for (size_t i = 0; i < COUNT(aligns); i++) {
         CHECK(FAILS_WITH(EINVAL, aligned_alloc(opaque(aligns[i]), 48)));
-        CHECK(FAILS_WITH(EINVAL, memalign(opaque(aligns[i]), 48)));
         CHECK(posix_memalign(&place, aligns[i], 48) == EINVAL);
     }
+    CHECK(FAILS_WITH(EINVAL, memalign(opaque(SIZE_MAX / 2 + 2), 48)));
     CHECK(posix_memalign(&place, 4, 48) == EINVAL && place == &place && is_all(block, 3, 99));
     free(block);
     CHECK(said(""));
@@ -99,6 +116,8 @@ int main(void) {
     RUN(every_block_is_aligned_to_16);
     RUN(null_and_size_0_are_as_in_glibc);
     RUN(the_aligned_forms_align);
+    RUN(memalign_rounds_its_alignment_up);
+    RUN(a_trim_gives_memory_back_and_says_so);
     RUN(failures_set_errno_and_lose_nothing);
     RUN(success_leaves_errno_alone);
 }

@@ -3,6 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
+use umalloc::Reclaim;
 use umalloc::capi::{Library, Refusal};
 use umalloc::hosted::{OsSource, Threads};
 
@@ -78,10 +79,11 @@ pub extern "C" fn aligned_alloc(align: usize, size: usize) -> *mut c_void {
     library().alloc_aligned(size, align, 0)
 }
 
-/// [`aligned_alloc`] under its older name.
+/// [`aligned_alloc`], but `align` is rounded up to a power of two, as in glibc. If there is none that
+/// large, it sets `EINVAL`.
 #[unsafe(no_mangle)]
 pub extern "C" fn memalign(align: usize, size: usize) -> *mut c_void {
-    library().alloc_aligned(size, align, 0)
+    aligned_alloc(align.checked_next_power_of_two().unwrap_or(align), size)
 }
 
 /// [`aligned_alloc`] to at least a pointer's size. It returns its error, and then changes neither
@@ -117,6 +119,15 @@ pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
     let page = page_size();
     let pages = size.max(1).div_ceil(page);
     library().alloc_aligned(pages.saturating_mul(page), page, 0)
+}
+
+/// Gives free memory back to the system, and returns 1 if the heap has shrunk. There is no top of the
+/// heap to pad. glibc's own function would trim only its own heap, which is empty.
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc_trim(_pad: usize) -> c_int {
+    let before = HEAP.totals().total;
+    HEAP.reclaim(Reclaim::DrainCpu);
+    (HEAP.totals().total < before).into()
 }
 
 /// The bytes of `block` that may be used, or 0 for null.
