@@ -305,7 +305,9 @@ macro_rules! export_c {
             /// Enters a read section: an item that the caller finds from now on stays as it is, even if it
             /// is given to `uma_zfree_smr`, until `smr_exit`. It takes no lock, and sections may nest.
             ///
-            /// Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
+            /// With the pinned guard the task is pinned until then, and so must not sleep. With any other
+            /// it may sleep or move, and readers are told apart by the task hook. Without that hook they
+            /// all count as one, which stalls for as long as their sections overlap.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_enter(smr: smr_t) {
                 // SAFETY: C passes a null or live context.
@@ -370,6 +372,9 @@ macro_rules! export_c {
 
             /// `uma_zalloc` for an SMR zone. If the zone is short, it frees the items whose readers have
             /// left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
+            ///
+            /// While readers hold back more memory than the heap has left, the zone does not grow, and a
+            /// request that fails says so.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc_smr(zone: uma_zone_t, flags: c_int) -> *mut c_void {
                 // SAFETY: C passes a null or live zone.
@@ -377,8 +382,8 @@ macro_rules! export_c {
             }
 
             /// Frees a live item of an SMR zone, which new readers can no longer find. It stays untouched,
-            /// and counts towards the limit, until every reader that is inside now has left; then a later
-            /// call on the zone runs its `dtor`. It never fails or waits. NULL does nothing.
+            /// and counts towards the limit, until every reader that is inside now has left. Then this
+            /// call or a later one runs its `dtor`. It never fails or waits. NULL does nothing.
             ///
             /// A reader that stalls holds back all that the zones of its context free until it leaves.
             #[unsafe(no_mangle)]

@@ -19,8 +19,8 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, local, rmw};
 use crate::source::Source;
 
-/// How many cache lines a context has for readers, and how many queues a zone has for freed items.
-/// That is one for each CPU of `libumalloc.a`, or of a loom model.
+/// How many cache lines a context has for readers: one for each CPU of `libumalloc.a`, or of a loom
+/// model.
 pub(super) const PLACES: usize = if cfg!(loom) { 2 } else { 64 };
 
 /// What an `smr_t` points to.
@@ -53,17 +53,16 @@ impl Context {
     }
 }
 
-/// The number that chooses a reader's cache line. It must be the same at `smr_exit` as at `smr_enter`.
-/// A pinned CPU's number is, and so is a task's. With neither, the header requires the kernel to keep
-/// the reader on its CPU.
+/// The number that chooses a reader's cache line. It must be the same at `smr_exit` as at `smr_enter`,
+/// or the exit could clear another reader's mark. A pinned CPU's number is, and so is a task's. The
+/// number of a CPU that the reader may leave is not, so without those all readers share one line.
 #[inline]
 fn place<P: Platform>() -> usize {
-    if !P::Guard::PINS
-        && let Some(task) = P::task()
-    {
-        return local::scatter(task);
+    if P::Guard::PINS {
+        P::cpu().unwrap_or(0)
+    } else {
+        P::task().map_or(0, local::scatter)
     }
-    P::cpu().unwrap_or(0)
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {

@@ -4,10 +4,9 @@ use super::fault::{self, Fault};
 
 /// A kernel's CPU numbers, as a hint: a stale or wrong answer only costs time.
 ///
-/// There are two exceptions. Without [`task`](Self::task), the heap uses the number and the stack
-/// address to notice that a source or a hook has called back into it, and C's `smr_exit` uses the
-/// number to find its `smr_enter`. A kernel that has any of those, and preempts or moves its tasks,
-/// therefore supplies `task`.
+/// There is one exception. Without [`task`](Self::task), the heap uses the number and the stack
+/// address to notice that a source or a hook has called back into it. A kernel that has any of those,
+/// and preempts or moves its tasks, therefore supplies `task`.
 ///
 /// A panic in any of these functions is fatal.
 pub trait Cpu: 'static {

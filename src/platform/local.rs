@@ -21,7 +21,6 @@ pub(crate) fn place<P: Platform>(places: usize) -> usize {
 }
 
 /// Spreads evenly spaced addresses, by multiplying by 2^32 over the golden ratio.
-#[cfg(any(not(feature = "std"), feature = "capi"))]
 #[inline]
 pub(crate) fn scatter(number: usize) -> usize {
     let folded = (number as u64 >> 32) as u32 ^ number as u32;

@@ -3,7 +3,7 @@
 //! Locks are taken in this order, at most one of each kind, and dropped in reverse:
 //! the `debug` ledger, an arena, a depot. The registry of zones, the callout lists and the
 //! low-memory hooks are each locked alone.
-//! An SMR zone's queue comes before its clock, and neither is held with any other; the locks of
+//! An SMR zone's limbo comes before its clock, and neither is held with any other; the locks of
 //! per-CPU zones, of domains and of recorders are each taken alone.
 //! No hook, source or fatal report runs under any of them.
 

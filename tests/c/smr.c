@@ -46,7 +46,7 @@ static void a_reader_keeps_every_byte_of_freed_items(void) {
     uma_zone_reclaim(zone, UMA_RECLAIM_TRIM);
     CHECK(dtors == MANY);
     come_and_go(zone, MANY);
-    CHECK(dtors > MANY && dtors < 2 * MANY);
+    CHECK(dtors == 2 * MANY);
     uma_zdestroy(zone);
     CHECK(dtors == 2 * MANY);
 }
@@ -170,8 +170,63 @@ static void *read_and_replace(void *zone) {
     return NULL;
 }
 
+static void a_writer_inside_its_own_sections_is_never_refused_by_a_limit(void) {
+    uma_zone_t zone = zone_with(UMA_ZONE_SMR);
+    uma_zone_set_max(zone, 64);
+    for (int n = 0; n < 10000; n++) {
+        smr_enter(uma_zone_get_smr(zone));
+        come_and_go(zone, 1);
+        smr_exit(uma_zone_get_smr(zone));
+    }
+    uma_zdestroy(zone);
+}
+
 #ifdef KERNEL_LIBRARY
+static int cpu, task;
+static int this_cpu(void) { return cpu; }
+static uintptr_t simulated_task(void) { return (uintptr_t)task; }
 static uintptr_t this_task(void) { return (uintptr_t)pthread_self(); }
+
+/* The newer reader moves to the older one's CPU, and leaves there. */
+static void a_reader_that_moves_exposes_no_other(void) {
+    uma_zone_t zone = zone_with(UMA_ZONE_SMR);
+    smr_t smr = uma_zone_get_smr(zone);
+    cpu = task = 1, smr_enter(smr);
+    come_and_go(zone, 1);
+    cpu = task = 2, smr_enter(smr);
+    cpu = 1, smr_exit(smr);
+    come_and_go(zone, MANY), uma_zone_reclaim(zone, UMA_RECLAIM_TRIM);
+    CHECK(dtors == 0);
+    cpu = 3, task = 1, smr_exit(smr);
+    uma_zone_reclaim(zone, UMA_RECLAIM_TRIM);
+    CHECK(dtors == MANY + 1 && said(""));
+    uma_zdestroy(zone);
+}
+
+/* Replaces items while two tasks' sections overlap without a pause. Says whether a request was refused. */
+static int is_refused_under_overlapping_readers(void) {
+    uma_zone_t zone = uma_zcreate("busy", 4000, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, UMA_ZONE_SMR);
+    smr_t smr = uma_zone_get_smr(zone);
+    void *item = &item;
+    task = 1, smr_enter(smr);
+    for (int n = 0; n < 30000 && item != NULL; n++) {
+        task = 3 - task, smr_enter(smr);
+        task = 3 - task, smr_exit(smr);
+        task = 3 - task, uma_zfree_smr(zone, item = uma_zalloc_smr(zone, M_NOWAIT));
+    }
+    CHECK(said(item ? "" : "uma_zalloc_smr: readers hold back"));
+    void *others = kmalloc(16 << 20, M_NOWAIT);
+    CHECK(others != NULL);
+    kfree(others);
+    smr_exit(smr);
+    void *later = uma_zalloc_smr(zone, M_NOWAIT);
+    CHECK(later != NULL);
+    uma_zfree_smr(zone, later), uma_zdestroy(zone);
+    return item == NULL;
+}
+
+static void readers_that_cannot_be_told_apart_leave_the_heap_to_others(void) { CHECK(is_refused_under_overlapping_readers()); }
+static void tasks_that_always_overlap_do_not_stop_reuse(void) { CHECK(!is_refused_under_overlapping_readers()); }
 #endif
 
 static void threads_read_what_others_free(void) {
@@ -192,7 +247,14 @@ int main(void) {
     RUN(zones_share_a_context_that_lasts_as_long_as_they_do);
     RUN(misuse_is_refused_with_the_reason);
     RUN(threads_read_what_others_free);
+    RUN(a_writer_inside_its_own_sections_is_never_refused_by_a_limit);
 #ifdef KERNEL_LIBRARY
+    RUN(readers_that_cannot_be_told_apart_leave_the_heap_to_others);
+    umalloc_set_cpu_hook(this_cpu);
+    RUN(a_reader_that_moves_exposes_no_other);
+    umalloc_set_task_hook(simulated_task);
+    RUN(a_reader_that_moves_exposes_no_other);
+    RUN(tasks_that_always_overlap_do_not_stop_reuse);
     umalloc_set_task_hook(this_task);
     RUN(threads_read_what_others_free);
 #endif

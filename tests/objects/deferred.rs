@@ -1,5 +1,6 @@
 //! `SmrZone`, `SmrCell` and their kin.
 
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -14,7 +15,7 @@ use umalloc::{
 use crate::rig::{BOMB, Drops, panic_of};
 use crate::support::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
 use crate::support::sim::{HintedSim, on_cpu};
-use crate::support::{MIB, dirty_heap_of};
+use crate::support::{MIB, dirty_heap_of, memory, serves};
 
 /// A zone in a heap of its own.
 fn zone<T>() -> SmrZone<T, &'static Heap> {
@@ -41,17 +42,101 @@ fn a_stalled_reader_holds_back_everything_and_no_writer_waits() {
 }
 
 #[test]
-fn writers_alone_keep_up_and_free_in_batches() {
+fn with_no_reader_inside_a_value_is_dropped_as_it_is_replaced() {
     let drops = Drops::default();
     let zone = zone();
-    let (cell, mut batches) = (SmrCell::new(&zone), 0);
-    for number in 0..=6400 {
-        let before = drops.get();
+    let cell = SmrCell::new(&zone);
+    for number in 0..1000 {
+        assert!(cell.load(&zone.enter()).is_some() || number == 0);
         cell.replace(zone.alloc(drops.of(number)).unwrap());
-        batches += usize::from(drops.get() > before);
-        assert!(zone.pending() <= 127);
+        assert_eq!((drops.get(), zone.pending()), (number, 0));
     }
-    assert_eq!(batches, 99);
+}
+
+#[test]
+fn values_that_are_large_or_own_memory_leave_the_heap_to_others() {
+    let heap = dirty_heap_of::<Portable>(4 * MIB);
+    let large = SmrZone::<[u8; 64 << 10], _>::new(heap, "large");
+    let owning = SmrZone::<_, _>::new(heap, "owning");
+    let (large_cell, owning_cell) = (SmrCell::new(&large), SmrCell::new(&owning));
+    for _ in 0..300 {
+        large_cell.replace(large.alloc([1; 64 << 10]).unwrap());
+        let buffer = allocator_api2::vec::Vec::<u8, _>::with_capacity_in(64 << 10, heap);
+        owning_cell.replace(owning.alloc(buffer).unwrap());
+        assert!(heap.totals().used < MIB / 4);
+    }
+}
+
+#[test]
+fn what_a_slow_reader_held_back_is_dropped_a_little_at_a_time() {
+    let drops = Drops::default();
+    let zone = SmrZone::<_, _>::new(dirty_heap_of::<Portable>(32 * MIB), "backlog");
+    let (cell, guard) = (SmrCell::new(&zone), zone.enter());
+    let write = || cell.replace(zone.alloc(drops.of(0)).unwrap());
+    (0..300_000).for_each(|_| write());
+    drop(guard);
+    for _ in 0..600 {
+        let before = drops.get();
+        write();
+        assert!(drops.get() - before <= 1000);
+    }
+    assert_eq!(zone.pending(), 0);
+}
+
+#[test]
+fn a_writer_inside_its_own_sections_is_never_refused_by_a_limit() {
+    for limit in [8, 64] {
+        let zone = zone();
+        zone.set_limit(Some(limit)).unwrap();
+        let cell = SmrCell::new(&zone);
+        for number in 0..10_000 {
+            let _guard = zone.enter();
+            cell.replace(zone.alloc(number).unwrap());
+        }
+        assert_eq!(zone.stats().failures, 0);
+    }
+}
+
+#[test]
+fn a_stalled_reader_starves_its_zones_writers_and_not_the_heap() {
+    let heap = dirty_heap_of::<Portable>(4 * MIB);
+    let zone = SmrZone::<[u8; 1000], _>::new(heap, "stalled");
+    zone.reserve(1).unwrap();
+    let (cell, guard) = (SmrCell::new(&zone), zone.enter());
+    let refusal = loop {
+        match zone.alloc([0; 1000]) {
+            Ok(value) => cell.replace(value),
+            Err(rejected) => break rejected.error(),
+        }
+    };
+    assert_eq!(refusal, AllocError::HeldByReaders);
+    assert!(zone.pending() > 1500 && serves(heap, MIB));
+    assert!(
+        zone.alloc_with_flags([0; 1000], AllocFlags::USE_RESERVE)
+            .is_ok()
+    );
+    drop(guard);
+    assert!(zone.alloc([0; 1000]).is_ok());
+}
+
+#[test]
+fn a_few_retired_values_do_not_stop_a_writer_in_a_heap_that_a_cache_has_filled() {
+    static HEAP: Heap = Heap::new();
+    const PAGE: Layout = Layout::new::<[u8; 4096]>();
+    thread_local!(static PAGES: RefCell<Vec<*mut u8>> = const { RefCell::new(Vec::new()) });
+
+    HEAP.add_memory(memory(MIB)).unwrap();
+    // SAFETY: the layout is not empty.
+    let pages = std::iter::repeat_with(|| unsafe { HEAP.alloc(PAGE) });
+    PAGES.set(pages.take_while(|page| !page.is_null()).collect());
+    // SAFETY: each page is live, and is freed once with its layout.
+    let evict = |_| unsafe { HEAP.dealloc(PAGES.with_borrow_mut(Vec::pop).unwrap(), PAGE) };
+    HEAP.on_low_memory(evict).unwrap();
+
+    let zone = SmrZone::<[u8; 1000], _>::new(&HEAP, "crowded");
+    let (cell, _guard) = (SmrCell::new(&zone), zone.enter());
+    (0..30).for_each(|_| cell.replace(zone.alloc([0; 1000]).unwrap()));
+    assert_eq!(zone.pending(), 29);
 }
 
 #[test]
@@ -61,7 +146,7 @@ fn readers_that_always_overlap_do_not_stop_reuse() {
     for number in 0..10_000 {
         guards[number % 3] = zone.enter();
         cell.replace(zone.alloc(number).unwrap());
-        assert!(zone.pending() <= 255);
+        assert!(zone.pending() <= 12);
     }
 }
 
@@ -104,6 +189,19 @@ fn no_value_is_dropped_under_a_reader_whatever_the_cpus() {
         drop((readers, cell));
         drop(zone);
         assert!(flags.iter().all(|flag| !flag.load(SeqCst)));
+    }
+}
+
+#[test]
+fn a_reader_is_seen_on_every_line_of_a_large_zone() {
+    let zone = SmrZone::<_, _, 200>::new(dirty_heap_of::<HintedSim>(MIB), "wide");
+    let cell = SmrCell::from(zone.alloc(0).unwrap());
+    for cpu in (0..200).rev() {
+        let guard = on_cpu(Some(cpu), || zone.enter());
+        cell.replace(zone.alloc(cpu).unwrap());
+        assert_eq!(zone.collect(), 1);
+        drop(guard);
+        assert_eq!(zone.collect(), 0);
     }
 }
 
@@ -164,7 +262,9 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu() {
 fn a_request_that_may_not_reclaim_drops_no_retired_value() {
     let (drops, config) = (Drops::default(), ZoneConfig::new("one", 0).limit(1));
     let zone = SmrZone::<Option<_>, _>::create(dirty_heap_of::<Portable>(MIB), config).unwrap();
+    let guard = zone.enter();
     SmrCell::from(zone.alloc(Some(drops.of(1))).unwrap()).replace(None);
+    drop(guard);
     let refusal = zone.alloc_with_flags(None, AllocFlags::NO_RECLAIM);
     assert_eq!(refusal.unwrap_err().error(), AllocError::LimitReached);
     assert_eq!(drops.get(), 0);
@@ -216,14 +316,16 @@ fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
 }
 
 #[test]
-fn a_drop_that_panics_loses_none_of_its_batch() {
+fn a_drop_that_panics_loses_no_other_value() {
     let drops = Drops::default();
     let zone = zone();
+    let guard = zone.enter();
     for number in [1, BOMB, 3] {
         SmrCell::from(zone.alloc(drops.of(number)).unwrap()).replace(None);
     }
+    drop(guard);
     panic_of(|| zone.collect());
-    assert_eq!((drops.get(), zone.pending(), zone.stats().used), (3, 0, 0));
+    assert_eq!((zone.collect(), drops.get(), zone.stats().used), (0, 3, 0));
 }
 
 #[test]
@@ -328,5 +430,5 @@ fn writers_go_on_freeing_after_a_drop_has_panicked() {
     let write = || (0..1000).for_each(|_| cell.replace(zone.alloc(Faulty(false)).unwrap()));
     assert!(panic_of(write).contains("faulty"));
     write();
-    assert!(zone.pending() <= 127);
+    assert_eq!(zone.pending(), 0);
 }

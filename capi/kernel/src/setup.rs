@@ -12,7 +12,7 @@ use umalloc::capi::abi::umalloc_print;
 use crate::{HEAP, guard, machine, source};
 
 /// Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
-/// only costs time, but see `smr_enter` and `umalloc_set_pinning`. It must not use the heap.
+/// only costs time, but see `umalloc_set_pinning`. It must not use the heap.
 pub type umalloc_cpu_hook = Option<unsafe extern "C" fn() -> c_int>;
 
 /// Disables preemption, or enables it again. Calls nest, and come in interrupt handlers too. Disabling
@@ -168,7 +168,8 @@ unsafe extern "C" fn umalloc_set_pinning(
 }
 
 /// Lets the heap tell a source that allocates from another task that is growing the heap. Without
-/// it, they are told apart by CPU number and stack address.
+/// it, they are told apart by CPU number and stack address. It also gives SMR readers cache lines of
+/// their own, so call it outside any section.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_set_task_hook(hook: umalloc_task_hook) {
     machine::TASK.set(hook);

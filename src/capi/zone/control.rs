@@ -2,7 +2,6 @@
 
 use core::ffi::c_int;
 
-use super::deferred::Deferred;
 use super::handle::CZone;
 use crate::capi::abi::{UMA_RECLAIM_DRAIN, UMA_RECLAIM_DRAIN_CPU, UMA_RECLAIM_TRIM, uma_zone_t};
 use crate::capi::{Library, Refusal};
@@ -80,7 +79,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `uma_zone_get_cur`.
     pub unsafe fn get_cur(self, zone: uma_zone_t) -> c_int {
         let used = |zone: &CZone<P, S, CPUS>| {
-            let pending = Deferred::of(zone).map_or(0, |deferred| deferred.pending());
+            let pending = Self::writer(zone).map_or(0, |deferred| deferred.limbo.len());
             // Other CPUs may free items between the two counts, so the second may be the larger.
             Ok(saturated(zone.stats().used.saturating_sub(pending)))
         };
@@ -134,7 +133,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         unsafe {
             self.control("uma_zone_reclaim", zone, |zone| {
                 let level = level(request)?;
-                if let Ok(deferred) = Deferred::of(zone) {
+                if let Ok(deferred) = Self::writer(zone) {
                     deferred.collect();
                 }
                 zone.reclaim(level);

@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_int};
 use core::ptr;
 
-use super::deferred::{self, Deferred};
+use super::deferred;
 use super::hooks::{Callbacks, LifeCycle, Store};
 use crate::capi::abi::{
     UMA_ALIGN_CACHE, UMA_ZONE_CACHESPREAD, UMA_ZONE_CONTIG, UMA_ZONE_MAXBUCKET, UMA_ZONE_MTXCLASS,
@@ -174,8 +174,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let Ok(zone) = (unsafe { Self::zone(handle) }) else {
             return;
         };
-        if let Ok(deferred) = Deferred::of(zone) {
-            deferred.finish_if_used();
+        if let Ok(deferred) = Self::writer(zone) {
+            deferred.finish();
         }
         let (deferral, supplier) = (zone.hooks().deferral, zone.hooks().supplier);
         // SAFETY: the header requires that nobody else is using the zone, or will once it is gone.

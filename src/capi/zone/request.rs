@@ -3,7 +3,6 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
-use super::deferred::Deferred;
 use super::handle::CZone;
 use super::hooks::Request;
 use crate::capi::abi::{M_NOVM, M_ZERO, uma_zone_t};
@@ -69,8 +68,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     pub unsafe fn zwait(self, zone: uma_zone_t) {
         // SAFETY: the header requires the handle to be null or a live zone.
         let waited = unsafe { Self::zone(zone) }.and_then(|zone| {
-            let result = match Deferred::of(zone) {
-                Ok(deferred) => deferred.serve(self, AllocFlags::WAIT, |ours| zone.probe(ours)),
+            let result = match Self::writer(zone) {
+                Ok(deferred) => deferred.serve(AllocFlags::WAIT, |ours| zone.probe(ours)),
                 Err(_) => zone.probe(AllocFlags::WAIT),
             };
             result.map_err(Refusal::Failed)

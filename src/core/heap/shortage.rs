@@ -223,7 +223,10 @@ impl<P: Platform, S: Source> Core<P, S> {
 /// Whether a free could cure `error`.
 #[inline]
 pub(crate) fn is_shortage(error: AllocError) -> bool {
-    matches!(error, AllocError::OutOfMemory | AllocError::LimitReached)
+    matches!(
+        error,
+        AllocError::OutOfMemory | AllocError::LimitReached | AllocError::HeldByReaders
+    )
 }
 
 /// What a request may wait for.

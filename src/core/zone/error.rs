@@ -81,6 +81,9 @@ pub enum AllocError {
     DoesNotFit,
     /// The request named a domain that the set does not have.
     NoSuchDomain,
+    /// The readers of an SMR zone hold back more memory than the heap has left, so the zone may not
+    /// grow.
+    HeldByReaders,
 }
 
 impl fmt::Display for AllocError {
@@ -92,6 +95,7 @@ impl fmt::Display for AllocError {
             Self::CtorFailed => "the zone's ctor hook failed",
             Self::ZeroingRefused => "the zone's items may not be zeroed",
             Self::NoKeg => "a cache zone has no keg to keep items in",
+            Self::HeldByReaders => "readers hold back more memory than the heap has left",
             Self::NoSuchDomain => "the set has no such domain",
             Self::DoesNotFit => "the layout is larger or more aligned than the zone's items",
         })

@@ -5,8 +5,9 @@ use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{SmrZone, item_of};
+use super::{Item, SmrZone, item_of, value_of};
 use crate::core::HeapRef;
+use crate::object::Zone;
 use crate::object::boxed::OwnedItem;
 
 /// A value in an [`SmrZone`] that has not been published, so its owner may change it. Dropping it
@@ -48,17 +49,27 @@ impl<'z, T, H: HeapRef, const CPUS: usize> SmrBox<'z, T, H, CPUS> {
     }
 }
 
+/// Drops the value of `item`, and frees the item even if that panics.
+///
+/// # Safety
+///
+/// It is a live item of `zone`, which is an [`SmrZone`]'s, and has a valid value. Neither is used again.
+#[inline]
+pub(super) unsafe fn drop_item<T, H: HeapRef>(zone: &Zone<H>, item: NonNull<Item<T>>) {
+    // SAFETY: the caller gives up both. The item is from a `TypedZone`, which keeps no state.
+    unsafe {
+        let _item = OwnedItem::new(item.cast(), zone);
+        value_of(item.as_ptr()).drop_in_place();
+    }
+}
+
 impl<T, H: HeapRef, const CPUS: usize> Drop for SmrBox<'_, T, H, CPUS> {
     #[inline]
     fn drop(&mut self) {
         let item = item_of(self.value.as_ptr());
         // SAFETY: by the invariant of `value` the box owns the value and its item, and this is the
-        // last use of both. The item is from a `TypedZone`, which keeps no state. `_item` frees it
-        // even if the value's drop panics.
-        unsafe {
-            let _item = OwnedItem::new(NonNull::new_unchecked(item).cast(), &self.zone.items.zone);
-            self.value.drop_in_place();
-        }
+        // last use of both.
+        unsafe { drop_item(&self.zone.items.zone, NonNull::new_unchecked(item)) }
     }
 }
 

@@ -5,11 +5,14 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
+use super::boxed::drop_item;
 use super::clock::{Clock, Section};
-use super::limbo::{Batch, Limbo};
-use super::{Item, SmrBox, item_of, should_collect, value_of};
-use crate::core::until_served;
-use crate::core::{AllocError, AllocFlags, HeapRef, Reclaim, ZoneConfig, ZoneError, ZoneStats};
+use super::limbo::Limbo;
+use super::writer::Writer;
+use super::{Item, SmrBox, item_of, value_of};
+use crate::core::{
+    AllocError, AllocFlags, HeapRef, NoHooks, Reclaim, ZoneConfig, ZoneError, ZoneStats,
+};
 use crate::debug::Site;
 use crate::object::init::Init;
 use crate::object::{Rejected, TypedZone, ZoneBox};
@@ -36,13 +39,13 @@ use crate::platform::{Fault, FaultKind, Platform};
 /// # Ok::<(), umalloc::AllocError>(())
 /// ```
 ///
-/// Retired values are dropped in batches, with no lock held: by a later writer, by a request that
-/// finds the zone short, or by [`collect`](Self::collect). While sections are short, each CPU
-/// keeps up to 255 waiting, plus any that it retires while it drops a batch. A reader that stalls
-/// holds back those, and all that this zone retires until it leaves.
+/// With no reader inside, a value is dropped by the call that retires it. Otherwise it is dropped by
+/// a later writer, by a request that finds the zone short, or by [`collect`](Self::collect). No lock
+/// is held then. A reader that stalls holds back all that this zone retires until it leaves, and
+/// once that is more than the heap has left, requests get [`AllocError::HeldByReaders`].
 ///
-/// An item is a word and then the value. The zone itself has two cache lines for each of `CPUS`;
-/// CPUs with higher numbers share them, which only costs time.
+/// An item is a word and then the value. The zone itself has a cache line for each of `CPUS`; CPUs
+/// with higher numbers share them, which only costs time.
 pub struct SmrZone<T, H: HeapRef, const CPUS: usize = 32> {
     /// The items.
     pub(super) items: TypedZone<Item<T>, H>,
@@ -50,7 +53,7 @@ pub struct SmrZone<T, H: HeapRef, const CPUS: usize = 32> {
     pub(super) clock: Clock<CPUS>,
     /// The retired items. Invariant: each is an item of `items` with a valid value, which the zone
     /// owns and readers may still be using.
-    limbo: Limbo<CPUS>,
+    limbo: Limbo,
     /// It drops values that were put in through a shared reference, so it is invariant in `T`.
     owns: PhantomData<UnsafeCell<T>>,
 }
@@ -120,6 +123,19 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         H::Platform::fatal(&Fault::new(FaultKind::CountOverflow, 0).in_zone(self.name()))
     }
 
+    /// The zone's parts, for its writers.
+    #[inline]
+    fn writer(&self) -> Writer<'_, H, NoHooks, CPUS> {
+        Writer {
+            zone: &self.items.zone,
+            clock: &self.clock,
+            limbo: &self.limbo,
+            // SAFETY: by the invariant of `limbo` each link starts an item of this zone with a valid
+            // value, and `Writer` calls this once that has no readers.
+            free: |zone, link| unsafe { drop_item::<T, H>(zone, link.cast()) },
+        }
+    }
+
     /// The zone's name.
     pub(super) fn name(&self) -> &'static str {
         self.items.zone.config.name
@@ -174,24 +190,13 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
         Ok(unsafe { self.fill(place, init) })
     }
 
-    /// Allocates an item with no value. If the zone is short, it collects the retired items and
-    /// tries again.
+    /// Allocates an item with no value.
     #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     fn vacant(&self, flags: AllocFlags) -> Result<Vacant<'_, T, H>, AllocError> {
         let site = Site::here();
-        until_served(
-            [self.items.zone.heap.core()],
-            flags,
-            self.items.zone.awaited(),
-            |flags| match self.items.alloc_uninit_at(flags, site) {
-                Err(error) if should_collect(error, flags) && self.pending() > 0 => {
-                    self.collect();
-                    self.items.alloc_uninit_at(flags, site)
-                }
-                result => result,
-            },
-        )
+        self.writer()
+            .serve(flags, |flags| self.items.alloc_uninit_at(flags, site))
     }
 
     /// Builds a value in `place`. If that panics, the item is freed.
@@ -216,7 +221,8 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     /// Drops `value` and frees its item, once every reader that is inside now has left. This is
     /// for structures of your own; an [`SmrCell`](super::SmrCell) does it by itself.
     ///
-    /// It never fails, needs no memory and waits for no reader. It may drop older values.
+    /// It never fails, needs no memory and waits for no reader. It may drop this value and a bounded
+    /// number of older ones.
     ///
     /// # Safety
     ///
@@ -225,26 +231,21 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
     /// it only while they borrow their guards.
     #[inline]
     pub unsafe fn retire(&self, value: *mut T) {
-        // SAFETY: `ready` is from this zone's limbo, which hands out a batch only after its grace
-        // period.
-        let free = |ready| unsafe { self.free(ready) };
-        // SAFETY: the caller gives up a value from a box of this zone, so it lies in an `Item`.
-        // That starts with its link, which nothing has used so far.
+        // SAFETY: the caller gives up a value from a box of this zone, which new readers cannot
+        // find. It lies in an `Item`, which starts with its link.
         unsafe {
-            let link = NonNull::new_unchecked(item_of(value)).cast();
-            self.limbo.retire::<H::Platform>(link, &self.clock, free);
+            self.writer()
+                .retire(NonNull::new_unchecked(item_of(value)).cast())
         }
     }
 
-    /// Drops every retired value that no reader holds back, from all CPUs, and returns how many
-    /// are left. It waits for nobody.
+    /// Drops every retired value that no reader holds back, and returns how many are left. It waits
+    /// for nobody, so inside the drop of a retired value it leaves the work to the call that began
+    /// that.
     ///
-    /// The heap's own reclaims do not do this. Call it from a timer or a low-memory hook.
+    /// Writers do this as they go. Call it if they may stop while readers still hold values back.
     pub fn collect(&self) -> usize {
-        // SAFETY: `ready` is from this zone's limbo, which hands out a batch only after its grace
-        // period.
-        (self.limbo).collect::<H::Platform>(&self.clock, |ready| unsafe { self.free(ready) });
-        self.pending()
+        self.writer().collect()
     }
 
     /// Waits until every reader that is inside now has left. It never returns if it is called
@@ -255,30 +256,7 @@ impl<T, H: HeapRef, const CPUS: usize> SmrZone<T, H, CPUS> {
 
     /// How many retired values have not been dropped yet.
     pub fn pending(&self) -> usize {
-        self.limbo.len::<H::Platform>()
-    }
-
-    /// Drops the values of `batch`, and frees their items.
-    ///
-    /// # Safety
-    ///
-    /// `batch` is from this zone's limbo, and no reader is using any of its values.
-    #[inline]
-    unsafe fn free(&self, batch: Batch) {
-        /// Drops the rest of an iterator's boxes if the drop of one panics.
-        struct Rest<I: Iterator>(I);
-
-        impl<I: Iterator> Drop for Rest<I> {
-            fn drop(&mut self) {
-                self.0.by_ref().for_each(drop);
-            }
-        }
-
-        // SAFETY: the caller promises that the batch is from `limbo` and has no readers. By that
-        // field's invariant each link starts an item of this zone with a valid value.
-        let boxed =
-            |link: NonNull<_>| unsafe { SmrBox::from_raw(value_of(link.cast().as_ptr()), self) };
-        Rest(batch.map(boxed)).0.by_ref().for_each(drop);
+        self.limbo.len()
     }
 
     /// The zone's figures, in which retired items are in use.
@@ -317,10 +295,10 @@ type Vacant<'z, T, H> = ZoneBox<'z, core::mem::MaybeUninit<Item<T>>, H>;
 
 impl<T, H: HeapRef, const CPUS: usize> Drop for SmrZone<T, H, CPUS> {
     fn drop(&mut self) {
-        // SAFETY: every reference that a reader loaded borrows a guard, and every guard borrows the
-        // zone, so none is left. A forgotten guard leaves its mark set, but no reference can borrow
-        // it.
-        (self.limbo).empty::<H::Platform>(|batch| unsafe { self.free(batch) });
+        // Every guard borrows the zone, so no reader is left. Only forgotten guards still have marks,
+        // and no reference can borrow one of those.
+        self.clock = const { Clock::new() };
+        self.collect();
     }
 }
 
@@ -333,8 +311,7 @@ impl<T, H: HeapRef, const CPUS: usize> fmt::Debug for SmrZone<T, H, CPUS> {
 
 /// A read section of an [`SmrZone`]. Whatever is loaded with it stays valid while it lives.
 ///
-/// Forgetting one is safe, but then nothing that the zone retires is freed until the zone is
-/// dropped.
+/// Forgetting one is safe. It is then a reader that stalls until the zone is dropped.
 #[must_use = "the section ends when the guard is dropped"]
 pub struct SmrGuard<'z, H: HeapRef> {
     /// Its mark, which is set.
