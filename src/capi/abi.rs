@@ -23,7 +23,8 @@ pub const M_NODUMP: c_int = 0x0800;
 
 /// Leave the zone out of `uma_reclaim`, and of the reclaims that a shortage sets off.
 pub const UMA_ZONE_UNMANAGED: u32 = 0x0001;
-/// Zero each item when its memory joins the zone, before `init`.
+/// Zero each item when its memory joins the zone. A zone with an `init`, a `fini` or `UMA_ZONE_NOFREE`
+/// does so without this flag.
 pub const UMA_ZONE_ZINIT: u32 = 0x0002;
 /// Keep each item of up to 4,096 bytes within one page, by aligning it to its size rounded up to a
 /// power of two. A larger one lies within one region or chunk, and is as contiguous as that is.
@@ -43,7 +44,7 @@ pub const UMA_ZONE_VM: u32 = 0x0080;
 pub const UMA_ZONE_NOTPAGE: u32 = 0x0100;
 /// Accepted, and changes nothing: every zone's buckets deepen as they are used.
 pub const UMA_ZONE_MAXBUCKET: u32 = 0x0800;
-/// Accepted, and changes nothing: every zone's slabs are coloured.
+/// Accepted, and changes nothing: items lie end to end.
 pub const UMA_ZONE_CACHESPREAD: u32 = 0x2000;
 /// Accepted, and changes nothing, as `M_NODUMP`.
 pub const UMA_ZONE_NODUMP: u32 = 0x4000;
@@ -112,8 +113,9 @@ pub type uma_ctor = Option<
 /// Runs on every free, with its `arg`. It leaves the item as `init` did.
 pub type uma_dtor = Option<unsafe extern "C" fn(mem: *mut c_void, size: c_int, arg: *mut c_void)>;
 
-/// Runs when an item's memory joins the zone. `flags` is `M_WAITOK` if it may sleep, and otherwise
-/// `M_NOWAIT`, with `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
+/// Runs when an item's memory joins the zone, which has zeroed it unless it is from a `uma_import` or
+/// has had a primary's `init`. `flags` is `M_WAITOK` if it may sleep, and otherwise `M_NOWAIT`, with
+/// `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
 pub type uma_init =
     Option<unsafe extern "C" fn(mem: *mut c_void, size: c_int, flags: c_int) -> c_int>;
 

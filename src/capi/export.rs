@@ -65,8 +65,8 @@ macro_rules! export_c {
             }
 
             /// Makes a zone on the keg of `primary`. Its items have had the `init` of the keg's owner;
-            /// `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. Fails as
-            /// `uma_zcreate`.
+            /// `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. It has the
+            /// `UMA_ZONE_NOBUCKET` and `UMA_ZONE_UNMANAGED` of `primary`. Fails as `uma_zcreate`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zsecond_create(
                 name: *const c_char,
@@ -235,17 +235,21 @@ macro_rules! export_c {
                 unsafe { library!().memory(zone) }
             }
 
-            /// Has the zone take its items' memory from `allocf` alone. Call it once, before anyone uses the
-            /// zone. It says why if the zone has items or a secondary zone, is itself a secondary or cache
-            /// zone, or finds no memory.
+            /// Has the zone take its items' memory from `allocf` alone. Call it once, before the zone's first
+            /// request. A reserve, and what was preallocated, are taken again from `allocf`. It waits for
+            /// any reclaim or report that is at the zone, as `uma_zdestroy` does.
+            ///
+            /// It says why, and changes nothing, if the zone has items in use or a secondary zone, is itself
+            /// a secondary or cache zone, or finds no memory.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_allocf(zone: uma_zone_t, allocf: uma_alloc) {
                 // SAFETY: C passes a null or live zone and hooks that suit it, and has the zone alone.
                 unsafe { library!().set_allocf(zone, allocf) }
             }
 
-            /// Has a reclaim, and `uma_zdestroy`, give wholly free pages to `freef`. Call it after
-            /// `uma_zone_set_allocf`. Without it the zone keeps its pages to use again, and leaks them at its end.
+            /// Has a reclaim, and `uma_zdestroy`, give the wholly free pages of `allocf` to `freef`. It may come
+            /// before `uma_zone_set_allocf` or at any time after. Without it the zone keeps its pages to use
+            /// again, and at its end they stay with nobody.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_freef(zone: uma_zone_t, freef: uma_free) {
                 // SAFETY: C passes a null or live zone and hooks that suit it.
@@ -352,10 +356,9 @@ macro_rules! export_c {
                 unsafe { library!().smr_synchronize(smr) }
             }
 
-            /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
-            /// after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
-            /// a context, is a secondary or cache zone, or finds no memory. If the zone has an `allocf`, it
-            /// waits for any reclaim or report that is at the zone, as `uma_zdestroy` does.
+            /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it before
+            /// the zone's first request. It waits and is refused as `uma_zone_set_allocf`, and also if the
+            /// zone has a context.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_smr(zone: uma_zone_t, smr: smr_t) {
                 // SAFETY: C passes a null or live zone and a null or live context, and has the zone

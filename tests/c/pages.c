@@ -113,6 +113,26 @@ static void limits_reserves_and_smr_work_on_supplied_pages(void) {
     uma_zdestroy(zone), smr_destroy(smr);
 }
 
+static void the_calls_that_set_a_zone_up_come_in_any_order(void) {
+    smr_t smr = smr_create("readers", 0, 0);
+    for (int first = 0; first < 10; first++) {
+        next_page = 0, longest = SIZE_MAX;
+        uma_zone_t zone = uma_zcreate("dma", SIZE, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, first < 5 ? 0 : UMA_ZONE_NOFREE);
+        for (int call = first; call < first + 5; call++) {
+            if (call % 5 == 0) uma_zone_reserve(zone, 20);
+            if (call % 5 == 1) uma_prealloc(zone, 200);
+            if (call % 5 == 2) uma_zone_set_freef(zone, freef);
+            if (call % 5 == 3) uma_zone_set_allocf(zone, allocf);
+            if (call % 5 == 4) uma_zone_set_smr(zone, smr);
+        }
+        longest = 0;
+        cycle(zone, SIZE, 200, M_NOVM | M_USE_RESERVE);
+        uma_zdestroy(zone);
+        CHECK(lent == 0 && said(""));
+    }
+    smr_destroy(smr);
+}
+
 static void a_secondary_zone_keeps_the_supplier_of_a_destroyed_primary(void) {
     uma_zone_t primary = supplied(SIZE, 0, freef);
     uma_zone_t zone = uma_zsecond_create("packet", NULL, NULL, NULL, NULL, primary);
@@ -152,13 +172,25 @@ static void a_late_or_bad_supplier_is_refused(void) {
     uma_zone_t zone = uma_zcreate("plain", SIZE, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
     CHECK((uma_zone_set_allocf(NULL, allocf), said("the zone is NULL")));
     CHECK((uma_zone_set_allocf(zone, NULL), said("allocf is NULL")));
-    CHECK((uma_zone_set_freef(zone, freef), said("no allocf")));
     uma_zone_t second = uma_zsecond_create("second", NULL, NULL, NULL, NULL, zone);
     CHECK((uma_zone_set_allocf(zone, allocf), said("already has a secondary zone")));
     CHECK((uma_zone_set_allocf(second, allocf), said("no keg of its own")));
     uma_zdestroy(second);
     void *item = uma_zalloc(zone, 0);
     CHECK((uma_zone_set_allocf(zone, allocf), said("already has items")));
+    CHECK((uma_zone_set_freef(zone, freef), said("already has items")));
+    uma_zfree(zone, item), uma_zdestroy(zone);
+
+    zone = uma_zcreate("stable", SIZE, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, UMA_ZONE_NOFREE);
+    uma_zfree(zone, uma_zalloc(zone, 0));
+    CHECK((uma_zone_set_allocf(zone, allocf), said("already has items")));
+    uma_zdestroy(zone);
+
+    /* A supplier that cannot fill the reserve leaves the old one in place. */
+    zone = uma_zcreate("reserved", SIZE, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
+    uma_zone_reserve(zone, 1), longest = 0;
+    CHECK((uma_zone_set_allocf(zone, allocf), said("uma_zone_set_allocf: out of memory")));
+    CHECK((item = uma_zalloc(zone, M_NOVM | M_USE_RESERVE)) != NULL);
     uma_zfree(zone, item), uma_zdestroy(zone);
 
     zone = supplied(SIZE, 0, freef);
@@ -175,6 +207,7 @@ int main(void) {
     RUN(a_refusal_fails_a_request_or_makes_it_wait);
     RUN(without_freef_pages_are_used_again);
     RUN(limits_reserves_and_smr_work_on_supplied_pages);
+    RUN(the_calls_that_set_a_zone_up_come_in_any_order);
     RUN(a_secondary_zone_keeps_the_supplier_of_a_destroyed_primary);
     RUN(no_reclaim_outlasts_the_supplier_of_a_replaced_zone);
     RUN(a_late_or_bad_supplier_is_refused);

@@ -137,6 +137,30 @@ static void zeroing_is_by_request_or_on_import(void) {
     uma_zdestroy(zone);
 }
 
+static int init_on_zeroes(void *mem, int size, int flags) {
+    CHECK(is_all(mem, 0, size) && flags == M_NOWAIT);
+    return 0;
+}
+
+/* Each zone gets the memory that the one before has dirtied. */
+static void new_items_are_zero_wherever_freebsd_lets_a_zone_count_on_it(void) {
+    uma_zone_t bare = plain("bare", 0);
+    uma_zone_t zones[] = {
+        uma_zcreate("built", SIZE, NULL, NULL, init_on_zeroes, NULL, UMA_ALIGN_PTR, 0),
+        uma_zsecond_create("second", NULL, NULL, init_on_zeroes, NULL, bare),
+        plain("stable", UMA_ZONE_NOFREE),
+    };
+    for (size_t i = 0; i < COUNT(zones); i++) {
+        CHECK(fill(bare, M_NOWAIT) == MANY);
+        for (int n = 0; n < MANY; n++) memset(items[n], 0xee, SIZE);
+        empty(bare, MANY), uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
+        CHECK(fill(zones[i], M_NOWAIT) == MANY);
+        for (int n = 0; n < MANY; n++) CHECK(is_all(items[n], 0, SIZE));
+        empty(zones[i], MANY), uma_zdestroy(zones[i]);
+    }
+    uma_zdestroy(bare);
+}
+
 static void *free_one_later(void *zone) {
     usleep(20000);
     uma_zfree(zone, items[9]);
@@ -205,6 +229,14 @@ static void a_secondary_zone_builds_on_its_primarys_items(void) {
     uma_zdestroy(zone);
     uma_zdestroy(primary);
     CHECK(second_inits == second_finis && inits == finis && said(""));
+}
+
+static void a_secondary_zone_is_without_buckets_if_its_primary_is(void) {
+    uma_zone_t primary = plain("uncached", UMA_ZONE_NOBUCKET);
+    uma_zone_t zone = uma_zsecond_create("second", NULL, NULL, init, fini, primary);
+    empty(zone, fill(zone, M_NOWAIT));
+    CHECK(inits == finis);
+    uma_zdestroy(zone), uma_zdestroy(primary);
 }
 
 enum { FRAMES = 100 };
@@ -337,10 +369,12 @@ int main(void) {
     RUN(hints_are_accepted_and_change_nothing);
     RUN(contiguous_items_cross_no_page);
     RUN(zeroing_is_by_request_or_on_import);
+    RUN(new_items_are_zero_wherever_freebsd_lets_a_zone_count_on_it);
     RUN(a_limit_is_exact_and_a_waiter_outlasts_it);
     RUN(a_reserve_and_preallocation_need_no_new_memory);
     RUN(reclaim_leaves_unmanaged_zones_alone);
     RUN(a_secondary_zone_builds_on_its_primarys_items);
+    RUN(a_secondary_zone_is_without_buckets_if_its_primary_is);
     RUN(a_cache_zone_never_touches_its_items_and_caches_no_more_than_told);
     RUN(bad_zones_are_refused_with_the_reason);
     RUN(a_zone_in_use_survives_its_destruction);

@@ -59,6 +59,14 @@ fn alignment(size: usize, mask: c_int, flags: u32) -> Result<usize, Refusal> {
     Ok(align)
 }
 
+/// Whether `life` has an `init` or a `fini`.
+///
+/// FreeBSD zeroes the pages of every slab, and lets these zones count on it, as well as those with
+/// `UMA_ZONE_ZINIT` or `UMA_ZONE_NOFREE`. Its checking kernels fill the items of any other with junk.
+fn has_state((_, _, init, fini): LifeCycle) -> bool {
+    init.is_some() || fini.is_some()
+}
+
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// `uma_zcreate`.
     pub unsafe fn zcreate(
@@ -88,7 +96,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 }
                 config.check()?;
                 let hooks = Callbacks {
-                    zero_first: flags & UMA_ZONE_ZINIT != 0,
+                    zero_first: flags & (UMA_ZONE_ZINIT | UMA_ZONE_NOFREE) != 0 || has_state(life),
                     deferral,
                     ..Callbacks::new(int_size, life)
                 };
@@ -119,9 +127,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let primary = Self::zone(primary)?;
             let Callbacks { size, supplier, .. } = *primary.hooks();
             let config = ZoneConfig::new(self.keep_name(names, name)?, size as usize).align(1);
-            let handle = self.new_handle(Some(primary.keg_owner_for(&config)?), || {
+            let owner = primary.keg_owner_for(&config)?;
+            let keg = owner.as_ref();
+            let handle = self.new_handle(Some(owner), || {
+                let config = config.flags(keg.config.flags & ZoneFlags::NO_BUCKETS);
                 let hooks = Callbacks {
                     supplier,
+                    // Otherwise the keg's owner has zeroed the item, and may have built on that.
+                    zero_first: has_state(life) && !keg.keeps_state,
                     ..Callbacks::new(size, life)
                 };
                 Ok(Zone::with_hooks(self.heap, config, hooks))

@@ -6,11 +6,12 @@ use core::ptr::{self, NonNull};
 use super::alarm::Alarm;
 use super::hooks::Callbacks;
 use crate::HeapOn;
-use crate::capi::abi::uma_zone_t;
+use crate::capi::abi::{uma_free, uma_zone_t};
 use crate::capi::{Library, Refusal};
 use crate::core::{AllocFlags, Record, ZoneConfig, ZoneError, ZoneKind};
 use crate::object::Zone;
 use crate::platform::Platform;
+use crate::platform::lock::Lock;
 use crate::source::Source;
 
 /// A zone with C's hooks.
@@ -22,6 +23,8 @@ struct Handle<P: Platform, S: Source + 'static, const CPUS: usize> {
     zone: CZone<P, S, CPUS>,
     /// What happens when the zone meets its limit.
     alarm: Alarm<P>,
+    /// A `freef` that came before its `allocf`.
+    early_free: Lock<uma_free>,
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
@@ -57,6 +60,16 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         unsafe { &(*handle.cast::<Handle<P, S, CPUS>>()).alarm }
     }
 
+    /// Where the zone behind `handle` keeps a `freef` until it has an `allocf`.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is a zone of this library that lives for `'a`.
+    pub(super) unsafe fn early_free<'a>(handle: uma_zone_t) -> &'a Lock<uma_free> {
+        // SAFETY: the caller promises that the handle is live.
+        unsafe { &(*handle.cast::<Handle<P, S, CPUS>>()).early_free }
+    }
+
     /// A handle for the zone that `make` gives, started on the keg of `primary` if there is one.
     ///
     /// A zone is a large value. It is made in a frame of its own and moved straight to its block, so
@@ -79,14 +92,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
 
         let block = self.alloc_part(Layout::new::<Handle<P, S, CPUS>>());
         let handle = block.ok_or(ZoneError::OutOfMemory)?.cast();
-        let alarm = Alarm::new;
         // SAFETY: the block is fresh, and has a handle's layout. It is read only once it has been
         // written, and nobody else has seen it if it is freed.
         unsafe {
             let write = |zone| {
                 handle.write(Handle {
                     zone,
-                    alarm: alarm(),
+                    alarm: Alarm::new(),
+                    early_free: Lock::new(None),
                 })
             };
             if let Err(error) = apart(|| make().map(write)) {
@@ -116,22 +129,25 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         }
     }
 
-    /// Checks that `zone` has a keg of its own with nothing in it, so that it may be
+    /// Checks that `zone` has a keg to itself, and no items but those set aside, so that it may be
     /// [replaced](Library::replace_zone).
     #[inline(never)]
     pub(super) fn check_unused(zone: &CZone<P, S, CPUS>) -> Result<(), Refusal> {
         let stats = zone.stats();
         if stats.kind != ZoneKind::Primary {
             Err(Refusal::Invalid("the zone has no keg of its own"))
-        } else if stats.used > 0 || stats.bytes > 0 {
+        } else if stats.used > 0 || stats.cached > 0 {
             Err(Refusal::Invalid("the zone already has items"))
+        } else if zone.has_secondaries() {
+            Err(Refusal::Invalid("the zone already has a secondary zone"))
         } else {
             Ok(())
         }
     }
 
     /// Puts a new zone behind `handle`, like the old one but for a `change` to what a zone is made
-    /// with. It keeps the limits and the alarm. If that fails, the old one stays.
+    /// with. It keeps the limits and the alarm, and sets as many items aside. If that fails, the old
+    /// one stays.
     ///
     /// # Safety
     ///
@@ -147,7 +163,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // one. A zone may move, since its record does not point back at it. The watcher is this
         // handle's alarm, which stays where it is.
         unsafe {
-            let old = Self::zone_mut(handle);
+            let old = Self::zone(handle)?;
             let new = self.new_handle(None, || {
                 let (mut config, mut hooks) = (old.current_config(), *old.hooks());
                 change(&mut config, &mut hooks);
@@ -155,15 +171,17 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 Ok(Zone::with_hooks(self.heap, config, hooks))
             })?;
             Self::zone_mut(new).set_watcher(old.watcher());
-            ptr::swap_nonoverlapping(old, Self::zone_mut(new), 1);
-            // A reclaim that is still at the old zone uses its supplier without holding it, and the
-            // new zone's end would not wait for that one before freeing the supplier.
-            let replaced = Self::zone_mut(new);
-            if replaced.hooks().supplier.is_some() {
-                replaced.retire();
+            let (reserve, others) = old.set_aside();
+            let stocked = (Self::zone_mut(new).reserve(reserve))
+                .and_then(|()| Self::zone_mut(new).prealloc(others));
+            if stocked.is_ok() {
+                ptr::swap_nonoverlapping(Self::zone_mut(handle), Self::zone_mut(new), 1);
             }
+            // A reclaim that is still at the zone which goes runs its hooks and uses its supplier, and
+            // `uma_zdestroy` would not wait for that one.
+            Self::zone_mut(new).retire();
             self.drop_handle(new);
+            stocked.map_err(Refusal::Failed)
         }
-        Ok(())
     }
 }

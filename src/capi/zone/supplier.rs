@@ -4,7 +4,6 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
-use super::handle::CZone;
 use crate::capi::abi::{M_NOWAIT, UMA_ANYDOMAIN, uma_alloc, uma_free, uma_zone_t};
 use crate::capi::{Library, Refusal};
 use crate::core::{AllocError, Arena, padded};
@@ -193,15 +192,6 @@ unsafe impl<P: Platform> Source for Supplier<P> {
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// Checks that it is not too late to choose where the pages of `zone` come from.
-    fn check_unsupplied(zone: &CZone<P, S, CPUS>) -> Result<(), Refusal> {
-        Self::check_unused(zone)?;
-        if zone.has_secondaries() {
-            return Err(Refusal::Invalid("the zone already has a secondary zone"));
-        }
-        Ok(())
-    }
-
     /// `uma_zone_set_allocf`.
     pub unsafe fn set_allocf(self, handle: uma_zone_t, alloc: uma_alloc) {
         let set = || {
@@ -212,12 +202,14 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             } else if zone.hooks().supplier.is_some() {
                 return Err(Refusal::Invalid("the zone already has an allocf"));
             }
-            Self::check_unsupplied(zone)?;
+            Self::check_unused(zone)?;
+            // SAFETY: the handle is a live zone.
+            let free = *unsafe { Self::early_free(handle) }.lock::<P>();
             let supplier = self.new_part(|| Supplier::<P> {
                 state: Lock::new(State {
                     zone: handle,
                     alloc,
-                    free: None,
+                    free,
                     holders: 1,
                     usual_flag: None,
                     unusual: Notes(None),
@@ -245,14 +237,21 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     }
 
     /// `uma_zone_set_freef`.
-    pub unsafe fn set_freef(self, zone: uma_zone_t, free: uma_free) {
+    pub unsafe fn set_freef(self, handle: uma_zone_t, free: uma_free) {
         // SAFETY: the header requires the handle to be null or a live zone, which holds its supplier.
         unsafe {
-            self.control("uma_zone_set_freef", zone, |zone| {
-                let missing = Refusal::Invalid("the zone has no allocf");
-                let supplier = zone.hooks().supplier.ok_or(missing)?.get::<P>();
-                let free = free.ok_or(Refusal::Invalid("freef is NULL"))?;
-                supplier.state.lock::<P>().free = Some(free);
+            self.control("uma_zone_set_freef", handle, |zone| {
+                if free.is_none() {
+                    return Err(Refusal::Invalid("freef is NULL"));
+                }
+                let Some(supplier) = zone.hooks().supplier else {
+                    // It is of use only to a zone that may yet get an `allocf`.
+                    Self::check_unused(zone)?;
+                    *Self::early_free(handle).lock::<P>() = free;
+                    return Ok(());
+                };
+                let supplier = supplier.get::<P>();
+                supplier.state.lock::<P>().free = free;
                 // It also gets the chunks that were kept for want of it, with no lock held.
                 let take_spare = || supplier.state.lock::<P>().spare.take(|_| true);
                 while let Some((_, note)) = take_spare() {

@@ -19,6 +19,14 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         keg.has_keg().then(|| keg.keg.bytes(keg.shape()))
     }
 
+    /// The size of its reserve, and how many other items its keg has set aside.
+    pub(crate) fn set_aside(&self) -> (usize, usize) {
+        self.named().map_or((0, 0), |zone| {
+            let (reserve, stock) = (zone.record.reserve.get(), zone.record.stock.len());
+            (reserve, stock.saturating_sub(reserve))
+        })
+    }
+
     /// Whether secondary zones use its keg.
     pub(crate) fn has_secondaries(&self) -> bool {
         self.named()
