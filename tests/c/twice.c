@@ -10,26 +10,26 @@ static void free_a_large_block_twice(void) {
     kfree(block), kfree(block);
 }
 
-static void free_a_small_block_twice(void) {
-    void *block = kmalloc(64, 0);
-    /* This one keeps the slab. */
-    kmalloc(64, 0);
-    kfree(block), kfree(block);
+static void *take_block(void) { return kmalloc(64, 0); }
+static void *take_item(void) { return uma_zalloc(zone, 0); }
+static void give_item(void *item) { uma_zfree(zone, item); }
+
+static void *(*take)(void);
+static void (*give)(void *);
+
+static void free_twice_in_a_row(void) {
+    void *first = take();
+    take();
+    give(first), give(first);
 }
 
-static void free_an_item_twice(void) {
-    void *item = uma_zalloc(zone, 0);
-    uma_zalloc(zone, 0);
-    uma_zfree(zone, item), uma_zfree(zone, item);
+static void free_twice_around_another(void) {
+    void *held[40];
+    for (size_t n = 0; n < COUNT(held); n++) held[n] = take();
+    give(held[0]), give(held[2]), give(held[0]);
 }
 
-static void free_a_small_block_twice_and_get_it_twice(void) {
-    free_a_small_block_twice();
-    CHECK(kmalloc(64, 0) == kmalloc(64, 0));
-}
-
-static void free_a_small_block_twice_and_reclaim(void) { free_a_small_block_twice(), uma_reclaim(UMA_RECLAIM_DRAIN_CPU); }
-static void free_an_item_twice_and_reclaim(void) { free_an_item_twice(), uma_reclaim(UMA_RECLAIM_DRAIN_CPU); }
+static void free_twice_around_another_and_reclaim(void) { free_twice_around_another(), uma_reclaim(UMA_RECLAIM_DRAIN_CPU); }
 
 /* Whether `work` ends in a report of a bad free. Otherwise it must end well, and in silence. */
 static int is_caught(void (*work)(void)) {
@@ -40,13 +40,17 @@ static int is_caught(void (*work)(void)) {
 
 static void each_build_catches_what_the_manual_says(void) {
     CHECK(is_caught(free_a_large_block_twice));
-    CHECK(is_caught(free_a_small_block_twice_and_get_it_twice) == (IS_BUILD("debug") || IS_BUILD("none")));
-    CHECK(is_caught(free_a_small_block_twice_and_reclaim));
+    take = take_block, give = kfree;
+    CHECK(is_caught(free_twice_in_a_row));
+    CHECK(is_caught(free_twice_around_another) == (IS_BUILD("debug") || IS_BUILD("none")));
+    CHECK(is_caught(free_twice_around_another_and_reclaim));
+    take = take_item, give = give_item;
     zone = uma_zcreate("cached", 64, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, 0);
-    CHECK(is_caught(free_an_item_twice) == IS_BUILD("debug"));
-    CHECK(is_caught(free_an_item_twice_and_reclaim));
+    CHECK(is_caught(free_twice_in_a_row));
+    CHECK(is_caught(free_twice_around_another) == IS_BUILD("debug"));
+    CHECK(is_caught(free_twice_around_another_and_reclaim));
     zone = uma_zcreate("uncached", 64, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, UMA_ZONE_NOBUCKET);
-    CHECK(is_caught(free_an_item_twice));
+    CHECK(is_caught(free_twice_in_a_row) && is_caught(free_twice_around_another));
 }
 
 #ifdef KERNEL_LIBRARY
