@@ -166,7 +166,7 @@ impl Arena {
         policy: &Policy,
     ) -> Result<(), SourceError> {
         let (start, len) = (chunk.cast::<u8>().as_ptr(), chunk.len());
-        if !start.addr().is_multiple_of(PAGE) {
+        if !start.addr().is_multiple_of(QUANTUM) {
             return Err(SourceError::Misaligned);
         } else if len < asked {
             return Err(SourceError::Short);
