@@ -160,7 +160,9 @@ impl<P: Platform> Supplier<P> {
 unsafe impl<P: Platform> Source for Supplier<P> {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
         let mut state = self.state.lock::<P>();
-        let spare = state.spare.take(|chunk| chunk.len() >= layout.size());
+        // A longer chunk comes second, or a later request for its size would need a new one.
+        let spare = (state.spare.take(|chunk| chunk.len() == layout.size()))
+            .or_else(|| state.spare.take(|chunk| chunk.len() > layout.size()));
         let (zone, alloc) = (state.zone, state.alloc?);
         drop(state);
         let (chunk, flag) = match spare {
