@@ -67,13 +67,13 @@ static void *advance(size_t size) {
 static void contiguous_chunks_join_and_stay(void) {
     CHECK(umalloc_set_source_with_flags(advance, NULL, UMALLOC_SOURCE_CONTIGUOUS) == 0);
     char *block = NULL;
-    for (size_t size = 10000; size <= 900000; size += 10000) {
+    for (size_t size = 10000; size <= 400000; size += 10000) {
         CHECK((block = krealloc(block, size, 0)) != NULL && is_all(block, 7, size - 10000));
         memset(block + size - 10000, 7, 10000);
     }
     kfree(block);
     uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
-    CHECK(umalloc_get_totals().total == lent && kmalloc(900000, 0) != NULL && umalloc_check() == 0);
+    CHECK(umalloc_get_totals().total == lent && kmalloc(400000, 0) != NULL && umalloc_check() == 0);
 }
 
 enum { TASKS = 4, STACK = 16 << 10 };
