@@ -14,7 +14,6 @@ use super::abi::{M_NOWAIT, M_WAITOK, M_ZERO};
 use super::refusal::request_flags;
 use super::{Library, Refusal};
 use crate::core::{AllocError, AllocFlags, until_served};
-use crate::debug;
 use crate::platform::{Fault, Platform};
 use crate::size_class::MAX_SIZE;
 use crate::source::Source;
@@ -29,18 +28,7 @@ pub(super) fn layout(size: usize, align: usize) -> Result<Layout, Refusal> {
     if !align.is_power_of_two() {
         return Err(Refusal::Invalid("the alignment is not a power of two"));
     }
-    let plain = Layout::from_size_align(size.max(1), ALIGN).map_err(|_| Refusal::Unserved)?;
-    if align <= ALIGN {
-        return Ok(plain);
-    }
-    // `krealloc` resizes in place only a block whose usable size is a multiple of `ALIGN`, so the size
-    // is rounded up. With `debug` it is not, since that would hide small overflows.
-    let plain = if debug::ON {
-        plain
-    } else {
-        plain.pad_to_align()
-    };
-    plain.align_to(align).map_err(|_| Refusal::Unserved)
+    Layout::from_size_align(size.max(1), align.max(ALIGN)).map_err(|_| Refusal::Unserved)
 }
 
 /// Whether a hit can serve a request: it is for a size class, and its flags say at most whether to wait.
@@ -166,42 +154,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         flags: AllocFlags,
     ) -> Option<NonNull<u8>> {
         // SAFETY: the caller promises a live block and a valid size. The heap accepts a block's usable
-        // size as its old one, and an alignment that divides that size leaves its class the same.
+        // size as its old one. Even a block from Rust is aligned to `ALIGN`, but for one with red zones,
+        // which is moved without regard to its alignment.
         unsafe {
-            let usable = self.heap.usable_size(block);
-            if usable.is_multiple_of(ALIGN) {
-                let old = Layout::from_size_align_unchecked(usable, ALIGN);
-                let new = Layout::from_size_align_unchecked(size, ALIGN);
-                return self.heap.realloc_now(block, old, new, flags);
-            }
-            self.move_block(block, usable, size, flags)
-        }
-    }
-
-    /// [`Library::resize`] for a block whose `usable` size is no multiple of [`ALIGN`], as one that
-    /// Rust allocated may be.
-    ///
-    /// # Safety
-    ///
-    /// As there.
-    #[cold]
-    #[inline(never)]
-    unsafe fn move_block(
-        self,
-        block: NonNull<u8>,
-        usable: usize,
-        size: usize,
-        flags: AllocFlags,
-    ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller promises a valid size, and gives up the block if this succeeds. Both
-        // blocks have at least the bytes that are copied.
-        unsafe {
-            let moved = self
-                .heap
-                .alloc_now(Layout::from_size_align_unchecked(size, ALIGN), flags)?;
-            moved.copy_from_nonoverlapping(block, usable.min(size));
-            self.heap.free(block);
-            Some(moved)
+            let old = Layout::from_size_align_unchecked(self.heap.usable_size(block), ALIGN);
+            let new = Layout::from_size_align_unchecked(size, ALIGN);
+            self.heap.realloc_now(block, old, new, flags)
         }
     }
 
@@ -239,10 +197,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
                 return ptr::null_mut();
             }
             let old = self.heap.usable_size(live);
-            let attempt = |flags| {
-                self.resize(live, size, flags)
-                    .or((size <= old).then_some(live))
-            };
+            let attempt = |flags| self.resize(live, size, flags);
             let resized = layout(size, ALIGN).and_then(|new| self.serve(new, flags, attempt));
             if let Ok(new) = resized {
                 self.zero_from(new, old.min(size), flags);
