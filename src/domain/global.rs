@@ -69,9 +69,13 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         if let Some(heap) = self.sole_owner(address) {
             return heap;
         }
-        let listed = self.owners.search(address..address.wrapping_add(1));
-        match listed.or_else(|| self.domain_of(block)) {
-            Some(domain) => &self.heaps[domain],
+        let is_seen = |heap: &&HeapOn<P, NoSource, CPUS>| {
+            (heap.core().arena()).is_offered(&heap.core().lookup, address)
+        };
+        match (self.heaps.iter().find(is_seen))
+            .or_else(|| Some(&self.heaps[self.domain_of(block)?]))
+        {
+            Some(heap) => heap,
             None => P::fatal(&Fault::new(FaultKind::ForeignPointer, address)),
         }
     }

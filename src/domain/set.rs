@@ -62,8 +62,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Gives `domain` the `len` bytes at `start`; see [`HeapOn::add_region`].
     ///
     /// A free is quickest where no other domain has memory in the same aligned 64 MiB, or
-    /// 16 MiB on a 32-bit machine. Elsewhere it searches the set's first 64 regions, and for later
-    /// ones takes the heaps' locks.
+    /// 16 MiB on a 32-bit machine. Elsewhere it searches each domain's 16 largest regions, and for
+    /// the rest takes the heaps' locks.
     ///
     /// # Errors
     ///
@@ -87,17 +87,15 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
             Some(end) => Ok(start.addr()..end),
             None => Err(RegionError::Wraps),
         }?;
-        // The only overlapping memory that safe code can offer is a leaked block of this set, and
-        // that starts inside some domain's memory. So checking the start is enough for regions that
-        // are not listed.
-        if self.owners.search(range.clone()).is_some() || self.domain_of(start).is_some() {
+        let overlaps = |heap: &HeapOn<P, NoSource, CPUS>| heap.core().arena().overlaps::<P>(&range);
+        if self.heaps.iter().any(overlaps) {
             return Err(RegionError::Overlaps.into());
         }
         // INVARIANT: the region overlaps no other domain's, and is marked before its heap gets it.
-        self.owners.mark::<P>(range.clone(), Self::tag(domain));
+        self.owners.mark::<P>(range, Self::tag(domain));
         // SAFETY: the caller makes the promises of `HeapOn::add_region` for this memory.
         unsafe { heap.add_region(start, len) }?;
-        self.owners.list::<P>(range, domain);
+        heap.core().arena().offer_regions::<P>(&heap.core().lookup);
         self.orders.note_memory(domain);
         Ok(())
     }

@@ -158,7 +158,6 @@ fn bad_input_names_the_cause_and_changes_nothing() {
 #[test]
 fn a_leaked_block_cannot_become_another_domains_memory() {
     let set = empty::<Portable, 2>();
-    // More regions than the set lists.
     (0..80).for_each(|_| set.add_memory(0, memory(16 << 10)).unwrap());
     let layout = Layout::new::<[u8; 12 << 10]>();
     let blocks = iter::from_fn(|| set.try_alloc(layout, Only(0), AllocFlags::ZERO).ok());

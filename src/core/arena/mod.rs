@@ -292,6 +292,28 @@ impl Arena {
         self.lock::<P>().regions.holding(address).is_some()
     }
 
+    /// Whether any of its regions has some of `range`, which is not empty.
+    pub(crate) fn overlaps<P: Platform>(&self, range: &core::ops::Range<usize>) -> bool {
+        (self.lock::<P>().regions).overlaps(range.start, range.end - 1)
+    }
+
+    /// Offers each of its regions to `lookup`, which is this arena's.
+    pub(crate) fn offer_regions<P: Platform>(&self, lookup: &Lookup) {
+        let mut from = Some(0);
+        while let Some(address) = from
+            && let held = self.lock::<P>()
+            && let Some(region) = held.regions.from(address)
+        {
+            lookup.offer(&self.epoch, region);
+            from = region.last().checked_add(1);
+        }
+    }
+
+    /// Whether `address` is in a region that its `lookup` has. It takes no lock.
+    pub(crate) fn is_offered(&self, lookup: &Lookup, address: usize) -> bool {
+        lookup.find(&self.epoch, address).is_some()
+    }
+
     /// Allocates a block for the heap's own use, of `len` bytes in whole quanta, if one is at hand.
     pub(crate) fn alloc_metadata<P: Platform>(&self, len: usize, align: usize) -> Option<Item> {
         let (at, _) = self.lock::<P>().alloc_row(len, align, 1)?;

@@ -95,7 +95,7 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     /// What the `debug` feature knows.
     pub(crate) ledger: Ledger,
     /// The regions that a free without a size finds without the lock.
-    lookup: Lookup,
+    pub(crate) lookup: Lookup,
     /// The zones, over the caches and the arena.
     pub(crate) zones: Zones<P, A>,
 }

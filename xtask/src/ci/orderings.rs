@@ -11,8 +11,7 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 12] = [
-    ("src/domain/owners.rs", "owners::models::"),
+const MODELS: [(&str, &str); 11] = [
     ("src/extent/hints.rs", "hints::models::"),
     ("src/extent/map.rs", "map::models::"),
     ("src/frames/", "models::frames::"),
