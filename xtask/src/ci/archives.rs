@@ -26,7 +26,7 @@ const PLAIN: [&str; 7] = [
 ];
 
 /// Parts of the names of code that such a kernel must not link.
-const UNUSED: [&str; 4] = ["frames::", "Extents>::grow", "fill_reserve", "LimitWatcher"];
+const UNUSED: [&str; 3] = ["frames::", "stock_up", "limit_met"];
 
 /// The most bytes that such a kernel may gain. Only the least archive fits 48 KiB; the other limits
 /// are a little above what was measured, to catch growth.
