@@ -29,7 +29,7 @@ pub const UMA_ZONE_ZINIT: u32 = 0x0002;
 /// Keep each item of up to 4,096 bytes within one page, by aligning it to its size rounded up to a
 /// power of two. A larger one lies within one region or chunk, and is as contiguous as that is.
 pub const UMA_ZONE_CONTIG: u32 = 0x0004;
-/// Keep all slabs until the zone is destroyed, so that a freed item stays one of its type.
+/// Keep every item until the zone is destroyed, so that a freed item stays one of its type.
 pub const UMA_ZONE_NOFREE: u32 = 0x0020;
 /// Keep no free items in per-CPU buckets.
 pub const UMA_ZONE_NOBUCKET: u32 = 0x0400;

@@ -122,7 +122,7 @@ macro_rules! export_c {
             }
 
             /// Allocates an item, with `M_*` flags. With `M_WAITOK`, only a failing hook or a bad argument
-            /// gives NULL.
+            /// gives NULL. An SMR zone needs `uma_zalloc_smr`, as in FreeBSD.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc(zone: uma_zone_t, flags: c_int) -> *mut c_void {
                 // SAFETY: C passes a null or live zone.
@@ -140,7 +140,8 @@ macro_rules! export_c {
                 unsafe { library!().zalloc(zone, arg, flags) }
             }
 
-            /// Frees a live item of `zone`, on any CPU. NULL does nothing.
+            /// Frees a live item of `zone`, on any CPU. NULL does nothing. It waits for no SMR reader, so an
+            /// item that one may have seen goes to `uma_zfree_smr`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zfree(zone: uma_zone_t, item: *mut c_void) {
                 // SAFETY: C passes a null or live zone and a null or live item of it.
@@ -249,7 +250,7 @@ macro_rules! export_c {
 
             /// Has a reclaim, and `uma_zdestroy`, give the wholly free pages of `allocf` to `freef`. It may come
             /// before `uma_zone_set_allocf` or at any time after. Without it the zone keeps its pages to use
-            /// again, and at its end they stay with nobody.
+            /// again, and leaks them at its end.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_freef(zone: uma_zone_t, freef: uma_free) {
                 // SAFETY: C passes a null or live zone and hooks that suit it.
@@ -431,8 +432,8 @@ macro_rules! export_c {
                 unsafe { library!().realloc(block, size, flags) }
             }
 
-            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. Only the
-            /// debug build is sure to notice a double free.
+            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. A second
+            /// free in a row is fatal. Only the debug build is sure to notice any other double free.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn kfree(block: *mut c_void) {
                 // SAFETY: C passes a null or live block.

@@ -13,6 +13,7 @@ static void free_a_large_block_twice(void) {
 static void *take_block(void) { return kmalloc(64, 0); }
 static void *take_item(void) { return uma_zalloc(zone, 0); }
 static void give_item(void *item) { uma_zfree(zone, item); }
+static void give_item_later(void *item) { uma_zfree_smr(zone, item); }
 
 static void *(*take)(void);
 static void (*give)(void *);
@@ -51,6 +52,9 @@ static void each_build_catches_what_the_manual_says(void) {
     CHECK(is_caught(free_twice_around_another_and_reclaim));
     zone = uma_zcreate("uncached", 64, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, UMA_ZONE_NOBUCKET);
     CHECK(is_caught(free_twice_in_a_row) && is_caught(free_twice_around_another));
+    zone = uma_zcreate("deferred", 64, NULL, NULL, NULL, NULL, UMA_ALIGN_PTR, UMA_ZONE_SMR);
+    give = give_item_later;
+    CHECK(is_caught(free_twice_in_a_row));
 }
 
 #ifdef KERNEL_LIBRARY
