@@ -65,8 +65,8 @@ macro_rules! export_c {
             }
 
             /// Makes a zone on the keg of `primary`. Its items have had the `init` of the keg's owner;
-            /// `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. Fails as
-            /// `uma_zcreate`.
+            /// `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. It has the
+            /// `UMA_ZONE_NOBUCKET` and `UMA_ZONE_UNMANAGED` of `primary`. Fails as `uma_zcreate`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zsecond_create(
                 name: *const c_char,
@@ -122,7 +122,7 @@ macro_rules! export_c {
             }
 
             /// Allocates an item, with `M_*` flags. With `M_WAITOK`, only a failing hook or a bad argument
-            /// gives NULL.
+            /// gives NULL. An SMR zone needs `uma_zalloc_smr`, as in FreeBSD.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc(zone: uma_zone_t, flags: c_int) -> *mut c_void {
                 // SAFETY: C passes a null or live zone.
@@ -140,7 +140,8 @@ macro_rules! export_c {
                 unsafe { library!().zalloc(zone, arg, flags) }
             }
 
-            /// Frees a live item of `zone`, on any CPU. NULL does nothing.
+            /// Frees a live item of `zone`, on any CPU. NULL does nothing. It waits for no SMR reader, so an
+            /// item that one may have seen goes to `uma_zfree_smr`.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zfree(zone: uma_zone_t, item: *mut c_void) {
                 // SAFETY: C passes a null or live zone and a null or live item of it.
@@ -235,17 +236,21 @@ macro_rules! export_c {
                 unsafe { library!().memory(zone) }
             }
 
-            /// Has the zone take its items' memory from `allocf` alone. Call it once, before anyone uses the
-            /// zone. It says why if the zone has items or a secondary zone, is itself a secondary or cache
-            /// zone, or finds no memory.
+            /// Has the zone take its items' memory from `allocf` alone. Call it once, before the zone's first
+            /// request. A reserve, and what was preallocated, are taken again from `allocf`. It waits for
+            /// any reclaim or report that is at the zone, as `uma_zdestroy` does.
+            ///
+            /// It says why, and changes nothing, if the zone has items in use or a secondary zone, is itself
+            /// a secondary or cache zone, or finds no memory.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_allocf(zone: uma_zone_t, allocf: uma_alloc) {
                 // SAFETY: C passes a null or live zone and hooks that suit it, and has the zone alone.
                 unsafe { library!().set_allocf(zone, allocf) }
             }
 
-            /// Has a reclaim, and `uma_zdestroy`, give wholly free pages to `freef`. Call it after
-            /// `uma_zone_set_allocf`. Without it the zone keeps its pages to use again, and leaks them at its end.
+            /// Has a reclaim, and `uma_zdestroy`, give the wholly free pages of `allocf` to `freef`. It may come
+            /// before `uma_zone_set_allocf` or at any time after. Without it the zone keeps its pages to use
+            /// again, and leaks them at its end.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_freef(zone: uma_zone_t, freef: uma_free) {
                 // SAFETY: C passes a null or live zone and hooks that suit it.
@@ -305,7 +310,9 @@ macro_rules! export_c {
             /// Enters a read section: an item that the caller finds from now on stays as it is, even if it
             /// is given to `uma_zfree_smr`, until `smr_exit`. It takes no lock, and sections may nest.
             ///
-            /// Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
+            /// With the pinned guard the task is pinned until then, and so must not sleep. With any other
+            /// it may sleep or move, and readers are told apart by the task hook. Without that hook they
+            /// all count as one, which stalls for as long as their sections overlap.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn smr_enter(smr: smr_t) {
                 // SAFETY: C passes a null or live context.
@@ -350,10 +357,9 @@ macro_rules! export_c {
                 unsafe { library!().smr_synchronize(smr) }
             }
 
-            /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
-            /// after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
-            /// a context, is a secondary or cache zone, or finds no memory. If the zone has an `allocf`, it
-            /// waits for any reclaim or report that is at the zone, as `uma_zdestroy` does.
+            /// Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it before
+            /// the zone's first request. It waits and is refused as `uma_zone_set_allocf`, and also if the
+            /// zone has a context.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zone_set_smr(zone: uma_zone_t, smr: smr_t) {
                 // SAFETY: C passes a null or live zone and a null or live context, and has the zone
@@ -370,6 +376,9 @@ macro_rules! export_c {
 
             /// `uma_zalloc` for an SMR zone. If the zone is short, it frees the items whose readers have
             /// left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
+            ///
+            /// While readers hold back more memory than the heap has left, the zone does not grow, and a
+            /// request that fails says so.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn uma_zalloc_smr(zone: uma_zone_t, flags: c_int) -> *mut c_void {
                 // SAFETY: C passes a null or live zone.
@@ -377,8 +386,8 @@ macro_rules! export_c {
             }
 
             /// Frees a live item of an SMR zone, which new readers can no longer find. It stays untouched,
-            /// and counts towards the limit, until every reader that is inside now has left; then a later
-            /// call on the zone runs its `dtor`. It never fails or waits. NULL does nothing.
+            /// and counts towards the limit, until every reader that is inside now has left. Then this
+            /// call or a later one runs its `dtor`. It never fails or waits. NULL does nothing.
             ///
             /// A reader that stalls holds back all that the zones of its context free until it leaves.
             #[unsafe(no_mangle)]
@@ -423,8 +432,8 @@ macro_rules! export_c {
                 unsafe { library!().realloc(block, size, flags) }
             }
 
-            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. Only the
-            /// debug build is sure to notice a double free.
+            /// Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. A second
+            /// free in a row is fatal. Only the debug build is sure to notice any other double free.
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn kfree(block: *mut c_void) {
                 // SAFETY: C passes a null or live block.
