@@ -20,8 +20,7 @@ pub(crate) use static_memory::StaticMemory;
 
 use crate::platform::fault::no_unwind;
 
-/// Chunks are asked for in multiples of this, and aligned to it. It need not be the hardware's page
-/// size.
+/// Chunks are asked for in multiples of this. It need not be the hardware's page size.
 pub(crate) const PAGE: usize = 4096;
 
 /// Lends a heap more memory, in chunks, and takes it back.

@@ -1,8 +1,6 @@
 /* The memory that the hosted library makes resident, beside glibc. It runs under LD_PRELOAD. */
 #include "check.h"
 
-#include <sys/prctl.h>
-
 /* glibc's own, which a replacement does not hide. */
 void *__libc_calloc(size_t count, size_t size);
 
@@ -33,8 +31,4 @@ static void large_zeroed_blocks_are_not_touched(void) {
     }
 }
 
-int main(void) {
-    /* The library asks for huge pages, and the test's own write would make a whole one resident. */
-    CHECK(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
-    RUN(large_zeroed_blocks_are_not_touched);
-}
+int main(void) { RUN(large_zeroed_blocks_are_not_touched); }

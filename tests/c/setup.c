@@ -73,7 +73,7 @@ static void contiguous_chunks_join_and_stay(void) {
     }
     kfree(block);
     uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
-    CHECK(umalloc_get_totals().total == lent && kmalloc(400000, 0) != NULL && umalloc_check() == 0);
+    CHECK(kmalloc(900000, 0) != NULL && umalloc_get_totals().total == lent && umalloc_check() == 0);
 }
 
 enum { TASKS = 4, STACK = 16 << 10 };

@@ -36,8 +36,10 @@ impl From<Layout> for Need {
 
 /// The layout of a chunk of `size` bytes.
 fn chunk_layout(size: usize) -> Result<Layout, SourceError> {
-    let layout = Layout::from_size_align(size, PAGE).map_err(|_| SourceError::TooLarge)?;
-    Ok(layout.pad_to_align())
+    let layout = size
+        .checked_next_multiple_of(PAGE)
+        .map(|size| Layout::from_size_align(size, QUANTUM));
+    layout.and_then(Result::ok).ok_or(SourceError::TooLarge)
 }
 
 /// The layout of the smallest chunk that is sure to hold a block of `need`.
@@ -228,7 +230,7 @@ impl Arena {
                     self.on_loan.sub(chunk.len());
                     held.state.answer = Answer::Lent;
                     drop(held);
-                    source.release(chunk, Layout::from_size_align_unchecked(asked, PAGE));
+                    source.release(chunk, Layout::from_size_align_unchecked(asked, QUANTUM));
                 }
                 any = true;
             });

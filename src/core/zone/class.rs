@@ -66,10 +66,10 @@ impl<P: Platform> Zones<P> {
     #[inline(always)]
     pub(crate) unsafe fn prepare(&self, class: SizeClass, items: &[Item]) {
         if let Some(life) = self.life(class) {
-            // SAFETY: the items are the caller's, and a class's life cycle runs no user's code.
-            items
-                .iter()
-                .for_each(|&item| _ = unsafe { life.begin(item, AllocFlags::empty()) });
+            for &item in items {
+                // SAFETY: the item is the caller's, and a class's life cycle runs no user's code.
+                unsafe { life.begin(item, AllocFlags::empty()) };
+            }
         }
     }
 

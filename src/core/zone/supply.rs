@@ -19,14 +19,12 @@ use crate::platform::fault::no_unwind;
 ///
 /// They are the caller's, and no lock or guard is held.
 unsafe fn begin(life: Option<&dyn Life>, items: &[Item], flags: AllocFlags) -> usize {
-    // SAFETY: the caller makes the promises that a life cycle needs.
-    let begins = |life: &dyn Life| {
-        items
-            .iter()
-            .take_while(|&&it| unsafe { life.begin(it, flags) })
-            .count()
+    let Some(life) = life else {
+        return items.len();
     };
-    life.map_or(items.len(), begins)
+    // SAFETY: the caller makes the promises that a life cycle needs.
+    let begins = |item: &&Item| unsafe { life.begin(**item, flags) };
+    items.iter().take_while(begins).count()
 }
 
 /// Ends the `life` of each of `items`.

@@ -2,15 +2,7 @@
 
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::OnceLock;
-
-/// The size of a transparent huge page on most systems.
-const HUGE_PAGE: usize = 2 << 20;
-
-/// The first so many bytes that a process maps keep small pages: rounding up to huge ones would
-/// add much to a small program's memory.
-const SMALL_START: usize = 16 << 20;
 
 /// Runs `call`, and leaves `errno` as it was: C's `free` must not change it.
 fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
@@ -90,11 +82,11 @@ pub(in crate::hosted) fn barrier_on_all_threads() -> bool {
 /// The size of the system's pages.
 fn page_size() -> usize {
     // SAFETY: the call takes no pointers.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(HUGE_PAGE)
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(64 << 10)
 }
 
-/// Maps `len` zeroed bytes anywhere.
-fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
+/// Maps `len` zeroed bytes.
+pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
     let (access, flags) = (
         libc::PROT_READ | libc::PROT_WRITE,
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
@@ -105,52 +97,6 @@ fn map_anywhere(len: usize) -> Option<NonNull<u8>> {
         return None;
     }
     NonNull::new(start.cast())
-}
-
-/// Maps `len` zeroed bytes. A large mapping asks for huge pages. If address space allows, it
-/// also starts on one.
-pub(in crate::hosted) fn map(len: usize) -> Option<NonNull<u8>> {
-    /// Bytes of large mappings so far. Relaxed: it only picks a page size.
-    static MAPPED: AtomicUsize = AtomicUsize::new(0);
-
-    let len = len.checked_next_multiple_of(page_size())?;
-    if len < 2 * HUGE_PAGE {
-        return map_anywhere(len);
-    }
-    let Some(padded) = len.checked_add(HUGE_PAGE).and_then(map_anywhere) else {
-        return map_anywhere(len);
-    };
-    let before = padded.addr().get().wrapping_neg() % HUGE_PAGE;
-    // SAFETY: these are the unused ends of the new mapping, in whole pages. The advice changes no
-    // contents.
-    unsafe {
-        let start = padded.add(before);
-        unmap(NonNull::slice_from_raw_parts(padded, before));
-        unmap(NonNull::slice_from_raw_parts(
-            start.add(len),
-            HUGE_PAGE - before,
-        ));
-        // Both ends keep small pages: the heap writes a few words at each as soon as it has the
-        // chunk, which would make a whole huge page resident. A failure only costs time.
-        let small = SMALL_START.saturating_sub(MAPPED.fetch_add(len, Ordering::Relaxed));
-        let small = small.max(HUGE_PAGE).min(len - HUGE_PAGE);
-        advise(
-            start.add(small),
-            len - HUGE_PAGE - small,
-            libc::MADV_HUGEPAGE,
-        );
-        Some(start)
-    }
-}
-
-/// Gives the kernel `advice` on the `len` bytes at `start`.
-///
-/// # Safety
-///
-/// They are whole mapped pages, and the caller can bear what the advice does to them.
-unsafe fn advise(start: NonNull<u8>, len: usize, advice: c_int) {
-    // SAFETY: the caller promises whole mapped pages, and accepts the advice's effect on them.
-    keeping_errno(|| unsafe { libc::madvise(start.as_ptr().cast(), len, advice) });
 }
 
 /// Unmaps `memory`.
@@ -177,6 +123,12 @@ pub(super) unsafe fn discard(memory: NonNull<[u8]>) {
     if len > 0 {
         // SAFETY: the pages are within `memory`, which the caller promises is mapped and holds
         // nothing of value. A failure only leaves them resident.
-        unsafe { advise(memory.cast().add(before), len, libc::MADV_DONTNEED) };
+        keeping_errno(|| unsafe {
+            libc::madvise(
+                memory.cast::<u8>().add(before).as_ptr().cast(),
+                len,
+                libc::MADV_DONTNEED,
+            )
+        });
     }
 }
