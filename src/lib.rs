@@ -43,6 +43,7 @@ mod object;
 pub mod packed;
 
 pub mod domain;
+mod memory;
 
 #[cfg(feature = "capi")]
 #[doc(hidden)]
@@ -57,6 +58,7 @@ pub use self::core::{
     TooManyHooks, Totals, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneShare,
     ZoneStats,
 };
+pub use memory::{Memory, MemoryOn, MemoryStats};
 pub use object::{
     ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
     SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,

@@ -34,9 +34,9 @@ pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
     feature = "nightly"
 ))]
 pub(crate) use heap::allocator;
-pub(crate) use heap::{Backing, Core, block_len, is_shortage, until_served};
+pub(crate) use heap::{Backing, Borrower, Core, block_len, is_shortage, until_served};
 pub(crate) use region::{padded, widened};
-pub(crate) use report::{Canvas, Part, Subject};
+pub(crate) use report::{Bytes, Canvas, Part, Subject};
 pub(crate) use zone::{AsStore, Callbacks, ClassLife, Life, NamedZone, Plugged, Record};
 #[cfg(feature = "capi")]
 pub(crate) use zone::{HANDFUL, LimitWatcher, Watcher};

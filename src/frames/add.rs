@@ -88,7 +88,7 @@ impl<P: Platform> Allocator<P> {
     /// # Safety
     ///
     /// As for [`Frames::add`].
-    unsafe fn add(
+    pub(super) unsafe fn add(
         &self,
         usable: Ranges,
         reserved: Ranges,

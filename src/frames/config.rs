@@ -45,6 +45,8 @@ pub struct FrameConfig {
     pub(super) size: FrameSize,
     /// Each frame has a reference count.
     pub(super) counted: bool,
+    /// The allocator is that of a [`Memory`](crate::Memory), and has no frames before its `init`.
+    pub(super) awaits_init: bool,
 }
 
 impl FrameConfig {
@@ -53,6 +55,7 @@ impl FrameConfig {
         Self {
             size: FrameSize::Kib4,
             counted: false,
+            awaits_init: false,
         }
     }
 
@@ -66,6 +69,14 @@ impl FrameConfig {
     pub const fn counted(self) -> Self {
         Self {
             counted: true,
+            ..self
+        }
+    }
+
+    /// For a [`Memory`](crate::Memory).
+    pub(crate) const fn awaiting_init(self) -> Self {
+        Self {
+            awaits_init: true,
             ..self
         }
     }

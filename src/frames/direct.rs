@@ -1,19 +1,17 @@
-//! The direct map, and the [`Source`] that lends a heap frames through it.
+//! The direct map: where frames can be read and written.
 
-use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use super::pressure::LastResort;
+use super::map::Ranges;
 use super::span::overlap;
-use super::state::{Allocator, Slow};
-use super::{FrameError, FrameSize, Frames, Request};
+use super::state::Allocator;
+use super::{FrameError, FrameSize, Frames, Request, Run};
 use crate::platform::Platform;
-use crate::platform::sync::Gauge;
-use crate::source::{Policy, Source};
+use crate::platform::sync::{AtomicUsize, Ordering};
 
 /// Where frames are mapped.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct DirectMap {
     /// What is added to a physical address, wrapping.
     offset: usize,
@@ -44,15 +42,42 @@ impl DirectMap {
     }
 }
 
+/// An allocator's direct map, which is read without a lock and written under it.
+pub(super) struct Mapping {
+    /// Its offset.
+    offset: AtomicUsize,
+    /// One more than the frames below its limit, saturating, or 0 while there is none. It is stored with
+    /// release ordering after the offset, and loaded with acquire ordering before it.
+    end: AtomicUsize,
+}
+
+impl Mapping {
+    /// None yet.
+    pub(super) const fn new() -> Self {
+        Self {
+            offset: AtomicUsize::new(0),
+            end: AtomicUsize::new(0),
+        }
+    }
+}
+
 impl<P: Platform> Allocator<P> {
     /// The direct map.
+    #[inline]
     pub(super) fn direct_map(&self) -> Result<DirectMap, FrameError> {
-        (self.lock().direct_map).ok_or(FrameError::NoDirectMap)
+        let limit = match self.mapping.end.load(Ordering::Acquire) {
+            0 if self.config.awaits_init => return Err(FrameError::NotInitialized),
+            0 => return Err(FrameError::NoDirectMap),
+            usize::MAX => u64::MAX,
+            end => self.address(end as u64 - 1),
+        };
+        let offset = self.mapping.offset.load(Ordering::Relaxed);
+        Ok(DirectMap { offset, limit })
     }
 
-    /// Undoes [`DirectMap::pointer`], for a `pointer` into a managed frame.
-    fn address_of(&self, direct: DirectMap, pointer: NonNull<u8>) -> u64 {
-        let low = pointer.addr().get().wrapping_sub(direct.offset);
+    /// Undoes [`DirectMap::pointer`], for the address of a `pointer` into a managed frame.
+    pub(super) fn address_of(&self, direct: DirectMap, pointer: usize) -> u64 {
+        let low = pointer.wrapping_sub(direct.offset);
         if usize::BITS >= u64::BITS {
             return low as u64;
         }
@@ -72,7 +97,7 @@ impl<P: Platform> Allocator<P> {
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// Says that each frame below the address `limit` is mapped at its address plus `offset`,
     /// wrapping. `u64::MAX` is no limit. [`add_mapped`](Self::add_mapped), DMA pools and use as a
-    /// [`Source`] need this, and take only such frames.
+    /// [`Source`](crate::source::Source) need this, and take only such frames.
     ///
     /// # Errors
     ///
@@ -84,59 +109,83 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// writes, as memory outside any Rust allocation or with exposed provenance. None is at the null
     /// pointer, but for frame 0 with an offset of 0, which is never used through the map.
     pub unsafe fn set_direct_map(&self, offset: usize, limit: u64) -> Result<(), FrameError> {
-        self.inner().frame(offset as u64)?;
-        let new = DirectMap { offset, limit };
-        let mut books = self.inner().lock();
-        if *books.direct_map.get_or_insert(new) != new {
+        let (frames, mapping) = (self.inner(), &self.inner().mapping);
+        frames.frame(offset as u64)?;
+        let end = match limit {
+            u64::MAX => usize::MAX,
+            _ => usize::try_from((limit >> frames.config.size.shift()) + 1).unwrap_or(usize::MAX),
+        };
+        // Relaxed: the lock orders writers.
+        let _books = frames.lock();
+        let old = [&mapping.offset, &mapping.end].map(|it| it.load(Ordering::Relaxed));
+        if old[1] != 0 && old != [offset, end] {
             return Err(FrameError::DirectMapSet);
         }
+        mapping.offset.store(offset, Ordering::Relaxed);
+        mapping.end.store(end, Ordering::Release);
         Ok(())
     }
-}
 
-// SAFETY: a chunk is a run that stays allocated until `release`, and the caller of `Frames::add`
-// promised that nothing else uses it. The caller of `set_direct_map` promised that it stays mapped.
-// Neither depends on where the allocator is. The policy claims neither zeroed nor contiguous
-// chunks.
-unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
-    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+    /// Sets the direct map and adds the first frames, or does neither.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Memory::init`](crate::MemoryOn::init).
+    pub(crate) unsafe fn init(
+        &self,
+        offset: usize,
+        usable: Ranges,
+        reserved: &[Range<u64>],
+    ) -> Result<(), FrameError> {
         let frames = self.inner();
-        let (direct, align) = (frames.direct_map().ok()?, layout.align() as u64);
-        if align > direct.alignment() {
-            return None;
+        if frames.direct_map().is_ok() {
+            return Err(FrameError::AlreadyInitialized);
         }
-        let len = (layout.size()).checked_next_multiple_of(self.frame_size() as usize)?;
-        let request = (Request::bytes(len as u64).align(align)).within(direct.addresses());
-        let run = frames.alloc_run(request.lasting(), LastResort::None).ok()?;
-        let start = NonNull::new(direct.pointer(frames.address(run.start)))?;
-        Some(NonNull::slice_from_raw_parts(start, len))
+        let reserved = |visit: &mut dyn FnMut(_)| reserved.iter().cloned().for_each(visit);
+        // SAFETY: the caller promises that the frames are mapped there, and are unused.
+        let added = unsafe {
+            self.set_direct_map(offset, u64::MAX)?;
+            frames.add(usable, &reserved, None)
+        };
+        if added.is_err() {
+            // Relaxed: there are no frames that the map could have been used for.
+            frames.mapping.end.store(0, Ordering::Relaxed);
+        }
+        added.map(drop)
     }
 
-    unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
-        let (frames, shift) = (self.inner(), self.inner().config.size.shift());
-        if let Ok(direct) = frames.direct_map() {
-            let address = frames.address_of(direct, chunk.cast());
-            // SAFETY: the caller promises that the chunk is exactly a run from `acquire`, and is no
-            // longer in use.
-            unsafe { frames.free_owned(address >> shift, chunk.len() as u64 >> shift) };
-        }
+    /// Where the byte at the physical `address` is mapped, unless the direct map does not cover it.
+    /// The pointer is valid while the caller owns that frame.
+    #[inline]
+    pub fn pointer(&self, address: u64) -> Option<NonNull<u8>> {
+        let direct = self.inner().direct_map().ok()?;
+        NonNull::new(direct.pointer(address)).filter(|_| address < direct.limit)
     }
 
-    fn policy(&self) -> Policy {
-        let Slow { total, spare, .. } = &self.inner().slow;
-        let bytes = |frames: &Gauge| frames.get().saturating_mul(self.frame_size() as usize);
-        // One live block keeps its whole chunk from coming back, so a chunk is limited to a 64th of
-        // memory.
-        let largest = (bytes(total) / 64).clamp(SMALLEST_CHUNK, 64 << 20);
-        // `acquire` may run the watermark hook, which may use the heap. That cannot recurse without
-        // end, since the hook runs once for each crossing, and `acquire` holds no lock then. So the
-        // heap need not refuse nested calls, such as an interrupt handler's.
-        Policy::new()
-            .never_uses_heap()
-            .chunk_sizes(SMALLEST_CHUNK, largest)
-            .expects(bytes(spare))
+    /// The physical address of `pointer`, unless it is in none of the mapped frames. For a heap on
+    /// these frames, that works for any of its blocks.
+    pub fn address_of<T: ?Sized>(&self, pointer: *const T) -> Option<u64> {
+        let (frames, direct) = (self.inner(), self.inner().direct_map().ok()?);
+        let address = frames.address_of(direct, pointer.addr());
+        let is_managed = frames
+            .span_of(address >> frames.config.size.shift())
+            .is_ok();
+        (is_managed && address < direct.limit).then_some(address)
+    }
+
+    /// Allocates a frame that is filled with zeroes, as a page table needs.
+    ///
+    /// # Errors
+    ///
+    /// If there is no direct map, or no frame in it is free.
+    pub fn alloc_zeroed(&self) -> Result<Run<'_, P>, FrameError> {
+        let direct = self.inner().direct_map()?;
+        let mut frame = self.alloc()?;
+        if !direct.addresses().contains(&frame.address()) {
+            frame = self.alloc_run(Request::frames(1).within(direct.addresses()))?;
+        }
+        // SAFETY: the frame is ours, and the caller of `set_direct_map` promised that it is mapped.
+        unsafe { (direct.pointer(frame.address())).write_bytes(0, self.frame_size() as usize) };
+        Ok(frame)
     }
 }
-
-/// The smallest chunk that a heap asks for. It is one frame of the largest [`FrameSize`].
-const SMALLEST_CHUNK: usize = 64 << 10;

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::TooManyHooks;
+
 /// Why a call on [`Frames`](super::Frames), [`Stacks`](super::Stacks) or a
 /// [`DmaPool`](super::DmaPool) was refused. No frame is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +57,12 @@ pub enum FrameError {
     MapFailed(usize),
     /// The heap has no memory for a DMA pool's records.
     OutOfHeap,
+    /// [`Memory::init`](crate::MemoryOn::init) has not been called yet.
+    NotInitialized,
+    /// It has been called already.
+    AlreadyInitialized,
+    /// There is no room for another low-memory hook.
+    TooManyHooks,
 }
 
 impl fmt::Display for FrameError {
@@ -84,9 +92,18 @@ impl fmt::Display for FrameError {
             Self::SizeMismatch => f.write_str("pages and frames have different sizes"),
             Self::OutOfAddresses => f.write_str("out of virtual addresses"),
             Self::MapFailed(at) => write!(f, "the page at {at:#x} could not be mapped"),
+            Self::NotInitialized => f.write_str("there is no memory yet: call `init` first"),
+            Self::AlreadyInitialized => f.write_str("`init` was called before; use `add`"),
+            Self::TooManyHooks => TooManyHooks.fmt(f),
             Self::OutOfHeap => f.write_str("the heap has no memory for the pool's records"),
         }
     }
 }
 
 impl core::error::Error for FrameError {}
+
+impl From<TooManyHooks> for FrameError {
+    fn from(_: TooManyHooks) -> Self {
+        Self::TooManyHooks
+    }
+}

@@ -6,7 +6,7 @@ use core::ops::Range;
 use super::FrameSize;
 
 /// A list of address ranges, as a function that calls its argument with each of them.
-pub(super) type Ranges<'a> = &'a dyn Fn(&mut dyn FnMut(Range<u64>));
+pub(crate) type Ranges<'a> = &'a dyn Fn(&mut dyn FnMut(Range<u64>));
 
 /// The usable addresses that are not reserved. Reading it takes quadratic time in its entries.
 #[derive(Clone)]

@@ -43,6 +43,7 @@ mod error;
 mod map;
 mod placement;
 mod pressure;
+mod records;
 mod request;
 mod runs;
 mod singles;
@@ -52,6 +53,7 @@ mod tables;
 mod direct;
 mod dma;
 mod handle;
+mod lend;
 #[cfg(doctest)]
 mod misuse;
 #[cfg(feature = "x86_64")]
@@ -109,7 +111,8 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// [`OutOfFrames`](FrameError::OutOfFrames), if no frame is free, in any CPU's bucket either.
     #[inline]
     pub fn alloc(&self) -> Result<Run<'_, P>, FrameError> {
-        let frame = self.inner().alloc_one(Kind::Ordinary, LastResort::Hook)?;
+        let frame = (self.inner().alloc_one(Kind::Ordinary, LastResort::Hook))
+            .map_err(|error| self.inner().refuse(Request::frames(1), error))?;
         // SAFETY: `alloc_one` has just taken the frame, and nothing else has its number.
         Ok(unsafe { Run::new(self.inner(), frame, 1) })
     }
@@ -122,7 +125,8 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// If the request is malformed or impossible, or no such run is free.
     #[inline(always)]
     pub fn alloc_run(&self, request: Request) -> Result<Run<'_, P>, FrameError> {
-        let frames = self.inner().alloc_run(request, LastResort::Hook)?;
+        let frames = (self.inner().alloc_run(request, LastResort::Hook))
+            .map_err(|error| self.inner().refuse(request, error))?;
         // SAFETY: `alloc_run` has just taken the frames, and nothing else has their numbers.
         Ok(unsafe { Run::new(self.inner(), frames.start, frames.end - frames.start) })
     }
@@ -136,7 +140,8 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// the contents of `addresses` are unspecified.
     pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
         if !self.inner().alloc_many(addresses) {
-            return Err(FrameError::OutOfFrames);
+            let request = Request::frames(addresses.len() as u64);
+            return Err(self.inner().refuse(request, FrameError::OutOfFrames));
         }
         for frame in addresses {
             *frame = self.inner().address(*frame);

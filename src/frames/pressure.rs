@@ -1,10 +1,14 @@
 //! The hooks: watermarks, and the last resort before a request fails.
 
+use core::alloc::Layout;
+
 use super::state::{Allocator, Books};
 use super::{FrameError, Frames, Request};
+use crate::core::{Borrower, HeapOn, TooManyHooks};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::platform::lock::Locked;
+use crate::source::Source;
 
 /// Which watermark was crossed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +47,25 @@ impl Due {
     }
 }
 
-/// Whether a request that is about to fail runs the shortage hook.
+/// Who is asked for frames before a request fails, in this order.
+pub(super) struct Relief {
+    /// The heap that has borrowed some.
+    heap: Option<&'static dyn Borrower>,
+    /// The shortage hooks.
+    hooks: [Option<fn(Request)>; 8],
+}
+
+impl Relief {
+    /// Nobody.
+    pub(super) const fn new() -> Self {
+        Self {
+            heap: None,
+            hooks: [None; 8],
+        }
+    }
+}
+
+/// Whether a request that is about to fail asks for [`Relief`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LastResort {
     /// The hook runs, and the request is tried once more.
@@ -67,7 +89,14 @@ impl<P: Platform> Allocator<P> {
     #[inline]
     pub(super) fn publish(&self, books: &mut Books) -> Due {
         let spare = books.spare.max(0) as u64;
-        self.slow.spare.set(spare.try_into().unwrap_or(usize::MAX));
+        let (before, after) = (
+            self.slow.spare.get(),
+            spare.try_into().unwrap_or(usize::MAX),
+        );
+        self.slow.spare.set(after);
+        if let Some(heap) = books.relief.heap.filter(|_| after < before) {
+            self.note_available(heap.available());
+        }
         Due(books.watermarks.as_mut().and_then(|marks| {
             marks.last = match marks.last {
                 Watermark::High if spare < marks.low => Watermark::Low,
@@ -78,25 +107,75 @@ impl<P: Platform> Allocator<P> {
         }))
     }
 
-    /// Retries a `request` whose first `attempt` has failed. It tries once with the frames in all
-    /// CPUs' buckets made findable, and once more after the shortage hook.
+    /// Retries a `request` whose first `attempt` has failed: with the frames in all CPUs' buckets made
+    /// findable, as the heap gives pages back, and after each shortage hook.
     pub(super) fn persist<T>(
         &self,
         request: Request,
         last_resort: LastResort,
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        self.reveal_cached();
-        if let Some(result) = attempt() {
-            return Some(result);
+        let mut result = None;
+        self.relieve(request, last_resort, &mut || {
+            self.reveal_cached();
+            result = attempt();
+            result.is_some()
+        });
+        result
+    }
+
+    /// The one copy of [`persist`](Self::persist).
+    #[cold]
+    #[inline(never)]
+    fn relieve(
+        &self,
+        request: Request,
+        last_resort: LastResort,
+        attempt: &mut dyn FnMut() -> bool,
+    ) {
+        if attempt() || last_resort == LastResort::None {
+            return;
         }
-        let hook = self.lock().shortage_hook?;
-        let calls = &self.slow.shortage_calls;
-        if last_resort == LastResort::None || !calls.run::<P>(&mut || hook(request)) {
-            return None;
+        let (heap, mut is_served) = (self.lock().relief.heap, false);
+        if let Some(heap) = heap {
+            heap.give_way(self.layout_of(request), &mut || {
+                is_served = attempt();
+                is_served
+            });
         }
-        self.reveal_cached();
-        attempt()
+        for nth in 0.. {
+            if is_served {
+                return;
+            }
+            let hook = self.lock().relief.hooks.get(nth).copied().flatten();
+            if !hook.is_some_and(|hook| self.slow.shortage_calls.run::<P>(|| hook(request))) {
+                break;
+            }
+            is_served = attempt();
+        }
+    }
+
+    /// What a caller is told when its `request` has ended in `error`.
+    #[cold]
+    pub(super) fn refuse(&self, request: Request, error: FrameError) -> FrameError {
+        if self.config.awaits_init && self.slow.total.get() == 0 {
+            return FrameError::NotInitialized;
+        }
+        if let FrameError::OutOfFrames | FrameError::NoFit | FrameError::Impossible = error {
+            self.slow
+                .records
+                .note_refusal(self.layout_of(request).size());
+        }
+        error
+    }
+
+    /// The size and the alignment of `request`, which is well formed, as far as a layout can say them.
+    fn layout_of(&self, request: Request) -> Layout {
+        let shape = request.shape(self.config.size).map(|(shape, _)| shape);
+        let (count, align) = shape.map_or((1, 1), |shape| (shape.count, shape.align));
+        let most = 1 << (usize::BITS - 2);
+        let [size, align] = [count, align].map(|frames| self.bytes(frames).min(most));
+        Layout::from_size_align(size, align).unwrap_or(Layout::new::<u8>())
     }
 
     /// The error for a request of `count` contiguous frames that found no run, although it would
@@ -133,12 +212,58 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     }
 
     /// Has `hook` called with a request that is about to fail, which is then tried once more. This
-    /// is the place for [`HeapOn::reclaim`](crate::HeapOn::reclaim). It replaces any earlier hook.
+    /// is the place for [`HeapOn::reclaim`](crate::HeapOn::reclaim). Hooks run in the order given,
+    /// until the request is served. A ninth is not kept, and gets the error back.
     ///
-    /// The hook runs in the request's context, with no lock held. It may allocate, free and add
-    /// frames; a request that it makes does not run it again. Nor does a heap's request for a chunk,
+    /// A hook runs in the request's context, with no lock held. It may allocate, free and add
+    /// frames; a request that it makes does not run it again. Nor does a heap's request for pages,
     /// as a heap has [hooks of its own](crate::HeapOn::on_low_memory). A panic in it aborts.
-    pub fn on_shortage(&self, hook: fn(Request)) {
-        self.inner().lock().shortage_hook = Some(hook);
+    pub fn on_shortage(&self, hook: fn(Request)) -> Option<TooManyHooks> {
+        let mut books = self.inner().lock();
+        match books.relief.hooks.iter_mut().find(|it| it.is_none()) {
+            Some(place) => *place = Some(hook),
+            None => return Some(TooManyHooks),
+        }
+        None
+    }
+
+    /// Has `heap`, whose source this is, give pages back before a request fails. Returns `false`,
+    /// and changes nothing, if a heap does already.
+    #[doc(hidden)]
+    pub fn lend_to<S: Source, const N: usize>(&self, heap: &'static HeapOn<P, S, N>) -> bool {
+        // SAFETY: the reference is for ever.
+        unsafe { self.set_borrower(heap) }
+    }
+
+    /// [`lend_to`](Self::lend_to), for any lifetime.
+    ///
+    /// # Safety
+    ///
+    /// The heap stays where it is for as long as this allocator serves requests.
+    pub(crate) unsafe fn set_borrower(&self, heap: &(dyn Borrower + 'static)) -> bool {
+        let mut books = self.inner().lock();
+        let is_first = books.relief.heap.is_none();
+        if is_first {
+            // SAFETY: the caller promises that the heap outlasts every use of the reference.
+            books.relief.heap = Some(unsafe { &*core::ptr::from_ref(heap) });
+        }
+        is_first
+    }
+
+    /// The frames that are managed and the ones that are free, and the least that has been available and
+    /// the most that has been refused, all in bytes. `in_heap` bytes are free in the heap.
+    pub(crate) fn figures(&self, in_heap: usize) -> [usize; 4] {
+        let (frames, books) = (self.inner(), self.inner().lock());
+        let (records, free) = (&frames.slow.records, frames.bytes(books.free()));
+        let least = records.least_available().min(free.saturating_add(in_heap));
+        if books.total > 0 {
+            records.set_least_available(least);
+        }
+        [
+            frames.bytes(books.total),
+            free,
+            least,
+            records.largest_refused.get(),
+        ]
     }
 }

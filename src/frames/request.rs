@@ -194,7 +194,7 @@ pub(super) struct Shape {
     /// The run's length: at least 1, and at most `boundary`.
     pub(super) count: u64,
     /// The first frame is a multiple of this power of two.
-    align: u64,
+    pub(super) align: u64,
     /// The run crosses no multiple of this power of two.
     boundary: u64,
     /// Where the run may lie.

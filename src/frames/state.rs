@@ -5,12 +5,13 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::buckets::Buckets;
-use super::direct::DirectMap;
-use super::pressure::Watermarks;
+use super::direct::Mapping;
+use super::pressure::{Relief, Watermarks};
+use super::records::Records;
 use super::singles::Reach;
 use super::span::{Span, State, overlap};
 use super::spans::Spans;
-use super::{FrameConfig, FrameError, Request};
+use super::{FrameConfig, FrameError};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
 use crate::platform::lock::{Lock, Locked};
@@ -34,6 +35,8 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
     pub(super) spans: Spans,
     /// Which freed frames the ordinary buckets take, and which the lasting ones.
     pub(super) reach: [Reach; 2],
+    /// Where the frames are mapped.
+    pub(super) mapping: Mapping,
     /// What only slow paths write.
     pub(super) slow: Slow,
     /// Makes the type invariant in `P`, so that subtyping cannot swap in another platform.
@@ -53,6 +56,8 @@ pub(super) struct Slow {
     pub(super) spare: Gauge,
     /// The calls of the shortage hook that are in progress, so that it is not run inside itself.
     pub(super) shortage_calls: Callout,
+    /// The least available and the most refused.
+    pub(super) records: Records,
 }
 
 /// What the lock guards.
@@ -67,12 +72,10 @@ pub(super) struct Books {
     pub(super) buckets: &'static [Buckets],
     /// No CPU holds a block with a frame from this one up.
     pub(super) held_end: u64,
-    /// Where the frames are mapped.
-    pub(super) direct_map: Option<DirectMap>,
     /// The watermarks.
     pub(super) watermarks: Option<Watermarks>,
-    /// The hook that runs before a request fails.
-    pub(super) shortage_hook: Option<fn(Request)>,
+    /// What runs before a request fails.
+    pub(super) relief: Relief,
 }
 
 impl Books {
@@ -94,19 +97,20 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
             config,
             spans: Spans::new(),
             reach: [Reach::new(), Reach::new()],
+            mapping: Mapping::new(),
             slow: Slow {
                 books: Lock::new(Books {
                     total: 0,
                     spare: 0,
                     buckets: &[],
                     held_end: 0,
-                    direct_map: None,
                     watermarks: None,
-                    shortage_hook: None,
+                    relief: Relief::new(),
                 }),
                 total: Gauge::new(0),
                 spare: Gauge::new(0),
                 shortage_calls: Callout::new(),
+                records: Records::new(),
             },
             platform: PhantomData,
             ports: const { Ports::new() },

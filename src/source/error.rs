@@ -20,6 +20,12 @@ pub enum SourceError {
     Short,
     /// The source's chunk could not be made a region.
     Region(RegionError),
+    /// The source is a frame allocator, and has too few free frames in its direct map.
+    OutOfFrames,
+    /// It has enough of them, but not in a row.
+    Fragmented,
+    /// It has no direct map yet.
+    NoDirectMap,
 }
 
 impl fmt::Display for SourceError {
@@ -30,6 +36,9 @@ impl fmt::Display for SourceError {
             Self::Nested => f.write_str("the heap was asked to grow from inside its source"),
             Self::Misaligned => f.write_str("the source returned a misaligned chunk"),
             Self::Short => f.write_str("the source returned a chunk shorter than asked"),
+            Self::OutOfFrames => f.write_str("the frames have run out"),
+            Self::Fragmented => f.write_str("enough frames are free, but not in a row"),
+            Self::NoDirectMap => f.write_str("the frames have no direct map yet"),
             Self::Region(error) => write!(f, "the source returned a bad chunk: {error}"),
         }
     }

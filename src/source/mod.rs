@@ -4,6 +4,7 @@ mod error;
 #[cfg(feature = "linked_list_allocator")]
 mod linked_list;
 mod mask;
+mod pages;
 pub(crate) mod static_memory;
 
 use core::alloc::Layout;
@@ -13,6 +14,8 @@ pub use error::SourceError;
 #[cfg(feature = "linked_list_allocator")]
 pub use linked_list::LinkedListSource;
 pub(crate) use mask::Mask;
+#[doc(hidden)]
+pub use pages::Pages;
 pub(crate) use static_memory::Claimable;
 #[doc(hidden)]
 pub use static_memory::Claimable as __Claimable;
@@ -85,6 +88,13 @@ pub unsafe trait Source: Sync {
     fn static_memory(&self) -> Option<&'static Claimable> {
         None
     }
+
+    /// The frame allocator, if the source is that. The heap then borrows pages instead of chunks.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn pages(&self) -> Option<&dyn Pages> {
+        None
+    }
 }
 
 // SAFETY: every method goes to `S`, which makes the promises of a `Source`.
@@ -113,6 +123,11 @@ unsafe impl<S: Source + ?Sized> Source for &S {
 
     fn static_memory(&self) -> Option<&'static Claimable> {
         S::static_memory(self)
+    }
+
+    #[inline(always)]
+    fn pages(&self) -> Option<&dyn Pages> {
+        S::pages(self)
     }
 }
 
@@ -160,6 +175,11 @@ impl Policy {
     #[inline(always)]
     pub(crate) fn of<S: Source + ?Sized>(source: &S) -> Self {
         no_unwind(|| source.policy())
+    }
+
+    /// The size of a chunk that is nearest to `size`.
+    pub(crate) fn bounded(&self, size: usize) -> usize {
+        size.max(self.min_chunk).min(self.max_chunk)
     }
 
     /// Keeps chunks between these sizes. Each is half of all that is on loan, or what the request

@@ -165,7 +165,7 @@ extern "C" fn umalloc_frames_supply_heap() -> c_int {
             return Err(FrameError::NoDirectMap.into());
         }
         source::set_frames()?;
-        frames.on_shortage(|_| HEAP.reclaim(Reclaim::DrainCpu));
+        frames.lend_to(&HEAP);
         Ok(())
     })
 }

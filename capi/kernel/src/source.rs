@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use umalloc::capi::Refusal;
-use umalloc::source::{NoSource, Policy, Source};
+use umalloc::source::{NoSource, Pages, Policy, Source};
 
 use crate::hook::hooks;
 use crate::physical::{self, Failure};
@@ -95,6 +95,11 @@ unsafe impl Source for Chunks {
     #[inline(never)]
     fn policy(&self) -> Policy {
         Self::chosen().map_or(NoSource::default().policy(), Source::policy)
+    }
+
+    #[inline(never)]
+    fn pages(&self) -> Option<&dyn Pages> {
+        Self::chosen()?.pages()
     }
 }
 

@@ -1,4 +1,5 @@
-//! Borrowing chunks from a source, and giving them back. The source is called with no lock held.
+//! Borrowing from a source, mostly in chunks, and giving back. The source is called with no lock
+//! held.
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -60,26 +61,31 @@ impl Arena {
     }
 
     /// Whether a block of `layout` could be had if everything were freed.
-    pub(crate) fn could_ever_hold<P: Platform>(&self, layout: Layout, policy: Policy) -> bool {
+    pub(crate) fn could_ever_hold<P: Platform>(
+        &self,
+        layout: Layout,
+        source: &(impl Source + ?Sized),
+    ) -> bool {
         /// No source lends more at once: half of what most 64-bit CPUs can address, or else half of
         /// all addresses.
         const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
-        if policy.lends {
-            return chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE);
-        }
-        let mut could = false;
+        let mut could = match source.pages() {
+            Some(pages) => pages.could_lend(layout),
+            None => {
+                Policy::of(source).lends
+                    && chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE)
+            }
+        };
         self.for_each_region::<P>(&mut |_, region| {
             let (start, len) = (region.first, region.top.get() - region.first);
             could |= Free { start, len }
                 .place(layout.size(), layout.align())
-                .is_some();
+                .is_some_and(|_| region.window().is_none());
         });
         could
     }
 
-    /// Borrows a chunk in which the block of `need` fits. From a contiguous source it borrows only what
-    /// the last free range lacks for that, or the block itself if that can grow where it lies.
-    #[inline(never)]
+    /// Borrows memory in which the block of `need` fits.
     pub(crate) fn borrow<P: Platform, S: Source + ?Sized>(
         &self,
         source: &S,
@@ -90,8 +96,43 @@ impl Arena {
             return Err(SourceError::Exhausted);
         }
         size_class::check_cpu::<P>();
+        let result = match source.pages() {
+            Some(pages) => {
+                let size = need.block.size().saturating_add(need.grows_from);
+                self.borrow_pages::<P>(pages, need.block, self.step(&policy).max(size))
+            }
+            None => self.borrow_chunk::<P, S>(source, &policy, need),
+        };
+        // That says nothing about the source.
+        if result == Err(SourceError::Nested) {
+            return result;
+        }
+        let mut held = self.lock::<P>();
+        held.state.answer = result.err().map_or(Answer::Lent, Answer::Refused);
+        // A source of chunks that has just lent is taken to have as much again.
+        let credit = match source.pages() {
+            Some(_) => policy.plenty,
+            None => policy.plenty.max(self.on_loan.get()),
+        };
+        self.credit.set(result.map_or(0, |()| credit));
+        result
+    }
+
+    /// How much it borrows at once from a source with this `policy`.
+    fn step(&self, policy: &Policy) -> usize {
+        policy.bounded(self.on_loan.get() / 2)
+    }
+
+    /// Borrows a chunk for `need`. From a contiguous source it borrows only what the last free range
+    /// lacks for the block, or what the block itself lacks if that can grow where it lies.
+    #[inline(never)]
+    fn borrow_chunk<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        policy: &Policy,
+        need: Need,
+    ) -> Result<(), SourceError> {
         let mut least = chunk_for(need.block)?.size();
-        let bounded = |size: usize| size.max(policy.min_chunk).min(policy.max_chunk);
         let mut size = if policy.contiguous {
             let (mut held, mut tail) = (self.lock::<P>(), 0);
             if let [Some(region), _] = held.regions.around(held.state.joined) {
@@ -108,26 +149,18 @@ impl Arena {
                 }
             }
             least = least.saturating_sub(tail).saturating_sub(need.grows_from) + LEAF;
-            bounded(self.on_loan.get() / 8)
+            policy.bounded(self.on_loan.get() / 8)
         } else {
             // A block that keeps growing would otherwise move to a new chunk at every step.
-            bounded(self.on_loan.get() / 2).max(least.saturating_add(need.grows_from))
+            self.step(policy).max(least.saturating_add(need.grows_from))
         };
-        let result = loop {
+        loop {
             let layout = chunk_layout(size.min(isize::MAX as usize / 2).max(least));
-            match layout.and_then(|layout| self.acquire::<P, S>(source, &policy, layout)) {
+            match layout.and_then(|layout| self.acquire::<P, S>(source, policy, layout)) {
                 Err(SourceError::Exhausted) if size > least => size /= 2,
-                // That says nothing about the source.
-                Err(SourceError::Nested) => return Err(SourceError::Nested),
-                result => break result,
+                result => return result,
             }
-        };
-        let mut held = self.lock::<P>();
-        held.state.answer = result.err().map_or(Answer::Lent, Answer::Refused);
-        // A source that has just lent is taken to have as much again.
-        let credit = policy.plenty.max(self.on_loan.get());
-        self.credit.set(result.map_or(0, |()| credit));
-        result
+        }
     }
 
     /// Asks `source` for a chunk of `layout`, and adds it or else gives it back.
@@ -199,7 +232,8 @@ impl Arena {
     }
 
     /// Gives wholly free chunks back to `source`: all of them, or `only_idle` those that have been
-    /// so since the last such call. Says whether there were any.
+    /// so since the last such call. Of pages it gives all that are wholly free, or `only_idle` the runs
+    /// that are about as long as those that it borrows. Says whether there were any.
     #[inline(never)]
     pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(
         &self,
@@ -209,6 +243,10 @@ impl Arena {
         let (policy, mut any) = (Policy::of(source), false);
         if !policy.lends || !self.has_chunks() {
             return false;
+        }
+        if let Some(pages) = source.pages() {
+            let shortest = if only_idle { self.step(&policy) / 2 } else { 0 };
+            return self.give_back_pages::<P>(pages, shortest);
         }
         self.source_calls.run_if::<P>(policy.reenters, || {
             self.for_each_region::<P>(&mut |mut held, region| {

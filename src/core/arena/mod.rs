@@ -6,6 +6,7 @@
 mod check;
 mod chunks;
 mod extend;
+mod pages;
 mod ranges;
 mod resize;
 mod slab;
@@ -49,7 +50,7 @@ pub(crate) struct Arena {
     /// The bytes in all regions.
     pub(crate) total: Gauge,
     /// The bytes that a source has lent.
-    on_loan: Gauge,
+    pub(crate) on_loan: Gauge,
     /// The bytes that the source is expected to lend yet. They count as free.
     pub(crate) credit: Gauge,
     /// Advances whenever a region's bounds or map change; see [`Lookup`].
@@ -58,6 +59,8 @@ pub(crate) struct Arena {
     pub(crate) source_calls: Callout,
     /// The bytes in free ranges, as of the last hold of the lock.
     pub(crate) free: Gauge,
+    /// The bytes of free items in slabs, likewise.
+    vacant: Gauge,
     /// Everything else.
     state: Lock<State>,
 }
@@ -117,6 +120,7 @@ impl<P: Platform> Held<'_, P> {
     unsafe fn open(&mut self) {
         let damaged = self.damaged;
         self.arena.free.set(self.free);
+        self.arena.vacant.set(self.vacant);
         if damaged != 0 {
             // The fatal hook may use the heap.
             self.damaged = 0;
@@ -223,6 +227,7 @@ impl Arena {
             epoch: AtomicUsize::new(0),
             source_calls: Callout::new(),
             free: Gauge::new(0),
+            vacant: Gauge::new(0),
             state: Lock::new(State {
                 ranges: Ranges::new(),
                 joined: 0,
@@ -273,6 +278,12 @@ impl Arena {
         self.free.get().saturating_add(self.credit.get())
     }
 
+    /// The bytes in free ranges and in slabs' free items.
+    #[inline]
+    pub(crate) fn available(&self) -> usize {
+        self.free.get().saturating_add(self.vacant.get())
+    }
+
     /// Makes a region of the `len` bytes at `start`.
     ///
     /// # Safety
@@ -290,7 +301,7 @@ impl Arena {
 
     /// Whether `address` is in the memory that this arena hands out.
     pub(crate) fn contains<P: Platform>(&self, address: usize) -> bool {
-        self.lock::<P>().regions.holding(address).is_some()
+        self.lock::<P>().regions.owning(address).is_some()
     }
 
     /// Whether any of its regions has some of `range`, which is not empty.
@@ -364,7 +375,7 @@ impl Arena {
         let mut from = at.wrapping_add(QUANTUM);
         let fault = loop {
             let mut held = self.lock::<P>();
-            let Some(region) = held.regions.holding(at) else {
+            let Some(region) = held.regions.owning(at) else {
                 break FaultKind::ForeignPointer;
             };
             if let Some(lookup) = lookup {

@@ -104,6 +104,8 @@ pub(super) unsafe fn range_to(end: usize) -> Free {
 pub(crate) struct Ranges {
     /// The bytes in free ranges.
     pub(crate) free: usize,
+    /// The bytes of free items in slabs.
+    pub(super) vacant: usize,
     /// The address of a free range whose links were found overwritten, or 0. The arena reports it
     /// once the lock is open.
     pub(super) damaged: usize,
@@ -132,6 +134,7 @@ impl Ranges {
     pub(super) const fn new() -> Self {
         Self {
             free: 0,
+            vacant: 0,
             damaged: 0,
             recent: (0, 0),
             recent_map: Map::new(0, 0),
@@ -378,7 +381,7 @@ impl Ranges {
     /// Why no live block of `len` bytes could be freed at `at`.
     #[cold]
     pub(crate) fn blame(&mut self, at: usize) -> FaultKind {
-        let Some(region) = self.regions.holding(at) else {
+        let Some(region) = self.regions.owning(at) else {
             return FaultKind::ForeignPointer;
         };
         let (map, quantum) = (region.map(), at & !(QUANTUM - 1));

@@ -182,7 +182,9 @@ impl Keg {
                 self.add_slab(ranges, shape);
             }
             if self.partial.get() != 0 {
-                filled += self.take_from_slab(rest);
+                let count = self.take_from_slab(rest);
+                ranges.vacant -= count * shape.size;
+                filled += count;
             } else if let Some(align) = align
                 && let Some((start, count)) = ranges.alloc_row(shape.size, align, rest.len())
             {
@@ -250,6 +252,7 @@ impl Keg {
         slab.links = self.list(start);
         self.slabs.add(1);
         self.vacant.add(capacity);
+        ranges.vacant += capacity * shape.size;
     }
 
     /// Takes back the item at `at`, which is in a slab or a block of its own.
@@ -273,7 +276,10 @@ impl Keg {
         unsafe {
             match slab_around(ranges, at) {
                 Some(slab) => {
-                    if self.free_to_slab(slab, shape, at)? {
+                    let is_empty = self.free_to_slab(slab, shape, at)?;
+                    ranges.vacant += shape.size;
+                    if is_empty {
+                        self.disown(ranges, slab);
                         let start = at & !(SLAB - 1);
                         ranges.own_map(start).flip_slab(start, tag(shape.owner));
                         ranges.release(start, SLAB);
@@ -288,7 +294,7 @@ impl Keg {
         Ok(())
     }
 
-    /// [`Keg::free`], for an item in `slab`. If that was its last, it disowns the slab and says so.
+    /// [`Keg::free`], for an item in `slab`. It says whether that was the slab's last.
     #[inline(always)]
     fn free_to_slab(&self, slab: &mut Slab, shape: Shape, at: usize) -> Result<bool, FaultKind> {
         slab.check_live(at, shape.owner)?;
@@ -299,8 +305,6 @@ impl Keg {
         self.vacant.add(1);
         if slab.vacant == 1 {
             slab.links = self.list(start);
-        } else if slab.vacant == slab.capacity {
-            self.disown(slab);
         }
         Ok(slab.vacant == slab.capacity)
     }
@@ -325,7 +329,7 @@ impl Keg {
         let Some(slab) = slab_around(ranges, at) else {
             return;
         };
-        self.disown(slab);
+        self.disown(ranges, slab);
         let (start, size) = (at & !(SLAB - 1), usize::from(slab.size));
         let item = |nth| start + usize::from(slab.first) + usize::from(nth) * size;
         let live = (0..slab.capacity)
@@ -354,12 +358,13 @@ impl Keg {
     }
 
     /// Stops counting and listing `slab`.
-    fn disown(&self, slab: &Slab) {
+    fn disown(&self, ranges: &mut Ranges, slab: &Slab) {
         if slab.vacant > 0 {
             self.unlist(slab.links);
         }
         self.slabs.sub(1);
         self.vacant.sub(slab.vacant.into());
+        ranges.vacant -= usize::from(slab.vacant * slab.size);
     }
 
     /// Lists the slab at `start`, and returns the links for it.

@@ -231,8 +231,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
 
 impl<P: Platform, S: Source> Awaited<P> for BareHeap<P, S> {
     fn could_ever_hold(&self, layout: Layout) -> bool {
-        self.arena
-            .could_ever_hold::<P>(layout, Policy::of(&self.supply.source))
+        self.arena.could_ever_hold::<P>(layout, &self.supply.source)
     }
 }
 

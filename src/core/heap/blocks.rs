@@ -89,7 +89,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let attempt = || self.search(need, flags);
         let block = attempt().or_else(|| self.after_shortage(need, flags, attempt));
         if block.is_none() {
-            self.count_failure(need.size());
+            self.count_failure(layout.size());
         }
         block
     }
@@ -114,6 +114,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Counts a request of `size` bytes that failed.
     pub(crate) fn count_failure(&self, size: usize) {
+        self.note_refusal(size);
         if let Some(class) = SizeClass::of(size) {
             sync::add::<P>(&self.zones.classes[class.index()].failures, 1);
         }
@@ -140,6 +141,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(always)]
     pub(crate) unsafe fn free(&self, block: Item, size: usize) {
         let (class, at) = (SizeClass::of(size), block.addr().get());
+        self.note_available();
         // SAFETY: the caller gives the block up.
         unsafe {
             if let Some(class) = class
@@ -186,6 +188,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// It is the caller's, and both lengths are from [`block_len`].
     #[inline(never)]
     pub(super) unsafe fn resize_in_place(&self, block: Item, old: usize, new: usize) -> bool {
+        self.note_available();
         let mut held = self.arena().lock::<P>();
         // SAFETY: the caller owns the block, and the lengths are whole quanta.
         let is_resized = unsafe { held.resize(block.addr().get(), old, new) } == Some(true);
@@ -246,7 +249,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             )
         });
         if resized.is_none() {
-            self.count_failure(len);
+            self.count_failure(new.size());
         }
         resized
     }

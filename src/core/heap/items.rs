@@ -5,7 +5,7 @@ use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
 use super::reclaim::dissolve_one;
-use super::shortage::{Cached, first_result};
+use super::shortage::{Cached, borrow_for, first_result};
 use super::{Core, Reclaim};
 use crate::core::arena::Item;
 use crate::core::bucket::{Reach, Stock};
@@ -31,7 +31,13 @@ impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
                 core.drain_zone(&zone, Reclaim::Drain);
             }
         }
-        false
+        // The heap and its other zones may have pages of the same frames.
+        let has_pages = keg.own_memory().is_some_and(|it| it.1.pages().is_some());
+        if has_pages {
+            core.sweep(Reclaim::Drain, Some(Reach::Others), true);
+            core.give_back(Reclaim::Drain);
+        }
+        has_pages
     }
 
     fn dissolve_one(&self) -> bool {
@@ -76,7 +82,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     ) -> Result<Item, AllocError> {
         self.zones.follow_share(flags);
         match zone.alloc(flags) {
-            Err(error) if flags.may_reclaim() => self.persist_for(zone, error, flags),
+            Err(error) => self.persist_for(zone, error, flags),
             result => result,
         }
     }
@@ -88,6 +94,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// It is a live item of that zone, and is not used again.
     #[inline]
     pub(crate) unsafe fn put_item(&self, zone: &NamedZone<P>, item: Item) {
+        self.note_available();
         self.zones.follow_share(AllocFlags::empty());
         // SAFETY: the caller gives the item up.
         unsafe { zone.free(item) }
@@ -103,7 +110,9 @@ impl<P: Platform, S: Source> Core<P, S> {
         flags: AllocFlags,
     ) -> Result<Item, AllocError> {
         let mut result = Err(error);
-        if result == Err(AllocError::LimitReached) {
+        if !flags.may_reclaim() {
+            return self.borrow_at_once(zone, error, flags);
+        } else if result == Err(AllocError::LimitReached) {
             result = self.at_limit(zone, flags);
         }
         if result != Err(AllocError::OutOfMemory) {
@@ -117,6 +126,33 @@ impl<P: Platform, S: Source> Core<P, S> {
             self.lift_quarantine(zone);
             zone.flush(Reach::Others);
             result = zone.take(1, flags);
+        }
+        if result == Err(AllocError::OutOfMemory) {
+            self.note_refusal(zone.record.config.size);
+        }
+        result
+    }
+
+    /// Goes on with such a request that may not reclaim. Only pages can be borrowed in a bounded time.
+    #[inline(never)]
+    fn borrow_at_once(
+        &self,
+        zone: &NamedZone<P>,
+        error: AllocError,
+        flags: AllocFlags,
+    ) -> Result<Item, AllocError> {
+        let own = (self.arena(), &self.supply.source as &dyn Source);
+        let (arena, source) = zone.record.own_memory().unwrap_or(own);
+        let mut result = Err(error);
+        if error == AllocError::OutOfMemory
+            && !flags.intersects(AllocFlags::NO_GROW | AllocFlags::AT_ONCE)
+            && source.pages().is_some()
+            && let Some(need) = zone.record.item_layout()
+        {
+            borrow_for::<P, _>(arena, source, need.into(), &mut || {
+                result = zone.alloc(flags);
+                result != Err(error) || zone.lacks_places()
+            });
         }
         result
     }
@@ -179,7 +215,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             (Some(need), Some((arena, source))) => {
                 (self.supply.hooks).shortage::<P, _>(
                     (arena, source, &OnKeg(self, zone)),
-                    need,
+                    (need, true),
                     attempt,
                 );
             }

@@ -149,7 +149,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     memory_methods!();
 
     /// Where more memory comes from.
-    pub(crate) fn supply(&self) -> &super::Supply<S> {
+    pub(crate) const fn supply(&self) -> &super::Supply<S> {
         &self.core.supply
     }
 

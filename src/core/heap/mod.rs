@@ -26,7 +26,7 @@ pub use heap_ref::HeapRef;
 pub use memory::Byte;
 pub use reclaim::Reclaim;
 pub use shortage::TooManyHooks;
-pub(crate) use shortage::{is_shortage, until_served};
+pub(crate) use shortage::{Borrower, is_shortage, until_served};
 
 use super::arena::Arena;
 use super::bucket::Reach;

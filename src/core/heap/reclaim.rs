@@ -20,9 +20,9 @@ const ROUNDS: usize = 8;
 #[non_exhaustive]
 pub enum Reclaim {
     /// Trim depots to their working set: free the items that no CPU has needed since the last
-    /// trim. Give back the chunks that have stayed wholly free as long.
+    /// trim. Give back the chunks that have stayed wholly free as long, or long runs of free frames.
     Trim,
-    /// Empty the depots, and give back every wholly free chunk.
+    /// Empty the depots, and give back every wholly free chunk or frame.
     Drain,
     /// Flush all CPUs' caches first. With the pinned guard this makes a
     /// [cross-call](crate::platform::Platform::cross_call), and so waits for other CPUs.
@@ -39,6 +39,12 @@ impl Reclaim {
         let (_held, idle) = (depot.lock::<P>(), depot.idle.get());
         depot.idle.set(depot.len.get());
         idle
+    }
+
+    /// Whether this level dissolves slabs before it gives back to `source`, so that a live item keeps
+    /// only its own pages.
+    fn dissolves(self, source: &(impl Source + ?Sized)) -> bool {
+        self != Self::Trim && source.pages().is_some()
     }
 
     /// Gives the chunks that this level asks for from `arena` back to `source`.
@@ -72,6 +78,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         self.drain_zone(zone, level);
         if let Some((arena, source)) = zone.record.own_memory() {
+            let keg = &zone.record.keg_record().keg;
+            while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
             level.give_back::<P, _>(arena, source);
         }
     }
@@ -79,7 +87,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Flushes the caches within `reach`, if there is one, and drains the size classes and the managed
     /// zones as `level` says. It leaves out zones with hooks unless it `runs_hooks`.
     #[inline(never)]
-    fn sweep(&self, level: Reclaim, reach: Option<Reach>, runs_hooks: bool) {
+    pub(super) fn sweep(&self, level: Reclaim, reach: Option<Reach>, runs_hooks: bool) {
         for _ in 0..ROUNDS {
             self.end_quarantines(runs_hooks);
             reach.inspect(|&reach| self.zones.caches.flush(None, reach));
@@ -107,10 +115,17 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Reclaims every managed zone, and gives memory back to the sources. A flush goes as far as
     /// `reach`.
     pub(super) fn reclaim(&self, level: Reclaim, reach: Reach) {
+        self.note_available();
         self.sweep(level, (level == Reclaim::DrainCpu).then_some(reach), true);
-        self.give_back_zones_chunks(level);
-        level.give_back::<P, S>(self.arena(), &self.supply.source);
+        self.give_back(level);
         self.zones.caches.refresh_share();
+    }
+
+    /// Gives memory back to the heap's source, and to those of its managed zones.
+    pub(super) fn give_back(&self, level: Reclaim) {
+        self.give_back_zones_chunks(level);
+        while level.dissolves(&self.supply.source) && self.dissolve_one() {}
+        level.give_back::<P, S>(self.arena(), &self.supply.source);
     }
 
     /// Gives the chunks of managed zones back to their own sources, and says whether there were any.
@@ -122,6 +137,8 @@ impl<P: Platform, S: Source> Core<P, S> {
                 .own_memory()
                 .filter(|_| zone.record.is_managed())
             {
+                let keg = &zone.record.keg_record().keg;
+                while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
                 any |= arena.give_back::<P, _>(source, level == Reclaim::Trim);
             }
         }

@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use super::Core;
+use super::{Core, HeapOn};
 use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
 use crate::core::zone::{AllocError, AllocFlags};
@@ -13,14 +13,14 @@ use crate::platform::{Fault, FaultKind, Platform};
 use crate::size_class;
 use crate::source::{Claimable, Policy, Source};
 
-/// A heap has no room for another low-memory hook.
+/// A heap or a frame allocator has no room for another low-memory hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct TooManyHooks;
 
 impl fmt::Display for TooManyHooks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the heap already has eight low-memory hooks")
+        f.write_str("there are eight hooks already")
     }
 }
 
@@ -67,39 +67,35 @@ impl LowMemory {
         Ok(())
     }
 
-    /// Makes room for a block of `need` in `arena`, until `attempt` says that it is done or nothing is
-    /// left to try. The steps are ordered by what they cost others, and no lock is held between them.
+    /// Makes room for `need` in `arena`, until `attempt` says that it is done or nothing is left to try.
+    /// The steps are ordered by what they cost others, and no lock is held between them.
+    ///
+    /// If it is not to `borrow`, the request is one for the source's own pages.
     #[inline(always)]
     pub(super) fn shortage<P: Platform, S: Source + ?Sized>(
         &self,
         (arena, source, caches): (&Arena, &S, &(impl Cached + ?Sized)),
-        need: Need,
+        (need, borrows): (Need, bool),
         attempt: &mut dyn FnMut() -> bool,
     ) {
-        let lends = Policy::of(source).lends;
+        let lends = borrows && Policy::of(source).lends;
         let borrow = |attempt: &mut dyn FnMut() -> bool| {
-            // Another CPU may take the new chunk first.
-            while lends && arena.borrow::<P, S>(source, need).is_ok() {
-                if attempt() {
-                    return true;
-                }
-            }
-            false
+            lends && borrow_for::<P, S>(arena, source, need, attempt)
         };
-        // A heap should not grow over its own garbage. But other CPUs are using their caches, so the
-        // source comes before those.
-        caches.empty_own();
-        if (!arena.is_nearly_spent() && attempt()) || borrow(attempt) {
+        // A heap should not grow over its own garbage, unless it can give back any page later. But other
+        // CPUs are using their caches, so the source comes before those.
+        let has_pages = source.pages().is_some();
+        if has_pages && borrow(attempt) {
             return;
         }
-        for next_hook in 0_usize.. {
+        caches.empty_own();
+        if (!arena.is_nearly_spent() && attempt()) || (!has_pages && borrow(attempt)) {
+            return;
+        }
+        let (mut hooks_run, mut next_hook, mut most_room) = (0, 0, 0);
+        loop {
             let has_released = caches.empty_all();
             if attempt() {
-                return;
-            }
-            // Chunks that are too short for the request may join in the source.
-            let has_released = (lends && arena.give_back::<P, S>(source, false)) || has_released;
-            if (has_released || next_hook > 0) && borrow(attempt) {
                 return;
             }
             // A search costs more than a slab does, so it comes after ever more of them.
@@ -113,13 +109,42 @@ impl LowMemory {
             if dissolved > 0 && attempt() {
                 return;
             }
-            // Last, the kernel gives up something that it would rather have kept.
+            // Memory that is too short for the request may join in the source.
+            let has_released = (lends && arena.give_back::<P, S>(source, false)) || has_released;
+            if (has_released || hooks_run > 0) && borrow(attempt) {
+                return;
+            }
+            // Last, the kernel gives up something that it would rather have kept. The pages that a hook
+            // frees need not lie in a row, so it runs again for as long as their number grows.
+            let room = source.pages().map_or(0, |pages| pages.available());
+            next_hook += usize::from(hooks_run > 0 && room <= most_room);
+            (hooks_run, most_room) = (hooks_run + 1, most_room.max(room));
             let hook = self.hooks.lock::<P>().get(next_hook).copied().flatten();
-            if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block))) || attempt() {
+            if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
+                || attempt()
+                || (has_pages && borrow(attempt))
+            {
                 return;
             }
         }
     }
+}
+
+/// Has `arena` borrow for `need` until `attempt` succeeds, and says whether it did. Another CPU may take
+/// the new memory first.
+#[inline]
+pub(super) fn borrow_for<P: Platform, S: Source + ?Sized>(
+    arena: &Arena,
+    source: &S,
+    need: Need,
+    attempt: &mut dyn FnMut() -> bool,
+) -> bool {
+    while arena.borrow::<P, S>(source, need).is_ok() {
+        if attempt() {
+            return true;
+        }
+    }
+    false
 }
 
 /// Where a heap gets memory besides the regions that are added to it.
@@ -172,7 +197,9 @@ impl<S: Source> Supply<S> {
         let is_served = self.claim::<P>(arena, None) && attempt();
         if !is_served && flags.may_reclaim() {
             self.hooks
-                .shortage::<P, S>((arena, &self.source, caches), need, attempt);
+                .shortage::<P, S>((arena, &self.source, caches), (need, true), attempt);
+        } else if !is_served && self.source.pages().is_some() {
+            borrow_for::<P, S>(arena, &self.source, need, attempt);
         }
     }
 }
@@ -205,6 +232,22 @@ impl<P: Platform, S: Source> Core<P, S> {
         })
     }
 
+    /// Tells the frame allocator, if that is the source, how much is free here. It is called before
+    /// memory comes back, which is when there is least.
+    #[inline(always)]
+    pub(super) fn note_available(&self) {
+        if let Some(pages) = self.supply.source.pages() {
+            pages.note_available(self.arena().available());
+        }
+    }
+
+    /// Tells it that a request for `bytes` has been refused.
+    pub(super) fn note_refusal(&self, bytes: usize) {
+        if let Some(pages) = self.supply.source.pages() {
+            pages.note_refusal(bytes);
+        }
+    }
+
     /// The one copy of the heap's shortage.
     #[cold]
     #[inline(never)]
@@ -215,10 +258,39 @@ impl<P: Platform, S: Source> Core<P, S> {
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let total = self.arena().total.get();
+        self.note_available();
         self.supply
             .shortage::<P>((self.arena(), self), (need, flags), attempt);
         if self.arena().total.get() > total {
             self.zones.caches.refresh_share();
+        }
+    }
+}
+
+/// A heap that has borrowed pages, as the frame allocator sees it.
+pub(crate) trait Borrower: Sync {
+    /// The bytes that are free in it. This takes no lock.
+    fn available(&self) -> usize;
+
+    /// Gives pages back until `attempt`, at a request for frames that is like `need`, succeeds. It goes
+    /// to the same lengths as for a request of its own, and waits for no other CPU.
+    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool);
+}
+
+impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> {
+    fn available(&self) -> usize {
+        self.arena().available()
+    }
+
+    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool) {
+        let (core, source) = (self.core(), &self.supply().source);
+        let attempt = &mut || {
+            core.arena().give_back::<P, S>(source, false);
+            attempt()
+        };
+        if !attempt() {
+            let heap = (core.arena(), source, core);
+            (core.supply.hooks).shortage::<P, S>(heap, (need.into(), false), attempt);
         }
     }
 }
@@ -244,7 +316,7 @@ pub(crate) trait Awaited<P> {
 impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
     fn could_ever_hold(&self, layout: Layout) -> bool {
         self.arena()
-            .could_ever_hold::<P>(layout, Policy::of(&self.supply.source))
+            .could_ever_hold::<P>(layout, &self.supply.source)
     }
 
     fn flush_everyone(&self) {

@@ -12,13 +12,16 @@ mod error;
 mod lookup;
 pub(crate) mod map;
 mod tree;
+mod window;
 
 use core::cell::Cell;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 pub use error::{RegionError, ShrinkError};
 pub(crate) use lookup::Lookup;
 pub(crate) use tree::Regions;
+pub(crate) use window::Window;
 
 use crate::size_class::QUANTUM;
 use map::{BLANK, LEAF, Map, SCALE, SPAN, START, WORD, WORD_SPAN};
@@ -57,6 +60,8 @@ pub(crate) enum Origin {
     Chunk(usize),
     /// A contiguous source lent it. It only ever grows.
     Joined,
+    /// It is a [`Window`].
+    Window,
 }
 
 /// How much of a region its map has room for.
@@ -76,7 +81,8 @@ pub(crate) struct Coverage {
 /// # Invariants
 ///
 /// Blocks and free ranges tile `first..top`. The map covers `first..=top`, and has [`START`] at
-/// `top` as if a block lay there, so that every block has a mark at its end.
+/// `top` as if a block lay there, so that every block has a mark at its end. A [`Window`] has that
+/// mark only if it owns the page below.
 pub(crate) struct Region {
     /// Its subtrees in [`Regions`].
     children: [Cell<Option<&'static Region>>; 2],
@@ -171,19 +177,29 @@ impl Region {
             }
             map.flip(first, START);
             map.flip(top, START);
-            pointer(header).write(Self {
-                children: [Cell::new(None), Cell::new(None)],
-                start,
-                len: Cell::new(len),
-                first,
-                top: Cell::new(top),
-                coverage: Cell::new(coverage),
-                extension: Cell::new(0),
-                origin,
-                busy: Cell::new(false),
-                idle: Cell::new(false),
-            });
+            pointer(header).write(Self::new((start, len), first..top, coverage, origin));
             pointer(header).as_ref()
+        }
+    }
+
+    /// The header of a region of `len` bytes at `start`, whose blocks lie in `blocks`.
+    fn new(
+        (start, len): (usize, usize),
+        blocks: Range<usize>,
+        coverage: Coverage,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            children: [Cell::new(None), Cell::new(None)],
+            start,
+            len: Cell::new(len),
+            first: blocks.start,
+            top: Cell::new(blocks.end),
+            coverage: Cell::new(coverage),
+            extension: Cell::new(0),
+            origin,
+            busy: Cell::new(false),
+            idle: Cell::new(false),
         }
     }
 

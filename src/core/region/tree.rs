@@ -46,6 +46,11 @@ impl Regions {
         self.around(address)[0].filter(|region| (region.first..region.top.get()).contains(&address))
     }
 
+    /// That region, unless it is a window that lacks the page.
+    pub(crate) fn owning(&self, address: usize) -> Option<&'static Region> {
+        self.holding(address).filter(|region| region.owns(address))
+    }
+
     /// Whether any region has some of the bytes from `start` to `last`.
     pub(crate) fn overlaps(&self, start: usize, last: usize) -> bool {
         self.around(last)[0].is_some_and(|region| region.last() >= start)

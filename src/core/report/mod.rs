@@ -15,6 +15,7 @@ pub(crate) use canvas::{Canvas, Part};
 pub use diagnosis::{Cause, Diagnosis, ZoneShare};
 pub use picture::Picture;
 pub(crate) use picture::Subject;
+pub(crate) use picture_text::Bytes;
 pub use stats::{ZoneKind, ZoneStats};
 
 use super::arena::{Arena, Keg, Shape};

@@ -129,9 +129,18 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
 impl Arena {
     /// See [`Subject::region_from`].
     fn region_from<P: Platform>(&self, address: u64) -> Option<RangeInclusive<u64>> {
-        let held = self.lock::<P>();
-        let region = held.regions.from(address.try_into().ok()?)?;
-        Some(region.start as u64..=region.last() as u64)
+        let (held, mut at) = (self.lock::<P>(), address.try_into().ok()?);
+        loop {
+            let around = held.regions.holding(at).filter(|it| it.window().is_some());
+            let region = around.or_else(|| held.regions.from(at))?;
+            let Some(window) = region.window() else {
+                return Some(region.start as u64..=region.last() as u64);
+            };
+            if let Some(run) = window.run_from(at) {
+                return Some(run.start as u64..=run.end as u64 - 1);
+            }
+            at = region.top.get();
+        }
     }
 
     /// See [`Subject::for_each_free`].
@@ -144,8 +153,12 @@ impl Arena {
 
     /// Paints its regions, free ranges and slabs.
     fn paint<P: Platform>(&self, canvas: &mut Canvas) {
+        let mut from = Some(0);
+        while let Some(region) = from.and_then(|from| self.region_from::<P>(from)) {
+            canvas.add(*region.start(), region.end() - region.start() + 1);
+            from = region.end().checked_add(1);
+        }
         self.for_each_region::<P>(&mut |held, region| {
-            canvas.add(region.start as u64, region.len.get() as u64);
             held.for_each_unusable(region, &mut |at, len| canvas.paint(at, len, Part::Metadata));
         });
         self.for_each_free::<P>(&mut |at, len| canvas.paint(at, len, Part::Free));

@@ -11,7 +11,7 @@ const BAR: u64 = 32;
 
 /// A number of bytes, in the largest unit that keeps it exact or gives it at most four digits. A
 /// width is that of the number, and also pads the unit.
-struct Bytes(u64);
+pub(crate) struct Bytes(pub(crate) u64);
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

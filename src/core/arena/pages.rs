@@ -1,0 +1,272 @@
+//! Borrowing pages from the frame allocator, and giving them back singly. They join a [`Window`].
+//!
+//! The frame allocator is called with no lock held. A window stays for as long as it holds any page,
+//! so whoever has just made pages owned may keep a reference to it between holds.
+
+use core::alloc::Layout;
+use core::ops::Range;
+
+use super::walk::Cursor;
+use super::{Arena, BATCH, Held};
+use crate::core::region::{RegionError, Window};
+use crate::platform::Platform;
+use crate::source::{Pages, SourceError};
+
+/// Borrows the pages that hold `len` bytes.
+fn lend(pages: &dyn Pages, len: usize) -> Result<Range<usize>, SourceError> {
+    pages.lend(Layout::from_size_align(len, 1).map_err(|_| SourceError::TooLarge)?)
+}
+
+impl<P: Platform> Held<'_, P> {
+    /// The window whose bounds include `at`.
+    fn window_at(&self, at: usize) -> Option<&'static Window> {
+        self.regions.holding(at)?.window()
+    }
+
+    /// Counts `len` more bytes as borrowed.
+    fn count_in(&self, len: usize) {
+        self.arena.total.add(len);
+        self.arena.on_loan.add(len);
+    }
+
+    /// Opens the lock, and gives back `run`, which has been counted in.
+    ///
+    /// # Safety
+    ///
+    /// It is whole pages from `pages`, in one extent, and nothing leads to them any more.
+    unsafe fn return_run(self, pages: &dyn Pages, run: Range<usize>) {
+        self.arena.total.sub(run.len());
+        self.arena.on_loan.sub(run.len());
+        drop(self);
+        // SAFETY: the caller promises that the run is on loan, and unused.
+        unsafe { pages.take_back(run) }
+    }
+}
+
+impl Arena {
+    /// Borrows `step` bytes of pages, or else the fewest that hold `block`.
+    #[inline(never)]
+    pub(super) fn borrow_pages<P: Platform>(
+        &self,
+        pages: &dyn Pages,
+        block: Layout,
+        step: usize,
+    ) -> Result<(), SourceError> {
+        let mut size = step.max(block.size());
+        loop {
+            let layout = Layout::from_size_align(size, block.align());
+            let run = (layout.map_err(|_| SourceError::TooLarge)).and_then(|it| pages.lend(it));
+            // SAFETY: the run has just been lent.
+            match run.and_then(|run| unsafe { self.add_run::<P>(pages, run) }) {
+                Err(_) if size > block.size().max(1) => size = block.size().max(1),
+                result => return result,
+            }
+        }
+    }
+
+    /// Frees `run` into the ranges. If there are no pages for the map of some, those go back.
+    ///
+    /// # Safety
+    ///
+    /// `pages` has lent it to the caller.
+    unsafe fn add_run<P: Platform>(
+        &self,
+        pages: &dyn Pages,
+        mut run: Range<usize>,
+    ) -> Result<(), SourceError> {
+        while !run.is_empty() {
+            let held = self.lock::<P>();
+            let result = match held.window_at(run.start) {
+                Some(window) => {
+                    let part = run.start..run.end.min(window.region.top.get());
+                    run.start = part.end;
+                    // SAFETY: the part is the caller's, and lies in that window.
+                    unsafe { self.add_part(held, pages, window, part) }
+                }
+                None => {
+                    drop(held);
+                    self.add_window::<P>(pages, &run)
+                }
+            };
+            if result.is_err() {
+                if !run.is_empty() {
+                    // SAFETY: what is left of the run is still the caller's.
+                    unsafe { pages.take_back(run) };
+                }
+                return result;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees `part` into the ranges, once the map has leaves for it, or else gives it back.
+    ///
+    /// # Safety
+    ///
+    /// `pages` has lent it to the caller, and it lies in `window`, which was found in this hold.
+    #[inline(never)]
+    unsafe fn add_part<'a, P: Platform>(
+        &'a self,
+        mut held: Held<'a, P>,
+        pages: &dyn Pages,
+        window: &Window,
+        part: Range<usize>,
+    ) -> Result<(), SourceError> {
+        window.own(part.clone());
+        held.count_in(part.len());
+        // SAFETY: the owned pages keep the window and, once they are there, these groups' leaves. Until
+        // the part is freed, it lies within a block that nobody has.
+        unsafe {
+            for group in window.groups_for(&part) {
+                if window.leaves(group) != 0 {
+                    continue;
+                }
+                drop(held);
+                let page = lend(pages, 1);
+                held = self.lock();
+                let Ok(page) = page else {
+                    self.remove_part(held, pages, window, part);
+                    return page.map(drop);
+                };
+                held.count_in(page.len());
+                if window.leaves(group) == 0 {
+                    window.set_leaves(group, page.start);
+                } else {
+                    // Another CPU was quicker.
+                    held.return_run(pages, page);
+                    held = self.lock();
+                }
+            }
+            held.release(part.start, part.len());
+        }
+        Ok(())
+    }
+
+    /// Adds a window around the start of `run`, which is on loan, unless another CPU does.
+    #[cold]
+    #[inline(never)]
+    fn add_window<P: Platform>(
+        &self,
+        pages: &dyn Pages,
+        run: &Range<usize>,
+    ) -> Result<(), SourceError> {
+        let (mut widest, page) = (pages.extent(run), pages.page_size());
+        let held = self.lock::<P>();
+        if held.window_at(run.start).is_some() {
+            return Ok(());
+        }
+        let [below, above] = held.regions.around(run.start);
+        if let Some(below) = below {
+            widest.start = widest.start.max((below.last() | (page - 1)) + 1);
+        }
+        if let Some(above) = above {
+            widest.end = widest.end.min(above.start & !(page - 1));
+        }
+        drop(held);
+        if !widest.contains(&run.start) {
+            return Err(SourceError::Region(RegionError::Overlaps));
+        }
+        // The header needs pages in a row. Where those are short, a narrower window needs fewer.
+        let mut reach = widest
+            .len()
+            .min((isize::MAX as usize).saturating_sub(run.len()) / 2);
+        let (header, bounds) = loop {
+            let around = |end: usize| end & !(page - 1);
+            let bounds = widest.start.max(around(run.start.saturating_sub(reach)))
+                ..widest.end.min(around(run.end.saturating_add(reach)));
+            let len = Window::header_len(bounds.len(), page);
+            match lend(pages, len) {
+                Err(_) if len > page && reach > 0 => reach /= 2,
+                header => break (header?, bounds),
+            }
+        };
+        // SAFETY: the header has just been lent, with that length. If the window is not added, nobody
+        // else has seen it.
+        unsafe {
+            let window = Window::write(header.clone(), bounds.clone(), page);
+            let mut held = self.lock::<P>();
+            held.count_in(header.len());
+            if held.regions.overlaps(bounds.start, bounds.end - 1) {
+                held.return_run(pages, header);
+            } else {
+                held.regions.insert(&window.region);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives back `part`, then the leaves that only it needed, and the window if that leaves it empty.
+    ///
+    /// # Safety
+    ///
+    /// It is owned by `window`, and is one block that nobody has, or was never freed.
+    #[inline(never)]
+    unsafe fn remove_part<'a, P: Platform>(
+        &'a self,
+        mut held: Held<'a, P>,
+        pages: &dyn Pages,
+        window: &Window,
+        part: Range<usize>,
+    ) {
+        let (groups, page) = (window.groups_for(&part), pages.page_size());
+        // SAFETY: the caller gives up the part. Leaves that no owned page needs are read by nobody
+        // without the lock, and nor is the directory of a window that holds nothing.
+        unsafe {
+            window.disown(part.clone());
+            // One more byte is held meanwhile, which keeps the window between holds.
+            window.held.set(window.held.get() + 1);
+            held.return_run(pages, part);
+            held = self.lock();
+            for group in groups {
+                let leaves = window.leaves(group);
+                if leaves != 0 && !window.needs_leaves(group) {
+                    window.set_leaves(group, 0);
+                    held.return_run(pages, leaves..leaves + page);
+                    held = self.lock();
+                }
+            }
+            window.held.set(window.held.get() - 1);
+            if window.held.get() == 0 {
+                held.regions.remove(&window.region);
+                held.changed(None);
+                held.return_run(pages, window.header.clone());
+            }
+        }
+    }
+
+    /// Gives back the wholly free pages in the free ranges of at least `shortest` bytes. Says whether
+    /// there were any.
+    #[inline(never)]
+    pub(super) fn give_back_pages<P: Platform>(&self, pages: &dyn Pages, shortest: usize) -> bool {
+        let (page, mut any) = (pages.page_size(), false);
+        let mut cursor = Cursor::new(shortest.max(page));
+        // Bounded, since others may keep freeing.
+        let mut budget = self.free.get();
+        'holds: while budget > 0 {
+            let mut held = self.lock::<P>();
+            cursor.resume(&held);
+            for _ in 0..BATCH {
+                // SAFETY: the cursor was resumed in this hold, which ends after any change.
+                let Some(range) = (unsafe { cursor.advance(&held) }) else {
+                    break 'holds;
+                };
+                if let Some(start) = range.place(page, page)
+                    && let Some(window) = held.window_at(start)
+                {
+                    let part = start..range.end() & !(page - 1);
+                    (any, budget) = (true, budget.saturating_sub(part.len()));
+                    // SAFETY: the pages lie in that free range, so the window owns them. They become
+                    // one block.
+                    unsafe {
+                        held.take(range, start, part.len());
+                        self.remove_part(held, pages, window, part);
+                    }
+                    break;
+                }
+            }
+        }
+        let _held = self.lock::<P>();
+        self.credit.set(self.credit.get().min(pages.available()));
+        any
+    }
+}

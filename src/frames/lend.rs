@@ -1,0 +1,166 @@
+//! Lending frames to a heap, through the direct map.
+
+use core::alloc::Layout;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use super::direct::DirectMap;
+use super::pressure::LastResort;
+use super::state::Allocator;
+use super::{FrameError, Frames, Request};
+use crate::platform::Platform;
+use crate::source::{Pages, Policy, Source, SourceError};
+
+/// The fewest and the most bytes that a heap borrows at once, unless a request needs more or frames
+/// are short. The most is a huge page's worth.
+const STEPS: (usize, usize) = (64 << 10, 2 << 20);
+
+impl<P: Platform> Allocator<P> {
+    /// `frames` in bytes, as far as those can be counted.
+    pub(super) fn bytes(&self, frames: u64) -> usize {
+        self.address(frames).try_into().unwrap_or(usize::MAX)
+    }
+
+    /// The request for mapped frames that are sure to hold a block of `layout`.
+    fn request_for(direct: DirectMap, layout: Layout) -> Request {
+        // An alignment that the map does not preserve is found within a longer run.
+        let (size, align) = (layout.size() as u64, layout.align() as u64);
+        let kept = align.min(direct.alignment());
+        (Request::bytes(size.saturating_add(align - kept)).align(kept))
+            .within(direct.addresses())
+            .lasting()
+    }
+
+    /// Takes the frames of `request`, and returns where they are mapped.
+    fn take_mapped(&self, direct: DirectMap, request: Request) -> Result<Range<usize>, FrameError> {
+        // They stay available, in the heap, so this is no new low.
+        let least = self.slow.records.least_available();
+        let run = self.alloc_run(request, LastResort::None)?;
+        self.slow.records.set_least_available(least);
+        let start = direct.pointer(self.address(run.start)).expose_provenance();
+        Ok(start..start.wrapping_add(self.bytes(run.end - run.start)))
+    }
+
+    /// The first of the frames that are mapped at `run`, and their number.
+    fn frames_at(&self, direct: DirectMap, run: &Range<usize>) -> (u64, u64) {
+        let (shift, len) = (self.config.size.shift(), run.end.wrapping_sub(run.start));
+        (
+            self.address_of(direct, run.start) >> shift,
+            len as u64 >> shift,
+        )
+    }
+}
+
+// SAFETY: lent frames stay allocated until they are taken back, and the caller of `Frames::add`
+// promised that nothing else uses them. The caller of `set_direct_map` promised that they stay mapped,
+// and not at address 0. `lend` avoids the top of the address space.
+unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
+    fn page_size(&self) -> usize {
+        self.frame_size() as usize
+    }
+
+    fn lend(&self, layout: Layout) -> Result<Range<usize>, SourceError> {
+        let frames = self.inner();
+        let direct = frames.direct_map().map_err(|_| SourceError::NoDirectMap)?;
+        let mut request = Allocator::<P>::request_for(direct, layout);
+        loop {
+            match frames.take_mapped(direct, request) {
+                Ok(run) if run.end == 0 => {
+                    let (first, count) = frames.frames_at(direct, &run);
+                    request = request.within(0..frames.address(first + count - 1));
+                    // SAFETY: the frames have just been taken.
+                    unsafe { frames.free_owned(first, count) };
+                }
+                Ok(run) => return Ok(run),
+                Err(FrameError::NoFit) => return Err(SourceError::Fragmented),
+                Err(_) => return Err(SourceError::OutOfFrames),
+            }
+        }
+    }
+
+    fn could_lend(&self, layout: Layout) -> bool {
+        let frames = self.inner();
+        let request = (frames.direct_map()).map(|it| Allocator::<P>::request_for(it, layout));
+        (request.and_then(|request| request.shape(frames.config.size)))
+            .is_ok_and(|(shape, _)| frames.could_place(&shape))
+    }
+
+    unsafe fn take_back(&self, run: Range<usize>) {
+        if let Ok(direct) = self.inner().direct_map() {
+            let (first, count) = self.inner().frames_at(direct, &run);
+            // SAFETY: the caller promises that these frames are on loan, and no longer in use.
+            unsafe { self.inner().free_owned(first, count) };
+        }
+    }
+
+    fn extent(&self, run: &Range<usize>) -> Range<usize> {
+        let frames = self.inner();
+        let Ok(direct) = frames.direct_map() else {
+            return run.clone();
+        };
+        let (first, mapped) = (
+            frames.frames_at(direct, run).0,
+            direct.frames(frames.config.size),
+        );
+        let (mut low, mut high) = (first, first);
+        while low > mapped.start
+            && let Ok(span) = frames.span_of(low - 1)
+        {
+            low = span.frames.start.max(mapped.start);
+        }
+        while high < mapped.end
+            && let Ok(span) = frames.span_of(high)
+        {
+            high = span.frames.end.min(mapped.end);
+        }
+        let end = run.start.saturating_add(frames.bytes(high - first));
+        run.start.saturating_sub(frames.bytes(first - low))..end & !(self.page_size() - 1)
+    }
+
+    fn available(&self) -> usize {
+        let free = self.inner().lock().free();
+        self.inner().bytes(free)
+    }
+
+    #[inline]
+    fn note_available(&self, bytes: usize) {
+        self.inner().note_available(bytes);
+    }
+
+    fn note_refusal(&self, bytes: usize) {
+        self.inner().slow.records.note_refusal(bytes);
+    }
+}
+
+// SAFETY: a chunk is a run of pages that `lend` has lent, and that does not depend on where the
+// allocator is. The policy claims neither zeroed nor contiguous chunks.
+unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        if layout.align() as u64 > self.inner().direct_map().ok()?.alignment() {
+            return None;
+        }
+        let run = self.lend(layout).ok()?;
+        let start = NonNull::new(core::ptr::with_exposed_provenance_mut(run.start))?;
+        Some(NonNull::slice_from_raw_parts(start, run.len()))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
+        let start = chunk.addr().get();
+        // SAFETY: the caller promises that the chunk is a run from `acquire`, and no longer in use.
+        unsafe { self.take_back(start..start + chunk.len()) }
+    }
+
+    fn policy(&self) -> Policy {
+        // Lending may run the watermark hook, which may use the heap. That cannot recurse without end,
+        // since the hook runs once for each crossing, with no lock held. So the heap need not refuse
+        // nested calls, such as an interrupt handler's.
+        (Policy::new().never_uses_heap())
+            .chunk_sizes(STEPS.0, STEPS.1)
+            .expects(self.inner().bytes(self.inner().slow.spare.get() as u64))
+    }
+
+    #[inline(always)]
+    fn pages(&self) -> Option<&dyn Pages> {
+        Some(self)
+    }
+}

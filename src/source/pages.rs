@@ -1,0 +1,48 @@
+//! The source that a heap borrows single pages from: the frame allocator.
+
+use core::alloc::Layout;
+use core::ops::Range;
+
+use super::SourceError;
+
+/// Lends runs of pages, and takes back any of them, singly or together. Addresses are the heap's,
+/// with exposed provenance. It never calls the heap that it serves, but for its watermark hook.
+///
+/// # Safety
+///
+/// A lent page is valid for reads and writes, and is used by nothing else until it is taken back. No
+/// run starts at address 0 or ends at the top of the address space. The page size is a power of two
+/// from 4,096 up, and never changes.
+pub unsafe trait Pages {
+    /// The bytes in a page.
+    fn page_size(&self) -> usize;
+
+    /// Lends the shortest run that is sure to hold a block of `layout`, which is not empty.
+    ///
+    /// # Errors
+    ///
+    /// Says why it cannot.
+    fn lend(&self, layout: Layout) -> Result<Range<usize>, SourceError>;
+
+    /// Whether it could lend that if everything were freed.
+    fn could_lend(&self, layout: Layout) -> bool;
+
+    /// Takes back `run`.
+    ///
+    /// # Safety
+    ///
+    /// It is whole pages that are on loan, in one [extent](Self::extent), and are no longer in use.
+    unsafe fn take_back(&self, run: Range<usize>);
+
+    /// The unbroken stretch of pages around `run`, which is on loan, that might ever be lent.
+    fn extent(&self, run: &Range<usize>) -> Range<usize>;
+
+    /// The bytes that are free.
+    fn available(&self) -> usize;
+
+    /// Hears how many bytes are free in the heap, at a moment when that may be at its lowest.
+    fn note_available(&self, bytes: usize);
+
+    /// Hears that the heap has refused a request for so many bytes.
+    fn note_refusal(&self, bytes: usize);
+}

@@ -1,0 +1,241 @@
+//! Pages move both ways, singly.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::{iter, thread};
+
+use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, FrameSize, Frames, Request};
+use umalloc::platform::Portable;
+use umalloc::{AllocError, AllocFlags, HeapOn, Reclaim, TypedZone, ZoneConfig};
+
+use crate::support::frames::{CPUS, FRAME, GIB, MIB, Rig};
+use crate::support::layout;
+use crate::{Machine, empty, fill, put, take_all};
+
+/// The percentage of `frames` that can be had. They are freed again.
+fn reachable(frames: &Frames<Portable, CPUS>) -> u64 {
+    let taken = take_all(frames);
+    put(frames, &taken);
+    taken.len() as u64 * 100 / frames.totals().total
+}
+
+/// Fills `heap` with small blocks, and frees them in a random order.
+fn burst(heap: &impl GlobalAlloc) {
+    let mut blocks = fill(heap, layout(64, 8));
+    fastrand::Rng::with_seed(1).shuffle(&mut blocks);
+    empty(heap, layout(64, 8), blocks);
+}
+
+#[test]
+fn all_frames_come_back_after_a_burst_of_small_blocks() {
+    let machine = Machine::<Portable>::new(64 * MIB);
+    burst(&*machine);
+    assert_eq!(reachable(machine.frames()), 100);
+}
+
+#[test]
+fn a_heap_and_frames_that_are_wired_by_hand_do_the_same() {
+    static RIG: LazyLock<Rig<Portable>> = LazyLock::new(|| Rig::mapped(GIB..GIB + 64 * MIB));
+    static HEAP: LazyLock<HeapOn<Portable, &Frames<Portable, CPUS>>> =
+        LazyLock::new(|| HeapOn::with_source(&**RIG));
+
+    RIG.on_shortage(|_| HEAP.reclaim(Reclaim::Drain));
+    burst(&*HEAP);
+    assert!(reachable(&RIG) >= 95);
+}
+
+#[test]
+fn a_live_block_keeps_only_its_own_page_and_that_of_its_map() {
+    for size in [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64] {
+        let machine = Machine::<Portable>::with(FrameConfig::new().frame_size(size), 64 * MIB);
+        let blocks = fill(&*machine, layout(256, 8));
+        assert!(blocks.len() as u64 * 256 > 64 * MIB * 96 / 100);
+        let (kept, rest): (Vec<_>, Vec<_>) = (0..).zip(blocks).partition(|it| it.0 % 16_000 == 0);
+        empty(&*machine, layout(256, 8), rest.into_iter().map(|it| it.1));
+        let others = machine.frames().totals().total - take_all(machine.frames()).len() as u64;
+        // A few lie so near the end of a page of the map that they need the next one too.
+        assert!(others as usize <= kept.len() * 5 / 2, "{others} frames");
+        assert!(kept.iter().all(|it| machine.contains(it.1)));
+        assert_eq!(machine.check(), Ok(()));
+    }
+}
+
+#[test]
+fn a_heap_and_a_zone_with_its_own_source_take_turns() {
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(64 * MIB));
+
+    let config = ZoneConfig::of::<[u64; 32]>("own").source(MACHINE.frames());
+    let zone = TypedZone::with_config(&**MACHINE, config);
+    drop(zone.alloc([0_u64; 32]));
+    for _ in 0..2 {
+        let blocks = fill(&**MACHINE, layout(256, 8));
+        assert!(blocks.len() as u64 * 256 > 60 * MIB);
+        empty(&**MACHINE, layout(256, 8), blocks);
+        let items: Vec<_> = iter::from_fn(|| zone.alloc([1; 32]).ok()).collect();
+        assert!(items.len() as u64 * 256 > 60 * MIB);
+    }
+    assert!(reachable(MACHINE.frames()) >= 99);
+}
+
+#[test]
+fn free_pages_in_zones_and_dma_pools_are_within_reach() {
+    let machine = Machine::<Portable>::new(16 * MIB);
+    let zone = TypedZone::new(&*machine, "task");
+    drop(iter::from_fn(|| zone.alloc([0_u8; 600]).ok()).collect::<Vec<_>>());
+    let pool = DmaPool::new(machine.frames(), &*machine, DmaConfig::new(512)).unwrap();
+    let blocks: Vec<_> = iter::from_fn(|| pool.alloc().ok()).collect();
+    assert!(blocks.len() as u64 * 512 > 14 * MIB);
+    drop(blocks);
+    let percent = reachable(machine.frames());
+    assert!(percent >= 99, "{percent}");
+}
+
+#[test]
+fn the_heap_fills_frames_that_lie_singly() {
+    let machine = Machine::<Portable>::new(32 * MIB);
+    let mut frames = take_all(machine.frames());
+    frames.retain(|address| address / FRAME % 2 == 0);
+    put(machine.frames(), &frames);
+    assert!(fill(&*machine, layout(4097, 8)).is_empty());
+    let blocks = fill(&*machine, layout(64, 8));
+    assert!(blocks.len() as u64 * 64 > 15 * MIB);
+    assert_eq!(machine.check(), Ok(()));
+    empty(&*machine, layout(64, 8), blocks);
+    assert_eq!(take_all(machine.frames()).len(), frames.len());
+}
+
+#[test]
+fn one_block_may_have_nearly_all_of_memory_after_small_ones_did() {
+    let machine = Machine::<Portable>::new(64 * MIB);
+    burst(&*machine);
+    let huge = layout(62 << 20, 8);
+    let blocks = fill(&*machine, huge);
+    assert_eq!(blocks.len(), 1);
+    empty(&*machine, huge, blocks);
+    drop((machine.frames().alloc_run(Request::bytes(63 * MIB))).unwrap());
+}
+
+#[test]
+fn one_hook_hears_of_both_kinds_of_shortage() {
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(16 * MIB));
+    static PAGE_CACHE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+    static HEAP_CACHE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    static HEARD: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+    /// Frees just as many bytes as are needed, from either cache.
+    fn evict(need: Layout) {
+        HEARD.lock().unwrap().push(need.size());
+        for _ in 0..need.size().div_ceil(4096) {
+            put(
+                MACHINE.frames(),
+                PAGE_CACHE.lock().unwrap().pop().as_slice(),
+            );
+            let block = HEAP_CACHE.lock().unwrap().pop();
+            let block = block.map(std::ptr::with_exposed_provenance_mut);
+            empty(&**MACHINE, layout(4096, 8), block);
+        }
+    }
+
+    let mut frames = take_all(MACHINE.frames());
+    frames.sort_unstable();
+    *PAGE_CACHE.lock().unwrap() = frames;
+    let blocks = fill(&**MACHINE, layout(1 << 20, 8));
+    assert!(blocks.is_empty());
+    MACHINE.on_low_memory(evict).unwrap();
+    let block = MACHINE.try_alloc(layout(1 << 20, 8), AllocFlags::empty());
+    // The map needs frames too, so the hook runs twice.
+    assert_eq!(*HEARD.lock().unwrap(), [1 << 20; 2]);
+    empty(&**MACHINE, layout(1 << 20, 8), [block.unwrap().as_ptr()]);
+
+    let blocks = fill(&**MACHINE, layout(4096, 8));
+    assert!(blocks.len() > 3900 && PAGE_CACHE.lock().unwrap().is_empty());
+    *HEAP_CACHE.lock().unwrap() = blocks.iter().map(|it| it.expose_provenance()).collect();
+    HEARD.lock().unwrap().clear();
+    let run = MACHINE.frames().alloc_run(Request::frames(16));
+    assert!(run.is_ok());
+    assert!(HEARD.lock().unwrap().iter().all(|&size| size == 16 << 12));
+}
+
+#[test]
+fn a_hook_that_frees_nothing_runs_once() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+    let machine = Machine::<Portable>::new(MIB);
+    take_all(machine.frames());
+    let count = |_| _ = CALLS.fetch_add(1, Ordering::Relaxed);
+    machine.on_low_memory(count).unwrap();
+    assert!(machine.frames().alloc().is_err() && fill(&*machine, layout(8, 8)).is_empty());
+    assert_eq!(CALLS.load(Ordering::Relaxed), 2);
+}
+
+#[test]
+fn a_request_that_may_not_reclaim_still_gets_free_frames() {
+    let machine = Machine::<Portable>::new(4 * MIB);
+    let block = machine.try_alloc(layout(1 << 20, 8), AllocFlags::NO_RECLAIM);
+    assert!(block.is_ok());
+    let zone = umalloc::Zone::new(&*machine, ZoneConfig::new("packet", 2048));
+    umalloc::uma_zalloc(&zone, AllocFlags::empty()).unwrap();
+    let items = iter::from_fn(|| umalloc::uma_zalloc(&zone, AllocFlags::NO_RECLAIM).ok()).count();
+    assert!(items > 1400, "{items}");
+    std::mem::forget(zone);
+}
+
+#[test]
+fn a_request_for_more_than_there_is_does_not_wait() {
+    let machine = Machine::<Portable>::new(4 * MIB);
+    let block = machine.try_alloc(layout(5 << 20, 8), AllocFlags::WAIT);
+    assert_eq!(block, Err(AllocError::OutOfMemory));
+}
+
+#[test]
+fn a_tick_gives_back_long_runs() {
+    let machine = Machine::<Portable>::new(64 * MIB);
+    let large = layout(100_000, 8);
+    empty(&*machine, large, fill(&*machine, large));
+    machine.tick();
+    assert!(machine.frames().totals().used * FRAME < 4 * MIB);
+}
+
+#[test]
+fn pages_change_hands_between_threads_and_are_never_in_two() {
+    let machine = Machine::<Portable>::new(if cfg!(miri) { MIB / 2 } else { 8 * MIB });
+    let (memory, rounds) = (&*machine, if cfg!(miri) { 2 } else { 30 });
+    let in_heap = |mark: u8, size: usize| {
+        let blocks = fill(memory, layout(size, 8));
+        // SAFETY: the blocks are ours, and have that size.
+        unsafe {
+            blocks.iter().for_each(|it| it.write_bytes(mark, size));
+            for block in blocks {
+                assert_eq!((*block, *block.add(size - 1)), (mark, mark));
+                memory.free(std::ptr::NonNull::new(block).unwrap());
+            }
+        }
+    };
+    let in_frames = |mark: u8| {
+        let frames = take_all(memory.frames());
+        let pointers = (frames.iter()).map(|&it| memory.frames().pointer(it).unwrap());
+        // SAFETY: the frames are ours, and are mapped.
+        unsafe {
+            pointers.clone().for_each(|it| it.write_bytes(mark, 4096));
+            pointers.for_each(|it| assert_eq!((it.read(), it.add(4095).read()), (mark, mark)));
+        }
+        put(memory.frames(), &frames);
+    };
+    thread::scope(|scope| {
+        for (mark, size) in [(1, 500), (2, 3000), (3, 70_000)] {
+            scope.spawn(move || {
+                for _ in 0..rounds {
+                    in_heap(mark, size);
+                    in_frames(mark | 0x80);
+                }
+            });
+        }
+    });
+    assert_eq!(
+        (machine.check(), machine.frames().check()),
+        (Ok(()), Ok(()))
+    );
+    machine.reclaim(Reclaim::DrainCpu);
+    assert_eq!(machine.frames().totals().used, 0);
+}
