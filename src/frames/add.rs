@@ -1,19 +1,17 @@
 //! Giving an allocator its frames.
 
-use core::mem::MaybeUninit;
+use core::mem;
 use core::ops::Range;
 use core::slice;
 
 use super::map::{Map, Ranges};
+use super::pressure::LastResort;
 use super::span::overlap;
 use super::state::Allocator;
-use super::tables::{Plan, Tables};
-use super::{FrameError, Frames};
+use super::tables::Room;
+use super::{FrameError, Frames, Request};
 use crate::core::Byte;
 use crate::platform::Platform;
-
-/// Memory for tables.
-type Memory = &'static mut [MaybeUninit<u8>];
 
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// Adds the whole frames that lie in `usable` ranges of addresses and in no `reserved` one, and
@@ -47,15 +45,18 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         let (usable, reserved) = (visitor(usable), visitor(reserved));
         // SAFETY: the caller promises that the frames are unused and are added by no other call,
         // and that clones of the iterators agree.
-        unsafe { self.inner().add(&usable, &reserved, Some(tables)) }
+        unsafe { self.inner().add(&usable, &reserved, Some(Room(tables))) }
     }
 
     /// [`add`](Self::add), with the tables in the highest of the new frames that the
     /// [direct map](Self::set_direct_map) covers. Those frames are left out, and no other is touched.
     ///
+    /// The tables of a small map go in what is left of earlier ones. If they fit neither there nor in
+    /// the map, they take frames that were added before, which then count as used.
+    ///
     /// # Errors
     ///
-    /// As for `add`, or if there is no direct map, or no mapped range holds the tables. Nothing has
+    /// As for `add`, or if there is no direct map, or no mapped frames hold the tables. Nothing has
     /// been written.
     ///
     /// # Safety
@@ -92,7 +93,7 @@ impl<P: Platform> Allocator<P> {
         &self,
         usable: Ranges,
         reserved: Ranges,
-        memory: Option<Memory>,
+        memory: Option<Room>,
     ) -> Result<u64, FrameError> {
         let mut map = Map {
             usable,
@@ -102,29 +103,38 @@ impl<P: Platform> Allocator<P> {
         };
         self.validate(&map)?;
         let cpus = self.ports.by_cpu.len() - self.lock().buckets.len();
-        let memory = match memory {
-            Some(memory) => memory,
+        let bytes = self.config.room_for(map.stretches(), cpus);
+        let is_mapped = memory.is_none();
+        let mut room = match memory {
+            Some(room) if room.0.len() >= bytes => room,
+            Some(_) => return Err(FrameError::NoRoomForTables(bytes)),
             // SAFETY: the caller promises that nothing else uses the map's frames, now or later.
-            None => unsafe { self.set_tables_aside(&mut map, cpus) }?,
+            None => unsafe { self.find_room(&mut map, bytes) }?,
         };
-        let plan = Plan::new(self.config, map.stretches(), cpus);
-        let tables = Tables::build(memory, self.config, &map, &plan)
-            .ok_or(FrameError::NoRoomForTables(plan.bytes()))?;
 
-        let mut added = 0;
-        for span in tables.spans {
+        let (buckets, mut added) = (room.buckets(cpus), 0);
+        for frames in map.stretches() {
+            let mut tables_end = frames.end;
+            if self.address(frames.end) == map.tables.start {
+                tables_end = map.tables.end >> self.config.size.shift();
+            }
+            let count = frames.end - frames.start;
+            let span = room.span(self.config, frames, tables_end);
             let mut books = self.lock();
             if books.buckets.is_empty() {
-                books.buckets = tables.buckets;
+                books.buckets = buckets;
             }
             self.spans.insert(span);
+            books.bounds =
+                books.bounds.start.min(span.frames.start)..books.bounds.end.max(span.frames.end);
             self.search_again(&mut books);
-            let count = span.frames.end - span.frames.start;
             (added, books.total) = (added + count, books.total + count);
-            self.slow
-                .total
-                .set(books.total.try_into().unwrap_or(usize::MAX));
+            (self.slow.total).set(books.total.try_into().unwrap_or(usize::MAX));
             self.account(books, count as i64);
+        }
+        let mut books = self.lock();
+        if is_mapped && room.0.len() > books.room.0.len() {
+            books.room = room;
         }
         Ok(added)
     }
@@ -146,36 +156,47 @@ impl<P: Platform> Allocator<P> {
         Ok(())
     }
 
-    /// Leaves enough mapped frames out of `map` for its tables, with the buckets of `cpus` CPUs, and
-    /// returns their memory.
+    /// Finds mapped memory for the tables of `map`, which need `bytes`. Any of its own frames that
+    /// they take are left out of it.
     ///
     /// # Safety
     ///
     /// Nothing else uses the map's frames, now or later.
-    unsafe fn set_tables_aside(&self, map: &mut Map, cpus: usize) -> Result<Memory, FrameError> {
-        let direct = self.direct_map()?;
-        let (size, mapped) = (self.config.size, direct.frames(self.config.size));
+    #[inline(never)] // Its stack and that of building the tables then do not add up.
+    unsafe fn find_room(&self, map: &mut Map, bytes: usize) -> Result<Room, FrameError> {
+        let (direct, size) = (self.direct_map()?, self.config.size);
+        if let mut books = self.lock()
+            && books.room.0.len() >= bytes
+        {
+            return Ok(Room(mem::take(&mut books.room.0)));
+        }
         // The tables go at the top of a stretch's mapped part. If the direct map ends inside that
-        // stretch, they split it in two. So the plan counts such a stretch as two, which is never
-        // too little.
-        let halves = map.stretches().flat_map(|frames| {
-            [0..mapped.end, mapped.end..u64::MAX].map(|side| overlap(&frames, &side))
-        });
-        let bytes = Plan::new(self.config, halves.filter(|half| !half.is_empty()), cpus).bytes();
-        let count = (bytes as u64).div_ceil(size.bytes());
+        // stretch, they split it in two, and both parts may need one of its blocks.
+        let bytes = bytes.saturating_add(self.config.table_size(0, 1, 0));
+        let no_room = FrameError::NoRoomForTables(bytes);
+        let len = (bytes.checked_next_multiple_of(size.bytes() as usize))
+            .filter(|&len| isize::try_from(len).is_ok())
+            .ok_or(no_room)?;
+        let count = len as u64 >> size.shift();
         // At least one frame must be left beneath the tables, so that there is a span in which to
         // record where they are.
-        let end = (map.stretches().map(|frames| overlap(&frames, &mapped)))
-            .filter(|frames| frames.end > frames.start + count && isize::try_from(bytes).is_ok())
-            .last()
-            .ok_or(FrameError::NoRoomForTables(bytes))?
-            .end;
-        map.tables = self.address(end - count)..self.address(end);
-        let start = direct.pointer(map.tables.start);
-        // SAFETY: the caller promises that nothing else uses these frames, and they have just been
-        // left out of the map, so they are never handed out. The caller of `set_direct_map`
-        // promised that they stay mapped at `start`. They hold `bytes`, which was checked to fit an
-        // `isize`.
-        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), bytes) })
+        let mapped = (map.stretches()).map(|frames| overlap(&frames, &direct.frames(size)));
+        let address = match mapped.filter(|it| it.end > it.start + count).last() {
+            Some(frames) => {
+                map.tables = self.address(frames.end - count)..self.address(frames.end);
+                map.tables.start
+            }
+            None => {
+                let request = Request::frames(count).within(direct.addresses()).lasting();
+                let run = self.alloc_run(request, LastResort::Hook);
+                self.address(run.map_err(|_| no_room)?.start)
+            }
+        };
+        // SAFETY: the frames have been allocated for good, or else left out of the map, whose frames
+        // the caller promises that nothing uses. The caller of `set_direct_map` promised that they
+        // stay mapped there. They hold `len`, which was checked to fit an `isize`.
+        Ok(Room(unsafe {
+            slice::from_raw_parts_mut(direct.pointer(address).cast(), len)
+        }))
     }
 }

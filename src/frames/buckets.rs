@@ -66,13 +66,13 @@ pub(super) struct Buckets {
     /// The entries. A push reads the word before a bucket's first place, so they come next: only
     /// the holder of the guard writes any such word.
     places: [[AtomicPtr<u8>; DEPTH]; 3],
-    /// The span and the block from which the ordinary bucket is filled, and the lasting one. They
+    /// A frame of the block from which the ordinary bucket is filled, and of the lasting one's. They
     /// are used under the allocator's lock.
-    pub(super) held: [Cell<Option<(&'static Span, usize)>>; 2],
+    pub(super) held: [Cell<Option<u64>>; 2],
 }
 
-// SAFETY: `held`, and the cells of the spans that it leads to, are used only under the allocator's
-// lock. The cursors' bounds are not written after `init`. Every other access is atomic, except that a
+// SAFETY: `held` is used only under the allocator's lock.
+// The cursors' bounds are not written after `init`. Every other access is atomic, except that a
 // hit reads an entry plainly. That needs the port's guard, as does every write of an entry, so the
 // two never race.
 unsafe impl Sync for Buckets {}
@@ -177,15 +177,15 @@ impl<P: Platform> OwnBuckets<'_, P> {
         entry_of(frame).is_some_and(|entry| self.buckets.cursors[kind as usize].push(entry))
     }
 
-    /// Empties the outgoing bucket, and returns its frames. The iterator reads their old places, so
+    /// Empties a bucket, and returns its frames. The iterator reads their old places, so
     /// use it up before anything is added to the bucket.
     #[inline]
-    pub(super) fn drain(&self) -> impl Iterator<Item = u64> {
-        let bucket = &self.buckets.cursors[Kind::Outgoing as usize];
+    pub(super) fn drain(&self, kind: Kind) -> impl Iterator<Item = u64> {
+        let bucket = &self.buckets.cursors[kind as usize];
         let len = bucket.len();
         // SAFETY: the guard is held, and an empty bucket needs no entries.
         unsafe { bucket.set_len(0) };
-        frames_in(&self.buckets.places[Kind::Outgoing as usize][..len])
+        frames_in(&self.buckets.places[kind as usize][..len])
     }
 
     /// Puts the lowest free ones of the `frames` of `span` in the empty bucket of this `kind`, so

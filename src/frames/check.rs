@@ -1,12 +1,11 @@
 //! Totals, and the consistency check.
 
 use core::ops::Range;
-use core::ptr;
 
 use super::Frames;
 use super::span::{Span, State};
+use super::spans::Among;
 use super::state::{Allocator, Books};
-use super::summary::Summary;
 use super::tree::BLOCK;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
@@ -74,10 +73,12 @@ impl<P: Platform> Allocator<P> {
     fn check(&self) -> Result<(), Inconsistency> {
         let (mut total, mut free) = (0, 0);
         for span in self.spans_from(0) {
-            for block in 0..span.tree.leaves.len() {
+            for block in (span.origin..span.frames.end).step_by(BLOCK as usize) {
                 free += self.check_block(&self.lock(), span, block)?;
             }
-            self.check_nodes(span)?;
+            let _books = self.lock();
+            let agrees = span.links.below[Among::Free as usize].get() == span.subtree(Among::Free);
+            self.ensure(agrees, "the tree's levels disagree", span.frames.start)?;
             total += span.frames.end - span.frames.start;
         }
         let books = self.lock();
@@ -94,24 +95,20 @@ impl<P: Platform> Allocator<P> {
         )
     }
 
-    /// Checks a `block` of `span`, and returns how many of its frames are free.
-    fn check_block(&self, books: &Books, span: &Span, block: usize) -> Result<u64, Inconsistency> {
-        let (leaf, frames) = (span.leaf(block), span.block_frames(block));
-        let start = frames.start & !(BLOCK - 1);
+    /// Checks the block of `span` that starts at the frame `start`, and one node of the tree.
+    /// Returns how many of the block's frames are free.
+    fn check_block(&self, books: &Books, span: &Span, start: u64) -> Result<u64, Inconsistency> {
+        let (leaf, frames) = (span.nodes[span.leaf(start)].get(), span.block(start));
         for outside in [start..frames.start, frames.end..start + BLOCK] {
             if let Some(frame) = span.lowest(State::Free, outside) {
                 self.ensure(false, "a frame outside the ranges is free", frame)?;
             }
         }
-        if span.is_held(block) {
-            let mut held = books.buckets.iter().flat_map(|cpu| &cpu.held);
-            let has_holder = held.any(|it| {
-                it.get()
-                    .is_some_and(|it| ptr::eq(it.0, span) && it.1 == block)
-            });
-            let can_be_released = has_holder && frames.end <= books.held_end;
-            self.ensure(can_be_released, "no CPU holds a held block", frames.start)?;
-        }
+        let node = ((start - span.origin) / BLOCK) as usize;
+        let agrees = node == 0 || span.nodes[node].get() == span.joined(node);
+        self.ensure(agrees, "the tree's levels disagree", frames.start)?;
+        let mut held = books.buckets.iter().flat_map(|cpu| &cpu.held);
+        let is_held = held.any(|it| it.get().is_some_and(|frame| frames.contains(&frame)));
         let mut free = 0;
         for mut run in span.free_runs(frames) {
             free += run.end - run.start;
@@ -121,7 +118,12 @@ impl<P: Platform> Allocator<P> {
                 self.ensure(false, "a free frame has owners", frame)?;
             }
             // The tree need show only the pieces of the run that lie between frames in buckets.
-            let is_shown = |run| span.is_held(block) || leaf.with(run) == leaf;
+            let is_shown = |run: Range<u64>| {
+                is_held
+                    || run.end <= leaf.head_end
+                    || run.start >= leaf.tail_start
+                    || leaf.with(run) == leaf
+            };
             while !is_shown(run.clone()) {
                 let cached = books.buckets.iter().flat_map(|cpu| cpu.frames());
                 let cut = cached
@@ -137,22 +139,6 @@ impl<P: Platform> Allocator<P> {
             }
         }
         Ok(free)
-    }
-
-    /// Checks that all of the tree above the leaves of `span` follows from them.
-    fn check_nodes(&self, span: &Span) -> Result<(), Inconsistency> {
-        let (what, links) = ("the tree's levels disagree", &span.links);
-        let mut joins = span.joins();
-        loop {
-            let _books = self.lock();
-            let Some((node, joined)) = joins.next() else {
-                let managed = links.join(Summary::free(span.frames.clone()), |it| &it.managed);
-                let free = links.join(span.tree.root(), |it| &it.free);
-                let agrees = (links.free.get(), links.managed.get()) == (free, managed);
-                return self.ensure(agrees, what, span.frames.start);
-            };
-            self.ensure(node.get() == joined, what, joined.start)?;
-        }
     }
 
     /// Returns an error that says `what` is wrong at `frame`, unless `holds` is true.

@@ -1,14 +1,4 @@
-//! What is fixed when an allocator is made, and the size of the tables that follows from it.
-
-use super::buckets::Buckets;
-use super::tree::BLOCK;
-
-/// The bytes of tables for a block: 64 of bits, 8 of its leaf, and a seventh of a node of 48.
-const BLOCK_TABLES: u128 = 79;
-
-/// The most bytes of tables that a range needs beyond those for its frames: its record, two
-/// part-used blocks of bits, the top of its tree, and padding.
-const RANGE_TABLES: u64 = 640;
+//! What is fixed when an allocator is made.
 
 /// The size of a frame, or of a page of virtual addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -67,27 +57,6 @@ impl FrameConfig {
         Self {
             counted: true,
             ..self
-        }
-    }
-
-    /// Bytes of tables that are enough for one call of [`Frames::add`](super::Frames::add), with
-    /// `bytes` of usable memory in a map of `ranges` entries, usable and reserved together. Holes
-    /// cost nothing. `cpus` is the allocator's `CPUS` for its first call, and 0 for later ones.
-    ///
-    /// That is 1.24 bits for each frame, 640 bytes for each range and at most 2,112 for each CPU. A
-    /// result that does not fit a `usize` is returned as `usize::MAX`.
-    #[must_use]
-    pub const fn table_size(self, bytes: u64, ranges: usize, cpus: usize) -> usize {
-        let frames = (bytes >> self.size.shift()) as u128;
-        let counts = if self.counted { 4 * frames } else { 0 };
-        let size = (frames * BLOCK_TABLES).div_ceil(BLOCK as u128)
-            + counts
-            + ranges as u128 * RANGE_TABLES as u128
-            + cpus as u128 * size_of::<Buckets>() as u128;
-        if size > usize::MAX as u128 {
-            usize::MAX
-        } else {
-            size as usize
         }
     }
 }

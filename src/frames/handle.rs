@@ -4,7 +4,6 @@ use core::fmt;
 use core::mem::ManuallyDrop;
 
 use super::counts::Counts;
-use super::span::State;
 use super::state::Allocator;
 use super::{FrameError, Frames};
 use crate::platform::Platform;
@@ -209,10 +208,10 @@ impl<P: Platform> Allocator<P> {
         let address = self.address(frame);
         let span = self.span_of(frame)?;
         let counts = span.counts.as_ref().ok_or(FrameError::NotCounted)?;
-        match span.lowest(State::Free, frame..frame + 1) {
-            Some(_) => Err(FrameError::NotAllocated(address)),
-            None => Ok(counts),
+        if span.is_free(frame) {
+            return Err(FrameError::NotAllocated(address));
         }
+        Ok(counts)
     }
 
     /// How many owners `frame` has.

@@ -9,7 +9,6 @@ use super::FrameSize;
 pub(super) type Ranges<'a> = &'a dyn Fn(&mut dyn FnMut(Range<u64>));
 
 /// The usable addresses that are not reserved. Reading it takes quadratic time in its entries.
-#[derive(Clone)]
 pub(super) struct Map<'a> {
     /// The usable ranges.
     pub(super) usable: Ranges<'a>,

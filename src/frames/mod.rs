@@ -41,7 +41,6 @@ mod check;
 mod config;
 mod error;
 mod map;
-mod placement;
 mod pressure;
 mod request;
 mod runs;

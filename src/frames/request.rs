@@ -234,15 +234,15 @@ impl Shape {
         (start >= frames.start && start + self.count <= frames.end).then_some(start)
     }
 
-    /// An `n` such that every run of this shape holds 2^`n` frames that are aligned to their length.
+    /// A power of two of frames, aligned to their length, that every run of this shape holds.
     #[inline]
-    pub(super) fn necessary_order(&self) -> u32 {
+    pub(super) fn necessary_power(&self) -> u64 {
         let align = if self.count == self.boundary {
             self.count
         } else {
             self.align
         };
-        self.count.min(align).ilog2()
+        1 << self.count.min(align).ilog2()
     }
 }
 
@@ -269,7 +269,7 @@ mod tests {
                 assert_eq!(lowest.place(from..end), starts(from, end).next());
                 assert_eq!(highest.place(from..end), starts(from, end).next_back());
             }
-            let inner = 1 << lowest.necessary_order();
+            let inner = lowest.necessary_power();
             assert!(starts(0, 100).all(|at| at.next_multiple_of(inner) + inner <= at + count));
         }
     }

@@ -1,6 +1,6 @@
 //! Runs of contiguous frames: taking and freeing them. Runs bypass the buckets.
 //!
-//! Bits change outside the lock. The tree then hears of a few blocks in each hold, so a long run
+//! A short run takes one hold of the lock. A long one takes a few blocks in each hold, so that it
 //! delays no interrupt.
 
 use core::ops::Range;
@@ -8,13 +8,15 @@ use core::ops::Range;
 use super::pressure::LastResort;
 use super::request::Shape;
 use super::span::{Span, State};
-use super::state::Allocator;
-use super::tree::{BLOCK, FAN};
+use super::spans::Among;
+use super::state::{Allocator, Books};
+use super::tree::BLOCK;
 use super::{FrameError, Request};
+use crate::platform::lock::Locked;
 use crate::platform::{Fault, FaultKind, Platform};
 
-/// The most frames of which the tree hears in one hold of the lock.
-const BATCH: u64 = BLOCK * FAN as u64;
+/// The most frames that change hands in one hold of the lock.
+const BATCH: u64 = 8 * BLOCK;
 
 impl<P: Platform> Allocator<P> {
     /// Allocates a run, and returns its frames.
@@ -42,7 +44,9 @@ impl<P: Platform> Allocator<P> {
             Some(start) => self.take_at(start..start + shape.count)?,
             None => match self.take_first(&shape) {
                 Some(start) => start,
-                None if !self.could_place(&shape) => return Err(FrameError::Impossible),
+                None if self.place(self.lock(), &shape, Among::Managed).1.is_none() => {
+                    return Err(FrameError::Impossible);
+                }
                 None => (self.persist(request, last_resort, || self.take_first(&shape)))
                     .ok_or_else(|| self.cause_of_shortage(shape.count))?,
             },
@@ -53,9 +57,9 @@ impl<P: Platform> Allocator<P> {
     /// Takes the first run of this `shape` that the tree shows, and returns its first frame.
     pub(super) fn take_first(&self, shape: &Shape) -> Option<u64> {
         loop {
-            let start = self.place(self.lock(), shape).1?;
-            if self.take(start..start + shape.count) {
-                return Some(start);
+            let (books, start) = self.place(self.lock(), shape, Among::Free);
+            if self.take(books, start?..start? + shape.count) {
+                return start;
             }
         }
     }
@@ -68,55 +72,66 @@ impl<P: Platform> Allocator<P> {
             if let Some(frame) = self.lowest_taken(frames.clone()) {
                 return Err(FrameError::InUse(self.address(frame)));
             }
-            if self.take(frames.clone()) {
+            if self.take(self.lock(), frames.clone()) {
                 return Ok(frames.start);
             }
         }
     }
 
-    /// Takes all of `frames`, which are managed, or else none.
-    fn take(&self, frames: Range<u64>) -> bool {
-        let refused = self
-            .parts(frames.clone())
-            .flatten()
-            .find_map(|(span, part)| {
-                let end = span.take::<P>(part.clone());
-                (end < part.end).then_some(end)
-            });
-        let Some(end) = refused else {
-            let count = frames.end - frames.start;
-            self.record(frames, Span::reread, -(count as i64));
+    /// Takes all of `frames`, which are managed, or else none, and opens the lock.
+    fn take<'a>(&'a self, books: Locked<'a, Books, P>, frames: Range<u64>) -> bool {
+        let (books, end) = self.in_batches(books, frames.clone(), |span, batch| {
+            let end = span.take::<P>(batch.clone());
+            span.reread(batch);
+            end
+        });
+        if end == frames.end {
+            self.account(books, -((end - frames.start) as i64));
             return true;
-        };
-        // Give back the part that was taken. While its bits were clear, another CPU may have dropped
-        // those frames from its bucket as stale. So their blocks are read again, as is the one that
-        // misled the search.
-        self.set_free(frames.start..end);
-        self.record(frames.start..end + 1, Span::reread, 0);
+        }
+        // A hit, or a request that came between two batches, has taken a frame first.
+        drop(self.give(books, frames.start..end));
         false
     }
 
-    /// Sets the bits of `frames`, which are managed, and returns how many were set already.
-    fn set_free(&self, frames: Range<u64>) -> u64 {
-        let parts = self.parts(frames).flatten();
-        parts.map(|(span, part)| span.free::<P>(part)).sum()
+    /// Frees `frames`, which are managed, and returns how many were free already.
+    fn give<'a>(
+        &'a self,
+        books: Locked<'a, Books, P>,
+        frames: Range<u64>,
+    ) -> (Locked<'a, Books, P>, u64) {
+        let mut already = 0;
+        let (books, _) = self.in_batches(books, frames, |span, batch| {
+            already += span.free::<P>(batch.clone());
+            span.show_free(batch.clone());
+            batch.end
+        });
+        (books, already)
     }
 
-    /// Has `tell` bring the tree up to date on `frames`, which are managed, and adds `change` to the
-    /// spare frames.
+    /// Has `work` do each batch of `frames`, which are managed, and opens the lock in between. `work`
+    /// returns how far it came, and ends it all by stopping short. So does this function.
     #[inline]
-    fn record(&self, mut frames: Range<u64>, tell: impl Fn(&Span, Range<u64>), change: i64) {
-        let mut books = self.lock();
-        while let Some(span) = self.spans.find(frames.start) {
+    fn in_batches<'a>(
+        &'a self,
+        mut books: Locked<'a, Books, P>,
+        mut frames: Range<u64>,
+        mut work: impl FnMut(&Span, Range<u64>) -> u64,
+    ) -> (Locked<'a, Books, P>, u64) {
+        while let Some(span) = frames
+            .clone()
+            .next()
+            .and_then(|first| self.spans.find(first))
+        {
             let end = frames.end.min(span.frames.end).min(frames.start + BATCH);
-            tell(span, frames.start..end);
-            if end == frames.end {
+            frames.start = work(span, frames.start..end);
+            if frames.start < end || frames.is_empty() {
                 break;
             }
             drop(books);
-            (books, frames.start) = (self.lock(), end);
+            books = self.lock();
         }
-        self.account(books, change);
+        (books, frames.start)
     }
 
     /// Frees the `count` frames at `address`, or else none of them.
@@ -163,8 +178,8 @@ impl<P: Platform> Allocator<P> {
                 return Err(FrameError::Shared(self.address(frame)));
             }
         }
-        let already = self.set_free(frames.clone());
-        self.record(frames, Span::show_free, (count - already) as i64);
+        let (books, already) = self.give(self.lock(), frames);
+        self.account(books, (count - already) as i64);
         if already > 0 {
             // Another CPU freed some of them at the same moment.
             return Err(FrameError::NotAllocated(address));

@@ -2,26 +2,72 @@
 //!
 //! A search walks the tree in order, and carries the free run that reaches the place where it is.
 //! At each summary, that run may now be long enough. If not, the search goes inside only if the
-//! summary shows a run that may do. It uses no recursion, as kernel stacks are small.
+//! summary shows an inner run that may do. It uses no recursion, as kernel stacks are small.
 //!
 //! A summary rules a subtree in or out exactly for a run of any length, and for a power of two that
 //! is aligned to its length. Those searches are logarithmic. With another alignment or a boundary,
 //! the search also visits each run on its way that is long enough but lies wrongly.
 
-use core::ops::{ControlFlow, Range};
+use core::ops::ControlFlow::{self, Break, Continue};
+use core::ops::Range;
 
 use super::request::Shape;
 use super::span::{Span, overlap};
-use super::spans::Spans;
-use super::summary::{Summary, mirror};
-use super::tree::FAN;
+use super::spans::Among;
+use super::state::{Allocator, Books};
+use super::summary::Summary;
+use crate::platform::Platform;
+use crate::platform::lock::Locked;
 
-/// The summaries and runs after which a search stops, so that its caller can open the lock. A search that
-/// goes straight to its answer sees fewer.
-const STEPS: u32 = 256;
+/// The addresses between which the tiers lie, in the order in which they are used. Low memory goes
+/// last, because devices with 32 or 24 address bits, and code that starts in real mode, can use
+/// nothing else.
+const TIERS: [u64; 6] = [u64::MAX, 4 << 30, 16 << 20, 2 << 20, 1 << 20, 0];
+
+/// The misplaced runs after which a search stops, so that its caller can open the lock.
+const PATIENCE: u32 = 16;
+
+impl<P: Platform> Allocator<P> {
+    /// The frames of each tier.
+    pub(super) fn tiers(&self) -> impl Iterator<Item = Range<u64>> + use<P> {
+        let shift = self.config.size.shift();
+        (TIERS.windows(2)).map(move |edges| edges[1] >> shift..edges[0] >> shift)
+    }
+
+    /// Finds the first frame of the first run of this `shape` that the tree shows `among` some
+    /// frames. A run belongs to the tier in which it starts. A long search opens the lock now and then.
+    pub(super) fn place<'a>(
+        &'a self,
+        mut books: Locked<'a, Books, P>,
+        shape: &Shape,
+        among: Among,
+    ) -> (Locked<'a, Books, P>, Option<u64>) {
+        let bounds = overlap(&shape.window, &books.bounds);
+        for tier in self.tiers() {
+            let mut window = overlap(&bounds, &(tier.start..tier.end + shape.count - 1));
+            while let Some(root) = self.spans.root.get()
+                && !window.is_empty()
+            {
+                let outcome = match shape.is_lasting {
+                    false => Search::<false>::run(root, shape, window, among),
+                    true => Search::<true>::run(root, shape, window, among),
+                };
+                match outcome {
+                    Outcome::Found(start) => return (books, Some(start)),
+                    Outcome::Refused => break,
+                    Outcome::Paused(rest) => {
+                        drop(books);
+                        (books, window) = (self.lock(), rest);
+                    }
+                }
+            }
+        }
+        (books, None)
+    }
+}
 
 /// How a search ended.
-pub(super) enum Outcome {
+enum Outcome {
     /// The tree shows a fitting run that starts at this frame.
     Found(u64),
     /// It shows none.
@@ -30,27 +76,16 @@ pub(super) enum Outcome {
     Paused(Range<u64>),
 }
 
-/// Which frames count as free.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Among {
-    /// Those that are.
-    Free,
-    /// All that are managed.
-    Managed,
-}
-
-/// A search in progress. If it goes downwards, its frames are [`mirror`]ed.
-struct Search<'a> {
+/// A search in progress. One that goes `DOWN` [mirrors](Self::mirror) its frames.
+struct Search<'a, const DOWN: bool> {
     /// What it looks for.
     shape: &'a Shape,
-    /// The [`Summary::order`] that any fitting run gives.
-    order: u32,
-    /// Where the run may lie.
+    /// The [`Summary::aligned`] that any fitting run gives.
+    aligned: u64,
+    /// Where the run may still lie. The frames from its start to the next summary are free.
     window: Range<u64>,
-    /// The last free run that it has passed.
-    carried: Range<u64>,
-    /// The summaries and runs that it has seen.
-    steps: u32,
+    /// The runs and blocks that looked as if they would do, and did not.
+    misses: u32,
 }
 
 /// Where a walk over the spans has come from.
@@ -63,178 +98,146 @@ enum From {
     Later,
 }
 
-impl Spans {
-    /// Finds the lowest run of this `shape` in `window`, or the highest if it is lasting. The caller
-    /// holds the allocator's lock.
-    pub(super) fn search(&self, shape: &Shape, window: Range<u64>, among: Among) -> Outcome {
-        let mut search = Search {
+impl<'a, const DOWN: bool> Search<'a, DOWN> {
+    /// Searches `window`, which lies within [`Books::bounds`].
+    fn run(root: &Span, shape: &'a Shape, window: Range<u64>, among: Among) -> Outcome {
+        let mut search = Self {
             shape,
-            order: shape.necessary_order(),
-            window: if shape.is_lasting {
-                mirror(window)
-            } else {
-                window
-            },
-            carried: 0..0,
-            steps: 0,
+            aligned: shape.necessary_power(),
+            window: Self::mirror(window),
+            misses: 0,
         };
-        let outcome = (self.root.get()).and_then(|root| search.walk(root, among).break_value());
-        outcome.unwrap_or(Outcome::Refused)
+        search
+            .walk(root, among)
+            .break_value()
+            .unwrap_or(Outcome::Refused)
     }
-}
 
-impl Search<'_> {
     /// Walks over all spans.
     fn walk(&mut self, mut span: &Span, among: Among) -> ControlFlow<Outcome> {
-        let (earlier, later) = if self.shape.is_lasting {
-            (1, 0)
-        } else {
-            (0, 1)
-        };
+        let (earlier, later) = (usize::from(DOWN), usize::from(!DOWN));
         let mut from = From::Parent;
         loop {
             let links = &span.links;
+            let child = |side: usize, or_else| match links.children[side].get() {
+                Some(child) => (child, From::Parent),
+                None => (span, or_else),
+            };
             (span, from) = match from {
-                From::Parent => {
-                    let subtree = match among {
-                        Among::Free => &links.free,
-                        Among::Managed => &links.managed,
-                    };
-                    match (self.offer(subtree.get())?, links.children[earlier].get()) {
-                        (false, _) => (span, From::Later),
-                        (true, None) => (span, From::Earlier),
-                        (true, Some(child)) => (child, From::Parent),
-                    }
+                From::Parent if self.offer(links.below[among as usize].get())? => {
+                    child(earlier, From::Earlier)
                 }
                 From::Earlier => {
-                    match among {
-                        Among::Free => self.walk_within(span)?,
-                        Among::Managed => _ = self.offer(Summary::free(span.frames.clone()))?,
-                    }
-                    match links.children[later].get() {
-                        None => (span, From::Later),
-                        Some(child) => (child, From::Parent),
-                    }
+                    self.walk_within(span, among)?;
+                    child(later, From::Later)
                 }
-                From::Later => match links.parent.get() {
-                    None => return ControlFlow::Continue(()),
-                    Some(parent)
-                        if usize::from(span.frames.start > parent.frames.start) == later =>
-                    {
-                        (parent, From::Later)
-                    }
+                From::Parent | From::Later => match links.parent.get() {
+                    None => return self.try_run(self.window.clone()),
+                    Some(parent) if span.side_of(parent) == later => (parent, From::Later),
                     Some(parent) => (parent, From::Earlier),
                 },
             };
         }
     }
 
-    /// Walks over the tree of one span.
-    fn walk_within(&mut self, span: &Span) -> ControlFlow<Outcome> {
-        let (tree, is_down) = (&span.tree, self.shape.is_lasting);
-        // The place in the tree, and where its level starts in the array of nodes.
-        let (mut level, mut index, mut offset) = (tree.height(), 0, tree.nodes.len() - 1);
+    /// Walks over the tree of one span, and the gap above it.
+    #[inline(always)]
+    fn walk_within(&mut self, span: &Span, among: Among) -> ControlFlow<Outcome> {
+        if DOWN && let Some(gap) = span.gap() {
+            self.offer(gap)?;
+        }
+        let mut node = 1;
         loop {
-            if level == 0 {
-                if self.offer(span.leaf(index))? {
-                    self.walk_block(span, index)?;
+            let summary = match among {
+                Among::Free => span.nodes[node].get(),
+                Among::Managed => Summary::free(span.frames.clone()),
+            };
+            if self.offer(summary)? {
+                if 2 * node < span.nodes.len() {
+                    node = 2 * node + usize::from(DOWN);
+                    continue;
                 }
-            } else if self.offer(tree.nodes[offset + index].get())? {
-                let children = tree.children(level, index);
-                index = if is_down {
-                    children.end - 1
-                } else {
-                    children.start
-                };
-                level -= 1;
-                if level > 0 {
-                    offset -= tree.width(level);
-                }
-                continue;
+                self.walk_block(span, summary)?;
             }
             // On to the next sibling, or to that of the nearest ancestor that has one.
-            while if is_down {
-                index % FAN == 0
-            } else {
-                index % FAN == FAN - 1 || index + 1 == tree.width(level)
-            } {
-                if level == tree.height() {
-                    return ControlFlow::Continue(());
-                }
-                if level > 0 {
-                    offset += tree.width(level);
-                }
-                (level, index) = (level + 1, index / FAN);
+            node += usize::from(!DOWN);
+            node >>= node.trailing_zeros();
+            if node == 1 {
+                break;
             }
-            index = if is_down { index - 1 } else { index + 1 };
+            node -= usize::from(DOWN);
         }
+        if !DOWN && let Some(gap) = span.gap() {
+            self.offer(gap)?;
+        }
+        Continue(())
     }
 
-    /// Walks over the free runs in the bits of a block.
-    fn walk_block(&mut self, span: &Span, block: usize) -> ControlFlow<Outcome> {
-        let (frames, is_down) = (span.block_frames(block), self.shape.is_lasting);
-        let mut runs = span.free_runs(overlap(&frames, &self.unmirror(self.window.clone())));
-        while let Some(run) = if is_down {
-            runs.next_back()
-        } else {
-            runs.next()
-        } {
-            self.carried = self.extend(self.unmirror(run))?;
-            self.steps += 1;
+    /// Walks over the inner runs of a `leaf`, in its bits.
+    fn walk_block(&mut self, span: &Span, leaf: Summary) -> ControlFlow<Outcome> {
+        let inner = leaf.head_end..leaf.tail_start;
+        let mut runs = span.free_runs(overlap(&inner, &Self::mirror(self.window.clone())));
+        while let Some(run) = if DOWN { runs.next_back() } else { runs.next() } {
+            self.try_run(Self::mirror(run))?;
         }
         // The leaf may have shown a run that hits have taken since.
-        span.reread(frames);
-        ControlFlow::Continue(())
+        span.reread(inner.clone());
+        self.misses += 1;
+        self.pass(Self::mirror(inner).end)
     }
 
     /// Considers the next `summary`. Returns whether a fitting run may lie inside it, and otherwise
     /// moves past it.
     #[inline(always)]
-    fn offer(&mut self, mut summary: Summary) -> ControlFlow<Outcome, bool> {
-        if self.shape.is_lasting {
-            summary = summary.mirrored();
+    fn offer(&mut self, summary: Summary) -> ControlFlow<Outcome, bool> {
+        let inner = Self::mirror(summary.head_end..summary.tail_start);
+        self.try_run(self.window.start..inner.start)?;
+        if summary.is_free() || inner.end <= self.window.start {
+            return Continue(false);
         }
-        if summary.end <= self.window.start {
-            return ControlFlow::Continue(false);
-        }
-        let head = self.extend(summary.start..summary.head_end)?;
-        self.steps += 1;
-        if head.start >= self.window.end {
-            return ControlFlow::Break(Outcome::Refused);
-        }
-        if self.steps > STEPS && head.start > self.window.start {
-            return ControlFlow::Break(Outcome::Paused(self.unmirror(head.start..self.window.end)));
-        }
-        if head.end == summary.end {
-            self.carried = head;
-        } else if summary.longest >= self.shape.count && summary.order >= self.order {
-            return ControlFlow::Continue(true);
-        } else {
-            self.carried = summary.tail_start..summary.end;
-        }
-        ControlFlow::Continue(false)
-    }
-
-    /// Extends the free `run` back over the carried one, if they touch. The search ends if the
-    /// result holds a fitting run.
-    #[inline(always)]
-    fn extend(&self, mut run: Range<u64>) -> ControlFlow<Outcome, Range<u64>> {
-        if self.carried.end == run.start {
-            run.start = self.carried.start;
-        }
-        if run.end - run.start >= self.shape.count
-            && let Some(start) = self.shape.place(self.unmirror(overlap(&run, &self.window)))
+        if summary.longest >= self.shape.count
+            && summary.aligned >= self.aligned
+            && inner.start < self.window.end
         {
-            return ControlFlow::Break(Outcome::Found(start));
+            return Continue(true);
         }
-        ControlFlow::Continue(run)
+        self.pass(inner.end)?;
+        Continue(false)
     }
 
-    /// Converts between the search's numbers of frames and the real ones, in either direction.
-    #[inline]
-    fn unmirror(&self, frames: Range<u64>) -> Range<u64> {
-        if self.shape.is_lasting {
-            mirror(frames)
+    /// Goes on from `frame`, as no fitting run starts before it.
+    #[inline(always)]
+    fn pass(&mut self, frame: u64) -> ControlFlow<Outcome> {
+        self.window.start = frame;
+        if self.window.is_empty() {
+            Break(Outcome::Refused)
+        } else if self.misses > PATIENCE {
+            Break(Outcome::Paused(Self::mirror(self.window.clone())))
+        } else {
+            Continue(())
+        }
+    }
+
+    /// Ends the search if the free `run` holds a fitting one.
+    #[inline(always)]
+    fn try_run(&mut self, run: Range<u64>) -> ControlFlow<Outcome> {
+        if run.start + self.shape.count <= run.end {
+            match self.shape.place(Self::mirror(overlap(&run, &self.window))) {
+                Some(start) => return Break(Outcome::Found(start)),
+                None => self.misses += 1,
+            }
+        }
+        Continue(())
+    }
+
+    /// Numbers `frames` from the other end if the search goes down, so that it can be written as one
+    /// that goes up. It is its own inverse.
+    #[inline(always)]
+    fn mirror(frames: Range<u64>) -> Range<u64> {
+        /// Above every frame, and low enough for a length to be added.
+        const TOP: u64 = 1 << 62;
+        if DOWN {
+            TOP - frames.end..TOP - frames.start
         } else {
             frames
         }

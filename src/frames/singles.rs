@@ -1,5 +1,6 @@
 //! Single frames: the hits, and the misses that fill and empty a CPU's buckets.
 
+use core::cell::Cell;
 use core::iter;
 use core::ops::Range;
 
@@ -7,7 +8,9 @@ use super::buckets::{Kind, OwnBuckets};
 use super::pressure::LastResort;
 use super::request::Shape;
 use super::span::{Span, State, overlap};
+use super::spans::Among;
 use super::state::{Allocator, Books};
+use super::summary::Summary;
 use super::{FrameError, Request};
 use crate::core::pinned;
 use crate::platform::Platform;
@@ -90,7 +93,7 @@ impl<P: Platform> Allocator<P> {
                 taken
             });
             if let (None, Some(own)) = (frame, own) {
-                books.spare += self.show_each(&mut books, own.drain());
+                books.spare += self.show_each(&mut books, own.drain(Kind::Outgoing));
                 (books, frame) = self.refill(books, &own, kind);
             }
             (frame, self.publish(&mut books))
@@ -118,40 +121,71 @@ impl<P: Platform> Allocator<P> {
         kind: Kind,
     ) -> (Locked<'a, Books, P>, Option<u64>) {
         let (held, reach) = (&own.buckets.held[kind as usize], &self.reach[kind as usize]);
-        let fill_from = |books: &mut Books, span: &Span, frames: Range<u64>| {
-            let frame = loop {
-                let frame = span.lowest(State::Free, frames.clone())?;
-                if span.take_one::<P>(frame) {
-                    break frame;
+        let (mut within, shape) = (reach.get(), Shape::single(kind));
+        loop {
+            if let Some(first) = held.get()
+                && let Some(span) = self.spans.find(first)
+            {
+                let frames = overlap(&span.block(first), &within);
+                while let Some(frame) = span.lowest(State::Free, frames.clone()) {
+                    if span.take_one::<P>(frame) {
+                        books.spare -= 1 + own.fill(kind, span, frame..frames.end) as i64;
+                        return (books, Some(frame));
+                    }
                 }
-            };
-            books.spare -= 1 + own.fill(kind, span, frame..frames.end) as i64;
-            Some(frame)
-        };
-        if let Some((span, block)) = held.get() {
-            let frames = overlap(&span.block_frames(block), &reach.get());
-            if let Some(frame) = fill_from(&mut books, span, frames) {
-                return (books, Some(frame));
+                span.reread(first..first + 1);
             }
             held.set(None);
-            span.release(block);
+            let first;
+            (books, first) = self.place(books, &shape, Among::Free);
+            let Some((first, span)) = first.and_then(|at| Some((at, self.spans.find(at)?))) else {
+                return (books, None);
+            };
+            // Hiding the block keeps other CPUs off the cache line of its bits, and runs off the
+            // frames in this bucket.
+            let block = span.block(first);
+            span.show(block.clone(), Summary::taken);
+            held.set(Some(first));
+            within = (self.tiers().find(|tier| tier.start <= first)).unwrap_or_default();
+            match kind {
+                Kind::Lasting => within.start = within.start.max(block.start),
+                _ => within.end = within.end.min(block.end),
+            }
+            reach.set(within.clone());
         }
+    }
 
-        let (mut books, first) = self.place(books, &Shape::single(kind));
-        let Some((first, span)) = first.and_then(|at| Some((at, self.spans.find(at)?))) else {
-            return (books, None);
-        };
-        let (block, tier) = (span.block_of(first), self.tier_of(first));
-        let frames = overlap(&span.block_frames(block), &tier);
-        span.hold(block);
-        held.set(Some((span, block)));
-        books.held_end = books.held_end.max(span.block_frames(block).end);
-        reach.set(match kind {
-            Kind::Lasting => frames.start..tier.end,
-            _ => tier.start..frames.end,
-        });
-        let frame = fill_from(&mut books, span, frames);
-        (books, frame)
+    /// Shows the tree all that CPUs have set aside, so that a search finds every free frame. It
+    /// waits for no other CPU, and takes nothing from its buckets.
+    pub(super) fn reveal_cached(&self) {
+        let mut books = self.lock();
+        for cpu in books.buckets {
+            for frame in cpu.held.iter().filter_map(Cell::take) {
+                self.spans
+                    .find(frame)
+                    .inspect(|span| span.reread(frame..frame + 1));
+            }
+            if self.show_each(&mut books, cpu.frames()) > 0 {
+                drop(books);
+                books = self.lock();
+            }
+        }
+    }
+
+    /// Shows the tree each of `frames` that is free, and returns how many frames there were.
+    #[inline]
+    fn show_each(&self, _locked: &mut Books, frames: impl Iterator<Item = u64>) -> i64 {
+        let (mut count, mut shown) = (0, 0..0);
+        for frame in frames {
+            count += 1;
+            if !shown.contains(&frame)
+                && let Some(span) = self.spans.find(frame)
+                && span.is_free(frame)
+            {
+                shown = span.show_free(frame..frame + 1);
+            }
+        }
+        count
     }
 
     /// Notes that frames are reaching the tree which may be better than the held blocks. Frees then
@@ -266,7 +300,7 @@ impl<P: Platform> Allocator<P> {
             if !own.as_ref().is_some_and(|own| own.push(kind, frame)) {
                 if let Some(own) = own {
                     self.search_again(&mut books);
-                    books.spare += self.show_each(&mut books, own.drain());
+                    books.spare += self.show_each(&mut books, own.drain(Kind::Outgoing));
                 }
                 books.spare += self.show_each(&mut books, iter::once(frame));
             }

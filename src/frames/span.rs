@@ -3,6 +3,7 @@
 //! These bits alone decide who has a frame: it is free if its bit is set, and otherwise belongs to
 //! whoever cleared the bit. They change atomically, with or without the allocator's lock.
 
+use core::cell::Cell;
 use core::iter;
 use core::ops::Range;
 
@@ -10,7 +11,6 @@ use super::atomic::{clear_bits, set_bits, update};
 use super::counts::Counts;
 use super::spans::Links;
 use super::summary::Summary;
-use super::tree::Tree;
 use crate::platform::Platform;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
@@ -67,8 +67,8 @@ pub(super) struct Span {
     pub(super) counts: Option<Counts>,
     /// Its place among the other spans.
     pub(super) links: Links,
-    /// Where its free runs are.
-    pub(super) tree: Tree,
+    /// Where its free runs are: two nodes for each block.
+    pub(super) nodes: &'static [Cell<Summary>],
     /// The frames from `frames.end` up to this one hold tables, and so cannot be added again.
     pub(super) tables_end: u64,
 }
@@ -86,6 +86,12 @@ impl Span {
         // Relaxed: this only says where to try, and taking a frame checks its bit again.
         let free = self.word(frame).load(Ordering::Relaxed);
         if state == State::Free { free } else { !free }
+    }
+
+    /// Whether `frame` is free.
+    #[inline]
+    pub(super) fn is_free(&self, frame: u64) -> bool {
+        self.read(State::Free, frame) >> (frame % WORD) & 1 != 0
     }
 
     /// The lowest of `frames` that is in `state`.
@@ -131,33 +137,6 @@ impl Span {
         FreeRuns(self, frames)
     }
 
-    /// Summarises `frames`, which are all that the span has of some words. It works a word at a
-    /// time, so that many short runs cost no more than a few.
-    pub(super) fn summarise(&self, frames: Range<u64>) -> Summary {
-        let mut summary = Summary::taken(frames.clone());
-        let Some(first_taken) = self.lowest(State::Taken, frames.clone()) else {
-            return Summary::free(frames);
-        };
-        summary = summary.with(frames.start..first_taken);
-        // The start of the run that reaches the word at `base`.
-        let mut base = first_taken & !(WORD - 1);
-        let mut start = base;
-        while base < frames.end {
-            let free = self.read(State::Free, base);
-            if free != usize::MAX {
-                summary.measure(start..base + u64::from(free.trailing_ones()));
-                start = base + WORD - u64::from(free.leading_ones());
-                // Without the runs at the word's two ends, which are measured whole.
-                measure_word(
-                    &mut summary,
-                    free & (free + 1) & usize::MAX >> free.leading_ones(),
-                );
-            }
-            base += WORD;
-        }
-        summary.with(self.widen(frames.end..frames.end, frames))
-    }
-
     /// Takes `frame`, if it is free.
     #[inline(always)]
     pub(super) fn take_one<P: Platform>(&self, frame: u64) -> bool {
@@ -201,37 +180,6 @@ impl Span {
     }
 }
 
-/// Raises the `longest` and `order` of `summary` to those of the runs of set bits in `free`.
-#[inline]
-fn measure_word(summary: &mut Summary, free: usize) {
-    /// For each order from 1, the bits at which an aligned run of that order may start.
-    const STARTS: [u64; 5] = [
-        0x5555_5555_5555_5555,
-        0x1111_1111_1111_1111,
-        0x0101_0101_0101_0101,
-        0x0001_0001_0001_0001,
-        0x0000_0001_0000_0001,
-    ];
-    if free == 0 || summary.longest >= 2 * WORD {
-        return;
-    }
-    // Each round shortens every run by one.
-    let (mut left, mut longest) = (free, 0);
-    while left != 0 {
-        (left, longest) = (left & left >> 1, longest + 1);
-    }
-    summary.longest = summary.longest.max(longest);
-    // Each round pairs up the aligned runs of the order before.
-    let mut starts = free;
-    for (order, allowed) in (1..).zip(STARTS) {
-        starts &= starts >> (1 << (order - 1)) & allowed as usize;
-        if starts == 0 {
-            break;
-        }
-        summary.order = summary.order.max(order);
-    }
-}
-
 /// The runs of a span's free frames that lie among the given frames, which shrink as it goes.
 pub(super) struct FreeRuns<'a>(&'a Span, Range<u64>);
 
@@ -242,7 +190,7 @@ impl Iterator for FreeRuns<'_> {
     fn next(&mut self) -> Option<Range<u64>> {
         let Self(span, rest) = self;
         let first = span.lowest(State::Free, rest.clone())?;
-        rest.start = span.widen(first..first + 1, first..rest.end).end;
+        rest.start = (span.lowest(State::Taken, first + 1..rest.end)).unwrap_or(rest.end);
         Some(first..rest.start)
     }
 }

@@ -1,5 +1,6 @@
 //! All of an allocator's spans, in a search tree by address. It is the top of the tree of free
-//! runs: each span also has the [`Summary`] of its whole subtree.
+//! runs: each span also has the [`Summary`] of its whole subtree. A span stands for the gap above it
+//! too, so that a run goes on into the next span only if there is none.
 //!
 //! The tree is a treap. Each span has a pseudo-random rank, and lies below those of lower rank. That
 //! makes its expected depth logarithmic, in whatever order spans are added.
@@ -7,12 +8,10 @@
 //! Hits follow the links to children without the lock. All else is used under it.
 
 use core::cell::Cell;
-use core::ops::Range;
 use core::{iter, ptr};
 
-use super::span::{Span, overlap};
+use super::span::Span;
 use super::summary::Summary;
-use super::tree::FAN;
 use crate::platform::sync::{AtomicPtr, Ordering};
 
 /// A link to a span, if there is one.
@@ -20,14 +19,10 @@ use crate::platform::sync::{AtomicPtr, Ordering};
 /// # Invariants
 ///
 /// It is null, or points to a span that is never freed.
+#[derive(Default)]
 pub(super) struct Link(AtomicPtr<Span>);
 
 impl Link {
-    /// A link to nothing.
-    const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
     /// The span.
     #[inline(always)]
     pub(super) fn get(&self) -> Option<&'static Span> {
@@ -44,40 +39,26 @@ impl Link {
     }
 }
 
+/// Which frames a summary counts as free.
+#[derive(Clone, Copy)]
+pub(super) enum Among {
+    /// Those that are.
+    Free,
+    /// All that are managed.
+    Managed,
+}
+
 /// A span's place in the tree.
+#[derive(Default)]
 pub(super) struct Links {
     /// The subtrees of lower and of higher spans.
     pub(super) children: [Link; 2],
     /// The span whose child this is.
     pub(super) parent: Cell<Option<&'static Span>>,
-    /// The free runs of this span and all below it.
-    pub(super) free: Cell<Summary>,
-    /// What `free` would be with every frame free.
-    pub(super) managed: Cell<Summary>,
-}
-
-impl Links {
-    /// Those of a span that is in no tree.
-    pub(super) fn new() -> Self {
-        Self {
-            children: [Link::new(), Link::new()],
-            parent: Cell::new(None),
-            free: Cell::default(),
-            managed: Cell::default(),
-        }
-    }
-
-    /// Joins the span's `own` summary with the one that `pick` chooses of each subtree.
-    #[inline]
-    pub(super) fn join(&self, mut own: Summary, pick: fn(&Self) -> &Cell<Summary>) -> Summary {
-        if let Some(lower) = self.children[0].get() {
-            own = pick(&lower.links).get().join(own);
-        }
-        if let Some(higher) = self.children[1].get() {
-            own = own.join(pick(&higher.links).get());
-        }
-        own
-    }
+    /// The first frame of the next span, or 0 if there is none.
+    next: Cell<u64>,
+    /// The runs of this span and all below it, for each [`Among`].
+    pub(super) below: [Cell<Summary>; 2],
 }
 
 impl Span {
@@ -94,74 +75,44 @@ impl Span {
         iter::successors(Some(self), |span| span.links.parent.get())
     }
 
-    /// Tells all of the tree above `block` that its leaf has changed.
-    fn propagate(&self, block: usize) {
-        if !self.rejoin(block) {
-            return;
+    /// Which child of `other` it would lie under.
+    pub(super) fn side_of(&self, other: &Self) -> usize {
+        usize::from(self.frames.start > other.frames.start)
+    }
+
+    /// The frames between it and the next span, if there are any.
+    #[inline]
+    pub(super) fn gap(&self) -> Option<Summary> {
+        let gap = self.frames.end..self.links.next.get();
+        (!gap.is_empty()).then(|| Summary::taken(gap))
+    }
+
+    /// What its own frames and its children's show together.
+    #[inline]
+    pub(super) fn subtree(&self, among: Among) -> Summary {
+        let mut summary = match among {
+            Among::Free => self.nodes[1].get(),
+            Among::Managed => Summary::free(self.frames.clone()),
+        };
+        let child =
+            |side: usize| Some(self.links.children[side].get()?.links.below[among as usize].get());
+        if let Some(lower) = child(0) {
+            summary = lower.join(summary);
         }
+        if let Some(gap) = self.gap() {
+            summary = summary.join(gap);
+        }
+        child(1).map_or(summary, |higher| summary.join(higher))
+    }
+
+    /// Tells the spans above that this one's free runs have changed.
+    pub(super) fn rejoin_ancestors(&self) {
         for span in self.ancestors() {
-            let free = span.links.join(span.tree.root(), |links| &links.free);
-            if span.links.free.replace(free) == free {
+            let free = span.subtree(Among::Free);
+            if span.links.below[Among::Free as usize].replace(free) == free {
                 return;
             }
         }
-    }
-
-    /// Applies `change` to the leaf of each block with any of `frames`, unless a CPU holds it.
-    #[inline]
-    fn change_leaves(&self, frames: &Range<u64>, change: impl Fn(Summary) -> Summary) {
-        let (first, last) = (self.block_of(frames.start), self.block_of(frames.end - 1));
-        let mut has_changed = false;
-        for block in first..last + 1 {
-            if !self.is_held(block) {
-                has_changed |= self.set_leaf(block, change(self.leaf(block)), false);
-            }
-            // Once for all the leaves under one node.
-            if has_changed && (block == last || block % FAN == FAN - 1) {
-                self.propagate(block);
-                has_changed = false;
-            }
-        }
-    }
-
-    /// Makes the tree agree with the bits, in the blocks of `frames`.
-    pub(super) fn reread(&self, frames: Range<u64>) {
-        self.change_leaves(&frames, |leaf| self.summarise(leaf.frames()));
-    }
-
-    /// Tells the tree that `frames` have been freed. Only the run that they join can have changed,
-    /// so this is quicker than [`reread`](Self::reread).
-    pub(super) fn show_free(&self, frames: Range<u64>) {
-        self.change_leaves(&frames, |leaf| {
-            leaf.with(self.widen(overlap(&frames, &leaf.frames()), leaf.frames()))
-        });
-    }
-
-    /// Tells the tree of the free run at `frame`, if there is one, as far as it lies in one block.
-    /// Returns frames of which the tree then needs no telling.
-    pub(super) fn show_run_at(&self, frame: u64) -> Range<u64> {
-        let block = self.block_of(frame);
-        let leaf = self.leaf(block);
-        if self.is_held(block) {
-            return leaf.frames();
-        }
-        let run = self.widen(frame..frame, leaf.frames());
-        if self.set_leaf(block, leaf.with(run.clone()), false) {
-            self.propagate(block);
-        }
-        run
-    }
-
-    /// Hides `block` from searches, for a CPU that fills a bucket from it.
-    pub(super) fn hold(&self, block: usize) {
-        self.set_leaf(block, Summary::taken(self.block_frames(block)), true);
-        self.propagate(block);
-    }
-
-    /// Undoes [`hold`](Self::hold).
-    pub(super) fn release(&self, block: usize) {
-        self.set_leaf(block, Summary::taken(self.block_frames(block)), false);
-        self.reread(self.block_frames(block));
     }
 }
 
@@ -174,7 +125,9 @@ pub(super) struct Spans {
 impl Spans {
     /// No spans.
     pub(super) const fn new() -> Self {
-        Self { root: Link::new() }
+        Self {
+            root: Link(AtomicPtr::new(ptr::null_mut())),
+        }
     }
 
     /// The span that has `frame`. Without the lock, it may miss while a span is being added.
@@ -210,13 +163,12 @@ impl Spans {
     /// No link ever leads to a span of lower rank, or to an older one of the same rank. So a hit that
     /// runs meanwhile may miss its span, but never goes round in a circle.
     pub(super) fn insert(&self, new: &'static Span) {
-        let is_above = |a: &Span, b: &Span| usize::from(a.frames.start > b.frames.start);
         let mut link = &self.root;
         while let Some(span) = link.get()
             && span.rank() <= new.rank()
         {
             new.links.parent.set(Some(span));
-            link = &span.links.children[is_above(new, span)];
+            link = &span.links.children[new.side_of(span)];
         }
         let mut rest = link.get();
         link.set(Some(new));
@@ -225,7 +177,7 @@ impl Spans {
         // these are the span and the child's place that take the next part.
         let mut ends = [(new, 0), (new, 1)];
         while let Some(span) = rest {
-            let half = is_above(span, new);
+            let half = span.side_of(new);
             let (parent, place) = ends[half];
             parent.links.children[place].set(Some(span));
             span.links.parent.set(Some(parent));
@@ -235,10 +187,17 @@ impl Spans {
         for (parent, place) in ends {
             parent.links.children[place].set(None);
         }
-        for span in ends.into_iter().flat_map(|(end, _)| end.ancestors()) {
-            let (links, whole) = (&span.links, Summary::free(span.frames.clone()));
-            links.free.set(links.join(span.tree.root(), |it| &it.free));
-            links.managed.set(links.join(whole, |it| &it.managed));
+        // Children come before their parents: the two edges of the split, and then the way to the root.
+        let edges = ends.map(|(end, _)| end.ancestors().take_while(|&span| !ptr::eq(span, new)));
+        for span in edges.into_iter().flatten().chain(new.ancestors()) {
+            // The span before the new one is among these.
+            let next = self.first_from(span.tables_end);
+            span.links
+                .next
+                .set(next.map_or(0, |next| next.frames.start));
+            for among in [Among::Free, Among::Managed] {
+                span.links.below[among as usize].set(span.subtree(among));
+            }
         }
     }
 }

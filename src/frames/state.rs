@@ -10,6 +10,7 @@ use super::pressure::Watermarks;
 use super::singles::Reach;
 use super::span::{Span, State, overlap};
 use super::spans::Spans;
+use super::tables::Room;
 use super::{FrameConfig, FrameError, Request};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
@@ -65,8 +66,10 @@ pub(super) struct Books {
     pub(super) spare: i64,
     /// Each CPU's buckets. It is empty until frames are first added.
     pub(super) buckets: &'static [Buckets],
-    /// No CPU holds a block with a frame from this one up.
-    pub(super) held_end: u64,
+    /// The frames from the lowest managed one to the highest.
+    pub(super) bounds: Range<u64>,
+    /// What is left of the frames that were last set aside for tables.
+    pub(super) room: Room,
     /// Where the frames are mapped.
     pub(super) direct_map: Option<DirectMap>,
     /// The watermarks.
@@ -99,7 +102,11 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
                     total: 0,
                     spare: 0,
                     buckets: &[],
-                    held_end: 0,
+                    bounds: Range {
+                        start: u64::MAX,
+                        end: 0,
+                    },
+                    room: Room(&mut []),
                     direct_map: None,
                     watermarks: None,
                     shortage_hook: None,

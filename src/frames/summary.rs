@@ -2,22 +2,28 @@
 
 use core::ops::Range;
 
-/// The free runs among the frames from `start` to `end`.
+/// The bits of a word at which an aligned run of 2, 4, 8 and so on frames may start.
+const PAIRS: [u64; 6] = [
+    0x5555_5555_5555_5555,
+    0x1111_1111_1111_1111,
+    0x0101_0101_0101_0101,
+    0x0001_0001_0001_0001,
+    0x0000_0001_0000_0001,
+    1,
+];
+
+/// The free runs among some frames, of which there is at least one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Summary {
-    /// The first frame.
-    pub(super) start: u64,
-    /// The frame after the last.
-    pub(super) end: u64,
-    /// The frames from `start` up to this one are free.
+    /// The frames below this one are free.
     pub(super) head_end: u64,
-    /// The frames from this one up to `end` are free.
+    /// The frames from this one up are free.
     pub(super) tail_start: u64,
-    /// The length of the longest run.
+    /// The length of the longest inner run, which is one that reaches neither end.
     pub(super) longest: u64,
-    /// The largest `n` for which 2^`n` frames, aligned to their length, are free; 0 if no frame is.
-    /// It lets a search for a huge page pass over runs that are long enough but lie askew.
-    pub(super) order: u32,
+    /// The largest power of two of frames, aligned to their length, that an inner run holds. It lets
+    /// a search for a huge page pass over runs that are long enough but lie askew.
+    pub(super) aligned: u64,
 }
 
 impl Summary {
@@ -25,114 +31,75 @@ impl Summary {
     #[inline]
     pub(super) fn taken(frames: Range<u64>) -> Self {
         Self {
-            start: frames.start,
-            end: frames.end,
             head_end: frames.start,
             tail_start: frames.end,
-            longest: 0,
-            order: 0,
+            ..Self::default()
         }
     }
 
     /// `frames`, which are all free.
     #[inline]
     pub(super) fn free(frames: Range<u64>) -> Self {
-        Self::taken(frames.clone()).with(frames)
+        Self::taken(frames.end..frames.start)
     }
 
-    /// Its frames.
+    /// Whether all the frames are free.
     #[inline]
-    pub(super) fn frames(&self) -> Range<u64> {
-        self.start..self.end
+    pub(super) fn is_free(&self) -> bool {
+        self.head_end > self.tail_start
     }
 
-    /// This, with `run` free too. The run includes any free frames beside it, and may be empty.
+    /// This, with the inner `run` too, which may be empty.
     #[inline]
     pub(super) fn with(mut self, run: Range<u64>) -> Self {
-        if run.start == self.start {
-            self.head_end = self.head_end.max(run.end);
+        let len = run.end - run.start;
+        self.longest = self.longest.max(len);
+        if len > 0 && len >= 2 * self.aligned {
+            // A run holds the largest power of two that is no longer than it, or else half of that.
+            let power = 1 << len.ilog2();
+            let skipped = run.start.wrapping_neg() & (power - 1);
+            self.aligned = power >> u32::from(skipped + power > len);
         }
-        if run.end == self.end {
-            self.tail_start = self.tail_start.min(run.start);
-        }
-        self.measure(run);
         self
     }
 
-    /// Raises `longest` and `order` to those of the free `run`.
+    /// This, with each run of set bits in the word `free` as an inner run.
     #[inline]
-    pub(super) fn measure(&mut self, run: Range<u64>) {
-        let len = run.end - run.start;
-        self.longest = self.longest.max(len);
-        if len >> self.order > 1 {
-            // A run holds the largest power of two that is no longer than it, or else half of that.
-            let order = len.ilog2();
-            let skipped = run.start.wrapping_neg() & ((1 << order) - 1);
-            self.order = order - u32::from(skipped + (1 << order) > len);
+    pub(super) fn with_bits(mut self, free: usize) -> Self {
+        // Each round shortens every run by one.
+        let (mut left, mut longest) = (free, 0);
+        while left != 0 {
+            (left, longest) = (left & left >> 1, longest + 1);
         }
+        self.longest = self.longest.max(longest);
+        // Each round pairs up the aligned runs of the round before.
+        let (mut starts, mut power) = (free, 1);
+        while starts != 0 && longest > self.aligned {
+            self.aligned = self.aligned.max(power);
+            starts &= starts >> power & PAIRS[power.trailing_zeros() as usize] as usize;
+            power *= 2;
+        }
+        self
     }
 
-    /// The summary of these frames and of `next`, which lie above them. Any gap counts as taken.
+    /// The summary of these frames and of `next`, which start where they end.
     #[inline]
-    pub(super) fn join(self, next: Self) -> Self {
-        let mut both = Self {
-            end: next.end,
-            tail_start: next.tail_start,
-            longest: self.longest.max(next.longest),
-            order: self.order.max(next.order),
-            ..self
-        };
-        if self.end == next.start {
-            if self.head_end == self.end {
-                both.head_end = next.head_end;
+    pub(super) fn join(mut self, mut next: Self) -> Self {
+        if self.is_free() {
+            if next.is_free() {
+                next.tail_start = self.tail_start;
             }
-            if next.tail_start == next.start {
-                both.tail_start = self.tail_start;
-            }
-            both.measure(self.tail_start..next.head_end);
+            return next;
         }
-        both
-    }
-
-    /// The summary of `frames`, from those of the `parts` that make them up, in order. This is
-    /// [`join`](Self::join) for parts that all touch, in half the instructions.
-    #[inline]
-    pub(super) fn of_parts(frames: Range<u64>, parts: impl Iterator<Item = Self>) -> Self {
-        // Until the end, its tail is the free run that reaches the next part.
-        let mut whole = Self::taken(frames);
-        (whole.head_end, whole.tail_start) = (whole.end, whole.start);
-        for part in parts {
-            // Otherwise the part is all free, and the run goes on.
-            if part.head_end <= part.tail_start {
-                whole.longest = whole.longest.max(part.longest);
-                whole.order = whole.order.max(part.order);
-                whole.head_end = whole.head_end.min(part.head_end);
-                whole.measure(whole.tail_start..part.head_end);
-                whole.tail_start = part.tail_start;
-            }
+        if next.is_free() {
+            return self;
         }
-        whole.measure(whole.tail_start..whole.end);
-        whole
+        let between = self.tail_start..next.head_end;
+        self.tail_start = next.tail_start;
+        self.longest = self.longest.max(next.longest);
+        self.aligned = self.aligned.max(next.aligned);
+        self.with(between)
     }
-
-    /// The same frames, numbered from the other end as [`mirror`] does.
-    #[inline]
-    pub(super) fn mirrored(self) -> Self {
-        Self {
-            start: !self.end,
-            end: !self.start,
-            head_end: !self.tail_start,
-            tail_start: !self.head_end,
-            ..self
-        }
-    }
-}
-
-/// Numbers `frames` from the other end, so that a search upwards among the results is one downwards
-/// in memory. It is its own inverse.
-#[inline]
-pub(super) fn mirror(frames: Range<u64>) -> Range<u64> {
-    !frames.end..!frames.start
 }
 
 #[cfg(test)]
@@ -144,28 +111,27 @@ mod tests {
         let frames = 5..17_u64;
         for bits in 0..1_u64 << 12 {
             let is_free = |frame: u64| bits >> (frame - frames.start) & 1 != 0;
-            let has = |start: u64, len| start + len <= 17 && (start..start + len).all(is_free);
             let single = |frame: u64| match is_free(frame) {
                 true => Summary::free(frame..frame + 1),
                 false => Summary::taken(frame..frame + 1),
             };
-            let longest = (0..13).rfind(|&len| frames.clone().any(|at| has(at, len)));
-            let is_aligned =
-                |n: u32| (frames.clone()).any(|at| at % (1 << n) == 0 && has(at, 1 << n));
-            let expected = Summary {
-                start: 5,
-                end: 17,
-                head_end: 5 + u64::from(bits.trailing_ones()),
-                tail_start: 17 - u64::from((bits << 52).leading_ones()),
-                longest: longest.unwrap(),
-                order: (0..4).rfind(|&n| is_aligned(n)).unwrap_or(0),
+            let inner =
+                5 + u64::from(bits.trailing_ones())..17 - u64::from((bits << 52).leading_ones());
+            let has = |len, align| {
+                let fits = |at: u64| at + len <= inner.end && (at..at + len).all(is_free);
+                inner.clone().any(|at| at % align == 0 && fits(at))
             };
-            assert_eq!(
-                frames.clone().map(single).reduce(Summary::join),
-                Some(expected)
-            );
-            let parts = frames.clone().map(single);
-            assert_eq!(Summary::of_parts(frames.clone(), parts), expected);
+            let expected = Summary {
+                head_end: inner.start,
+                tail_start: inner.end,
+                longest: (1..13).rfind(|&len| has(len, 1)).unwrap_or(0),
+                aligned: [8, 4, 2, 1]
+                    .into_iter()
+                    .find(|&len| has(len, len))
+                    .unwrap_or(0),
+            };
+            let joined = frames.clone().map(single).reduce(Summary::join);
+            assert_eq!(joined, Some(expected));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Laying out the tables of a map in memory.
+//! Laying out the tables in memory: each CPU's buckets, and then each span's.
 
 use core::cell::Cell;
 use core::mem::MaybeUninit;
@@ -8,167 +8,133 @@ use core::slice;
 use super::FrameConfig;
 use super::buckets::Buckets;
 use super::counts::Counts;
-use super::map::Map;
 use super::span::{Span, WORD, words};
 use super::spans::Links;
 use super::summary::Summary;
-use super::tree::{BLOCK, Leaf, Tree};
+use super::tree::BLOCK;
 use crate::platform::CACHE_LINE;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
-/// Words of bits in a block.
-const WORDS: usize = (BLOCK / WORD) as usize;
+/// The bytes of tables for a block: its bits, its leaf, and one node above the leaves.
+const BLOCK_TABLES: u64 =
+    BLOCK / WORD * size_of::<AtomicUsize>() as u64 + 2 * size_of::<Summary>() as u64;
 
-/// How many records of each type the tables need, for some stretches of frames.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Plan {
-    /// Spans.
-    pub(super) spans: u64,
-    /// Blocks of bits.
-    blocks: u64,
-    /// Nodes of trees.
-    nodes: u64,
-    /// Words of reference counts.
-    counts: u64,
-    /// CPUs' buckets.
-    cpus: u64,
+/// The most bytes of tables that a range needs beyond those for its frames: its record, two
+/// part-used blocks, and padding.
+const RANGE_TABLES: u64 = 640;
+
+/// How many blocks have any of `frames`.
+fn blocks_of(frames: &Range<u64>) -> u64 {
+    frames.end.div_ceil(BLOCK) - frames.start / BLOCK
 }
 
-impl Plan {
-    /// The tables of `stretches`, and of the buckets of `cpus` CPUs.
-    pub(super) fn new(
-        config: FrameConfig,
-        stretches: impl IntoIterator<Item = Range<u64>>,
+impl FrameConfig {
+    /// Bytes of tables that are enough for one call of [`Frames::add`](super::Frames::add), with
+    /// `bytes` of usable memory in a map of `ranges` entries, usable and reserved together. Holes
+    /// cost nothing. `cpus` is the allocator's `CPUS` for its first call, and 0 for later ones.
+    ///
+    /// That is 2 bits for each frame, 640 bytes for each range and at most 2,112 for each CPU. A
+    /// result that does not fit a `usize` is returned as `usize::MAX`.
+    #[must_use]
+    pub const fn table_size(self, bytes: u64, ranges: usize, cpus: usize) -> usize {
+        let frames = (bytes >> self.size.shift()) as u128;
+        let counts = if self.counted { 4 * frames } else { 0 };
+        let size = (frames * BLOCK_TABLES as u128).div_ceil(BLOCK as u128)
+            + counts
+            + ranges as u128 * RANGE_TABLES as u128
+            + cpus as u128 * size_of::<Buckets>() as u128;
+        if size > usize::MAX as u128 {
+            usize::MAX
+        } else {
+            size as usize
+        }
+    }
+
+    /// The bytes that [`Room`] needs for the spans of `stretches` and the buckets of `cpus` CPUs,
+    /// however it is aligned. It saturates at `usize::MAX`.
+    pub(super) fn room_for(
+        self,
+        stretches: impl Iterator<Item = Range<u64>>,
         cpus: usize,
-    ) -> Self {
-        let mut plan = Self {
-            cpus: cpus as u64,
-            ..Self::default()
-        };
+    ) -> usize {
+        let mut bytes = (CACHE_LINE + cpus * size_of::<Buckets>()) as u64;
         for frames in stretches {
-            let blocks = frames.end.div_ceil(BLOCK) - frames.start / BLOCK;
-            plan.spans += 1;
-            plan.blocks += blocks;
-            plan.nodes += Tree::nodes_for(blocks);
-            if config.counted {
-                plan.counts += Counts::words_for(frames.end - frames.start);
-            }
+            bytes += blocks_of(&frames) * BLOCK_TABLES
+                + self.count_words(&frames) * size_of::<AtomicUsize>() as u64
+                + (size_of::<Span>() + CACHE_LINE) as u64;
         }
-        plan
+        bytes.try_into().unwrap_or(usize::MAX)
     }
 
-    /// The bytes that the tables take, with room to align them. It saturates at `usize::MAX`.
-    pub(super) fn bytes(&self) -> usize {
-        let parts = [
-            (self.cpus, size_of::<Buckets>()),
-            (self.blocks, WORDS * size_of::<AtomicUsize>()),
-            (self.spans, size_of::<Span>()),
-            (self.nodes, size_of::<Summary>()),
-            (self.counts, size_of::<AtomicUsize>()),
-            (self.blocks, size_of::<Leaf>()),
-            // Padding before the buckets, and before the spans.
-            (1, CACHE_LINE + align_of::<Span>()),
-        ];
-        let bytes = parts.map(|(count, size)| count * size as u64);
-        bytes.iter().sum::<u64>().try_into().unwrap_or(usize::MAX)
+    /// The words of reference counts for `frames`.
+    fn count_words(self, frames: &Range<u64>) -> u64 {
+        Counts::words_for(frames.end - frames.start) * u64::from(self.counted)
     }
 }
 
-/// The unused rest of the tables' memory. Pieces are cut from its start, and never come back.
-struct Rest(&'static mut [MaybeUninit<u8>]);
+/// Unused memory for tables. Pieces are cut from its start, and never come back. Cutting more than
+/// it has panics, so callers check its length against [`FrameConfig::room_for`] first.
+pub(super) struct Room(pub(super) &'static mut [MaybeUninit<u8>]);
 
-impl Rest {
-    /// Room for `count` values, if that much is left.
-    fn room<T>(&mut self, count: u64) -> Option<&'static mut [MaybeUninit<T>]> {
-        let count = usize::try_from(count).ok()?;
-        let padding = self.0.as_ptr().addr().wrapping_neg() % align_of::<T>();
-        self.0.split_off_mut(..padding)?;
-        let room = self.0.split_off_mut(..count.checked_mul(size_of::<T>())?)?;
-        // SAFETY: `room` is a unique `'static` slice, which was just aligned for `T` and cut to
+impl Room {
+    /// Places for `count` values, at a multiple of `align` and of their own alignment.
+    fn cut<T>(&mut self, count: usize, align: usize) -> &'static mut [MaybeUninit<T>] {
+        let padding = self.0.as_ptr().addr().wrapping_neg() % align.max(align_of::<T>());
+        let bytes = self.0.split_off_mut(..padding + count * size_of::<T>());
+        let bytes = &mut bytes.expect("the room was measured")[padding..];
+        // SAFETY: `bytes` is a unique `'static` slice, which was just aligned for `T` and cut to
         // `count` of them. A `MaybeUninit<T>` needs no value.
-        Some(unsafe { slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
+        unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) }
     }
 
-    /// `count` values that `make` gives, unless there is no room or it gives too few.
-    fn fill<T>(&mut self, count: u64, mut make: impl FnMut() -> Option<T>) -> Option<&'static [T]> {
-        let room = self.room(count)?;
-        for place in &mut *room {
-            place.write(make()?);
-        }
-        // SAFETY: the loop wrote all of `room`, which is `'static` and is not used again.
-        Some(unsafe { slice::from_raw_parts(room.as_ptr().cast(), room.len()) })
+    /// `count` values that `make` gives, at a multiple of `align`.
+    fn fill<T>(&mut self, count: u64, align: usize, make: impl Fn() -> T) -> &'static [T] {
+        let places = self.cut(count as usize, align);
+        places.fill_with(|| MaybeUninit::new(make()));
+        // SAFETY: all of `places` has been written. It is `'static`, and is not used again.
+        unsafe { slice::from_raw_parts(places.as_ptr().cast(), places.len()) }
     }
-}
 
-/// The tables of one map, before they are published to other CPUs.
-pub(super) struct Tables {
-    /// The spans, in ascending order, with every frame free.
-    pub(super) spans: &'static [Span],
-    /// Empty buckets.
-    pub(super) buckets: &'static [Buckets],
-}
-
-impl Tables {
-    /// Writes the tables that `plan` counts for `map` to `memory`, if it has room.
-    pub(super) fn build(
-        memory: &'static mut [MaybeUninit<u8>],
-        config: FrameConfig,
-        map: &Map,
-        plan: &Plan,
-    ) -> Option<Self> {
-        let mut rest = Rest(memory);
-        let room = rest.room::<Buckets>(plan.cpus)?;
-        let (first, cpus) = (room.as_mut_ptr().cast::<Buckets>(), room.len());
-        // SAFETY: `room` is unique, aligned and `'static`, as `init` requires, and is not used
-        // again. All `cpus` elements are initialised before the slice is made.
-        let buckets = unsafe {
+    /// Empty buckets for `cpus` CPUs.
+    pub(super) fn buckets(&mut self, cpus: usize) -> &'static [Buckets] {
+        let first = self.cut::<Buckets>(cpus, 1).as_mut_ptr().cast::<Buckets>();
+        // SAFETY: the places are unique, aligned and `'static`, as `init` requires. All of them are
+        // initialised before the slice is made.
+        unsafe {
             (0..cpus).for_each(|cpu| Buckets::init(first.add(cpu)));
             slice::from_raw_parts(first, cpus)
-        };
-        // `Buckets` is aligned to a cache line, so the rest now starts on one, even if there are no
-        // buckets. Each block's bits then fill exactly one line.
-        let zero = || Some(AtomicUsize::new(0));
-        let mut bits = rest.fill(plan.blocks * WORDS as u64, zero)?;
-        let mut leaves = rest.fill(plan.blocks, || Some(Cell::default()))?;
-        let mut nodes = rest.fill(plan.nodes, || Some(Cell::default()))?;
-        let mut counts = rest.fill(plan.counts, zero)?;
+        }
+    }
 
-        let tables = map.tables.start >> config.size.shift()..map.tables.end >> config.size.shift();
-        let mut stretches = map.stretches();
-        let spans = rest.fill(plan.spans, || {
-            let frames = stretches.next()?;
-            let own = Plan::new(config, [frames.clone()], 0);
-            let counts = Counts::new(counts.split_off(..own.counts as usize)?, frames.start);
-            Some(Span {
-                origin: frames.start & !(BLOCK - 1),
-                bits: bits.split_off(..own.blocks as usize * WORDS)?,
-                counts: config.counted.then_some(counts),
-                links: Links::new(),
-                tree: Tree {
-                    leaves: leaves.split_off(..own.blocks as usize)?,
-                    nodes: nodes.split_off(..own.nodes as usize)?,
-                },
-                tables_end: if frames.end == tables.start {
-                    tables.end
-                } else {
-                    frames.end
-                },
-                frames,
-            })
-        })?;
-        spans.iter().for_each(free_all);
-        Some(Self { spans, buckets })
+    /// A span of `frames`, all free, after which tables lie up to the frame `tables_end`.
+    #[inline(never)] // Keeps the span's record off the stack while a map is read.
+    pub(super) fn span(
+        &mut self,
+        config: FrameConfig,
+        frames: Range<u64>,
+        tables_end: u64,
+    ) -> &'static Span {
+        let (blocks, zero) = (blocks_of(&frames), || AtomicUsize::new(0));
+        let bits = self.fill(blocks * (BLOCK / WORD), CACHE_LINE, zero);
+        let nodes = self.fill(2 * blocks, CACHE_LINE, Cell::default);
+        let counts = Counts::new(
+            self.fill(config.count_words(&frames), 1, zero),
+            frames.start,
+        );
+        let span = self.cut(1, 1)[0].write(Span {
+            frames: frames.clone(),
+            origin: frames.start & !(BLOCK - 1),
+            bits,
+            counts: config.counted.then_some(counts),
+            nodes,
+            links: Links::default(),
+            tables_end,
+        });
+        for (first, mask) in words(frames.clone()) {
+            // Relaxed: the span is published afterwards.
+            span.word(first).store(mask, Ordering::Relaxed);
+        }
+        span.show(frames, Summary::free);
+        span
     }
-}
-
-/// Frees every frame of a `span` that has not been published yet.
-fn free_all(span: &Span) {
-    for (first, mask) in words(span.frames.clone()) {
-        // Relaxed: the span is published afterwards.
-        span.word(first).store(mask, Ordering::Relaxed);
-    }
-    for block in 0..span.tree.leaves.len() {
-        span.set_leaf(block, Summary::free(span.block_frames(block)), false);
-    }
-    span.joins().for_each(|(node, joined)| node.set(joined));
 }
