@@ -19,11 +19,11 @@ use crate::platform::Platform;
 use crate::platform::guard::{Access, Port};
 use crate::platform::sync::Ordering;
 
-/// Entries in a bucket.
-const DEPTH: usize = 80;
+/// The places of each [`Kind`] of bucket. Lasting frames are the rarest.
+const PLACES: [Range<usize>; 3] = [0..108, 108..140, 140..248];
 
-/// The most entries that a refill brings. It leaves room for some frees.
-const REFILL: usize = 64;
+/// The places that a refill leaves vacant, for frees.
+const SLACK: usize = 12;
 
 /// One of a CPU's buckets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +53,7 @@ fn frame_of(entry: *mut u8) -> u64 {
 
 /// The frames of the entries in `places`.
 #[inline]
-fn frames_in(places: &[AtomicPtr<u8>]) -> impl Iterator<Item = u64> {
+fn frames_in(places: &[AtomicPtr<u8>]) -> impl ExactSizeIterator<Item = u64> {
     // Relaxed: an entry is only a hint. Another CPU may even see a place that is still null.
     (places.iter()).map(|place| frame_of(place.load(Ordering::Relaxed)))
 }
@@ -65,7 +65,7 @@ pub(super) struct Buckets {
     cursors: [Bucket; 3],
     /// The entries. A push reads the word before a bucket's first place, so they come next: only
     /// the holder of the guard writes any such word.
-    places: [[AtomicPtr<u8>; DEPTH]; 3],
+    places: [AtomicPtr<u8>; PLACES[2].end],
     /// A frame of the block from which the ordinary bucket is filled, and of the lasting one's. They
     /// are used under the allocator's lock.
     pub(super) held: [Cell<Option<u64>>; 2],
@@ -91,8 +91,9 @@ impl Buckets {
         unsafe {
             place.write_bytes(0, 1);
             (&raw mut (*place).held).write([Cell::new(None), Cell::new(None)]);
-            for (kind, bucket) in (*place).cursors.iter().enumerate() {
-                bucket.install_places((&raw mut (*place).places[kind]).cast(), DEPTH);
+            let first = (&raw mut (*place).places).cast::<NonNull<u8>>();
+            for (bucket, places) in (*place).cursors.iter().zip(PLACES) {
+                bucket.install_places(first.add(places.start), places.len());
             }
         }
     }
@@ -105,8 +106,8 @@ impl Buckets {
     /// The frames in all of them. Any CPU may call this, but if the owner is using the buckets it
     /// may get frames that have since left them.
     pub(super) fn frames(&self) -> impl Iterator<Item = u64> {
-        (self.cursors.iter().zip(&self.places))
-            .flat_map(|(bucket, places)| frames_in(&places[..bucket.len()]))
+        (self.cursors.iter().zip(PLACES))
+            .flat_map(|(bucket, places)| frames_in(&self.places[places][..bucket.len()]))
     }
 }
 
@@ -177,23 +178,24 @@ impl<P: Platform> OwnBuckets<'_, P> {
         entry_of(frame).is_some_and(|entry| self.buckets.cursors[kind as usize].push(entry))
     }
 
-    /// Empties a bucket, and returns its frames. The iterator reads their old places, so
+    /// Empties the outgoing bucket, and returns its frames. The iterator reads their old places, so
     /// use it up before anything is added to the bucket.
     #[inline]
-    pub(super) fn drain(&self, kind: Kind) -> impl Iterator<Item = u64> {
-        let bucket = &self.buckets.cursors[kind as usize];
+    pub(super) fn drain(&self) -> impl ExactSizeIterator<Item = u64> {
+        let bucket = &self.buckets.cursors[Kind::Outgoing as usize];
         let len = bucket.len();
         // SAFETY: the guard is held, and an empty bucket needs no entries.
         unsafe { bucket.set_len(0) };
-        frames_in(&self.buckets.places[kind as usize][..len])
+        frames_in(&self.buckets.places[PLACES[Kind::Outgoing as usize].start..][..len])
     }
 
     /// Puts the lowest free ones of the `frames` of `span` in the empty bucket of this `kind`, so
     /// that they are popped in ascending order. Returns how many.
     #[inline]
     pub(super) fn fill(&self, kind: Kind, span: &Span, frames: Range<u64>) -> usize {
-        let places = &self.buckets.places[kind as usize][..REFILL];
-        let mut vacant = REFILL;
+        let places = &self.buckets.places[PLACES[kind as usize].clone()];
+        let places = &places[..places.len() - SLACK];
+        let mut vacant = places.len();
         'words: for (first, mask) in words(frames) {
             for entry in frames_of(first, span.read(State::Free, first) & mask).map_while(entry_of)
             {
@@ -211,8 +213,8 @@ impl<P: Platform> OwnBuckets<'_, P> {
             }
         }
         // SAFETY: the guard is held, and so many of the first places have been given an entry.
-        unsafe { self.buckets.cursors[kind as usize].set_len(REFILL - vacant) };
-        REFILL - vacant
+        unsafe { self.buckets.cursors[kind as usize].set_len(places.len() - vacant) };
+        places.len() - vacant
     }
 }
 

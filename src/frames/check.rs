@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::Frames;
 use super::span::{Span, State};
 use super::spans::Among;
-use super::state::{Allocator, Books};
+use super::state::Allocator;
 use super::tree::BLOCK;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
@@ -71,10 +71,12 @@ impl<P: Platform> Allocator<P> {
 
     /// See [`Frames::check`].
     fn check(&self) -> Result<(), Inconsistency> {
+        // After this, the tree must show every free frame.
+        self.reveal_cached();
         let (mut total, mut free) = (0, 0);
         for span in self.spans_from(0) {
             for block in (span.origin..span.frames.end).step_by(BLOCK as usize) {
-                free += self.check_block(&self.lock(), span, block)?;
+                free += self.check_block(span, block)?;
             }
             let _books = self.lock();
             let agrees = span.links.below[Among::Free as usize].get() == span.subtree(Among::Free);
@@ -97,7 +99,8 @@ impl<P: Platform> Allocator<P> {
 
     /// Checks the block of `span` that starts at the frame `start`, and one node of the tree.
     /// Returns how many of the block's frames are free.
-    fn check_block(&self, books: &Books, span: &Span, start: u64) -> Result<u64, Inconsistency> {
+    fn check_block(&self, span: &Span, start: u64) -> Result<u64, Inconsistency> {
+        let _books = self.lock();
         let (leaf, frames) = (span.nodes[span.leaf(start)].get(), span.block(start));
         for outside in [start..frames.start, frames.end..start + BLOCK] {
             if let Some(frame) = span.lowest(State::Free, outside) {
@@ -107,36 +110,17 @@ impl<P: Platform> Allocator<P> {
         let node = ((start - span.origin) / BLOCK) as usize;
         let agrees = node == 0 || span.nodes[node].get() == span.joined(node);
         self.ensure(agrees, "the tree's levels disagree", frames.start)?;
-        let mut held = books.buckets.iter().flat_map(|cpu| &cpu.held);
-        let is_held = held.any(|it| it.get().is_some_and(|frame| frames.contains(&frame)));
         let mut free = 0;
-        for mut run in span.free_runs(frames) {
+        for run in span.free_runs(frames) {
             free += run.end - run.start;
             if let Some(counts) = &span.counts
                 && let Some(frame) = run.clone().find(|&frame| counts.others(frame) > 0)
             {
                 self.ensure(false, "a free frame has owners", frame)?;
             }
-            // The tree need show only the pieces of the run that lie between frames in buckets.
-            let is_shown = |run: Range<u64>| {
-                is_held
-                    || run.end <= leaf.head_end
-                    || run.start >= leaf.tail_start
-                    || leaf.with(run) == leaf
-            };
-            while !is_shown(run.clone()) {
-                let cached = books.buckets.iter().flat_map(|cpu| cpu.frames());
-                let cut = cached
-                    .filter(|frame| run.contains(frame))
-                    .min()
-                    .unwrap_or(run.end);
-                self.ensure(
-                    is_shown(run.start..cut),
-                    "free frames are not listed",
-                    run.start,
-                )?;
-                run.start = cut + 1;
-            }
+            let is_at_an_end = run.end <= leaf.head_end || run.start >= leaf.tail_start;
+            let is_shown = is_at_an_end || leaf.with(run.clone()) == leaf;
+            self.ensure(is_shown, "free frames are not listed", run.start)?;
         }
         Ok(free)
     }

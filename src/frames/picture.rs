@@ -24,7 +24,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         for (index, frame) in entries().enumerate() {
             // A stale entry may name a frame that is in use, or that has another entry.
             if frames.contains(&frame)
-                && inner.lowest_taken(frame..frame + 1).is_none()
+                && inner.span_of(frame).is_ok_and(|span| span.is_free(frame))
                 && !entries().take(index).any(|earlier| earlier == frame)
             {
                 canvas.cache_free(frame * size, size);

@@ -66,12 +66,12 @@ impl<P: Platform> Allocator<P> {
 
     /// Takes exactly `frames`, and returns the first.
     fn take_at(&self, frames: Range<u64>) -> Result<u64, FrameError> {
-        self.parts(frames.clone())
-            .try_for_each(|part| part.map(drop))?;
+        self.check_parts(frames.clone(), |_, _| Ok(()))?;
         loop {
-            if let Some(frame) = self.lowest_taken(frames.clone()) {
-                return Err(FrameError::InUse(self.address(frame)));
-            }
+            self.check_parts(frames.clone(), |span, part| {
+                let taken = span.lowest(State::Taken, part);
+                taken.map_or(Ok(()), |frame| Err(FrameError::InUse(self.address(frame))))
+            })?;
             if self.take(self.lock(), frames.clone()) {
                 return Ok(frames.start);
             }
@@ -167,8 +167,7 @@ impl<P: Platform> Allocator<P> {
             return Err(FrameError::BadRange(address));
         }
         let frames = first..first + count;
-        for part in self.parts(frames.clone()) {
-            let (span, mut part) = part?;
+        self.check_parts(frames.clone(), |span, mut part| {
             if let Some(frame) = span.lowest(State::Free, part.clone()) {
                 return Err(FrameError::NotAllocated(self.address(frame)));
             }
@@ -177,7 +176,8 @@ impl<P: Platform> Allocator<P> {
             {
                 return Err(FrameError::Shared(self.address(frame)));
             }
-        }
+            Ok(())
+        })?;
         let (books, already) = self.give(self.lock(), frames);
         self.account(books, (count - already) as i64);
         if already > 0 {

@@ -4,18 +4,18 @@ use core::cell::Cell;
 use core::iter;
 use core::ops::Range;
 
+use super::atomic::{set_bits, take_bit};
 use super::buckets::{Kind, OwnBuckets};
 use super::pressure::LastResort;
 use super::request::Shape;
-use super::span::{Span, State, overlap};
+use super::span::{State, WORD, overlap};
 use super::spans::Among;
 use super::state::{Allocator, Books};
-use super::summary::Summary;
 use super::{FrameError, Request};
 use crate::core::pinned;
 use crate::platform::Platform;
 use crate::platform::lock::Locked;
-use crate::platform::sync::Gauge;
+use crate::platform::sync::{AtomicUsize, Gauge};
 
 /// The freed frames that the buckets of one kind take: those that a search for that kind had passed
 /// when it last chose a block. Any other would be a worse place than the tree has, or lie among
@@ -68,12 +68,17 @@ impl<P: Platform> Allocator<P> {
     pub(super) fn alloc_one(&self, kind: Kind, last_resort: LastResort) -> Result<u64, FrameError> {
         let entry = self.pop(kind);
         if let Some(frame) = entry
-            && let Some(span) = self.spans.find(frame)
-            && span.take_one::<P>(frame)
+            && self.take_one(frame)
         {
             return Ok(frame);
         }
         (self.alloc_miss(kind, entry, last_resort)).ok_or(FrameError::OutOfFrames)
+    }
+
+    /// Takes `frame`, if it is free and its span is found.
+    #[inline(always)]
+    fn take_one(&self, frame: u64) -> bool {
+        (self.spans.find_word(frame)).is_some_and(|(_, word)| take_bit::<P>(word, frame))
     }
 
     /// Allocates a frame after a hit has failed. Either the bucket was empty or out of reach, or
@@ -87,13 +92,13 @@ impl<P: Platform> Allocator<P> {
             let own = unsafe { self.own_buckets(&books) };
             let entries = iter::from_fn(|| own.as_ref()?.pop(kind));
             let mut frame = entry.into_iter().chain(entries).find(|&frame| {
-                let taken = (self.spans.find(frame)).is_some_and(|span| span.take_one::<P>(frame));
+                let taken = self.take_one(frame);
                 // A stale entry leaves its bucket, and no frame is taken.
                 books.spare += i64::from(!taken);
                 taken
             });
             if let (None, Some(own)) = (frame, own) {
-                books.spare += self.show_each(&mut books, own.drain(Kind::Outgoing));
+                self.drain(&mut books, &own);
                 (books, frame) = self.refill(books, &own, kind);
             }
             (frame, self.publish(&mut books))
@@ -128,12 +133,12 @@ impl<P: Platform> Allocator<P> {
             {
                 let frames = overlap(&span.block(first), &within);
                 while let Some(frame) = span.lowest(State::Free, frames.clone()) {
-                    if span.take_one::<P>(frame) {
+                    if self.take_one(frame) {
                         books.spare -= 1 + own.fill(kind, span, frame..frames.end) as i64;
                         return (books, Some(frame));
                     }
                 }
-                span.reread(first..first + 1);
+                span.set_held(first, false);
             }
             held.set(None);
             let first;
@@ -141,10 +146,8 @@ impl<P: Platform> Allocator<P> {
             let Some((first, span)) = first.and_then(|at| Some((at, self.spans.find(at)?))) else {
                 return (books, None);
             };
-            // Hiding the block keeps other CPUs off the cache line of its bits, and runs off the
-            // frames in this bucket.
             let block = span.block(first);
-            span.show(block.clone(), Summary::taken);
+            span.set_held(first, true);
             held.set(Some(first));
             within = (self.tiers().find(|tier| tier.start <= first)).unwrap_or_default();
             match kind {
@@ -163,21 +166,28 @@ impl<P: Platform> Allocator<P> {
             for frame in cpu.held.iter().filter_map(Cell::take) {
                 self.spans
                     .find(frame)
-                    .inspect(|span| span.reread(frame..frame + 1));
+                    .inspect(|span| span.set_held(frame, false));
             }
-            if self.show_each(&mut books, cpu.frames()) > 0 {
+            if cpu.len() > 0 {
+                self.show_each(&mut books, cpu.frames());
                 drop(books);
                 books = self.lock();
             }
         }
     }
 
-    /// Shows the tree each of `frames` that is free, and returns how many frames there were.
+    /// Empties the outgoing bucket into the tree.
+    fn drain(&self, books: &mut Books, own: &OwnBuckets<P>) {
+        let frames = own.drain();
+        books.spare += frames.len() as i64;
+        self.show_each(books, frames);
+    }
+
+    /// Shows the tree each of `frames` that is free.
     #[inline]
-    fn show_each(&self, _locked: &mut Books, frames: impl Iterator<Item = u64>) -> i64 {
-        let (mut count, mut shown) = (0, 0..0);
+    fn show_each(&self, _locked: &mut Books, frames: impl Iterator<Item = u64>) {
+        let mut shown = 0..0;
         for frame in frames {
-            count += 1;
             if !shown.contains(&frame)
                 && let Some(span) = self.spans.find(frame)
                 && span.is_free(frame)
@@ -185,7 +195,6 @@ impl<P: Platform> Allocator<P> {
                 shown = span.show_free(frame..frame + 1);
             }
         }
-        count
     }
 
     /// Notes that frames are reaching the tree which may be better than the held blocks. Frees then
@@ -233,8 +242,8 @@ impl<P: Platform> Allocator<P> {
         // SAFETY: the caller promises to own the frame if it is in use. In a span without counts a
         // frame has only one owner, as `free_unshared` requires.
         unsafe {
-            match self.spans.find(frame) {
-                Some(span) if span.counts.is_none() => self.free_unshared(span, frame),
+            match self.spans.find_word(frame) {
+                Some((span, word)) if span.counts.is_none() => self.free_unshared(word, frame),
                 _ => self.free_counted(address),
             }
         }
@@ -256,17 +265,18 @@ impl<P: Platform> Allocator<P> {
         }
         // SAFETY: the caller promises to own the frame if it is in use. Either the span has no
         // counts, or `leave` found no other owner.
-        unsafe { self.free_unshared(span, frame) }
+        unsafe { self.free_unshared(span.word(frame), frame) }
     }
 
-    /// Frees `frame`, which is of `span`.
+    /// Frees `frame`, whose bit is in `word`.
     ///
     /// # Safety
     ///
     /// If the frame is in use, the caller is its only owner, and gives it up.
     #[inline(always)]
-    unsafe fn free_unshared(&self, span: &Span, frame: u64) -> Result<(), FrameError> {
-        if !span.free_one::<P>(frame) {
+    unsafe fn free_unshared(&self, word: &AtomicUsize, frame: u64) -> Result<(), FrameError> {
+        let bit = 1 << (frame % WORD);
+        if set_bits::<P>(word, bit) & bit != 0 {
             return Err(FrameError::NotAllocated(self.address(frame)));
         }
         // Three calls with constant kinds, and not one with a computed kind. The CPU predicts the
@@ -300,9 +310,10 @@ impl<P: Platform> Allocator<P> {
             if !own.as_ref().is_some_and(|own| own.push(kind, frame)) {
                 if let Some(own) = own {
                     self.search_again(&mut books);
-                    books.spare += self.show_each(&mut books, own.drain(Kind::Outgoing));
+                    self.drain(&mut books, &own);
                 }
-                books.spare += self.show_each(&mut books, iter::once(frame));
+                books.spare += 1;
+                self.show_each(&mut books, iter::once(frame));
             }
             self.publish(&mut books)
         });

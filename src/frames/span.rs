@@ -7,7 +7,7 @@ use core::cell::Cell;
 use core::iter;
 use core::ops::Range;
 
-use super::atomic::{clear_bits, set_bits, update};
+use super::atomic::{set_bits, update};
 use super::counts::Counts;
 use super::spans::Links;
 use super::summary::Summary;
@@ -60,7 +60,7 @@ pub(super) struct Span {
     pub(super) frames: Range<u64>,
     /// The frame that bit 0 stands for: `frames.start`, rounded down to a block.
     pub(super) origin: u64,
-    /// A bit for each frame of every block that overlaps `frames`. The bits of frames outside the
+    /// Invariant: a bit for each frame of every block that overlaps `frames`. The bits of frames outside the
     /// span stay clear.
     pub(super) bits: &'static [AtomicUsize],
     /// The frames' reference counts, if they have any.
@@ -69,6 +69,8 @@ pub(super) struct Span {
     pub(super) links: Links,
     /// Where its free runs are: two nodes for each block.
     pub(super) nodes: &'static [Cell<Summary>],
+    /// For each block, whether a CPU fills a bucket from it.
+    pub(super) is_held: &'static [Cell<bool>],
     /// The frames from `frames.end` up to this one hold tables, and so cannot be added again.
     pub(super) tables_end: u64,
 }
@@ -135,20 +137,6 @@ impl Span {
     #[inline]
     pub(super) fn free_runs(&self, frames: Range<u64>) -> FreeRuns<'_> {
         FreeRuns(self, frames)
-    }
-
-    /// Takes `frame`, if it is free.
-    #[inline(always)]
-    pub(super) fn take_one<P: Platform>(&self, frame: u64) -> bool {
-        let bit = 1 << (frame % WORD);
-        clear_bits::<P>(self.word(frame), bit) & bit != 0
-    }
-
-    /// Frees `frame`, and returns false if it was free already.
-    #[inline(always)]
-    pub(super) fn free_one<P: Platform>(&self, frame: u64) -> bool {
-        let bit = 1 << (frame % WORD);
-        set_bits::<P>(self.word(frame), bit) & bit == 0
     }
 
     /// Takes `frames` from the bottom up. It stops before the first word in which one is not free,

@@ -10,9 +10,9 @@
 use core::cell::Cell;
 use core::{iter, ptr};
 
-use super::span::Span;
+use super::span::{Span, WORD};
 use super::summary::Summary;
-use crate::platform::sync::{AtomicPtr, Ordering};
+use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 
 /// A link to a span, if there is one.
 ///
@@ -143,6 +143,15 @@ impl Spans {
                 return Some(span);
             };
         }
+    }
+
+    /// The same, and the word with the frame's bit. Checking its index would add a tenth to a hit.
+    #[inline(always)]
+    pub(super) fn find_word(&self, frame: u64) -> Option<(&'static Span, &'static AtomicUsize)> {
+        let span = self.find(frame)?;
+        let index = ((frame - span.origin) / WORD) as usize;
+        // SAFETY: the span has the frame, so by the invariant of `bits` it has its word.
+        Some((span, unsafe { span.bits.get_unchecked(index) }))
     }
 
     /// The lowest span whose frames, or the tables after them, reach above `frame`.

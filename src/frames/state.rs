@@ -8,7 +8,7 @@ use super::buckets::Buckets;
 use super::direct::DirectMap;
 use super::pressure::Watermarks;
 use super::singles::Reach;
-use super::span::{Span, State, overlap};
+use super::span::{Span, overlap};
 use super::spans::Spans;
 use super::tables::Room;
 use super::{FrameConfig, FrameError, Request};
@@ -162,30 +162,19 @@ impl<P: Platform> Allocator<P> {
         })
     }
 
-    /// Splits `frames` into the part in each span, from the lowest up. If a frame is in no span,
-    /// the last element is the error that names it.
+    /// Has `check` look at the part of `frames` in each span, from the lowest up. It ends with the
+    /// first error, or with the first frame that is in no span.
     #[inline]
-    pub(super) fn parts(
+    pub(super) fn check_parts(
         &self,
         mut frames: Range<u64>,
-    ) -> impl Iterator<Item = Result<(&'static Span, Range<u64>), FrameError>> {
-        iter::from_fn(move || {
-            let first = frames.clone().next()?;
-            let part = (self.span_of(first)).map(|span| (span, overlap(&frames, &span.frames)));
-            frames.start = part.as_ref().map_or(frames.end, |(_, part)| part.end);
-            Some(part)
-        })
-    }
-
-    /// The lowest of `frames` that is not free, or not managed.
-    pub(super) fn lowest_taken(&self, frames: Range<u64>) -> Option<u64> {
-        let mut free_end = frames.start;
-        for (span, part) in self.parts(frames.clone()).flatten() {
-            if let Some(frame) = span.lowest(State::Taken, part.clone()) {
-                return Some(frame);
-            }
-            free_end = part.end;
+        check: impl Fn(&Span, Range<u64>) -> Result<(), FrameError>,
+    ) -> Result<(), FrameError> {
+        while !frames.is_empty() {
+            let span = self.span_of(frames.start)?;
+            check(span, overlap(&frames, &span.frames))?;
+            frames.start = span.frames.end;
         }
-        (free_end..frames.end).next()
+        Ok(())
     }
 }

@@ -54,7 +54,7 @@ impl Summary {
     pub(super) fn with(mut self, run: Range<u64>) -> Self {
         let len = run.end - run.start;
         self.longest = self.longest.max(len);
-        if len > 0 && len >= 2 * self.aligned {
+        if len / 2 >= self.aligned && len > 0 {
             // A run holds the largest power of two that is no longer than it, or else half of that.
             let power = 1 << len.ilog2();
             let skipped = run.start.wrapping_neg() & (power - 1);
@@ -84,21 +84,30 @@ impl Summary {
 
     /// The summary of these frames and of `next`, which start where they end.
     #[inline]
-    pub(super) fn join(mut self, mut next: Self) -> Self {
-        if self.is_free() {
-            if next.is_free() {
-                next.tail_start = self.tail_start;
-            }
-            return next;
-        }
-        if next.is_free() {
-            return self;
-        }
-        let between = self.tail_start..next.head_end;
-        self.tail_start = next.tail_start;
-        self.longest = self.longest.max(next.longest);
-        self.aligned = self.aligned.max(next.aligned);
-        self.with(between)
+    pub(super) fn join(self, next: Self) -> Self {
+        let both = Self {
+            head_end: if self.is_free() {
+                next.head_end
+            } else {
+                self.head_end
+            },
+            tail_start: if next.is_free() {
+                self.tail_start
+            } else {
+                next.tail_start
+            },
+            longest: self.longest.max(next.longest),
+            aligned: self.aligned.max(next.aligned),
+        };
+        // The run where they meet is inner only if both have a taken frame.
+        let is_inner = !self.is_free() & !next.is_free();
+        both.with(
+            self.tail_start..if is_inner {
+                next.head_end
+            } else {
+                self.tail_start
+            },
+        )
     }
 }
 

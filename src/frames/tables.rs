@@ -15,9 +15,9 @@ use super::tree::BLOCK;
 use crate::platform::CACHE_LINE;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
-/// The bytes of tables for a block: its bits, its leaf, and one node above the leaves.
+/// The bytes of tables for a block: its bits, its leaf, one node above the leaves, and its flag.
 const BLOCK_TABLES: u64 =
-    BLOCK / WORD * size_of::<AtomicUsize>() as u64 + 2 * size_of::<Summary>() as u64;
+    BLOCK / WORD * size_of::<AtomicUsize>() as u64 + 2 * size_of::<Summary>() as u64 + 1;
 
 /// The most bytes of tables that a range needs beyond those for its frames: its record, two
 /// part-used blocks, and padding.
@@ -33,7 +33,7 @@ impl FrameConfig {
     /// `bytes` of usable memory in a map of `ranges` entries, usable and reserved together. Holes
     /// cost nothing. `cpus` is the allocator's `CPUS` for its first call, and 0 for later ones.
     ///
-    /// That is 2 bits for each frame, 640 bytes for each range and at most 2,112 for each CPU. A
+    /// That is 2.02 bits for each frame, 640 bytes for each range and at most 2,112 for each CPU. A
     /// result that does not fit a `usize` is returned as `usize::MAX`.
     #[must_use]
     pub const fn table_size(self, bytes: u64, ranges: usize, cpus: usize) -> usize {
@@ -57,11 +57,11 @@ impl FrameConfig {
         stretches: impl Iterator<Item = Range<u64>>,
         cpus: usize,
     ) -> usize {
-        let mut bytes = (CACHE_LINE + cpus * size_of::<Buckets>()) as u64;
+        let mut bytes = (cpus * size_of::<Buckets>()) as u64;
         for frames in stretches {
             bytes += blocks_of(&frames) * BLOCK_TABLES
                 + self.count_words(&frames) * size_of::<AtomicUsize>() as u64
-                + (size_of::<Span>() + CACHE_LINE) as u64;
+                + (size_of::<Span>() + 2 * CACHE_LINE) as u64;
         }
         bytes.try_into().unwrap_or(usize::MAX)
     }
@@ -117,6 +117,7 @@ impl Room {
         let (blocks, zero) = (blocks_of(&frames), || AtomicUsize::new(0));
         let bits = self.fill(blocks * (BLOCK / WORD), CACHE_LINE, zero);
         let nodes = self.fill(2 * blocks, CACHE_LINE, Cell::default);
+        let is_held = self.fill(blocks, 1, Cell::default);
         let counts = Counts::new(
             self.fill(config.count_words(&frames), 1, zero),
             frames.start,
@@ -127,6 +128,7 @@ impl Room {
             bits,
             counts: config.counted.then_some(counts),
             nodes,
+            is_held,
             links: Links::default(),
             tables_end,
         });

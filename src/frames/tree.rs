@@ -8,6 +8,7 @@
 //! set aside, and may show frames that hits have taken since. A search corrects such a leaf when it
 //! meets one. Everything here is used under the allocator's lock, or before the span is published.
 
+use core::cell::Cell;
 use core::mem;
 use core::ops::Range;
 
@@ -74,15 +75,32 @@ impl Span {
         }
     }
 
+    /// Whether a CPU holds the block of `frame`.
+    #[inline]
+    fn is_held(&self, frame: u64) -> &Cell<bool> {
+        &self.is_held[((frame - self.origin) / BLOCK) as usize]
+    }
+
+    /// Says whether a CPU holds the block of `frame`, to fill a bucket from it. The tree shows none
+    /// of a held block. That keeps other CPUs off the cache line of its bits, and runs off the frames
+    /// in that bucket.
+    pub(super) fn set_held(&self, frame: u64, is_held: bool) {
+        self.is_held(frame).set(is_held);
+        self.reread(frame..frame + 1);
+    }
+
     /// Makes the tree agree with the bits, in the blocks of `frames`.
     pub(super) fn reread(&self, frames: Range<u64>) {
         self.show(frames, |block| self.summarise(block));
     }
 
-    /// Tells the tree that `frames` have been freed. Returns the free run that they have joined, as
-    /// far as it lies in the block where they start.
+    /// Tells the tree that `frames` have been freed. Returns frames around their start of which
+    /// it then needs no telling.
     pub(super) fn show_free(&self, frames: Range<u64>) -> Range<u64> {
         let block = self.block(frames.start);
+        if frames.end <= block.end && self.is_held(block.start).get() {
+            return block;
+        }
         let run = self.widen(overlap(&frames, &block), block.clone());
         if run.start > block.start && run.end < block.end {
             let leaf = self.leaf(run.start);
@@ -98,6 +116,9 @@ impl Span {
     /// little more than a few.
     #[inline]
     fn summarise(&self, block: Range<u64>) -> Summary {
+        if self.is_held(block.start).get() {
+            return Summary::taken(block);
+        }
         let Some(head_end) = self.lowest(State::Taken, block.clone()) else {
             return Summary::free(block);
         };

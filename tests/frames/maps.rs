@@ -66,7 +66,7 @@ fn holes_of_terabytes_cost_nothing_and_addresses_keep_64_bits() {
 fn tables_take_two_bits_for_each_frame() {
     const CONFIG: FrameConfig = FrameConfig::new();
     const FOR_A_GIB: usize = CONFIG.table_size(GIB, 0, 0);
-    assert!(FOR_A_GIB as f64 * 8.0 <= 2.0 * (GIB / FRAME) as f64);
+    assert!(FOR_A_GIB as f64 * 8.0 <= 2.02 * (GIB / FRAME) as f64);
     assert_eq!(CONFIG.table_size(0, 1, 0), 640);
     assert!(CONFIG.table_size(0, 0, 1) <= 2112);
     assert!(size_of::<Frames<Portable, 32>>() <= 32 * 64 + 512);

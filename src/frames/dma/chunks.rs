@@ -76,43 +76,6 @@ impl Chunk {
     }
 }
 
-/// A doubly linked list of chunks.
-#[derive(Default)]
-pub(super) struct List(Option<Chunk>);
-
-impl List {
-    /// Adds `chunk`, which is in no list.
-    pub(super) fn push(&mut self, chunk: Chunk) {
-        if let Some(first) = self.0 {
-            first.record().previous.set(Some(chunk));
-        }
-        chunk.record().previous.set(None);
-        chunk.record().next.set(self.0.replace(chunk));
-    }
-
-    /// Takes out `chunk`, which is in this list.
-    fn remove(&mut self, chunk: Chunk) {
-        let (previous, next) = (chunk.record().previous.get(), chunk.record().next.get());
-        match previous {
-            Some(previous) => previous.record().next.set(next),
-            None => self.0 = next,
-        }
-        if let Some(next) = next {
-            next.record().previous.set(previous);
-        }
-    }
-
-    /// Takes out the first chunk.
-    pub(super) fn pop(&mut self) -> Option<Chunk> {
-        self.0.inspect(|&first| self.remove(first))
-    }
-
-    /// Every chunk.
-    fn iter(&self) -> impl Iterator<Item = Chunk> {
-        iter::successors(self.0, |chunk| chunk.record().next.get())
-    }
-}
-
 /// A block, by its place in the records.
 #[derive(Clone, Copy)]
 pub(super) struct Block {
@@ -124,21 +87,23 @@ pub(super) struct Block {
     pub(super) index: usize,
 }
 
+/// The list of records whose frames have gone back. They are kept so that a free never calls the heap.
+pub(super) const SPARE: usize = 0;
+/// The list of chunks with a free block, and one in use.
+pub(super) const OPEN: usize = 1;
+/// The list of chunks with no free block.
+pub(super) const FULL: usize = 2;
+
 /// All chunks of a pool.
 ///
 /// # Invariants
 ///
 /// Each listed record was made for `blocks` blocks, and is in the list that its count says.
-#[derive(Default)]
 pub(super) struct Chunks {
     /// Blocks in a chunk.
     blocks: usize,
-    /// The chunks with a free block, and one in use.
-    open: List,
-    /// Those with no free block.
-    full: List,
-    /// Records whose frames have gone back. They are kept so that a free never calls the heap.
-    pub(super) spare: List,
+    /// The first chunk of each list.
+    lists: [Option<Chunk>; 3],
     /// Blocks in use.
     pub(super) used: usize,
 }
@@ -146,34 +111,75 @@ pub(super) struct Chunks {
 impl Chunks {
     /// No chunks yet, of `blocks` blocks each.
     pub(super) fn new(blocks: usize) -> Self {
+        let (lists, used) = ([None; 3], 0);
         Self {
             blocks,
-            ..Self::default()
+            lists,
+            used,
         }
     }
 
-    /// The list in which `chunk` belongs.
-    fn list_of(&mut self, chunk: Chunk) -> &mut List {
-        match chunk.record().used.get() {
-            0 => &mut self.spare,
-            used if used < self.blocks => &mut self.open,
-            _ => &mut self.full,
+    /// The start of the list in which `chunk` belongs.
+    fn list_of(&mut self, chunk: Chunk) -> &mut Option<Chunk> {
+        &mut self.lists[match chunk.record().used.get() {
+            0 => SPARE,
+            used if used < self.blocks => OPEN,
+            _ => FULL,
+        }]
+    }
+
+    /// Takes `chunk` out of its list.
+    fn unlist(&mut self, chunk: Chunk) {
+        let (previous, next) = (chunk.record().previous.take(), chunk.record().next.get());
+        match previous {
+            Some(previous) => previous.record().next.set(next),
+            None => *self.list_of(chunk) = next,
         }
+        next.inspect(|next| next.record().previous.set(previous));
+    }
+
+    /// Takes out the first chunk of a `list`.
+    pub(super) fn pop(&mut self, list: usize) -> Option<Chunk> {
+        self.lists[list].inspect(|&first| self.unlist(first))
+    }
+
+    /// Marks a `block` as in use or as free, whichever it was not, and lists its chunk.
+    ///
+    /// # Safety
+    ///
+    /// The chunk was made for this pool, is in no list, and has such a block.
+    unsafe fn flip(&mut self, Block { chunk, index, .. }: Block) {
+        // SAFETY: the caller promises that it is a block of the chunk.
+        let (word, record) = (unsafe { chunk.word(index) }, chunk.record());
+        let bit = 1 << (index % BITS);
+        let change = if word.replace(word.get() ^ bit) & bit == 0 {
+            1
+        } else {
+            -1
+        };
+        record
+            .used
+            .set(record.used.get().wrapping_add_signed(change));
+        self.used = self.used.wrapping_add_signed(change);
+        let next = self.list_of(chunk).replace(chunk);
+        record.next.set(next);
+        next.inspect(|next| next.record().previous.set(Some(chunk)));
     }
 
     /// Takes a free block, if there is one.
     pub(super) fn take(&mut self) -> Option<Block> {
-        let chunk = self.open.pop()?;
+        let chunk = self.pop(OPEN)?;
         // SAFETY: an open chunk has a free block, and it has just been unlisted.
         Some(unsafe { self.take_from(chunk, chunk.record().address.get()) })
     }
 
-    /// Takes a block of `chunk`, whose frames are at `address`, and lists the chunk.
+    /// Takes a block of `chunk`, whose frames are at `chunk_address`, and lists the chunk.
     ///
     /// # Safety
     ///
     /// It was made for this pool, is in no list, and has a free block.
-    pub(super) unsafe fn take_from(&mut self, chunk: Chunk, address: u64) -> Block {
+    pub(super) unsafe fn take_from(&mut self, chunk: Chunk, chunk_address: u64) -> Block {
+        chunk.record().address.set(chunk_address);
         let mut index = 0;
         // SAFETY: the caller promises a free block, so the search ends at one, before it comes to the
         // clear bits past the last block.
@@ -181,19 +187,14 @@ impl Chunks {
             while chunk.word(index).get() == usize::MAX {
                 index += BITS;
             }
-            let word = chunk.word(index);
-            index += word.get().trailing_ones() as usize;
-            word.set(word.get() | 1 << (index % BITS));
-        }
-        let record = chunk.record();
-        record.address.set(address);
-        record.used.set(record.used.get() + 1);
-        self.used += 1;
-        self.list_of(chunk).push(chunk);
-        Block {
-            chunk,
-            chunk_address: address,
-            index,
+            index += chunk.word(index).get().trailing_ones() as usize;
+            let block = Block {
+                chunk,
+                chunk_address,
+                index,
+            };
+            self.flip(block);
+            block
         }
     }
 
@@ -202,39 +203,34 @@ impl Chunks {
     /// # Safety
     ///
     /// The block is this pool's. The caller owns it, and gives it up.
-    pub(super) unsafe fn put(&mut self, Block { chunk, index, .. }: Block) -> bool {
-        self.list_of(chunk).remove(chunk);
-        // SAFETY: the caller promises that it is a block of the chunk.
-        let (word, used) = (unsafe { chunk.word(index) }, &chunk.record().used);
-        word.set(word.get() & !(1 << (index % BITS)));
-        used.set(used.get() - 1);
-        self.used -= 1;
-        self.list_of(chunk).push(chunk);
-        used.get() == 0
+    pub(super) unsafe fn put(&mut self, block: Block) -> bool {
+        self.unlist(block.chunk);
+        // SAFETY: the caller promises that it is a block of this pool, and its chunk is unlisted.
+        unsafe { self.flip(block) };
+        block.chunk.record().used.get() == 0
     }
 
     /// The first block for which `index_in` gives a number from its chunk's address, and whether it
     /// is in use. Chunks whose frames have gone back count, if no other has the block.
     pub(super) fn find(&self, index_in: impl Fn(u64) -> Option<usize>) -> Option<(Block, bool)> {
-        let mut chunks = (self.open.iter().chain(self.full.iter())).chain(self.spare.iter());
-        chunks.find_map(|chunk| {
-            let chunk_address = chunk.record().address.get();
-            let index = index_in(chunk_address).filter(|&index| index < self.blocks)?;
-            // SAFETY: by the invariant the chunk has `blocks` blocks.
-            let is_used = unsafe { chunk.word(index) }.get() >> (index % BITS) & 1 != 0;
-            let block = Block {
-                chunk,
-                chunk_address,
-                index,
-            };
-            Some((block, is_used))
-        })
-    }
-
-    /// Takes out any record, for a pool that is being dropped.
-    pub(super) fn pop_any(&mut self) -> Option<Chunk> {
-        [&mut self.open, &mut self.full, &mut self.spare]
+        let chunks = |first| iter::successors(first, |chunk: &Chunk| chunk.record().next.get());
+        self.lists
             .into_iter()
-            .find_map(List::pop)
+            .rev()
+            .flat_map(chunks)
+            .find_map(|chunk| {
+                let chunk_address = chunk.record().address.get();
+                let index = index_in(chunk_address).filter(|&index| index < self.blocks)?;
+                // SAFETY: by the invariant the chunk has `blocks` blocks.
+                let is_used = unsafe { chunk.word(index) }.get() >> (index % BITS) & 1 != 0;
+                Some((
+                    Block {
+                        chunk,
+                        chunk_address,
+                        index,
+                    },
+                    is_used,
+                ))
+            })
     }
 }

@@ -4,9 +4,9 @@ mod chunks;
 mod config;
 
 use core::alloc::GlobalAlloc;
-use core::fmt;
-use core::mem::{self, ManuallyDrop};
+use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
+use core::{fmt, iter};
 
 pub use config::DmaConfig;
 
@@ -16,7 +16,7 @@ use super::state::Allocator;
 use super::{FrameError, Frames};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use chunks::{Block, Chunk, Chunks};
+use chunks::{Block, Chunk, Chunks, FULL, OPEN, SPARE};
 use config::Geometry;
 
 /// Equal blocks for a device, such as descriptors, each with a virtual and a bus address.
@@ -96,21 +96,29 @@ impl<'a, P: Platform> DmaPool<'a, P> {
     /// Frees the records that the pool has kept of frames that went back, and returns how many
     /// frames those were.
     pub fn reclaim(&self) -> u64 {
-        let mut spare = mem::take(&mut self.chunks.lock::<P>().spare);
-        let mut frames = 0;
-        while let Some(chunk) = spare.pop() {
-            // SAFETY: this pool made the record. It is in no list, and has no block in use.
-            unsafe { chunk.unmake(self.heap, self.geometry.blocks) };
-            frames += self.geometry.frames;
-        }
-        frames
+        // SAFETY: a spare record has no block in use.
+        unsafe { self.free_records(SPARE) * self.geometry.frames }
+    }
+
+    /// Frees the records of a `list`, and returns how many there were.
+    ///
+    /// # Safety
+    ///
+    /// No [`DmaBlock`] is of a chunk in that list.
+    unsafe fn free_records(&self, list: usize) -> u64 {
+        let chunks = iter::from_fn(|| self.chunks.lock::<P>().pop(list));
+        // SAFETY: this pool made the record. It has been unlisted, and the caller promises that no
+        // handle leads to it.
+        chunks
+            .map(|chunk| unsafe { chunk.unmake(self.heap, self.geometry.blocks) })
+            .count() as u64
     }
 
     /// Takes frames and a record for a new chunk, and returns its first block.
     fn grow(&self) -> Result<Block, FrameError> {
         let run = (self.frames).alloc_run(self.geometry.request, LastResort::Hook)?;
         let address = self.frames.address(run.start);
-        let spare = self.chunks.lock::<P>().spare.pop();
+        let spare = self.chunks.lock::<P>().pop(SPARE);
         let Some(chunk) = spare.or_else(|| Chunk::make(self.heap, self.geometry.blocks)) else {
             // SAFETY: the frames were allocated above, and no block of them was handed out.
             unsafe { self.free_frames(address) };
@@ -135,11 +143,9 @@ impl<'a, P: Platform> DmaPool<'a, P> {
 
 impl<P: Platform> Drop for DmaPool<'_, P> {
     fn drop(&mut self) {
-        let mut chunks = mem::take(&mut *self.chunks.lock::<P>());
-        while let Some(chunk) = chunks.pop_any() {
-            // SAFETY: this pool made the record, and it has been unlisted. Every `DmaBlock` borrows
-            // the pool, so none is left to use it.
-            unsafe { chunk.unmake(self.heap, self.geometry.blocks) };
+        for list in [SPARE, OPEN, FULL] {
+            // SAFETY: every `DmaBlock` borrows the pool, so none is left.
+            unsafe { self.free_records(list) };
         }
     }
 }

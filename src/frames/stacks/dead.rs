@@ -22,47 +22,13 @@ struct Roll {
     tops: [usize; ROOM],
     /// How many there are.
     len: usize,
-    /// The top of the next roll's stack, or 0.
-    next: usize,
+    /// The word that the list of rolls uses.
+    _link: usize,
 }
 
 /// The roll of the stack that ends at `top`.
 fn roll(top: usize) -> *mut Roll {
     ptr::with_exposed_provenance_mut(top - size_of::<Roll>())
-}
-
-/// A list of rolls, as the top of the first one's stack, or 0.
-///
-/// # Invariants
-///
-/// Each listed roll is mapped, and is used only through this value. It owns the addresses of its
-/// own stack, and of those that it names.
-pub(super) struct Rolls(usize);
-
-impl Rolls {
-    /// No dead stacks.
-    pub(super) const fn new() -> Self {
-        Self(0)
-    }
-
-    /// Takes the first roll off the list, and returns the top of its stack.
-    fn pop(&mut self) -> Option<usize> {
-        let first = Some(self.0).filter(|&top| top != 0)?;
-        // SAFETY: by the invariant the roll is mapped, and is ours.
-        self.0 = unsafe { (*roll(first)).next };
-        Some(first)
-    }
-
-    /// Lists the roll of the stack that ends at `top`.
-    ///
-    /// # Safety
-    ///
-    /// The caller owns the roll, whose `len` is set, and gives it up.
-    unsafe fn push(&mut self, top: usize) {
-        // SAFETY: the caller promises to own the roll.
-        unsafe { (*roll(top)).next = self.0 };
-        self.0 = top;
-    }
 }
 
 impl<P: Platform, M: Mapper> Stacks<'_, P, M> {
@@ -80,40 +46,35 @@ impl<P: Platform, M: Mapper> Stacks<'_, P, M> {
             for page in (top - self.size()..highest).step_by(self.page()) {
                 self.drop_page(page);
             }
-            let first = self.dead.lock::<P>().pop();
+            let first = self.rolls.lock::<P>().pop(0);
             if let Some(first) = first
                 && let len @ ..ROOM = (*roll(first)).len
             {
                 self.drop_page(highest);
                 ((*roll(first)).tops[len], (*roll(first)).len) = (top, len + 1);
-                return self.dead.lock::<P>().push(first);
+                return self.rolls.lock::<P>().push(first);
             }
             (*roll(top)).len = 0;
-            let mut rolls = self.dead.lock::<P>();
+            let mut rolls = self.rolls.lock::<P>();
             first.into_iter().chain([top]).for_each(|it| rolls.push(it));
         }
     }
 
     /// Flushes and frees the addresses of a dead stack, and returns whether there was one.
     pub(super) fn bury_one(&self) -> bool {
-        let mut rolls = self.dead.lock::<P>();
-        let Some(first) = rolls.pop() else {
+        let Some(first) = self.rolls.lock::<P>().pop(0) else {
             return false;
         };
         // SAFETY: `pop` has made the roll ours, with the stacks that it names. The one that is chosen
         // is in no roll afterwards, is wholly unmapped, and is flushed before its addresses are freed.
         unsafe {
-            let top = if let Some(len) = (*roll(first)).len.checked_sub(1) {
-                let top = (*roll(first)).tops[len];
-                (*roll(first)).len = len;
-                rolls.push(first);
-                drop(rolls);
-                top
+            let mut top = first;
+            if let Some(len) = (*roll(first)).len.checked_sub(1) {
+                (top, (*roll(first)).len) = ((*roll(first)).tops[len], len);
+                self.rolls.lock::<P>().push(first);
             } else {
-                drop(rolls);
                 self.drop_page(first - self.page());
-                first
-            };
+            }
             self.mapper.flush(top - self.size()..top);
             self.free_addresses(top);
         }

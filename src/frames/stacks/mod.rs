@@ -1,6 +1,7 @@
 //! A cache of kernel stacks, each above unmapped guard pages.
 
 mod dead;
+mod list;
 
 use core::fmt;
 use core::marker::PhantomData;
@@ -15,9 +16,10 @@ use super::{FrameError, Frames, Request};
 use crate::core::HookError;
 use crate::platform::lock::Lock;
 use crate::platform::{Invariant, Platform};
+use list::List;
 
 /// The most pages that are unmapped for one [`Mapper::flush`].
-const FLUSH_PAGES: usize = 32;
+const FLUSH_PAGES: usize = 16;
 
 /// A kernel's page table, as far as [`Stacks`] needs it. A page has the size of a frame.
 ///
@@ -98,24 +100,6 @@ impl StackConfig {
     }
 }
 
-/// The stacks that are mapped and not in use.
-///
-/// # Invariants
-///
-/// The list has `count` stacks. Each is wholly mapped and used only by the cache, and its highest
-/// word holds the top of the next.
-struct Idle {
-    /// The top of the stack that was freed last. It means nothing if `count` is 0.
-    newest: usize,
-    /// How many there are.
-    count: usize,
-}
-
-/// The highest word of the stack that ends at `top`.
-fn link(top: usize) -> *mut usize {
-    ptr::with_exposed_provenance_mut(top - size_of::<usize>())
-}
-
 /// A cache of equal stacks that grow down towards unmapped guard pages. A few freed stacks stay
 /// mapped for the next requests. It needs no heap.
 ///
@@ -132,10 +116,10 @@ pub struct Stacks<'a, P: Platform, M: Mapper> {
     mapper_type: Invariant<M>,
     /// The sizes.
     config: StackConfig,
-    /// The idle stacks. No other lock is taken under this one.
-    idle: Lock<Idle>,
-    /// The stacks whose addresses wait for a flush. No other lock is taken under this one.
-    dead: Lock<dead::Rolls>,
+    /// The idle stacks, which are wholly mapped. No other lock is taken under this one.
+    idle: Lock<List>,
+    /// The [dead] stacks that have a roll. No other lock is taken under this one.
+    rolls: Lock<List>,
 }
 
 impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
@@ -157,11 +141,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
             mapper,
             mapper_type: PhantomData,
             config,
-            idle: Lock::new(Idle {
-                newest: 0,
-                count: 0,
-            }),
-            dead: Lock::new(dead::Rolls::new()),
+            idle: Lock::new(List::EMPTY),
+            rolls: Lock::new(List::EMPTY),
         }
     }
 
@@ -172,7 +153,7 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
 
     /// How many stacks are mapped and waiting for a request.
     pub fn idle(&self) -> usize {
-        self.idle.lock::<P>().count
+        self.idle.lock::<P>().len
     }
 
     /// Allocates a stack: the newest idle one, or else a newly mapped one. It is not cleared, and
@@ -183,10 +164,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     /// If a size is 0, the allocators' frame sizes differ, addresses or frames have run out, or the
     /// mapper fails. All that was taken has been given back.
     pub fn alloc(&self) -> Result<Stack<'_, P, M>, FrameError> {
-        let top = match self.take_idle(0) {
-            Some(top) => top,
-            None => self.map_new()?,
-        };
+        let idle = self.idle.lock::<P>().pop(0);
+        let top = idle.map_or_else(|| self.map_new(), Ok)?;
         // INVARIANT: the stack is mapped, and has just left the idle list or is new.
         Ok(Stack { stacks: self, top })
     }
@@ -196,9 +175,8 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     /// dropped.
     pub fn reclaim(&self, keep: usize) -> usize {
         while self.bury_one() {}
-        let idle = core::iter::from_fn(|| self.take_idle(keep)).take(self.idle());
-        // SAFETY: by the invariant of `Idle` the stack is wholly mapped and unused, and `take_idle`
-        // has taken it off the list.
+        let idle = core::iter::from_fn(|| self.idle.lock::<P>().pop(keep)).take(self.idle());
+        // SAFETY: an idle stack is wholly mapped and unused, and `pop` has taken it off the list.
         idle.map(|top| unsafe { self.destroy(top, top - self.size()) })
             .count()
     }
@@ -218,19 +196,6 @@ impl<'a, P: Platform, M: Mapper> Stacks<'a, P, M> {
     fn pages_with_guard(&self) -> u64 {
         let StackConfig { size, guard, .. } = self.config;
         (size.div_ceil(self.page()) + guard.div_ceil(self.page())) as u64
-    }
-
-    /// Takes the newest idle stack, if there are more than `keep`.
-    fn take_idle(&self, keep: usize) -> Option<usize> {
-        let mut idle = self.idle.lock::<P>();
-        if idle.count <= keep {
-            return None;
-        }
-        let top = idle.newest;
-        // SAFETY: the list is not empty, so by the invariant of `Idle`, whose lock is held, `top`
-        // ends a mapped stack whose highest word is a link.
-        (idle.newest, idle.count) = (unsafe { link(top).read() }, idle.count - 1);
-        Some(top)
     }
 
     /// Maps a stack, and returns its top.
@@ -384,15 +349,15 @@ impl<'a, P: Platform, M: Mapper> Stack<'a, P, M> {
 impl<P: Platform, M: Mapper> Drop for Stack<'_, P, M> {
     fn drop(&mut self) {
         let mut idle = self.stacks.idle.lock::<P>();
-        if idle.count >= self.stacks.config.keep {
-            drop(idle);
-            // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it.
-            return unsafe { self.stacks.kill(self.top) };
+        // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it.
+        unsafe {
+            if idle.len < self.stacks.config.keep {
+                idle.push(self.top);
+            } else {
+                drop(idle);
+                self.stacks.kill(self.top);
+            }
         }
-        // SAFETY: by the invariant of `top` the stack is mapped and this handle owns it. INVARIANT:
-        // with the link in its highest word, it can join `Idle`.
-        unsafe { link(self.top).write(idle.newest) };
-        (idle.newest, idle.count) = (self.top, idle.count + 1);
     }
 }
 
