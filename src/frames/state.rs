@@ -9,8 +9,9 @@ use super::direct::Mapping;
 use super::pressure::{Relief, Watermarks};
 use super::records::Records;
 use super::singles::Reach;
-use super::span::{Span, State, overlap};
+use super::span::{Span, overlap};
 use super::spans::Spans;
+use super::tables::Room;
 use super::{FrameConfig, FrameError};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
@@ -70,8 +71,10 @@ pub(super) struct Books {
     pub(super) spare: i64,
     /// Each CPU's buckets. It is empty until frames are first added.
     pub(super) buckets: &'static [Buckets],
-    /// No CPU holds a block with a frame from this one up.
-    pub(super) held_end: u64,
+    /// The frames from the lowest managed one to the highest.
+    pub(super) bounds: Range<u64>,
+    /// What is left of the frames that were last set aside for tables.
+    pub(super) room: Room,
     /// The watermarks.
     pub(super) watermarks: Option<Watermarks>,
     /// What runs before a request fails.
@@ -103,7 +106,11 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
                     total: 0,
                     spare: 0,
                     buckets: &[],
-                    held_end: 0,
+                    bounds: Range {
+                        start: u64::MAX,
+                        end: 0,
+                    },
+                    room: Room(&mut []),
                     watermarks: None,
                     relief: Relief::new(),
                 }),
@@ -159,30 +166,19 @@ impl<P: Platform> Allocator<P> {
         })
     }
 
-    /// Splits `frames` into the part in each span, from the lowest up. If a frame is in no span,
-    /// the last element is the error that names it.
+    /// Has `check` look at the part of `frames` in each span, from the lowest up. It ends with the
+    /// first error, or with the first frame that is in no span.
     #[inline]
-    pub(super) fn parts(
+    pub(super) fn check_parts(
         &self,
         mut frames: Range<u64>,
-    ) -> impl Iterator<Item = Result<(&'static Span, Range<u64>), FrameError>> {
-        iter::from_fn(move || {
-            let first = frames.clone().next()?;
-            let part = (self.span_of(first)).map(|span| (span, overlap(&frames, &span.frames)));
-            frames.start = part.as_ref().map_or(frames.end, |(_, part)| part.end);
-            Some(part)
-        })
-    }
-
-    /// The lowest of `frames` that is not free, or not managed.
-    pub(super) fn lowest_taken(&self, frames: Range<u64>) -> Option<u64> {
-        let mut free_end = frames.start;
-        for (span, part) in self.parts(frames.clone()).flatten() {
-            if let Some(frame) = span.lowest(State::Taken, part.clone()) {
-                return Some(frame);
-            }
-            free_end = part.end;
+        check: impl Fn(&Span, Range<u64>) -> Result<(), FrameError>,
+    ) -> Result<(), FrameError> {
+        while !frames.is_empty() {
+            let span = self.span_of(frames.start)?;
+            check(span, overlap(&frames, &span.frames))?;
+            frames.start = span.frames.end;
         }
-        (free_end..frames.end).next()
+        Ok(())
     }
 }

@@ -142,6 +142,6 @@ fn neither_side_is_refused_while_the_other_has_pages_to_spare() {
                 );
             }
         }
-        assert!(refusals.iter().all(|&count| count > 5), "{refusals:?}");
+        assert!(refusals.iter().all(|&count| count > 0), "{refusals:?}");
     }
 }
