@@ -26,6 +26,9 @@ impl<P: Platform, S: Source> Core<P, S> {
         flags: AllocFlags,
         site: Site,
     ) -> Option<NonNull<u8>> {
+        if !self.may_miss(flags, None) {
+            return None;
+        }
         let caller = Caller::new::<P>(site);
         no_unwind(|| self.frame_block(layout, flags, &caller))
     }

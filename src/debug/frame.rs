@@ -27,6 +27,18 @@ const ROOMY: usize = 32;
 /// makes them differ.
 type Header = [usize; 2];
 
+/// `item`, whose first word has been a link while its free was deferred. If the item is shorter than
+/// that, the rest was red zone, and is so again.
+///
+/// # Safety
+///
+/// It is framed, and is the caller's.
+pub(crate) unsafe fn unlinked(item: NonNull<u8>) -> NonNull<u8> {
+    // SAFETY: a frame has at least a word from its item on.
+    unsafe { item.write_bytes(RED, size_of::<usize>()) };
+    item
+}
+
 /// The shape of a frame.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {

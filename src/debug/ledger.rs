@@ -24,6 +24,12 @@ impl Ledger {
     pub(crate) const fn new() -> Self {
         Self([const { Lock::new(Book::new()) }; ON as usize])
     }
+
+    /// Whether someone on `cpu` holds its lock.
+    #[inline(always)]
+    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
+        self.0.iter().any(|lock| lock.is_held_by(cpu))
+    }
 }
 
 /// What the ledger's lock guards, besides the cells of entries and zones' quarantines.

@@ -44,7 +44,7 @@ pub(crate) use caller::Site;
 pub(crate) use entry::{ENTRY_LAYOUT, ENTRY_SIZE, Facts, Home, State};
 #[cfg(feature = "debug")]
 pub use failures::Failures;
-pub(crate) use frame::Frame;
+pub(crate) use frame::{Frame, unlinked};
 pub(crate) use ledger::{Clerk, Discharged, Ledger};
 pub(crate) use life::{class_life, framed, stride};
 #[cfg(feature = "debug")]

@@ -122,6 +122,10 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         run.start.saturating_sub(frames.bytes(first - low))..end & !(self.page_size() - 1)
     }
 
+    fn is_held_by(&self, cpu: usize) -> bool {
+        self.inner().slow.books.is_held_by(cpu)
+    }
+
     fn available(&self) -> usize {
         let free = self.inner().lock().free();
         self.inner().bytes(free)

@@ -50,7 +50,7 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
 #[repr(align(64))]
 pub(super) struct Slow {
     /// The one lock. It also covers the tree, and no other is taken under it.
-    books: Lock<Books>,
+    pub(super) books: Lock<Books>,
     /// A copy of [`Books::total`], for those who cannot afford the lock.
     pub(super) total: Gauge,
     /// The same of [`Books::spare`].

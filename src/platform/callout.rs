@@ -82,6 +82,11 @@ impl Callout {
         }
     }
 
+    /// Whether someone on `cpu` holds its lock.
+    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
+        self.calls.is_held_by(cpu)
+    }
+
     /// Runs `work` with no lock held, unless the caller is already inside such a call.
     /// Returns whether it ran.
     #[inline(always)]

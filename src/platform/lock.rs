@@ -10,9 +10,10 @@
 use core::cell::{Cell, UnsafeCell};
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicBool;
 
 use super::Platform;
-use super::sync::RawLock;
+use super::sync::{Ordering, RawLock, compiler_fence};
 
 /// How often a caller looks for another CPU to finish something short. It cannot simply wait,
 /// because it may have interrupted that work.
@@ -20,6 +21,25 @@ pub(crate) const PATIENCE: usize = 1 << 16;
 
 /// Spins between two calls of [`Platform::relax`].
 const SPINS: u32 = 64;
+
+/// What a lock records of a holder on `cpu`. It is never 0.
+#[inline(always)]
+fn holder(cpu: Option<usize>) -> u32 {
+    cpu.map_or(1, |cpu| (cpu as u32).saturating_add(2))
+}
+
+/// Spins while `is_busy`, for `rounds` at most, and says whether it still is.
+#[cold]
+#[inline(never)]
+pub(crate) fn spin_while<P: Platform>(rounds: usize, is_busy: &dyn Fn() -> bool) -> bool {
+    (1..=rounds).all(|round| {
+        if round.is_multiple_of(SPINS as usize) {
+            P::relax();
+        }
+        core::hint::spin_loop();
+        is_busy()
+    })
+}
 
 /// Interrupts are masked while this lives. Values are dropped in reverse order of creation.
 pub(crate) struct Masked<P: Platform> {
@@ -74,25 +94,55 @@ impl<T> Lock<T> {
     /// Masks interrupts and takes the lock.
     #[inline]
     pub(crate) fn lock<P: Platform>(&self) -> Locked<'_, T, P> {
-        self.lock_by(acquire)
+        self.lock_by((), acquire)
     }
 
     /// [`Lock::lock`] without a call, for the few paths where that is worth its code.
     #[inline(always)]
     pub(crate) fn lock_inline<P: Platform>(&self) -> Locked<'_, T, P> {
-        self.lock_by(acquire_inline)
+        self.lock_by((), acquire_inline)
+    }
+
+    /// [`Lock::lock`], for one of many that a CPU might hold. The `flag` for that CPU is set meanwhile.
+    #[inline]
+    pub(crate) fn lock_flagged<'a, P: Platform>(
+        &'a self,
+        flag: impl FnOnce(usize) -> Option<&'a AtomicBool>,
+    ) -> Locked<'a, T, P, Flag<'a>> {
+        let (masked, flag) = (Masked::new(), P::cpu().and_then(flag));
+        // Relaxed: only this CPU's own handlers need to see it, and the fence keeps it before the lock.
+        flag.inspect(|flag| flag.store(true, Ordering::Relaxed));
+        compiler_fence(Ordering::SeqCst);
+        self.lock_by(Flag(flag), |raw| {
+            take::<P>(raw);
+            masked
+        })
+    }
+
+    /// Whether anyone seems to hold it.
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.raw.holder() != 0
+    }
+
+    /// Whether someone on `cpu` holds it.
+    #[inline]
+    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
+        self.raw.holder() == holder(Some(cpu))
     }
 
     /// Has `acquire` take the lock.
     #[inline(always)]
-    fn lock_by<P: Platform>(
+    fn lock_by<P: Platform, F>(
         &self,
+        flag: F,
         acquire: impl FnOnce(&RawLock) -> Masked<P>,
-    ) -> Locked<'_, T, P> {
+    ) -> Locked<'_, T, P, F> {
         #[cfg(feature = "_trace-locks")]
         P::lock_taken((&raw const *self).addr(), core::any::type_name::<T>());
         Locked {
             lock: self,
+            _flag: flag,
             _masked: acquire(&self.raw),
         }
     }
@@ -122,7 +172,7 @@ impl Impatient {
     /// Masks interrupts and takes `lock`, unless it stays held.
     pub(crate) fn lock<'a, T, P: Platform>(&self, lock: &'a Lock<T>) -> Option<Locked<'a, T, P>> {
         let masked = Masked::new();
-        while lock.raw.is_locked() || !lock.raw.try_lock() {
+        while lock.is_held() || !lock.raw.try_lock(holder(P::cpu())) {
             let Some(rounds) = self.rounds.get().checked_sub(1) else {
                 self.gave_up.set(true);
                 return None;
@@ -133,7 +183,7 @@ impl Impatient {
             }
             core::hint::spin_loop();
         }
-        Some(lock.lock_by(|_| masked))
+        Some(lock.lock_by((), |_| masked))
     }
 
     /// Whether it has given up on any lock.
@@ -152,10 +202,16 @@ fn acquire<P: Platform>(raw: &RawLock) -> Masked<P> {
 #[inline(always)]
 fn acquire_inline<P: Platform>(raw: &RawLock) -> Masked<P> {
     let masked = Masked::new();
-    if !raw.try_lock() {
+    take::<P>(raw);
+    masked
+}
+
+/// Takes `raw`, once interrupts are masked.
+#[inline(always)]
+fn take<P: Platform>(raw: &RawLock) {
+    if !raw.try_lock(holder(P::cpu())) {
         contend::<P>(raw);
     }
-    masked
 }
 
 /// Spins until `raw` is taken.
@@ -163,7 +219,7 @@ fn acquire_inline<P: Platform>(raw: &RawLock) -> Masked<P> {
 fn contend<P: Platform>(raw: &RawLock) {
     loop {
         for _ in 0..SPINS {
-            if !raw.is_locked() && raw.try_lock() {
+            if raw.holder() == 0 && raw.try_lock(holder(P::cpu())) {
                 return;
             }
             core::hint::spin_loop();
@@ -172,15 +228,29 @@ fn contend<P: Platform>(raw: &RawLock) {
     }
 }
 
+/// The flag of [`Lock::lock_flagged`], which is cleared when this is dropped.
+pub(crate) struct Flag<'a>(Option<&'a AtomicBool>);
+
+impl Drop for Flag<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Relaxed: as when it was set. The fence keeps it after the lock is opened.
+        compiler_fence(Ordering::SeqCst);
+        self.0.inspect(|flag| flag.store(false, Ordering::Relaxed));
+    }
+}
+
 /// Proof that a [`Lock`] is held.
-pub(crate) struct Locked<'a, T, P: Platform> {
+pub(crate) struct Locked<'a, T, P: Platform, F = ()> {
     /// The held lock.
     lock: &'a Lock<T>,
     /// Dropped after the lock is opened.
+    _flag: F,
+    /// Dropped last.
     _masked: Masked<P>,
 }
 
-impl<T, P: Platform> Deref for Locked<'_, T, P> {
+impl<T, P: Platform, F> Deref for Locked<'_, T, P, F> {
     type Target = T;
 
     #[inline]
@@ -190,7 +260,7 @@ impl<T, P: Platform> Deref for Locked<'_, T, P> {
     }
 }
 
-impl<T, P: Platform> DerefMut for Locked<'_, T, P> {
+impl<T, P: Platform, F> DerefMut for Locked<'_, T, P, F> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: a `Locked` exists only while its lock is held, and this one is borrowed mutably.
@@ -198,7 +268,7 @@ impl<T, P: Platform> DerefMut for Locked<'_, T, P> {
     }
 }
 
-impl<T, P: Platform> Drop for Locked<'_, T, P> {
+impl<T, P: Platform, F> Drop for Locked<'_, T, P, F> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: this `Locked` took the lock, and only its drop opens it.

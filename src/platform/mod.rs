@@ -107,7 +107,8 @@ pub unsafe trait Platform: Sized + 'static {
 
     /// This CPU's number, or `None` if it has none yet.
     ///
-    /// A number beyond the heap's `CPUS` is slow, never unsound.
+    /// With the [`Pinned`] guard, a number beyond the heap's `CPUS` gets no cache. That is slow, never
+    /// unsound.
     #[inline]
     fn cpu() -> Option<usize> {
         None

@@ -22,7 +22,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
-pub(crate) use lock::SpinMutex;
+pub(crate) use lock::RawLock;
 use plain::{Clock, Plain};
 
 /// The most atomics that one race may use.

@@ -54,33 +54,37 @@ impl Gauge {
     reason = "the other implementation needs the platform"
 )]
 mod imp {
-    #[cfg(not(loom))]
-    use spin::mutex::SpinMutex;
-
     use super::{AtomicBool, AtomicUsize, Ordering};
     use crate::platform::Platform;
     #[cfg(loom)]
-    use crate::platform::model::SpinMutex;
+    pub(crate) use crate::platform::model::RawLock;
 
-    /// Keeps other CPUs out, once interrupts are masked.
-    pub(crate) struct RawLock(SpinMutex<()>);
+    /// Keeps other CPUs out, once interrupts are masked. It holds a number for its holder, or 0.
+    #[cfg(not(loom))]
+    pub(crate) struct RawLock(super::AtomicU32);
 
+    #[cfg(not(loom))]
     impl RawLock {
         /// An open lock, all zeroes.
         pub(crate) const fn new() -> Self {
-            Self(SpinMutex::new(()))
+            Self(super::AtomicU32::new(0))
         }
 
-        /// Takes the lock if it is open.
+        /// Takes the lock for `holder`, which is not 0, if it is open.
         #[inline]
-        pub(crate) fn try_lock(&self) -> bool {
-            self.0.try_lock().map(core::mem::forget).is_some()
+        pub(crate) fn try_lock(&self, holder: u32) -> bool {
+            // Acquire: pairs with `unlock`. A failure orders nothing.
+            (self
+                .0
+                .compare_exchange(0, holder, Ordering::Acquire, Ordering::Relaxed))
+            .is_ok()
         }
 
-        /// Whether the lock seems to be held. Reads only, so that waiters share the line.
+        /// Who seems to hold it, or 0. Reads only, so that waiters share the line.
         #[inline]
-        pub(crate) fn is_locked(&self) -> bool {
-            self.0.is_locked()
+        pub(crate) fn holder(&self) -> u32 {
+            // Relaxed: a hint, but for the caller's own CPU, whose stores it sees in order.
+            self.0.load(Ordering::Relaxed)
         }
 
         /// Opens the lock.
@@ -90,8 +94,8 @@ mod imp {
         /// The caller holds it.
         #[inline]
         pub(crate) unsafe fn unlock(&self) {
-            // SAFETY: the caller holds the lock, and `try_lock` forgot its guard.
-            unsafe { self.0.force_unlock() }
+            // Release: publishes the holder's work to the next.
+            self.0.store(0, Ordering::Release);
         }
     }
 
@@ -128,13 +132,13 @@ mod imp {
         }
 
         /// Always succeeds.
-        pub(crate) fn try_lock(&self) -> bool {
+        pub(crate) fn try_lock(&self, _holder: u32) -> bool {
             true
         }
 
         /// Nobody else can hold it.
-        pub(crate) fn is_locked(&self) -> bool {
-            false
+        pub(crate) fn holder(&self) -> u32 {
+            0
         }
 
         /// Does nothing.

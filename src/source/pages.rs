@@ -37,6 +37,9 @@ pub unsafe trait Pages {
     /// The unbroken stretch of pages around `run`, which is on loan, that might ever be lent.
     fn extent(&self, run: &Range<usize>) -> Range<usize>;
 
+    /// Whether someone on `cpu` holds its lock.
+    fn is_held_by(&self, cpu: usize) -> bool;
+
     /// The bytes that are free.
     fn available(&self) -> usize;
 

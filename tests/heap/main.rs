@@ -7,6 +7,7 @@ mod bare;
 mod classes;
 mod contiguous;
 mod critical;
+mod defaults;
 mod diagnosis;
 mod exhaustion;
 mod extend;
@@ -26,6 +27,8 @@ mod linked_list;
 mod manual;
 mod model;
 mod nesting;
+#[cfg(all(target_os = "linux", target_arch = "x86_64", not(miri)))]
+mod nmi;
 mod no_reclaim;
 mod picture;
 mod pinning;

@@ -192,3 +192,14 @@ fn bad_calls_are_refused_by_name() {
     assert_eq!(arena.take_back(&heap, 64 * KIB..64 * KIB), Ok(()));
     assert_eq!(totals(&heap), before);
 }
+
+#[test]
+fn the_record_of_an_empty_zone_does_not_keep_a_later_region() {
+    let (arena, heap) = (Arena::new(9 * MIB), HeapOn::<Portable>::new());
+    arena.give(&heap, MIB..9 * MIB).unwrap();
+    arena.give(&heap, 0..MIB / 2).unwrap();
+    let zone = TypedZone::new(&heap, "late");
+    drop(zone.alloc([0_u8; 100]).unwrap());
+    assert_eq!(heap.remove_region(arena.at(0)), Ok(MIB / 2));
+    drop(zone.alloc([0_u8; 100]).unwrap());
+}

@@ -30,7 +30,7 @@ use crate::platform::lock::{Impatient, Lock, Locked};
 use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, asan};
 use crate::size_class::{self, QUANTUM, SizeClass};
-use crate::source::{Claimable, SourceError};
+use crate::source::{Claimable, Source, SourceError};
 
 /// An item or a block.
 pub(crate) type Item = NonNull<u8>;
@@ -72,6 +72,8 @@ struct State {
     ranges: Ranges,
     /// The start of the newest region from a contiguous source, or 0.
     joined: usize,
+    /// The start of the oldest region that was added, or of one that has gone, or 0.
+    eldest: usize,
     /// The source's latest answer.
     answer: Answer,
 }
@@ -168,11 +170,20 @@ impl<P: Platform> Held<'_, P> {
         asan::unpoison(start, len);
         // SAFETY: the memory has been checked, and is the arena's. A new region is one block.
         let region = unsafe { Region::write(start, len, origin) };
+        if origin == Origin::Added && self.eldest().is_none() {
+            self.state.eldest = start;
+        }
         self.regions.insert(region);
         self.arena.total.add(len);
         // SAFETY: nobody has that block.
         unsafe { self.release(region.first, region.top.get() - region.first) };
         Ok(region)
+    }
+
+    /// The oldest region that was added, or else the first that was added after that one went.
+    fn eldest(&self) -> Option<&'static Region> {
+        let start = self.state.eldest;
+        self.regions.from(start).filter(|it| it.start == start)
     }
 
     /// Adds `memory`, if the caller is the first to ask for it.
@@ -231,6 +242,7 @@ impl Arena {
             state: Lock::new(State {
                 ranges: Ranges::new(),
                 joined: 0,
+                eldest: 0,
                 answer: Answer::Lent,
             }),
         }
@@ -270,6 +282,25 @@ impl Arena {
             arena: self,
             state: ManuallyDrop::new(patience.lock(&self.state)?),
         })
+    }
+
+    /// Whether anyone seems to hold the lock.
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.state.is_held()
+    }
+
+    /// Whether someone on `cpu` does.
+    #[inline]
+    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
+        self.state.is_held_by(cpu)
+    }
+
+    /// Whether someone on `cpu` holds that lock, or one that borrowing from `source` takes.
+    pub(crate) fn is_busy_on(&self, source: &(impl Source + ?Sized), cpu: usize) -> bool {
+        self.is_held_by(cpu)
+            || self.source_calls.is_held_by(cpu)
+            || source.pages().is_some_and(|pages| pages.is_held_by(cpu))
     }
 
     /// The bytes that are free, or that the source is expected to lend.

@@ -163,6 +163,27 @@ impl Arena {
         Some(Found { block, len, dirty })
     }
 
+    /// Allocates a block of `need` for the heap's own use in the oldest region, if that has room and the
+    /// caller `has_time` to look. A block that lasts then keeps no later region from being removed.
+    #[cold]
+    pub(crate) fn alloc_in_eldest<P: Platform>(
+        &self,
+        need: Layout,
+        has_time: bool,
+    ) -> Option<Item> {
+        let bounds = |region: &Region| region.first..region.top.get();
+        let eldest = self.lock::<P>().eldest().map(bounds).filter(|_| has_time)?;
+        let place = |range: Free| range.place(need.size(), need.align());
+        let pick = &mut |range: Free| eldest.contains(&range.start) && place(range).is_some();
+        let (mut held, range) = self.pick_range::<P>(need.size(), None, pick)?;
+        let at = place(range)?;
+        // SAFETY: the block has just been placed in that range, under this hold of the lock.
+        unsafe {
+            held.take(range, at, need.size());
+            Some(pointer(at))
+        }
+    }
+
     /// The length of the longest free range, unless the lock outlasts the caller's `patience`.
     pub(crate) fn longest<P: Platform>(&self, patience: Option<&Impatient>) -> Option<usize> {
         let held = self.try_lock::<P>(patience)?;

@@ -8,7 +8,8 @@ use core::ptr::{self, NonNull};
 use super::stack::Node;
 use crate::core::arena::{Item, Place};
 use crate::platform::Platform;
-use crate::platform::lock::{Lock, Locked};
+use crate::platform::guard::Ports;
+use crate::platform::lock::{Flag, Lock, Locked};
 use crate::platform::sync::{self, AtomicUsize, Gauge, Ordering};
 
 /// A stack of nodes, which it owns.
@@ -74,7 +75,7 @@ pub(crate) struct HeldDepot<'a, P: Platform> {
     /// The depot.
     depot: &'a Depot,
     /// Its nodes.
-    nodes: Locked<'a, Nodes, P>,
+    nodes: Locked<'a, Nodes, P, Flag<'a>>,
 }
 
 impl Depot {
@@ -94,12 +95,12 @@ impl Depot {
         }
     }
 
-    /// Takes the lock.
-    #[inline]
-    pub(crate) fn lock<P: Platform>(&self) -> HeldDepot<'_, P> {
+    /// Takes the lock. `ports` are its heap's.
+    #[inline(never)]
+    pub(crate) fn lock<'a, P: Platform>(&'a self, ports: &'a Ports) -> HeldDepot<'a, P> {
         HeldDepot {
             depot: self,
-            nodes: self.nodes.lock(),
+            nodes: self.nodes.lock_flagged(|cpu| ports.depot_flag(cpu)),
         }
     }
 
@@ -120,14 +121,14 @@ impl Depot {
     }
 
     /// Whether `item` is the one that it got last.
-    pub(crate) fn is_newest<P: Platform>(&self, item: Item) -> bool {
+    pub(crate) fn is_newest<P: Platform>(&self, ports: &Ports, item: Item) -> bool {
         // SAFETY: the depot owns the node, and a stocked one has an item below `len`.
         let newest = |node| unsafe {
             Node::places(node)
                 .add(node.as_ref().len as usize - 1)
                 .read()
         };
-        self.len.get() > 0 && self.nodes.lock::<P>().stocked.0.map(newest) == Some(item)
+        self.len.get() > 0 && self.lock::<P>(ports).nodes.stocked.0.map(newest) == Some(item)
     }
 }
 

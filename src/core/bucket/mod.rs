@@ -176,7 +176,7 @@ impl<P: Platform> Caches<P> {
         depot.trips.set(depot.trips.get().wrapping_add(1));
         match depot.len.get() {
             0 => 0,
-            _ => depot.lock::<P>().take(places),
+            _ => depot.lock::<P>(&self.ports).take(places),
         }
     }
 
@@ -191,7 +191,7 @@ impl<P: Platform> Caches<P> {
         let (depot, mut node) = (line.depot, None);
         depot.trips.set(depot.trips.get().wrapping_add(1));
         while node.is_some() || depot.len.get() < capacity {
-            let mut held = depot.lock::<P>();
+            let mut held = depot.lock::<P>(&self.ports);
             let most = capacity.min(line.max_cached.saturating_sub(depot.claimed.get()));
             let count = items.len().min(most.saturating_sub(depot.len.get()));
             // SAFETY: a node has just been allocated, and the caller gives up the items.
@@ -226,7 +226,7 @@ impl<P: Platform> Caches<P> {
     /// Frees the empty nodes of `depot`.
     pub(crate) fn free_spares(&self, depot: &Depot) {
         while depot.spares.get() > 0
-            && let Some(node) = { depot.lock::<P>().take_spare() }
+            && let Some(node) = { depot.lock::<P>(&self.ports).take_spare() }
         {
             // SAFETY: the depot has given the node up, and all nodes are this arena's.
             unsafe { Node::free(node, &mut self.arena.lock::<P>()) };
@@ -306,7 +306,7 @@ impl<P: Platform> Caches<P> {
         };
         // SAFETY: the guard and the lock are held.
         unsafe { self.retire(held, line.slot, bucket) };
-        let mut depot = line.depot.lock::<P>();
+        let mut depot = line.depot.lock::<P>(&self.ports);
         // Each bucket that joins a depot leaves a node there, so each new one takes a node away.
         if let Some(spare) = depot.take_spare() {
             // SAFETY: the depot has given the node up.
@@ -349,7 +349,7 @@ impl<P: Platform> Caches<P> {
             header.len = bucket.len() as u32;
             depot.count_requests::<P>(bucket.requests());
             bucket.set_requests(0);
-            let mut held = depot.lock::<P>();
+            let mut held = depot.lock::<P>(&self.ports);
             depot.claimed.sub(bucket.depth());
             match bucket.len() {
                 0 => Node::free(node, ranges),

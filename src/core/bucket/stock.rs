@@ -6,6 +6,7 @@ use super::Depot;
 use super::stack::Node;
 use crate::core::arena::{Arena, Item, Place};
 use crate::platform::Platform;
+use crate::platform::guard::Ports;
 use crate::size_class::QUANTUM;
 
 /// The places in each of a stock's nodes.
@@ -50,8 +51,8 @@ impl Stock {
     /// # Safety
     ///
     /// It is a fresh block of [`Stock::NODE`], from the heap's arena.
-    pub(crate) unsafe fn widen<P: Platform>(&self, block: Item) {
-        let mut held = self.0.lock::<P>();
+    pub(crate) unsafe fn widen<P: Platform>(&self, ports: &Ports, block: Item) {
+        let mut held = self.0.lock::<P>(ports);
         // SAFETY: the caller gives up a block of the right length.
         unsafe { held.adopt(Node::write(block, DEPTH)) };
         self.0.claimed.add(DEPTH);
@@ -59,9 +60,14 @@ impl Stock {
 
     /// Frees empty nodes to `arena`, as long as it keeps the places that are `needed`. That runs
     /// under its lock.
-    pub(crate) fn narrow<P: Platform>(&self, arena: &Arena, needed: impl Fn() -> usize) {
+    pub(crate) fn narrow<P: Platform>(
+        &self,
+        ports: &Ports,
+        arena: &Arena,
+        needed: impl Fn() -> usize,
+    ) {
         while self.places() > 0
-            && let mut held = self.0.lock::<P>()
+            && let mut held = self.0.lock::<P>(ports)
             && self.places() >= needed().saturating_add(DEPTH)
             && let Some(node) = held.take_spare()
         {
@@ -73,14 +79,14 @@ impl Stock {
     }
 
     /// Takes the items of `other`, which nobody else uses, with the nodes that they are in.
-    pub(crate) fn absorb<P: Platform>(&self, other: &Self) {
+    pub(crate) fn absorb<P: Platform>(&self, ports: &Ports, other: &Self) {
         let mut places = [Place::uninit(); DEPTH];
         while other.len() > 0 {
-            let mut from = other.0.lock::<P>();
+            let mut from = other.0.lock::<P>(ports);
             let (count, node) = (from.take(&mut places), from.take_spare());
             other.0.claimed.sub(DEPTH);
             drop(from);
-            let mut to = self.0.lock::<P>();
+            let mut to = self.0.lock::<P>(ports);
             self.0.claimed.add(DEPTH);
             // SAFETY: `other` has written that many places, and so emptied a node, which has room for
             // them all. It has given up both.
@@ -92,17 +98,22 @@ impl Stock {
     }
 
     /// Runs `work` under its lock.
-    pub(crate) fn locked<P: Platform, R>(&self, work: impl FnOnce() -> R) -> R {
-        let _held = self.0.lock::<P>();
+    pub(crate) fn locked<P: Platform, R>(&self, ports: &Ports, work: impl FnOnce() -> R) -> R {
+        let _held = self.0.lock::<P>(ports);
         work()
     }
 
     /// Moves items to the first of `places`, as long as it keeps `floor`, and returns how many.
-    pub(crate) fn take<P: Platform>(&self, places: &mut [Place], floor: usize) -> usize {
+    pub(crate) fn take<P: Platform>(
+        &self,
+        ports: &Ports,
+        places: &mut [Place],
+        floor: usize,
+    ) -> usize {
         if self.len() <= floor {
             return 0;
         }
-        let mut held = self.0.lock::<P>();
+        let mut held = self.0.lock::<P>(ports);
         let count = places.len().min(self.len().saturating_sub(floor));
         held.take(&mut places[..count])
     }
@@ -112,11 +123,16 @@ impl Stock {
     /// # Safety
     ///
     /// They are free items of its keg, and the caller gives up those that are taken.
-    pub(crate) unsafe fn put<P: Platform>(&self, items: &[Item], most: usize) -> usize {
+    pub(crate) unsafe fn put<P: Platform>(
+        &self,
+        ports: &Ports,
+        items: &[Item],
+        most: usize,
+    ) -> usize {
         if self.len() >= most {
             return 0;
         }
-        let mut held = self.0.lock::<P>();
+        let mut held = self.0.lock::<P>(ports);
         let count = items.len().min(most.saturating_sub(self.len()));
         // SAFETY: the caller gives the items up.
         unsafe { held.put(&items[items.len() - count..]) }

@@ -105,7 +105,7 @@ impl<P: Platform> Caches<P> {
             // The chain may change between holds, so the next node is found by counting.
             for nth in 0.. {
                 let held = &mut self.arena.lock::<P>();
-                let locked = depot.lock::<P>();
+                let locked = depot.lock::<P>(&self.ports);
                 let mut node = locked.heads()[chain];
                 for _ in 0..nth {
                     // SAFETY: the depot owns its nodes, and an earlier round has shown this one.

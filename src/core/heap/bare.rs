@@ -6,6 +6,7 @@ use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
 use super::global::raw;
+use super::nested::is_nested;
 use super::shortage::{Awaited, Supply, first_result};
 use super::{Reclaim, until_served};
 use crate::core::arena::{Arena, Found, Item, Need};
@@ -115,7 +116,11 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// It is a live block that this heap allocated, and is not used again.
     pub unsafe fn free(&self, block: NonNull<u8>) {
         // SAFETY: the caller gives up a live block, and that is its size.
-        unsafe { self.free_sized(block, self.usable_size(block)) }
+        unsafe {
+            if !self.defers(block) {
+                self.free_sized(block, self.usable_size(block));
+            }
+        }
     }
 
     /// The bytes of `block` that may be used: what was asked for, rounded up to 16.
@@ -126,6 +131,35 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     pub unsafe fn usable_size(&self, block: NonNull<u8>) -> usize {
         // SAFETY: the caller promises a live block.
         unsafe { self.arena.len_of::<P>(None, block.addr().get()) }
+    }
+
+    /// Whether a request with `flags` is not [nested](super::nested). If so, deferred frees have been done.
+    #[inline]
+    pub(super) fn may_lock(&self, flags: AllocFlags) -> bool {
+        if is_nested::<P>(flags, |cpu| self.supply.is_held_by(&self.arena, cpu)) {
+            return false;
+        }
+        if P::cpu().is_some() {
+            // SAFETY: each block was live, and was given up to the list.
+            (self.supply.deferred.take::<P>())
+                .for_each(|block| unsafe { self.free_sized(block, self.usable_size(block)) });
+        }
+        true
+    }
+
+    /// Defers the free of `block` if that is nested, and says whether it did.
+    ///
+    /// # Safety
+    ///
+    /// It is a live block, and if it is deferred, is not used again.
+    #[inline]
+    unsafe fn defers(&self, block: Item) -> bool {
+        let is_nested = !self.may_lock(AllocFlags::NO_RECLAIM);
+        if is_nested {
+            // SAFETY: the caller gives the block up.
+            unsafe { self.supply.deferred.push::<P>(block) };
+        }
+        is_nested
     }
 
     /// Allocates a block of `need` from the free ranges, looking as hard as `flags` allow.
@@ -147,6 +181,9 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     #[inline(never)]
     fn alloc_now(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         let need = Layout::from_size_align(bare_len(layout.size()), layout.align()).ok()?;
+        if !self.may_lock(flags) {
+            return None;
+        }
         let attempt = || self.search(need, flags);
         let found = attempt()
             .or_else(|| first_result(attempt, |it| self.shortage(need.into(), flags, it)))?;
@@ -190,6 +227,9 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             bare_len(new.size()),
         );
         let need = Layout::from_size_align(to, new.align()).ok()?;
+        if !self.may_lock(flags) {
+            return None;
+        }
         let recount = || self.used.set(self.used.get() - from + to);
         // SAFETY: the caller owns the block, and uses only the result. A new block is distinct from
         // it, and both have at least the smaller size.
@@ -233,6 +273,12 @@ impl<P: Platform, S: Source> Awaited<P> for BareHeap<P, S> {
     fn could_ever_hold(&self, layout: Layout) -> bool {
         self.arena.could_ever_hold::<P>(layout, &self.supply.source)
     }
+
+    fn is_interrupted(&self) -> bool {
+        is_nested::<P>(AllocFlags::empty(), |cpu| {
+            self.supply.is_held_by(&self.arena, cpu)
+        })
+    }
 }
 
 // SAFETY: a block has at least the layout's size and its alignment, each is handed out once, and
@@ -244,7 +290,12 @@ unsafe impl<P: Platform, S: Source> GlobalAlloc for BareHeap<P, S> {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller gives up a live block of this layout, which is not null.
-        unsafe { self.free_sized(NonNull::new_unchecked(block), layout.size()) }
+        unsafe {
+            let block = NonNull::new_unchecked(block);
+            if !self.defers(block) {
+                self.free_sized(block, layout.size());
+            }
+        }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {

@@ -38,6 +38,9 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a zeroed block of `layout`, which is large, from a heap whose source zeroes its chunks.
     pub(super) fn alloc_untouched(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         let need = Layout::from_size_align(padded(layout.size()), layout.align()).ok()?;
+        if !self.may_miss(flags, None) {
+            return None;
+        }
         let search = || {
             (self.arena()).search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
         };

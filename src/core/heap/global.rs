@@ -222,6 +222,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: the caller promises a valid layout.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
         let flags = AllocFlags::from_bits_retain(flags);
+        if !heap.core().may_miss(flags, None) {
+            return None;
+        }
         (heap.core().alloc_at_once(layout, flags)).or_else(|| heap.core().persist(layout, flags))
     }
 
@@ -249,7 +252,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(never)]
     unsafe extern "C" fn free_missed(block: Item, heap: &Self, size: usize) {
         // SAFETY: the caller gives the block up.
-        unsafe { heap.core().free(block, size) }
+        unsafe {
+            if !heap.core().defers(block, None) {
+                heap.core().free(block, size);
+            }
+        }
     }
 
     /// Frees `block`, in a build without the `debug` feature.
@@ -263,6 +270,20 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         unsafe {
             if !(self.slot_by_table(size)).is_some_and(|slot| self.push(slot, block, size)) {
                 Self::free_slowly(block, self, size);
+            }
+        }
+    }
+
+    /// Frees `block`, of `size` bytes if that is given, in a build with the `debug` feature.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::free_sized`].
+    unsafe fn free_checked(&self, block: Item, size: Option<usize>) {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            if !self.core().defers(block, None) {
+                self.core().free_framed(block, size);
             }
         }
     }
@@ -285,7 +306,9 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: the caller has a live block of `old`, and uses only what this returns. A new block
         // is distinct from it, and both have at least the smaller size.
         unsafe {
-            if debug::ON {
+            if (debug::ON || from != to) && !core.may_miss(flags, None) {
+                return None;
+            } else if debug::ON {
                 return core.move_framed(block, old.size(), new, flags);
             }
             // For a small block, a cached one and a short copy beat the arena's lock.
@@ -318,7 +341,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         // SAFETY: the caller gives up a live block of this heap, and that is its size.
         unsafe {
             if debug::ON {
-                return self.core().free_framed(widened(block), None);
+                return self.free_checked(widened(block), None);
             }
             let (block, lookup) = (widened(block), &self.core.lookup);
             let push = |class| self.push(slot_of(class), block, SizeClass::size(class));
@@ -340,7 +363,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline(never)]
     unsafe extern "C" fn free_unsized(block: Item, heap: &Self) {
         // SAFETY: the caller gives up a live block of this heap, and that is its size.
-        unsafe { heap.free_sized(block, heap.usable_size(block)) }
+        unsafe {
+            if !heap.core().defers(block, None) {
+                heap.free_sized(block, heap.usable_size(block));
+            }
+        }
     }
 
     /// The bytes of `block` that may be used: at least what was asked for. The block may be freed
@@ -379,7 +406,7 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> GlobalAlloc for HeapOn<P,
         unsafe {
             let block = widened(NonNull::new_unchecked(block));
             if debug::ON {
-                return self.core().free_framed(block, Some(layout.size()));
+                return self.free_checked(block, Some(layout.size()));
             }
             self.free_sized(block, layout.size());
         }

@@ -4,6 +4,7 @@
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
+use super::nested::is_nested;
 use super::reclaim::dissolve_one;
 use super::shortage::{Cached, borrow_for, first_result};
 use super::{Core, Reclaim};
@@ -59,10 +60,19 @@ impl<P: Platform, S: Source> Core<P, S> {
         keeps_state: bool,
         primary: Option<NonNull<Record>>,
     ) -> Option<NonNull<Record>> {
+        if !self.may_lock_any(flags) {
+            return None;
+        } else if config.source.is_some() {
+            self.has_own_arenas.set(1);
+        }
         // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
         unsafe {
             let callbacks = debug::framed::<P, _>(callbacks, config, keeps_state, primary);
-            let block = self.alloc_metadata(Record::layout(config, &callbacks)?.0, flags)?;
+            let layout = Record::layout(config, &callbacks)?.0;
+            let block = (self
+                .arena()
+                .alloc_in_eldest::<P>(layout, flags.may_reclaim()))
+            .or_else(|| self.alloc_metadata(layout, flags))?;
             Record::write(
                 block,
                 (config, debug::stride(config)),
@@ -112,6 +122,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         let mut result = Err(error);
         if !flags.may_reclaim() {
             return self.borrow_at_once(zone, error, flags);
+        } else if !self.may_lock_any(flags)
+            || is_nested::<P>(flags, |cpu| zone.record.watcher.is_held_by(cpu))
+        {
+            return result;
         } else if result == Err(AllocError::LimitReached) {
             result = self.at_limit(zone, flags);
         }
@@ -147,6 +161,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         if error == AllocError::OutOfMemory
             && !flags.intersects(AllocFlags::NO_GROW | AllocFlags::AT_ONCE)
             && source.pages().is_some()
+            && self.may_lock_any(flags)
             && let Some(need) = zone.record.item_layout()
         {
             borrow_for::<P, _>(arena, source, need.into(), &mut || {
@@ -227,7 +242,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let block = self.alloc_metadata(Stock::NODE, AllocFlags::empty());
         // SAFETY: the block is fresh, and has a node's layout.
         block
-            .map(|block| unsafe { stock.widen::<P>(block) })
+            .map(|block| unsafe { stock.widen::<P>(&self.zones.caches.ports, block) })
             .ok_or(AllocError::OutOfMemory)
     }
 
@@ -254,7 +269,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         };
         let result = zone.sparing_stock(&mut gather);
         if result.is_ok() {
-            zone.record.keg_record().stock.absorb::<P>(&fresh);
+            zone.record
+                .keg_record()
+                .stock
+                .absorb::<P>(zone.ports(), &fresh);
         }
         zone.unstock(&fresh, 0);
         if result.is_err() {

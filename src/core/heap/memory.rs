@@ -6,10 +6,11 @@ use core::mem::MaybeUninit;
 use super::{BareHeap, HeapOn, Reclaim, TooManyHooks};
 use crate::core::arena::Arena;
 use crate::core::region::{RegionError, ShrinkError};
+use crate::core::zone::AllocFlags;
 use crate::platform::Platform;
 use crate::source::{Mask, Source, SourceError};
 
-/// The methods, for a heap that has `supply`, `arena`, `clear_the_way` and `resized`.
+/// The methods, for a heap that has `supply`, `arena`, `settle_deferred`, `clear_the_way` and `resized`.
 macro_rules! memory_methods {
     () => {
         /// Gives the heap the `len` bytes at `start`, with any alignment.
@@ -137,9 +138,10 @@ macro_rules! memory_methods {
             self.supply().hooks.add::<P>(hook)
         }
 
-        /// The arena, once it has any static memory that the heap was made with.
+        /// The arena, once it has any static memory that the heap was made with, and deferred frees.
         pub(crate) fn claimed(&self) -> &Arena {
             self.supply().claim::<P>(self.arena(), None);
+            self.settle_deferred();
             self.arena()
         }
     };
@@ -151,6 +153,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Where more memory comes from.
     pub(crate) const fn supply(&self) -> &super::Supply<S> {
         &self.core.supply
+    }
+
+    /// Does any deferred frees.
+    fn settle_deferred(&self) {
+        self.core().settle_deferred();
     }
 
     /// Frees what is in the way of taking memory back.
@@ -166,6 +173,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
 impl<P: Platform, S: Source> BareHeap<P, S> {
     memory_methods!();
+
+    /// Does any deferred frees.
+    fn settle_deferred(&self) {
+        self.may_lock(AllocFlags::NO_RECLAIM);
+    }
 
     /// Nothing is cached.
     fn clear_the_way(&self) {}

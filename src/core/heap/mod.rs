@@ -12,6 +12,7 @@ mod global;
 mod heap_ref;
 mod items;
 mod memory;
+mod nested;
 mod reclaim;
 mod shortage;
 
@@ -35,6 +36,7 @@ use super::zone::Zones;
 use crate::debug::{self, Ledger};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
+use crate::platform::sync::{AtomicUsize, Gauge};
 use crate::platform::{Invariant, Platform, Portable};
 use crate::source::{Claimable, NoSource, Source, StaticMemory};
 use shortage::Supply;
@@ -69,7 +71,7 @@ pub type Heap = HeapOn<Portable>;
 pub type KernelHeap<C = crate::platform::AnyCpu, S = NoSource, const CPUS: usize = 32> =
     HeapOn<crate::platform::Kernel<C>, S, CPUS>;
 
-/// A heap on platform `P` that grows from source `S`, with caches for CPUs numbered below `CPUS`.
+/// A heap on platform `P` that grows from source `S`, with up to `CPUS` caches.
 ///
 /// It implements [`GlobalAlloc`](core::alloc::GlobalAlloc) for every size and alignment. Running
 /// out of memory returns null and leaves the heap usable.
@@ -92,6 +94,10 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     limit_calls: Callout,
     /// Reclaims in progress that are running zones' hooks.
     fini_calls: Callout,
+    /// The frees that have been deferred since the last were done.
+    deferrals: AtomicUsize,
+    /// Not 0 once a zone has had a source of its own.
+    has_own_arenas: Gauge,
     /// What the `debug` feature knows.
     pub(crate) ledger: Ledger,
     /// The regions that a free without a size finds without the lock.
@@ -107,6 +113,8 @@ impl<P: Platform, S, const CPUS: usize> Core<P, S, [Port; CPUS]> {
             supply: Supply::new(source, initial),
             limit_calls: Callout::new(),
             fini_calls: Callout::new(),
+            deferrals: AtomicUsize::new(0),
+            has_own_arenas: Gauge::new(0),
             ledger: Ledger::new(),
             lookup: Lookup::new(),
             // A constant is written straight to its place, even unoptimised, and spares a small stack.

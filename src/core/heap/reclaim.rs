@@ -9,6 +9,7 @@ use crate::core::arena::{Arena, Keg};
 use crate::core::bucket::{Depot, Reach};
 use crate::core::zone::NamedZone;
 use crate::platform::Platform;
+use crate::platform::guard::Ports;
 use crate::size_class::SizeClass;
 use crate::source::{Policy, Source};
 
@@ -31,12 +32,12 @@ pub enum Reclaim {
 
 impl Reclaim {
     /// How many items this level takes from `depot`.
-    fn takes_from<P: Platform>(self, depot: &Depot) -> usize {
+    fn takes_from<P: Platform>(self, depot: &Depot, ports: &Ports) -> usize {
         if self != Self::Trim {
             return depot.len.get();
         }
         // Draining lowers the new mark to what is left.
-        let (_held, idle) = (depot.lock::<P>(), depot.idle.get());
+        let (_held, idle) = (depot.lock::<P>(ports), depot.idle.get());
         depot.idle.set(depot.len.get());
         idle
     }
@@ -65,7 +66,7 @@ pub(super) fn dissolve_one<P: Platform>(arena: &Arena, keg: &Keg) -> bool {
 impl<P: Platform, S: Source> Core<P, S> {
     /// Drains `zone` as `level` says, and frees what its keg has in stock.
     pub(super) fn drain_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
-        zone.drain(level.takes_from::<P>(&zone.record.depot));
+        zone.drain(level.takes_from::<P>(&zone.record.depot, zone.ports()));
         zone.trim_stock();
         self.trim_spares(zone);
     }
@@ -88,6 +89,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// zones as `level` says. It leaves out zones with hooks unless it `runs_hooks`.
     #[inline(never)]
     pub(super) fn sweep(&self, level: Reclaim, reach: Option<Reach>, runs_hooks: bool) {
+        self.settle_deferred();
         for _ in 0..ROUNDS {
             self.end_quarantines(runs_hooks);
             reach.inspect(|&reach| self.zones.caches.flush(None, reach));
@@ -108,8 +110,9 @@ impl<P: Platform, S: Source> Core<P, S> {
             }
         }
         let depots = &self.zones.caches.depots;
-        self.zones
-            .drain_classes(&|class| level.takes_from::<P>(&depots[class.index()]));
+        self.zones.drain_classes(&|class| {
+            level.takes_from::<P>(&depots[class.index()], &self.zones.caches.ports)
+        });
     }
 
     /// Reclaims every managed zone, and gives memory back to the sources. A flush goes as far as

@@ -6,7 +6,7 @@ use core::fmt;
 use super::{Core, HeapOn};
 use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
-use crate::core::zone::{AllocError, AllocFlags};
+use crate::core::zone::{AllocError, AllocFlags, Deferred};
 use crate::platform::callout::Callout;
 use crate::platform::lock::{Impatient, Lock};
 use crate::platform::{Fault, FaultKind, Platform};
@@ -155,6 +155,8 @@ pub(crate) struct Supply<S> {
     pub(super) initial: Option<&'static Claimable>,
     /// Its low-memory hooks.
     pub(super) hooks: LowMemory,
+    /// Its blocks whose free had to wait.
+    pub(super) deferred: Deferred,
 }
 
 impl<S> Supply<S> {
@@ -167,11 +169,19 @@ impl<S> Supply<S> {
                 hooks: Lock::new([None; 8]),
                 calls: Callout::new(),
             },
+            deferred: Deferred::new(),
         }
     }
 }
 
 impl<S: Source> Supply<S> {
+    /// Whether someone on `cpu` holds any lock that the shortage of `arena` takes.
+    pub(super) fn is_held_by(&self, arena: &Arena, cpu: usize) -> bool {
+        arena.is_busy_on(&self.source, cpu)
+            || self.hooks.hooks.is_held_by(cpu)
+            || self.hooks.calls.is_held_by(cpu)
+    }
+
     /// Gives `arena` the static memory that its heap was made with, if that is still to do, and says
     /// whether the heap has any.
     #[inline]
@@ -257,6 +267,9 @@ impl<P: Platform, S: Source> Core<P, S> {
         flags: AllocFlags,
         attempt: &mut dyn FnMut() -> bool,
     ) {
+        if !self.may_lock_any(flags) {
+            return;
+        }
         let total = self.arena().total.get();
         self.note_available();
         self.supply
@@ -288,7 +301,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
             core.arena().give_back::<P, S>(source, false);
             attempt()
         };
-        if !attempt() {
+        if core.may_lock_any(AllocFlags::empty()) && !attempt() {
             let heap = (core.arena(), source, core);
             (core.supply.hooks).shortage::<P, S>(heap, (need.into(), false), attempt);
         }
@@ -309,6 +322,9 @@ pub(crate) trait Awaited<P> {
     /// Whether it could hold a block of `layout` if everything were freed.
     fn could_ever_hold(&self, layout: Layout) -> bool;
 
+    /// Whether the caller has interrupted the holder of one of its locks, and so must not wait.
+    fn is_interrupted(&self) -> bool;
+
     /// Has every CPU flush its cache, and waits for that. Only a request that may sleep can.
     fn flush_everyone(&self) {}
 }
@@ -317,6 +333,10 @@ impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
     fn could_ever_hold(&self, layout: Layout) -> bool {
         self.arena()
             .could_ever_hold::<P>(layout, &self.supply.source)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        !self.may_lock_any(AllocFlags::empty())
     }
 
     fn flush_everyone(&self) {
@@ -343,7 +363,10 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
             Err(error) if flags.contains(AllocFlags::WAIT) && is_shortage(error) => error,
             result => return result,
         };
-        if need.is_some_and(|need| !heaps.clone().into_iter().any(|it| it.could_ever_hold(need))) {
+        if heaps.clone().into_iter().any(H::is_interrupted)
+            || need
+                .is_some_and(|need| !heaps.clone().into_iter().any(|it| it.could_ever_hold(need)))
+        {
             return Err(error);
         }
         // The first round does not sleep, since what idle pinned CPUs hold may be enough.

@@ -204,6 +204,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// The figures of `zone`.
     pub(crate) fn stats_of(&self, zone: &NamedZone<P>) -> ZoneStats {
+        self.settle_deferred();
         self.stats(View::of(zone.record))
     }
 }

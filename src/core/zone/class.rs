@@ -117,7 +117,7 @@ impl<P: Platform> Zones<P> {
         let mut place = [Place::uninit()];
         // SAFETY: the place is read only once the depot or the keg has written it. The item is ours.
         unsafe {
-            if depot.len.get() == 0 || depot.lock::<P>().take(&mut place) == 0 {
+            if depot.len.get() == 0 || depot.lock::<P>(&self.caches.ports).take(&mut place) == 0 {
                 let fill = || {
                     keg.fill(
                         &mut self.caches.arena.lock::<P>(),
@@ -203,7 +203,7 @@ impl<P: Platform> Zones<P> {
             while left > 0
                 && let count @ 1.. = {
                     depot
-                        .lock::<P>()
+                        .lock::<P>(&self.caches.ports)
                         .take(&mut items[..left.min(NO_ITEMS.len())])
                 }
             {

@@ -8,6 +8,7 @@
 
 mod class;
 mod config;
+mod deferred;
 mod error;
 mod flags;
 mod hooks;
@@ -20,6 +21,7 @@ use core::mem::MaybeUninit;
 use core::slice;
 
 pub use config::ZoneConfig;
+pub(crate) use deferred::Deferred;
 pub use error::{AllocError, ZoneError, ZoneInUse};
 pub use flags::{AllocFlags, ZoneFlags};
 pub(crate) use hooks::{AsStore, Callbacks, Life, Plugged};

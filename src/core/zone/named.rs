@@ -4,7 +4,7 @@ use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, Record, Zones, written};
 use crate::core::arena::{BATCH, Item, Place};
 use crate::core::bucket::{Line, MIN_DEPTH, Reach, Spilled};
 use crate::platform::fault::BadFree;
-use crate::platform::guard::Access;
+use crate::platform::guard::{Access, Ports};
 use crate::platform::lock::PATIENCE;
 use crate::platform::{FaultKind, Platform, sync};
 use crate::size_class::QUANTUM;
@@ -34,6 +34,12 @@ impl<P: Platform> Zones<P> {
 }
 
 impl<'a, P: Platform> NamedZone<'a, P> {
+    /// The ports of its heap.
+    #[inline]
+    pub(crate) fn ports(&self) -> &Ports {
+        &self.zones.caches.ports
+    }
+
     /// Its name.
     pub(crate) fn name(&self) -> &'static str {
         self.record.config.name
@@ -111,7 +117,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // What cannot be cached goes back through `fini`, which such a request may not run.
         let is_hurried = flags.contains(AllocFlags::NO_RECLAIM) && record.has_hooks;
         let wanted = {
-            let mut depot = record.depot.lock::<P>();
+            let mut depot = record.depot.lock::<P>(self.ports());
             let (items, limit) = (record.items.get(), record.limit.get());
             let in_use = items - record.depot.len.get();
             if in_use >= limit {
@@ -147,7 +153,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 self.zones.caches.keep(&self.line(), extra)
             };
             if wanted > 1 || items.is_empty() {
-                let _depot = record.depot.lock::<P>();
+                let _depot = record.depot.lock::<P>(self.ports());
                 record.depot.claimed.sub(wanted - 1);
                 record.items.sub(wanted - items.len().min(1) - kept);
             }
@@ -169,7 +175,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         unsafe {
             let count = match caches.spill(&line, capacity, item, &mut overflow) {
                 Spilled::Cached(count) => count,
-                Spilled::Refused if !self.record.depot.is_newest::<P>(item) => {
+                Spilled::Refused if !self.record.depot.is_newest::<P>(self.ports(), item) => {
                     overflow[0].write(item);
                     1 - caches.deposit(&line, capacity, &[item])
                 }
@@ -184,7 +190,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Stops counting `count` items that the caller is about to release.
     pub(crate) fn uncount(&self, count: usize) {
-        let _depot = self.record.depot.lock::<P>();
+        let _depot = self.record.depot.lock::<P>(self.ports());
         // After a bad free, which the keg is about to report, there may be fewer.
         (self.record.items).set(self.record.items.get().saturating_sub(count));
     }
@@ -195,7 +201,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let (record, mut items) = (self.record, NO_ITEMS);
         let mut left = most.min(record.depot.len.get());
         while left > 0
-            && let mut depot = record.depot.lock::<P>()
+            && let mut depot = record.depot.lock::<P>(self.ports())
             && let count @ 1.. = depot.take(&mut items[..left.min(HANDFUL)])
         {
             // Both counts change at once, so that a zone being destroyed never sees these as in use.
@@ -237,7 +243,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Changes the maximum of items; `usize::MAX` is none.
     pub(crate) fn set_limit(&self, limit: usize) {
-        let (record, depot) = (self.record, self.record.depot.lock::<P>());
+        let (record, depot) = (self.record, self.record.depot.lock::<P>(self.ports()));
         let is_lower = limit < record.limit.get();
         record.limit.set(limit);
         record.at_limit.set(usize::from(record.items.get() > limit));
@@ -251,7 +257,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Changes the maximum of cached items, and empties the caches; `usize::MAX` is none.
     pub(crate) fn set_max_cached(&self, items: usize) {
-        let depot = self.record.depot.lock::<P>();
+        let depot = self.record.depot.lock::<P>(self.ports());
         self.record.max_cached.set(items);
         drop(depot);
         self.flush(Reach::Others);
@@ -269,7 +275,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // A flush on another CPU has finished with this zone once the arena's lock has been held.
         drop(self.zones.caches.arena.lock::<P>());
         self.drain(usize::MAX);
-        let _depot = self.record.depot.lock::<P>();
+        let _depot = self.record.depot.lock::<P>(self.ports());
         self.record.items.get()
     }
 }

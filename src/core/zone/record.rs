@@ -48,6 +48,8 @@ pub(crate) struct Record {
     pub(crate) keg: Keg,
     /// Requests that failed, wrapping.
     pub(crate) failures: AtomicUsize,
+    /// Its items whose free had to wait.
+    pub(crate) deferred: super::Deferred,
     /// Its place in the registry.
     pub(super) listing: Listing,
     /// What it was made with.
@@ -125,6 +127,7 @@ impl Record {
                 stocking: Gauge::new(0),
                 keg: Keg::new(),
                 failures: AtomicUsize::new(0),
+                deferred: super::Deferred::new(),
                 listing: Listing::new(),
                 config: *config,
                 watcher: Lock::new(None),

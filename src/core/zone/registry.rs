@@ -102,6 +102,11 @@ impl Registry {
         }))
     }
 
+    /// Whether someone on `cpu` holds its lock.
+    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
+        self.0.is_held_by(cpu)
+    }
+
     /// Stops new visits to `record`, unless its keg is still shared. Says whether any are going on.
     pub(crate) fn retire<P: Platform>(&self, record: &Record) -> bool {
         let (_list, listing) = (self.0.lock::<P>(), &record.listing);

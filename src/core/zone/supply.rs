@@ -121,7 +121,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Takes items from the stock, or else makes them. It dips into the reserve last.
     fn draw(&self, places: &mut [Place], flags: AllocFlags) -> Result<usize, AllocError> {
         let (owner, may_dip) = (self.owner(), flags.contains(AllocFlags::USE_RESERVE));
-        let stocked = owner.stock.take::<P>(places, owner.reserve.get());
+        let stocked = owner
+            .stock
+            .take::<P>(self.ports(), places, owner.reserve.get());
         if stocked > 0 {
             return Ok(stocked);
         }
@@ -132,7 +134,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             }
         }
         match self.make(places, flags) {
-            Err(_) if may_dip && owner.stock.take::<P>(&mut places[..1], 0) == 1 => {
+            Err(_) if may_dip && owner.stock.take::<P>(self.ports(), &mut places[..1], 0) == 1 => {
                 // Frees restore the reserve only if they meet no bucket.
                 let slot = (!owner.has_secondaries()).then(|| owner.slot());
                 if slot.is_none() || owner.depot.claimed.get() > 0 {
@@ -156,7 +158,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: `make` has written that many, and each goes to the stock or is unmade.
         unsafe {
             let items = written(places, count);
-            let taken = stock.put::<P>(items, usize::MAX);
+            let taken = stock.put::<P>(self.ports(), items, usize::MAX);
             self.unmake(&items[..count - taken]);
             Ok(taken)
         }
@@ -224,9 +226,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 .alloc_metadata::<P>(Stock::NODE.size(), Stock::NODE.align())
         {
             // SAFETY: the block is fresh, and has a node's layout.
-            unsafe { owner.stock.widen::<P>(block) };
+            unsafe { owner.stock.widen::<P>(self.ports(), block) };
         }
-        owner.stock.locked::<P, _>(|| {
+        owner.stock.locked::<P, _>(self.ports(), || {
             let booked = wanted.min(owner.stock.places() - owner.made.get());
             owner.made.add(booked);
             booked
@@ -238,7 +240,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         if self.never_frees() && count > 0 {
             self.owner()
                 .stock
-                .locked::<P, _>(|| self.owner().made.sub(count));
+                .locked::<P, _>(self.ports(), || self.owner().made.sub(count));
         }
     }
 
@@ -259,7 +261,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             match self.record.callbacks().store() {
                 _ if items.is_empty() => {}
                 Some(store) => no_unwind(|| store.release(items)),
-                None => self.unmake(&items[..items.len() - owner.stock.put::<P>(items, most)]),
+                None => self.unmake(
+                    &items[..items.len() - owner.stock.put::<P>(self.ports(), items, most)],
+                ),
             }
         }
     }
@@ -297,12 +301,12 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let (owner, mut items) = (self.owner(), NO_ITEMS);
         // Bounded, since other CPUs may go on adding.
         for _ in 0..stock.len().saturating_sub(floor).div_ceil(HANDFUL) {
-            let count = stock.take::<P>(&mut items, floor);
+            let count = stock.take::<P>(self.ports(), &mut items, floor);
             // SAFETY: the stock has written that many, and given them up.
             unsafe { self.unmake(written(&items, count)) };
         }
         if !core::ptr::eq(stock, &owner.stock) {
-            stock.narrow::<P>(&self.zones.caches.arena, || 0);
+            stock.narrow::<P>(self.ports(), &self.zones.caches.arena, || 0);
         }
         self.narrow_stock();
     }
@@ -310,7 +314,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Frees the nodes that its keg's stock does not need.
     fn narrow_stock(&self) {
         let owner = self.owner();
-        (owner.stock).narrow::<P>(&self.zones.caches.arena, || {
+        (owner.stock).narrow::<P>(self.ports(), &self.zones.caches.arena, || {
             owner.reserve.get().max(owner.made.get())
         });
     }
@@ -318,7 +322,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Changes how many items of the stock are the reserve, and returns the old number.
     pub(crate) fn set_reserve(&self, items: usize) -> usize {
         let owner = self.owner();
-        owner.stock.locked::<P, _>(|| {
+        owner.stock.locked::<P, _>(self.ports(), || {
             let old = owner.reserve.get();
             owner.reserve.set(items);
             old
@@ -328,9 +332,13 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Runs `work`, which adds to its keg's stock, and so should not lose that to its own shortages.
     pub(crate) fn sparing_stock<R>(&self, work: impl FnOnce() -> R) -> R {
         let owner = self.owner();
-        owner.stock.locked::<P, _>(|| owner.stocking.add(1));
+        owner
+            .stock
+            .locked::<P, _>(self.ports(), || owner.stocking.add(1));
         let result = work();
-        owner.stock.locked::<P, _>(|| owner.stocking.sub(1));
+        owner
+            .stock
+            .locked::<P, _>(self.ports(), || owner.stocking.sub(1));
         result
     }
 

@@ -175,7 +175,13 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         flags: AllocFlags,
         take: impl Fn(&NamedZone<H::Platform>) -> Result<NonNull<u8>, AllocError>,
     ) -> Result<NonNull<u8>, AllocError> {
-        let attempt = |_| take(&self.named_or_start(flags)?);
+        let attempt = |_| {
+            let zone = self.named_or_start(flags)?;
+            if !self.heap.core().may_miss(flags, Some(zone.record)) {
+                return Err(AllocError::OutOfMemory);
+            }
+            take(&zone)
+        };
         until_served([self.heap.core()], flags, self.awaited(), attempt)
             .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
     }
@@ -225,7 +231,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         // SAFETY: the caller gives up a free item of this zone. The slot is this zone's, in its own heap.
         unsafe {
             if debug::ON {
-                return self.heap.core().put_framed(&self.named_for(item), item);
+                return self.put_slowly(item);
             }
             self.tell_sanitizer(item, asan::poison);
             if !push::<H::Platform>(self.heap.ports(), self.slot(), item) {
@@ -242,8 +248,18 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[cold]
     #[inline(never)]
     unsafe fn put_slowly(&self, item: NonNull<u8>) {
+        let (core, zone) = (self.heap.core(), self.named_for(item));
         // SAFETY: the caller gives up a live item of this zone.
-        unsafe { self.heap.core().put_item(&self.named_for(item), item) }
+        unsafe {
+            if core.defers(item, Some(zone.record)) {
+                return;
+            }
+            if debug::ON {
+                core.put_framed(&zone, item);
+            } else {
+                core.put_item(&zone, item);
+            }
+        }
     }
 
     /// Keeps an item whose `ctor` failed.

@@ -10,22 +10,23 @@ use crate::platform::sync::{self, AtomicU8, Ordering};
 const STACK_BITS: u32 = 14;
 
 /// An atomic try-lock for each cache. It needs no promise: a stale or wrong CPU number only costs
-/// time, and without one the cache is chosen by stack address.
+/// time. Numbers may be sparse or large, and without one the cache is chosen by stack address.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Hinted;
 
-/// The entry of the route table that holds the port number for the caller's stack.
+/// The entry of the route table that holds the port number for a `cpu` that has no port of its own, or
+/// without a number, for the caller's stack.
 ///
-/// All stacks start on port 0, and move to the next port when they find theirs busy. So one CPU has
-/// one cache however many stacks it runs, and many CPUs spread out. Relaxed accesses are enough for
-/// an entry, since any stack may use any port.
+/// All start on port 0, and move to the next port when they find theirs busy. So one CPU has one cache
+/// however many stacks it runs, and many CPUs spread out. Relaxed accesses are enough for an entry,
+/// since anyone may use any port.
 #[inline(always)]
-fn route(ports: &Ports) -> &AtomicU8 {
+fn route(ports: &Ports, cpu: Option<usize>) -> &AtomicU8 {
     let marker = core::mem::MaybeUninit::<u8>::uninit();
-    let stack = (marker.as_ptr().addr() >> STACK_BITS) as u32;
-    // Multiplying by 2^32 over the golden ratio spreads evenly spaced stacks.
-    let hash = stack.wrapping_mul(0x9e37_79b9) >> (u32::BITS - ROUTES.ilog2());
+    let key = cpu.unwrap_or(marker.as_ptr().addr() >> STACK_BITS) as u32;
+    // Multiplying by 2^32 over the golden ratio spreads evenly spaced keys.
+    let hash = key.wrapping_mul(0x9e37_79b9) >> (u32::BITS - ROUTES.ilog2());
     &ports.routes[hash as usize]
 }
 
@@ -37,8 +38,9 @@ unsafe impl Access for Hinted {
 
     #[inline(always)]
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        let index = P::cpu().unwrap_or_else(|| route(ports).load(Ordering::Relaxed).into());
-        ports.numbered(index)
+        let cpu = P::cpu();
+        (cpu.and_then(|cpu| ports.numbered(cpu)))
+            .or_else(|| ports.numbered(route(ports, cpu).load(Ordering::Relaxed).into()))
     }
 
     #[inline(always)]
@@ -53,7 +55,7 @@ unsafe impl Access for Hinted {
     }
 
     fn collided<P: Platform>(ports: &Ports) {
-        let route = route(ports);
+        let route = route(ports, P::cpu());
         let next = route.load(Ordering::Relaxed).wrapping_add(1);
         let exists = usize::from(next) < ports.by_cpu.len();
         route.store(if exists { next } else { 0 }, Ordering::Relaxed);

@@ -8,7 +8,7 @@ pub(super) const ROUTES: usize = 128;
 /// The way into one CPU's cache. The cache itself lies in the heap's memory and never points back
 /// here, so a heap may move.
 ///
-/// All but `ready` is written under the allocator's lock, which orders it.
+/// All but `ready` and `in_depot` is written under the allocator's lock, which orders it.
 #[repr(C, align(64))]
 pub(crate) struct Port {
     /// Clear while the guard is held. A new port's guard counts as held until its first miss, so
@@ -19,6 +19,8 @@ pub(crate) struct Port {
     pub(crate) quiet: AtomicBool,
     /// Its CPU has been counted among those that use the heap.
     pub(crate) counted: AtomicBool,
+    /// Its CPU holds a depot's lock, or is about to. It guards no data, so loom does not model it.
+    in_depot: core::sync::atomic::AtomicBool,
     /// The buckets that a hit uses: `table` while the port is open, and otherwise a table whose
     /// buckets have no places.
     pub(crate) gate: AtomicPtr<u8>,
@@ -40,6 +42,7 @@ impl Port {
             ready: AtomicBool::new(ready),
             quiet: AtomicBool::new(false),
             counted: AtomicBool::new(false),
+            in_depot: core::sync::atomic::AtomicBool::new(false),
             gate: AtomicPtr::new(gate),
             table: AtomicPtr::new(core::ptr::null_mut()),
             share: Gauge::new(0),
@@ -54,7 +57,7 @@ pub(crate) struct Ports<A: ?Sized = [Port]> {
     /// A dummy port at offset 0, for CPUs whose word is still 0. It is never ready, so their hits
     /// miss.
     nobody: Port,
-    /// For callers without a CPU number: the port for each hash of a stack address.
+    /// For callers without a port of their own: the port for each hash of a CPU number or a stack.
     pub(super) routes: [AtomicU8; ROUTES],
     /// One port for each CPU number.
     pub(crate) by_cpu: A,
@@ -69,6 +72,14 @@ impl Ports {
         // SAFETY: the closure runs only if `cpu` is below the length.
         let port = || unsafe { &*self.by_cpu.as_ptr().byte_add(cpu * size_of::<Port>()) };
         (cpu < self.by_cpu.len()).then(port)
+    }
+
+    /// The flag that is set while `cpu` holds a depot's lock. Large numbers share with smaller ones.
+    #[inline(always)]
+    pub(crate) fn depot_flag(&self, cpu: usize) -> Option<&core::sync::atomic::AtomicBool> {
+        let port =
+            (self.numbered(cpu)).or_else(|| self.numbered(cpu.checked_rem(self.by_cpu.len())?));
+        port.map(|port| &port.in_depot)
     }
 }
 

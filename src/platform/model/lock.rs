@@ -1,7 +1,5 @@
 //! The lock.
 
-use core::marker::PhantomData;
-
 use loom::sync::MutexGuard;
 
 use super::plain::Clock;
@@ -21,20 +19,17 @@ pub(super) struct StandIn {
 /// The stand-in of the lock at each address.
 pub(super) type Table = BTreeMap<usize, StandIn>;
 
-/// Stands for `spin`'s, as far as the allocator uses it. Waiting blocks, so that loom sees a deadlock.
-pub(crate) struct SpinMutex<T>(
-    #[allow(dead_code, reason = "gives the lock an address")] u8,
-    PhantomData<T>,
-);
+/// Stands for the real one. Waiting blocks, so that loom sees a deadlock.
+pub(crate) struct RawLock(#[allow(dead_code, reason = "gives the lock an address")] u8);
 
-impl SpinMutex<()> {
+impl RawLock {
     /// An open lock.
-    pub(crate) const fn new((): ()) -> Self {
-        Self(0, PhantomData)
+    pub(crate) const fn new() -> Self {
+        Self(0)
     }
 
     /// Takes the lock, waiting if need be.
-    pub(crate) fn try_lock(&self) -> Option<()> {
+    pub(crate) fn try_lock(&self, _holder: u32) -> bool {
         let address = (&raw const *self).addr();
         let lock = with_race(|race| {
             let fresh = StandIn {
@@ -54,12 +49,12 @@ impl SpinMutex<()> {
                 Some(())
             });
         }
-        Some(())
+        true
     }
 
-    /// Always false, so that a caller goes on to `try_lock`, which blocks, and never spins.
-    pub(crate) fn is_locked(&self) -> bool {
-        false
+    /// Always nobody, so that a caller goes on to `try_lock`, which blocks, and never spins.
+    pub(crate) fn holder(&self) -> u32 {
+        0
     }
 
     /// Opens the lock.
@@ -67,7 +62,7 @@ impl SpinMutex<()> {
     /// # Safety
     ///
     /// The caller holds it.
-    pub(crate) unsafe fn force_unlock(&self) {
+    pub(crate) unsafe fn unlock(&self) {
         let guard = with_race(|race| {
             let lock = race.locks.get_mut(&(&raw const *self).addr())?;
             lock.released = race.plain.release();
