@@ -2,18 +2,18 @@
 //!
 //! ```no_run
 //! #[global_allocator]
-//! static HEAP: umalloc::Heap = umalloc::Heap::new();
+//! static MEMORY: umalloc::Memory = umalloc::Memory::new();
 //!
-//! # let (start, len) = (core::ptr::null_mut(), 0);
-//! // SAFETY: nothing else uses this memory.
-//! unsafe { HEAP.add_region(start, len) }?;
-//! # Ok::<(), umalloc::RegionError>(())
+//! # let (offset, usable, kernel_image) = (0, [0..0, 0..0], 0..0);
+//! // SAFETY: all RAM is mapped at its address plus `offset`, and only the image is in use.
+//! unsafe { MEMORY.init(offset, || usable.clone(), &[kernel_image]) }?;
+//! # Ok::<(), umalloc::frames::FrameError>(())
 //! ```
 //!
-//! [`Heap`] knows no hardware, and must not be used by interrupt handlers; `KernelHeap` may be.
-//! Both are a [`HeapOn`] some [`platform`], and can grow from a [`source`]. A [`Zone`] is a named
-//! cache of one kind of object in such a heap. [`BareHeap`] is a far smaller heap without caches,
-//! for firmware.
+//! [`Memory`] is a heap and page [`frames`] over all of a kernel's RAM. [`KernelHeap`] is a heap alone,
+//! and [`Heap`] one that knows no hardware, and so is not for interrupt handlers. Each is a [`HeapOn`]
+//! some [`platform`], and can grow from a [`source`]. A [`Zone`] is a named cache of one kind of object
+//! in such a heap. [`BareHeap`] is a far smaller heap without caches, for firmware.
 
 #![no_std]
 #![cfg_attr(feature = "nightly", feature(allocator_api))]

@@ -27,7 +27,7 @@ mod linked_list;
 mod manual;
 mod model;
 mod nesting;
-#[cfg(all(target_os = "linux", target_arch = "x86_64", not(miri)))]
+#[cfg(target_os = "linux")]
 mod nmi;
 mod no_reclaim;
 mod picture;

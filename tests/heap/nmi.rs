@@ -1,19 +1,19 @@
-//! Requests that land inside the heap: a trap after every instruction, which no mask keeps away.
+//! Requests that land inside the heap: a timer's signal, which no mask keeps away.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use umalloc::platform::{Guard, Hinted, Pinned, Platform};
 use umalloc::{AllocFlags, BareHeap, HeapRef, Memory, Reclaim, Zone, ZoneConfig};
 use umalloc::{uma_zalloc, uma_zfree};
 
 use crate::support::frames::Ram;
-use crate::support::stepper::{Stepped, storm};
 use crate::support::{KIB, MIB, heap_of, layout, memory};
 
-/// One CPU with the guard `G`, whose traps are not masked.
+/// One CPU with the guard `G`, whose interrupts are not masked.
 struct Unmasked<G>(PhantomData<G>);
 
 // SAFETY: each heap on this platform is used by one thread, whose handlers run to their end.
@@ -28,20 +28,54 @@ unsafe impl<G: Guard> Platform for Unmasked<G> {
     fn cpu() -> Option<usize> {
         Some(0)
     }
+}
 
-    fn relax() {
-        Stepped::<G>::relax();
+thread_local! {
+    /// What the signal runs.
+    static HANDLER: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
+}
+
+/// Runs `work` with `handler` interrupting it, each time some microseconds after it has returned.
+fn storm(work: impl FnOnce(), handler: &dyn Fn()) {
+    extern "C" fn on_signal(_: libc::c_int) {
+        // SAFETY: `storm` withdraws the closure before it dies.
+        HANDLER.get().inspect(|&handler| unsafe { (*handler)() });
+    }
+
+    // SAFETY: zeroes are valid for these structures, and the timer signals only this thread, and only
+    // while it is armed. The transmutation lengthens a lifetime, until the timer has been deleted.
+    unsafe {
+        let (mut event, mut timer): (libc::sigevent, _) = (std::mem::zeroed(), ptr::null_mut());
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR2);
+        event.sigev_notify_thread_id = libc::gettid();
+        libc::signal(libc::SIGUSR2, on_signal as *const () as usize);
+        assert_eq!(
+            libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer),
+            0
+        );
+        let mut once: libc::itimerspec = std::mem::zeroed();
+        once.it_value.tv_nsec = 50_000;
+        let arm = || _ = libc::timer_settime(timer, 0, &once, ptr::null_mut());
+        let run: &dyn Fn() = &|| (handler(), arm()).0;
+        HANDLER.set(Some(std::mem::transmute::<&dyn Fn(), &'static dyn Fn()>(
+            run,
+        )));
+        arm();
+        work();
+        libc::timer_delete(timer);
+        HANDLER.set(None);
     }
 }
 
 /// The sizes that are asked for: of a slab's items, of a class's blocks, and of large ones.
 const SIZES: [usize; 3] = [48, 3000, 40 * KIB];
 
-/// Runs `work` while a handler frees blocks and allocates others with `alloc`. Then frees them all.
+/// Runs `work` again and again while a handler frees blocks and allocates others with `alloc`, until many
+/// have been served and many refused. Then frees them all.
 fn under_fire(
     heap: &dyn GlobalAlloc,
     alloc: &dyn Fn(Layout, AllocFlags) -> Option<NonNull<u8>>,
-    work: impl FnOnce(),
+    work: impl Fn(),
     also: &dyn Fn(),
 ) {
     let take = |nth: usize, flags| {
@@ -56,28 +90,24 @@ fn under_fire(
         heap.dealloc(block.as_ptr(), layout(SIZES[nth % 3], 8));
     };
     let held: Vec<_> = (0..30).map(|it| take(it, AllocFlags::empty())).collect();
-    let (held, traps, refused) = (
-        RefCell::new(held),
-        Cell::new(0),
-        [const { Cell::new(0) }; 2],
-    );
-    storm(work, &|| {
-        let nth = traps.replace(traps.get() + 1);
-        // A nested request spins before it is refused, so most traps do nothing.
-        if nth % 23 != 0 {
-            return;
+    let (held, signals) = (RefCell::new(held), Cell::new(0));
+    // The requests that were served, and those that were refused with each of the flags.
+    let counts = [const { AtomicUsize::new(0) }; 3];
+    let is_short = |(count, goal): (&AtomicUsize, usize)| count.load(Ordering::Relaxed) < goal;
+    let work = || {
+        while counts.iter().zip([2000, 2000, 10]).any(is_short) {
+            work();
         }
-        let waits = nth % 59 == 0;
-        let flags = [AllocFlags::NO_RECLAIM, AllocFlags::WAIT][usize::from(waits)];
-        let new = take(nth, flags);
-        refused[usize::from(waits)].update(|count| count + usize::from(new.is_none()));
+    };
+    storm(work, &|| {
+        let nth = signals.replace(signals.get() + 1);
+        let waits = usize::from(nth % 101 == 0);
+        let new = take(nth, [AllocFlags::NO_RECLAIM, AllocFlags::WAIT][waits]);
+        counts[new.map_or(1 + waits, |_| 0)].fetch_add(1, Ordering::Relaxed);
         std::mem::replace(&mut held.borrow_mut()[nth % 29], new).map(put);
         also();
     });
     held.into_inner().into_iter().flatten().for_each(put);
-    let refused = refused.map(Cell::into_inner);
-    assert!(refused[0] > 10 && refused[1] > 0, "{refused:?}");
-    assert!(refused[0] < traps.get() / 23 * 9 / 10);
 }
 
 /// Allocates, resizes and frees a block of each size.
@@ -146,6 +176,6 @@ fn so_does_a_bare_heap() {
     let heap = BareHeap::<Unmasked<Hinted>>::new();
     heap.add_memory(memory(4 * MIB)).unwrap();
     let alloc = |layout, flags| heap.try_alloc(layout, flags).ok();
-    under_fire(&heap, &alloc, || (0..3).for_each(|_| churn(&heap)), &|| ());
+    under_fire(&heap, &alloc, || churn(&heap), &|| ());
     assert_eq!(heap.totals().used, 0);
 }

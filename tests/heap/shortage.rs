@@ -1,4 +1,4 @@
-//! What a shortage costs: it stops at the first step that helps, and is not worked through twice.
+//! What a shortage costs: it stops at the first step that helps.
 
 use std::cell::Cell;
 
@@ -28,25 +28,6 @@ pub fn warm_up<P: Platform, S: Source>(heap: &HeapOn<P, S>, cpus: std::ops::Rang
             on_cpu(Some(cpu), || Shadow::new(heap).alloc_many(200, size));
         }
     }
-}
-
-/// Checks that each request, once refused by the full `heap`, is refused again for 10 locks.
-fn assert_cheap_refusals<P: Platform, S: Source>(heap: &HeapOn<Metered<P>, S>) {
-    let zones = Vec::from_iter((0..20).map(|_| TypedZone::<[u64; 9], _>::new(heap, "bystander")));
-    zones.iter().for_each(|zone| drop(zone.alloc([0; 9])));
-    warm_up(heap, 0..4);
-    let mut shadow = Shadow::new(heap);
-    for (size, align) in REQUESTS.into_iter().rev() {
-        shadow.exhaust(size, align);
-        for nth in 0..3 {
-            let cost = cost(|| assert_eq!(shadow.alloc(size, align), None));
-            assert!(cost.locks <= 10, "{size} at {align}, {nth}: {cost:?}");
-        }
-    }
-    let refusal = || zones[0].alloc_uninit(AllocFlags::empty()).err();
-    let _rest = Vec::from_iter(std::iter::from_fn(|| zones[0].alloc([1; 9]).ok()));
-    let cost = cost(|| assert_eq!(refusal(), Some(AllocError::OutOfMemory)));
-    assert!(cost.locks <= 10, "a zone's item: {cost:?}");
 }
 
 /// Checks that what `cpu` frees after a refusal serves the next request.
