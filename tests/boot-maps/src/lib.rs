@@ -1,0 +1,2 @@
+#![doc = include_str!("../../../docs/boot.md")]
+#![doc(test(attr(deny(warnings), allow(dead_code))))]
