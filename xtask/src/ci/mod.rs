@@ -8,6 +8,7 @@ mod hosted;
 mod kernel;
 mod lint;
 mod micro;
+mod newcomer;
 mod oldest;
 mod orderings;
 mod package;
@@ -56,6 +57,8 @@ pub const LANES: [&[Step]; 2] = [&[
 ], &[
     Step("kernel-lint", "clippy and rustdoc on the kernel, for each architecture", kernel::lint),
     Step("boot", "the kernel passes under QEMU, on three architectures", kernel::boot),
+    Step("example-kernel", "the example Rust kernel boots by cargo run, and finds the RAM that it is given", newcomer::boot_example),
+    Step("boot-maps", "the manual's memory maps compile against the boot loaders' crates", newcomer::compile_maps),
     Step("c", "the C header and both libraries, from C and under LD_PRELOAD", c::test),
     Step("c-archives", "each libumalloc.a spares the kernel's registers, links anywhere, and stays small", archives::check),
     Step("c-kernel", "the example C kernel passes on four architectures, on guarded 4 KiB stacks", c_kernel::boot),
