@@ -9,6 +9,8 @@ fn every_page_is_listed_for_the_doctests() {
     let names = docs.map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let pages = names
         .filter(|name| name.ends_with(".md"))
+        // Its snippets need other crates, so `tests/boot-maps` has them.
+        .filter(|name| name != "boot.md")
         .map(|name| format!("docs/{name}"));
     for page in pages.chain(["README.md".into()]) {
         let line = format!("#[doc = include_str!(\"../{page}\")]");
