@@ -57,7 +57,8 @@ extern "C" fn main(_cpu: usize, tree_start: *const u8) -> ! {
     let frame = MEMORY.frames().alloc_zeroed().expect("no frame");
     println!("a frame at {:#x}", frame.address());
 
-    // Take and overwrite every other frame too. Dropping them gives them back.
+    // Take and overwrite all the remaining frames. The heap will have none left to grow by, so the
+    // list gets its room first. Dropping a frame gives it back.
     let mut frames = Vec::with_capacity(MEMORY.stats().total / 4096);
     while let Ok(frame) = MEMORY.frames().alloc_zeroed() {
         frames.push(frame);
@@ -72,6 +73,7 @@ extern "C" fn main(_cpu: usize, tree_start: *const u8) -> ! {
 }
 
 /// What is in use, although the device tree lists it as memory. The spare entries are empty.
+/// A kernel that has an initial RAM disk must add that.
 fn reserved(tree: &Fdt, tree_start: *const u8) -> [Range<u64>; 32] {
     // The linker script defines these. The stack lies between them.
     unsafe extern "C" {
