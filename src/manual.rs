@@ -1,7 +1,8 @@
 //! The README and the pages under `docs/`, so that their Rust snippets run as doctests.
 //!
 //! A page whose snippets need a feature runs only with it. The checkout's `cargo test` turns on all
-//! but `debug`; the published package's turns on none.
+//! but `debug`; the published package's turns on none. `boot.md` needs other crates, and is compiled by
+//! `tests/boot-maps`.
 
 #[doc = include_str!("../README.md")]
 mod readme {}

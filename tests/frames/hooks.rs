@@ -101,3 +101,15 @@ fn the_shortage_hook_saves_each_kind_of_request_and_does_not_nest() {
         assert_eq!((ASKED.take().1, rig.used()), (1, 2048));
     });
 }
+
+#[test]
+fn shortage_hooks_run_in_turn_and_a_ninth_is_refused() {
+    static ORDER: std::sync::Mutex<Vec<u8>> = std::sync::Mutex::new(Vec::new());
+
+    let rig = Rig::<Portable>::new(&[0..4096]);
+    assert_eq!(rig.on_shortage(|_| ORDER.lock().unwrap().push(1)), None);
+    (0..7).for_each(|_| assert_eq!(rig.on_shortage(|_| ORDER.lock().unwrap().push(2)), None));
+    assert!(rig.on_shortage(|_| unreachable!()).is_some());
+    assert_eq!(rig.take_all().len(), 1);
+    assert_eq!(*ORDER.lock().unwrap(), [1, 2, 2, 2, 2, 2, 2, 2]);
+}

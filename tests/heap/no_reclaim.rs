@@ -30,8 +30,13 @@ fn take_all<P: Platform, S: Source>(
     layout: Layout,
     flags: AllocFlags,
 ) -> Vec<NonNull<u8>> {
-    let blocks = Vec::from_iter(std::iter::from_fn(|| heap.try_alloc(layout, flags).ok()));
-    assert_eq!(heap.try_alloc(layout, flags), Err(AllocError::OutOfMemory));
+    let is_for_memory = |error: &_| assert_eq!(*error, AllocError::OutOfMemory);
+    let next = || {
+        heap.try_alloc(layout, flags)
+            .inspect_err(is_for_memory)
+            .ok()
+    };
+    let blocks = Vec::from_iter(std::iter::from_fn(next));
     let is_aligned = |block: &NonNull<u8>| block.addr().get().is_multiple_of(layout.align());
     assert!(blocks.iter().all(is_aligned), "{layout:?}");
     blocks

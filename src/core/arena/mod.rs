@@ -386,23 +386,32 @@ impl Arena {
         SizeClass::at(unsafe { map.slab_tag(at) }?.into())
     }
 
-    /// The length of the block or size class's item at `at`. Anything else goes to the fatal hook.
+    /// The length of the live block at `at`, if it is in no slab and `lookup` finds it. It takes no lock.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Arena::slab_class`].
+    #[inline(never)]
+    pub(crate) unsafe fn block_len(&self, lookup: &Lookup, at: usize) -> Option<usize> {
+        let (map, top) = lookup.find(&self.epoch, at)?;
+        // SAFETY: the live block keeps its region's map, which covers it up to `top`.
+        unsafe {
+            let is_block = map.slab_tag(at).is_none() && map.get(at) & START != 0;
+            if !is_block || !at.is_multiple_of(QUANTUM) {
+                return None;
+            }
+            Some(map.next_mark(at + QUANTUM, top)? - at)
+        }
+    }
+
+    /// The length of the block or size class's item at `at`. Anything else goes to the fatal hook. Its
+    /// region is offered to any `lookup`.
     ///
     /// # Safety
     ///
     /// As for [`Arena::slab_class`].
     #[inline(never)]
     pub(crate) unsafe fn len_of<P: Platform>(&self, lookup: Option<&Lookup>, at: usize) -> usize {
-        if let Some((map, top)) = lookup.and_then(|lookup| lookup.find(&self.epoch, at))
-            // SAFETY: the live block keeps its region's map, which covers it up to `top`.
-            && let Some(end) = unsafe {
-                let is_block = map.slab_tag(at).is_none() && map.get(at) & START != 0;
-                is_block.then(|| map.next_mark(at + QUANTUM, top)).flatten()
-            }
-            && at.is_multiple_of(QUANTUM)
-        {
-            return end - at;
-        }
         let mut from = at.wrapping_add(QUANTUM);
         let fault = loop {
             let mut held = self.lock::<P>();

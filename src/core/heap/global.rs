@@ -364,8 +364,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe extern "C" fn free_unsized(block: Item, heap: &Self) {
         // SAFETY: the caller gives up a live block of this heap, and that is its size.
         unsafe {
-            if !heap.core().defers(block, None) {
-                heap.free_sized(block, heap.usable_size(block));
+            match heap.size_at_once(block) {
+                Some(size) => heap.free_sized(block, size),
+                None if heap.core().defers(block, None) => {}
+                None => heap.free_sized(block, heap.usable_size(block)),
             }
         }
     }
@@ -384,10 +386,22 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         let (lookup, at) = (&self.core.lookup, block.addr().get());
         // SAFETY: the caller promises a live block, and the look-up is this arena's.
         unsafe {
-            match self.arena().slab_class(lookup, at) {
-                Some(class) => class.size(),
-                None => self.arena().len_of::<P>(Some(lookup), at),
-            }
+            (self.size_at_once(block)).unwrap_or_else(|| self.arena().len_of::<P>(Some(lookup), at))
+        }
+    }
+
+    /// The length of `block`, if that can be found without the lock.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::usable_size`].
+    #[inline(always)]
+    unsafe fn size_at_once(&self, block: Item) -> Option<usize> {
+        let (lookup, at) = (&self.core.lookup, block.addr().get());
+        // SAFETY: the caller promises a live block, and the look-up is this arena's.
+        unsafe {
+            (self.arena().slab_class(lookup, at).map(SizeClass::size))
+                .or_else(|| self.arena().block_len(lookup, at))
         }
     }
 }
