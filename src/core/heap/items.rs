@@ -65,6 +65,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         } else if config.source.is_some() {
             self.has_own_arenas.set(1);
         }
+        self.expect_named_zones();
         // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
         unsafe {
             let callbacks = debug::framed::<P, _>(callbacks, config, keeps_state, primary);

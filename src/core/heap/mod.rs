@@ -96,6 +96,8 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     fini_calls: Callout,
     /// The frees that have been deferred since the last were done.
     deferrals: AtomicUsize,
+    /// What a reclaim calls for named zones, once there has been one.
+    chores: core::sync::atomic::AtomicPtr<()>,
     /// Not 0 once a zone has had a source of its own.
     has_own_arenas: Gauge,
     /// What the `debug` feature knows.
@@ -114,6 +116,7 @@ impl<P: Platform, S, const CPUS: usize> Core<P, S, [Port; CPUS]> {
             limit_calls: Callout::new(),
             fini_calls: Callout::new(),
             deferrals: AtomicUsize::new(0),
+            chores: core::sync::atomic::AtomicPtr::new(core::ptr::null_mut()),
             has_own_arenas: Gauge::new(0),
             ledger: Ledger::new(),
             lookup: Lookup::new(),

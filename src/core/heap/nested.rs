@@ -124,7 +124,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(always)]
     pub(crate) fn settle_deferred(&self) {
         // Relaxed: only a hint.
-        if self.deferrals.load(Ordering::Relaxed) != 0 {
+        if P::cpu().is_some() && self.deferrals.load(Ordering::Relaxed) != 0 {
             self.free_deferred();
         }
     }

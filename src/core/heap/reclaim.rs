@@ -3,6 +3,8 @@
 //! CPUs' buckets are *flushed* to the depots, depots are *drained* into the arena, and wholly free
 //! chunks are given back to the source.
 
+use core::sync::atomic::Ordering;
+
 use super::shortage::Cached;
 use super::{Core, HeapOn};
 use crate::core::arena::{Arena, Keg};
@@ -58,6 +60,21 @@ impl Reclaim {
     }
 }
 
+/// What a reclaim does to each named zone.
+#[derive(Clone, Copy)]
+enum Chore {
+    /// Drain it at this level, unless that would run hooks and this says not to. Its effect is that
+    /// hooks have run.
+    Drain(Reclaim, bool),
+    /// Give memory back to its own source.
+    GiveBack(Reclaim),
+    /// Dissolve one of its slabs in the heap's arena.
+    Dissolve,
+}
+
+/// The function that does them.
+type Chores<P, S> = fn(&Core<P, S>, Chore) -> bool;
+
 /// Dissolves one slab of `keg`, which is in `arena`, and says whether it had one with free items.
 pub(super) fn dissolve_one<P: Platform>(arena: &Arena, keg: &Keg) -> bool {
     keg.vacant.get() > 0 && keg.dissolve_one(&mut arena.lock::<P>())
@@ -93,18 +110,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         for _ in 0..ROUNDS {
             self.end_quarantines(runs_hooks);
             reach.inspect(|&reach| self.zones.caches.flush(None, reach));
-            let (mut zones, mut has_run_hooks) = (self.zones.named_zones(), false);
-            while let Some(zone) = zones.advance() {
-                let (record, lent) = (zone.record, zone.holdings());
-                if record.is_managed() && (runs_hooks || !record.has_hooks) {
-                    // A hook that allocates must not come back here, or the stack would grow with
-                    // the number of items.
-                    let may_run_hooks = record.has_hooks && zone.has_idle_items();
-                    self.fini_calls
-                        .run_if::<P>(may_run_hooks, || self.drain_zone(&zone, level));
-                    has_run_hooks |= may_run_hooks && zone.holdings() < lent;
-                }
-            }
+            let has_run_hooks = self.for_named_zones(Chore::Drain(level, runs_hooks));
             if !has_run_hooks || level == Reclaim::Trim {
                 break;
             }
@@ -126,23 +132,48 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Gives memory back to the heap's source, and to those of its managed zones.
     pub(super) fn give_back(&self, level: Reclaim) {
-        self.give_back_zones_chunks(level);
+        self.for_named_zones(Chore::GiveBack(level));
         while level.dissolves(&self.supply.source) && self.dissolve_one() {}
         level.give_back::<P, S>(self.arena(), &self.supply.source);
     }
 
-    /// Gives the chunks of managed zones back to their own sources, and says whether there were any.
-    fn give_back_zones_chunks(&self, level: Reclaim) -> bool {
+    /// Lets reclaims reach named zones from now on. A kernel that makes none links none of their code.
+    pub(super) fn expect_named_zones(&self) {
+        let chores: Chores<P, S> = Self::do_chore;
+        // Relaxed: it publishes no data, and the registry's lock orders it before any use of a zone.
+        self.chores.store(chores as *mut (), Ordering::Relaxed);
+    }
+
+    /// Does `chore` for each managed zone, if there has been any, and says whether it had its effect.
+    fn for_named_zones(&self, chore: Chore) -> bool {
+        let chores = self.chores.load(Ordering::Relaxed);
+        // SAFETY: the pointer is null, or from `expect_named_zones` of this heap.
+        let chores = unsafe { core::mem::transmute::<*mut (), Option<Chores<P, S>>>(chores) };
+        chores.is_some_and(|chores| chores(self, chore))
+    }
+
+    /// The work of [`Core::for_named_zones`].
+    fn do_chore(&self, chore: Chore) -> bool {
         let (mut zones, mut any) = (self.zones.named_zones(), false);
         while let Some(zone) = zones.advance() {
-            if let Some((arena, source)) = zone
-                .record
-                .own_memory()
-                .filter(|_| zone.record.is_managed())
-            {
-                let keg = &zone.record.keg_record().keg;
-                while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
-                any |= arena.give_back::<P, _>(source, level == Reclaim::Trim);
+            let record = zone.record;
+            match (chore, record.own_memory()) {
+                _ if !record.is_managed() => {}
+                (Chore::Drain(level, runs_hooks), _) if runs_hooks || !record.has_hooks => {
+                    // A hook that allocates must not come back here, or the stack would grow with
+                    // the number of items.
+                    let may_run_hooks = record.has_hooks && zone.has_idle_items();
+                    let held = zone.holdings();
+                    (self.fini_calls).run_if::<P>(may_run_hooks, || self.drain_zone(&zone, level));
+                    any |= may_run_hooks && zone.holdings() < held;
+                }
+                (Chore::GiveBack(level), Some((arena, source))) => {
+                    let keg = &record.keg_record().keg;
+                    while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
+                    any |= arena.give_back::<P, _>(source, level == Reclaim::Trim);
+                }
+                (Chore::Dissolve, None) => any |= dissolve_one::<P>(self.arena(), &record.keg),
+                _ => {}
             }
         }
         any
@@ -187,21 +218,14 @@ impl<P: Platform, S: Source> Cached for Core<P, S> {
         self.zones.caches.begin_lean_time();
         self.sweep(Reclaim::Drain, Some(Reach::Others), true);
         // A zone's own source may be the heap's too.
-        Policy::of(&self.supply.source).lends && self.give_back_zones_chunks(Reclaim::Drain)
+        Policy::of(&self.supply.source).lends
+            && self.for_named_zones(Chore::GiveBack(Reclaim::Drain))
     }
 
     #[inline(never)]
     fn dissolve_one(&self) -> bool {
-        if (self.zones.classes.iter()).any(|class| dissolve_one::<P>(self.arena(), &class.keg)) {
-            return true;
-        }
-        let (mut zones, mut any) = (self.zones.named_zones(), false);
-        while let Some(NamedZone { record, .. }) = zones.advance() {
-            if record.is_managed() && record.own_memory().is_none() {
-                any |= dissolve_one::<P>(self.arena(), &record.keg);
-            }
-        }
-        any
+        (self.zones.classes.iter()).any(|class| dissolve_one::<P>(self.arena(), &class.keg))
+            || self.for_named_zones(Chore::Dissolve)
     }
 }
 
