@@ -13,7 +13,7 @@ use super::spares::Spares;
 use super::{Caller, IfOn, ON};
 use crate::core::{Arena, Item, NamedZone, Record};
 use crate::platform::inconsistency::Inconsistency;
-use crate::platform::lock::Lock;
+use crate::platform::lock::{Lock, Suspects};
 use crate::platform::{Fault, FaultKind, Platform};
 
 /// A heap's ledger. Nothing points into it, so it may move.
@@ -25,10 +25,10 @@ impl Ledger {
         Self([const { Lock::new(Book::new()) }; ON as usize])
     }
 
-    /// Whether someone on `cpu` holds its lock.
+    /// Whether one of `who` holds its lock.
     #[inline(always)]
-    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
-        self.0.iter().any(|lock| lock.is_held_by(cpu))
+    pub(crate) fn is_held_by(&self, who: Suspects) -> bool {
+        self.0.iter().any(|lock| lock.is_held_by(who))
     }
 }
 

@@ -10,6 +10,7 @@ use super::spans::Among;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
 use crate::platform::Platform;
+use crate::platform::lock::Suspects;
 use crate::source::{Pages, Policy, Source, SourceError};
 
 /// The fewest and the most bytes that a heap borrows at once, unless a request needs more or frames
@@ -122,8 +123,8 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         run.start.saturating_sub(frames.bytes(first - low))..end & !(self.page_size() - 1)
     }
 
-    fn is_held_by(&self, cpu: usize) -> bool {
-        self.inner().slow.books.is_held_by(cpu)
+    fn is_held_by(&self, who: Suspects) -> bool {
+        self.inner().slow.books.is_held_by(who)
     }
 
     fn available(&self) -> usize {

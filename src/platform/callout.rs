@@ -11,11 +11,9 @@ use core::sync::atomic::AtomicUsize;
 
 use super::Platform;
 use super::fault::no_unwind;
-use super::lock::{Lock, PATIENCE};
+use super::lock::{Lock, NESTED_STACK, PATIENCE, Suspects};
 use super::sync::Ordering;
 
-/// Without task numbers, a call this far down a stack from another is taken to be inside it.
-const NESTED_STACK: usize = 64 << 10;
 /// Without task numbers, the most calls that one CPU may have in progress.
 const MOST_CALLS: usize = 64;
 
@@ -82,9 +80,9 @@ impl Callout {
         }
     }
 
-    /// Whether someone on `cpu` holds its lock.
-    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
-        self.calls.is_held_by(cpu)
+    /// Whether one of `who` holds its lock.
+    pub(crate) fn is_held_by(&self, who: Suspects) -> bool {
+        self.calls.is_held_by(who)
     }
 
     /// Runs `work` with no lock held, unless the caller is already inside such a call.

@@ -4,7 +4,8 @@ use super::fault::{self, Fault};
 
 /// A kernel's CPU numbers, as a hint: a stale or wrong answer only costs time.
 ///
-/// There is one exception. Without [`task`](Self::task), the heap uses the number and the stack
+/// There are two exceptions. While another CPU with the caller's number holds one of the heap's locks, a
+/// request with `NO_RECLAIM` may be taken for one that has interrupted the heap, and be refused. And without [`task`](Self::task), the heap uses the number and the stack
 /// address to notice that a source or a hook has called back into it. A kernel that has any of those,
 /// and preempts or moves its tasks, therefore supplies `task`.
 ///

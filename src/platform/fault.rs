@@ -32,6 +32,9 @@ pub enum FaultKind {
     Corruption,
     /// An item has too many pointers to count, or a zone too many readers: some were forgotten.
     CountOverflow,
+    /// A fault or a non-maskable interrupt inside the heap freed an item that must keep its contents,
+    /// which can neither be done nor put off.
+    NestedFree,
 }
 
 impl FaultKind {
@@ -49,6 +52,7 @@ impl FaultKind {
             Self::Underflow => "underflow",
             Self::WriteAfterFree => "write after free",
             Self::Corruption => "a block's bookkeeping was overwritten",
+            Self::NestedFree => "free of an item that keeps state, from inside the heap",
             Self::CountOverflow => "too many pointers or readers to count",
         }
     }

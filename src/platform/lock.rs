@@ -10,7 +10,7 @@
 use core::cell::{Cell, UnsafeCell};
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::AtomicUsize;
 
 use super::Platform;
 use super::sync::{Ordering, RawLock, compiler_fence};
@@ -19,13 +19,46 @@ use super::sync::{Ordering, RawLock, compiler_fence};
 /// because it may have interrupted that work.
 pub(crate) const PATIENCE: usize = 1 << 16;
 
+/// A call this far down a stack from another is taken to be inside it.
+pub(super) const NESTED_STACK: usize = 64 << 10;
+
 /// Spins between two calls of [`Platform::relax`].
 const SPINS: u32 = 64;
 
-/// What a lock records of a holder on `cpu`. It is never 0.
+/// The low bits of a lock's record of its holder, which are for the CPU. The rest are its stack's.
+const CPU_BITS: usize = 0xfff;
+
+/// An address on the caller's stack.
 #[inline(always)]
-fn holder(cpu: Option<usize>) -> u32 {
-    cpu.map_or(1, |cpu| (cpu as u32).saturating_add(2))
+fn stack_address() -> usize {
+    let marker = core::mem::MaybeUninit::<u8>::uninit();
+    marker.as_ptr().addr()
+}
+
+/// What a lock records of the caller, on `cpu`. It is never 0.
+#[inline(always)]
+fn holder(cpu: Option<usize>) -> usize {
+    cpu.map_or(2, |cpu| {
+        (cpu << 1 | 1) & CPU_BITS | stack_address() & !CPU_BITS
+    })
+}
+
+/// The holders of locks that a caller may have interrupted.
+#[derive(Clone, Copy)]
+pub struct Suspects {
+    /// Their CPU's number.
+    pub(crate) cpu: usize,
+    /// Only those are meant that are a little further up the caller's stack.
+    pub(crate) on_this_stack: bool,
+}
+
+impl Suspects {
+    /// Whether the holder with this `record`, if that is not 0, is one of them.
+    #[inline(always)]
+    pub(crate) fn include(self, record: usize) -> bool {
+        let is_near = || (record | CPU_BITS).wrapping_sub(stack_address()) <= NESTED_STACK;
+        record & CPU_BITS == (self.cpu << 1 | 1) & CPU_BITS && (!self.on_this_stack || is_near())
+    }
 }
 
 /// Spins while `is_busy`, for `rounds` at most, and says whether it still is.
@@ -103,15 +136,16 @@ impl<T> Lock<T> {
         self.lock_by((), acquire_inline)
     }
 
-    /// [`Lock::lock`], for one of many that a CPU might hold. The `flag` for that CPU is set meanwhile.
+    /// [`Lock::lock`], for one of many that a CPU might hold. That CPU's `flag` has its record of the
+    /// holder meanwhile.
     #[inline]
     pub(crate) fn lock_flagged<'a, P: Platform>(
         &'a self,
-        flag: impl FnOnce(usize) -> Option<&'a AtomicBool>,
+        flag: impl FnOnce(usize) -> Option<&'a AtomicUsize>,
     ) -> Locked<'a, T, P, Flag<'a>> {
         let (masked, flag) = (Masked::new(), P::cpu().and_then(flag));
         // Relaxed: only this CPU's own handlers need to see it, and the fence keeps it before the lock.
-        flag.inspect(|flag| flag.store(true, Ordering::Relaxed));
+        flag.inspect(|flag| flag.store(holder(P::cpu()), Ordering::Relaxed));
         compiler_fence(Ordering::SeqCst);
         self.lock_by(Flag(flag), |raw| {
             take::<P>(raw);
@@ -125,10 +159,10 @@ impl<T> Lock<T> {
         self.raw.holder() != 0
     }
 
-    /// Whether someone on `cpu` holds it.
+    /// Whether one of `who` holds it.
     #[inline]
-    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
-        self.raw.holder() == holder(Some(cpu))
+    pub(crate) fn is_held_by(&self, who: Suspects) -> bool {
+        who.include(self.raw.holder())
     }
 
     /// Has `acquire` take the lock.
@@ -229,14 +263,14 @@ fn contend<P: Platform>(raw: &RawLock) {
 }
 
 /// The flag of [`Lock::lock_flagged`], which is cleared when this is dropped.
-pub(crate) struct Flag<'a>(Option<&'a AtomicBool>);
+pub(crate) struct Flag<'a>(Option<&'a AtomicUsize>);
 
 impl Drop for Flag<'_> {
     #[inline]
     fn drop(&mut self) {
         // Relaxed: as when it was set. The fence keeps it after the lock is opened.
         compiler_fence(Ordering::SeqCst);
-        self.0.inspect(|flag| flag.store(false, Ordering::Relaxed));
+        self.0.inspect(|flag| flag.store(0, Ordering::Relaxed));
     }
 }
 

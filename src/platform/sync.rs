@@ -61,18 +61,18 @@ mod imp {
 
     /// Keeps other CPUs out, once interrupts are masked. It holds a number for its holder, or 0.
     #[cfg(not(loom))]
-    pub(crate) struct RawLock(super::AtomicU32);
+    pub(crate) struct RawLock(AtomicUsize);
 
     #[cfg(not(loom))]
     impl RawLock {
         /// An open lock, all zeroes.
         pub(crate) const fn new() -> Self {
-            Self(super::AtomicU32::new(0))
+            Self(AtomicUsize::new(0))
         }
 
         /// Takes the lock for `holder`, which is not 0, if it is open.
         #[inline]
-        pub(crate) fn try_lock(&self, holder: u32) -> bool {
+        pub(crate) fn try_lock(&self, holder: usize) -> bool {
             // Acquire: pairs with `unlock`. A failure orders nothing.
             (self
                 .0
@@ -82,7 +82,7 @@ mod imp {
 
         /// Who seems to hold it, or 0. Reads only, so that waiters share the line.
         #[inline]
-        pub(crate) fn holder(&self) -> u32 {
+        pub(crate) fn holder(&self) -> usize {
             // Relaxed: a hint, but for the caller's own CPU, whose stores it sees in order.
             self.0.load(Ordering::Relaxed)
         }
@@ -132,12 +132,12 @@ mod imp {
         }
 
         /// Always succeeds.
-        pub(crate) fn try_lock(&self, _holder: u32) -> bool {
+        pub(crate) fn try_lock(&self, _holder: usize) -> bool {
             true
         }
 
         /// Nobody else can hold it.
-        pub(crate) fn holder(&self) -> u32 {
+        pub(crate) fn holder(&self) -> usize {
             0
         }
 

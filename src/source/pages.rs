@@ -4,6 +4,7 @@ use core::alloc::Layout;
 use core::ops::Range;
 
 use super::SourceError;
+use crate::platform::lock::Suspects;
 
 /// Lends runs of pages, and takes back any of them, singly or together. Addresses are the heap's,
 /// with exposed provenance. It never calls the heap that it serves, but for its watermark hook.
@@ -37,8 +38,8 @@ pub unsafe trait Pages {
     /// The unbroken stretch of pages around `run`, which is on loan, that might ever be lent.
     fn extent(&self, run: &Range<usize>) -> Range<usize>;
 
-    /// Whether someone on `cpu` holds its lock.
-    fn is_held_by(&self, cpu: usize) -> bool;
+    /// Whether one of `who` holds its lock.
+    fn is_held_by(&self, who: Suspects) -> bool;
 
     /// The bytes that are free.
     fn available(&self) -> usize;

@@ -233,32 +233,33 @@ impl Arena {
 
     /// Gives wholly free chunks back to `source`: all of them, or `only_idle` those that have been
     /// so since the last such call. Of pages it gives all that are wholly free, or `only_idle` the runs
-    /// that are about as long as those that it borrows. Says whether there were any.
+    /// that are about as long as those that it borrows.
     #[inline(never)]
-    pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(
-        &self,
-        source: &S,
-        only_idle: bool,
-    ) -> bool {
-        let (policy, mut any) = (Policy::of(source), false);
+    pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(&self, source: &S, only_idle: bool) {
+        let policy = Policy::of(source);
         if !policy.lends || !self.has_chunks() {
-            return false;
-        }
-        if let Some(pages) = source.pages() {
+            return;
+        } else if let Some(pages) = source.pages() {
             let shortest = if only_idle { self.step(&policy) / 2 } else { 0 };
             return self.give_back_pages::<P>(pages, shortest);
         }
+        // Not `for_each_region`, whose reference would outlive a chunk.
+        let mut from = Some(0);
         self.source_calls.run_if::<P>(policy.reenters, || {
-            self.for_each_region::<P>(&mut |mut held, region| {
+            while let Some(address) = from
+                && let mut held = self.lock::<P>()
+                && let Some(region) = held.regions.from(address)
+            {
+                from = region.last().checked_add(1);
                 let Origin::Chunk(asked) = region.origin else {
-                    return;
+                    continue;
                 };
                 // The next block that is cut from the region looks it up, which clears the flag.
                 held.forget_recent();
                 let is_free = held.tail(region).start == region.first;
                 let was_idle = region.idle.replace(is_free);
                 if !is_free || (only_idle && !was_idle) {
-                    return;
+                    continue;
                 }
                 // SAFETY: a chunk has no extension, and this one is wholly free. Once it is removed
                 // it is unused, and is exactly what the source lent for that size.
@@ -270,10 +271,8 @@ impl Arena {
                     drop(held);
                     source.release(chunk, Layout::from_size_align_unchecked(asked, QUANTUM));
                 }
-                any = true;
-            });
+            }
         });
-        any
     }
 
     /// Tells `source` of the long free ranges in its chunks, if its policy asks for that.
@@ -318,9 +317,8 @@ impl Arena {
         }
         let most = (held.free / 8).max(SMALLEST_DISCARD);
         let at = start + done;
-        let end = range
-            .end()
-            .min(at.saturating_add(most) & !(SMALLEST_DISCARD - 1));
+        let limit = at.checked_add(most);
+        let end = (range.end()).min(limit.map_or(usize::MAX, |it| it & !(SMALLEST_DISCARD - 1)));
         let piece = Free {
             start: at,
             len: end - at,

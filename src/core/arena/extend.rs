@@ -346,7 +346,7 @@ impl Arena {
         } else if new <= region.first {
             return Err(ShrinkError::TooLong);
         } else if !held.is_clear_from(region, new) {
-            return Err(self.in_use(held, region, new));
+            return Err(self.in_use(held, region.into(), new));
         }
         // SAFETY: the region was added, and has just been found clear.
         unsafe { held.lower(region, new) };
@@ -367,7 +367,7 @@ impl Arena {
         if region.busy.get() {
             return Err(ShrinkError::Busy);
         } else if !held.is_clear_from(region, region.first) {
-            return Err(self.in_use(held, region, region.first));
+            return Err(self.in_use(held, region.into(), region.first));
         }
         // SAFETY: the region was added and is clear, so lowering it leaves nothing.
         unsafe {
@@ -380,9 +380,11 @@ impl Arena {
     fn in_use<P: Platform>(
         &self,
         held: Held<P>,
-        region: &'static Region,
+        region: core::ptr::NonNull<Region>,
         start: usize,
     ) -> ShrinkError {
+        // SAFETY: the region was found in this hold, and is not used after it.
+        let region = unsafe { region.as_ref() };
         let needed = start..region.top.get();
         let mut bytes = needed.len();
         let mut leave_out = |at: usize, len: usize| {

@@ -26,7 +26,7 @@ use super::region::map::{SPAN, START};
 use super::region::{Lookup, Origin, Region, RegionError, pointer};
 use crate::platform::callout::Callout;
 use crate::platform::fault::BadFree;
-use crate::platform::lock::{Impatient, Lock, Locked};
+use crate::platform::lock::{Impatient, Lock, Locked, Suspects};
 use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, asan};
 use crate::size_class::{self, QUANTUM, SizeClass};
@@ -290,17 +290,17 @@ impl Arena {
         self.state.is_held()
     }
 
-    /// Whether someone on `cpu` does.
+    /// Whether one of `who` does.
     #[inline]
-    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
-        self.state.is_held_by(cpu)
+    pub(crate) fn is_held_by(&self, who: Suspects) -> bool {
+        self.state.is_held_by(who)
     }
 
-    /// Whether someone on `cpu` holds that lock, or one that borrowing from `source` takes.
-    pub(crate) fn is_busy_on(&self, source: &(impl Source + ?Sized), cpu: usize) -> bool {
-        self.is_held_by(cpu)
-            || self.source_calls.is_held_by(cpu)
-            || source.pages().is_some_and(|pages| pages.is_held_by(cpu))
+    /// Whether one of `who` holds that lock, or one that borrowing from `source` takes.
+    pub(crate) fn is_busy_on(&self, source: &(impl Source + ?Sized), who: Suspects) -> bool {
+        self.is_held_by(who)
+            || self.source_calls.is_held_by(who)
+            || source.pages().is_some_and(|pages| pages.is_held_by(who))
     }
 
     /// The bytes that are free, or that the source is expected to lend.
@@ -342,14 +342,7 @@ impl Arena {
 
     /// Offers each of its regions to `lookup`, which is this arena's.
     pub(crate) fn offer_regions<P: Platform>(&self, lookup: &Lookup) {
-        let mut from = Some(0);
-        while let Some(address) = from
-            && let held = self.lock::<P>()
-            && let Some(region) = held.regions.from(address)
-        {
-            lookup.offer(&self.epoch, region);
-            from = region.last().checked_add(1);
-        }
+        self.for_each_region::<P>(&mut |_held, region| lookup.offer(&self.epoch, region));
     }
 
     /// Whether `address` is in a region that its `lookup` has. It takes no lock.

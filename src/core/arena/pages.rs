@@ -5,6 +5,7 @@
 
 use core::alloc::Layout;
 use core::ops::Range;
+use core::ptr::NonNull;
 
 use super::walk::Cursor;
 use super::{Arena, BATCH, Held};
@@ -81,7 +82,7 @@ impl Arena {
                     let part = run.start..run.end.min(window.region.top.get());
                     run.start = part.end;
                     // SAFETY: the part is the caller's, and lies in that window.
-                    unsafe { self.add_part(held, pages, window, part) }
+                    unsafe { self.add_part(held, pages, window.into(), part) }
                 }
                 None => {
                     drop(held);
@@ -109,9 +110,11 @@ impl Arena {
         &'a self,
         mut held: Held<'a, P>,
         pages: &dyn Pages,
-        window: &Window,
+        window: NonNull<Window>,
         part: Range<usize>,
     ) -> Result<(), SourceError> {
+        // SAFETY: the window was found in this hold. It is no reference argument, since it may go.
+        let window = unsafe { window.as_ref() };
         window.own(part.clone());
         held.count_in(part.len());
         // SAFETY: the owned pages keep the window and, once they are there, these groups' leaves. Until
@@ -125,7 +128,7 @@ impl Arena {
                 let page = lend(pages, 1);
                 held = self.lock();
                 let Ok(page) = page else {
-                    self.remove_part(held, pages, window, part);
+                    self.remove_part(held, pages, window.into(), part);
                     return page.map(drop);
                 };
                 held.count_in(page.len());
@@ -205,9 +208,11 @@ impl Arena {
         &'a self,
         mut held: Held<'a, P>,
         pages: &dyn Pages,
-        window: &Window,
+        window: NonNull<Window>,
         part: Range<usize>,
     ) {
+        // SAFETY: the part keeps the window, until that goes at the end.
+        let window = unsafe { window.as_ref() };
         let (groups, page) = (window.groups_for(&part), pages.page_size());
         // SAFETY: the caller gives up the part. Leaves that no owned page needs are read by nobody
         // without the lock, and nor is the directory of a window that holds nothing.
@@ -234,11 +239,10 @@ impl Arena {
         }
     }
 
-    /// Gives back the wholly free pages in the free ranges of at least `shortest` bytes. Says whether
-    /// there were any.
+    /// Gives back the wholly free pages in the free ranges of at least `shortest` bytes.
     #[inline(never)]
-    pub(super) fn give_back_pages<P: Platform>(&self, pages: &dyn Pages, shortest: usize) -> bool {
-        let (page, mut any) = (pages.page_size(), false);
+    pub(super) fn give_back_pages<P: Platform>(&self, pages: &dyn Pages, shortest: usize) {
+        let page = pages.page_size();
         let mut cursor = Cursor::new(shortest.max(page));
         // Bounded, since others may keep freeing.
         let mut budget = self.free.get();
@@ -254,19 +258,18 @@ impl Arena {
                     && let Some(window) = held.window_at(start)
                 {
                     let part = start..range.end() & !(page - 1);
-                    (any, budget) = (true, budget.saturating_sub(part.len()));
+                    budget = budget.saturating_sub(part.len());
                     // SAFETY: the pages lie in that free range, so the window owns them. They become
                     // one block.
                     unsafe {
                         held.take(range, start, part.len());
-                        self.remove_part(held, pages, window, part);
+                        self.remove_part(held, pages, window.into(), part);
                     }
                     break;
                 }
             }
         }
-        let _held = self.lock::<P>();
-        self.credit.set(self.credit.get().min(pages.available()));
-        any
+        let (available, _held) = (pages.available(), self.lock::<P>());
+        self.credit.set(self.credit.get().min(available));
     }
 }

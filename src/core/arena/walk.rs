@@ -127,7 +127,7 @@ impl Arena {
     }
 
     /// Allocates a block of `need`, whose size is whole quanta and not 0. If it is `thorough`, it fails
-    /// only if no free range holds one. It adds to a `counter` that the lock guards, if there is one.
+    /// only if no free range holds one, but for those that others free meanwhile. It adds to a `counter` that the lock guards, if there is one.
     #[inline(never)]
     pub(crate) fn search<P: Platform>(
         &self,

@@ -1,7 +1,7 @@
 //! Flushing: moving a CPU's buckets to the depots. It needs no memory and runs no hook.
 
+use super::Caches;
 use super::table::{Table, slot_offset};
-use super::{Caches, pinned};
 use crate::core::arena::{BATCH, Ranges};
 use crate::platform::Platform;
 use crate::platform::guard::{Access, Port};
@@ -47,7 +47,7 @@ impl<P: Platform> Caches<P> {
 
     /// This CPU's port, if it has a table. The caller may be on another CPU by now.
     pub(super) fn own_port(&self) -> Option<&Port> {
-        pinned::<P, _>(|| P::Guard::find::<P>(&self.ports)).filter(|port| is_in_use(port))
+        P::Guard::find::<P>(&self.ports).filter(|port| is_in_use(port))
     }
 
     /// Flushes the caches within `reach`: all of them, or those with a bucket at `slot`.

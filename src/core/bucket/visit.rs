@@ -71,10 +71,12 @@ impl<P: Platform> Caches<P> {
                 && let Some(bucket) =
                     Table::of(port, &held).and_then(|it| it.bucket(slot_offset(slot)))
             {
-                census.items += bucket.len();
+                // Its CPU may be using it, so it is read once.
+                let len = bucket.len();
+                census.items += len;
                 census.hits = census.hits.wrapping_add(bucket.requests());
                 if !P::Guard::can_seize() && !own.is_some_and(|own| ptr::eq(own, port)) {
-                    census.out_of_reach += bucket.len();
+                    census.out_of_reach += len;
                 }
             }
         }

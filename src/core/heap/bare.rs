@@ -133,13 +133,14 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         unsafe { self.arena.len_of::<P>(None, block.addr().get()) }
     }
 
-    /// Whether a request with `flags` is not [nested](super::nested). If so, deferred frees have been done.
+    /// Whether a request with `flags` is not [nested](super::nested). If so, and it may reclaim,
+    /// deferred frees have been done.
     #[inline]
     pub(super) fn may_lock(&self, flags: AllocFlags) -> bool {
-        if is_nested::<P>(flags, |cpu| self.supply.is_held_by(&self.arena, cpu)) {
+        if is_nested::<P>(flags, |who| self.supply.is_held_by(&self.arena, who)) {
             return false;
         }
-        if P::cpu().is_some() {
+        if P::cpu().is_some() && flags.may_reclaim() {
             // SAFETY: each block was live, and was given up to the list.
             (self.supply.deferred.take::<P>())
                 .for_each(|block| unsafe { self.free_sized(block, self.usable_size(block)) });
@@ -275,8 +276,8 @@ impl<P: Platform, S: Source> Awaited<P> for BareHeap<P, S> {
     }
 
     fn is_interrupted(&self) -> bool {
-        is_nested::<P>(AllocFlags::empty(), |cpu| {
-            self.supply.is_held_by(&self.arena, cpu)
+        is_nested::<P>(AllocFlags::empty(), |who| {
+            self.supply.is_held_by(&self.arena, who)
         })
     }
 }
@@ -320,7 +321,11 @@ impl<P: Platform> Default for BareHeap<P> {
 
 impl<P: Platform, S: Source> Drop for BareHeap<P, S> {
     fn drop(&mut self) {
-        self.arena.give_back::<P, S>(&self.supply.source, false);
+        // Without chunks there is nothing to give back, and the regions may be gone already.
+        if self.arena.has_chunks() {
+            self.may_lock(AllocFlags::empty());
+            self.arena.give_back::<P, S>(&self.supply.source, false);
+        }
     }
 }
 

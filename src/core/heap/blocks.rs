@@ -179,7 +179,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             self.arena().lock::<P>().report_bad_free(at);
         }
         let policy = Policy::of(&self.supply.source);
-        if policy.lends && len >= policy.huge {
+        if policy.lends && len >= policy.huge && self.may_lock_any(AllocFlags::NO_RECLAIM) {
             self.arena().give_back::<P, S>(&self.supply.source, false);
         }
     }

@@ -21,7 +21,7 @@ use crate::source::Source;
 struct OnKeg<'a, P, S>(&'a Core<P, S>, &'a NamedZone<'a, P>);
 
 impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
-    fn empty_all(&self) -> bool {
+    fn empty_all(&self) {
         let (core, keg) = (self.0, self.1.record.keg_record());
         let mut zones = core.zones.named_zones();
         while let Some(zone) = zones.advance() {
@@ -33,12 +33,10 @@ impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
             }
         }
         // The heap and its other zones may have pages of the same frames.
-        let has_pages = keg.own_memory().is_some_and(|it| it.1.pages().is_some());
-        if has_pages {
+        if keg.own_memory().is_some_and(|it| it.1.pages().is_some()) {
             core.sweep(Reclaim::Drain, Some(Reach::Others), true);
             core.give_back(Reclaim::Drain);
         }
-        has_pages
     }
 
     fn dissolve_one(&self) -> bool {
@@ -124,7 +122,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         if !flags.may_reclaim() {
             return self.borrow_at_once(zone, error, flags);
         } else if !self.may_lock_any(flags)
-            || is_nested::<P>(flags, |cpu| zone.record.watcher.is_held_by(cpu))
+            || is_nested::<P>(flags, |who| zone.record.watcher.is_held_by(who))
         {
             return result;
         } else if result == Err(AllocError::LimitReached) {

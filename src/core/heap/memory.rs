@@ -176,7 +176,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
 
     /// Does any deferred frees.
     fn settle_deferred(&self) {
-        self.may_lock(AllocFlags::NO_RECLAIM);
+        self.may_lock(AllocFlags::empty());
     }
 
     /// Nothing is cached.

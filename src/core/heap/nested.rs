@@ -7,49 +7,76 @@
 //! A CPU that is refused holds nobody up for long, so one that holds no lock may wait for any.
 
 use super::Core;
+use super::reclaim::Chore;
 use crate::core::arena::Item;
-use crate::core::zone::{AllocFlags, Deferred, Record};
+use crate::core::zone::{AllocFlags, Deferred, NamedZone, Record};
 use crate::debug;
-use crate::platform::lock::{PATIENCE, spin_while};
+use crate::platform::fault::BadFree;
+use crate::platform::lock::{Suspects, spin_while};
 use crate::platform::sync::Ordering;
-use crate::platform::{Platform, rmw};
+use crate::platform::{FaultKind, Platform, rmw};
 use crate::source::Source;
 
-/// Whether a request with `flags` is nested, by what its CPU `holds`.
-///
-/// CPU numbers may be stale or shared, and then the holder is someone else, who soon lets go. So it
-/// looks for a while, and for longer where a refusal would matter more.
+/// The spins for which a holder with the caller's CPU number is watched, in case it is someone else.
+const SHORT_WATCH: usize = 1 << 10;
+/// The spins that are enough even if that someone has been descheduled, on a host: a second or so.
+const LONG_WATCH: usize = 1 << 26;
+
+/// Anyone on `cpu`.
 #[inline(always)]
-pub(super) fn is_nested<P: Platform>(flags: AllocFlags, holds: impl Fn(usize) -> bool) -> bool {
-    let rounds = PATIENCE >> if flags.may_reclaim() { 0 } else { 6 };
-    P::cpu().is_some_and(|cpu| holds(cpu) && spin_while::<P>(rounds, &|| holds(cpu)))
+const fn anyone_on(cpu: usize) -> Suspects {
+    Suspects {
+        cpu,
+        on_this_stack: false,
+    }
+}
+
+/// Whether a request with `flags` is nested. `holds` says whether any of some suspects holds a lock.
+#[inline(always)]
+pub(super) fn is_nested<P: Platform>(flags: AllocFlags, holds: impl Fn(Suspects) -> bool) -> bool {
+    P::cpu().is_some_and(|cpu| holds(anyone_on(cpu)) && stays_held::<P>(cpu, flags, &holds))
+}
+
+/// The rest of [`is_nested`]. A CPU number may be stale, or on the hinted guard shared. The holder is
+/// then someone else, who will let go. A request that must not fail for that waits long, unless the
+/// holder is plainly its own caller.
+#[cold]
+#[inline(never)]
+fn stays_held<P: Platform>(
+    cpu: usize,
+    flags: AllocFlags,
+    holds: &dyn Fn(Suspects) -> bool,
+) -> bool {
+    let (on_this_stack, anyone) = (true, &|| holds(anyone_on(cpu)));
+    spin_while::<P>(SHORT_WATCH, anyone)
+        && (!flags.may_reclaim()
+            || holds(Suspects { cpu, on_this_stack })
+            || spin_while::<P>(LONG_WATCH, anyone))
 }
 
 impl<P: Platform, S: Source> Core<P, S> {
-    /// Whether `cpu` holds one of the locks that a miss takes.
+    /// Whether one of `who` holds one of the locks that a miss takes.
     #[inline(always)]
-    fn holds_for_miss(&self, cpu: usize) -> bool {
-        let in_depot = (self.zones.caches.ports.depot_flag(cpu))
+    fn holds_for_miss(&self, who: Suspects) -> bool {
+        let in_depot = (self.zones.caches.ports.depot_flag(who.cpu))
             // Relaxed: what matters is this CPU's own store.
-            .is_some_and(|flag| flag.load(Ordering::Relaxed));
-        in_depot || self.arena().is_held_by(cpu) || self.ledger.is_held_by(cpu)
+            .is_some_and(|flag| who.include(flag.load(Ordering::Relaxed)));
+        in_depot || self.arena().is_held_by(who) || self.ledger.is_held_by(who)
     }
 
-    /// Whether `cpu` holds any lock of the heap or of its zones.
+    /// Whether one of `who` holds any lock of the heap or of its zones.
     #[cold]
     #[inline(never)]
-    fn holds_any(&self, cpu: usize) -> bool {
-        let mut holds = self.holds_for_miss(cpu)
-            || self.supply.is_held_by(self.arena(), cpu)
-            || self.zones.registry.is_held_by(cpu)
-            || self.limit_calls.is_held_by(cpu)
-            || self.fini_calls.is_held_by(cpu);
+    fn holds_any(&self, who: Suspects) -> bool {
+        let mut holds = self.holds_for_miss(who)
+            || self.supply.is_held_by(self.arena(), who)
+            || self.zones.registry.is_held_by(who)
+            || self.limit_calls.is_held_by(who)
+            || self.fini_calls.is_held_by(who);
         if !holds && self.has_own_arenas.get() != 0 {
-            let mut zones = self.zones.named_zones();
-            while let Some(zone) = zones.advance() {
-                holds |= (zone.record.own_memory())
-                    .is_some_and(|(arena, source)| arena.is_busy_on(source, cpu));
-            }
+            self.zones.registry.for_each::<P>(None, &mut |record| {
+                holds |= (record.own_memory()).is_some_and(|it| it.0.is_busy_on(it.1, who));
+            });
         }
         holds
     }
@@ -57,48 +84,44 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Whether a request with `flags` may go beyond a miss, and so take any lock.
     #[inline]
     pub(super) fn may_lock_any(&self, flags: AllocFlags) -> bool {
-        !is_nested::<P>(flags, |cpu| self.holds_any(cpu))
+        !is_nested::<P>(flags, |who| self.holds_any(who))
     }
 
     /// Whether a request with `flags` may take the locks of a miss, of `record` if it is to a zone. If so,
-    /// deferred frees have been done.
+    /// and it may reclaim, deferred frees have been done.
     #[inline(always)]
     pub(crate) fn may_miss(&self, flags: AllocFlags, record: Option<&Record>) -> bool {
         if P::cpu().is_none() {
             return true;
         }
-        if is_nested::<P>(flags, |cpu| self.blocks_miss(cpu, record)) {
+        if is_nested::<P>(flags, |who| self.blocks_miss(who, record)) {
             return false;
         }
-        self.settle_deferred();
+        if flags.may_reclaim() {
+            self.settle_deferred();
+        }
         true
     }
 
-    /// Whether a miss on `cpu`, of `record` if it is to a zone, might wait for ever.
+    /// Whether a miss, of `record` if it is to a zone, might wait for one of `who`.
     #[inline(always)]
-    fn blocks_miss(&self, cpu: usize, record: Option<&Record>) -> bool {
+    fn blocks_miss(&self, who: Suspects, record: Option<&Record>) -> bool {
         // Whoever holds a zone's own arena may be waiting for another zone's, which this CPU holds.
         let own = record.and_then(Record::own_memory);
-        self.holds_for_miss(cpu) || (own.is_some_and(|it| it.0.is_held()) && self.holds_any(cpu))
+        self.holds_for_miss(who) || (own.is_some_and(|it| it.0.is_held()) && self.holds_any(who))
     }
 
     /// Defers the free of `item`, of `record` or else of the heap, if that is nested. Says whether it did.
-    /// The link goes in the item, so one that must keep its bytes is never deferred.
+    /// The link goes in the item, so for one that must keep its bytes a nested free is fatal.
     ///
     /// # Safety
     ///
     /// It is live, has its region's provenance, and if it is deferred, is not used again.
     #[inline(always)]
     pub(crate) unsafe fn defers(&self, item: Item, record: Option<&Record>) -> bool {
-        let Some(cpu) = P::cpu() else {
-            return false;
-        };
-        if !self.blocks_miss(cpu, record) {
-            self.settle_deferred();
-            return false;
-        }
         // SAFETY: the caller makes the same promise.
-        unsafe { self.defer(item, record) }
+        P::cpu().is_some_and(|cpu| self.blocks_miss(anyone_on(cpu), record))
+            && unsafe { self.defer(item, record) }
     }
 
     /// The rest of [`Core::defers`], for a free that is nested.
@@ -109,7 +132,12 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[cold]
     #[inline(never)]
     unsafe fn defer(&self, item: Item, record: Option<&Record>) -> bool {
-        if record.is_some_and(|record| !record.has_keg() || !record.is_poisoned()) {
+        if let Some(record) = record.filter(|it| !it.has_keg() || !it.is_poisoned()) {
+            if is_nested::<P>(AllocFlags::empty(), |who| {
+                self.blocks_miss(who, Some(record))
+            }) {
+                BadFree(FaultKind::NestedFree, item.addr().get()).report::<P>(record.config.name);
+            }
             return false;
         }
         let list: &Deferred = record.map_or(&self.supply.deferred, |record| &record.deferred);
@@ -138,7 +166,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         // Acquire: see `defer`.
         _ = rmw::update::<P>(&self.deferrals, Ordering::Acquire, |_| Some(0));
-        // SAFETY: each item was live, and was given up to its list. Only the heap's are blocks.
+        // SAFETY: each item was live, and was given up to the list.
         unsafe {
             for block in self.supply.deferred.take::<P>() {
                 if debug::ON {
@@ -147,16 +175,20 @@ impl<P: Platform, S: Source> Core<P, S> {
                     self.free(block, self.arena().len_of::<P>(None, block.addr().get()));
                 }
             }
-            let mut zones = self.zones.named_zones();
-            while let Some(zone) = zones.advance() {
-                for item in zone.record.deferred.take::<P>() {
-                    if debug::ON {
-                        self.put_framed(&zone, debug::unlinked(item));
-                    } else {
-                        self.put_item(&zone, item);
-                    }
-                }
+        }
+        self.for_named_zones(Chore::Settle);
+    }
+
+    /// Does the deferred frees of `zone`. The items go past the caches, since its owner may be
+    /// destroying it.
+    pub(crate) fn settle_zone(&self, zone: &NamedZone<P>) {
+        if debug::ON {
+            for item in zone.record.deferred.take::<P>() {
+                // SAFETY: the item was live, and was given up to the list.
+                unsafe { self.ledger.of_zone(zone).hold(debug::unlinked(item), None) };
             }
+        } else {
+            zone.release_deferred();
         }
     }
 }

@@ -62,7 +62,7 @@ impl Reclaim {
 
 /// What a reclaim does to each named zone.
 #[derive(Clone, Copy)]
-enum Chore {
+pub(super) enum Chore {
     /// Drain it at this level, unless that would run hooks and this says not to. Its effect is that
     /// hooks have run.
     Drain(Reclaim, bool),
@@ -70,6 +70,8 @@ enum Chore {
     GiveBack(Reclaim),
     /// Dissolve one of its slabs in the heap's arena.
     Dissolve,
+    /// Do its deferred frees, even if it is unmanaged.
+    Settle,
 }
 
 /// The function that does them.
@@ -145,7 +147,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Does `chore` for each managed zone, if there has been any, and says whether it had its effect.
-    fn for_named_zones(&self, chore: Chore) -> bool {
+    pub(super) fn for_named_zones(&self, chore: Chore) -> bool {
         let chores = self.chores.load(Ordering::Relaxed);
         // SAFETY: the pointer is null, or from `expect_named_zones` of this heap.
         let chores = unsafe { core::mem::transmute::<*mut (), Option<Chores<P, S>>>(chores) };
@@ -158,6 +160,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         while let Some(zone) = zones.advance() {
             let record = zone.record;
             match (chore, record.own_memory()) {
+                (Chore::Settle, _) => self.settle_zone(&zone),
                 _ if !record.is_managed() => {}
                 (Chore::Drain(level, runs_hooks), _) if runs_hooks || !record.has_hooks => {
                     // A hook that allocates must not come back here, or the stack would grow with
@@ -170,7 +173,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 (Chore::GiveBack(level), Some((arena, source))) => {
                     let keg = &record.keg_record().keg;
                     while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
-                    any |= arena.give_back::<P, _>(source, level == Reclaim::Trim);
+                    arena.give_back::<P, _>(source, level == Reclaim::Trim);
                 }
                 (Chore::Dissolve, None) => any |= dissolve_one::<P>(self.arena(), &record.keg),
                 _ => {}
@@ -214,12 +217,13 @@ impl<P: Platform, S: Source> Cached for Core<P, S> {
         );
     }
 
-    fn empty_all(&self) -> bool {
+    fn empty_all(&self) {
         self.zones.caches.begin_lean_time();
         self.sweep(Reclaim::Drain, Some(Reach::Others), true);
         // A zone's own source may be the heap's too.
-        Policy::of(&self.supply.source).lends
-            && self.for_named_zones(Chore::GiveBack(Reclaim::Drain))
+        if Policy::of(&self.supply.source).lends {
+            self.for_named_zones(Chore::GiveBack(Reclaim::Drain));
+        }
     }
 
     #[inline(never)]

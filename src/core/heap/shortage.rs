@@ -8,7 +8,7 @@ use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
 use crate::core::zone::{AllocError, AllocFlags, Deferred};
 use crate::platform::callout::Callout;
-use crate::platform::lock::{Impatient, Lock};
+use crate::platform::lock::{Impatient, Lock, Suspects};
 use crate::platform::{Fault, FaultKind, Platform};
 use crate::size_class;
 use crate::source::{Claimable, Policy, Source};
@@ -31,11 +31,8 @@ pub(super) trait Cached {
     /// Frees what costs others little, and runs no hook.
     fn empty_own(&self) {}
 
-    /// Frees all that is within reach, without waiting for another CPU. Says whether the source may
-    /// have more to lend as a result.
-    fn empty_all(&self) -> bool {
-        false
-    }
+    /// Frees all that is within reach, without waiting for another CPU.
+    fn empty_all(&self) {}
 
     /// Dissolves a slab that has free items, and says whether there was one.
     fn dissolve_one(&self) -> bool {
@@ -92,9 +89,9 @@ impl LowMemory {
         if (!arena.is_nearly_spent() && attempt()) || (!has_pages && borrow(attempt)) {
             return;
         }
-        let (mut hooks_run, mut next_hook, mut most_room) = (0, 0, 0);
+        let (mut next_hook, mut most_room) = (0, None);
         loop {
-            let has_released = caches.empty_all();
+            caches.empty_all();
             if attempt() {
                 return;
             }
@@ -110,15 +107,18 @@ impl LowMemory {
                 return;
             }
             // Memory that is too short for the request may join in the source.
-            let has_released = (lends && arena.give_back::<P, S>(source, false)) || has_released;
-            if (has_released || hooks_run > 0) && borrow(attempt) {
-                return;
+            if lends {
+                arena.give_back::<P, S>(source, false);
+                // The last attempt finds what another CPU has just borrowed.
+                if borrow(attempt) || attempt() {
+                    return;
+                }
             }
             // Last, the kernel gives up something that it would rather have kept. The pages that a hook
             // frees need not lie in a row, so it runs again for as long as their number grows.
             let room = source.pages().map_or(0, |pages| pages.available());
-            next_hook += usize::from(hooks_run > 0 && room <= most_room);
-            (hooks_run, most_room) = (hooks_run + 1, most_room.max(room));
+            next_hook += usize::from(Some(room) <= most_room);
+            most_room = most_room.max(Some(room));
             let hook = self.hooks.lock::<P>().get(next_hook).copied().flatten();
             if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
                 || attempt()
@@ -175,11 +175,11 @@ impl<S> Supply<S> {
 }
 
 impl<S: Source> Supply<S> {
-    /// Whether someone on `cpu` holds any lock that the shortage of `arena` takes.
-    pub(super) fn is_held_by(&self, arena: &Arena, cpu: usize) -> bool {
-        arena.is_busy_on(&self.source, cpu)
-            || self.hooks.hooks.is_held_by(cpu)
-            || self.hooks.calls.is_held_by(cpu)
+    /// Whether one of `who` holds any lock that the shortage of `arena` takes.
+    pub(super) fn is_held_by(&self, arena: &Arena, who: Suspects) -> bool {
+        arena.is_busy_on(&self.source, who)
+            || self.hooks.hooks.is_held_by(who)
+            || self.hooks.calls.is_held_by(who)
     }
 
     /// Gives `arena` the static memory that its heap was made with, if that is still to do, and says

@@ -16,6 +16,12 @@ impl Deferred {
         Self(AtomicUsize::new(0))
     }
 
+    /// Whether it seems to have no items.
+    pub(crate) fn is_empty(&self) -> bool {
+        // Relaxed: a caller that must find an item has synchronised with its free.
+        self.0.load(Ordering::Relaxed) == 0
+    }
+
     /// Adds `item`.
     ///
     /// # Safety
@@ -33,7 +39,7 @@ impl Deferred {
 
     /// Takes all of its items, for the caller to free.
     #[inline]
-    pub(crate) fn take<P: Platform>(&self) -> impl Iterator<Item = Item> + use<P> {
+    pub(crate) fn take<P: Platform>(&self) -> impl Iterator<Item = Item> + Clone + use<P> {
         // Acquire: see `push`.
         let first = rmw::update::<P>(&self.0, Ordering::Acquire, |at| (at != 0).then_some(0));
         let mut next = first.unwrap_or(0);

@@ -214,6 +214,21 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         self.zones.caches.free_spares(&record.depot);
     }
 
+    /// Releases the items whose free was deferred.
+    pub(crate) fn release_deferred(&self) {
+        let record = self.record;
+        if record.deferred.is_empty() {
+            return;
+        }
+        // The list and the count change at once, as in `drain`.
+        let depot = record.depot.lock::<P>(self.ports());
+        let items = record.deferred.take::<P>();
+        (record.items).set(record.items.get().saturating_sub(items.clone().count()));
+        drop(depot);
+        // SAFETY: each was a live item of this zone, and was given up to the list.
+        items.for_each(|item| unsafe { self.release(&[item]) });
+    }
+
     /// Moves its buckets within `reach` to its depot.
     pub(crate) fn flush(&self, reach: Reach) {
         if self.record.depot.claimed.get() > 0 {

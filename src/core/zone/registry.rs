@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 use super::{NamedZone, Record, Zones};
 use crate::core::arena::BATCH;
 use crate::platform::Platform;
-use crate::platform::lock::{Impatient, Lock};
+use crate::platform::lock::{Impatient, Lock, Suspects};
 use crate::platform::sync::Gauge;
 use crate::size_class::CLASSES;
 
@@ -102,9 +102,9 @@ impl Registry {
         }))
     }
 
-    /// Whether someone on `cpu` holds its lock.
-    pub(crate) fn is_held_by(&self, cpu: usize) -> bool {
-        self.0.is_held_by(cpu)
+    /// Whether one of `who` holds its lock.
+    pub(crate) fn is_held_by(&self, who: Suspects) -> bool {
+        self.0.is_held_by(who)
     }
 
     /// Stops new visits to `record`, unless its keg is still shared. Says whether any are going on.

@@ -271,7 +271,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     /// Sends every free item out of the zone, and returns how many are in use.
     fn wind_down(&mut self) -> usize {
         self.named().map_or(0, |zone| {
-            self.heap.core().settle_deferred();
+            self.heap.core().settle_zone(&zone);
             self.heap.core().end_quarantine(&zone);
             // SAFETY: the zone is borrowed mutably, so nobody is using it.
             unsafe { zone.wind_down() }

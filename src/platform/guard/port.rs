@@ -19,8 +19,8 @@ pub(crate) struct Port {
     pub(crate) quiet: AtomicBool,
     /// Its CPU has been counted among those that use the heap.
     pub(crate) counted: AtomicBool,
-    /// Its CPU holds a depot's lock, or is about to. It guards no data, so loom does not model it.
-    in_depot: core::sync::atomic::AtomicBool,
+    /// Not 0 while its CPU holds a depot's lock, or is about to. It guards no data, so loom does not model it.
+    in_depot: core::sync::atomic::AtomicUsize,
     /// The buckets that a hit uses: `table` while the port is open, and otherwise a table whose
     /// buckets have no places.
     pub(crate) gate: AtomicPtr<u8>,
@@ -42,7 +42,7 @@ impl Port {
             ready: AtomicBool::new(ready),
             quiet: AtomicBool::new(false),
             counted: AtomicBool::new(false),
-            in_depot: core::sync::atomic::AtomicBool::new(false),
+            in_depot: core::sync::atomic::AtomicUsize::new(0),
             gate: AtomicPtr::new(gate),
             table: AtomicPtr::new(core::ptr::null_mut()),
             share: Gauge::new(0),
@@ -76,7 +76,7 @@ impl Ports {
 
     /// The flag that is set while `cpu` holds a depot's lock. Large numbers share with smaller ones.
     #[inline(always)]
-    pub(crate) fn depot_flag(&self, cpu: usize) -> Option<&core::sync::atomic::AtomicBool> {
+    pub(crate) fn depot_flag(&self, cpu: usize) -> Option<&core::sync::atomic::AtomicUsize> {
         let port =
             (self.numbered(cpu)).or_else(|| self.numbered(cpu.checked_rem(self.by_cpu.len())?));
         port.map(|port| &port.in_depot)

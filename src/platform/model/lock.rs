@@ -29,7 +29,7 @@ impl RawLock {
     }
 
     /// Takes the lock, waiting if need be.
-    pub(crate) fn try_lock(&self, _holder: u32) -> bool {
+    pub(crate) fn try_lock(&self, _holder: usize) -> bool {
         let address = (&raw const *self).addr();
         let lock = with_race(|race| {
             let fresh = StandIn {
@@ -53,7 +53,7 @@ impl RawLock {
     }
 
     /// Always nobody, so that a caller goes on to `try_lock`, which blocks, and never spins.
-    pub(crate) fn holder(&self) -> u32 {
+    pub(crate) fn holder(&self) -> usize {
         0
     }
 
