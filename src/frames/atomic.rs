@@ -1,6 +1,5 @@
 //! Atomic changes to the frames' bits and counts, on targets with and without compare-and-swap.
 
-use super::span::WORD;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, rmw};
 
@@ -27,14 +26,13 @@ pub(super) fn set_bits<P: Platform>(word: &AtomicUsize, mask: usize) -> usize {
     return update::<P>(word, Ordering::Release, |old| Some(old | mask));
 }
 
-/// Clears the bit of `frame` in its `word`, and returns whether it was set.
+/// Clears the bits of `mask`, and returns the word from before.
 #[inline(always)]
 #[allow(clippy::extra_unused_type_parameters, reason = "some targets mask")]
-pub(super) fn take_bit<P: Platform>(word: &AtomicUsize, frame: u64) -> bool {
-    let bit = 1 << (frame % WORD);
+pub(super) fn clear_bits<P: Platform>(word: &AtomicUsize, mask: usize) -> usize {
     // Acquire, either way: pairs with `set_bits`, so the new owner sees what the last one wrote.
     #[cfg(target_has_atomic = "ptr")]
-    return word.fetch_and(!bit, Ordering::Acquire) & bit != 0;
+    return word.fetch_and(!mask, Ordering::Acquire);
     #[cfg(not(target_has_atomic = "ptr"))]
-    return update::<P>(word, Ordering::Acquire, |old| Some(old & !bit)) & bit != 0;
+    return update::<P>(word, Ordering::Acquire, |old| Some(old & !mask));
 }

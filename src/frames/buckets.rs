@@ -12,7 +12,7 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 
-use super::span::{Span, State, frames_of, words};
+use super::span::{Span, State, frames_of};
 use super::state::{Allocator, Books};
 use crate::core::{Bucket, SlotAt, pop, push, slot_offset};
 use crate::platform::Platform;
@@ -66,13 +66,13 @@ pub(super) struct Buckets {
     /// The entries. A push reads the word before a bucket's first place, so they come next: only
     /// the holder of the guard writes any such word.
     places: [AtomicPtr<u8>; PLACES[2].end],
-    /// A frame of the block from which the ordinary bucket is filled, and of the lasting one's. They
-    /// are used under the allocator's lock.
-    pub(super) held: [Cell<Option<u64>>; 2],
+    /// The block from which the ordinary bucket is filled, and the lasting one, as its span and one
+    /// of its frames. They are used under the allocator's lock.
+    pub(super) held: [Cell<Option<(&'static Span, u64)>>; 2],
 }
 
-// SAFETY: `held` is used only under the allocator's lock.
-// The cursors' bounds are not written after `init`. Every other access is atomic, except that a
+// SAFETY: `held`, and the cells of the spans that it leads to, are used only under the allocator's
+// lock. The cursors' bounds are not written after `init`. Every other access is atomic, except that a
 // hit reads an entry plainly. That needs the port's guard, as does every write of an entry, so the
 // two never race.
 unsafe impl Sync for Buckets {}
@@ -196,9 +196,8 @@ impl<P: Platform> OwnBuckets<'_, P> {
         let places = &self.buckets.places[PLACES[kind as usize].clone()];
         let places = &places[..places.len() - SLACK];
         let mut vacant = places.len();
-        'words: for (first, mask) in words(frames) {
-            for entry in frames_of(first, span.read(State::Free, first) & mask).map_while(entry_of)
-            {
+        'words: for (word, base, mask) in span.words(frames) {
+            for entry in frames_of(base, State::Free.read(word) & mask).map_while(entry_of) {
                 vacant -= 1;
                 // Relaxed, here and below: an entry is only a hint.
                 places[vacant].store(entry.as_ptr(), Ordering::Relaxed);

@@ -55,14 +55,16 @@ impl<P: Platform> Allocator<P> {
     /// Visits each longest run of free frames, which may lie in several spans that touch.
     pub(super) fn for_each_free_run(&self, mut visit: impl FnMut(Range<u64>)) {
         let mut last = 0..0;
-        for run in (self.spans_from(0)).flat_map(|span| span.free_runs(span.frames.clone())) {
-            if run.start != last.end {
-                if !last.is_empty() {
-                    visit(last.clone());
+        for span in self.spans_from(0) {
+            span.for_each_run(span.frames.clone(), |run| {
+                if run.start != last.end {
+                    if !last.is_empty() {
+                        visit(last.clone());
+                    }
+                    last.start = run.start;
                 }
-                last.start = run.start;
-            }
-            last.end = run.end;
+                last.end = run.end;
+            });
         }
         if !last.is_empty() {
             visit(last);
@@ -73,6 +75,7 @@ impl<P: Platform> Allocator<P> {
     fn check(&self) -> Result<(), Inconsistency> {
         // After this, the tree must show every free frame.
         self.reveal_cached();
+        Self::release_blocks(&self.lock());
         let (mut total, mut free) = (0, 0);
         for span in self.spans_from(0) {
             for block in (span.origin..span.frames.end).step_by(BLOCK as usize) {
@@ -110,19 +113,16 @@ impl<P: Platform> Allocator<P> {
         let node = ((start - span.origin) / BLOCK) as usize;
         let agrees = node == 0 || span.nodes[node].get() == span.joined(node);
         self.ensure(agrees, "the tree's levels disagree", frames.start)?;
-        let mut free = 0;
-        for run in span.free_runs(frames) {
+        let (mut free, mut result) = (0, Ok(()));
+        span.for_each_run(frames, |run| {
             free += run.end - run.start;
-            if let Some(counts) = &span.counts
-                && let Some(frame) = run.clone().find(|&frame| counts.others(frame) > 0)
-            {
-                self.ensure(false, "a free frame has owners", frame)?;
-            }
             let is_at_an_end = run.end <= leaf.head_end || run.start >= leaf.tail_start;
             let is_shown = is_at_an_end || leaf.with(run.clone()) == leaf;
-            self.ensure(is_shown, "free frames are not listed", run.start)?;
-        }
-        Ok(free)
+            let is_owned = span.first_shared(run.clone()).is_some();
+            result = result.and(self.ensure(is_shown, "free frames are not listed", run.start));
+            result = result.and(self.ensure(!is_owned, "a free frame has owners", run.start));
+        });
+        result.map(|()| free)
     }
 
     /// Returns an error that says `what` is wrong at `frame`, unless `holds` is true.

@@ -3,9 +3,11 @@
 use core::fmt;
 use core::mem::ManuallyDrop;
 
+use super::FrameError;
+#[cfg(doc)]
+use super::Frames;
 use super::counts::Counts;
 use super::state::Allocator;
-use super::{FrameError, Frames};
 use crate::platform::Platform;
 
 /// One frame, or several in a row, which are freed when this is dropped.
@@ -37,24 +39,7 @@ impl<'a, P: Platform> Run<'a, P> {
         }
     }
 
-    /// Takes charge of the `count` frames at `address`.
-    ///
-    /// # Safety
-    ///
-    /// `count` is at least 1, and the frames are in use and belong to `frames`. The caller is their
-    /// only owner, and gives them up.
-    pub unsafe fn from_raw<const CPUS: usize>(
-        frames: &'a Frames<P, CPUS>,
-        address: u64,
-        count: u64,
-    ) -> Self {
-        let first = address >> frames.inner().config.size.shift();
-        // SAFETY: the caller promises to be the only owner of these frames, and gives them up.
-        unsafe { Self::new(frames.inner(), first, count) }
-    }
-
-    /// Gives up the frames without freeing them, and returns their address, for
-    /// [`Frames::free`] or [`from_raw`](Self::from_raw).
+    /// Gives up the frames without freeing them, and returns their address, for [`Frames::free`].
     #[inline]
     #[must_use = "the frames are lost without their address"]
     pub fn into_raw(self) -> u64 {
@@ -136,25 +121,6 @@ pub struct SharedFrame<'a, P: Platform> {
 }
 
 impl<'a, P: Platform> SharedFrame<'a, P> {
-    /// Takes charge of one reference to the frame at `address`.
-    ///
-    /// # Safety
-    ///
-    /// `frames` is counted. The caller is one of the frame's owners, and gives that up.
-    pub unsafe fn from_raw<const CPUS: usize>(frames: &'a Frames<P, CPUS>, address: u64) -> Self {
-        Self {
-            allocator: frames.inner(),
-            frame: address >> frames.inner().config.size.shift(),
-        }
-    }
-
-    /// Keeps the reference without a handle, as for a page table entry, and returns the frame's
-    /// address, for [`Frames::free`] or [`from_raw`](Self::from_raw).
-    #[must_use = "the reference is lost without its address"]
-    pub fn into_raw(self) -> u64 {
-        ManuallyDrop::new(self).address()
-    }
-
     /// The frame's address.
     #[must_use]
     pub fn address(&self) -> u64 {

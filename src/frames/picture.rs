@@ -52,9 +52,10 @@ impl<P: Platform, const CPUS: usize> Subject for Frames<P, CPUS> {
             canvas.add(start, len);
             let (start, len) = bytes(span.frames.end..whole.end);
             canvas.paint_wide(start, len, Part::Metadata);
-            for (start, len) in span.free_runs(overlap(&frames, &span.frames)).map(bytes) {
+            span.for_each_run(overlap(&frames, &span.frames), |run| {
+                let (start, len) = bytes(run);
                 canvas.paint_wide(start, len, Part::Free);
-            }
+            });
         }
         self.paint_cached(canvas, &frames);
     }

@@ -6,15 +6,6 @@ use super::buckets::Kind;
 use super::span::overlap;
 use super::{FrameError, FrameSize};
 
-/// A length, in the unit that the caller chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Length {
-    /// So many frames.
-    Frames(u64),
-    /// So many bytes, rounded up to frames.
-    Bytes(u64),
-}
-
 /// What a run of frames must be like. Constraints combine, and are checked when it is used.
 ///
 /// ```
@@ -25,8 +16,10 @@ enum Length {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Request {
-    /// Its length.
-    length: Length,
+    /// Its length, if that was given in frames; or else 0.
+    frames: u64,
+    /// Its length, if that was given in bytes; or else 0.
+    bytes: u64,
     /// Its address is a multiple of this.
     align: u64,
     /// It starts at this address or above.
@@ -50,7 +43,8 @@ impl Request {
     /// A run of `count` frames, anywhere.
     pub const fn frames(count: u64) -> Self {
         Self {
-            length: Length::Frames(count),
+            frames: count,
+            bytes: 0,
             align: 1,
             floor: 0,
             limit: u64::MAX,
@@ -63,7 +57,7 @@ impl Request {
     /// The shortest run that holds `bytes`, anywhere.
     pub const fn bytes(bytes: u64) -> Self {
         Self {
-            length: Length::Bytes(bytes),
+            bytes,
             ..Self::frames(0)
         }
     }
@@ -112,13 +106,19 @@ impl Request {
         }
     }
 
+    /// Any one frame, for a bucket of this `kind`.
+    pub(super) fn single(kind: Kind) -> Self {
+        let is_lasting = kind == Kind::Lasting;
+        Self {
+            is_lasting,
+            ..Self::frames(1)
+        }
+    }
+
     /// The bucket that serves the request, if any one frame of `size` will do.
     #[inline(always)]
     pub(super) fn bucket(&self, size: FrameSize) -> Option<Kind> {
-        let is_single = match self.length {
-            Length::Frames(count) => count == 1,
-            Length::Bytes(bytes) => (1..=size.bytes()).contains(&bytes),
-        };
+        let is_single = self.frames == 1 || (1..=size.bytes()).contains(&self.bytes);
         let is_anywhere =
             (self.floor, self.limit, self.boundary, self.at) == (0, u64::MAX, None, None);
         let is_aligned = self.align.is_power_of_two() && self.align <= size.bytes();
@@ -145,10 +145,7 @@ impl Request {
     pub(super) fn shape(self, size: FrameSize) -> Result<(Shape, Option<u64>), FrameError> {
         let frames_for =
             |bytes: u64| (bytes >> size.shift()) + u64::from(bytes & (size.bytes() - 1) != 0);
-        let count = match self.length {
-            Length::Frames(count) => count,
-            Length::Bytes(bytes) => frames_for(bytes),
-        };
+        let count = self.frames + frames_for(self.bytes);
         let boundary = self.boundary.map(|bytes| bytes >> size.shift());
         let window = frames_for(self.floor)..self.limit >> size.shift();
         if count == 0 {

@@ -34,7 +34,7 @@ impl<P: Platform> Allocator<P> {
 
     /// Allocates a run that no bucket can serve.
     #[inline(never)]
-    fn alloc_from_tree(
+    pub(super) fn alloc_from_tree(
         &self,
         request: Request,
         last_resort: LastResort,
@@ -44,9 +44,7 @@ impl<P: Platform> Allocator<P> {
             Some(start) => self.take_at(start..start + shape.count)?,
             None => match self.take_first(&shape) {
                 Some(start) => start,
-                None if self.place(self.lock(), &shape, Among::Managed).1.is_none() => {
-                    return Err(FrameError::Impossible);
-                }
+                None if !self.could_place(&shape) => return Err(FrameError::Impossible),
                 None => (self.persist(request, last_resort, || self.take_first(&shape)))
                     .ok_or_else(|| self.cause_of_shortage(shape.count))?,
             },
@@ -54,8 +52,13 @@ impl<P: Platform> Allocator<P> {
         Ok(start..start + shape.count)
     }
 
+    /// Whether a run of this `shape` would be found if every frame were free.
+    pub(super) fn could_place(&self, shape: &Shape) -> bool {
+        self.place(self.lock(), shape, Among::Managed).1.is_some()
+    }
+
     /// Takes the first run of this `shape` that the tree shows, and returns its first frame.
-    pub(super) fn take_first(&self, shape: &Shape) -> Option<u64> {
+    fn take_first(&self, shape: &Shape) -> Option<u64> {
         loop {
             let (books, start) = self.place(self.lock(), shape, Among::Free);
             if self.take(books, start?..start? + shape.count) {
@@ -167,16 +170,12 @@ impl<P: Platform> Allocator<P> {
             return Err(FrameError::BadRange(address));
         }
         let frames = first..first + count;
-        self.check_parts(frames.clone(), |span, mut part| {
+        self.check_parts(frames.clone(), |span, part| {
             if let Some(frame) = span.lowest(State::Free, part.clone()) {
                 return Err(FrameError::NotAllocated(self.address(frame)));
             }
-            if let Some(counts) = &span.counts
-                && let Some(frame) = part.find(|&frame| counts.others(frame) > 0)
-            {
-                return Err(FrameError::Shared(self.address(frame)));
-            }
-            Ok(())
+            let shared = span.first_shared(part);
+            shared.map_or(Ok(()), |frame| Err(FrameError::Shared(self.address(frame))))
         })?;
         let (books, already) = self.give(self.lock(), frames);
         self.account(books, (count - already) as i64);

@@ -43,23 +43,29 @@ impl<P: Platform> Allocator<P> {
         among: Among,
     ) -> (Locked<'a, Books, P>, Option<u64>) {
         let bounds = overlap(&shape.window, &books.bounds);
-        for tier in self.tiers() {
-            let mut window = overlap(&bounds, &(tier.start..tier.end + shape.count - 1));
-            while let Some(root) = self.spans.root.get()
-                && !window.is_empty()
-            {
-                let outcome = match shape.is_lasting {
-                    false => Search::<false>::run(root, shape, window, among),
-                    true => Search::<true>::run(root, shape, window, among),
-                };
-                match outcome {
-                    Outcome::Found(start) => return (books, Some(start)),
-                    Outcome::Refused => break,
-                    Outcome::Paused(rest) => {
-                        drop(books);
-                        (books, window) = (self.lock(), rest);
+        for is_last in [false, true] {
+            for tier in self.tiers() {
+                let mut window = overlap(&bounds, &(tier.start..tier.end + shape.count - 1));
+                while !window.is_empty()
+                    && let Some(root) = self.spans.root.get()
+                {
+                    let outcome = match shape.is_lasting {
+                        false => Search::<false>::run(root, shape, window, among),
+                        true => Search::<true>::run(root, shape, window, among),
+                    };
+                    match outcome {
+                        Outcome::Found(start) => return (books, Some(start)),
+                        Outcome::Refused => break,
+                        Outcome::Paused(rest) => {
+                            drop(books);
+                            (books, window) = (self.lock(), rest);
+                        }
                     }
                 }
+            }
+            // Blocks that CPUs hold are better than a refusal.
+            if is_last || !Self::release_blocks(&books) {
+                break;
             }
         }
         (books, None)
@@ -176,9 +182,14 @@ impl<'a, const DOWN: bool> Search<'a, DOWN> {
     /// Walks over the inner runs of a `leaf`, in its bits.
     fn walk_block(&mut self, span: &Span, leaf: Summary) -> ControlFlow<Outcome> {
         let inner = leaf.head_end..leaf.tail_start;
-        let mut runs = span.free_runs(overlap(&inner, &Self::mirror(self.window.clone())));
-        while let Some(run) = if DOWN { runs.next_back() } else { runs.next() } {
-            self.try_run(Self::mirror(run))?;
+        let mut found = None;
+        span.for_each_run(overlap(&inner, &Self::mirror(self.window.clone())), |run| {
+            if run.end - run.start >= self.shape.count && (DOWN || found.is_none()) {
+                found = self.shape.place(run).or(found);
+            }
+        });
+        if let Some(start) = found {
+            return Break(Outcome::Found(start));
         }
         // The leaf may have shown a run that hits have taken since.
         span.reread(inner.clone());

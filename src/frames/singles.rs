@@ -4,11 +4,11 @@ use core::cell::Cell;
 use core::iter;
 use core::ops::Range;
 
-use super::atomic::{set_bits, take_bit};
+use super::atomic::{clear_bits, set_bits};
 use super::buckets::{Kind, OwnBuckets};
 use super::pressure::LastResort;
 use super::request::Shape;
-use super::span::{State, WORD, overlap};
+use super::span::{Span, State, bit, overlap};
 use super::spans::Among;
 use super::state::{Allocator, Books};
 use super::{FrameError, Request};
@@ -68,7 +68,8 @@ impl<P: Platform> Allocator<P> {
     pub(super) fn alloc_one(&self, kind: Kind, last_resort: LastResort) -> Result<u64, FrameError> {
         let entry = self.pop(kind);
         if let Some(frame) = entry
-            && self.take_one(frame)
+            && let Some((_, word)) = self.spans.find_word(frame)
+            && clear_bits::<P>(word, bit(frame)) & bit(frame) != 0
         {
             return Ok(frame);
         }
@@ -76,9 +77,9 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes `frame`, if it is free and its span is found.
-    #[inline(always)]
     fn take_one(&self, frame: u64) -> bool {
-        (self.spans.find_word(frame)).is_some_and(|(_, word)| take_bit::<P>(word, frame))
+        let taken = |span: &Span| span.take::<P>(frame..frame + 1) > frame;
+        self.spans.find(frame).is_some_and(taken)
     }
 
     /// Allocates a frame after a hit has failed. Either the bucket was empty or out of reach, or
@@ -105,15 +106,11 @@ impl<P: Platform> Allocator<P> {
         });
         due.run();
         frame.or_else(|| {
-            let shape = Shape::single(kind);
-            let request = Request::frames(1);
-            let request = if shape.is_lasting {
-                request.lasting()
-            } else {
-                request
-            };
-            let attempt = || self.take_first(&shape);
-            attempt().or_else(|| self.persist(request, last_resort, attempt))
+            Some(
+                self.alloc_from_tree(Request::single(kind), last_resort)
+                    .ok()?
+                    .start,
+            )
         })
     }
 
@@ -128,9 +125,7 @@ impl<P: Platform> Allocator<P> {
         let (held, reach) = (&own.buckets.held[kind as usize], &self.reach[kind as usize]);
         let (mut within, shape) = (reach.get(), Shape::single(kind));
         loop {
-            if let Some(first) = held.get()
-                && let Some(span) = self.spans.find(first)
-            {
+            if let Some((span, first)) = held.get() {
                 let frames = overlap(&span.block(first), &within);
                 while let Some(frame) = span.lowest(State::Free, frames.clone()) {
                     if self.take_one(frame) {
@@ -148,7 +143,7 @@ impl<P: Platform> Allocator<P> {
             };
             let block = span.block(first);
             span.set_held(first, true);
-            held.set(Some(first));
+            held.set(Some((span, first)));
             within = (self.tiers().find(|tier| tier.start <= first)).unwrap_or_default();
             match kind {
                 Kind::Lasting => within.start = within.start.max(block.start),
@@ -158,22 +153,22 @@ impl<P: Platform> Allocator<P> {
         }
     }
 
-    /// Shows the tree all that CPUs have set aside, so that a search finds every free frame. It
+    /// Shows the tree the frames in all CPUs' buckets, so that a search finds every free frame. It
     /// waits for no other CPU, and takes nothing from its buckets.
     pub(super) fn reveal_cached(&self) {
-        let mut books = self.lock();
-        for cpu in books.buckets {
-            for frame in cpu.held.iter().filter_map(Cell::take) {
-                self.spans
-                    .find(frame)
-                    .inspect(|span| span.set_held(frame, false));
-            }
-            if cpu.len() > 0 {
-                self.show_each(&mut books, cpu.frames());
-                drop(books);
-                books = self.lock();
-            }
+        let buckets = self.lock().buckets;
+        for cpu in buckets.iter().filter(|cpu| cpu.len() > 0) {
+            self.show_each(&mut self.lock(), cpu.frames());
         }
+    }
+
+    /// Takes from every CPU the blocks that it holds, and returns whether there were any.
+    #[cold]
+    pub(super) fn release_blocks(books: &Books) -> bool {
+        let held = (books.buckets.iter().flat_map(|cpu| &cpu.held)).filter_map(Cell::take);
+        held.inspect(|&(span, frame)| span.set_held(frame, false))
+            .count()
+            > 0
     }
 
     /// Empties the outgoing bucket into the tree.
@@ -275,8 +270,7 @@ impl<P: Platform> Allocator<P> {
     /// If the frame is in use, the caller is its only owner, and gives it up.
     #[inline(always)]
     unsafe fn free_unshared(&self, word: &AtomicUsize, frame: u64) -> Result<(), FrameError> {
-        let bit = 1 << (frame % WORD);
-        if set_bits::<P>(word, bit) & bit != 0 {
+        if set_bits::<P>(word, bit(frame)) & bit(frame) != 0 {
             return Err(FrameError::NotAllocated(self.address(frame)));
         }
         // Three calls with constant kinds, and not one with a computed kind. The CPU predicts the

@@ -17,28 +17,23 @@ use crate::platform::sync::{AtomicUsize, Ordering};
 /// Frames in a word of bits.
 pub(super) const WORD: u64 = usize::BITS as u64;
 
+/// The bit of `frame` in its word.
+#[inline(always)]
+pub(super) fn bit(frame: u64) -> usize {
+    1 << (frame % WORD)
+}
+
 /// The frames that `a` and `b` have in common, which may be an empty or reversed range.
 #[inline]
 pub(super) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// Splits `frames` into words: a frame of each word, and a mask of the word's bits among `frames`.
+/// The frames of the set `bits`, of which bit 0 stands for `base`, from the lowest.
 #[inline]
-pub(super) fn words(mut frames: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+pub(super) fn frames_of(base: u64, mut bits: usize) -> impl Iterator<Item = u64> {
     iter::from_fn(move || {
-        let first = frames.clone().next()?;
-        frames.start = frames.end.min((first | (WORD - 1)) + 1);
-        let mask = usize::MAX >> (WORD - (frames.start - first)) << (first % WORD);
-        Some((first, mask))
-    })
-}
-
-/// The frames of the set `bits`, which are of the word that has `frame`, from the lowest.
-#[inline]
-pub(super) fn frames_of(frame: u64, mut bits: usize) -> impl Iterator<Item = u64> {
-    iter::from_fn(move || {
-        let lowest = frame & !(WORD - 1) | u64::from(bits.trailing_zeros());
+        let lowest = base + u64::from(bits.trailing_zeros());
         bits &= bits.checked_sub(1)?;
         Some(lowest)
     })
@@ -51,6 +46,16 @@ pub(super) enum State {
     Free,
     /// A clear bit.
     Taken,
+}
+
+impl State {
+    /// A bit for each frame of `word` that is in this state.
+    #[inline]
+    pub(super) fn read(self, word: &AtomicUsize) -> usize {
+        // Relaxed: this only says where to try, and taking a frame checks its bit again.
+        let free = word.load(Ordering::Relaxed);
+        if self == Self::Free { free } else { !free }
+    }
 }
 
 /// A stretch of frames. Every field names frames by number, which is the address over the frame
@@ -82,18 +87,32 @@ impl Span {
         &self.bits[((frame - self.origin) / WORD) as usize]
     }
 
-    /// A bit for each frame that is in `state`, in the word that has `frame`.
-    #[inline]
-    pub(super) fn read(&self, state: State, frame: u64) -> usize {
-        // Relaxed: this only says where to try, and taking a frame checks its bit again.
-        let free = self.word(frame).load(Ordering::Relaxed);
-        if state == State::Free { free } else { !free }
+    /// The words of `frames`, each with the frame of its bit 0 and a mask of its bits among them.
+    #[inline(always)]
+    pub(super) fn words(
+        &self,
+        frames: Range<u64>,
+    ) -> impl Iterator<Item = (&AtomicUsize, u64, usize)> {
+        let (mut base, mut mask) = (
+            frames.start & !(WORD - 1),
+            usize::MAX << (frames.start % WORD),
+        );
+        let last_mask = usize::MAX >> (frames.end.wrapping_neg() % WORD);
+        let words = self.bits.get(((base - self.origin) / WORD) as usize..);
+        words.unwrap_or_default().iter().map_while(move |word| {
+            if base + WORD >= frames.end {
+                mask &= last_mask;
+            }
+            let item = (base < frames.end).then_some((word, base, mask));
+            (base, mask) = (base + WORD, usize::MAX);
+            item
+        })
     }
 
     /// Whether `frame` is free.
     #[inline]
     pub(super) fn is_free(&self, frame: u64) -> bool {
-        self.read(State::Free, frame) >> (frame % WORD) & 1 != 0
+        State::Free.read(self.word(frame)) & bit(frame) != 0
     }
 
     /// The lowest of `frames` that is in `state`.
@@ -101,7 +120,7 @@ impl Span {
     pub(super) fn lowest(&self, state: State, frames: Range<u64>) -> Option<u64> {
         let mut at = frames.start;
         while at < frames.end {
-            let bits = self.read(state, at) >> (at % WORD);
+            let bits = state.read(self.word(at)) >> (at % WORD);
             if bits != 0 {
                 return Some(at + u64::from(bits.trailing_zeros())).filter(|&at| at < frames.end);
             }
@@ -116,7 +135,7 @@ impl Span {
         let mut end = frames.end;
         while end > frames.start {
             let at = end - 1;
-            let bits = self.read(state, at) << (!at % WORD);
+            let bits = state.read(self.word(at)) << (!at % WORD);
             if bits != 0 {
                 return Some(at - u64::from(bits.leading_zeros())).filter(|&at| at >= frames.start);
             }
@@ -133,10 +152,30 @@ impl Span {
         below.map_or(bounds.start, |taken| taken + 1)..above.unwrap_or(bounds.end)
     }
 
-    /// The runs of free frames among `frames`.
+    /// Visits the runs of free frames among `frames`, from the lowest.
+    #[inline(always)]
+    pub(super) fn for_each_run(&self, frames: Range<u64>, mut visit: impl FnMut(Range<u64>)) {
+        // The start of the run that has not ended yet.
+        let mut start = None;
+        for (word, base, mask) in self.words(frames.clone()) {
+            let free = State::Free.read(word) & mask;
+            for edge in frames_of(base, free ^ (free << 1 | usize::from(start.is_some()))) {
+                match start.take() {
+                    Some(start) => visit(start..edge),
+                    None => start = Some(edge),
+                }
+            }
+        }
+        if let Some(start) = start {
+            visit(start..frames.end);
+        }
+    }
+
+    /// The lowest of `frames` that has several owners.
     #[inline]
-    pub(super) fn free_runs(&self, frames: Range<u64>) -> FreeRuns<'_> {
-        FreeRuns(self, frames)
+    pub(super) fn first_shared(&self, mut frames: Range<u64>) -> Option<u64> {
+        let counts = self.counts.as_ref()?;
+        frames.find(|&frame| counts.others(frame) > 0)
     }
 
     /// Takes `frames` from the bottom up. It stops before the first word in which one is not free,
@@ -145,11 +184,11 @@ impl Span {
     /// Every caller works upwards. So if two CPUs want the same frames, the one that gets the first
     /// word gets them all, and they do not each take a part and fail.
     pub(super) fn take<P: Platform>(&self, frames: Range<u64>) -> u64 {
-        for (first, mask) in words(frames.clone()) {
+        for (word, base, mask) in self.words(frames.clone()) {
             let take = |word| (word & mask == mask).then_some(word & !mask);
             // Acquire: pairs with `set_bits`, so the new owner sees what the last one wrote.
-            if update::<P>(self.word(first), Ordering::Acquire, take) & mask != mask {
-                return first;
+            if update::<P>(word, Ordering::Acquire, take) & mask != mask {
+                return base.max(frames.start);
             }
         }
         frames.end
@@ -158,37 +197,12 @@ impl Span {
     /// Frees `frames`, and returns how many of them were free already.
     pub(super) fn free<P: Platform>(&self, frames: Range<u64>) -> u64 {
         let mut already = 0;
-        for (first, mask) in words(frames) {
-            let were_free = set_bits::<P>(self.word(first), mask) & mask;
+        for (word, _, mask) in self.words(frames) {
+            let were_free = set_bits::<P>(word, mask) & mask;
             if were_free != 0 {
                 already += u64::from(were_free.count_ones());
             }
         }
         already
-    }
-}
-
-/// The runs of a span's free frames that lie among the given frames, which shrink as it goes.
-pub(super) struct FreeRuns<'a>(&'a Span, Range<u64>);
-
-impl Iterator for FreeRuns<'_> {
-    type Item = Range<u64>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Range<u64>> {
-        let Self(span, rest) = self;
-        let first = span.lowest(State::Free, rest.clone())?;
-        rest.start = (span.lowest(State::Taken, first + 1..rest.end)).unwrap_or(rest.end);
-        Some(first..rest.start)
-    }
-}
-
-impl DoubleEndedIterator for FreeRuns<'_> {
-    #[inline]
-    fn next_back(&mut self) -> Option<Range<u64>> {
-        let Self(span, rest) = self;
-        let end = span.highest(State::Free, rest.clone())? + 1;
-        rest.end = span.widen(end - 1..end, rest.start..end).start;
-        Some(rest.end..end)
     }
 }

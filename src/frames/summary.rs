@@ -2,16 +2,6 @@
 
 use core::ops::Range;
 
-/// The bits of a word at which an aligned run of 2, 4, 8 and so on frames may start.
-const PAIRS: [u64; 6] = [
-    0x5555_5555_5555_5555,
-    0x1111_1111_1111_1111,
-    0x0101_0101_0101_0101,
-    0x0001_0001_0001_0001,
-    0x0000_0001_0000_0001,
-    1,
-];
-
 /// The free runs among some frames, of which there is at least one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Summary {
@@ -59,25 +49,6 @@ impl Summary {
             let power = 1 << len.ilog2();
             let skipped = run.start.wrapping_neg() & (power - 1);
             self.aligned = power >> u32::from(skipped + power > len);
-        }
-        self
-    }
-
-    /// This, with each run of set bits in the word `free` as an inner run.
-    #[inline]
-    pub(super) fn with_bits(mut self, free: usize) -> Self {
-        // Each round shortens every run by one.
-        let (mut left, mut longest) = (free, 0);
-        while left != 0 {
-            (left, longest) = (left & left >> 1, longest + 1);
-        }
-        self.longest = self.longest.max(longest);
-        // Each round pairs up the aligned runs of the round before.
-        let (mut starts, mut power) = (free, 1);
-        while starts != 0 && longest > self.aligned {
-            self.aligned = self.aligned.max(power);
-            starts &= starts >> power & PAIRS[power.trailing_zeros() as usize] as usize;
-            power *= 2;
         }
         self
     }

@@ -8,7 +8,7 @@ use core::slice;
 use super::FrameConfig;
 use super::buckets::Buckets;
 use super::counts::Counts;
-use super::span::{Span, WORD, words};
+use super::span::{Span, WORD};
 use super::spans::Links;
 use super::summary::Summary;
 use super::tree::BLOCK;
@@ -132,9 +132,9 @@ impl Room {
             links: Links::default(),
             tables_end,
         });
-        for (first, mask) in words(frames.clone()) {
+        for (word, _, mask) in span.words(frames.clone()) {
             // Relaxed: the span is published afterwards.
-            span.word(first).store(mask, Ordering::Relaxed);
+            word.store(mask, Ordering::Relaxed);
         }
         span.show(frames, Summary::free);
         span

@@ -108,8 +108,8 @@ fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
         assert_eq!(find(bus), Err(FrameError::Unmanaged(bus)));
     }
     assert_eq!(
-        (find(88), find(88)),
-        (Ok(88), Err(FrameError::NotAllocated(88)))
+        (find(96), find(96)),
+        (Ok(96), Err(FrameError::NotAllocated(96)))
     );
     // The same holds once a block's frame has gone back.
     let mut in_second = raw.iter().filter(|&&bus| bus / 4096 == 1);

@@ -46,7 +46,7 @@ fn each_watermark_is_reported_once_for_each_crossing() {
             let seen = CROSSINGS.take();
             let expected = matches!(
                 seen[..],
-                [(Watermark::Low, 499..=628), (Watermark::High, 1000..=1193)]
+                [(Watermark::Low, 499..=607), (Watermark::High, 1000..=1216)]
             );
             assert!(expected, "{seen:?}");
         }

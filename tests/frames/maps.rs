@@ -194,6 +194,30 @@ fn tables_need_a_mapped_range_that_holds_them() {
 }
 
 #[test]
+fn maps_of_one_frame_use_earlier_tables_and_then_earlier_frames() {
+    let rig = Rig::<Portable>::backed(FrameConfig::new(), 0..4 * MIB, u64::MAX);
+    // SAFETY: the memory is the rig's, and each frame is added once.
+    let add = |range| unsafe { rig.add_mapped([range], []) };
+    let first = add(2 * MIB..4 * MIB).unwrap();
+    for n in 0..200 {
+        assert_eq!(add(2 * n * FRAME..(2 * n + 1) * FRAME), Ok(1));
+    }
+    let tables = rig.used();
+    assert!((1..=200 * 640 / FRAME).contains(&tables), "{tables}");
+    assert_eq!(rig.take_all().len() as u64, first + 200 - tables);
+    // With no frame left for tables, the last of the room runs out.
+    let refused = (0..200).find_map(|n| {
+        add((2 * n + 1) * FRAME..(2 * n + 2) * FRAME)
+            .err()
+            .or_else(|| {
+                assert_eq!(rig.take_all().len(), 1);
+                None
+            })
+    });
+    assert!(matches!(refused, Some(FrameError::NoRoomForTables(_))));
+}
+
+#[test]
 fn an_allocator_may_move_with_frames_out_and_cached() {
     let frames = Frames::<Portable, CPUS>::new(FrameConfig::new());
     // SAFETY: the frames are only numbers, and the one that is freed is ours.

@@ -1,6 +1,6 @@
 //! Handles, raw frees, reference counts, and what a wrong free is told.
 
-use umalloc::frames::{FrameConfig, FrameError, Request, Run, SharedFrame};
+use umalloc::frames::{FrameConfig, FrameError, Request};
 use umalloc::platform::{FaultKind, Platform, Portable};
 
 use crate::support::fatal::fault_of;
@@ -22,8 +22,8 @@ fn any_part_of_a_run_may_be_freed() {
 
     let tail = tail.into_raw();
     rig.put(tail + FRAME, 410).unwrap();
-    // SAFETY: that frame is what is left of the tail.
-    drop((head, unsafe { Run::from_raw(&rig, tail, 1) }));
+    rig.put(tail, 1).unwrap();
+    drop(head);
     assert_eq!((rig.used(), rig.free_huge_pages()), (0, 4));
 }
 
@@ -90,7 +90,9 @@ fn a_shared_frame_is_freed_by_its_last_owner() {
     let rig = Rig::<Portable>::with(FrameConfig::new().counted(), &[FRAME..MIB]);
     let neighbour = rig.alloc().unwrap().share().unwrap();
     let parent = rig.alloc().unwrap().share().unwrap();
-    let (address, child, mapped) = (parent.address(), parent.clone(), parent.clone().into_raw());
+    let (address, child) = (parent.address(), parent.clone());
+    // SAFETY: the parent is an owner.
+    unsafe { rig.add_owner(address) }.unwrap();
     assert_eq!(
         (rig.owners(address), rig.owners(neighbour.address())),
         (Ok(3), Ok(1))
@@ -103,12 +105,7 @@ fn a_shared_frame_is_freed_by_its_last_owner() {
 
     // A write fault: the child must copy, and the parent, once it is alone, need not.
     drop(child.into_unique().unwrap_err());
-    // SAFETY: the raw reference is ours, and the second is made from it.
-    unsafe {
-        rig.add_owner(mapped).unwrap();
-        drop(SharedFrame::from_raw(&rig, mapped));
-    }
-    rig.put(mapped, 1).unwrap();
+    rig.put(address, 1).unwrap();
     let alone = parent.into_unique().unwrap();
     assert_eq!((alone.address(), rig.used()), (address, 1));
     drop(alone);

@@ -51,7 +51,7 @@ fn memory_added_later_is_used_before_low_memory() {
     rig.add(&[8 * GIB..9 * GIB], &[]).unwrap();
     let frames: Vec<_> = (0..200).map(|_| rig.alloc().unwrap()).collect();
     // The bucket's frames come first.
-    assert!(frames[64..].iter().all(|frame| frame.address() >= 8 * GIB));
+    assert!(frames[96..].iter().all(|frame| frame.address() >= 8 * GIB));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::frame_ledger::{FRAME, FrameLedger};
 use crate::support::stepper::{Stepped, at_every_point, storm};
 
 /// The frames that a miss brings: the caller's, and those for the bucket.
-const REFILL: usize = 65;
+const REFILL: usize = 97;
 
 /// An allocator on one CPU.
 type Ledger<G> = FrameLedger<Stepped<G>>;
@@ -68,8 +68,8 @@ fn singles<G: Guard>() {
         let alloc = || ledger.frames.alloc().unwrap().into_raw();
         disturb(&ledger, is_hit, alloc, |frame| ledger.note(frame, 1, true));
     }
-    // Two refills leave the bucket empty, and it has room for 80.
-    for (is_hit, frees) in [(true, 0), (false, 80)] {
+    // Two refills leave the bucket empty, and it has room for 108.
+    for (is_hit, frees) in [(true, 0), (false, 108)] {
         let (ledger, held) = after::<G>(2 * REFILL, frees);
         step_free(&ledger, is_hit, held[0], 1);
     }

@@ -78,8 +78,7 @@ impl DmaConfig {
     }
 }
 
-/// How blocks lie in a chunk: the shortest run of frames that holds one. Boundaries cut a chunk into
-/// equal windows, each with a row of blocks at its start.
+/// How blocks lie in a chunk, which is the shortest run of frames that holds one.
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
     /// What a chunk must be like.
@@ -88,12 +87,8 @@ pub(super) struct Geometry {
     pub(super) frames: u64,
     /// Blocks in a chunk: at least 1, and at most 65,536.
     pub(super) blocks: usize,
-    /// Bytes from one block of a row to the next.
-    stride: u64,
-    /// Bytes from one row to the next.
-    window: u64,
-    /// Blocks in a row.
-    row: u64,
+    /// Bytes from one block to the next.
+    pub(super) stride: u64,
 }
 
 impl Geometry {
@@ -128,29 +123,16 @@ impl Geometry {
             align.max(CACHE_LINE as u64)
         };
         let chunk = frames << frame.shift();
-        let window = (config.boundary).map_or(chunk, |boundary| boundary.max(align).min(chunk));
-        let stride = size.checked_next_multiple_of(align).unwrap_or(u64::MAX);
-        let row = (window - size) / stride + 1;
+        let mut stride = size.checked_next_multiple_of(align).unwrap_or(u64::MAX);
+        if config.boundary.is_some_and(|boundary| boundary < chunk) {
+            // A block that is aligned to a power of two that holds it crosses no boundary.
+            stride = stride.next_power_of_two();
+        }
         Ok(Self {
             request,
             frames,
-            blocks: (chunk / window * row) as usize,
+            blocks: ((chunk - size) / stride + 1) as usize,
             stride,
-            window,
-            row,
         })
-    }
-
-    /// How far into its chunk the block with this `index` is.
-    pub(super) fn offset(&self, index: usize) -> u64 {
-        let index = index as u64;
-        index / self.row * self.window + index % self.row * self.stride
-    }
-
-    /// The index of the block that starts `offset` bytes into its chunk, if one does.
-    pub(super) fn index(&self, offset: u64) -> Option<usize> {
-        let index = offset / self.window * self.row + offset % self.window / self.stride;
-        let index = usize::try_from(index).ok()?;
-        (index < self.blocks && self.offset(index) == offset).then_some(index)
     }
 }

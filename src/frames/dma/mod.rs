@@ -184,7 +184,12 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
     /// If the block is in use, the caller owns it without a handle, and gives it up.
     pub unsafe fn from_raw(pool: &'a DmaPool<'a, P>, bus_address: u64) -> Result<Self, FrameError> {
         let physical = bus_address.wrapping_sub(pool.config.bus_offset as u64);
-        let index_in = |chunk| pool.geometry.index(physical.checked_sub(chunk)?);
+        let index_in = |chunk| {
+            let (offset, stride) = (physical.checked_sub(chunk)?, pool.geometry.stride);
+            usize::try_from(offset / stride)
+                .ok()
+                .filter(|_| offset % stride == 0)
+        };
         match pool.chunks.lock::<P>().find(index_in) {
             // INVARIANT: the block is in use, so the caller promises to own it.
             Some((block, true)) => Ok(Self { pool, block }),
@@ -195,7 +200,7 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
 
     /// Its physical address.
     fn address(&self) -> u64 {
-        self.block.chunk_address + self.pool.geometry.offset(self.block.index)
+        self.block.chunk_address + self.block.index as u64 * self.pool.geometry.stride
     }
 
     /// Gives up the block without freeing it, and returns its bus address.

@@ -26,7 +26,7 @@ const MODELS: [(&str, &str); 11] = [
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 10] = [
+const UNMODELLED: [(&str, &str); 11] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
@@ -36,6 +36,7 @@ const UNMODELLED: [(&str, &str); 10] = [
     // fences, which a model cannot weaken.
     ("src/extent/mask.rs", "fence("),
     // Only for targets without compare-and-swap.
+    ("src/frames/atomic.rs", "return update"),
     ("src/platform/rmw.rs", "place."),
     ("src/platform/rmw.rs", "word."),
     ("src/platform/sync.rs", "flag.load"),
