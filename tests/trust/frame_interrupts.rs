@@ -68,9 +68,9 @@ fn singles<G: Guard>() {
         let alloc = || ledger.frames.alloc().unwrap().into_raw();
         disturb(&ledger, is_hit, alloc, |frame| ledger.note(frame, 1, true));
     }
-    // Two refills leave the bucket empty, and it has room for 108.
+    // Taking the 188 frames of the highest tier leaves the bucket empty, and it has room for 108.
     for (is_hit, frees) in [(true, 0), (false, 108)] {
-        let (ledger, held) = after::<G>(2 * REFILL, frees);
+        let (ledger, held) = after::<G>(188, frees);
         step_free(&ledger, is_hit, held[0], 1);
     }
 }
