@@ -6,7 +6,6 @@ use core::slice;
 
 use super::map::{Map, Ranges};
 use super::pressure::LastResort;
-use super::span::overlap;
 use super::state::Allocator;
 use super::tables::Room;
 use super::{FrameError, Frames, Request};
@@ -178,17 +177,11 @@ impl<P: Platform> Allocator<P> {
             .filter(|&len| isize::try_from(len).is_ok())
             .ok_or(no_room)?;
         let count = len as u64 >> size.shift();
-        // At least one frame must be left beneath the tables, so that there is a span in which to
-        // record where they are.
-        let mapped = (map.stretches()).map(|frames| overlap(&frames, &direct.frames(size)));
-        let address = match mapped.filter(|it| it.end > it.start + count).last() {
-            Some(frames) => {
-                map.tables = self.address(frames.end - count)..self.address(frames.end);
-                map.tables.start
-            }
+        let address = match map.set_tables_aside(count, direct.frames(size)) {
+            Some(address) => address,
             None => {
                 let request = Request::frames(count).within(direct.addresses()).lasting();
-                let run = self.alloc_run(request, LastResort::Hook);
+                let run = self.alloc_from_tree(request, LastResort::Hook);
                 self.address(run.map_err(|_| no_room)?.start)
             }
         };

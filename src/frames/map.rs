@@ -4,6 +4,7 @@ use core::iter;
 use core::ops::Range;
 
 use super::FrameSize;
+use super::span::overlap;
 
 /// A list of address ranges, as a function that calls its argument with each of them.
 pub(crate) type Ranges<'a> = &'a dyn Fn(&mut dyn FnMut(Range<u64>));
@@ -59,6 +60,17 @@ impl Map<'_> {
             });
         }
         reversed
+    }
+
+    /// Leaves out the highest `count` frames in a row among `mapped`, and returns their address.
+    #[inline(never)] // Its stack and that of a search then do not add up.
+    pub(super) fn set_tables_aside(&mut self, count: u64, mapped: Range<u64>) -> Option<u64> {
+        // At least one frame must be left beneath the tables, so that there is a span in which to
+        // record where they are.
+        let parts = self.stretches().map(|frames| overlap(&frames, &mapped));
+        let end = parts.filter(|it| it.end > it.start + count).last()?.end;
+        self.tables = (end - count) << self.size.shift()..end << self.size.shift();
+        Some(self.tables.start)
     }
 
     /// The numbers of the whole frames, in ascending stretches that are not empty and do not touch.

@@ -61,6 +61,7 @@ mod picture;
 mod stacks;
 
 use core::fmt;
+use core::mem::MaybeUninit;
 
 pub use check::FrameTotals;
 pub use config::{FrameConfig, FrameSize};
@@ -90,6 +91,20 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     #[must_use]
     pub const fn new(config: FrameConfig) -> Self {
         Self(Allocator::new(config))
+    }
+
+    /// [`new`](Self::new), built in `place`, for options that are chosen at run time. The value is
+    /// never on the stack, which may be too small for it.
+    pub fn new_in(place: &mut MaybeUninit<Self>, config: FrameConfig) -> &mut Self {
+        let first = place.as_mut_ptr();
+        // SAFETY: `Allocator` and its ports are `repr(C)` and end with the CPUs' ports, so one
+        // without any is the start of this one. The loop writes the rest.
+        unsafe {
+            let head = (&raw mut (*first).0).cast::<Allocator<P, [Port; 0]>>();
+            head.write(Allocator::new(config));
+            (0..CPUS).for_each(|cpu| (&raw mut (*first).0.ports.by_cpu[cpu]).write(Port::new()));
+            place.assume_init_mut()
+        }
     }
 
     /// The allocator, as a type that does not depend on `CPUS`.

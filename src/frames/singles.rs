@@ -87,6 +87,16 @@ impl<P: Platform> Allocator<P> {
     #[cold]
     #[inline(never)]
     fn alloc_miss(&self, kind: Kind, entry: Option<u64>, last_resort: LastResort) -> Option<u64> {
+        let from_tree = || {
+            self.alloc_from_tree(Request::single(kind), last_resort)
+                .ok()
+        };
+        (self.alloc_from_bucket(kind, entry)).or_else(|| Some(from_tree()?.start))
+    }
+
+    /// Takes `entry` or a frame of this CPU's bucket, which it fills if that is empty.
+    #[inline(never)] // Its stack and that of a shortage then do not add up.
+    fn alloc_from_bucket(&self, kind: Kind, entry: Option<u64>) -> Option<u64> {
         let (frame, due) = pinned::<P, _>(|| {
             let mut books = self.lock();
             // SAFETY: this closure is pinned, and the books are ours.
@@ -105,13 +115,7 @@ impl<P: Platform> Allocator<P> {
             (frame, self.publish(&mut books))
         });
         due.run();
-        frame.or_else(|| {
-            Some(
-                self.alloc_from_tree(Request::single(kind), last_resort)
-                    .ok()?
-                    .start,
-            )
-        })
+        frame
     }
 
     /// Takes a frame for the caller, and fills the empty bucket with those after it. They come from
@@ -155,6 +159,7 @@ impl<P: Platform> Allocator<P> {
 
     /// Shows the tree the frames in all CPUs' buckets, so that a search finds every free frame. It
     /// waits for no other CPU, and takes nothing from its buckets.
+    #[inline(never)] // Its stack and that of the next search then do not add up.
     pub(super) fn reveal_cached(&self) {
         let buckets = self.lock().buckets;
         for cpu in buckets.iter().filter(|cpu| cpu.len() > 0) {

@@ -81,9 +81,12 @@ pub(crate) fn init(config: FrameConfig) -> Result<(), Failure> {
             "the frame allocator has been started already",
         ));
     }
-    let frames = Frames::new(config);
-    // SAFETY: we have the claim, and nobody reads the value until it is ready.
-    unsafe { (*PHYSICAL.value.get()).write(Physical { frames, config }) };
+    let place = PHYSICAL.value.get().cast::<Physical>();
+    // SAFETY: we have the claim, and nobody reads the value until it is ready. This writes both fields.
+    unsafe {
+        Frames::<Machine, CPUS>::new_in(&mut *(&raw mut (*place).frames).cast(), config);
+        (&raw mut (*place).config).write(config);
+    }
     PHYSICAL.is_ready.store(true, Ordering::Release);
     Ok(())
 }
