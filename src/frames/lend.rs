@@ -6,7 +6,6 @@ use core::ptr::NonNull;
 
 use super::direct::DirectMap;
 use super::pressure::LastResort;
-use super::spans::Among;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
 use crate::platform::Platform;
@@ -82,12 +81,8 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
     fn could_lend(&self, layout: Layout) -> bool {
         let frames = self.inner();
         let request = (frames.direct_map()).map(|it| Allocator::<P>::request_for(it, layout));
-        (request.and_then(|request| request.shape(frames.config.size))).is_ok_and(|(shape, _)| {
-            frames
-                .place(frames.lock(), &shape, Among::Managed)
-                .1
-                .is_some()
-        })
+        (request.and_then(|request| request.shape(frames.config.size)))
+            .is_ok_and(|(shape, _)| frames.could_place(&shape))
     }
 
     unsafe fn take_back(&self, run: Range<usize>) {
