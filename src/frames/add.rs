@@ -110,7 +110,18 @@ impl<P: Platform> Allocator<P> {
             // SAFETY: the caller promises that nothing else uses the map's frames, now or later.
             None => unsafe { self.find_room(&mut map, bytes) }?,
         };
+        let added = self.add_spans(&map, &mut room, cpus);
+        let mut books = self.lock();
+        if is_mapped && room.0.len() > books.room.0.len() {
+            books.room = room;
+        }
+        Ok(added)
+    }
 
+    /// Builds the tables of `map` in `room`, with the buckets of `cpus` CPUs, and returns how many
+    /// frames that has added.
+    #[inline(never)] // Its stack and that of a search for room then do not add up.
+    fn add_spans(&self, map: &Map, room: &mut Room, cpus: usize) -> u64 {
         let (buckets, mut added) = (room.buckets(cpus), 0);
         for frames in map.stretches() {
             let mut tables_end = frames.end;
@@ -131,11 +142,7 @@ impl<P: Platform> Allocator<P> {
             (self.slow.total).set(books.total.try_into().unwrap_or(usize::MAX));
             self.account(books, count as i64);
         }
-        let mut books = self.lock();
-        if is_mapped && room.0.len() > books.room.0.len() {
-            books.room = room;
-        }
-        Ok(added)
+        added
     }
 
     /// Checks that `map` is well formed, has a frame, and has none that was added before.
@@ -161,7 +168,6 @@ impl<P: Platform> Allocator<P> {
     /// # Safety
     ///
     /// Nothing else uses the map's frames, now or later.
-    #[inline(never)] // Its stack and that of building the tables then do not add up.
     unsafe fn find_room(&self, map: &mut Map, bytes: usize) -> Result<Room, FrameError> {
         let (direct, size) = (self.direct_map()?, self.config.size);
         if let mut books = self.lock()

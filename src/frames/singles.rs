@@ -8,7 +8,7 @@ use super::atomic::{clear_bits, set_bits};
 use super::buckets::{Kind, OwnBuckets};
 use super::pressure::LastResort;
 use super::request::Shape;
-use super::span::{Span, State, bit, overlap};
+use super::span::{State, bit, overlap};
 use super::spans::Among;
 use super::state::{Allocator, Books};
 use super::{FrameError, Request};
@@ -67,6 +67,7 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     pub(super) fn alloc_one(&self, kind: Kind, last_resort: LastResort) -> Result<u64, FrameError> {
         let entry = self.pop(kind);
+        // This is `take_one`, written out. Only so does x86 get a `btr`, and not a loop of exchanges.
         if let Some(frame) = entry
             && let Some((_, word)) = self.spans.find_word(frame)
             && clear_bits::<P>(word, bit(frame)) & bit(frame) != 0
@@ -78,8 +79,8 @@ impl<P: Platform> Allocator<P> {
 
     /// Takes `frame`, if it is free and its span is found.
     fn take_one(&self, frame: u64) -> bool {
-        let taken = |span: &Span| span.take::<P>(frame..frame + 1) > frame;
-        self.spans.find(frame).is_some_and(taken)
+        let word = self.spans.find_word(frame);
+        word.is_some_and(|(_, word)| clear_bits::<P>(word, bit(frame)) & bit(frame) != 0)
     }
 
     /// Allocates a frame after a hit has failed. Either the bucket was empty or out of reach, or

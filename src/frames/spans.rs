@@ -19,10 +19,14 @@ use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 /// # Invariants
 ///
 /// It is null, or points to a span that is never freed.
-#[derive(Default)]
 pub(super) struct Link(AtomicPtr<Span>);
 
 impl Link {
+    /// A link to nothing.
+    const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
     /// The span.
     #[inline(always)]
     pub(super) fn get(&self) -> Option<&'static Span> {
@@ -36,6 +40,12 @@ impl Link {
         let span = span.map_or(ptr::null(), ptr::from_ref);
         // INVARIANT: the span is `'static`. Release: publishes it to `get`.
         self.0.store(span.cast_mut(), Ordering::Release);
+    }
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -125,9 +135,7 @@ pub(super) struct Spans {
 impl Spans {
     /// No spans.
     pub(super) const fn new() -> Self {
-        Self {
-            root: Link(AtomicPtr::new(ptr::null_mut())),
-        }
+        Self { root: Link::new() }
     }
 
     /// The span that has `frame`. Without the lock, it may miss while a span is being added.

@@ -71,7 +71,7 @@ impl Span {
                 return self.rejoin_ancestors();
             }
             let sibling = nodes[node ^ 1].get();
-            summary = if node % 2 == 0 {
+            summary = if node.is_multiple_of(2) {
                 summary.join(sibling)
             } else {
                 sibling.join(summary)
