@@ -88,7 +88,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let twice = unsafe { DmaBlock::from_raw(&pool, next.into()) };
     println!("a second completion: {}", twice.unwrap_err());
 
-    println!("{} frames went back", pool.reclaim());
+    // Each frame went back with its last block.
     assert_eq!(FRAMES.totals().used, 0);
     Ok(())
 }

@@ -85,7 +85,7 @@ fn a_device_that_writes_everywhere_cannot_harm_the_pool() {
     assert_eq!(rig.used(), 10);
     blocks.retain(|block| block.bus_address() % 8192 == 0);
     rig.ram.as_ref().unwrap().fill(0x41);
-    assert_eq!((rig.used(), pool.reclaim(), pool.reclaim()), (5, 5, 0));
+    assert_eq!((rig.used(), pool.reclaim()), (5, 0));
     blocks.extend((0..315).map(|_| pool.alloc().unwrap()));
     let distinct: std::collections::HashSet<_> = blocks.iter().map(DmaBlock::bus_address).collect();
     assert_eq!((distinct.len(), rig.used()), (320, 5));
@@ -111,12 +111,12 @@ fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
         (find(96), find(96)),
         (Ok(96), Err(FrameError::NotAllocated(96)))
     );
-    // The same holds once a block's frame has gone back.
+    // Once its frame has gone back, the pool does not know a block.
     let mut in_second = raw.iter().filter(|&&bus| bus / 4096 == 1);
     assert!(in_second.all(|&bus| find(bus).is_ok()));
     assert_eq!(
         (rig.used(), find(4096)),
-        (255, Err(FrameError::NotAllocated(4096)))
+        (255, Err(FrameError::Unmanaged(4096)))
     );
 }
 

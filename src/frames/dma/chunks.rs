@@ -13,7 +13,7 @@ const BITS: usize = usize::BITS as usize;
 #[repr(C)]
 struct Record {
     /// The chunk's physical address.
-    address: Cell<u64>,
+    address: u64,
     /// Its blocks in use.
     used: Cell<usize>,
     /// The chunk before it in its list.
@@ -26,12 +26,12 @@ struct Record {
 ///
 /// # Invariants
 ///
-/// The record is a live allocation from [`make`](Self::make). It is used under its pool's lock, or
-/// by the one caller that has it while it is in no list.
+/// The record is a live allocation from [`make`](Self::make). Its cells are used under its pool's
+/// lock, or by the one caller that has it while it is in no list.
 #[derive(Clone, Copy)]
 pub(super) struct Chunk(NonNull<Record>);
 
-// SAFETY: a record is plain data, and by the invariant only one CPU at a time uses it.
+// SAFETY: a record is plain data, and by the invariant only one CPU at a time uses its cells.
 unsafe impl Send for Chunk {}
 
 impl Chunk {
@@ -41,11 +41,21 @@ impl Chunk {
         Layout::from_size_align(size, align_of::<Record>()).expect("a few KiB at most")
     }
 
-    /// A record of `blocks` free blocks, if `heap` has room.
-    pub(super) fn make(heap: &dyn GlobalAlloc, blocks: usize) -> Option<Self> {
+    /// A record of `blocks` free blocks at `address`, if `heap` has room.
+    pub(super) fn make(heap: &dyn GlobalAlloc, blocks: usize, address: u64) -> Option<Self> {
         // SAFETY: the layout holds a `Record`, so its size is not 0. INVARIANT: zeroes are a valid
         // record with no links and no block in use.
-        NonNull::new(unsafe { heap.alloc_zeroed(Self::layout(blocks)) }.cast()).map(Self)
+        unsafe {
+            let mut record =
+                NonNull::new(heap.alloc_zeroed(Self::layout(blocks)).cast::<Record>())?;
+            record.as_mut().address = address;
+            Some(Self(record))
+        }
+    }
+
+    /// The chunk's physical address.
+    pub(super) fn address(self) -> u64 {
+        self.record().address
     }
 
     /// Frees the record.
@@ -60,7 +70,7 @@ impl Chunk {
 
     /// The record.
     fn record(&self) -> &Record {
-        // SAFETY: by the invariant it is live, and no other CPU is using it.
+        // SAFETY: by the invariant it is live, and its address is not written again.
         unsafe { self.0.as_ref() }
     }
 
@@ -80,30 +90,22 @@ impl Chunk {
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     /// Its chunk.
-    chunk: Chunk,
-    /// That chunk's physical address.
-    pub(super) chunk_address: u64,
+    pub(super) chunk: Chunk,
     /// Its number in the chunk.
     pub(super) index: usize,
 }
-
-/// The list of records whose frames have gone back. They are kept so that a free never calls the heap.
-pub(super) const SPARE: usize = 0;
-/// The list of chunks with a free block, and one in use.
-pub(super) const OPEN: usize = 1;
-/// The list of chunks with no free block.
-pub(super) const FULL: usize = 2;
 
 /// All chunks of a pool.
 ///
 /// # Invariants
 ///
-/// Each listed record was made for `blocks` blocks, and is in the list that its count says.
+/// Each listed record was made for `blocks` blocks, and has one of them in use, and is in the list that
+/// its count says.
 pub(super) struct Chunks {
     /// Blocks in a chunk.
     blocks: usize,
-    /// The first chunk of each list.
-    lists: [Option<Chunk>; 3],
+    /// The first of the chunks with a free block, and the first of the full ones.
+    lists: [Option<Chunk>; 2],
     /// Blocks in use.
     pub(super) used: usize,
 }
@@ -111,7 +113,7 @@ pub(super) struct Chunks {
 impl Chunks {
     /// No chunks yet, of `blocks` blocks each.
     pub(super) fn new(blocks: usize) -> Self {
-        let (lists, used) = ([None; 3], 0);
+        let (lists, used) = ([None; 2], 0);
         Self {
             blocks,
             lists,
@@ -121,11 +123,7 @@ impl Chunks {
 
     /// The start of the list in which `chunk` belongs.
     fn list_of(&mut self, chunk: Chunk) -> &mut Option<Chunk> {
-        &mut self.lists[match chunk.record().used.get() {
-            0 => SPARE,
-            used if used < self.blocks => OPEN,
-            _ => FULL,
-        }]
+        &mut self.lists[usize::from(chunk.record().used.get() == self.blocks)]
     }
 
     /// Takes `chunk` out of its list.
@@ -138,48 +136,34 @@ impl Chunks {
         next.inspect(|next| next.record().previous.set(previous));
     }
 
-    /// Takes out the first chunk of a `list`.
-    pub(super) fn pop(&mut self, list: usize) -> Option<Chunk> {
-        self.lists[list].inspect(|&first| self.unlist(first))
+    /// Adds `chunk`, which is in no list, to the one in which it belongs.
+    fn list(&mut self, chunk: Chunk) {
+        let next = self.list_of(chunk).replace(chunk);
+        chunk.record().next.set(next);
+        next.inspect(|next| next.record().previous.set(Some(chunk)));
     }
 
-    /// Marks a `block` as in use or as free, whichever it was not, and lists its chunk.
-    ///
-    /// # Safety
-    ///
-    /// The chunk was made for this pool, is in no list, and has such a block.
-    unsafe fn flip(&mut self, Block { chunk, index, .. }: Block) {
-        // SAFETY: the caller promises that it is a block of the chunk.
-        let (word, record) = (unsafe { chunk.word(index) }, chunk.record());
-        let bit = 1 << (index % BITS);
-        let change = if word.replace(word.get() ^ bit) & bit == 0 {
-            1
-        } else {
-            -1
-        };
-        record
-            .used
-            .set(record.used.get().wrapping_add_signed(change));
-        self.used = self.used.wrapping_add_signed(change);
-        let next = self.list_of(chunk).replace(chunk);
-        record.next.set(next);
-        next.inspect(|next| next.record().previous.set(Some(chunk)));
+    /// Takes out any chunk, for a pool that is being dropped.
+    pub(super) fn pop(&mut self) -> Option<Chunk> {
+        self.lists[0]
+            .or(self.lists[1])
+            .inspect(|&first| self.unlist(first))
     }
 
     /// Takes a free block, if there is one.
     pub(super) fn take(&mut self) -> Option<Block> {
-        let chunk = self.pop(OPEN)?;
-        // SAFETY: an open chunk has a free block, and it has just been unlisted.
-        Some(unsafe { self.take_from(chunk, chunk.record().address.get()) })
+        let chunk = self.lists[0]?;
+        self.unlist(chunk);
+        // SAFETY: a chunk of that list has a free block, and it has just been unlisted.
+        Some(unsafe { self.take_from(chunk) })
     }
 
-    /// Takes a block of `chunk`, whose frames are at `chunk_address`, and lists the chunk.
+    /// Takes a block of `chunk`, and lists the chunk.
     ///
     /// # Safety
     ///
     /// It was made for this pool, is in no list, and has a free block.
-    pub(super) unsafe fn take_from(&mut self, chunk: Chunk, chunk_address: u64) -> Block {
-        chunk.record().address.set(chunk_address);
+    pub(super) unsafe fn take_from(&mut self, chunk: Chunk) -> Block {
         let mut index = 0;
         // SAFETY: the caller promises a free block, so the search ends at one, before it comes to the
         // clear bits past the last block.
@@ -188,49 +172,41 @@ impl Chunks {
                 index += BITS;
             }
             index += chunk.word(index).get().trailing_ones() as usize;
-            let block = Block {
-                chunk,
-                chunk_address,
-                index,
-            };
-            self.flip(block);
-            block
+            chunk.word(index).update(|word| word | 1 << (index % BITS));
         }
+        chunk.record().used.update(|used| used + 1);
+        self.used += 1;
+        self.list(chunk);
+        Block { chunk, index }
     }
 
-    /// Frees `block`, and returns whether it was its chunk's last, so that the frames must go back.
+    /// Frees a block, and returns whether it was its chunk's last. The chunk is then in no list.
     ///
     /// # Safety
     ///
     /// The block is this pool's. The caller owns it, and gives it up.
-    pub(super) unsafe fn put(&mut self, block: Block) -> bool {
-        self.unlist(block.chunk);
-        // SAFETY: the caller promises that it is a block of this pool, and its chunk is unlisted.
-        unsafe { self.flip(block) };
-        block.chunk.record().used.get() == 0
+    pub(super) unsafe fn put(&mut self, Block { chunk, index }: Block) -> bool {
+        self.unlist(chunk);
+        // SAFETY: the caller promises that it is a block of the chunk.
+        unsafe { chunk.word(index) }.update(|word| word & !(1 << (index % BITS)));
+        chunk.record().used.update(|used| used - 1);
+        self.used -= 1;
+        let was_last = chunk.record().used.get() == 0;
+        if !was_last {
+            self.list(chunk);
+        }
+        was_last
     }
 
     /// The first block for which `index_in` gives a number from its chunk's address, and whether it
-    /// is in use. Chunks whose frames have gone back count, if no other has the block.
+    /// is in use.
     pub(super) fn find(&self, index_in: impl Fn(u64) -> Option<usize>) -> Option<(Block, bool)> {
-        let chunks = |first| iter::successors(first, |chunk: &Chunk| chunk.record().next.get());
-        self.lists
-            .into_iter()
-            .rev()
-            .flat_map(chunks)
-            .find_map(|chunk| {
-                let chunk_address = chunk.record().address.get();
-                let index = index_in(chunk_address).filter(|&index| index < self.blocks)?;
-                // SAFETY: by the invariant the chunk has `blocks` blocks.
-                let is_used = unsafe { chunk.word(index) }.get() >> (index % BITS) & 1 != 0;
-                Some((
-                    Block {
-                        chunk,
-                        chunk_address,
-                        index,
-                    },
-                    is_used,
-                ))
-            })
+        let list = |first| iter::successors(first, |chunk: &Chunk| chunk.record().next.get());
+        self.lists.into_iter().flat_map(list).find_map(|chunk| {
+            let index = index_in(chunk.address()).filter(|&index| index < self.blocks)?;
+            // SAFETY: by the invariant the chunk has `blocks` blocks.
+            let is_used = unsafe { chunk.word(index) }.get() >> (index % BITS) & 1 != 0;
+            Some((Block { chunk, index }, is_used))
+        })
     }
 }

@@ -4,9 +4,9 @@ mod chunks;
 mod config;
 
 use core::alloc::GlobalAlloc;
+use core::fmt;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
-use core::{fmt, iter};
 
 pub use config::DmaConfig;
 
@@ -16,7 +16,7 @@ use super::state::Allocator;
 use super::{FrameError, Frames};
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use chunks::{Block, Chunk, Chunks, FULL, OPEN, SPARE};
+use chunks::{Block, Chunk, Chunks};
 use config::Geometry;
 
 /// Equal blocks for a device, such as descriptors, each with a virtual and a bus address.
@@ -25,7 +25,9 @@ use config::Geometry;
 /// [direct map](Frames::set_direct_map). The pool never reads or writes them: its records are in
 /// the heap. Keeping caches coherent, where the hardware does not, is the driver's business.
 ///
-/// A frame goes back as soon as none of its blocks is in use, so a pool never adds to a shortage.
+/// A frame and its record go back as soon as none of its blocks is in use, so a pool never adds to a
+/// shortage. If interrupt handlers take or drop blocks, they must be able to use the heap.
+///
 /// Dropping the pool leaks the frames of any blocks in raw form, since the device may still write
 /// them.
 pub struct DmaPool<'a, P: Platform> {
@@ -93,39 +95,23 @@ impl<'a, P: Platform> DmaPool<'a, P> {
         self.chunks.lock::<P>().used
     }
 
-    /// Frees the records that the pool has kept of frames that went back, and returns how many
-    /// frames those were.
-    pub fn reclaim(&self) -> u64 {
-        // SAFETY: a spare record has no block in use.
-        unsafe { self.free_records(SPARE) * self.geometry.frames }
-    }
-
-    /// Frees the records of a `list`, and returns how many there were.
-    ///
-    /// # Safety
-    ///
-    /// No [`DmaBlock`] is of a chunk in that list.
-    unsafe fn free_records(&self, list: usize) -> u64 {
-        let chunks = iter::from_fn(|| self.chunks.lock::<P>().pop(list));
-        // SAFETY: this pool made the record. It has been unlisted, and the caller promises that no
-        // handle leads to it.
-        chunks
-            .map(|chunk| unsafe { chunk.unmake(self.heap, self.geometry.blocks) })
-            .count() as u64
+    /// How many frames with no block in use it gives back. That is always 0, as a frame goes back with
+    /// its last block.
+    pub const fn reclaim(&self) -> u64 {
+        0
     }
 
     /// Takes frames and a record for a new chunk, and returns its first block.
     fn grow(&self) -> Result<Block, FrameError> {
         let run = (self.frames).alloc_run(self.geometry.request, LastResort::Hook)?;
         let address = self.frames.address(run.start);
-        let spare = self.chunks.lock::<P>().pop(SPARE);
-        let Some(chunk) = spare.or_else(|| Chunk::make(self.heap, self.geometry.blocks)) else {
+        let Some(chunk) = Chunk::make(self.heap, self.geometry.blocks, address) else {
             // SAFETY: the frames were allocated above, and no block of them was handed out.
             unsafe { self.free_frames(address) };
             return Err(FrameError::OutOfHeap);
         };
-        // SAFETY: the record is new or spare, so it is this pool's and all its blocks are free.
-        Ok(unsafe { self.chunks.lock::<P>().take_from(chunk, address) })
+        // SAFETY: the record is new, so it is this pool's and all its blocks are free.
+        Ok(unsafe { self.chunks.lock::<P>().take_from(chunk) })
     }
 
     /// Frees the frames of the chunk at `address`.
@@ -143,9 +129,10 @@ impl<'a, P: Platform> DmaPool<'a, P> {
 
 impl<P: Platform> Drop for DmaPool<'_, P> {
     fn drop(&mut self) {
-        for list in [SPARE, OPEN, FULL] {
-            // SAFETY: every `DmaBlock` borrows the pool, so none is left.
-            unsafe { self.free_records(list) };
+        while let Some(chunk) = { self.chunks.lock::<P>().pop() } {
+            // SAFETY: this pool made the record, and it has been unlisted. Every `DmaBlock` borrows
+            // the pool, so none is left to use it.
+            unsafe { chunk.unmake(self.heap, self.geometry.blocks) };
         }
     }
 }
@@ -200,7 +187,7 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
 
     /// Its physical address.
     fn address(&self) -> u64 {
-        self.block.chunk_address + self.block.index as u64 * self.pool.geometry.stride
+        self.block.chunk.address() + self.block.index as u64 * self.pool.geometry.stride
     }
 
     /// Gives up the block without freeing it, and returns its bus address.
@@ -231,11 +218,12 @@ impl<'a, P: Platform> DmaBlock<'a, P> {
 impl<P: Platform> Drop for DmaBlock<'_, P> {
     fn drop(&mut self) {
         // SAFETY: by the invariant of `block` this handle owns it. If it was its chunk's last, the
-        // record is now spare, and nothing else leads to the frames.
+        // record is now in no list, and nothing else leads to it or to the frames.
         unsafe {
             let was_last = self.pool.chunks.lock::<P>().put(self.block);
             if was_last {
-                self.pool.free_frames(self.block.chunk_address);
+                self.pool.free_frames(self.block.chunk.address());
+                (self.block.chunk).unmake(self.pool.heap, self.pool.geometry.blocks);
             }
         }
     }
