@@ -170,7 +170,6 @@ fn pools_without_pause<G: Guard>() {
         first();
         second();
         stacks.reclaim(0);
-        pool.reclaim();
     };
     let (held, count) = (RefCell::new(None), Cell::new(0_u8));
     let handler = || {
@@ -179,7 +178,6 @@ fn pools_without_pause<G: Guard>() {
         older.into_iter().for_each(|finish| finish());
         if count.get() % 16 == 0 {
             stacks.reclaim(0);
-            pool.reclaim();
         }
     };
     assert!(storm(task, &handler) > 500);
