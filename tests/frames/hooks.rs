@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 
 use umalloc::frames::{FrameError, Request, Watermark};
+use umalloc::platform::Portable;
 
 use crate::support::frames::{GIB, MIB, Rig};
 use crate::support::sim::{PinnedSim, holds_nothing};
