@@ -6,7 +6,6 @@ use core::slice;
 
 use super::map::{Map, Ranges};
 use super::pressure::LastResort;
-use super::span::overlap;
 use super::state::Allocator;
 use super::tables::Room;
 use super::{FrameError, Frames, Request};
@@ -111,7 +110,18 @@ impl<P: Platform> Allocator<P> {
             // SAFETY: the caller promises that nothing else uses the map's frames, now or later.
             None => unsafe { self.find_room(&mut map, bytes) }?,
         };
+        let added = self.add_spans(&map, &mut room, cpus);
+        let mut books = self.lock();
+        if is_mapped && room.0.len() > books.room.0.len() {
+            books.room = room;
+        }
+        Ok(added)
+    }
 
+    /// Builds the tables of `map` in `room`, with the buckets of `cpus` CPUs, and returns how many
+    /// frames that has added.
+    #[inline(never)] // Its stack and that of a search for room then do not add up.
+    fn add_spans(&self, map: &Map, room: &mut Room, cpus: usize) -> u64 {
         let (buckets, mut added) = (room.buckets(cpus), 0);
         for frames in map.stretches() {
             let mut tables_end = frames.end;
@@ -132,11 +142,7 @@ impl<P: Platform> Allocator<P> {
             (self.slow.total).set(books.total.try_into().unwrap_or(usize::MAX));
             self.account(books, count as i64);
         }
-        let mut books = self.lock();
-        if is_mapped && room.0.len() > books.room.0.len() {
-            books.room = room;
-        }
-        Ok(added)
+        added
     }
 
     /// Checks that `map` is well formed, has a frame, and has none that was added before.
@@ -162,7 +168,6 @@ impl<P: Platform> Allocator<P> {
     /// # Safety
     ///
     /// Nothing else uses the map's frames, now or later.
-    #[inline(never)] // Its stack and that of building the tables then do not add up.
     unsafe fn find_room(&self, map: &mut Map, bytes: usize) -> Result<Room, FrameError> {
         let (direct, size) = (self.direct_map()?, self.config.size);
         if let mut books = self.lock()
@@ -178,17 +183,11 @@ impl<P: Platform> Allocator<P> {
             .filter(|&len| isize::try_from(len).is_ok())
             .ok_or(no_room)?;
         let count = len as u64 >> size.shift();
-        // At least one frame must be left beneath the tables, so that there is a span in which to
-        // record where they are.
-        let mapped = (map.stretches()).map(|frames| overlap(&frames, &direct.frames(size)));
-        let address = match mapped.filter(|it| it.end > it.start + count).last() {
-            Some(frames) => {
-                map.tables = self.address(frames.end - count)..self.address(frames.end);
-                map.tables.start
-            }
+        let address = match map.set_tables_aside(count, direct.frames(size)) {
+            Some(address) => address,
             None => {
                 let request = Request::frames(count).within(direct.addresses()).lasting();
-                let run = self.alloc_run(request, LastResort::Hook);
+                let run = self.alloc_from_tree(request, LastResort::Hook);
                 self.address(run.map_err(|_| no_room)?.start)
             }
         };

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 
 use umalloc::frames::{FrameError, Request, Watermark};
+use umalloc::platform::Portable;
 
 use crate::support::frames::{GIB, MIB, Rig};
 use crate::support::sim::{PinnedSim, holds_nothing};
@@ -46,7 +47,7 @@ fn each_watermark_is_reported_once_for_each_crossing() {
             let seen = CROSSINGS.take();
             let expected = matches!(
                 seen[..],
-                [(Watermark::Low, 499..=628), (Watermark::High, 1000..=1193)]
+                [(Watermark::Low, 499..=607), (Watermark::High, 1000..=1216)]
             );
             assert!(expected, "{seen:?}");
         }
