@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The core works with addresses. A region's provenance is exposed when it is added, and
-//! [`pointer`] takes it up again.
+//! [`pointer()`] takes it up again.
 
 mod error;
 mod lookup;
