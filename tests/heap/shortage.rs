@@ -4,9 +4,8 @@ use std::cell::Cell;
 
 use umalloc::platform::Platform;
 use umalloc::source::Source;
-use umalloc::{AllocError, AllocFlags, HeapOn, TypedZone};
+use umalloc::{HeapOn, TypedZone};
 
-use crate::support::meter::{Metered, cost};
 use crate::support::sim::{HintedSim, on_cpu};
 use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards};
 

@@ -11,7 +11,7 @@ use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
 
 /// umalloc must add fewer bytes than this.
-const LIMIT: u64 = 40 << 10;
+const LIMIT: u64 = 30 << 10;
 
 /// Each row, and its profile.
 const PROFILES: [(&str, &str); 3] = [

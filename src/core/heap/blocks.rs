@@ -10,7 +10,7 @@ use crate::core::zone::AllocFlags;
 use crate::debug;
 use crate::platform::sync::{self, Gauge};
 use crate::platform::{Platform, asan};
-use crate::size_class::SizeClass;
+use crate::size_class::{MAX_SIZE, SizeClass};
 use crate::source::{Policy, Source};
 
 /// The length of the block that serves `size` bytes.
@@ -162,24 +162,36 @@ impl<P: Platform, S: Source> Core<P, S> {
                 #[inline(always)]
                 |ranges| ranges.free(at, len).then(|| counter.sub(amount)).is_some(),
             );
-            match class {
-                Some(class) if !is_freed => self.zones.release(class, &[block]),
-                None => self.after_large_free(is_freed, at, len),
-                _ => {}
+            if !is_freed {
+                self.free_in_slab(block, len);
+            }
+            let policy = Policy::of(&self.supply.source);
+            if policy.lends && len > MAX_SIZE && len >= policy.huge {
+                self.give_back_at_once();
             }
         }
         self.zones.follow_share(AllocFlags::empty());
     }
 
-    /// Reports a large block of `len` bytes at `at` unless it `is_freed`. If it is, the source may
-    /// want its chunks back at once.
-    #[inline(always)]
-    fn after_large_free(&self, is_freed: bool, at: usize, len: usize) {
-        if !is_freed {
-            self.arena().lock::<P>().report_bad_free(at);
+    /// Frees `item`, of `len` bytes, which the map does not show as a block. So it is in a slab, or else
+    /// it is reported.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Core::free`].
+    #[inline(never)]
+    unsafe fn free_in_slab(&self, item: Item, len: usize) {
+        match SizeClass::of(len) {
+            // SAFETY: the caller gives the item up.
+            Some(class) => unsafe { self.zones.release(class, &[item]) },
+            None => self.arena().lock::<P>().report_bad_free(item.addr().get()),
         }
-        let policy = Policy::of(&self.supply.source);
-        if policy.lends && len >= policy.huge && self.may_lock_any(AllocFlags::NO_RECLAIM) {
+    }
+
+    /// Gives wholly free chunks back after a large free, for a source that wants that.
+    #[cold]
+    fn give_back_at_once(&self) {
+        if self.may_lock_any(AllocFlags::NO_RECLAIM) {
             self.arena().give_back::<P, S>(&self.supply.source, false);
         }
     }

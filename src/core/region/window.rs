@@ -43,8 +43,11 @@ impl Region {
 
     /// Whether `at`, which is within its bounds, is the arena's.
     pub(crate) fn owns(&self, at: usize) -> bool {
-        self.window()
-            .is_none_or(|window| window.owns_any(at..at + 1))
+        self.window().is_none_or(|window| {
+            let page = (at - self.first) >> window.page.trailing_zeros();
+            let word = window.owned.get(page / SCALE);
+            word.is_some_and(|word| word.get() >> (page % SCALE) & 1 != 0)
+        })
     }
 }
 

@@ -63,7 +63,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c-archives", "each libumalloc.a spares the kernel's registers, links anywhere, and stays small", archives::check),
     Step("c-kernel", "the example C kernel passes on four architectures, on guarded 4 KiB stacks", c_kernel::boot),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
-    Step("size", "the heap adds under 40 KiB of code to a kernel", || binding_on_own(size::run())),
+    Step("size", "the heap adds under 30 KiB of code to a kernel", || binding_on_own(size::run())),
     Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
     Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", ports::run),
