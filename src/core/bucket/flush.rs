@@ -39,6 +39,15 @@ fn close_for(port: &Port, ranges: &Ranges, slot: Option<usize>) -> bool {
     port.is_closed()
 }
 
+/// Says, before each step of a flush, whether the port is closed. Only the first call closes it: a
+/// port that is open again has been flushed by its user, who might go on reopening it for ever.
+fn close_once(slot: Option<usize>) -> impl FnMut(&Port, &Ranges) -> bool {
+    let mut is_first = true;
+    move |port, ranges| {
+        (core::mem::take(&mut is_first) && close_for(port, ranges, slot)) || port.is_closed()
+    }
+}
+
 impl<P: Platform> Caches<P> {
     /// The ports that have a table, or had one a moment ago.
     pub(super) fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
@@ -66,21 +75,23 @@ impl<P: Platform> Caches<P> {
     /// Flushes this CPU's cache, unless the caller has interrupted its user.
     #[inline(never)]
     fn flush_own(&self, slot: Option<usize>) {
-        let step = |port: &Port| {
+        let mut is_closed = close_once(slot);
+        let mut step = |port: &Port| {
             let held = &mut self.arena.lock::<P>();
             // SAFETY: the guard is held, and the port is closed.
-            Some(close_for(port, held, slot) && unsafe { self.flush_step(port, held) })
+            Some(is_closed(port, held) && unsafe { self.flush_step(port, held) })
         };
-        while self.own_port().is_some() && self.with_own_port(step) == Some(true) {}
+        while self.own_port().is_some() && self.with_own_port(&mut step) == Some(true) {}
     }
 
     /// Closes `port`, and flushes its cache if the guard lets another CPU do that.
     fn flush_other(&self, port: &Port, slot: Option<usize>) {
         // A guard that is held is soon left, unless the caller has interrupted its holder.
         let mut patience = if P::Guard::can_seize() { BATCH } else { 0 };
+        let mut is_closed = close_once(slot);
         loop {
             let mut held = self.arena.lock::<P>();
-            if !close_for(port, &held, slot) {
+            if !is_closed(port, &held) {
                 return;
             } else if P::Guard::try_seize::<P>(port) {
                 // SAFETY: the port is closed, and has just been seized.
