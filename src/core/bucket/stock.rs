@@ -7,6 +7,7 @@ use super::stack::Node;
 use crate::core::arena::{Arena, Item, Place};
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
+use crate::platform::sync::Gauge;
 use crate::size_class::QUANTUM;
 
 /// The places in each of a stock's nodes.
@@ -103,18 +104,20 @@ impl Stock {
         work()
     }
 
-    /// Moves items to the first of `places`, as long as it keeps `floor`, and returns how many.
+    /// Moves items to the first of `places`, and returns how many. It keeps any `reserve`, a figure
+    /// that its lock guards.
     pub(crate) fn take<P: Platform>(
         &self,
         ports: &Ports,
         places: &mut [Place],
-        floor: usize,
+        reserve: Option<&Gauge>,
     ) -> usize {
-        if self.len() <= floor {
+        let spare = || self.len().saturating_sub(reserve.map_or(0, Gauge::get));
+        if spare() == 0 {
             return 0;
         }
         let mut held = self.0.lock::<P>(ports);
-        let count = places.len().min(self.len().saturating_sub(floor));
+        let count = places.len().min(spare());
         held.take(&mut places[..count])
     }
 

@@ -273,7 +273,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 .stock
                 .absorb::<P>(zone.ports(), &fresh);
         }
-        zone.unstock(&fresh, 0);
+        zone.unstock(&fresh);
         if result.is_err() {
             self.trim_spares(zone);
         }

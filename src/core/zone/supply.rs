@@ -123,7 +123,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let (owner, may_dip) = (self.owner(), flags.contains(AllocFlags::USE_RESERVE));
         let stocked = owner
             .stock
-            .take::<P>(self.ports(), places, owner.reserve.get());
+            .take::<P>(self.ports(), places, Some(&owner.reserve));
         if stocked > 0 {
             return Ok(stocked);
         }
@@ -134,7 +134,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             }
         }
         match self.make(places, flags) {
-            Err(_) if may_dip && owner.stock.take::<P>(self.ports(), &mut places[..1], 0) == 1 => {
+            Err(_)
+                if may_dip && owner.stock.take::<P>(self.ports(), &mut places[..1], None) == 1 =>
+            {
                 // Frees restore the reserve only if they meet no bucket.
                 let slot = (!owner.has_secondaries()).then(|| owner.slot());
                 if slot.is_none() || owner.depot.claimed.get() > 0 {
@@ -295,17 +297,20 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         }
     }
 
-    /// Unmakes the items of `stock` beyond `floor`, and frees the nodes that it then does not need.
+    /// Unmakes the items of `stock` that are no reserve, and frees the nodes that it then does not need.
     #[inline(never)]
-    pub(crate) fn unstock(&self, stock: &Stock, floor: usize) {
+    pub(crate) fn unstock(&self, stock: &Stock) {
         let (owner, mut items) = (self.owner(), NO_ITEMS);
+        let reserve = core::ptr::eq(stock, &owner.stock).then_some(&owner.reserve);
         // Bounded, since other CPUs may go on adding.
-        for _ in 0..stock.len().saturating_sub(floor).div_ceil(HANDFUL) {
-            let count = stock.take::<P>(self.ports(), &mut items, floor);
+        for _ in 0..stock.len().div_ceil(HANDFUL) {
+            let count @ 1.. = stock.take::<P>(self.ports(), &mut items, reserve) else {
+                break;
+            };
             // SAFETY: the stock has written that many, and given them up.
             unsafe { self.unmake(written(&items, count)) };
         }
-        if !core::ptr::eq(stock, &owner.stock) {
+        if reserve.is_none() {
             stock.narrow::<P>(self.ports(), &self.zones.caches.arena, || 0);
         }
         self.narrow_stock();
@@ -356,7 +361,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     pub(crate) fn trim_stock(&self) {
         let owner = self.owner();
         if owner.stock.places() > 0 && owner.stocking.get() == 0 && !self.never_frees() {
-            self.unstock(&owner.stock, owner.reserve.get());
+            self.unstock(&owner.stock);
         }
     }
 }
@@ -375,7 +380,7 @@ impl<P: Platform> Zones<P> {
         self.caches.free_spares(&own.depot);
         if own.primary.is_none() {
             own.reserve.set(0);
-            zone.unstock(&own.stock, 0);
+            zone.unstock(&own.stock);
         }
         if let Some((memory, source)) = own.own_memory() {
             memory.give_back::<P, _>(source, false);
