@@ -386,15 +386,20 @@ impl Arena {
     /// As for [`Arena::slab_class`].
     #[inline(never)]
     pub(crate) unsafe fn block_len(&self, lookup: &Lookup, at: usize) -> Option<usize> {
+        // Relaxed: it is only compared with a later load.
+        let epoch = self.epoch.load(Ordering::Relaxed);
         let (map, top) = lookup.find(&self.epoch, at)?;
         // SAFETY: the live block keeps its region's map, which covers it up to `top`.
-        unsafe {
+        let end = unsafe {
             let is_block = map.slab_tag(at).is_none() && map.get(at) & START != 0;
             if !is_block || !at.is_multiple_of(QUANTUM) {
                 return None;
             }
-            Some(map.next_mark(at + QUANTUM, top)? - at)
-        }
+            map.next_mark(at + QUANTUM, top)?
+        };
+        // A map that has been replaced meanwhile may have only some of a dissolved slab's marks.
+        // Relaxed: the epoch advanced before those were stored, and the loads above acquire.
+        (self.epoch.load(Ordering::Relaxed) == epoch).then_some(end - at)
     }
 
     /// The length of the block or size class's item at `at`. Anything else goes to the fatal hook. Its

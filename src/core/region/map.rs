@@ -224,14 +224,11 @@ impl Map {
             for at in (0..whole).map(|span| self.base.wrapping_add(span * SPAN)) {
                 other.set_leaf(at, self.leaf(at));
             }
-            // Downwards, so that a reader of `other` sees a dissolved slab's blocks before it sees
-            // the slab's mark go.
-            for word in (0..part).rev() {
+            for word in 0..part {
                 let at = self.base.wrapping_add(whole * SPAN + word * WORD_SPAN);
-                other
-                    .mark_in(other.leaf(at), at)
-                    .word
-                    .store(self.marks_from(at), Ordering::Release);
+                let copy = other.mark_in(other.leaf(at), at).word;
+                // Release: a reader of `other` that sees this also sees that its epoch has passed.
+                copy.store(self.marks_from(at), Ordering::Release);
             }
         }
     }
