@@ -51,7 +51,10 @@ struct Nodes {
 unsafe impl Send for Nodes {}
 
 /// One zone's free items that no CPU has. It starts as all zeroes.
-#[repr(align(64))]
+///
+/// It fills a cache line. With a count of requests too, padding it would take two.
+#[cfg_attr(feature = "count-requests", repr(align(16)))]
+#[cfg_attr(not(feature = "count-requests"), repr(align(64)))]
 pub(crate) struct Depot {
     /// The items. This lock also guards the gauges.
     nodes: Lock<Nodes>,
