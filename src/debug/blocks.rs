@@ -43,7 +43,11 @@ impl<P: Platform, S: Source> Core<P, S> {
     ) -> Option<NonNull<u8>> {
         let (size, align, clerk) = (layout.size(), layout.align().max(8), self.clerk());
         let mut frame = Frame::new(size, align, 8);
-        frame.len = block_len(Layout::from_size_align(frame.len, align).ok()?.size());
+        // A miss reuses a cached frame only if its length is a multiple of the alignment.
+        let padded = Layout::from_size_align(frame.len, align)
+            .ok()?
+            .pad_to_align();
+        frame.len = block_len(padded.size());
         let whole = Layout::from_size_align(frame.len, align).ok()?;
         let refuse = || {
             self.count_failure(frame.len);
