@@ -59,8 +59,10 @@ fn beside_idle_threads(count: usize, work: impl Fn() + Sync) {
 }
 
 #[test]
-fn growing_leaves_idle_threads_their_caches() {
+fn growing_a_large_heap_leaves_idle_threads_their_caches() {
     alone(|| {
+        // A heap does empty them first if they could hold much of it.
+        let _held = black_box(Vec::<u8>::with_capacity(100 * MIB));
         beside_idle_threads(20, || {
             // What is cached once the depot is empty, threads have.
             let cached = || {
