@@ -6,6 +6,8 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
 
 mod consistency;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod masking;
 mod slow_paths;
 
 use umalloc_support as support;

@@ -1,4 +1,5 @@
-//! A bad free that reaches a slab or the extents is reported, and changes nothing.
+//! What every build reports: a bad free that repeats the last or reaches the arena, and a free range
+//! whose links have been overwritten.
 
 use std::alloc::GlobalAlloc;
 use std::ptr::NonNull;
@@ -6,7 +7,7 @@ use std::ptr::NonNull;
 use umalloc::platform::FaultKind;
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 
-use crate::support::fatal::{fault_of, heap, layout};
+use crate::support::fatal::{Heap, fault_of, heap, layout};
 
 /// Too large for a size class.
 const LARGE: usize = 50_000;
@@ -98,4 +99,103 @@ fn a_large_block_freed_twice_is_reported_with_or_without_its_size() {
         });
         assert_eq!((fault.kind, heap.check()), (FaultKind::DoubleFree, Ok(())));
     }
+}
+
+/// Heaps whose items come from slabs, from rows of blocks, and straight from the free ranges.
+const HEAPS: [usize; 3] = [16 << 20, 1 << 20, 8 << 10];
+
+#[test]
+fn a_block_freed_twice_in_a_row_is_reported_at_once() {
+    for bytes in HEAPS {
+        for sized in [true, false] {
+            let heap = heap(bytes);
+            let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(64)) });
+            // The second free is on the same thread, and so finds the same bucket.
+            let fault = fault_of(|| unsafe {
+                heap.dealloc(block, layout(64));
+                match sized {
+                    true => heap.dealloc(block, layout(64)),
+                    false => heap.free(NonNull::new(block).unwrap()),
+                }
+            });
+            assert_eq!(
+                (fault.kind, fault.zone, fault.address),
+                (FaultKind::DoubleFree, "heap", block.addr())
+            );
+            assert_eq!(heap.check(), Ok(()));
+        }
+    }
+}
+
+#[test]
+fn an_item_freed_twice_in_a_row_is_reported_at_once() {
+    for bytes in HEAPS {
+        // However full its bucket is, the first free leaves the item the newest.
+        for earlier in 0..20 {
+            let heap = heap(bytes);
+            let zone = Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("twice", 64))));
+            let items = [(); 21].map(|()| uma_zalloc(zone, AllocFlags::empty()).unwrap());
+            let fault = fault_of(|| {
+                for &item in items[..=earlier].iter().chain([&items[earlier]]) {
+                    unsafe { uma_zfree(zone, item) };
+                }
+            });
+            assert_eq!(
+                (fault.kind, fault.zone, fault.address),
+                (FaultKind::DoubleFree, "twice", items[earlier].addr().get())
+            );
+            assert_eq!(heap.check(), Ok(()));
+        }
+    }
+}
+
+/// Overwrites each link of a free range in each way, and expects `request` to report it. That gets
+/// the heap, in which no other range is free, and the live block before the range.
+fn reports_overwritten_links(request: fn(&'static Heap, *mut u8)) {
+    for link in 0..2 {
+        for leads_into_the_heap in [false, true] {
+            let heap = heap(1 << 20);
+            let [before, freed] = [(); 2].map(|()| unsafe { heap.alloc_zeroed(layout(LARGE)) });
+            assert!(!unsafe { heap.alloc(layout(heap.totals().free)) }.is_null());
+            unsafe { heap.dealloc(freed, layout(LARGE)) };
+            let junk = match leads_into_the_heap {
+                true => before.addr(),
+                false => usize::from_ne_bytes([0x5a; size_of::<usize>()]),
+            };
+            unsafe { freed.cast::<usize>().add(link).write(junk) };
+            let fault = fault_of(|| request(heap, before));
+            assert_eq!(
+                (fault.kind, fault.address),
+                (FaultKind::Corruption, freed.addr())
+            );
+            // Nothing was written through the link.
+            assert_eq!(unsafe { before.cast::<[usize; 2]>().read() }, [0; 2]);
+        }
+    }
+}
+
+#[test]
+fn overwritten_links_are_reported_by_a_size_class() {
+    reports_overwritten_links(|heap, _| _ = unsafe { heap.alloc(layout(64)) });
+}
+
+#[test]
+fn overwritten_links_are_reported_by_a_named_zone() {
+    reports_overwritten_links(|heap, _| {
+        let zone = Zone::new(heap, ZoneConfig::new("unlucky", 64));
+        uma_zalloc(&zone, AllocFlags::empty()).unwrap();
+    });
+}
+
+#[test]
+fn overwritten_links_are_reported_by_a_large_request() {
+    reports_overwritten_links(|heap, _| _ = unsafe { heap.alloc(layout(LARGE)) });
+}
+
+#[test]
+fn overwritten_links_are_reported_by_a_free_beside_them() {
+    reports_overwritten_links(|heap, before| {
+        // The block's start is kept, since the test looks at it afterwards.
+        _ = unsafe { heap.realloc(before, layout(LARGE), LARGE - 4096) };
+    });
 }
