@@ -26,7 +26,7 @@ pub(crate) use lock::RawLock;
 use plain::{Clock, Plain};
 
 /// The most atomics that one race may use.
-const ATOMICS: usize = 128;
+const ATOMICS: usize = 320;
 /// The most locks that one race may use.
 const LOCKS: usize = 256;
 /// The stack of a modelled CPU.
@@ -149,6 +149,12 @@ pub unsafe fn race<A, B: Send>(
 /// Lets the other CPU run, for one that waits for it.
 pub fn yield_now() {
     in_loom(loom::thread::yield_now);
+}
+
+/// Lets both CPUs see the word at `address`, which has just been stored to as an atomic that loom does
+/// not model.
+pub(crate) fn stored_atomically(address: usize) {
+    with_race(|race| race.plain.stored_atomically(address));
 }
 
 /// Half of an asymmetric barrier: one thread's compiler fence, or the `membarrier` by which another

@@ -31,6 +31,8 @@ impl Gauge {
     #[inline]
     pub(crate) fn set(&self, figure: usize) {
         self.0.store(figure, Ordering::Relaxed);
+        #[cfg(loom)]
+        super::model::stored_atomically(self.0.as_ptr().addr());
     }
 
     /// Adds `amount`. The lock is held.

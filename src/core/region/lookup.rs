@@ -8,8 +8,8 @@ use super::Region;
 use super::map::Map;
 use crate::platform::sync::{AtomicUsize, Ordering};
 
-/// How many regions can be found without the lock.
-const ENTRIES: usize = 16;
+/// How many regions can be found without the lock. Each would multiply the schedules of loom.
+const ENTRIES: usize = if cfg!(loom) { 1 } else { 16 };
 
 /// Copies of some regions' bounds.
 ///

@@ -7,6 +7,7 @@
 use core::ops::Range;
 use core::ptr::NonNull;
 
+use super::std::collections::BTreeSet;
 use super::std::vec::Vec;
 
 /// For each CPU, how many of its releases are known to have happened before.
@@ -45,6 +46,8 @@ pub(super) struct Plain {
     clocks: [Clock; 2],
     /// Each CPU's writes that the other has not acquired, the oldest first.
     unseen: [Vec<Write>; 2],
+    /// The numbers of the words that may have such writes.
+    written: BTreeSet<usize>,
 }
 
 impl Plain {
@@ -61,6 +64,7 @@ impl Plain {
             running: 0,
             clocks: Default::default(),
             unseen: Default::default(),
+            written: BTreeSet::new(),
         }
     }
 
@@ -87,6 +91,7 @@ impl Plain {
             let (old, new) = (self.copy[offset], memory[offset]);
             if old != new {
                 self.copy[offset] = new;
+                self.written.insert(offset / size_of::<usize>());
                 self.unseen[self.running].push(Write {
                     offset,
                     old,
@@ -143,7 +148,7 @@ impl Plain {
         }
     }
 
-    /// Notes that the word at `address` was just stored to as an atomic, which loom models.
+    /// Notes that the word at `address` was just stored to as an atomic, and so is not plain memory.
     pub(super) fn stored_atomically(&mut self, address: usize) {
         let offset = address.wrapping_sub(self.memory.addr().get());
         if offset >= self.copy.len() {
@@ -152,6 +157,9 @@ impl Plain {
         let word = offset..offset + size_of::<usize>();
         // SAFETY: by the invariant `memory` is readable, and loom runs nothing else during this call.
         self.copy[word.clone()].copy_from_slice(&unsafe { self.memory.as_ref() }[word.clone()]);
+        if !self.written.remove(&(offset / size_of::<usize>())) {
+            return;
+        }
         let is_apart = |write: &Write| !word.contains(&write.offset);
         self.unseen[self.running].retain(is_apart);
         let is_ordered = self.unseen[1 - self.running].iter().all(is_apart);

@@ -20,20 +20,36 @@ fn hits_against_a_remote_flush<G: Guard>(heap: &Heap<G>) {
     heap.check().unwrap();
 }
 
-#[test]
-fn the_hinted_guard_against_a_remote_flush() {
-    explore::<Hinted>(2, hits_against_a_remote_flush);
+/// A miss on one CPU, which may have to make its table again, while the other frees that table.
+fn a_miss_against_a_remote_flush<G: Guard>(heap: &Heap<G>) {
+    let zone = TypedZone::new(heap, "flushed");
+    drop(zone.alloc(1_u64));
+    let flush = || zone.reclaim(Reclaim::DrainCpu);
+    let (block, ()) = race(heap, || alloc(heap, 1), flush);
+    heap.check().unwrap();
+    free(heap, [alloc(heap, 2), block]);
 }
 
-#[test]
-fn the_pinned_guard_against_a_remote_flush() {
-    explore::<Pinned>(2, hits_against_a_remote_flush);
+/// Makes a test of each of those, for one guard.
+macro_rules! models {
+    ($module:ident, $guard:ty) => {
+        mod $module {
+            #[test]
+            fn hits_against_a_remote_flush() {
+                super::explore::<$guard>(2, super::hits_against_a_remote_flush);
+            }
+
+            #[test]
+            fn a_miss_against_a_remote_flush() {
+                super::explore::<$guard>(2, super::a_miss_against_a_remote_flush);
+            }
+        }
+    };
 }
 
-#[test]
-fn the_hosted_guard_against_a_remote_flush() {
-    explore::<Numbered>(2, hits_against_a_remote_flush);
-}
+models!(hinted, super::Hinted);
+models!(pinned, super::Pinned);
+models!(hosted, super::Numbered);
 
 #[test]
 fn a_bucket_changes_hands_at_the_depot() {

@@ -6,6 +6,7 @@ mod deferred;
 mod first_use;
 mod frames;
 mod guards;
+mod sizes;
 mod watched;
 mod zones;
 

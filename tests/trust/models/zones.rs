@@ -1,9 +1,10 @@
 //! A zone's limit, and its end.
 
-use umalloc::platform::Hinted;
+use umalloc::platform::{Hinted, Pinned};
 use umalloc::{AllocError, Reclaim, TypedZone, ZoneConfig};
 
 use super::{explore, race};
+use crate::support::two_cpus::on_second_cpu;
 
 #[test]
 fn one_of_two_requests_gets_the_last_item() {
@@ -29,6 +30,17 @@ fn a_zone_is_destroyed_during_a_reclaim() {
             || zone.destroy().unwrap(),
             || heap.reclaim(Reclaim::DrainCpu),
         );
+        assert!(heap.zones().all(|zone| zone.name != "doomed"));
+    });
+}
+
+#[test]
+fn a_zone_is_destroyed_while_another_cpu_flushes_its_bucket() {
+    explore::<Pinned>(2, |heap| {
+        let zone = TypedZone::new(heap, "doomed");
+        on_second_cpu(|| drop(zone.alloc(1_u64)));
+        assert!(zone.stats().cached > 0);
+        race(heap, || zone.destroy().unwrap(), || heap.flush_this_cpu());
         assert!(heap.zones().all(|zone| zone.name != "doomed"));
     });
 }
