@@ -3,7 +3,9 @@
 //! Under loom an atomic operation is relaxed if `UMALLOC_WEAKEN` names its line, so one build serves.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,18 +13,17 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 11] = [
-    ("src/extent/hints.rs", "hints::models::"),
-    ("src/extent/map.rs", "map::models::"),
+const MODELS: [(&str, &str); 10] = [
+    ("src/core/region/lookup.rs", "models::sizes::lookup_"),
+    ("src/core/region/map.rs", "models::sizes::map_"),
     ("src/frames/", "models::frames::"),
-    ("src/hosted/threads.rs", "models::guards::the_hosted"),
+    ("src/hosted/threads.rs", "models::guards::hosted::"),
     ("src/object/arc/", "models::counted::"),
     ("src/object/raw/", "models::first_use::"),
     ("src/object/smr/", "models::deferred::"),
-    ("src/platform/guard/hinted.rs", "models::guards::the_hinted"),
+    ("src/platform/guard/hinted.rs", "models::guards::hinted::"),
     ("src/platform/rmw.rs", "models::counted::"),
-    ("src/platform/sync.rs", "models::guards::the_hinted"),
-    ("src/zone/mod.rs", "zone::models::"),
+    ("src/platform/sync.rs", "models::guards::hinted::"),
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
@@ -34,7 +35,7 @@ const UNMODELLED: [(&str, &str); 11] = [
     ("src/platform/guard/pinned.rs", "compiler_fence"),
     // These keep a handler from waiting for the call that it interrupted. They are core's own
     // fences, which a model cannot weaken.
-    ("src/extent/mask.rs", "fence("),
+    ("src/source/mask.rs", "fence("),
     // Only for targets without compare-and-swap.
     ("src/frames/atomic.rs", "return update"),
     ("src/platform/rmw.rs", "place."),
@@ -78,25 +79,48 @@ fn orderings() -> Result<Vec<(String, usize, String)>> {
     Ok(found)
 }
 
-/// Fails unless one of the test `programs`, whose models all pass, fails for each weakened ordering.
-pub fn weaken_each(programs: &[PathBuf]) -> Result<()> {
-    let (orderings, mut unnoticed) = (orderings()?, Vec::new());
+/// The command that runs one `model` of the test `program`, with the ordering at `place` weakened.
+fn weakened(program: &Path, model: &str, place: &str) -> Command {
+    let mut test = command(program);
+    test.args(["--exact", model, "--quiet"])
+        .env("UMALLOC_WEAKEN", place)
+        .env("RUST_BACKTRACE", "0");
+    test
+}
+
+/// Runs every model of the test `program`, and returns their names, the quickest first.
+fn passing_models(program: &Path) -> Result<Vec<String>> {
+    let listing = command(program).args(["--list", "models::"]).read()?;
+    let mut models: Vec<(Duration, String)> = Vec::new();
+    for model in listing.lines().filter_map(|it| it.strip_suffix(": test")) {
+        let start = Instant::now();
+        // This line has no ordering. It shows that the variable alone fails no model.
+        weakened(program, model, "src/lib.rs:1").run()?;
+        models.push((start.elapsed(), model.to_owned()));
+    }
+    models.sort();
+    Ok(models.into_iter().map(|(_, model)| model).collect())
+}
+
+/// Fails unless the models of the test `program` all pass, and one fails for each weakened ordering.
+pub fn weaken_each(program: &Path) -> Result<()> {
+    let (models, orderings, mut unnoticed) = (passing_models(program)?, orderings()?, Vec::new());
     ensure!(!orderings.is_empty(), "the search found no ordering");
     for (file, number, line) in &orderings {
         let place = format!("{file}:{number}");
-        let (_, models) = (MODELS.iter().find(|(start, _)| file.starts_with(start)))
+        let (_, prefix) = (MODELS.iter().find(|(start, _)| file.starts_with(start)))
             .with_context(|| format!("{place} has no loom model: name one in {}", file!()))?;
         let mut is_noticed = false;
-        for program in programs {
-            let mut test = command(program);
-            test.arg(models)
-                .env("UMALLOC_WEAKEN", &place)
-                .env("RUST_BACKTRACE", "0");
+        for model in models.iter().filter(|model| model.starts_with(prefix)) {
+            let mut test = weakened(program, model, &place);
             let output = test
                 .output()
                 .with_context(|| format!("cannot start `{}`", test.line()))?;
             // A model that reads stale memory may well crash, and not merely panic.
-            is_noticed |= !output.status.success();
+            is_noticed = !output.status.success();
+            if is_noticed {
+                break;
+            }
         }
         let verdict = if is_noticed { "noticed" } else { "UNNOTICED" };
         println!("{verdict:<9} {place:<32} {line}");

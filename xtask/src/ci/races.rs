@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::orderings;
 use crate::command::{self, Run};
@@ -31,23 +31,20 @@ pub fn addresses() -> Result<()> {
 
 /// Explores the loom models, and then again with each ordering weakened in turn.
 pub fn loom() -> Result<()> {
-    let args = "test --package umalloc --features _loom,capi,std --lib --test trust --no-run";
+    let args = "test --package umalloc --features _loom,capi,std --test trust --no-run";
     let messages = command::cargo(args)
+        // Most of a model's time is loom's own.
+        .arg("--config=profile.dev.package.loom.opt-level=3")
         .arg("--message-format=json-render-diagnostics")
         .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=loom")
         .env("CARGO_TARGET_DIR", paths::scratch("loom"))
         .read()?;
-    let mut programs = Vec::new();
+    let mut program = None;
     for message in messages.lines() {
         let message: serde_json::Value = serde_json::from_str(message)?;
-        programs.extend(message["executable"].as_str().map(PathBuf::from));
+        if message["target"]["name"] == "trust" {
+            program = message["executable"].as_str().map(PathBuf::from);
+        }
     }
-    for program in &programs {
-        // This line has no ordering. It shows that the variable alone fails no model.
-        command::command(program)
-            .arg("models::")
-            .env("UMALLOC_WEAKEN", "src/lib.rs:1")
-            .run()?;
-    }
-    orderings::weaken_each(&programs)
+    orderings::weaken_each(&program.context("cargo built no program of models")?)
 }
