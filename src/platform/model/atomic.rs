@@ -135,6 +135,12 @@ pub(crate) type AtomicUsize = Atomic<usize>;
 /// Stands for core's.
 pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
 
+impl<T: Word> Default for Atomic<T> {
+    fn default() -> Self {
+        Self::new(T::from_word(0))
+    }
+}
+
 impl<T: Word> Atomic<T> {
     /// An atomic that holds `value`.
     pub(crate) const fn new(value: T) -> Self {
