@@ -3,6 +3,7 @@
 
 mod counted;
 mod deferred;
+mod direct_map;
 mod first_use;
 mod frames;
 mod guards;

@@ -13,9 +13,10 @@ use crate::command::{Run, command};
 use crate::paths;
 
 /// The models that must notice, for the files that start with each path. The first match counts.
-const MODELS: [(&str, &str); 10] = [
+const MODELS: [(&str, &str); 11] = [
     ("src/core/region/lookup.rs", "models::sizes::lookup_"),
     ("src/core/region/map.rs", "models::sizes::map_"),
+    ("src/frames/direct.rs", "models::direct_map::"),
     ("src/frames/", "models::frames::"),
     ("src/hosted/threads.rs", "models::guards::hosted::"),
     ("src/object/arc/", "models::counted::"),
