@@ -28,12 +28,19 @@ const MODELS: [(&str, &str); 11] = [
 ];
 
 /// The orderings that no model reaches, by the start of a path and a part of the line.
-const UNMODELLED: [(&str, &str); 11] = [
+const UNMODELLED: [(&str, &str); 16] = [
     // The models' own machinery.
     ("src/platform/model", ""),
     ("src/hosted/threads/model.rs", ""),
     // Loom has no interrupts. The single-stepped tests have.
     ("src/platform/guard/pinned.rs", "compiler_fence"),
+    ("src/platform/lock.rs", "compiler_fence"),
+    // A free is deferred only if it has interrupted a lock's holder, so no model defers one.
+    ("src/core/heap/nested.rs", "deferrals"),
+    ("src/core/zone/deferred.rs", ""),
+    // The lock, for which loom's own stands in. ThreadSanitizer runs the real one.
+    ("src/platform/sync.rs", "compare_exchange(0, holder"),
+    ("src/platform/sync.rs", "self.0.store(0"),
     // These keep a handler from waiting for the call that it interrupted. They are core's own
     // fences, which a model cannot weaken.
     ("src/source/mask.rs", "fence("),
