@@ -3,9 +3,11 @@
 
 mod counted;
 mod deferred;
+mod direct_map;
 mod first_use;
 mod frames;
 mod guards;
+mod sizes;
 mod watched;
 mod zones;
 
