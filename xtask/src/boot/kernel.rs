@@ -32,13 +32,12 @@ pub struct Build {
     /// Find size classes with LZCNT in place of BSR (x86_64).
     #[arg(long)]
     pub lzcnt: bool,
-    /// Give the heap no regions, only a 100 KiB linked_list_allocator heap as its source.
+    /// In place of `Memory`, use a heap whose source is a 100 KiB linked_list_allocator heap.
     #[arg(long)]
     pub small_heap: bool,
-    /// Give the heap no regions, only umalloc's frame allocator as its source. On x86_64, run the
-    /// tasks on pooled stacks.
+    /// In place of `Memory`, use a heap that has all RAM as regions.
     #[arg(long, conflicts_with = "small_heap")]
-    pub frames: bool,
+    pub regions: bool,
     /// Turn on umalloc's `debug` feature.
     #[arg(long)]
     pub debug: bool,
@@ -55,7 +54,7 @@ impl Build {
             (self.debug, " --features debug"),
             (self.record.is_some(), " --features record"),
             (self.small_heap, " --features small-heap"),
-            (self.frames, " --features frames"),
+            (!self.has_frames(), " --no-default-features"),
         ];
         let mut args = format!("build --release {PACKAGE}");
         args.extend(features.iter().filter(|(on, _)| *on).map(|(_, arg)| *arg));
@@ -72,9 +71,14 @@ impl Build {
         Ok(output.join("release/test-kernel"))
     }
 
+    /// Whether the kernel runs on `Memory`.
+    pub fn has_frames(&self) -> bool {
+        !self.regions && !self.small_heap
+    }
+
     /// Whether the kernel's tasks run on pooled stacks.
     pub fn pools_stacks(&self) -> bool {
-        self.frames && self.arch == Arch::X86_64
+        self.has_frames() && self.arch == Arch::X86_64
     }
 
     /// Refuses choices that do not go together.

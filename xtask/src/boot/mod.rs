@@ -42,7 +42,7 @@ pub struct Args {
     /// End by writing one byte past a block, for --debug to find.
     #[arg(long)]
     overflow: bool,
-    /// Overflow a pooled stack, and pass only if that faults on its guard (x86_64, with --frames).
+    /// Overflow a pooled stack, and pass only if that faults on its guard (x86_64, on Memory).
     #[arg(long, conflicts_with_all = ["overflow", "expect_fatal"])]
     overflow_stack: bool,
     /// Pass only if the allocator's fatal hook reports a fault with this text.
@@ -84,7 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
     let nodes = numa::arguments(args)?;
     ensure!(
         !args.overflow_stack || args.build.pools_stacks(),
-        "--overflow-stack needs --frames, on x86_64"
+        "--overflow-stack needs x86_64, without --regions or --small-heap"
     );
     tools::require(&[arch.tool()])?;
     let kernel = args.build.run()?;

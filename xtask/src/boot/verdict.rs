@@ -93,7 +93,7 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
         args.build.arch.name(),
         args.cpus
     );
-    let frames = args.build.frames.then_some(&"frames");
+    let frames = args.build.has_frames().then_some(&"frames");
     let stacks = args.build.pools_stacks().then_some(&"stacks");
     let scenarios = SCENARIOS.iter().chain(frames).chain(stacks);
     let scenarios = scenarios.map(|name| format!("ok: {name}"));
@@ -121,7 +121,7 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
         let count: u64 = value(outcome, name)?.parse()?;
         ensure!(count > 0 || !wanted, "the kernel counted no {name}");
     }
-    if args.build.frames {
+    if args.build.has_frames() {
         let count: u64 = value(outcome, "frames allocated by handlers")?.parse()?;
         ensure!(count > 0, "the kernel's handlers got no frame");
     }
@@ -160,7 +160,7 @@ mod tests {
     }
 
     /// A boot that wants every count.
-    const OPTIONS: &str = "--guard pinned --preempt";
+    const OPTIONS: &str = "--regions --guard pinned --preempt";
 
     fn passes(options: &str, outcome: &Outcome) -> bool {
         check(&Args::from_words(options).unwrap(), outcome).is_ok()
@@ -185,8 +185,8 @@ mod tests {
         for status in [None, Some(0), Some(1), Some(35), Some(FATAL)] {
             assert!(!passes(OPTIONS, &Outcome { status, ..good() }));
         }
-        assert!(!passes("--guard hinted", &good()));
-        assert!(!passes("--guard pinned --cpus 16", &good()));
+        assert!(!passes("--regions --guard hinted", &good()));
+        assert!(!passes("--regions --guard pinned --cpus 16", &good()));
     }
 
     #[test]
@@ -198,10 +198,10 @@ mod tests {
             ];
             let (status, serial) = (Some(PANICKED), lines.map(String::from).into());
             let outcome = Outcome { status, serial };
-            assert_eq!(passes("--frames --overflow-stack", &outcome), in_guard);
+            assert_eq!(passes("--overflow-stack", &outcome), in_guard);
         }
-        assert!(!passes("--frames --overflow-stack", &good()));
-        assert!(!passes("--guard pinned --frames", &good()));
+        assert!(!passes("--overflow-stack", &good()));
+        assert!(!passes("--guard pinned", &good()));
     }
 
     #[test]

@@ -20,15 +20,16 @@ const BOOTS: &[&str] = &[
     "--guard pinned --cpus 4 --numa",
     "--guard pinned --cpus 16",
     "--guard pinned --cpus 4 --preempt",
+    "--guard pinned --cpus 1 --overflow-stack",
     "--guard pinned --lzcnt --model max",
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
-    "--frames --guard pinned --cpus 4 --preempt",
-    "--frames --guard pinned --cpus 1 --overflow-stack",
+    "--regions --cpus 4 --preempt",
+    "--regions --guard pinned --cpus 4",
     "--debug --cpus 2 --overflow --expect-fatal overflow",
-    "--arch aarch64 --guard pinned",
-    "--arch aarch64 --guard pinned --preempt --frames",
-    "--arch riscv64",
-    "--arch riscv64 --preempt --frames",
+    "--arch aarch64 --guard pinned --regions",
+    "--arch aarch64 --guard pinned --preempt",
+    "--arch riscv64 --regions",
+    "--arch riscv64 --preempt",
 ];
 
 /// The boots that give aarch64 and riscv64 their other guard.
@@ -49,7 +50,8 @@ pub fn lint() -> Result<()> {
         };
         for args in [
             "clippy",
-            "clippy --features small-heap",
+            "clippy --no-default-features",
+            "clippy --no-default-features --features small-heap",
             "clippy --all-features",
         ] {
             cargo(args, &[])?.lint()?;

@@ -3,20 +3,21 @@
 
 use core::ptr;
 
+use umalloc::HeapOn;
 use umalloc::source::LinkedListSource;
 
-use super::{HEAP, Heap, Platform};
-use crate::machine::MemoryMap;
+use super::{HEAP, Platform};
+use crate::machine::{MAX_CPUS, MemoryMap};
 
 /// The size of the heap that most hobby kernels start with.
 const SIZE: usize = 100 << 10;
 
-/// The older heap, behind a lock that masks interrupts.
-pub type Source = LinkedListSource<Platform>;
+/// The heap's type. Its source is the older heap, behind a lock that masks interrupts.
+pub type Heap = HeapOn<Platform, LinkedListSource<Platform>, MAX_CPUS>;
 
 /// A heap whose source has no memory.
 pub const fn empty_heap() -> Heap {
-    Heap::with_source(Source::new())
+    Heap::with_source(LinkedListSource::new())
 }
 
 /// Gives the source [`SIZE`] bytes of `map`.

@@ -1,50 +1,47 @@
-//! The set-up for a kernel with nothing else: umalloc's frame allocator gets the firmware's memory
-//! map, and the heap borrows from that.
+//! The usual set-up: a [`Memory`] gets the firmware's memory map, and serves the heap and frames from it.
 
-use umalloc::Reclaim;
-use umalloc::frames::{FrameConfig, Frames};
+use umalloc::Memory;
+use umalloc::frames::Frames;
 
-use super::{HEAP, Heap, Platform};
+use super::{HEAP, Platform};
 use crate::machine::{MAX_CPUS, MemoryMap};
 use crate::stack;
 
 /// Bytes in a frame.
 pub const FRAME: usize = 4096;
 
-/// All free RAM. It has none until [`init`].
-pub static FRAMES: Frames<Platform, MAX_CPUS> = Frames::new(FrameConfig::new());
+/// The heap's type.
+pub type Heap = Memory<Platform, MAX_CPUS>;
 
-/// The frame allocator, as the heap has it.
-pub type Source = &'static Frames<Platform, MAX_CPUS>;
+/// Its frames.
+pub static FRAMES: &Frames<Platform, MAX_CPUS> = HEAP.frames();
 
-/// A heap whose source has no memory.
+/// A heap with no memory.
 pub const fn empty_heap() -> Heap {
-    Heap::with_source(&FRAMES)
+    Heap::new()
 }
 
-/// Gives the frame allocator all of `map`.
+/// Gives it all of `map`.
 ///
 /// # Safety
-/// The map's ranges are mapped RAM that nothing else uses, now or later.
+/// The map's ranges are mapped RAM that nothing else uses, now or later. This runs once.
 pub unsafe fn init(map: &MemoryMap) {
-    let usable = (map.ranges().iter()).map(|range| range.start as u64..range.end as u64);
+    let usable = || (map.ranges().iter()).map(|range| range.start as u64..range.end as u64);
+    // RAM may begin at address 0, whose frame would have no pointer.
+    let null = 0..FRAME as u64;
     // SAFETY: the caller gives us the RAM, which is mapped at its physical address.
-    let added = unsafe {
-        FRAMES.set_direct_map(0, u64::MAX).expect("one direct map");
-        FRAMES.add_mapped(usable, [])
-    };
-    println!("frames: {}", added.expect("RAM for the tables"));
-    // Not `DrainCpu`: a handler may be the one that is short, and must not wait for other CPUs.
-    FRAMES.on_shortage(|_| HEAP.reclaim(Reclaim::Drain));
+    unsafe { HEAP.init(0, usable, &[null]) }.expect("usable RAM");
+    println!("memory: {}", HEAP.stats());
+    #[cfg(pooled_stacks)]
     stack::tasks::init();
 }
 
 /// All the bytes that the heap can ever have.
 pub fn capacity() -> usize {
-    FRAMES.totals().total as usize * FRAME
+    HEAP.stats().total
 }
 
-/// The bytes of the frames that are free, or that the tasks' stacks account for.
+/// The bytes that are available, or that the tasks' stacks account for.
 pub fn unused() -> usize {
-    (FRAMES.totals().free as usize + stack::tasks::frames()) * FRAME
+    HEAP.stats().available + stack::tasks::frames() * FRAME
 }

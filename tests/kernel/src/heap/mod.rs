@@ -16,13 +16,11 @@ mod memory;
 #[cfg(feature = "record")]
 pub mod recorded;
 
-use umalloc::HeapOn;
 use umalloc::platform::{Cpu, Fault, PinnedCpu};
 
 #[cfg(feature = "frames")]
 pub use self::memory::{FRAME, FRAMES};
-pub use self::memory::{capacity, init, unused};
-use crate::machine::MAX_CPUS;
+pub use self::memory::{Heap, capacity, init, unused};
 use crate::{Exit, arch, scheduler, smp};
 
 /// Masks interrupts around shared locks, and takes the CPU number as a hint.
@@ -38,9 +36,6 @@ pub const GUARD: &str = if cfg!(feature = "pinned") {
 } else {
     "hinted"
 };
-
-/// The heap's type. With the hinted guard and no source, it is `KernelHeap<ThisCpu>`.
-pub type Heap = HeapOn<Platform, memory::Source, MAX_CPUS>;
 
 /// The heap. It has no memory until [`init`].
 #[cfg_attr(not(feature = "record"), global_allocator)]
@@ -82,7 +77,7 @@ unsafe impl PinnedCpu for ThisCpu {
     // Optional: a word behind GS spares each hit the CPU number. The other architectures' registers
     // hold the number itself here, and lend nothing.
     #[cfg(target_arch = "x86_64")]
-    const HEAP_WORDS: usize = MAX_CPUS;
+    const HEAP_WORDS: usize = crate::machine::MAX_CPUS;
 
     #[cfg(target_arch = "x86_64")]
     #[inline]

@@ -1,11 +1,15 @@
-//! The usual set-up: the heap gets every free range of the firmware's memory map.
+//! The set-up for a kernel that needs no frames: the heap gets every free range of the firmware's memory map.
 
 use core::ptr;
 
-pub use umalloc::source::NoSource as Source;
+use umalloc::HeapOn;
+use umalloc::source::NoSource;
 
-use super::{HEAP, Heap};
-use crate::machine::MemoryMap;
+use super::{HEAP, Platform};
+use crate::machine::{MAX_CPUS, MemoryMap};
+
+/// The heap's type. With the hinted guard, it is `KernelHeap<ThisCpu>`.
+pub type Heap = HeapOn<Platform, NoSource, MAX_CPUS>;
 
 /// A heap with no memory.
 pub const fn empty_heap() -> Heap {

@@ -3,12 +3,11 @@
 use alloc::vec::Vec;
 use core::ptr;
 
-use umalloc::Reclaim;
 use umalloc::frames::{DmaConfig, DmaPool, Request, Run};
 
 use super::counter::Counter;
 use super::worker::Worker;
-use crate::heap::{self, FRAME, FRAMES, HEAP, Platform};
+use crate::heap::{FRAME, FRAMES, HEAP, Platform};
 
 /// Frames that handlers got.
 static SERVED: Counter = Counter::new();
@@ -72,7 +71,7 @@ pub fn run(worker: &mut Worker) {
 /// Fills blocks through their virtual addresses, and reads them as a device would.
 fn dma(fill: u8) {
     let config = DmaConfig::new(48).align(16).boundary(256).below(1 << 32);
-    let pool = DmaPool::new(&FRAMES, &HEAP, config).expect("a valid pool");
+    let pool = DmaPool::new(FRAMES, &HEAP, config).expect("a valid pool");
     let blocks: Vec<_> = (0..200).map(|_| pool.alloc().expect("a block")).collect();
     for (block, number) in blocks.iter().zip(0..) {
         // SAFETY: the block is ours.
@@ -84,21 +83,6 @@ fn dma(fill: u8) {
         let seen = unsafe { ptr::with_exposed_provenance::<[u8; 48]>(bus).read_volatile() };
         assert!(seen == [fill ^ number; 48] && bus % 256 <= 256 - 48 && bus < 1 << 32);
     }
-}
-
-/// Leaves the heap with half of memory, idle, and asks for more frames than are free. Nothing else
-/// may be using the heap, since one live block keeps a whole chunk.
-pub fn shortage() {
-    HEAP.reclaim(Reclaim::DrainCpu);
-    let mut frames = alloc::vec![0; FRAMES.totals().total as usize * 5 / 8];
-    let half = (0..heap::capacity() / 2 / (256 << 10)).map(|_| Vec::with_capacity(256 << 10));
-    drop(core::hint::black_box(half.collect::<Vec<Vec<u8>>>()));
-    let free = FRAMES.totals().free as usize;
-    assert!(free < frames.len(), "there is no shortage");
-    FRAMES.alloc_many(&mut frames).expect("the heap's frames");
-    println!("took {} frames when {free} were free", frames.len());
-    // SAFETY: they were taken above.
-    unsafe { FRAMES.free_many(&frames) }.expect("frames in use");
 }
 
 /// Checks the allocator, and reports what handlers got. Nothing else may be using it.

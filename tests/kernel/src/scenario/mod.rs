@@ -85,8 +85,6 @@ pub extern "C" fn work() -> ! {
     worker.one_does(|| {
         interrupts::finish();
         churn::finish();
-        #[cfg(feature = "frames")]
-        frames::shortage();
         accounts::close();
         #[cfg(feature = "frames")]
         frames::finish();

@@ -4,10 +4,6 @@ use alloc::boxed::Box;
 
 use super::Stack;
 
-/// There is nothing to set up.
-#[cfg(feature = "frames")]
-pub fn init() {}
-
 /// These stacks have no frames but the heap's.
 #[cfg(feature = "frames")]
 pub fn frames() -> usize {

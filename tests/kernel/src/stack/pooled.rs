@@ -30,7 +30,7 @@ const CONFIG: StackConfig = StackConfig::new(size_of::<Stack>()).guard(size_of::
 /// The cache.
 // SAFETY: `FRAMES` has physical memory, and `PAGES` the window, which only this cache maps.
 pub static STACKS: Stacks<Platform, PageTable> =
-    unsafe { Stacks::new(&FRAMES, &PAGES, PageTable, CONFIG) };
+    unsafe { Stacks::new(FRAMES, &PAGES, PageTable, CONFIG) };
 
 /// Frames in stacks and in their page tables. Relaxed: it is read while no stack is changing.
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -80,7 +80,7 @@ impl PageTable {
 // SAFETY: these are the frames of `FRAMES`.
 unsafe impl FrameAllocator<Size4KiB> for PageTable {
     fn allocate_frame(&mut self) -> Option<PhysFrame> {
-        let frame = (&FRAMES).allocate_frame()?;
+        let frame = { FRAMES }.allocate_frame()?;
         HELD.fetch_add(1, Ordering::Relaxed);
         Some(frame)
     }
