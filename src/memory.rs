@@ -8,6 +8,7 @@ use crate::core::{Backing, Bytes, Core};
 use crate::frames::{FrameConfig, FrameError, Frames};
 use crate::platform::guard::Ports;
 use crate::platform::{Kernel, Platform};
+use crate::source::Source;
 use crate::{HeapOn, HeapRef};
 
 /// All of a kernel's RAM: a heap and page frames, between which pages move as either needs them.
@@ -77,10 +78,11 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
         reserved: &[Range<u64>],
     ) -> Result<(), FrameError> {
         let usable = |visit: &mut dyn FnMut(_)| usable().into_iter().for_each(visit);
+        let reserved = |visit: &mut dyn FnMut(_)| reserved.iter().cloned().for_each(visit);
         // SAFETY: the caller promises the mapping and the frames. The heap lies in this value, as the
         // frame allocator does, and that does not move.
         unsafe {
-            self.frames().init(offset, &usable, reserved)?;
+            self.frames().init(offset, &usable, &reserved)?;
             self.frames().set_borrower(&self.0);
         }
         Ok(())
@@ -113,18 +115,7 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
 
     /// How much memory there is. It takes one lock and walks nothing.
     pub fn stats(&self) -> MemoryStats {
-        let arena = self.0.arena();
-        let (in_heap, heap_total) = (arena.available(), arena.total.get());
-        let [total, in_frames, least_available, largest_refused] = self.frames().figures(in_heap);
-        // Regions that were added to the heap itself count too.
-        let total = total.saturating_add(heap_total.saturating_sub(arena.on_loan.get()));
-        MemoryStats {
-            total,
-            available: in_frames.saturating_add(in_heap).min(total),
-            heap_used: heap_total.saturating_sub(in_heap),
-            least_available,
-            largest_refused,
-        }
+        MemoryStats::of(&self.0, self.frames())
     }
 }
 
@@ -143,6 +134,28 @@ pub struct MemoryStats {
     pub least_available: usize,
     /// The largest request that has been refused for lack of memory, or 0.
     pub largest_refused: usize,
+}
+
+impl MemoryStats {
+    /// The figures of `heap`, and of the `frames` that it borrows from.
+    #[doc(hidden)]
+    pub fn of<P: Platform, S: Source, const M: usize, const N: usize>(
+        heap: &HeapOn<P, S, M>,
+        frames: &Frames<P, N>,
+    ) -> Self {
+        let arena = heap.arena();
+        let (in_heap, heap_total) = (arena.available(), arena.total.get());
+        let [total, in_frames, least_available, largest_refused] = frames.figures(in_heap);
+        // Regions that were added to the heap itself count too.
+        let total = total.saturating_add(heap_total.saturating_sub(arena.on_loan.get()));
+        Self {
+            total,
+            available: in_frames.saturating_add(in_heap).min(total),
+            heap_used: heap_total.saturating_sub(in_heap),
+            least_available,
+            largest_refused,
+        }
+    }
 }
 
 impl fmt::Display for MemoryStats {

@@ -131,21 +131,21 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// # Safety
     ///
     /// As for [`Memory::init`](crate::MemoryOn::init).
-    pub(crate) unsafe fn init(
+    #[doc(hidden)]
+    pub unsafe fn init(
         &self,
         offset: usize,
         usable: Ranges,
-        reserved: &[Range<u64>],
+        reserved: Ranges,
     ) -> Result<(), FrameError> {
         let frames = self.inner();
         if frames.direct_map().is_ok() {
             return Err(FrameError::AlreadyInitialized);
         }
-        let reserved = |visit: &mut dyn FnMut(_)| reserved.iter().cloned().for_each(visit);
         // SAFETY: the caller promises that the frames are mapped there, and are unused.
         let added = unsafe {
             self.set_direct_map(offset, u64::MAX)?;
-            frames.add(usable, &reserved, None)
+            frames.add(usable, reserved, None)
         };
         if added.is_err() {
             // Relaxed: there are no frames that the map could have been used for.

@@ -92,6 +92,16 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
         Self(Allocator::new(config))
     }
 
+    /// Changes the options in place, where a whole new allocator would not fit the stack.
+    ///
+    /// # Safety
+    ///
+    /// No frames have been added, and no direct map is set.
+    #[doc(hidden)]
+    pub const unsafe fn set_config(&mut self, config: FrameConfig) {
+        self.0.config = config;
+    }
+
     /// The allocator, as a type that does not depend on `CPUS`.
     #[inline(always)]
     const fn inner(&self) -> &Allocator<P> {
