@@ -16,7 +16,8 @@ pub fn run(worker: &mut Worker) {
     let pages = PAGES.totals().used;
     worker.meet();
 
-    for round in 0..20 {
+    // Each round interrupts every CPU, so many tasks make few.
+    for round in 0..(48 / worker.plan.workers).clamp(2, 20) {
         // One more than the cache keeps, so that some are unmapped as they are dropped.
         let take = |_| STACKS.alloc().expect("a stack");
         let stacks: ArrayVec<_, 5> = (0..5).map(take).collect();
