@@ -34,13 +34,15 @@ pub fn check() -> Result<()> {
     run(&Args::default())
 }
 
-/// Shows each architecture's table, and fails if a figure is over the [`LIMIT`].
+/// Shows each architecture's tables, and fails if a figure is over the [`LIMIT`].
 pub fn run(args: &Args) -> Result<()> {
     let mut over = Vec::new();
     for arch in args.arch.map_or(Arch::ALL.to_vec(), |arch| vec![arch]) {
-        let bytes = deepest(arch, if args.small { "small" } else { "fast" })?;
-        if bytes > LIMIT {
-            over.push(format!("{bytes} on {}", arch.name()));
+        for (features, memory) in [("", "regions"), ("frames", "frames")] {
+            let bytes = deepest(arch, if args.small { "small" } else { "fast" }, features)?;
+            if bytes > LIMIT {
+                over.push(format!("{bytes} on {} over {memory}", arch.name()));
+            }
         }
     }
     ensure!(
@@ -51,12 +53,15 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Builds `tests/kernel/stack` with `profile`, runs it, and gives its largest figure.
-fn deepest(arch: Arch, profile: &str) -> Result<usize> {
+/// Builds `tests/kernel/stack` with `profile` and `features`, runs it, and gives its largest figure.
+fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
     tools::require(&[arch.tool()])?;
-    cargo(arch, &format!("build --profile {profile}"))?
-        .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
-        .run()?;
+    cargo(
+        arch,
+        &format!("build --profile {profile} --features={features}"),
+    )?
+    .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
+    .run()?;
     let built = paths::scratch("stack").join(sysroot::name(arch.target()));
     let program = built.join(profile).join("stack");
 

@@ -2,6 +2,7 @@
 
 use core::alloc::Layout;
 use core::ffi::{c_char, c_int, c_void};
+use core::ops::Range;
 use core::ptr::{self, NonNull, null_mut};
 
 use fastrand::Rng;
@@ -10,12 +11,17 @@ use umalloc::platform::Cpu;
 use umalloc::source::Source;
 use umalloc::{AllocFlags, Reclaim, ZoneFlags};
 
-use crate::gauge::{Row, measure, pointer};
+use crate::ON_FRAMES;
+use crate::gauge::{self, Row, measure, pointer};
 use crate::kernel::{self, Pages, ThisCpu};
-use crate::subject::{Control, Family, Item, Plan, Subject};
+use crate::subject::{Control, Family, Frames, Item, Plan, Subject};
 
 /// C's `void *`.
 type Void = *mut c_void;
+
+/// A struct of `umalloc.h` that has `N` words and nothing else.
+#[repr(C)]
+struct Words<const N: usize>([u64; N]);
 
 // As in `umalloc.h`.
 #[expect(improper_ctypes, reason = "a zone is only pointed to")]
@@ -35,6 +41,33 @@ unsafe extern "C" {
     safe fn umalloc_flush_this_cpu();
     safe fn umalloc_get_totals() -> umalloc_totals;
     safe fn umalloc_check() -> c_int;
+    fn umalloc_set_low_memory_hook(hook: extern "C" fn(usize, usize)) -> c_int;
+
+    fn umalloc_memory_init(
+        offset: usize,
+        usable: *const Words<2>,
+        usable_count: usize,
+        reserved: *const Words<2>,
+        reserved_count: usize,
+    ) -> c_int;
+    fn umalloc_frames_add(
+        usable: *const Words<2>,
+        usable_count: usize,
+        reserved: *const Words<2>,
+        reserved_count: usize,
+        tables: Void,
+        size: usize,
+    ) -> c_int;
+    safe fn umalloc_frames_init(frame_size: usize, flags: u32) -> c_int;
+    safe fn umalloc_frame_alloc(address: &mut u64) -> c_int;
+    safe fn umalloc_frame_alloc_zeroed(address: &mut u64) -> c_int;
+    safe fn umalloc_frames_alloc_run(run: Words<4>, address: &mut u64) -> c_int;
+    safe fn umalloc_frames_alloc_lasting(run: Words<4>, address: &mut u64) -> c_int;
+    fn umalloc_frames_alloc_many(addresses: *mut u64, count: usize) -> c_int;
+    fn umalloc_frames_free(address: u64, count: u64) -> c_int;
+    safe fn umalloc_frames_get_totals() -> Words<3>;
+    safe fn umalloc_memory_get_stats() -> Words<5>;
+    safe fn umalloc_frames_check() -> c_int;
 
     safe fn kmalloc(size: usize, flags: c_int) -> Void;
     safe fn kmalloc_aligned(size: usize, align: usize, flags: c_int) -> Void;
@@ -129,6 +162,11 @@ mod hooks {
         ThisCpu::wait().into()
     }
 
+    /// Frees nothing.
+    pub extern "C" fn low_memory(_: usize, _: usize) {
+        gauge::note(Row::LowMemory);
+    }
+
     /// Shows nothing.
     pub extern "C" fn print(_: Void, _: *const c_char) {}
 
@@ -180,7 +218,12 @@ impl C {
             umalloc_set_print_hook(Some(hooks::print), null_mut());
             umalloc_set_cpu_hook(hooks::cpu);
             umalloc_set_wait_hook(hooks::wait);
-            assert_eq!(umalloc_set_source(hooks::acquire, hooks::release), 0);
+            assert_eq!(umalloc_set_low_memory_hook(hooks::low_memory), 0);
+            if !ON_FRAMES {
+                assert_eq!(umalloc_set_source(hooks::acquire, hooks::release), 0);
+                // It is measured here, since on frames `umalloc_memory_init` takes its place.
+                assert_eq!(measure(Row::SetUp, || umalloc_frames_init(4096, 0)), 0);
+            }
         }
         Self(())
     }
@@ -214,7 +257,7 @@ impl Subject for C {
     type Zone = Zone;
 
     fn has(&self, row: Row) -> bool {
-        !matches!(row, Row::Free | Row::Context | Row::LowMemory)
+        !matches!(row, Row::Free | Row::Context)
     }
 
     unsafe fn add(&self, start: *mut u8, len: usize, ends: bool) -> bool {
@@ -225,6 +268,45 @@ impl Subject for C {
         };
         // SAFETY: the caller gives up the memory.
         measure(Row::Region, || unsafe { add(start, len) }) == 0
+    }
+
+    unsafe fn add_frames(&self, map: &[Range<u64>; 2], starts: bool) -> bool {
+        let map = map.clone().map(|range| Words([range.start, range.end]));
+        let (map, none) = (map.as_ptr(), ptr::null());
+        // SAFETY: the caller gives up the memory, which is mapped at its address. An offset of 1 is refused.
+        unsafe {
+            if starts {
+                measure(Row::BadArgument, || umalloc_memory_init(1, map, 2, none, 0));
+                return measure(Row::SetUp, || umalloc_memory_init(0, map, 2, none, 0)) == 0;
+            }
+            let add = || umalloc_frames_add(map, 2, none, 0, null_mut(), 0);
+            measure(Row::Region, add) == 0
+        }
+    }
+
+    fn alloc_frames(&self, frames: Frames) -> Option<u64> {
+        let (mut address, run) = (0, Words([frames.count(), 0, 0, 0]));
+        let call = || match frames {
+            Frames::Single => umalloc_frame_alloc(&mut address),
+            Frames::Zeroed => umalloc_frame_alloc_zeroed(&mut address),
+            // SAFETY: there is a place for one address.
+            Frames::Many => unsafe { umalloc_frames_alloc_many(&mut address, 1) },
+            Frames::Run(_) => umalloc_frames_alloc_run(run, &mut address),
+            Frames::Lasting(_) => umalloc_frames_alloc_lasting(run, &mut address),
+        };
+        (gauge::request(Row::FrameAlloc, call, |&status| status == 0) == 0).then_some(address)
+    }
+
+    unsafe fn free_frames(&self, address: u64, count: u64) {
+        // SAFETY: the caller gives up the frames, and the second free is refused.
+        let free = || unsafe { umalloc_frames_free(address, count) };
+        assert_eq!(measure(Row::FrameFree, free), 0);
+        assert_eq!(measure(Row::BadArgument, free), -1);
+    }
+
+    fn frames_left(&self) -> u64 {
+        let Words([_total, _used, free]) = umalloc_frames_get_totals();
+        free
     }
 
     fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
@@ -343,6 +425,9 @@ impl Subject for C {
         });
         let status = measure(Row::Report, || umalloc_check());
         assert_eq!(status, 0, "the heap is inconsistent");
+        measure(Row::Report, || umalloc_memory_get_stats());
+        let status = measure(Row::Report, || umalloc_frames_check());
+        assert_eq!(status, 0, "the frames are inconsistent");
     }
 
     fn others(&self, zone: Option<&Zone>, layout: Layout, random: &mut Rng) {

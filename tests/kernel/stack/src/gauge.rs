@@ -37,15 +37,32 @@ rows! {
     Destroy "destroy a zone",
     Reclaim "reclaim, tick, flush",
     Region "add memory",
+    SetUp "set up on frames",
+    FrameAlloc "allocate frames",
+    FrameFree "free frames",
     Report "statistics, check",
     Context "contexts",
     BadArgument "explain a bad argument",
     Borrowed "any that borrowed a chunk",
     Returned "any that returned a chunk",
+    GaveWay "any that took the heap's pages",
     Fini "any that ran a fini",
     LowMemory "any that ran a low-memory hook",
     Waited "any that waited",
     Refused "any that was refused",
+}
+
+impl Row {
+    /// Whether only a heap on frames has such calls.
+    pub fn needs_frames(self) -> bool {
+        [
+            Self::SetUp,
+            Self::FrameAlloc,
+            Self::FrameFree,
+            Self::GaveWay,
+        ]
+        .contains(&self)
+    }
 }
 
 /// The most bytes for each of the [`ROWS`]; 0 if there was no such call.
@@ -67,6 +84,9 @@ static CALL: Alone<Cell<Option<Call>>> = Alone(Cell::new(None));
 
 /// The figures so far.
 static FIGURES: Alone<Cell<Figures>> = Alone(Cell::new([0; ROWS.len()]));
+
+/// The bytes that the last call took.
+static LAST: Alone<Cell<usize>> = Alone(Cell::new(0));
 
 impl Call {
     /// Paints the window below the caller's frame. It must call nothing, which would dirty that.
@@ -110,14 +130,20 @@ pub fn request<R>(row: Row, call: impl FnOnce() -> R, served: fn(&R) -> bool) ->
     if !served(&result) {
         made.rows |= 1 << Row::Refused as u32;
     }
-    let mut figures = FIGURES.0.get();
-    for (row, figure) in figures.iter_mut().enumerate() {
-        if made.rows & (1 << row) != 0 {
-            *figure = (made.top - made.lowest).max(*figure);
+    LAST.0.set(made.top - made.lowest);
+    for &(row, _) in ROWS {
+        if made.rows & (1 << row as u32) != 0 {
+            count_last(row);
         }
     }
-    FIGURES.0.set(figures);
     result
+}
+
+/// Counts the call that ended last in `row`.
+pub fn count_last(row: Row) {
+    let mut figures = FIGURES.0.get();
+    figures[row as usize] = figures[row as usize].max(LAST.0.get());
+    FIGURES.0.set(figures);
 }
 
 /// Measures a request that gives null if it is refused.

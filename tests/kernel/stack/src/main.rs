@@ -1,4 +1,5 @@
-//! Measures the stack that each kind of call takes, on three Rust heaps and on `libumalloc.a`.
+//! Measures the stack that each kind of call takes, on three Rust heaps and on `libumalloc.a`. With
+//! the `frames` feature, the heaps are on frames.
 //!
 //! `cargo xtask stack` builds it, boots it in QEMU, and judges its last line.
 
@@ -15,8 +16,8 @@ mod workload;
 
 use core::panic::PanicInfo;
 
-use umalloc::platform::PinnedKernel;
-use umalloc::{HeapOn, KernelHeap};
+use umalloc::platform::{Kernel, PinnedKernel};
+use umalloc::{HeapOn, KernelHeap, Memory};
 
 use crate::c::C;
 use crate::gauge::{Figures, ROWS, Row};
@@ -32,6 +33,16 @@ static HINTED: KernelHeap<ThisCpu, Pages> = KernelHeap::with_source(Pages);
 /// The pinned guard, likewise.
 static PINNED: HeapOn<PinnedKernel<ThisCpu>, Pages> = HeapOn::with_source(Pages);
 
+/// The same three, on frames.
+static MEMORIES: (
+    Memory,
+    Memory<Kernel<ThisCpu>>,
+    Memory<PinnedKernel<ThisCpu>>,
+) = (Memory::new(), Memory::new(), Memory::new());
+
+/// Whether the heaps are on frames.
+const ON_FRAMES: bool = cfg!(feature = "frames");
+
 /// Where the boot code leads.
 ///
 /// # Safety
@@ -41,14 +52,24 @@ unsafe extern "C" fn start() -> ! {
     unsafe { kernel::find_ram() };
     gauge::calibrate();
     let no_hooks = &[Row::Borrowed, Row::Returned, Row::Waited];
-    let columns = [
-        survey("plain", &Rust::new(&PLAIN, no_hooks)),
-        survey("hinted", &Rust::new(&HINTED, &[])),
-        survey("pinned", &Rust::new(&PINNED, &[])),
-        survey("C", &C::new()),
-    ];
+    let columns = if ON_FRAMES {
+        [
+            survey("plain", &Rust::on_frames(&MEMORIES.0, no_hooks)),
+            survey("hinted", &Rust::on_frames(&MEMORIES.1, &[])),
+            survey("pinned", &Rust::on_frames(&MEMORIES.2, &[])),
+            survey("C", &C::new()),
+        ]
+    } else {
+        [
+            survey("plain", &Rust::new(&PLAIN, no_hooks)),
+            survey("hinted", &Rust::new(&HINTED, &[])),
+            survey("pinned", &Rust::new(&PINNED, &[])),
+            survey("C", &C::new()),
+        ]
+    };
 
-    print(format_args!("{:32}", "bytes of stack"));
+    let title = if ON_FRAMES { "on frames" } else { "on regions" };
+    print(format_args!("bytes of stack, {title:16}"));
     for (name, _) in &columns {
         print(format_args!("{name:>8}"));
     }
@@ -73,7 +94,7 @@ fn survey(name: &'static str, subject: &impl Subject) -> (&'static str, Figures)
     for &(row, label) in ROWS {
         let reached = figures[row as usize] > 0;
         assert!(
-            reached || !subject.has(row),
+            reached || !subject.has(row) || (row.needs_frames() && !ON_FRAMES),
             "{name} never reached: {label}"
         );
     }

@@ -4,22 +4,26 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::{self, Write};
 use core::hint::black_box;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 
 use fastrand::Rng;
 use umalloc::context::{Context, ContextConfig};
+use umalloc::frames::Request;
 use umalloc::platform::Platform;
 use umalloc::source::Source;
 use umalloc::{AllocFlags, HeapOn, HeapRef, Pool, PoolBox, Reclaim, TypedZone, Zone, ZoneBox};
-use umalloc::{ZoneConfig, uma_zalloc, uma_zfree};
+use umalloc::{Memory, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::gauge::{Row, measure, note, pointer, request};
 use crate::kernel::{Life, Object, Pages};
-use crate::subject::{Control, Family, Item, Plan, Subject};
+use crate::subject::{Control, Family, Frames, Item, Plan, Subject};
 
 /// A heap, and the rows that it cannot reach.
 pub struct Rust<P: Platform, S: Source + 'static> {
     /// The heap.
     heap: &'static HeapOn<P, S>,
+    /// What it is part of, if it is on frames.
+    memory: Option<&'static Memory<P>>,
     /// The rows.
     lacks: &'static [Row],
 }
@@ -28,7 +32,17 @@ impl<P: Platform, S: Source> Rust<P, S> {
     /// Gives `heap` a low-memory hook.
     pub fn new(heap: &'static HeapOn<P, S>, lacks: &'static [Row]) -> Self {
         (heap.on_low_memory(|_| note(Row::LowMemory))).expect("room for a hook");
-        Self { heap, lacks }
+        let memory = None;
+        Self {
+            heap,
+            memory,
+            lacks,
+        }
+    }
+
+    /// What the heap is part of.
+    fn memory(&self) -> &'static Memory<P> {
+        self.memory.expect("a heap on frames")
     }
 
     /// Fills a child context with chunks of `layout` and larger, and ends both.
@@ -54,6 +68,16 @@ impl<P: Platform, S: Source> Rust<P, S> {
         measure(Row::Context, || parent.reset());
         measure(Row::Context, || drop(parent));
         Some(())
+    }
+}
+
+impl<P: Platform> Rust<P, umalloc::frames::Frames<P>> {
+    /// [`Rust::new`], for the heap of `memory`.
+    pub fn on_frames(memory: &'static Memory<P>, lacks: &'static [Row]) -> Self {
+        Self {
+            memory: Some(memory),
+            ..Self::new(memory, lacks)
+        }
     }
 }
 
@@ -103,6 +127,48 @@ impl<P: Platform, S: Source> Subject for Rust<P, S> {
                 false => self.heap.add_region(start, len).is_ok(),
             }
         })
+    }
+
+    unsafe fn add_frames(&self, map: &[Range<u64>; 2], starts: bool) -> bool {
+        let memory = self.memory();
+        // SAFETY: the caller gives up the memory, which is mapped at its address.
+        unsafe {
+            if starts {
+                return measure(Row::SetUp, || memory.init(0, || map.clone(), &[]).is_ok());
+            }
+            let mut ranges = map.iter().filter(|range| !range.is_empty());
+            ranges.all(|range| measure(Row::Region, || memory.add(range.clone()).is_ok()))
+        }
+    }
+
+    fn alloc_frames(&self, frames: Frames) -> Option<u64> {
+        /// Measures a request.
+        fn call(call: impl FnOnce() -> Option<u64>) -> Option<u64> {
+            request(Row::FrameAlloc, call, Option::is_some)
+        }
+
+        let (from, run) = (self.memory().frames(), Request::frames(frames.count()));
+        match frames {
+            Frames::Single => call(|| Some(from.alloc().ok()?.into_raw())),
+            Frames::Zeroed => call(|| Some(from.alloc_zeroed().ok()?.into_raw())),
+            Frames::Many => call(|| {
+                let mut addresses = [0];
+                from.alloc_many(&mut addresses).ok().map(|()| addresses[0])
+            }),
+            Frames::Run(_) => call(|| Some(from.alloc_run(run).ok()?.into_raw())),
+            Frames::Lasting(_) => call(|| Some(from.alloc_run(run.lasting()).ok()?.into_raw())),
+        }
+    }
+
+    unsafe fn free_frames(&self, address: u64, count: u64) {
+        let frames = self.memory().frames();
+        // SAFETY: the caller gives up the frames.
+        let freed = measure(Row::FrameFree, || unsafe { frames.free(address, count) });
+        freed.expect("frames in use");
+    }
+
+    fn frames_left(&self) -> u64 {
+        self.memory().frames().totals().free
     }
 
     fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
@@ -213,6 +279,11 @@ impl<P: Platform, S: Source> Subject for Rust<P, S> {
         measure(Row::Report, picture).expect("the sink takes anything");
         let sound = measure(Row::Report, || self.heap.check().is_ok());
         assert!(table.is_ok() && sound, "the heap is inconsistent");
+        if let Some(memory) = self.memory {
+            let stats = measure(Row::Report, || write!(Sink, "{}", memory.stats()));
+            let sound = measure(Row::Report, || memory.frames().check().is_ok());
+            assert!(stats.is_ok() && sound, "the frames are inconsistent");
+        }
     }
 
     fn others(&self, zone: Option<&Self::Zone>, layout: Layout, random: &mut Rng) {

@@ -1,6 +1,7 @@
 //! What the workload asks of a heap, in Rust or in C. Each method measures the calls that it makes.
 
 use core::alloc::Layout;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use fastrand::Rng;
@@ -66,7 +67,32 @@ impl Control {
     }
 }
 
-/// A heap.
+/// A way to ask for frames.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Frames {
+    /// One.
+    Single,
+    /// One that is zeroed.
+    Zeroed,
+    /// One, by the call for many.
+    Many,
+    /// This many in a row.
+    Run(u64),
+    /// The same, with the hint that they will stay.
+    Lasting(u64),
+}
+
+impl Frames {
+    /// How many it gives.
+    pub fn count(self) -> u64 {
+        match self {
+            Self::Run(count) | Self::Lasting(count) => count,
+            _ => 1,
+        }
+    }
+}
+
+/// A heap. Frames are mapped at their addresses, and only a heap on frames is asked about them.
 pub trait Subject {
     /// Its zones.
     type Zone;
@@ -79,6 +105,24 @@ pub trait Subject {
     /// # Safety
     /// The memory is the heap's for ever.
     unsafe fn add(&self, start: *mut u8, len: usize, ends: bool) -> bool;
+
+    /// Adds the frames of `map`. The first call `starts` the heap.
+    ///
+    /// # Safety
+    /// The memory is the heap's for ever.
+    unsafe fn add_frames(&self, map: &[Range<u64>; 2], starts: bool) -> bool;
+
+    /// The address of some frames.
+    fn alloc_frames(&self, frames: Frames) -> Option<u64>;
+
+    /// Frees the `count` frames at `address`.
+    ///
+    /// # Safety
+    /// They are the caller's.
+    unsafe fn free_frames(&self, address: u64, count: u64);
+
+    /// How many frames are free. This is not measured.
+    fn frames_left(&self) -> u64;
 
     /// A block, which is not empty. It heeds those of `flags` that it can.
     fn alloc(&self, layout: Layout, flags: AllocFlags) -> Option<Item>;

@@ -5,16 +5,18 @@
 
 use core::alloc::Layout;
 use core::cell::RefCell;
+use core::ptr::{self, NonNull};
 
 use arrayvec::ArrayVec;
 use fastrand::Rng;
 use umalloc::source::Source;
 use umalloc::{AllocFlags, Reclaim, ZoneFlags};
 
-use crate::gauge::Row;
+use crate::ON_FRAMES;
+use crate::gauge::{self, Row};
 use crate::kernel::{self, CPUS, RAM, STATE};
 use crate::machine::Alone;
-use crate::subject::{Control, Family, Item, Plan, Subject};
+use crate::subject::{Control, Family, Frames, Item, Plan, Subject};
 
 /// Each stage's further bytes of region, and of credit at the source.
 const STAGES: [(usize, usize); 4] = [
@@ -23,6 +25,9 @@ const STAGES: [(usize, usize); 4] = [
     (1 << 20, 2 << 20),
     (4 << 20, 16 << 20),
 ];
+
+/// The bytes of a second range that each stage adds to a heap on frames. The first holds the tables.
+const APART: usize = 256 << 10;
 
 /// The times that a stage fills the heap and empties it.
 const ROUNDS: usize = 8;
@@ -43,6 +48,8 @@ enum Owner {
     Heap(Layout),
     /// The zone in this place.
     Zone(usize),
+    /// The frame allocator, which was asked in this way.
+    Frames(Frames),
 }
 
 /// Everything that is allocated.
@@ -74,9 +81,20 @@ pub fn run<S: Subject>(subject: &S) {
     let mut added = 0;
     STATE.0.credit.set(0);
     for (bytes, credit) in STAGES {
-        // SAFETY: this is the next part of memory that is never given back to `RAM`.
-        let grew = bytes == 0
-            || unsafe { subject.add(region.cast::<u8>().as_ptr().add(added), bytes, added > 0) };
+        let start = region.cast::<u8>().as_ptr().wrapping_add(added);
+        // SAFETY: this is the next part of memory that is never given back to `RAM`, and so is `apart`.
+        let grew = unsafe {
+            if ON_FRAMES {
+                let apart = RAM.acquire(Layout::from_size_align(APART, 4096).expect("a layout"));
+                let apart = apart.expect("a second range").cast::<u8>().as_ptr();
+                let map = [(start, bytes), (apart, APART)].map(|(start, len)| {
+                    start.expose_provenance() as u64..(start.addr() + len) as u64
+                });
+                subject.add_frames(&map, added == 0)
+            } else {
+                bytes == 0 || subject.add(start, bytes, added > 0)
+            }
+        };
         assert!(grew, "the heap refused its region");
         added += bytes;
         workload.capacity += bytes;
@@ -106,6 +124,11 @@ impl<S: Subject> Workload<'_, S> {
         self.free_where(|_| true);
         // The whole heap, which only a thorough reclaim could find.
         self.take(Self::block(self.capacity, 8), AllocFlags::empty());
+        if ON_FRAMES {
+            // All pages leave the heap, which then starts again from nothing.
+            while self.take(Owner::Frames(Frames::Single), AllocFlags::empty()) {}
+            self.free_where(|owner| owner == Owner::Frames(Frames::Single));
+        }
     }
 
     /// Makes [`STEPS`] random steps, each on some CPU.
@@ -162,9 +185,20 @@ impl<S: Subject> Workload<'_, S> {
         let item = match owner {
             Owner::Heap(layout) => self.subject.alloc(layout, flags),
             Owner::Zone(place) => self.subject.zone_alloc(self.zone(place), flags),
+            Owner::Frames(frames) => self.take_frames(frames),
         };
         HELD.0.borrow_mut().extend(item.map(|item| (item, owner)));
         item.is_some()
+    }
+
+    /// Allocates `frames`. If too few were free, they can only have come from the heap.
+    fn take_frames(&self, frames: Frames) -> Option<Item> {
+        let is_short = self.subject.frames_left() < frames.count();
+        let address = self.subject.alloc_frames(frames)?;
+        if is_short {
+            gauge::count_last(Row::GaveWay);
+        }
+        NonNull::new(ptr::without_provenance_mut(address as usize))
     }
 
     /// Gives some block another size.
@@ -189,6 +223,9 @@ impl<S: Subject> Workload<'_, S> {
             match owner {
                 Owner::Heap(layout) => self.subject.free(item, sized.then_some(layout)),
                 Owner::Zone(place) => self.subject.zone_free(self.zone(place), item),
+                Owner::Frames(frames) => {
+                    (self.subject).free_frames(item.addr().get() as u64, frames.count());
+                }
             }
         }
     }
@@ -271,8 +308,15 @@ impl<S: Subject> Workload<'_, S> {
         self.zones[place].as_ref().expect("owners are live zones")
     }
 
-    /// Some zone, or the heap with a size of at most `most`.
+    /// Some zone, or the heap or the frames with a size of at most `most`.
     fn owner(&self, most: usize) -> Owner {
+        use Frames::{Lasting, Many, Run, Single, Zeroed};
+
+        if ON_FRAMES && self.below(4) == 0 {
+            let count = self.spread(most.div_ceil(4096).max(2)) as u64;
+            let ways = [Single, Zeroed, Many, Run(count), Lasting(count)];
+            return Owner::Frames(ways[self.below(ways.len())]);
+        }
         let place = self.below(2 * ZONES);
         match self.zones.get(place) {
             Some(Some(_)) => Owner::Zone(place),
