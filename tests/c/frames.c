@@ -21,8 +21,8 @@ static int add(uint64_t start, uint64_t end) {
 static void calls_out_of_turn_and_bad_arguments_are_named(void) {
     uint64_t frame;
     struct umalloc_range range = {0, GIB};
-    CHECK(umalloc_frame_alloc(&frame) == -1 && said("umalloc_frames_init has not"));
-    CHECK(umalloc_frames_table_size(GIB, 1) == 0 && said("umalloc_frames_init has not"));
+    CHECK(umalloc_frame_alloc(&frame) == -1 && said("umalloc_frames_init first"));
+    CHECK(umalloc_frames_table_size(GIB, 1) == 0 && said("umalloc_frames_init first"));
     CHECK(umalloc_frames_get_totals().total == 0);
     CHECK(umalloc_frames_init(8192, 0) == -1 && said("4, 16 or 64"));
     CHECK(umalloc_frames_init(FRAME, 2) == -1 && said("flags"));
@@ -111,6 +111,98 @@ static void the_heap_borrows_frames_and_a_shortage_takes_them_back(void) {
     CHECK(used() > 0 && umalloc_frames_alloc_run(all, &run) == 0 && kmalloc(1, 0) == NULL);
 }
 
+static const struct umalloc_range ram = {GIB, GIB + sizeof memory}, image = {GIB, GIB + MIB};
+#define OFFSET ((size_t)memory - GIB)
+
+static void *acquire_nothing(size_t size) { return (void)size, NULL; }
+static void release_nothing(void *chunk, size_t size) { (void)chunk, (void)size; }
+
+static void refuse_each_bad_memory_init(void) {
+    uint64_t frame;
+    CHECK(umalloc_memory_init(OFFSET + 8, &ram, 1, NULL, 0) == -1 && said("not aligned"));
+    CHECK(umalloc_memory_init(OFFSET, NULL, 1, NULL, 0) == -1 && said("NULL"));
+    CHECK(umalloc_memory_init(OFFSET, &ram, 1, NULL, 1) == -1 && said("NULL"));
+    CHECK(umalloc_memory_init(FRAME, &ram, 1, &ram, 1) == -1 && said("no whole usable frame"));
+    CHECK(umalloc_memory_init(FRAME, &(struct umalloc_range){GIB, MIB}, 1, NULL, 0) == -1 && said("no valid end"));
+    CHECK(umalloc_memory_init(FRAME, &(struct umalloc_range){0, FRAME}, 1, NULL, 0) == -1 && said("no room"));
+    CHECK(umalloc_frame_alloc(&frame) == -1 && said("umalloc_memory_init") && kmalloc(1, 0) == NULL);
+    CHECK(umalloc_memory_get_stats().total == 0 && umalloc_frame_pointer(GIB) == NULL);
+}
+
+static void a_refused_memory_init_may_be_called_again(void) {
+    refuse_each_bad_memory_init();
+    CHECK(umalloc_memory_init(OFFSET, &ram, 1, &image, 1) == 0 && kmalloc(1, 0) != NULL);
+    CHECK(umalloc_memory_init(OFFSET, &image, 1, NULL, 0) == -1 && said("already"));
+    size_t total = umalloc_memory_get_stats().total;
+    CHECK(total > 6 * MIB && total < 7 * MIB && is_all(memory, 0, MIB));
+    CHECK(umalloc_frames_add(&image, 1, NULL, 0, NULL, 0) == 0 && umalloc_memory_get_stats().total > total);
+}
+
+static void a_refused_memory_init_leaves_every_other_set_up_open(void) {
+    refuse_each_bad_memory_init();
+    CHECK(umalloc_frames_init(16384, 0) == 0 && umalloc_frames_set_direct_map(OFFSET, UINT64_MAX) == 0);
+    CHECK(umalloc_memory_init(OFFSET, &ram, 1, NULL, 0) == -1 && said("direct map"));
+    CHECK(umalloc_set_source(acquire_nothing, release_nothing) == 0);
+    CHECK(umalloc_memory_init(OFFSET, &ram, 1, NULL, 0) == -1 && said("already has a source"));
+    CHECK(umalloc_frames_get_totals().total == 0);
+}
+
+static void memory_init_keeps_the_options_of_frames_init(void) {
+    uint64_t frame;
+    CHECK(umalloc_frames_init(65536, UMALLOC_FRAMES_COUNTED) == 0 && umalloc_memory_init(OFFSET, &ram, 1, NULL, 0) == 0);
+    CHECK(umalloc_memory_get_stats().total == umalloc_frames_get_totals().total * 65536);
+    CHECK(umalloc_frame_alloc(&frame) == 0 && umalloc_frame_owners(frame) == 1 && kmalloc(1, 0) != NULL);
+}
+
+static void a_zeroed_frame_and_its_pointer_are_one_call_each(void) {
+    uint64_t frame;
+    memset(memory, 0xa5, sizeof memory);
+    CHECK(umalloc_frame_address(memory) == UINT64_MAX && umalloc_memory_init(OFFSET, &ram, 1, &image, 1) == 0);
+    CHECK(umalloc_frame_alloc_zeroed(&frame) == 0 && umalloc_frame_alloc_zeroed(NULL) == -1 && said("NULL"));
+    char *page = umalloc_frame_pointer(frame), *block = kmalloc(100, 0);
+    CHECK(page == memory + (frame - GIB) && is_all(page, 0, FRAME) && umalloc_frame_address(page + 7) == frame + 7);
+    CHECK(umalloc_frame_address(block) == GIB + (uint64_t)(block - memory) && umalloc_frame_address(memory) == UINT64_MAX);
+}
+
+/* Two caches that the low-memory hook evicts. */
+static uint64_t pages[sizeof memory / FRAME];
+static void *blocks[sizeof memory / 64];
+static size_t page_count, block_count, heard;
+static int may_evict;
+
+static void evict(size_t size, size_t align) {
+    heard = size, (void)align;
+    while (may_evict && page_count > 0) CHECK(umalloc_frames_free(pages[--page_count], 1) == 0);
+    while (may_evict && block_count > 0) kfree(blocks[--block_count]);
+}
+
+static void one_hook_hears_of_both_shortages_and_the_figures_follow(void) {
+    uint64_t run;
+    CHECK(umalloc_memory_init(OFFSET, &ram, 1, NULL, 0) == 0 && umalloc_set_low_memory_hook(NULL) == -1 && said("NULL"));
+    CHECK(umalloc_set_low_memory_hook(evict) == 0 && umalloc_set_low_memory_hook(evict) == -1 && said("already"));
+    struct umalloc_memory_stats stats = umalloc_memory_get_stats();
+    size_t total = stats.total;
+    CHECK(stats.available == total && stats.least_available == total && stats.heap_used + stats.largest_refused == 0);
+
+    while (umalloc_frame_alloc(&pages[page_count]) == 0) page_count++;
+    stats = umalloc_memory_get_stats();
+    CHECK(page_count * FRAME == total && heard == FRAME && stats.available == 0 && stats.largest_refused == FRAME);
+    may_evict = 1;
+    void *large = kmalloc(MIB, 0);
+    CHECK(large && heard == MIB && page_count == 0 && umalloc_memory_get_stats().heap_used >= MIB);
+    kfree(large);
+
+    may_evict = 0;
+    while ((blocks[block_count] = kmalloc(64, 0))) block_count++;
+    CHECK(block_count * 64 > total / 10 * 9);
+    may_evict = 1;
+    struct umalloc_run most = {.count = total / FRAME / 20 * 19};
+    CHECK(umalloc_frames_alloc_run(most, &run) == 0 && heard == most.count * FRAME && block_count == 0);
+    CHECK(umalloc_frames_free(run, most.count) == 0);
+    stats = umalloc_memory_get_stats();
+    CHECK(stats.available > total / 100 * 99 && stats.least_available == 0 && stats.largest_refused == FRAME);
+}
+
 int main(void) {
     umalloc_set_print_hook(print_to_stderr, NULL);
     RUN_FRESH(calls_out_of_turn_and_bad_arguments_are_named);
@@ -119,4 +211,9 @@ int main(void) {
     RUN_FRESH(a_counted_frame_is_freed_by_its_last_owner);
     RUN_FRESH(watermarks_call_the_hook);
     RUN_FRESH(the_heap_borrows_frames_and_a_shortage_takes_them_back);
+    RUN_FRESH(a_refused_memory_init_may_be_called_again);
+    RUN_FRESH(a_refused_memory_init_leaves_every_other_set_up_open);
+    RUN_FRESH(memory_init_keeps_the_options_of_frames_init);
+    RUN_FRESH(a_zeroed_frame_and_its_pointer_are_one_call_each);
+    RUN_FRESH(one_hook_hears_of_both_shortages_and_the_figures_follow);
 }

@@ -34,6 +34,9 @@ static void answer(int signal) { (void)signal, call_work(call_arg), answers++; }
 
 /* Only CPU 0 makes these. */
 static void cross_call(void (*work)(void *), void *arg) {
+    size_t was_masked = mask();
+    restore(was_masked);
+    CHECK(!was_masked);
     call_work = work;
     call_arg = arg;
     answers = 0;
@@ -103,10 +106,31 @@ static void a_cross_call_empties_the_caches_of_busy_and_idle_cpus(void) {
     for (int n = 1; n < CPUS; n++) CHECK(pthread_join(threads[n], NULL) == 0);
 }
 
+/* The asker may be a handler, which would wait for the other CPUs with its interrupts masked. */
+static void a_request_for_a_frame_when_none_is_free_makes_no_cross_call(void) {
+    static _Alignas(4096) char memory[4 << 20];
+    const struct umalloc_range ram = {0, sizeof memory};
+    uint64_t frame;
+    CHECK(umalloc_set_pinning(cpu, pin, unpin, cross_call) == 0);
+    CHECK(umalloc_memory_init((size_t)memory, &ram, 1, NULL, 0) == 0);
+    /* Every CPU has cached items, and the heap has pages to give back. */
+    for (number = CPUS - 1; number > 0; number--) kfree(kmalloc(SIZE, 0));
+    kfree(kmalloc(SIZE, 0));
+    uint64_t was_free = umalloc_frames_get_totals().free, taken = 0;
+
+    size_t was_masked = mask();
+    while (umalloc_frame_alloc(&frame) == 0) taken++;
+    CHECK(umalloc_frame_alloc_zeroed(&frame) == UMALLOC_OUT_OF_FRAMES);
+    CHECK(umalloc_frames_alloc_run((struct umalloc_run){.count = 2}, &frame) == UMALLOC_OUT_OF_FRAMES);
+    restore(was_masked);
+    CHECK(taken > was_free && cross_calls == 0 && umalloc_get_totals().cached > 0);
+}
+
 int main(void) {
-    set_up();
     threads[0] = pthread_self();
     CHECK(signal(SIGUSR1, answer) != SIG_ERR && umalloc_set_interrupt_hooks(mask, restore) == 0);
+    RUN_FRESH(a_request_for_a_frame_when_none_is_free_makes_no_cross_call);
+    set_up();
     RUN(there_is_no_cache_until_the_kernel_has_promised);
     RUN(a_hit_pins_once_and_so_does_a_section);
     RUN(a_cross_call_empties_the_caches_of_busy_and_idle_cpus);

@@ -4,14 +4,14 @@
 
 use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
+use core::ptr::null_mut;
 use core::slice;
 use core::sync::atomic::Ordering;
 
-use umalloc::Reclaim;
 use umalloc::frames::{FrameConfig, FrameError, FrameSize, Request, Watermark};
 
 use crate::physical::{self, CPUS, Failure, IS_MAPPED, WATERMARK, array, place, with_frames};
-use crate::{HEAP, source};
+use crate::source;
 
 /// Give each frame a reference count, for 4 more bytes of tables.
 pub const UMALLOC_FRAMES_COUNTED: u32 = 0x0001;
@@ -79,7 +79,8 @@ pub struct umalloc_frame_totals {
 pub type umalloc_watermark_hook = Option<unsafe extern "C" fn(is_low: c_int)>;
 
 /// Starts the frame allocator, once, with frames of 4,096, 16,384 or 65,536 bytes and any
-/// `UMALLOC_FRAMES_*` flags. It needs no heap.
+/// `UMALLOC_FRAMES_*` flags. It needs no heap. `umalloc_memory_init` needs this first only for other
+/// frames than those of 4,096 bytes with no flags.
 ///
 /// This and each function on frames that returns `int` gives 0, or `UMALLOC_OUT_OF_FRAMES` or
 /// `UMALLOC_NO_FIT` if it is a request, or else says why it refuses and gives -1.
@@ -87,10 +88,12 @@ pub type umalloc_watermark_hook = Option<unsafe extern "C" fn(is_low: c_int)>;
 extern "C" fn umalloc_frames_init(frame_size: usize, flags: u32) -> c_int {
     let mut sizes = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64].into_iter();
     let size = sizes.find(|size| size.bytes() == frame_size as u64);
+    // SAFETY: the closure does nothing.
+    let init = |config| unsafe { physical::init(config, |_| Ok(())) };
     let result = match (size.map(|size| FrameConfig::new().frame_size(size)), flags) {
         (None, _) => Err(Failure::Invalid("a frame has 4, 16 or 64 KiB")),
-        (Some(config), 0) => physical::init(config),
-        (Some(config), UMALLOC_FRAMES_COUNTED) => physical::init(config.counted()),
+        (Some(config), 0) => init(config),
+        (Some(config), UMALLOC_FRAMES_COUNTED) => init(config.counted()),
         _ => Err(Failure::Invalid("unsupported flags")),
     };
     physical::status("umalloc_frames_init", result)
@@ -160,13 +163,11 @@ unsafe extern "C" fn umalloc_frames_add(
 /// for frames that is about to fail then has the heap give back all that it can.
 #[unsafe(no_mangle)]
 extern "C" fn umalloc_frames_supply_heap() -> c_int {
-    with_frames("umalloc_frames_supply_heap", |frames| {
+    with_frames("umalloc_frames_supply_heap", |_| {
         if !IS_MAPPED.load(Ordering::Relaxed) {
             return Err(FrameError::NoDirectMap.into());
         }
-        source::set_frames()?;
-        frames.lend_to(&HEAP);
-        Ok(())
+        source::set_frames(|| Ok(()))
     })
 }
 
@@ -179,6 +180,33 @@ unsafe extern "C" fn umalloc_frame_alloc(address: *mut u64) -> c_int {
         unsafe { address.write(frames.alloc()?.into_raw()) };
         Ok(())
     })
+}
+
+/// `umalloc_frame_alloc`, for a frame that is filled with zeroes, as a page table needs. It takes only
+/// frames of the direct map.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn umalloc_frame_alloc_zeroed(address: *mut u64) -> c_int {
+    with_frames("umalloc_frame_alloc_zeroed", |frames| {
+        let address = place(address)?;
+        // SAFETY: the caller passes a place for an address.
+        unsafe { address.write(frames.alloc_zeroed()?.into_raw()) };
+        Ok(())
+    })
+}
+
+/// Where the byte at the physical `address` is mapped, or NULL if the direct map does not cover it.
+#[unsafe(no_mangle)]
+extern "C" fn umalloc_frame_pointer(address: u64) -> *mut c_void {
+    let pointer = physical::get().map(|it| it.frames.pointer(address));
+    (pointer.ok().flatten()).map_or(null_mut(), |pointer| pointer.as_ptr().cast())
+}
+
+/// The physical address of `pointer`, or `UINT64_MAX` if it is in none of the mapped frames. For a heap
+/// on these frames, that works for any of its blocks.
+#[unsafe(no_mangle)]
+extern "C" fn umalloc_frame_address(pointer: *const c_void) -> u64 {
+    let address = physical::get().map(|it| it.frames.address_of(pointer));
+    address.ok().flatten().unwrap_or(u64::MAX)
 }
 
 /// Allocates frames in a row, as `run` describes them, and writes the first's address to `address`.

@@ -1,9 +1,9 @@
-//! A place for a C function that may be set at any time.
+//! A place for a C function that may be set at any time, and a claim for what is set only once.
 
 use core::marker::PhantomData;
 use core::mem::transmute_copy;
 use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 /// Holds an `F`.
 ///
@@ -33,6 +33,26 @@ impl<F: Copy> Hook<F> {
     pub(crate) fn get(&self) -> F {
         // SAFETY: by the invariant, the place holds an `F`, of which null is `None`.
         unsafe { transmute_copy(&self.0.load(Ordering::Acquire)) }
+    }
+}
+
+/// The right to do something that may succeed only once.
+pub(crate) struct Claim(AtomicBool);
+
+impl Claim {
+    /// Nobody has it.
+    pub(crate) const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    /// Whether the caller gets it. Acquire: it sees what a holder did who then gave up.
+    pub(crate) fn take(&self) -> bool {
+        !self.0.swap(true, Ordering::Acquire)
+    }
+
+    /// Lets another caller try. Release: pairs with [`Claim::take`].
+    pub(crate) fn give_up(&self) {
+        self.0.store(false, Ordering::Release);
     }
 }
 

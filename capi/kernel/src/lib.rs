@@ -6,6 +6,7 @@ mod frames;
 mod guard;
 mod hook;
 mod machine;
+mod memory;
 mod physical;
 mod setup;
 mod source;

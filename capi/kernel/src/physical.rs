@@ -2,7 +2,6 @@
 
 use core::cell::UnsafeCell;
 use core::ffi::c_int;
-use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +10,7 @@ use umalloc::Inconsistency;
 use umalloc::frames::{FrameConfig, FrameError, Frames};
 
 use crate::frames::{UMALLOC_NO_FIT, UMALLOC_OUT_OF_FRAMES, umalloc_watermark_hook};
-use crate::hook::hooks;
+use crate::hook::{Claim, hooks};
 use crate::machine::{Machine, complain};
 
 /// CPUs with buckets, as for the heap.
@@ -33,28 +32,32 @@ pub(crate) struct Physical {
     pub(crate) config: FrameConfig,
 }
 
-/// A place that is filled once. It is all zeroes, so that it takes no room in a kernel's file.
+/// The allocator, behind the flags that start it once.
 ///
 /// # Invariants
 ///
-/// Only the caller that set `is_claimed` writes `value`, and then it sets `is_ready`.
+/// Until `is_ready` is set, only the holder of `claim` uses `value`. It lets go only of an allocator with
+/// no frames and no direct map. From then on `value` is shared.
 struct Once {
-    /// Relaxed: it only picks one caller.
-    is_claimed: AtomicBool,
+    /// Held by whoever starts the allocator.
+    claim: Claim,
     /// Release and Acquire: whoever sees it set sees the value.
     is_ready: AtomicBool,
-    /// The value.
-    value: UnsafeCell<MaybeUninit<Physical>>,
+    /// The value. It is built here, since it is larger than a small stack.
+    value: UnsafeCell<Physical>,
 }
 
-// SAFETY: by the invariant the value is shared only once it is written, and it is `Sync`.
+// SAFETY: by the invariant the value is shared only once it is no longer written, and it is `Sync`.
 unsafe impl Sync for Once {}
 
 /// The allocator's place.
 static PHYSICAL: Once = Once {
-    is_claimed: AtomicBool::new(false),
+    claim: Claim::new(),
     is_ready: AtomicBool::new(false),
-    value: UnsafeCell::new(MaybeUninit::uninit()),
+    value: UnsafeCell::new(Physical {
+        frames: Frames::new(FrameConfig::new()),
+        config: FrameConfig::new(),
+    }),
 };
 
 /// Why a call on frames did nothing.
@@ -74,16 +77,30 @@ impl From<FrameError> for Failure {
     }
 }
 
-/// Makes the allocator, unless there is one.
-pub(crate) fn init(config: FrameConfig) -> Result<(), Failure> {
-    if PHYSICAL.is_claimed.swap(true, Ordering::Relaxed) {
+/// Starts the allocator with `config`, unless it has been started or `fill` fails.
+///
+/// # Safety
+///
+/// `fill` keeps no reference. If it fails, it leaves no frames and no direct map.
+#[inline(always)]
+pub(crate) unsafe fn init(
+    config: FrameConfig,
+    fill: impl FnOnce(&Frames<Machine, CPUS>) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    if !PHYSICAL.claim.take() {
         return Err(Failure::Invalid(
             "the frame allocator has been started already",
         ));
     }
-    let frames = Frames::new(config);
-    // SAFETY: we have the claim, and nobody reads the value until it is ready.
-    unsafe { (*PHYSICAL.value.get()).write(Physical { frames, config }) };
+    // SAFETY: by the invariant the claim makes the value ours, and it has no frames and no direct map.
+    let physical = unsafe {
+        let physical = &mut *PHYSICAL.value.get();
+        physical.frames.set_config(config);
+        physical
+    };
+    physical.config = config;
+    // INVARIANT: the caller promises that a failure leaves the allocator empty.
+    fill(&physical.frames).inspect_err(|_| PHYSICAL.claim.give_up())?;
     PHYSICAL.is_ready.store(true, Ordering::Release);
     Ok(())
 }
@@ -92,10 +109,12 @@ pub(crate) fn init(config: FrameConfig) -> Result<(), Failure> {
 #[inline(always)]
 pub(crate) fn get() -> Result<&'static Physical, Failure> {
     if !PHYSICAL.is_ready.load(Ordering::Acquire) {
-        return Err(Failure::Invalid("umalloc_frames_init has not been called"));
+        return Err(Failure::Invalid(
+            "call umalloc_memory_init or umalloc_frames_init first",
+        ));
     }
-    // SAFETY: by the invariant it has been written, and is not written again.
-    Ok(unsafe { (*PHYSICAL.value.get()).assume_init_ref() })
+    // SAFETY: by the invariant it is shared from now on.
+    Ok(unsafe { &*PHYSICAL.value.get() })
 }
 
 /// Runs `work` on the allocator, and gives the status of `call`.

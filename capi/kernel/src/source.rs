@@ -2,12 +2,13 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use umalloc::capi::Refusal;
 use umalloc::source::{NoSource, Pages, Policy, Source};
 
-use crate::hook::hooks;
+use crate::HEAP;
+use crate::hook::{Claim, hooks};
 use crate::physical::{self, Failure};
 use crate::setup::{
     UMALLOC_SOURCE_CONTIGUOUS, UMALLOC_SOURCE_NEVER_USES_HEAP, umalloc_acquire_hook,
@@ -22,6 +23,9 @@ hooks! {
     /// Takes one back.
     RELEASE: umalloc_release_hook;
 }
+
+/// Held by whoever sets the source.
+static CLAIM: Claim = Claim::new();
 
 /// What the kernel says of its source. Relaxed: it is set before `CHOSEN`, and read after it.
 static FLAGS: AtomicU32 = AtomicU32::new(0);
@@ -43,7 +47,7 @@ pub(crate) unsafe fn set(
     if acquire.is_none() || (release.is_none() && flags & UMALLOC_SOURCE_CONTIGUOUS == 0) {
         return Err(Refusal::Invalid("a hook is NULL"));
     }
-    if !claim() {
+    if !CLAIM.take() {
         return Err(Refusal::Invalid("the heap already has a source"));
     }
     FLAGS.store(flags, Ordering::Relaxed);
@@ -53,18 +57,14 @@ pub(crate) unsafe fn set(
     Ok(())
 }
 
-/// Whether the caller is the first to set a source.
-fn claim() -> bool {
-    /// Relaxed: it only picks one caller.
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    !TAKEN.swap(true, Ordering::Relaxed)
-}
-
-/// Makes the frame allocator the source, unless there is one.
-pub(crate) fn set_frames() -> Result<(), Failure> {
-    if !claim() {
+/// Makes the frame allocator the source, unless there is one or `prepare` fails.
+#[inline(always)]
+pub(crate) fn set_frames(prepare: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+    if !CLAIM.take() {
         return Err(Failure::Invalid("the heap already has a source"));
     }
+    let physical = (prepare().and_then(|()| physical::get())).inspect_err(|_| CLAIM.give_up())?;
+    physical.frames.lend_to(&HEAP);
     CHOSEN.set(Some(|| Some(&physical::get().ok()?.frames)));
     Ok(())
 }

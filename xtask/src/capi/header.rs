@@ -29,7 +29,11 @@ pub fn generate() -> Result<String> {
         .and_then(|(_, rest)| rest.split_once("// The header's functions end."))
         .context("src/capi/export.rs lacks its two marks")?
         .0;
-    let setup = items("capi/kernel/src/setup.rs")? + &items("capi/kernel/src/frames.rs")?;
+    let setup = ["setup", "memory", "frames"].map(|name| format!("capi/kernel/src/{name}.rs"));
+    let setup: String = setup
+        .iter()
+        .map(|file| items(file))
+        .collect::<Result<_>>()?;
     let setup = setup.replace(
         EXPORT,
         &format!("///\n/// Only libumalloc.a has this.\n{EXPORT}"),
