@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "umalloc.h"
+
 struct start_info;
 
 /* Where the kernel's image ends. */
@@ -16,8 +18,9 @@ void print(const char *text);
 /* Ends QEMU, with status 33 for a pass and 35 for a failure. */
 _Noreturn void power_off(int passed);
 
-/* Calls `take` with each range of RAM that is mapped, and lies above the kernel. */
-void for_free_memory(const struct start_info *info, void (*take)(void *start, size_t size));
+/* Writes the ranges of RAM that are mapped, at their physical addresses, and returns how many. */
+enum { MOST_RANGES = 16 };
+size_t find_ram(const struct start_info *info, struct umalloc_range ram[MOST_RANGES]);
 
 /* This CPU's number. */
 int this_cpu(void);

@@ -1,4 +1,4 @@
-/* A C kernel on libumalloc.a: kmalloc and a zone, used by a task and by its timer interrupt.
+/* A C kernel on libumalloc.a: kmalloc, a zone and page frames, used by a task and by its timer interrupt.
  * Each of the two has a stack of 4 KiB, with an unmapped guard below it. */
 #include "machine.h"
 #include "umalloc.h"
@@ -11,7 +11,6 @@ static void die(const char *report) {
 #define CHECK(condition) ((condition) ? (void)0 : die(#condition))
 
 static void show(void *arg, const char *text) { (void)arg, print(text); }
-static void add_region(void *start, size_t size) { CHECK(umalloc_add_region(start, size) == 0); }
 
 struct socket {
     int lock; /* Made once by init, and kept while the item is free. */
@@ -64,7 +63,11 @@ static void churn(struct holdings *own) {
 static struct holdings task = {.random = 1}, handler = {.random = 2};
 static volatile int ticks;
 
-void tick(void) { churn(&handler), ticks++; }
+void tick(void) {
+    uint64_t frame;
+    CHECK(umalloc_frame_alloc_zeroed(&frame) == 0 && umalloc_frames_free(frame, 1) == 0);
+    churn(&handler), ticks++;
+}
 
 static void reach_the_limit(void) {
     static void *items[LIMIT];
@@ -72,6 +75,27 @@ static void reach_the_limit(void) {
     for (int n = 0; n < LIMIT; n++) CHECK((items[n] = uma_zalloc_arg(sockets, &port, M_NOWAIT)));
     CHECK(!uma_zalloc_arg(sockets, &port, M_NOWAIT) && uma_zone_get_cur(sockets) == LIMIT);
     for (int n = 0; n < LIMIT; n++) uma_zfree(sockets, items[n]);
+}
+
+/* Takes nearly all memory as blocks, each of which points to the one before, and frees it. */
+static void fill_the_heap(void) {
+    void **last = NULL, **block;
+    size_t bytes = 0;
+    for (; (block = kmalloc(1024, M_NOWAIT)); bytes += 1024) *block = last, last = block;
+    CHECK(bytes > umalloc_memory_get_stats().total / 10 * 9);
+    while ((block = last)) last = *block, kfree(block);
+}
+
+/* The same with frames. */
+static void fill_the_frames(void) {
+    void **last = NULL, **page;
+    size_t bytes = 0;
+    for (uint64_t frame; umalloc_frame_alloc(&frame) == 0; bytes += 4096) {
+        page = umalloc_frame_pointer(frame);
+        *page = last, last = page;
+    }
+    CHECK(bytes > umalloc_memory_get_stats().total / 100 * 99);
+    while ((page = last)) last = *page, CHECK(umalloc_frames_free(umalloc_frame_address(page), 1) == 0);
 }
 
 #ifdef PINNED
@@ -106,12 +130,16 @@ void kmain(const struct start_info *info) {
     umalloc_set_print_hook(show, NULL);
     umalloc_set_fatal_hook(die);
     number_the_cpus();
-    for_free_memory(info, add_region);
+    /* The firmware's own data lies below the kernel. */
+    static struct umalloc_range ram[MOST_RANGES];
+    const struct umalloc_range reserved = {0, (uintptr_t)image_end};
+    CHECK(umalloc_memory_init(0, ram, find_ram(info, ram), &reserved, 1) == 0);
 
     sockets = uma_zcreate("socket", sizeof(struct socket), socket_ctor, NULL, socket_init, NULL,
                           UMA_ALIGN_PTR, 0);
     CHECK(sockets && uma_zone_set_max(sockets, LIMIT) == LIMIT);
     reach_the_limit();
+    fill_the_heap(), fill_the_frames(), fill_the_heap();
 
     start_timer();
     for (int round = 0; ticks < TICKS || round < 20000; round++) {

@@ -28,14 +28,15 @@ _Noreturn void power_off(int passed) {
 }
 
 /* QEMU puts the start info and its map below the kernel, so neither is given away. */
-void for_free_memory(const struct start_info *info, void (*take)(void *start, size_t size)) {
+size_t find_ram(const struct start_info *info, struct umalloc_range ram[MOST_RANGES]) {
     const struct map_entry *map = (const struct map_entry *)(uintptr_t)info->map;
-    for (uint32_t index = 0; index < info->map_entries; index++) {
+    size_t count = 0;
+    for (uint32_t index = 0; index < info->map_entries && count < MOST_RANGES; index++) {
         uint64_t start = map[index].start, end = start + map[index].size;
-        if (start < (uintptr_t)image_end) start = (uintptr_t)image_end;
         if (end > MAPPED) end = MAPPED;
-        if (map[index].type == RAM && start < end) take((void *)(uintptr_t)start, (size_t)(end - start));
+        if (map[index].type == RAM && start < end) ram[count++] = (struct umalloc_range){start, end};
     }
+    return count;
 }
 
 int this_cpu(void) { return 0; }

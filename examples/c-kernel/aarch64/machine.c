@@ -48,8 +48,9 @@ _Noreturn void power_off(int passed) {
     for (;;) __asm__ volatile("mov x1, %0; mov x0, #0x18; hlt #0xf000" ::"r"(exit) : "x0", "x1", "memory");
 }
 
-void for_free_memory(const struct start_info *info, void (*take)(void *start, size_t size)) {
-    (void)info, take(image_end, RAM + RAM_SIZE - (uintptr_t)image_end);
+size_t find_ram(const struct start_info *info, struct umalloc_range ram[MOST_RANGES]) {
+    (void)info, ram[0] = (struct umalloc_range){RAM, RAM + RAM_SIZE};
+    return 1;
 }
 
 static void arm_timer(void) {

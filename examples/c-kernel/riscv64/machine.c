@@ -31,8 +31,9 @@ _Noreturn void power_off(int passed) {
     for (;;) *(volatile uint32_t *)FINISHER = (passed ? 33 : 35) << 16 | 0x3333;
 }
 
-void for_free_memory(const struct start_info *info, void (*take)(void *start, size_t size)) {
-    (void)info, take(image_end, RAM + RAM_SIZE - (uintptr_t)image_end);
+size_t find_ram(const struct start_info *info, struct umalloc_range ram[MOST_RANGES]) {
+    (void)info, ram[0] = (struct umalloc_range){RAM, RAM + RAM_SIZE};
+    return 1;
 }
 
 /* Asks the SBI's timer extension for one interrupt. */
