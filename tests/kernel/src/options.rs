@@ -5,6 +5,8 @@
 pub struct Options {
     /// `preempt`: run more tasks than CPUs, so that each timer tick switches and moves them.
     pub preempt: bool,
+    /// `nmi`: also run the scenario with non-maskable interrupts.
+    pub nmi: bool,
     /// `overflow`: end by writing past a block, which the `debug` feature should report.
     pub overflow: bool,
     /// `overflow-stack`: begin by overflowing a pooled stack, which should fault on its guard.
@@ -18,6 +20,7 @@ impl Options {
         for word in command_line.split_whitespace() {
             match word {
                 "preempt" => options.preempt = true,
+                "nmi" if cfg!(target_arch = "x86_64") => options.nmi = true,
                 "overflow" => options.overflow = true,
                 "overflow-stack" => options.overflow_stack = true,
                 _ => panic!("unknown kernel option `{word}`"),

@@ -39,6 +39,9 @@ pub struct Args {
     /// Make two NUMA nodes, each with half of the RAM and every other CPU (x86_64).
     #[arg(long)]
     numa: bool,
+    /// Also allocate and free in non-maskable interrupts, which the CPUs send each other (x86_64).
+    #[arg(long, conflicts_with_all = ["small_heap", "record"])]
+    nmi: bool,
     /// End by writing one byte past a block, for --debug to find.
     #[arg(long)]
     overflow: bool,
@@ -81,6 +84,10 @@ pub fn run(args: &Args) -> Result<()> {
         !(args.preempt && args.build.small_heap),
         "--small-heap has no room for the stacks of --preempt"
     );
+    ensure!(
+        !args.nmi || (arch == Arch::X86_64 && args.cpus > 1),
+        "--nmi needs x86_64, and several CPUs"
+    );
     let nodes = numa::arguments(args)?;
     ensure!(
         !args.overflow_stack || args.build.pools_stacks(),
@@ -106,6 +113,7 @@ pub fn run(args: &Args) -> Result<()> {
     qemu.args(nodes);
     let words = [
         (args.preempt, "preempt "),
+        (args.nmi, "nmi "),
         (args.overflow, "overflow "),
         (args.overflow_stack, "overflow-stack "),
     ];

@@ -95,7 +95,8 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
     );
     let frames = args.build.has_frames().then_some(&"frames");
     let stacks = args.build.pools_stacks().then_some(&"stacks");
-    let scenarios = SCENARIOS.iter().chain(frames).chain(stacks);
+    let nmis = args.nmi.then_some(&"NMIs");
+    let scenarios = SCENARIOS.iter().chain(frames).chain(stacks).chain(nmis);
     let scenarios = scenarios.map(|name| format!("ok: {name}"));
     for line in scenarios.chain([banner, "passed".into()]) {
         ensure!(

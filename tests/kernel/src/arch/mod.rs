@@ -5,7 +5,8 @@
 //! RAM is mapped at its physical address.
 //!
 //! An interrupt saves a [`Frame`] on the interrupted stack, moves to the CPU's interrupt stack,
-//! calls [`crate::interrupt`], and resumes whichever frame that returns. Interrupts do not nest.
+//! calls [`crate::interrupt`], and resumes whichever frame that returns. Interrupts do not nest,
+//! but for x86_64's non-maskable ones, which stay on the stack that they find.
 //! The targets are soft-float, so there are only integer registers to save.
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -20,6 +21,8 @@ pub use this::cpu::{cpu_number, init_cpu, pin_depth, set_pin_depth};
 #[cfg(target_arch = "x86_64")]
 pub use this::cpu::{heap_word, set_heap_word};
 pub use this::cpu::{mask_interrupts, unmask_interrupts, wait_for_interrupt};
+#[cfg(target_arch = "x86_64")]
+pub use this::nmi_others;
 pub use this::trap::Frame;
 pub use this::{NAME, arm_timer, discover, exit, interrupt_others, start_others, write_byte};
 

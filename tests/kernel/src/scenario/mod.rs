@@ -13,6 +13,8 @@ mod exported;
 #[cfg(feature = "frames")]
 mod frames;
 pub mod interrupts;
+#[cfg(target_arch = "x86_64")]
+pub mod nmi;
 mod objects;
 mod overflow;
 mod packed;
@@ -72,6 +74,10 @@ pub fn prepare(machine: &Machine) {
     }
     worker::plan(cpus + spare_tasks);
     objects::prepare(cpus);
+    if machine.options.nmi {
+        #[cfg(target_arch = "x86_64")]
+        nmi::prepare();
+    }
     accounts::open();
 }
 
@@ -81,6 +87,10 @@ pub extern "C" fn work() -> ! {
     for (name, scenario) in SCENARIOS {
         scenario(&mut worker);
         worker.one_does(|| println!("ok: {name}"));
+    }
+    if crate::machine().options.nmi {
+        #[cfg(target_arch = "x86_64")]
+        nmi::run(&mut worker);
     }
     worker.one_does(|| {
         interrupts::finish();

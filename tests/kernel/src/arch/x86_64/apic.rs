@@ -70,6 +70,13 @@ pub fn interrupt_others() {
     broadcast(CALL_VECTOR.into());
 }
 
+/// Sends every other CPU a non-maskable interrupt.
+pub fn nmi_others() {
+    /// The delivery mode for that.
+    const NMI: u32 = 0b100 << 8;
+    broadcast(NMI);
+}
+
 /// Sends every other CPU to `_start`.
 pub fn start_others(machine: &Machine) {
     /// The command that resets a CPU and leaves it waiting.

@@ -12,7 +12,7 @@ use core::hint;
 
 use x86_64::instructions::port::Port;
 
-pub use self::apic::{arm_timer, interrupt_others, start_others};
+pub use self::apic::{arm_timer, interrupt_others, nmi_others, start_others};
 pub use self::firmware::discover;
 use crate::Exit;
 use crate::stack::{CpuStacks, STACKS};

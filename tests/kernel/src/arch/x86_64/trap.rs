@@ -14,6 +14,8 @@ use super::{apic, fault};
 use crate::interrupt;
 use crate::stack::{CpuStacks, STACKS, Stack};
 
+/// The vector of non-maskable interrupts.
+const NMI_VECTOR: u8 = 2;
 /// The timer's vector: the first after the exceptions.
 pub const TIMER_VECTOR: u8 = 32;
 /// The vector of calls from other CPUs.
@@ -26,6 +28,7 @@ const VECTORS: usize = SPURIOUS_VECTOR as usize + 1;
 global_asm!(
     include_str!("trap.s"),
     vectors = const VECTORS,
+    nmi = const NMI_VECTOR,
     dispatch = sym dispatch,
     stacks = sym STACKS,
     stacks_size = const size_of::<CpuStacks>(),
@@ -116,6 +119,10 @@ extern "C" fn dispatch(frame: &'static mut Frame) -> &'static mut Frame {
         CALL_VECTOR => {
             apic::end_interrupt();
             interrupt::on_call(frame)
+        }
+        NMI_VECTOR => {
+            crate::scenario::nmi::on_nmi();
+            frame
         }
         SPURIOUS_VECTOR => frame,
         fault::VECTOR => fault::report(frame),

@@ -22,9 +22,13 @@ save_frame:
     .endr
     cld
     movq %rsp, %rdi
-    imulq ${stacks_size}, %gs:0, %rsp   // this CPU's interrupt stack
-    addq $({stacks} + {stack_size}), %rsp
-    call {dispatch}
+    // A non-maskable interrupt stays on the stack that it found, which may be the interrupt stack.
+    // So %rsp must be valid at every instruction.
+    cmpq ${nmi}, 15 * 8(%rsp)
+    je 1f
+    imulq ${stacks_size}, %gs:0, %rax   // this CPU's interrupt stack
+    leaq ({stacks} + {stack_size})(%rax), %rsp
+1:  call {dispatch}
     movq %rax, %rsp
     .irp register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
         popq %\register
