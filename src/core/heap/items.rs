@@ -2,17 +2,16 @@
 //! shortage.
 
 use core::alloc::Layout;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 use super::nested::is_nested;
 use super::reclaim::dissolve_one;
 use super::shortage::{Cached, borrow_for, first_result};
 use super::{Core, Reclaim};
-use crate::core::arena::Item;
+use crate::core::arena::{Arena, Item, Need};
 use crate::core::bucket::{Reach, Stock};
-use crate::core::zone::{
-    AllocError, AllocFlags, Callbacks, NO_ITEMS, NamedZone, Record, ZoneConfig,
-};
+use crate::core::zone::{AllocError, AllocFlags, Callbacks, NamedZone, Record, ZoneConfig};
 use crate::debug;
 use crate::platform::Platform;
 use crate::source::Source;
@@ -227,14 +226,21 @@ impl<P: Platform, S: Source> Core<P, S> {
         ) {
             (None, _) => {}
             (Some(need), None) => self.shortage(need, AllocFlags::empty(), attempt),
-            (Some(need), Some((arena, source))) => {
-                (self.supply.hooks).shortage::<P, _>(
-                    (arena, source, &OnKeg(self, zone)),
-                    (need, true),
-                    attempt,
-                );
-            }
+            (Some(need), Some(own)) => self.make_own_room(zone, own, need, attempt),
         }
+    }
+
+    /// The shortage of a zone's own memory.
+    #[inline(never)] // Its large frame would lie on the stack under the heap's shortage too.
+    fn make_own_room(
+        &self,
+        zone: &NamedZone<P>,
+        (arena, source): (&Arena, &dyn Source),
+        need: Need,
+        attempt: &mut dyn FnMut() -> bool,
+    ) {
+        let memory = (arena, source, &OnKeg(self, zone));
+        (self.supply.hooks).shortage::<P, _>(memory, (need, true), attempt);
     }
 
     /// Gives `stock` more places.
@@ -253,7 +259,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             return Err(AllocError::OutOfMemory);
         }
         // They are gathered apart, where neither a request nor this call's own shortage takes them.
-        let (fresh, mut places) = (Stock::new(), [NO_ITEMS[0]]);
+        let (fresh, mut places) = (Stock::new(), [MaybeUninit::uninit()]);
         let mut gather = || {
             while fresh.len() < count {
                 if fresh.len() == fresh.places() {
