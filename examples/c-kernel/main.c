@@ -148,7 +148,7 @@ void kmain(const struct start_info *info) {
     }
     stop_timer();
     umalloc_print_stats(show, NULL);
-    CHECK(!kmalloc(1 << 30, M_NOWAIT) && umalloc_diagnose(1 << 30, 16, show, NULL) == UMALLOC_CAUSE_OUT_OF_MEMORY);
+    CHECK(!kmalloc(1 << 30, M_NOWAIT) && umalloc_diagnose(1 << 30, 16, show, NULL) == UMALLOC_CAUSE_SOURCE_REFUSED);
 
     for (int n = 0; n < 64; n++) drop(&task.held[n]), drop(&handler.held[n]);
     uma_zdestroy(sockets);
