@@ -11,24 +11,25 @@ use crate::{sysroot, tools};
 /// one with `--small-heap`.
 const BOOTS: &[&str] = &[
     "--cpus 1",
-    "--cpus 4",
+    "--cpus 4 --nmi",
     "--cpus 16",
-    "--cpus 4 --preempt",
+    "--cpus 4 --preempt --nmi",
     "--cpus 4 --memory 4096",
     "--guard pinned --cpus 1",
-    "--guard pinned --cpus 4",
+    "--guard pinned --cpus 4 --nmi",
     "--guard pinned --cpus 4 --numa",
     "--guard pinned --cpus 16",
-    "--guard pinned --cpus 4 --preempt",
+    "--guard pinned --cpus 4 --preempt --nmi",
+    "--guard pinned --cpus 1 --overflow-stack",
     "--guard pinned --lzcnt --model max",
     "--guard pinned --lzcnt --model qemu64 --expect-fatal LZCNT",
-    "--frames --guard pinned --cpus 4 --preempt",
-    "--frames --guard pinned --cpus 1 --overflow-stack",
+    "--regions --cpus 4 --preempt",
+    "--regions --guard pinned --cpus 4 --nmi",
     "--debug --cpus 2 --overflow --expect-fatal overflow",
-    "--arch aarch64 --guard pinned",
-    "--arch aarch64 --guard pinned --preempt --frames",
-    "--arch riscv64",
-    "--arch riscv64 --preempt --frames",
+    "--arch aarch64 --guard pinned --regions",
+    "--arch aarch64 --guard pinned --preempt",
+    "--arch riscv64 --regions",
+    "--arch riscv64 --preempt",
 ];
 
 /// The boots that give aarch64 and riscv64 their other guard.
@@ -49,7 +50,8 @@ pub fn lint() -> Result<()> {
         };
         for args in [
             "clippy",
-            "clippy --features small-heap",
+            "clippy --no-default-features",
+            "clippy --no-default-features --features small-heap",
             "clippy --all-features",
         ] {
             cargo(args, &[])?.lint()?;
