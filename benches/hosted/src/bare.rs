@@ -11,7 +11,7 @@ use crate::classes::{Classify, LARGEST, class_size};
 use crate::subject::Subject;
 
 /// Classes in a cache: enough for either set.
-const CLASSES: usize = 80;
+const CLASSES: usize = 72;
 
 /// Slots for each class. Odd, so that the buckets do not all start in one set of the CPU's cache.
 const SLOTS: usize = 2051;

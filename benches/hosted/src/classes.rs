@@ -31,8 +31,8 @@ pub unsafe trait Classify: 'static {
 pub const fn class_size(powers: bool, class: usize) -> usize {
     match class {
         _ if powers => 8 << class,
-        0..16 => 8 * (class + 1),
-        _ => (9 + class % 8) << (class / 8 + 2),
+        0..16 => 16 * (class + 1),
+        _ => (9 + class % 8) << (class / 8 + 3),
     }
 }
 
@@ -117,8 +117,8 @@ unsafe impl<const POWERS: bool> Classify for ShiftLoop<POWERS> {
 
     #[inline(always)]
     fn class(size: usize) -> usize {
-        let (enough, stride) = if POWERS { (0, 1) } else { (15, 8) };
-        let (mut rest, mut class) = ((size - 1) >> 3, 0);
+        let (smallest, enough, stride) = if POWERS { (8, 0, 1) } else { (16, 15, 8) };
+        let (mut rest, mut class) = ((size - 1) / smallest, 0);
         while rest > enough {
             rest >>= 1;
             class += stride;
@@ -160,9 +160,9 @@ unsafe impl<S: Scan, const POWERS: bool> Classify for Shifted<S, POWERS> {
         if POWERS {
             return S::top_bit(((size - 1) >> 2) | 1);
         }
-        let words = (size - 1) >> 3;
-        let doublings = S::top_bit(words | 8) - 3;
-        (words >> doublings) + 8 * doublings
+        let steps = (size - 1) >> 4;
+        let doublings = S::top_bit(steps | 8) - 3;
+        (steps >> doublings) + 8 * doublings
     }
 }
 
@@ -175,8 +175,8 @@ unsafe impl<S: Scan, const POWERS: bool> Classify for Folded<S, POWERS> {
         if POWERS {
             return S::top_bit((size - 1) | 7) - 2;
         }
-        let top = S::top_bit((size - 1) | 64);
-        ((size - 1) >> (top - 3)) + 8 * (top - 6)
+        let top = S::top_bit((size - 1) | 128);
+        ((size - 1) >> (top - 3)) + 8 * (top - 7)
     }
 }
 
