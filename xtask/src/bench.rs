@@ -28,10 +28,11 @@ const PROGRAM_ROUNDS: u32 = 5;
 /// The subcommands whose results the pages show, with their options.
 const RUNS: &[&str] = &[
     "compare --speed-only --rounds 41",
-    "replay --allocators pinned,hinted,heap,talc,rlsf,arceos --measure time,least,ample \
-     --ample pinned,hosted,mimalloc,snmalloc,jemalloc,system --rounds 21",
+    "replay --allocators heap,hinted,pinned,talc,rlsf,arceos --measure time,least,ample \
+     --ample heap,pinned,hosted,talc,mimalloc,snmalloc,jemalloc,system --rounds 21",
     "crowded --rounds 21",
-    "passing --allocators pinned,heap,talc,rlsf",
+    "million --allocators heap,pinned,talc,rlsf,mimalloc,snmalloc",
+    "passing",
     "size-classes --slice 2",
     "post-increment --rounds 41",
     "zones --rounds 41",
@@ -58,6 +59,9 @@ pub struct Args {
     #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PROGRAMS])))]
     #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
     only: Vec<String>,
+    /// Then show how the results stand against umalloc's targets, and fail unless all are met.
+    #[arg(long, conflicts_with_all = ["build_only", "command"])]
+    check: bool,
     /// Run only this `umalloc-stress` command line, and leave the pages alone.
     #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
     command: Vec<OsString>,
@@ -99,13 +103,15 @@ pub fn run(args: &Args) -> Result<()> {
     if partial {
         page.arg("--partial");
     }
-    page.run()?;
+    if args.check {
+        page.arg("--check");
+    }
     let programs = results.join("programs.md");
     if programs.exists() {
         programs::rewrite_page(&fs::read_to_string(programs)?)?;
     }
     eprintln!("The JSON is in {}.", results.display());
-    Ok(())
+    page.run()
 }
 
 /// Runs what `is_chosen`, and keeps each one's output in the folder `results`.

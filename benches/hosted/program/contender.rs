@@ -1,36 +1,47 @@
-//! The allocators that are compared, each as one process-wide heap.
+//! The allocators that are compared, and the one adapter of each.
 
 use std::alloc::{GlobalAlloc, System};
 use std::fmt;
 use std::sync::Once;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
-use spin::mutex::SpinMutex;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::{Deserialize, Serialize};
 use umalloc::hosted::HostedHeap;
+use umalloc::platform::{self, Guard};
 use umalloc_measure::arceos::ArceOs;
 use umalloc_measure::bare::Bare;
 use umalloc_measure::classes::Table as ClassTable;
-use umalloc_measure::peers::{self, Locked, give_for_ever};
+use umalloc_measure::million::Million;
+use umalloc_measure::peers::{self, RegionHeap, give_for_ever};
 use umalloc_measure::play::{Pass, Until, play};
+use umalloc_measure::region::Region;
 use umalloc_measure::subject::Subject;
-use umalloc_measure::trace::Trace;
+use umalloc_measure::trace::{MOST_CPUS, Trace};
 use umalloc_measure::workload::{Sockets, Team, Workload, team};
 
 use crate::pinned::PinnedHeap;
+use crate::recorded::RecordedHeap;
+
+/// The CPUs that a heap has caches for unless its type says otherwise.
+const DEFAULT_CPUS: usize = 32;
 
 /// The memory of each heap that needs a region. Only what a workload touches becomes resident.
 const REGION: usize = if usize::BITS > 32 { 1 << 30 } else { 256 << 20 };
 
 /// An allocator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Contender {
-    /// umalloc as a kernel has it: the pinned guard on a region, with threads as its CPUs.
+    /// umalloc's plain `Heap::new()`: the default guard, with no CPU numbers.
+    Heap,
+    /// umalloc under the default guard, with a trace's CPU numbers.
+    Hinted,
+    /// umalloc under the pinned guard. Its CPUs are a trace's, or with ample memory the threads.
     Pinned,
     /// umalloc's `HostedHeap`.
     Hosted,
-    /// umalloc's plain `Heap::new()`, on a region.
-    Heap,
     /// A per-thread bucket with nothing behind it: the limit of the design.
     Bare,
     /// mimalloc (feature c-peers).
@@ -57,7 +68,30 @@ pub enum Contender {
     LinkedList,
 }
 
-/// The ways to use an allocator that is ready.
+/// How to get an allocator, in each of the two settings that it may have.
+struct Adapter {
+    /// The one heap of the process, with ample memory.
+    ample: Option<fn() -> Entry>,
+    /// [`Contender::fresh`].
+    fresh: Option<MakeFresh>,
+}
+
+/// Makes a heap on a region, for so many CPUs.
+type MakeFresh = for<'a> fn(&'a mut Region, usize) -> Option<Box<dyn Fresh + 'a>>;
+
+/// A heap on a region of a given size.
+pub trait Fresh: GlobalAlloc {
+    /// Plays `trace`, with direct calls.
+    fn play(&self, trace: &Trace, until: Until) -> Pass;
+}
+
+impl<H: RegionHeap> Fresh for H {
+    fn play(&self, trace: &Trace, until: Until) -> Pass {
+        play(self, false, trace, until)
+    }
+}
+
+/// The ways to use an allocator with ample memory.
 pub struct Entry {
     /// Makes the team for a workload.
     pub workload: fn(Workload) -> Team,
@@ -65,6 +99,8 @@ pub struct Entry {
     pub sockets: fn(u64, usize) -> Team,
     /// Plays a trace to its end.
     pub play: fn(&Trace) -> Pass,
+    /// Makes one pass over a million blocks, and gives the nanoseconds for each.
+    pub million: fn(&mut Million) -> f64,
     /// The allocator behind an indirect call, for what is not a race.
     pub allocator: &'static (dyn GlobalAlloc + Sync),
 }
@@ -76,20 +112,63 @@ impl Entry {
             workload: Workload::team::<S>,
             sockets: |threads, depth| team(threads, |_| Sockets::<S>::new(depth)),
             play: |trace| play(S::allocator(), S::FOREIGN, trace, Until::End),
+            million: Million::pass::<S>,
             allocator: S::allocator(),
         }
     }
 }
 
 impl Contender {
-    /// The allocators written in C or C++ that umalloc's targets name.
+    /// The allocators written in C or C++ that the feature `c-peers` adds.
     pub const C_PEERS: [Self; 3] = [Self::Mimalloc, Self::Snmalloc, Self::Jemalloc];
 
-    /// All that this build has.
-    pub fn built() -> Vec<Self> {
+    /// Its adapter. That of a C peer is empty unless this build has it.
+    fn adapter(self) -> Adapter {
+        let both = |ample: fn() -> Entry, fresh: MakeFresh| (Some(ample), Some(fresh));
+        let (ample, fresh): (Option<fn() -> Entry>, Option<MakeFresh>) = match self {
+            Self::Heap => both(Plain::entry, fresh::<umalloc::Heap>),
+            Self::Hinted => (None, Some(recorded::<platform::Hinted>)),
+            Self::Pinned => both(Pinned::entry, recorded::<platform::Pinned>),
+            Self::Hosted => (Some(Entry::of::<Hosted>), None),
+            Self::Bare => (Some(Entry::of::<Bare<ClassTable<false>>>), None),
+            #[cfg(feature = "c-peers")]
+            Self::Mimalloc => (Some(Entry::of::<Mimalloc>), None),
+            #[cfg(feature = "c-peers")]
+            Self::Snmalloc => (Some(Entry::of::<Snmalloc>), None),
+            #[cfg(feature = "c-peers")]
+            Self::Jemalloc => (Some(Entry::of::<Jemalloc>), None),
+            #[cfg(not(feature = "c-peers"))]
+            Self::Mimalloc | Self::Snmalloc | Self::Jemalloc => (None, None),
+            Self::System => (Some(Entry::of::<Libc>), None),
+            Self::Talc => both(Talc::entry, fresh::<peers::Talc>),
+            Self::Rlsf => both(Rlsf::entry, fresh::<peers::Rlsf>),
+            Self::Arceos => both(Arceos::entry, fresh::<ArceOs>),
+            Self::Buddy => both(Buddy::entry, fresh::<peers::Buddy>),
+            Self::LinkedList => both(LinkedList::entry, fresh::<peers::LinkedList>),
+        };
+        Adapter { ample, fresh }
+    }
+
+    /// All that this build can run with ample memory.
+    pub fn all_ample() -> Vec<Self> {
         let mut all = Self::value_variants().to_vec();
-        all.retain(|contender| cfg!(feature = "c-peers") || !Self::C_PEERS.contains(contender));
+        all.retain(|who| who.adapter().ample.is_some());
         all
+    }
+
+    /// Parses the name of an allocator that takes a region.
+    pub fn region_parser() -> impl TypedValueParser<Value = Self> {
+        let able = (Self::value_variants().iter()).filter(|who| who.adapter().fresh.is_some());
+        PossibleValuesParser::new(able.filter_map(Self::to_possible_value))
+            .try_map(|name| Self::from_str(&name, false))
+    }
+
+    /// Whether it is one of umalloc's heaps.
+    pub fn is_ours(self) -> bool {
+        matches!(
+            self,
+            Self::Heap | Self::Hinted | Self::Pinned | Self::Hosted
+        )
     }
 
     /// Warns if this build slows any of `contenders` by the way that it calls them.
@@ -110,30 +189,41 @@ impl Contender {
         self != Self::Bare || (workload.is_standard() && all_hits)
     }
 
-    /// Gives the allocator its memory, if it needs any.
+    /// The allocator with ample memory, which it is given the first time.
     pub fn entry(self) -> Result<Entry> {
-        Ok(match self {
-            Self::Pinned => Pinned::entry(),
-            Self::Hosted => Entry::of::<Hosted>(),
-            Self::Heap => Plain::entry(),
-            Self::Bare => Entry::of::<Bare<ClassTable<false>>>(),
-            #[cfg(feature = "c-peers")]
-            Self::Mimalloc => Entry::of::<Mimalloc>(),
-            #[cfg(feature = "c-peers")]
-            Self::Snmalloc => Entry::of::<Snmalloc>(),
-            #[cfg(feature = "c-peers")]
-            Self::Jemalloc => Entry::of::<Jemalloc>(),
-            #[cfg(not(feature = "c-peers"))]
-            Self::Mimalloc | Self::Snmalloc | Self::Jemalloc => {
-                anyhow::bail!("{self} is not in this build: build with `--features c-peers`")
-            }
-            Self::System => Entry::of::<Libc>(),
-            Self::Talc => Talc::entry(),
-            Self::Rlsf => Rlsf::entry(),
-            Self::Arceos => Arceos::entry(),
-            Self::Buddy => Buddy::entry(),
-            Self::LinkedList => LinkedList::entry(),
-        })
+        let entry = self.adapter().ample.with_context(|| match self {
+            Self::Hinted => format!("{self} only plays traces on a region: use heap"),
+            _ => format!("{self} is not in this build: build with `--features c-peers`"),
+        })?;
+        Ok(entry())
+    }
+
+    /// A fresh heap on `region`, for `cpus` CPUs, unless the allocator will not take that region.
+    pub fn fresh(self, region: &mut Region, cpus: usize) -> Option<Box<dyn Fresh + '_>> {
+        self.adapter().fresh?(region, cpus)
+    }
+
+    /// Plays `trace` on a [`fresh`](Self::fresh) heap.
+    pub fn play(self, trace: &Trace, region: &mut Region, until: Until) -> Option<Pass> {
+        Some(self.fresh(region, trace.cpus())?.play(trace, until))
+    }
+}
+
+/// [`Contender::fresh`] for `H`.
+fn fresh<H: RegionHeap + 'static>(
+    region: &mut Region,
+    _cpus: usize,
+) -> Option<Box<dyn Fresh + '_>> {
+    let heap = Box::new(H::EMPTY);
+    // SAFETY: the region is borrowed exclusively for as long as the heap can be used.
+    unsafe { heap.try_give(region) }.then_some(heap)
+}
+
+/// The same for a heap under the guard `G` that is told the recorded CPU numbers.
+fn recorded<G: Guard>(region: &mut Region, cpus: usize) -> Option<Box<dyn Fresh + '_>> {
+    match cpus {
+        ..=DEFAULT_CPUS => fresh::<RecordedHeap<G, DEFAULT_CPUS>>(region, cpus),
+        _ => fresh::<RecordedHeap<G, MOST_CPUS>>(region, cpus),
     }
 }
 
@@ -175,7 +265,7 @@ subject!(Jemalloc, tikv_jemallocator::Jemalloc, foreign: true);
 
 /// Declares a [`Subject`] for a static heap that is given a region.
 macro_rules! on_region {
-    ($name:ident, $heap:ty, $new:expr) => {
+    ($name:ident, $heap:ty) => {
         #[doc = concat!("A static `", stringify!($heap), "`.")]
         pub struct $name;
 
@@ -184,7 +274,7 @@ macro_rules! on_region {
             #[inline(always)]
             pub fn heap() -> &'static $heap {
                 /// The heap.
-                static HEAP: Padded<$heap> = Padded($new);
+                static HEAP: Padded<$heap> = Padded(<$heap>::EMPTY);
                 &HEAP.0
             }
 
@@ -206,18 +296,10 @@ macro_rules! on_region {
     };
 }
 
-on_region!(Pinned, PinnedHeap, PinnedHeap::new());
-on_region!(Plain, umalloc::Heap, umalloc::Heap::new());
-on_region!(Talc, peers::Talc, peers::Talc::new(talc::source::Manual));
-on_region!(Rlsf, peers::Rlsf, Locked(SpinMutex::new(rlsf::Tlsf::new())));
-on_region!(Arceos, ArceOs, ArceOs::new());
-on_region!(
-    Buddy,
-    peers::Buddy,
-    Locked(SpinMutex::new(buddy_system_allocator::Heap::new()))
-);
-on_region!(
-    LinkedList,
-    peers::LinkedList,
-    Locked(SpinMutex::new(linked_list_allocator::Heap::empty()))
-);
+on_region!(Pinned, PinnedHeap);
+on_region!(Plain, umalloc::Heap);
+on_region!(Talc, peers::Talc);
+on_region!(Rlsf, peers::Rlsf);
+on_region!(Arceos, ArceOs);
+on_region!(Buddy, peers::Buddy);
+on_region!(LinkedList, peers::LinkedList);

@@ -1,14 +1,15 @@
 //! `locks`: the locks that each workload takes on 64 simulated CPUs. These are counts, not speeds.
 
-use std::collections::BTreeMap;
-
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use umalloc::Reclaim;
 use umalloc_measure::workload::{Team, Workload};
 
+use crate::compare::or_all;
 use crate::output::{Report, Section, Table, Verdict, progress};
 use crate::simulated::{CPUS, HEAP, Simulated};
+use crate::targets::{self, Measure};
 
 /// The memory of the simulated machine. Little of it is touched.
 const MEMORY: u64 = 8 << 30;
@@ -16,8 +17,8 @@ const MEMORY: u64 = 8 << 30;
 /// Pairs on each CPU before counting starts. A quarter as many are counted.
 const PAIRS: u64 = 100_000;
 
-/// The most that a heap-wide lock may be taken for each thousand operations in steady state.
-const TARGET: f64 = 0.1;
+/// Part of the name of the type that the arena's lock guards.
+const ARENA: &str = "::arena::";
 
 /// The options of `locks`.
 #[derive(clap::Args)]
@@ -27,55 +28,33 @@ pub struct Args {
     workloads: Vec<Workload>,
 }
 
-/// Who can meet at a lock.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Reach {
-    /// One CPU's cache. Another CPU takes its lock only to flush it.
-    Cpu,
-    /// One class's depot.
-    Depot,
-    /// One class's keg.
-    Keg,
-    /// Any other lock, which all classes share.
-    Heap,
-}
-
-impl Reach {
-    /// The reach of a lock around a value of the type `name`.
-    fn of(name: &str) -> Self {
-        match name {
-            _ if name.contains("::port::") => Self::Cpu,
-            _ if name.contains("::depot::") => Self::Depot,
-            _ if name.contains("::keg::") => Self::Keg,
-            _ => Self::Heap,
-        }
-    }
-}
-
 /// One workload's acquisitions for each thousand operations.
 #[derive(Serialize, Deserialize)]
-pub struct Row {
+struct Row {
     /// The workload.
-    pub workload: Workload,
-    /// The sum over the locks of each reach.
-    by_reach: BTreeMap<Reach, f64>,
-    /// The shared lock that was taken most.
-    pub busiest: f64,
+    workload: Workload,
+    /// Those of the arena's lock, which all sizes share.
+    arena: f64,
+    /// Those of all other locks together, which are the depots'.
+    others: f64,
+    /// Those of the busiest of the others.
+    busiest: f64,
 }
 
 /// The results of `locks`.
 #[derive(Serialize, Deserialize)]
-pub struct Locks(pub Vec<Row>);
+pub struct Locks(Vec<Row>);
 
 /// Counts each chosen workload.
-pub fn run(args: &Args) -> anyhow::Result<Locks> {
+pub fn run(args: &Args) -> Result<Locks> {
     Simulated::boot(MEMORY)?;
-    let workloads = match &args.workloads[..] {
-        [] => Workload::value_variants(),
-        chosen => chosen,
-    };
-    let workloads = progress(workloads.len()).wrap_iter(workloads.iter().copied());
+    // Or a renamed type would make every workload look free of that lock.
+    let at_boot = Simulated::take_lock_counts();
+    let is_known = at_boot.keys().any(|(_, name)| name.contains(ARENA));
+    ensure!(is_known, "adding a region took no lock in `{ARENA}`");
+
+    let workloads = or_all(&args.workloads, Workload::value_variants());
+    let workloads = progress(workloads.len()).wrap_iter(workloads.into_iter());
     Ok(Locks(workloads.map(count).collect()))
 }
 
@@ -92,12 +71,7 @@ fn count(workload: Workload) -> Row {
         workers.append(&mut team);
     }
     let pairs: u64 = workers.iter().map(|worker| worker.pairs()).sum();
-    let wanted = if workload == Workload::Large {
-        PAIRS / 100
-    } else {
-        PAIRS
-    };
-    let turns = (wanted * CPUS as u64).div_ceil(pairs);
+    let turns = (PAIRS * CPUS as u64).div_ceil(pairs);
     let mut take_turns = |turns: u64| {
         for turn in 0..turns as usize {
             // A server's new thread may start on any CPU.
@@ -119,63 +93,42 @@ fn count(workload: Workload) -> Row {
 
     drop(workers);
     HEAP.reclaim(Reclaim::DrainCpu);
-    let (mut by_reach, mut busiest) = (BTreeMap::new(), 0.);
+    let (mut arena, mut others, mut busiest) = (0., 0., 0.);
     for ((_, name), count) in counts {
-        let (reach, rate) = (
-            Reach::of(name),
-            1e3 * count as f64 / (2 * turns * pairs) as f64,
-        );
-        *by_reach.entry(reach).or_default() += rate;
-        if reach != Reach::Cpu {
+        let rate = 1e3 * count as f64 / (2 * turns * pairs) as f64;
+        if name.contains(ARENA) {
+            arena += rate;
+        } else {
+            others += rate;
             busiest = rate.max(busiest);
         }
     }
     Row {
         workload,
-        by_reach,
+        arena,
+        others,
         busiest,
-    }
-}
-
-impl Row {
-    /// The acquisitions of all locks of `reach`.
-    fn rate(&self, reach: Reach) -> f64 {
-        self.by_reach.get(&reach).copied().unwrap_or(0.)
     }
 }
 
 impl Report for Locks {
     fn sections(&self) -> Vec<Section> {
-        let columns = [
-            "own CPU's",
-            "depots",
-            "kegs",
-            "heap-wide",
-            "busiest shared lock",
-        ];
-        let mut table = Table::new("workload", columns);
+        let mut table = Table::new(
+            "workload",
+            ["the arena's", "all depots'", "the busiest depot's"],
+        );
         for row in &self.0 {
-            let rates = [Reach::Cpu, Reach::Depot, Reach::Keg, Reach::Heap].map(|r| row.rate(r));
-            let rates = rates.into_iter().chain([row.busiest]);
+            let rates = [row.arena, row.others, row.busiest];
             table.row(row.workload, rates.map(|rate| format!("{rate:.3}")));
         }
-        let caption = format!(
-            "Lock acquisitions for each thousand operations on {CPUS} simulated CPUs \
-             (counts, not speeds)"
-        );
+        let caption = format!("Locks taken in a thousand operations, on {CPUS} pinned CPUs");
         vec![Section::table("locks", caption, &table)]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        use Workload::{Buffers, Grow, Large, TwoBuffers};
-        // These ask for blocks above the largest class, which come from the ranges by design.
-        let classes = |row: &&Row| !matches!(row.workload, Grow | Large | Buffers | TwoBuffers);
-        let rates = self
-            .0
-            .iter()
-            .filter(classes)
-            .map(|row| row.rate(Reach::Heap));
-        let what = "heap-wide locks, worst workload within the classes";
-        vec![Verdict::at_most(what, rates.reduce(f64::max), TARGET)]
+        // Vectors grow past the largest size class, where every block comes from the arena.
+        let steady = self.0.iter().filter(|row| row.workload != Workload::Grow);
+        let rates: Vec<_> = steady.map(|row| (row.workload, row.arena)).collect();
+        targets::verdicts(Measure::ArenaLocks, |_, _| rates.clone())
     }
 }

@@ -10,12 +10,15 @@ mod experiments;
 mod frames;
 mod locks;
 mod masked;
+mod million;
 #[cfg(feature = "charts")]
 mod page;
 mod pinned;
+mod recorded;
 mod simulated;
 mod sockloop;
 mod space;
+mod targets;
 mod timing;
 mod tour;
 mod traced;
@@ -65,6 +68,8 @@ enum Command {
     Soak(soak::Args),
     /// Compare speed, memory and latency with other allocators on all the workloads.
     Compare(compare::Args),
+    /// Time a million small blocks: allocated, walked, and freed in random order.
+    Million(million::Args),
     /// Show how much of a region each allocator can fill.
     Space(space::Args),
     /// Run the socket loop on zones with hooks and a limit, and print every zone's statistics.
@@ -114,6 +119,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::Stress(args) => output.print(&stress::run(&args)?),
         Command::Soak(args) => output.print(&soak::run(&args)?),
         Command::Compare(args) => output.print(&compare::run(&args)?),
+        Command::Million(args) => output.print(&million::run(&args)?),
         Command::Space(args) => output.print(&space::run(&args)),
         Command::Zones(timing) => output.print(&zones::run(&timing)?),
         Command::Frames(timing) => output.print(&frames::run(&timing)?),
@@ -126,7 +132,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::PostIncrement(args) => output.print(&experiments::post_increment::run(&args)?),
         Command::Ministat(args) => output.print(&experiments::compare_files(&args)?),
         #[cfg(feature = "charts")]
-        Command::Page(args) => page::run(&args),
+        Command::Page(args) => output.print(&page::run(&args)?),
         Command::Observe(args) => compare::observe::child(&args),
         Command::Probe(probe) => probe.run(),
         Command::EditJson => {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use umalloc_measure::race::Race;
 
 use crate::contender::Contender;
-use crate::output::{Report, Section, Verdict};
+use crate::output::{Report, Section};
 use crate::timing::{Timing, ratio_table, time_table};
 
 /// The longest that one race may take. With many cores, a single step of a locked heap is slow.
@@ -18,12 +18,12 @@ const LIMIT: Duration = Duration::from_secs(2);
 
 /// The allocators that run.
 const CONTENDERS: [Contender; 6] = [
-    Contender::Hosted,
     Contender::Heap,
+    Contender::Pinned,
+    Contender::Hosted,
     Contender::System,
     Contender::Talc,
     Contender::LinkedList,
-    Contender::Pinned,
 ];
 
 /// The options of `sockloop`.
@@ -44,8 +44,6 @@ pub struct Args {
 /// The results of `sockloop`.
 #[derive(Serialize, Deserialize)]
 pub struct Sockloop {
-    /// The threads and the depth of each race.
-    shapes: Vec<(u64, usize)>,
     /// The races.
     races: Vec<Race>,
 }
@@ -77,31 +75,23 @@ pub fn run(args: &Args) -> Result<Sockloop> {
         let plural = if threads == 1 { "" } else { "s" };
         races.push(track.race(format!("depth {depth}, {threads} thread{plural}"), teams)?);
     }
-    Ok(Sockloop { shapes, races })
+    Ok(Sockloop { races })
 }
 
 impl Report for Sockloop {
     fn sections(&self) -> Vec<Section> {
-        let caption = "Nanoseconds to allocate and free a block (pinned is a kernel's umalloc \
-            heap, hosted is `HostedHeap`, and heap is plain `Heap::new()`)";
+        let caption = "Nanoseconds to allocate and free a block (heap is umalloc's plain \
+            `Heap::new()`, pinned has its pinned guard, and hosted is `HostedHeap`)";
         let times = time_table("socket loop", &self.races);
-        let ratios = ratio_table("socket loop", &self.races, "pinned");
-        vec![
-            Section::table("sockloop", caption, &times),
-            Section::table("sockloop", "Time over the pinned heap's", &ratios),
-        ]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let verdict = |(&(threads, depth), race): (&(u64, usize), &Race)| {
-            let bound = match (threads, depth) {
-                (1, ..=100) => 3.,
-                (2, ..=100) => 15.,
-                _ => return None,
-            };
-            let what = format!("talc over hosted, {}", race.name);
-            Some(Verdict::at_least(what, race.ratio("talc", "hosted"), bound))
-        };
-        (self.shapes.iter().zip(&self.races).filter_map(verdict)).collect()
+        let mut sections = vec![Section::table("sockloop", caption, &times)];
+        for ours in ["heap", "pinned"] {
+            let ratios = ratio_table("socket loop", &self.races, ours);
+            sections.push(Section::table(
+                "sockloop",
+                format!("Time over that of {ours}"),
+                &ratios,
+            ));
+        }
+        sections
     }
 }

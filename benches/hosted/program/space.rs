@@ -1,87 +1,61 @@
 //! `space`: how much of a region each allocator can fill.
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use umalloc::Heap;
-use umalloc_measure::peers::{Buddy, LinkedList, Rlsf, Talc};
+use umalloc_measure::region::Region;
 use umalloc_measure::space::{
-    CASES, Case, Emptying, ONE_SIZE_REGION, ONE_SIZE_TARGET, OneSize, ROUNDS, one_size_fills,
+    CASES, Case, Emptying, ONE_SIZE_REGION, OneSize, ROUNDS, one_size_fills,
 };
 
-use crate::output::{Report, Section, Table, Verdict, figure, progress};
+use crate::contender::Contender;
+use crate::output::{Report, Section, Table, figure, progress};
 
 /// The options of `space`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The allocators to measure.
-    #[arg(long, value_delimiter = ',')]
-    #[arg(default_value = "heap,talc,rlsf,buddy,linked-list")]
-    allocators: Vec<Filler>,
-}
-
-/// An allocator that manages a region.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Filler {
-    /// umalloc's plain `Heap::new()`.
-    Heap,
-    /// talc.
-    Talc,
-    /// rlsf.
-    Rlsf,
-    /// buddy_system_allocator.
-    Buddy,
-    /// linked_list_allocator, which is slow on the large regions.
-    LinkedList,
-}
-
-impl Filler {
-    /// Its name in the table, and its figure for `case`.
-    fn fill(self, case: Case) -> (&'static str, f64) {
-        match self {
-            Self::Heap => ("umalloc", case.fill::<Heap>(Emptying::Unsorted)),
-            Self::Talc => ("talc", case.fill::<Talc>(Emptying::Unsorted)),
-            Self::Rlsf => ("rlsf", case.fill::<Rlsf>(Emptying::Unsorted)),
-            Self::Buddy => ("buddy", case.fill::<Buddy>(Emptying::ByAddress)),
-            Self::LinkedList => ("linked-list", case.fill::<LinkedList>(Emptying::ByAddress)),
-        }
-    }
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
+    #[arg(default_value = "heap,pinned,talc,rlsf,buddy,linked-list")]
+    allocators: Vec<Contender>,
 }
 
 /// The results of `space`.
 #[derive(Serialize, Deserialize)]
 pub struct Space {
     /// The columns.
-    pub cases: [Case; 6],
-    /// Each allocator's percentage in each column.
-    pub rows: Vec<(String, [f64; 6])>,
+    cases: [Case; 6],
+    /// Each allocator's percentage in each column, unless it will not take the region.
+    rows: Vec<(Contender, [Option<f64>; 6])>,
     /// umalloc's fills with blocks of one size.
     one_size: Vec<OneSize>,
 }
 
 /// Fills the table.
 pub fn run(args: &Args) -> Space {
-    let bar = progress(args.allocators.len() * CASES.len());
-    let row = |filler: &Filler| {
-        let cells = CASES.map(|case| {
-            bar.set_message(heading(&case));
-            let cell = filler.fill(case);
-            bar.inc(1);
-            cell
-        });
-        (cells[0].0.to_owned(), cells.map(|cell| cell.1))
-    };
+    let allocators = progress(args.allocators.len()).wrap_iter(args.allocators.iter());
+    let row = |&who: &Contender| (who, CASES.map(|case| fill(who, case)));
     Space {
         cases: CASES,
-        rows: args.allocators.iter().map(row).collect(),
-        one_size: match args.allocators.contains(&Filler::Heap) {
+        rows: allocators.map(row).collect(),
+        one_size: match args.allocators.contains(&Contender::Heap) {
             true => one_size_fills(),
             false => Vec::new(),
         },
     }
 }
 
+/// The figure of `who` for `case`.
+fn fill(who: Contender, case: Case) -> Option<f64> {
+    let emptying = match who {
+        Contender::Buddy | Contender::LinkedList => Emptying::ByAddress,
+        _ => Emptying::Unsorted,
+    };
+    let mut region = Region::new(case.region);
+    let heap = who.fresh(&mut region, 1)?;
+    Some(case.fill(&*heap, emptying))
+}
+
 /// A column's region and largest request, such as `16K / 256`.
-pub fn heading(case: &Case) -> String {
+fn heading(case: &Case) -> String {
     let short = |bytes: usize| match bytes.trailing_zeros() {
         20.. => format!("{}M", bytes >> 20),
         10.. => format!("{}K", bytes >> 10),
@@ -115,17 +89,5 @@ impl Report for Space {
         let caption = format!("Percent of {mebibytes} MiB that blocks of one size fill in umalloc");
         sections.push(Section::table("one-size", caption, &table));
         sections
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let ours = self.rows.iter().find(|row| row.0 == "umalloc");
-        let column = |(index, case): (usize, &Case)| {
-            let what = format!("percent filled, {}", heading(case));
-            Verdict::at_least(what, ours.map(|row| row.1[index]), case.target)
-        };
-        let fills = self.one_size.iter().map(|fill| fill.fresh.min(fill.reused));
-        let worst = fills.reduce(f64::min);
-        let one_size = Verdict::at_least("percent filled, worst one size", worst, ONE_SIZE_TARGET);
-        (self.cases.iter().enumerate().map(column).chain([one_size])).collect()
     }
 }

@@ -42,8 +42,6 @@ impl Report for Tour {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let mut verdicts = self.sockloop.verdicts();
-        verdicts.extend(self.replay.verdicts());
-        verdicts
+        self.replay.verdicts()
     }
 }

@@ -120,20 +120,10 @@ impl SpinOps for Services {
 }
 
 /// The allocator. It uses only what lies above the first 2 MiB boundary in its region.
-#[derive(Default)]
 pub struct ArceOs(GlobalAllocator<PAGE>);
 
-impl ArceOs {
-    /// A heap without memory.
-    pub const fn new() -> Self {
-        Self(GlobalAllocator::new())
-    }
-}
-
 impl RegionHeap for ArceOs {
-    fn empty() -> Self {
-        Self::new()
-    }
+    const EMPTY: Self = Self(GlobalAllocator::new());
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it. Only the slice's address and

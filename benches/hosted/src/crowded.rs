@@ -5,9 +5,8 @@ use std::fmt;
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use crate::play::Until;
-use crate::region::{PAGE, Region};
-use crate::rival::Rival;
+use crate::play::Pass;
+use crate::region::PAGE;
 use crate::sizes::spread;
 use crate::trace::{Builder, Live, Trace};
 
@@ -167,7 +166,7 @@ impl fmt::Display for Crowded {
 }
 
 /// A small heap that churns small blocks, and is now and then asked for a large buffer.
-pub struct PassingBuffer(Trace);
+pub struct PassingBuffer(pub Trace);
 
 impl PassingBuffer {
     /// The region's bytes.
@@ -209,18 +208,19 @@ impl PassingBuffer {
         Self(crowd.builder.finish(format!("{load}%")))
     }
 
-    /// How many of the [`Self::TRIES`] `rival` serves, if it takes so small a region.
-    pub fn served(&self, rival: Rival) -> Option<usize> {
+    /// How many of the [`Self::TRIES`] were served in a `pass` over the trace.
+    pub fn served(&self, pass: &Pass) -> usize {
         let Self(trace) = self;
-        let pass = rival.play(trace, &mut Region::new(Self::REGION), Until::End)?;
         let is_buffer = |&&index: &&usize| trace.kind(&trace.events()[index]) == "buffer";
-        Some(Self::TRIES - pass.refused.iter().filter(is_buffer).count())
+        Self::TRIES - pass.refused.iter().filter(is_buffer).count()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::peers::{OnRegion, Talc};
+    use crate::play::{Until, play};
     use crate::trace::Action;
 
     #[test]
@@ -251,7 +251,11 @@ mod tests {
 
     #[test]
     fn the_buffer_is_served_only_where_there_is_room() {
-        let served = |load| PassingBuffer::new(load, 0).served(Rival::Talc).unwrap();
+        let served = |load| {
+            let workload = PassingBuffer::new(load, 0);
+            let owner = OnRegion::<Talc>::new(PassingBuffer::REGION);
+            workload.served(&play(owner.heap(), false, &workload.0, Until::End))
+        };
         assert_eq!(served(30), PassingBuffer::TRIES);
         assert!(served(90) < PassingBuffer::TRIES / 20);
     }

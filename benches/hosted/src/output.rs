@@ -139,7 +139,7 @@ impl fmt::Display for Table {
 }
 
 /// A figure against its target.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Verdict {
     /// What the figure is.
     pub what: String,
@@ -148,7 +148,7 @@ pub struct Verdict {
     /// The target, in words.
     target: String,
     /// Whether it was measured and meets the target.
-    met: bool,
+    pub met: bool,
 }
 
 impl Verdict {
@@ -162,17 +162,6 @@ impl Verdict {
     pub fn at_most(what: impl ToString, measured: Option<f64>, bound: f64) -> Self {
         let met = measured.is_some_and(|figure| figure <= bound);
         Self::new(what, measured, format!("at most {bound}"), met)
-    }
-
-    /// The least of some named figures, which must reach `bound`.
-    pub fn least(
-        what: &str,
-        figures: impl IntoIterator<Item = (impl ToString, f64)>,
-        bound: f64,
-    ) -> Self {
-        let worst = figures.into_iter().min_by(|a, b| a.1.total_cmp(&b.1));
-        let what = at_worst(what, worst.as_ref());
-        Self::at_least(what, worst.map(|worst| worst.1), bound)
     }
 
     /// A verdict from its parts.
@@ -198,14 +187,6 @@ impl Verdict {
             table.row(&verdict.what, cells);
         }
         table
-    }
-}
-
-/// `what`, and where it was worst.
-pub fn at_worst(what: &str, worst: Option<&(impl ToString, f64)>) -> String {
-    match worst {
-        Some((place, _)) => format!("{what} (worst: {})", place.to_string()),
-        None => what.to_owned(),
     }
 }
 

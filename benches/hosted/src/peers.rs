@@ -1,6 +1,11 @@
 //! The allocators that manage a fixed region, behind one interface. Those without a lock of their
 //! own get a `spin` lock.
 
+#![allow(
+    clippy::declare_interior_mutable_const,
+    reason = "each use of `EMPTY` is a new heap"
+)]
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::mem;
 use std::ptr::{self, NonNull};
@@ -14,7 +19,7 @@ use crate::region::Region;
 /// An allocator that is given its memory.
 pub trait RegionHeap: GlobalAlloc + Sized {
     /// A heap without memory.
-    fn empty() -> Self;
+    const EMPTY: Self;
 
     /// Gives the heap its memory. Returns `false` if the region is too small for it.
     ///
@@ -52,7 +57,7 @@ pub struct OnRegion<H> {
 impl<H: RegionHeap> OnRegion<H> {
     /// A fresh heap on `size` bytes.
     pub fn new(size: usize) -> Self {
-        let (heap, region) = (Box::new(H::empty()), Region::new(size));
+        let (heap, region) = (Box::new(H::EMPTY), Region::new(size));
         // SAFETY: both are fresh, and the region is dropped after the heap.
         unsafe { heap.give(&region) };
         Self { heap, region }
@@ -70,9 +75,7 @@ impl<H: RegionHeap> OnRegion<H> {
 }
 
 impl<P: Platform, const CPUS: usize> RegionHeap for HeapOn<P, umalloc::source::NoSource, CPUS> {
-    fn empty() -> Self {
-        Self::new()
-    }
+    const EMPTY: Self = Self::new();
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
@@ -84,9 +87,7 @@ impl<P: Platform, const CPUS: usize> RegionHeap for HeapOn<P, umalloc::source::N
 pub type Talc = talc::TalcLock<SpinMutex<()>, talc::source::Manual>;
 
 impl RegionHeap for Talc {
-    fn empty() -> Self {
-        Self::new(talc::source::Manual)
-    }
+    const EMPTY: Self = Self::new(talc::source::Manual);
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
@@ -95,7 +96,7 @@ impl RegionHeap for Talc {
 }
 
 /// A lockless allocator behind a `spin` lock.
-pub struct Locked<H>(pub SpinMutex<H>);
+pub struct Locked<H>(SpinMutex<H>);
 
 /// rlsf, with a word of second-level lists as in its own global allocator.
 pub type Rlsf = Locked<rlsf::Tlsf<'static, usize, usize, 27, { usize::BITS as usize }>>;
@@ -107,9 +108,7 @@ pub type Buddy = Locked<buddy_system_allocator::Heap<32>>;
 pub type LinkedList = Locked<linked_list_allocator::Heap>;
 
 impl RegionHeap for Rlsf {
-    fn empty() -> Self {
-        Self(SpinMutex::new(rlsf::Tlsf::new()))
-    }
+    const EMPTY: Self = Self(SpinMutex::new(rlsf::Tlsf::new()));
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         let memory = ptr::slice_from_raw_parts_mut(region.start(), region.size());
@@ -143,9 +142,7 @@ unsafe impl GlobalAlloc for Rlsf {
 }
 
 impl RegionHeap for Buddy {
-    fn empty() -> Self {
-        Self(SpinMutex::new(buddy_system_allocator::Heap::new()))
-    }
+    const EMPTY: Self = Self(SpinMutex::new(buddy_system_allocator::Heap::new()));
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
@@ -155,9 +152,7 @@ impl RegionHeap for Buddy {
 }
 
 impl RegionHeap for LinkedList {
-    fn empty() -> Self {
-        Self(SpinMutex::new(linked_list_allocator::Heap::empty()))
-    }
+    const EMPTY: Self = Self(SpinMutex::new(linked_list_allocator::Heap::empty()));
 
     unsafe fn try_give(&self, region: &Region) -> bool {
         // It panics on a region that cannot hold its first hole.

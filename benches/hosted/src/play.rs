@@ -14,7 +14,7 @@ thread_local! {
 
 /// The CPU number of the event that this thread is playing, or 0 if it plays none.
 #[inline(always)]
-pub(crate) fn recorded_cpu() -> usize {
+pub fn recorded_cpu() -> usize {
     RECORDED_CPU.get()
 }
 

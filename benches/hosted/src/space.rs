@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use umalloc::Heap;
 
-use crate::peers::{OnRegion, RegionHeap};
+use crate::peers::OnRegion;
 use crate::region::PAGE;
 use crate::sizes::spread;
 
@@ -21,18 +21,16 @@ pub struct Case {
     pub region: usize,
     /// The largest request.
     pub largest: u32,
-    /// The percentage that umalloc must reach.
-    pub target: f64,
 }
 
 /// The columns of the space table.
 pub const CASES: [Case; 6] = [
-    Case::new(16 << 10, 256, 75.),
-    Case::new(100 << 10, 1 << 10, 85.),
-    Case::new(1 << 20, 4 << 10, 88.),
-    Case::new(16 << 20, 128, 84.),
-    Case::new(16 << 20, 1 << 10, 90.),
-    Case::new(64 << 20, 64 << 10, 94.),
+    Case::new(16 << 10, 256),
+    Case::new(100 << 10, 1 << 10),
+    Case::new(1 << 20, 4 << 10),
+    Case::new(16 << 20, 128),
+    Case::new(16 << 20, 1 << 10),
+    Case::new(64 << 20, 64 << 10),
 ];
 
 /// The order in which a full heap is emptied between rounds.
@@ -47,19 +45,16 @@ pub enum Emptying {
 
 impl Case {
     /// A column.
-    const fn new(region: usize, largest: u32, target: f64) -> Self {
-        Self {
-            region,
-            largest,
-            target,
-        }
+    const fn new(region: usize, largest: u32) -> Self {
+        Self { region, largest }
     }
 
-    /// Allocates three times for each random free until `H` first refuses. Gives the requested
+    /// Allocates three times for each random free until `heap`, a fresh one on
+    /// [`Self::region`] bytes, first refuses.
+    /// Gives the requested
     /// live bytes as a percentage of the region, averaged over [`ROUNDS`] on the same heap.
-    pub fn fill<H: RegionHeap>(self, emptying: Emptying) -> f64 {
-        let owner = OnRegion::<H>::new(self.region);
-        let (heap, rng) = (owner.heap(), &mut Rng::with_seed(0));
+    pub fn fill(self, heap: &dyn GlobalAlloc, emptying: Emptying) -> f64 {
+        let rng = &mut Rng::with_seed(0);
         let mut total = 0;
         for _ in 0..ROUNDS {
             let mut live = Vec::new();
@@ -91,9 +86,6 @@ impl Case {
 
 /// The size of the heap that blocks of one size fill.
 pub const ONE_SIZE_REGION: usize = 8 << 20;
-
-/// The percentage that they must reach.
-pub const ONE_SIZE_TARGET: f64 = 90.;
 
 /// How well blocks of one size fill a heap, counted at their usable size.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -155,22 +147,25 @@ mod tests {
     use crate::peers::Buddy;
 
     #[test]
-    fn umalloc_reaches_its_row_of_the_space_table() {
-        let row = CASES.map(|case| (case.fill::<Heap>(Emptying::Unsorted), case.target));
-        let reached = row.iter().all(|(filled, target)| filled >= target);
-        assert!(reached, "(filled, target): {row:.1?}");
+    fn mixed_sizes_fill_the_heap() {
+        for (case, floor) in CASES.into_iter().zip([75., 85., 88., 84., 90., 94.]) {
+            let owner = OnRegion::<Heap>::new(case.region);
+            let filled = case.fill(owner.heap(), Emptying::Unsorted);
+            assert!(filled >= floor, "{case:?}: {filled:.1}%");
+        }
     }
 
     #[test]
     fn blocks_of_one_size_fill_the_heap() {
         let mut fills = one_size_fills();
-        fills.retain(|fill| fill.fresh.min(fill.reused) < ONE_SIZE_TARGET);
+        fills.retain(|fill| fill.fresh.min(fill.reused) < 90.);
         assert!(fills.is_empty(), "{fills:#.1?}");
     }
 
     #[test]
     fn powers_of_two_fill_three_quarters() {
-        let filled = CASES[2].fill::<Buddy>(Emptying::ByAddress);
+        let owner = OnRegion::<Buddy>::new(CASES[2].region);
+        let filled = CASES[2].fill(owner.heap(), Emptying::ByAddress);
         assert!((74.0..76.0).contains(&filled), "{filled}");
     }
 }

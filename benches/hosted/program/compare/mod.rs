@@ -1,7 +1,6 @@
 //! `compare`: speed, memory and latency beside other allocators, on all the workloads.
 
 pub mod observe;
-mod targets;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -12,17 +11,10 @@ use umalloc_measure::workload::Workload;
 
 use self::observe::Observation;
 use crate::contender::Contender;
-use crate::count::hits::{self, Hits};
 use crate::experiments::{Confidence, ministat};
 use crate::output::{Report, Section, Table, Verdict, figure, progress};
+use crate::targets::{self, Measure};
 use crate::timing::{Timing, contestants, ratio_table, time_table};
-
-/// Each workload that also runs on two threads, and that form of it.
-const DOUBLED: [[Workload; 2]; 3] = [
-    [Workload::Sock100, Workload::TwoSock100],
-    [Workload::Churn1k, Workload::TwoChurn1k],
-    [Workload::Buffers, Workload::TwoBuffers],
-];
 
 /// The options of `compare`.
 #[derive(clap::Args)]
@@ -33,7 +25,7 @@ pub struct Args {
     /// Run only these allocators. Exactly two are also compared as `ministat` does.
     #[arg(long, short, value_delimiter = ',')]
     allocators: Vec<Contender>,
-    /// Leave out memory, latency and instruction counts, which take a process each.
+    /// Leave out memory and latency, which take a process each.
     #[arg(long, short)]
     speed_only: bool,
     /// How long to measure.
@@ -49,12 +41,8 @@ pub struct Args {
 pub struct Compare {
     /// A race of all the allocators for each workload.
     pub races: Vec<Race>,
-    /// Races of the pinned heap and of `HostedHeap` on one thread and on two.
-    doubled: Vec<Race>,
     /// Memory and latency, for each workload and allocator.
     pub observations: Vec<Observation>,
-    /// The instructions of a hit, if they could be counted.
-    hits: Option<Hits>,
     /// The confidence for a comparison of two.
     confidence: Confidence,
 }
@@ -71,10 +59,8 @@ pub fn or_all<T: Copy + PartialEq>(chosen: &[T], all: &[T]) -> Vec<T> {
 /// Runs the races, and then the other measurements.
 pub fn run(args: &Args) -> Result<Compare> {
     let workloads = or_all(&args.workloads, Workload::value_variants());
-    let contenders = or_all(&args.allocators, &Contender::built());
+    let contenders = or_all(&args.allocators, &Contender::all_ample());
     Contender::warn_if_indirect(&contenders);
-    let mut ours = vec![Contender::Pinned, Contender::Hosted];
-    ours.retain(|who| contenders.contains(who));
     let mut cells = Vec::new();
     for &workload in &workloads {
         let able = contenders.iter().filter(|who| who.runs(workload));
@@ -82,15 +68,11 @@ pub fn run(args: &Args) -> Result<Compare> {
     }
     ensure!(!cells.is_empty(), "the bare bucket cannot run that");
     let rows: Vec<_> = cells.chunk_by(|a, b| a.0 == b.0).collect();
-    let doubled = DOUBLED.iter();
-    let doubled = doubled.filter(|forms| !ours.is_empty() && workloads.contains(&forms[1]));
 
-    let track = (args.timing).track(rows.len() + doubled.clone().count())?;
+    let track = (args.timing).track(rows.len())?;
     let mut report = Compare {
         races: Vec::new(),
-        doubled: Vec::new(),
         observations: Vec::new(),
-        hits: None,
         confidence: args.confidence,
     };
     for row in rows {
@@ -99,14 +81,6 @@ pub fn run(args: &Args) -> Result<Compare> {
         };
         let teams = row.iter().map(team).collect::<Result<_>>()?;
         report.races.push(track.race(row[0].0, teams)?);
-    }
-    for forms in doubled {
-        let mut teams = Vec::new();
-        for who in &ours {
-            let team = who.entry()?.workload;
-            teams.extend(forms.map(|form| (format!("{who} {form}"), team(form))));
-        }
-        (report.doubled).push(track.race(format!("doubled {}", forms[0]), teams)?);
     }
     drop(track);
     if args.speed_only {
@@ -117,10 +91,6 @@ pub fn run(args: &Args) -> Result<Compare> {
     let bar = progress(cells.len()).with_message("memory and latency");
     for (workload, who) in bar.wrap_iter(cells.into_iter()) {
         report.observations.push(observe::run(workload, who)?);
-    }
-    if !ours.is_empty() {
-        let warn = |error: &_| eprintln!("warning: instructions were not counted: {error:#}");
-        report.hits = hits::run().inspect_err(warn).ok();
     }
     Ok(report)
 }
@@ -140,27 +110,11 @@ impl Compare {
             .collect()
     }
 
-    /// The geometric mean of [`Self::standard_ratios`], and how many there are.
-    pub fn mean_ratio(&self, peer: &str, ours: &str) -> Option<(f64, usize)> {
+    /// The geometric mean of [`Self::standard_ratios`].
+    pub fn mean_ratio(&self, peer: &str, ours: &str) -> Option<f64> {
         let ratios = self.standard_ratios(peer, ours);
         let mean = ratios.iter().map(|ratio| ratio.1).geometric_mean();
-        (!ratios.is_empty()).then_some((mean, ratios.len()))
-    }
-
-    /// The work that `ours` does on two threads over that on one, in these `forms` of a workload.
-    fn gain(&self, ours: &str, forms: [Workload; 2]) -> Option<f64> {
-        let [one, two] = forms.map(|form| format!("{ours} {form}"));
-        self.doubled.iter().find_map(|race| race.ratio(&one, &two))
-    }
-
-    /// Every [`Self::gain`].
-    fn gains(&self) -> Table {
-        let ours = ["pinned", "hosted"];
-        let mut table = Table::new("workload", ours);
-        for forms in DOUBLED {
-            table.row(forms[0], ours.map(|ours| figure(self.gain(ours, forms))));
-        }
-        table
+        (!ratios.is_empty()).then_some(mean)
     }
 
     /// The other allocators' times over that of `ours`, and their geometric means.
@@ -168,7 +122,7 @@ impl Compare {
         let mut table = ratio_table("workload", &self.races, ours);
         let peers = contestants(&self.races).into_iter();
         let means = peers.filter(|&peer| peer != ours);
-        let means = means.map(|peer| figure(self.mean_ratio(peer, ours).map(|mean| mean.0)));
+        let means = means.map(|peer| figure(self.mean_ratio(peer, ours)));
         table.row("geometric mean", means);
         table
     }
@@ -188,19 +142,11 @@ impl Report for Compare {
         let names = contestants(&self.races);
         let times = time_table("workload", &self.races);
         let mut sections = vec![Section::table("times", "Nanoseconds a pair", &times)];
-        for (ours, name, caption) in [
-            ("pinned", "over-pinned", "Time over the pinned heap's"),
-            ("hosted", "over-hosted", "Time over `HostedHeap`'s"),
-            ("heap", "over-heap", "Time over plain `Heap::new()`'s"),
-        ] {
+        for ours in ["heap", "pinned", "hosted"] {
             if names.len() > 1 && names.contains(&ours) {
-                let caption = format!("{caption} (above 1, umalloc is faster)");
-                sections.push(Section::table(name, caption, &self.ratios(ours)));
+                let caption = format!("Time over that of {ours} (above 1, {ours} is faster)");
+                sections.push(Section::table("ratios", caption, &self.ratios(ours)));
             }
-        }
-        if !self.doubled.is_empty() {
-            let caption = "The work of two threads over that of one";
-            sections.push(Section::table("doubled", caption, &self.gains()));
         }
         if let [first, second] = names[..] {
             let compare = |race| ministat("versus", race, [first, second], self.confidence);
@@ -226,6 +172,8 @@ impl Report for Compare {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        targets::verdicts(self)
+        targets::verdicts(Measure::Workloads, |ours, peer| {
+            self.standard_ratios(peer, ours)
+        })
     }
 }

@@ -18,6 +18,9 @@ use umalloc_measure::workload::Workload;
 use crate::contender::Contender;
 use crate::resident;
 
+/// The pairs in each of the two measurements.
+const PAIRS: u64 = 200_000;
+
 /// The longest that either measurement goes on. Only allocators with linear searches reach it.
 const LIMIT: Duration = Duration::from_millis(400);
 
@@ -75,15 +78,11 @@ pub fn child(
     let inner = allocator.entry()?.allocator;
     INNER.get_or_init(|| inner);
     let mut trial = Trial::new(workload.team::<Observed>());
-    let pairs: u64 = match workload {
-        Workload::Large => 128,
-        _ => 200_000,
-    };
-    repeat(&mut trial, pairs);
+    repeat(&mut trial);
     let peak_kib = resident::peak_kib();
 
     TIMING.store(true, Ordering::Relaxed);
-    repeat(&mut trial, pairs.max(2_000));
+    repeat(&mut trial);
     TIMING.store(false, Ordering::Relaxed);
     drop(trial);
     drop(OWN_TIMES.take());
@@ -105,9 +104,9 @@ pub fn child(
     Ok(())
 }
 
-/// Runs about `pairs` pairs, or until [`LIMIT`].
-fn repeat(trial: &mut Trial, pairs: u64) {
-    let (start, steps) = (Instant::now(), pairs.div_ceil(trial.pairs()));
+/// Runs about [`PAIRS`] pairs, or until [`LIMIT`].
+fn repeat(trial: &mut Trial) {
+    let (start, steps) = (Instant::now(), PAIRS.div_ceil(trial.pairs()));
     let slice = steps.div_ceil(8);
     for _ in 0..steps.div_ceil(slice) {
         trial.time(slice);

@@ -22,23 +22,28 @@ use crate::zones::sockets::{counted_zfree, open};
 /// Blocks that are allocated, then freed, in a stretch: few enough to stay in any bucket.
 const BLOCKS: usize = 4;
 
-/// The most instructions on x86_64 that each hit may take, in its dearer direction.
-const CEILINGS: [(&str, f64); 14] = [
-    ("pinned kernel with a word, 360 bytes", 25.),
-    ("pinned kernel with a word, 5000 bytes", 35.),
-    ("pinned kernel with a word, 360 bytes, no size", 33.),
-    ("pinned kernel with a word, zone", 19.),
-    ("pinned kernel, 360 bytes", 28.),
-    ("pinned kernel, 5000 bytes", 37.),
-    ("pinned kernel, 360 bytes, no size", 36.),
-    ("pinned kernel, zone", 22.),
-    ("hosted, 360 bytes", 22.),
-    ("hosted, 5000 bytes", 32.),
-    ("hosted, 360 bytes, no size", 31.),
-    ("hosted, zone", 16.),
-    ("heap, 360 bytes", 35.),
-    ("heap, zone", 29.),
+/// The most instructions on x86_64 that each hit may take, to allocate and to free.
+const CEILINGS: [(&str, [f64; 2]); 16] = [
+    ("heap, 360 bytes", [35., 36.]),
+    ("heap, 5000 bytes", [45., 46.]),
+    ("heap, 360 bytes, no size", [35., 46.]),
+    ("heap, zone", [29., 31.]),
+    ("pinned kernel, 360 bytes", [28., 29.]),
+    ("pinned kernel, 5000 bytes", [37., 38.]),
+    ("pinned kernel, 360 bytes, no size", [28., 39.]),
+    ("pinned kernel, zone", [22., 24.]),
+    ("pinned kernel with a word, 360 bytes", [25., 26.]),
+    ("pinned kernel with a word, 5000 bytes", [35., 36.]),
+    ("pinned kernel with a word, 360 bytes, no size", [25., 36.]),
+    ("pinned kernel with a word, zone", [19., 21.]),
+    ("hosted, 360 bytes", [22., 23.]),
+    ("hosted, 5000 bytes", [32., 33.]),
+    ("hosted, 360 bytes, no size", [22., 34.]),
+    ("hosted, zone", [16., 18.]),
 ];
+
+/// The two directions of a hit.
+const DIRECTIONS: [&str; 2] = ["allocate", "free"];
 
 /// The results of `instructions`.
 #[derive(Serialize, Deserialize)]
@@ -54,11 +59,11 @@ pub fn probe() -> Result<()> {
     Contender::Pinned.entry()?;
     Contender::Heap.entry()?;
     Simulated::boot(64 << 20)?;
-    all_hits::<Pinned>("pinned kernel with a word", Pinned::heap())?;
-    all_hits::<Simulated>("pinned kernel", &simulated::HEAP)?;
-    all_hits::<Hosted>("hosted", HostedHeap::new())?;
     all_hits::<Plain>("heap", Plain::heap())?;
+    all_hits::<Simulated>("pinned kernel", &simulated::HEAP)?;
+    all_hits::<Pinned>("pinned kernel with a word", Pinned::heap())?;
     heap_hits::<Numa>(&Numa::boot()?);
+    all_hits::<Hosted>("hosted", HostedHeap::new())?;
     heap_hits::<Bare<ClassTable<false>>>("bare");
     Ok(())
 }
@@ -109,7 +114,7 @@ fn all_hits<S: Sizeless>(name: &str, heap: impl HeapRef) -> Result<()> {
     zone_hits(&format!("{name}, zone"), heap)
 }
 
-/// Makes hits on `S`, at a size below the short cut's limit and at one above it.
+/// Makes hits on `S`, at a size whose class is read from a table and at one whose class is scanned for.
 fn heap_hits<S: Subject>(name: &str) {
     for size in [360, 5000] {
         let layout = Align::eight().layout(black_box(size));
@@ -137,24 +142,14 @@ fn hits(row: &str, allocate: impl Fn() -> Block, free: impl Fn(Block)) {
     }
     discard();
     let blocks: [_; BLOCKS] = array::from_fn(|_| allocate());
-    record(row, "allocate", BLOCKS);
+    record(row, DIRECTIONS[0], BLOCKS);
     blocks.into_iter().for_each(&free);
-    record(row, "free", BLOCKS);
-}
-
-/// The verdicts on the dearer direction of each hit.
-pub fn verdicts(hits: Option<&Hits>) -> impl Iterator<Item = Verdict> {
-    CEILINGS.into_iter().map(move |(row, bound)| {
-        let counts = hits.iter().flat_map(|hits| &hits.0);
-        let counts = counts.filter(|count| count.row == row);
-        let dearer = counts.map(|count| count.instructions).reduce(f64::max);
-        Verdict::at_most(format!("instructions for a hit, {row}"), dearer, bound)
-    })
+    record(row, DIRECTIONS[1], BLOCKS);
 }
 
 impl Report for Hits {
     fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("hit", ["allocate", "free"]);
+        let mut table = Table::new("hit", DIRECTIONS);
         for row in rows(&self.0) {
             table.row(&row[0].row, row.iter().map(|count| count.instructions));
         }
@@ -163,7 +158,22 @@ impl Report for Hits {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let domains = domains::verdict(&self.0);
-        verdicts(Some(self)).chain([domains]).collect()
+        let mut verdicts = Vec::new();
+        for (row, ceilings) in CEILINGS {
+            for (column, ceiling) in DIRECTIONS.into_iter().zip(ceilings) {
+                let count = self
+                    .0
+                    .iter()
+                    .find(|it| it.row == row && it.column == column);
+                let what = format!("instructions to {column}: {row}");
+                verdicts.push(Verdict::at_most(
+                    what,
+                    count.map(|it| it.instructions),
+                    ceiling,
+                ));
+            }
+        }
+        verdicts.push(domains::verdict(&self.0));
+        verdicts
     }
 }

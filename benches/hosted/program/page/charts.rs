@@ -6,9 +6,7 @@ use anyhow::{Result, ensure};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::speed::KERNEL;
 use crate::compare::Compare;
-use crate::space::{Space, heading};
 
 /// The width of a chart, in pixels.
 const WIDTH: i32 = 800;
@@ -31,60 +29,54 @@ const COLOURS: [RGBColor; 5] = [
     RGBColor(230, 159, 0),
 ];
 
-/// A dot plot.
+/// How to read the axis.
+const AXIS: &str = "the peer's time over umalloc's: right of the line, umalloc is faster";
+
+/// A dot plot of ratios, on a logarithmic axis with a line at 1.
 struct Plot<'a> {
     /// Says what the figures are.
     title: &'a str,
-    /// Says how to read the axis.
-    axis: &'a str,
     /// The name of each series of dots.
-    series: Vec<&'a str>,
+    series: &'a [&'a str],
     /// The label of each row, and its figure in each series.
     rows: Vec<(String, Vec<Option<f64>>)>,
-    /// Whether the figures are ratios, on a logarithmic axis with a line at 1, or percentages.
-    ratios: bool,
 }
 
-/// Writes the charts of speed into `folder`.
-pub fn speed(folder: &Path, compare: &Compare) -> Result<()> {
-    let speed = |title, ours, series: Vec<&'static str>| {
+/// Writes the charts into `folder`.
+pub fn write(folder: &Path, compare: &Compare) -> Result<()> {
+    let of_kernels = &["talc", "linked-list", "rlsf", "mimalloc", "snmalloc"][..];
+    let of_processes = &["mimalloc", "snmalloc", "jemalloc", "glibc"][..];
+    for (file, title, ours, series) in [
+        (
+            "kernel.svg",
+            "umalloc with the default guard",
+            "heap",
+            of_kernels,
+        ),
+        (
+            "pinned.svg",
+            "umalloc with the pinned guard",
+            "pinned",
+            of_kernels,
+        ),
+        ("hosted.svg", "HostedHeap", "hosted", of_processes),
+    ] {
         let races = compare.races.iter().map(|race| {
             let ratios = series.iter().map(|peer| race.ratio(peer, ours));
             (race.name.clone(), ratios.collect())
         });
-        let mean = |peer: &&str| Some(compare.mean_ratio(peer, ours)?.0);
-        let means = ("geometric mean".into(), series.iter().map(mean).collect());
+        let means = series.iter().map(|peer| compare.mean_ratio(peer, ours));
+        let rows = races
+            .chain([("geometric mean".into(), means.collect())])
+            .collect();
         Plot {
             title,
-            axis: "the peer's time over umalloc's: right of the line, umalloc is faster",
-            rows: races.chain([means]).collect(),
             series,
-            ratios: true,
+            rows,
         }
-    };
-    let peers = vec!["talc", "linked-list", "rlsf", "mimalloc", "snmalloc"];
-    speed(
-        "A kernel's pinned heap against other allocators",
-        KERNEL,
-        peers,
-    )
-    .save(&folder.join("kernel.svg"))?;
-    let peers = vec!["mimalloc", "snmalloc", "jemalloc", "glibc"];
-    speed("HostedHeap against other allocators", "hosted", peers).save(&folder.join("hosted.svg"))
-}
-
-/// Writes the chart of space into `folder`.
-pub fn space(folder: &Path, space: &Space) -> Result<()> {
-    let column = |index: usize| space.rows.iter().map(|row| Some(row.1[index])).collect();
-    let cases = space.cases.iter().enumerate();
-    let plot = Plot {
-        title: "Space, by region / largest request",
-        axis: "percent of the region requested at the first refusal: further right is better",
-        series: space.rows.iter().map(|row| row.0.as_str()).collect(),
-        rows: (cases.map(|(index, case)| (heading(case), column(index)))).collect(),
-        ratios: false,
-    };
-    plot.save(&folder.join("space.svg"))
+        .save(&folder.join(file))?;
+    }
+    Ok(())
 }
 
 impl Plot<'_> {
@@ -94,10 +86,6 @@ impl Plot<'_> {
         let low = figures().copied().fold(f64::INFINITY, f64::min);
         let high = figures().copied().fold(0., f64::max);
         ensure!(low > 0. && low <= high, "no figures for `{}`", self.title);
-        if !self.ratios {
-            let tens = (low / 10.) as u32..=10;
-            return Ok(tens.map(|ten| f64::from(10 * ten)).collect());
-        }
         let powers = low.min(0.5).log2().floor() as i32..=high.max(2.).log2().ceil() as i32;
         Ok(powers.map(|power| 2f64.powi(power)).collect())
     }
@@ -105,10 +93,9 @@ impl Plot<'_> {
     /// Draws the plot into the SVG file `file`.
     fn save(&self, file: &Path) -> Result<()> {
         let ticks = self.ticks()?;
-        let scale = |value: f64| if self.ratios { value.ln() } else { value };
-        let (low, high) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
+        let (low, high) = (ticks[0].ln(), ticks[ticks.len() - 1].ln());
         let span = f64::from(EDGES.1 - EDGES.0);
-        let x = |value| EDGES.0 + ((scale(value) - low) / (high - low) * span) as i32;
+        let x = |value: f64| EDGES.0 + ((value.ln() - low) / (high - low) * span) as i32;
         let bottom = TOP + ROW * self.rows.len() as i32;
 
         let area = SVGBackend::new(file, (WIDTH as u32, bottom as u32 + 56)).into_drawing_area();
@@ -133,7 +120,7 @@ impl Plot<'_> {
 
         area.fill(&WHITE)?;
         text(self.title, 22, HPos::Center, (WIDTH / 2, 20))?;
-        text(self.axis, 16, HPos::Center, (WIDTH / 2, bottom + 40))?;
+        text(AXIS, 16, HPos::Center, (WIDTH / 2, bottom + 40))?;
         for (series, name) in self.series.iter().enumerate() {
             let left = EDGES.0 + 10 + 125 * series as i32;
             mark(series, (left, TOP - 20))?;
@@ -144,7 +131,7 @@ impl Plot<'_> {
             area.draw(&Rectangle::new([(10, top), (EDGES.1, top + ROW)], stripe))?;
         }
         for &tick in &ticks {
-            let style = match self.ratios && tick == 1. {
+            let style = match tick == 1. {
                 true => BLACK.stroke_width(2),
                 false => RGBColor(205, 205, 205).stroke_width(1),
             };

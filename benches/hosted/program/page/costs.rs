@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use statrs::statistics::Statistics;
 
-use super::speed::KERNEL;
 use crate::compare::or_all;
 use crate::count::bounded::Bounded;
 use crate::count::hits::Hits;
 use crate::count::rows;
 use crate::count::scaling::{IN_PROPORTION, Scaling};
-use crate::locks::{Locks, Row};
 use crate::masked::Masked;
 use crate::output::{Section, Table, figure};
 use crate::zones::Zones;
@@ -21,7 +19,7 @@ fn range(figures: impl Iterator<Item = f64> + Clone) -> String {
     format!("{} to {}", figure(least), figure(most))
 }
 
-/// The hits, with a row for each heap, a kernel's first, and a column for each kind of request.
+/// The hits, with a row for each heap, and a column for each kind of request.
 pub fn hits(hits: &Hits) -> Section {
     let (mut heaps, mut kinds, mut cells) = (Vec::new(), Vec::new(), BTreeMap::new());
     for row in rows(&hits.0).filter(|row| !row[0].row.starts_with("bare")) {
@@ -32,8 +30,7 @@ pub fn hits(hits: &Hits) -> Section {
         let counts = Vec::from_iter(row.iter().map(|count| count.instructions.to_string()));
         cells.insert((heap, kind), counts.join(" / "));
     }
-    let [mut heaps, kinds] = [heaps, kinds].map(|names| or_all(&names, &[]));
-    heaps.sort_by_key(|heap| !heap.contains(KERNEL));
+    let [heaps, kinds] = [heaps, kinds].map(|names| or_all(&names, &[]));
     let mut table = Table::new("hit", &kinds);
     for heap in heaps {
         let cell = |&kind| cells.remove(&(heap, kind)).unwrap_or_default();
@@ -102,16 +99,5 @@ pub fn masked(masked: &Masked) -> String {
     let [few, more, many] = [0, 1, 2].map(longest);
     format!(
         "The longest is {few} µs with 10,000 live blocks, {more} with 100,000 and {many} with a million."
-    )
-}
-
-/// The busiest shared lock of each workload that takes one often.
-pub fn locks(locks: &Locks) -> String {
-    let busy = locks.0.iter().filter(|row| row.busiest >= 1.);
-    let rate = |row: &Row| format!("{:.0} in {}", row.busiest, row.workload);
-    let rates: Vec<_> = busy.map(rate).collect();
-    format!(
-        "Of a thousand operations, the busiest shared lock is taken by {}, and by less than one in any other workload.",
-        rates.join(", ")
     )
 }

@@ -12,13 +12,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::compare::Compare;
 use crate::experiments::post_increment::Stores;
 use crate::experiments::size_classes::SizeClasses;
-use crate::output::{Report, Section};
+use crate::locks::Locks;
+use crate::output::{Report, Section, Verdict};
 use crate::space::Space;
 use crate::traced::{passing::Passing, replay::Replay};
 
@@ -49,6 +50,26 @@ struct Places<'a> {
     args: &'a Args,
     /// Each place's name and text.
     texts: BTreeMap<String, String>,
+    /// The verdicts on the results that were read.
+    verdicts: Vec<Verdict>,
+}
+
+/// What `page` reports: with `--check`, the verdicts on all the results.
+#[derive(Serialize)]
+pub struct Written {
+    /// They are printed beside the report, and not in it.
+    #[serde(skip)]
+    verdicts: Vec<Verdict>,
+}
+
+impl Report for Written {
+    fn sections(&self) -> Vec<Section> {
+        Vec::new()
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        self.verdicts.clone()
+    }
 }
 
 impl Places<'_> {
@@ -78,6 +99,7 @@ impl Places<'_> {
         let Saved::<R> { results } = serde_json::from_str(&read(&file)?)
             .with_context(|| format!("{} is not the output of `{command}`", file.display()))?;
         self.add_sections(results.sections());
+        self.verdicts.extend(results.verdicts());
         Ok(Some(results))
     }
 
@@ -121,16 +143,20 @@ fn read(file: &Path) -> Result<String> {
 }
 
 /// Reads every result and every page, and only then writes the charts and the pages.
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<Written> {
     let Args { results, pages, .. } = args;
-    let texts = BTreeMap::new();
-    let mut places = Places { args, texts };
+    let (texts, verdicts) = (BTreeMap::new(), Vec::new());
+    let mut places = Places {
+        args,
+        texts,
+        verdicts,
+    };
     let compare = places.load::<Compare>("compare")?;
     let replay = places.load::<Replay>("replay")?;
-    let space = places.load::<Space>("space")?;
+    places.add_sections(replay.iter().flat_map(speed::traces));
     let summaries = [
         compare.as_ref().map(speed::workloads),
-        replay.as_ref().map(speed::traces),
+        places.load("million")?.as_ref().map(speed::million),
         places.load("crowded")?.as_ref().map(speed::crowded),
         places.load("frames")?.as_ref().map(speed::frames),
         places.load("instructions")?.as_ref().map(costs::hits),
@@ -146,7 +172,8 @@ pub fn run(args: &Args) -> Result<()> {
     places.summarise("scaling", costs::scaling)?;
     places.summarise("bounded", costs::bounded)?;
     places.summarise("masked", costs::masked)?;
-    places.summarise("locks", costs::locks)?;
+    places.load::<Locks>("locks")?;
+    places.load::<Space>("space")?;
     places.load::<Passing>("passing")?;
     places.load::<SizeClasses>("size-classes")?;
     places.load::<Stores>("post-increment")?;
@@ -166,13 +193,12 @@ pub fn run(args: &Args) -> Result<()> {
     let folder = pages[0].with_file_name("charts");
     fs::create_dir_all(&folder)?;
     if let Some(compare) = compare {
-        charts::speed(&folder, &compare)?;
-    }
-    if let Some(space) = space {
-        charts::space(&folder, &space)?;
+        charts::write(&folder, &compare)?;
     }
     for (page, text) in pages.iter().zip(texts) {
         fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))?;
     }
-    Ok(())
+    Ok(Written {
+        verdicts: places.verdicts,
+    })
 }

@@ -4,12 +4,13 @@ use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 use umalloc_measure::crowded::Crowded;
-use umalloc_measure::rival::Rival;
 
-use super::{Timed, count_instructions, instruction_section, mean_ratio, ratios, timed_sections};
+use super::{Timed, count_instructions, instruction_section, ratios, timed_sections};
 use crate::compare::or_all;
+use crate::contender::Contender;
 use crate::count::Count;
 use crate::output::{Report, Section, Verdict, progress};
+use crate::targets;
 
 /// The options of `crowded`.
 #[derive(clap::Args)]
@@ -18,9 +19,9 @@ pub struct Args {
     #[arg(long, short, value_delimiter = ',', ignore_case = true)]
     workloads: Vec<Crowded>,
     /// The allocators to run.
-    #[arg(long, short, value_delimiter = ',')]
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
     #[arg(default_value = "heap,pinned,talc,rlsf,arceos")]
-    allocators: Vec<Rival>,
+    allocators: Vec<Contender>,
     /// What to measure.
     #[arg(long, short, value_delimiter = ',', default_value = "time")]
     measure: Vec<Measure>,
@@ -52,7 +53,7 @@ pub struct Crowds {
 
 impl Args {
     /// The workloads and the allocators to run.
-    fn chosen(&self) -> (Vec<Crowded>, Vec<Rival>) {
+    fn chosen(&self) -> (Vec<Crowded>, Vec<Contender>) {
         let workloads = or_all(&self.workloads, Crowded::value_variants());
         (workloads, or_all(&self.allocators, &[]))
     }
@@ -96,11 +97,8 @@ impl Report for Crowds {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let mean = mean_ratio(&self.times, "rlsf", "heap");
-        let what = format!("rlsf over heap, geometric mean of {}", self.times.len());
-        vec![
-            Verdict::at_least(what, mean, 1.),
-            Verdict::least("talc over heap", ratios(&self.times, "talc", "heap"), 0.6),
-        ]
+        targets::verdicts(targets::Measure::Crowded, |ours, peer| {
+            ratios(&self.times, peer, ours)
+        })
     }
 }

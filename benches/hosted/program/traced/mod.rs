@@ -1,6 +1,7 @@
 //! The subcommands that play traces on a region, and the measurements that they share.
 
 pub mod crowded;
+mod film;
 pub mod passing;
 pub mod replay;
 mod svg;
@@ -15,9 +16,9 @@ use statrs::statistics::Statistics;
 use umalloc_measure::play::{Pass, Until};
 use umalloc_measure::race::Race;
 use umalloc_measure::region::Region;
-use umalloc_measure::rival::Rival;
 use umalloc_measure::trace::Trace;
 
+use crate::contender::Contender;
 use crate::count::{self, Count, count, record};
 use crate::output::{Section, Table, figure};
 use crate::timing::{contestants, warn_if_unoptimised};
@@ -71,9 +72,9 @@ impl Timed {
     }
 
     /// Races `rivals` on a region of `bytes`, which each pass takes over with a fresh heap.
-    fn on_region(trace: &Trace, bytes: u64, rivals: &[Rival], rounds: u16) -> Result<Self> {
+    fn on_region(trace: &Trace, bytes: u64, rivals: &[Contender], rounds: u16) -> Result<Self> {
         let mut region = Region::try_new(bytes)?;
-        let play = |rival: Rival| rival.play(trace, &mut region, Until::End);
+        let play = |rival: Contender| rival.play(trace, &mut region, Until::End);
         Ok(Self::race(trace, rivals, rounds, play))
     }
 
@@ -111,7 +112,7 @@ fn time_table(corner: &str, rows: &[Timed]) -> Table {
 }
 
 /// The time of `peer` over that of `ours`, on each trace that both played.
-fn ratios<'a>(rows: &'a [Timed], peer: &str, ours: &str) -> Vec<(&'a str, f64)> {
+pub fn ratios<'a>(rows: &'a [Timed], peer: &str, ours: &str) -> Vec<(&'a str, f64)> {
     let ratio = |row: &'a Timed| Some((row.race.name.as_str(), row.race.ratio(peer, ours)?));
     rows.iter().filter_map(ratio).collect()
 }
@@ -145,18 +146,22 @@ fn ratio_table(corner: &str, rows: &[Timed], pairs: &[(String, String)]) -> Opti
 }
 
 /// Two sections for the place `name`: the times under `caption`, and the peers' over umalloc's.
-fn timed_sections(name: &'static str, corner: &str, caption: &str, rows: &[Timed]) -> Vec<Section> {
+pub fn timed_sections(
+    name: &'static str,
+    corner: &str,
+    caption: &str,
+    rows: &[Timed],
+) -> Vec<Section> {
     if rows.is_empty() {
         return Vec::new();
     }
-    let rivals = Rival::value_variants().iter();
-    let (ours, peers): (Vec<Rival>, Vec<Rival>) = rivals.partition(|rival| rival.is_ours());
+    let mut ran = Contender::value_variants().to_vec();
+    ran.retain(|who| names(rows).contains(&who.to_string()));
+    let (ours, peers): (Vec<Contender>, Vec<_>) = ran.iter().partition(|who| who.is_ours());
     // The first peer that ran meets each of our heaps, and the others meet only the first.
-    let ran = |rival: &&Rival| names(rows).contains(&rival.to_string());
     let mut pairs = Vec::new();
-    for (index, peer) in peers.iter().filter(ran).enumerate() {
-        let met = if index == 0 { ours.len() } else { 1 };
-        let heaps = ours.iter().filter(ran).take(met);
+    for (index, peer) in peers.iter().enumerate() {
+        let heaps = ours.iter().take(if index == 0 { ours.len() } else { 1 });
         pairs.extend(heaps.map(|heap| (peer.to_string(), heap.to_string())));
     }
 
@@ -177,7 +182,7 @@ fn count_instructions() -> Result<Vec<Count>> {
 }
 
 /// Plays `trace` once on each of `rivals`, as a stretch for callgrind to count.
-fn probe(trace: &Trace, bytes: u64, rivals: &[Rival]) -> Result<()> {
+fn probe(trace: &Trace, bytes: u64, rivals: &[Contender]) -> Result<()> {
     let mut region = Region::try_new(bytes)?;
     for rival in rivals {
         if rival.play(trace, &mut region, Until::End).is_some() {

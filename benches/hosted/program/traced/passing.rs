@@ -3,14 +3,14 @@
 use clap::value_parser;
 use serde::{Deserialize, Serialize};
 use umalloc_measure::crowded::PassingBuffer;
-use umalloc_measure::rival::Rival;
+use umalloc_measure::play::Until;
+use umalloc_measure::region::Region;
 
 use super::TOO_SMALL;
 use crate::compare::or_all;
+use crate::contender::Contender;
 use crate::output::{Report, Section, Table, Verdict, figure, progress};
-
-/// Loads, and the percentage of requests that plain `Heap` must serve at each.
-const TARGETS: [(u8, f64); 3] = [(60, 99.), (65, 97.), (70, 50.)];
+use crate::targets::{self, Measure};
 
 /// The options of `passing`.
 #[derive(clap::Args)]
@@ -20,9 +20,9 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u8).range(10..=90))]
     loads: Vec<u8>,
     /// The allocators to run.
-    #[arg(long, short, value_delimiter = ',')]
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
     #[arg(default_value = "heap,pinned,talc,rlsf")]
-    allocators: Vec<Rival>,
+    allocators: Vec<Contender>,
     /// How many runs to take the mean of, each with other requests.
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
     seeds: u16,
@@ -37,7 +37,7 @@ pub struct Passing {
     /// The columns.
     loads: Vec<u8>,
     /// The percentage served at each load, unless the allocator will not take the region.
-    served: Vec<(Rival, Vec<Option<f64>>)>,
+    served: Vec<(Contender, Vec<Option<f64>>)>,
 }
 
 /// Runs every allocator at every load.
@@ -45,12 +45,16 @@ pub fn run(args: &Args) -> Passing {
     let loads = or_all(&args.loads, &[]);
     let rivals = or_all(&args.allocators, &[]).into_iter();
     let mut served: Vec<_> = rivals.map(|rival| (rival, Vec::new())).collect();
+    let mut region = Region::new(PassingBuffer::REGION);
     for &load in progress(loads.len()).wrap_iter(loads.iter()) {
         let mut totals = vec![Some(0); served.len()];
         for run in 0..args.seeds {
             let workload = PassingBuffer::new(load, args.seed.wrapping_add(run.into()));
             for ((rival, _), total) in served.iter().zip(&mut totals) {
-                *total = total.and_then(|total| Some(total + workload.served(*rival)?));
+                let pass = rival.play(&workload.0, &mut region, Until::End);
+                *total = total
+                    .zip(pass)
+                    .map(|(total, pass)| total + workload.served(&pass));
             }
         }
         let tries = usize::from(args.seeds) * PassingBuffer::TRIES;
@@ -73,14 +77,13 @@ impl Report for Passing {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let served = |load| {
-            let (_, cells) = self.served.iter().find(|row| row.0 == Rival::Heap)?;
-            cells[self.loads.iter().position(|&ran| ran == load)?]
+        let served = |ours: &str| {
+            let (_, cells) = self.served.iter().find(|row| row.0.to_string() == ours)?;
+            Some((
+                "70% full",
+                cells[self.loads.iter().position(|&load| load == 70)?]?,
+            ))
         };
-        let verdict = |(load, bound)| {
-            let what = format!("percent served by heap at a load of {load}%");
-            Verdict::at_least(what, served(load), bound)
-        };
-        TARGETS.map(verdict).into()
+        targets::verdicts(Measure::Passing, |ours, _| Vec::from_iter(served(ours)))
     }
 }

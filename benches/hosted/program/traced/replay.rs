@@ -7,19 +7,18 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{ArgPredicate, PossibleValuesParser};
 use clap::{ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
-use statrs::statistics::Statistics;
-use umalloc_measure::film::Film;
-use umalloc_measure::rival::Rival;
+use umalloc_measure::least::least_heap;
+use umalloc_measure::play::Until;
+use umalloc_measure::region::Region;
 use umalloc_measure::trace::{BuiltIn, LINUX_HEAP, LINUX_PAGES, Trace, UnknownFrees};
 
-use super::{
-    Timed, count_instructions, instruction_section, mean_ratio, names, ratio_table, ratios,
-    time_table, timed_sections,
-};
+use super::film::Film;
+use super::{Timed, count_instructions, instruction_section, ratios, timed_sections};
 use crate::compare::or_all;
 use crate::contender::Contender;
 use crate::count::Count;
 use crate::output::{Report, Section, Table, Verdict, progress};
+use crate::targets;
 
 /// The options of `replay`.
 #[derive(clap::Parser)]
@@ -32,20 +31,20 @@ pub struct Args {
     #[arg(value_parser = PossibleValuesParser::new(built_in().map(|trace| trace.name)))]
     workloads: Vec<String>,
     /// The allocators that are given a region.
-    #[arg(long, short, value_delimiter = ',')]
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
     #[arg(default_value = "heap,hinted,pinned,talc,rlsf,arceos")]
-    allocators: Vec<Rival>,
+    allocators: Vec<Contender>,
     /// What to measure. With `--svg`, the default is nothing.
     #[arg(long, short, value_delimiter = ',', default_value = "time,least")]
     #[arg(default_value_if("svg", ArgPredicate::IsPresent, None))]
     measure: Vec<Measure>,
     /// The size of the region that is timed, as a multiple of the trace's peak of live bytes.
-    #[arg(long, value_name = "TIMES", default_value_t = 1.5, value_parser = room)]
+    #[arg(long, value_name = "TIMES", default_value_t = targets::ROOM, value_parser = room)]
     room: f64,
     /// Timed passes for each allocator, run in rotating order after one that is not timed.
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The allocators of `--measure ample` [default: pinned, hosted, the system's, any C peers].
+    /// The allocators of `--measure ample` [default: umalloc's, the system's, any C peers].
     #[arg(long, value_name = "ALLOCATORS", value_delimiter = ',')]
     ample: Vec<Contender>,
     /// Leave out frees of blocks that the trace never allocated, as when recording began late.
@@ -65,7 +64,7 @@ enum Measure {
     Time,
     /// The least heap that refuses nothing.
     Least,
-    /// Nanoseconds a request with ample memory, for `HostedHeap` and other allocators of processes.
+    /// Nanoseconds a request with ample memory, beside the allocators of processes.
     Ample,
     /// Instructions a request, on a region. Needs valgrind.
     Instructions,
@@ -117,12 +116,9 @@ impl Args {
 
     /// The allocators that have ample memory.
     fn contenders(&self) -> Vec<Contender> {
-        let mut usual = Contender::built();
+        let mut usual = Contender::all_ample();
         usual.retain(|who| {
-            matches!(
-                who,
-                Contender::Pinned | Contender::Hosted | Contender::System
-            ) || Contender::C_PEERS.contains(who)
+            who.is_ours() || *who == Contender::System || Contender::C_PEERS.contains(who)
         });
         or_all(&self.ample, &usual)
     }
@@ -138,7 +134,7 @@ struct Needs {
     /// The most bytes that it has live.
     peak: u64,
     /// The bytes of each allocator's least heap, where one was found.
-    least: Vec<(Rival, Option<u64>)>,
+    least: Vec<(Contender, Option<u64>)>,
 }
 
 impl Needs {
@@ -187,7 +183,11 @@ pub fn run(args: &Args) -> Result<Replay> {
         let mut least = Vec::new();
         if wanted(Measure::Least) {
             for &rival in &rivals {
-                least.push((rival, rival.least_heap(trace)?));
+                let fits = |bytes| {
+                    let pass = rival.play(trace, &mut Region::try_new(bytes)?, Until::Refusal);
+                    Ok(pass.is_some_and(|pass| pass.refused.is_empty()))
+                };
+                least.push((rival, least_heap(trace, fits)?));
             }
         }
         report.traces.push(Needs {
@@ -234,7 +234,7 @@ impl Replay {
         let rivals = first.iter().map(|(rival, _)| rival.to_string());
         let mut table = Table::new("trace", ["peak".to_owned()].into_iter().chain(rivals));
         for trace in &self.traces {
-            let cell = |&(_, least): &(Rival, Option<u64>)| match least {
+            let cell = |&(_, least): &(Contender, Option<u64>)| match least {
                 Some(bytes) => format!("{} ({:.1}%)", bytes.div_ceil(1024), trace.percent(bytes)),
                 None => "none".to_owned(),
             };
@@ -245,24 +245,6 @@ impl Replay {
         let caption = "The least heap that refuses nothing, in KiB, and how much of it the peak of \
             live bytes fills";
         Some(Section::table("replay-least", caption, &table))
-    }
-
-    /// The times with ample memory, if they were measured.
-    fn ample_sections(&self) -> Vec<Section> {
-        if self.ample.is_empty() {
-            return Vec::new();
-        }
-        let (name, times) = ("replay-ample", time_table("trace", &self.ample));
-        let caption = "Nanoseconds a request, with ample memory";
-        let mut sections = vec![Section::table(name, caption, &times)];
-        let ours = Contender::Hosted.to_string();
-        let peers = names(&self.ample).into_iter().filter(|peer| *peer != ours);
-        let pairs: Vec<_> = peers.map(|peer| (peer, ours.clone())).collect();
-        if let Some(table) = ratio_table("trace", &self.ample, &pairs) {
-            let caption = "A peer's time over `HostedHeap`'s (above 1, umalloc is faster)";
-            sections.push(Section::table(name, caption, &table));
-        }
-        sections
     }
 }
 
@@ -275,37 +257,42 @@ impl Report for Replay {
         );
         let mut sections = timed_sections("replay", "trace", &caption, &self.times);
         sections.extend(self.least_section());
-        sections.extend(self.ample_sections());
+        let caption = "Nanoseconds a request, with ample memory";
+        sections.extend(timed_sections(
+            "replay-ample",
+            "trace",
+            caption,
+            &self.ample,
+        ));
         let counts = instruction_section("replay-instructions", "trace", &self.instructions);
         sections.extend(counts);
         sections
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let mut verdicts = Vec::new();
-        // The targets are for 1.5 times the peak, and say nothing of any other room.
-        let times = if self.room == 1.5 {
-            &self.times[..]
-        } else {
-            &[]
+        use targets::Measure::{AmpleTraces, LeastHeap, Traces};
+        let on_region = |ours, peer| match self.room {
+            targets::ROOM => ratios(&self.times, peer, ours),
+            _ => Vec::new(),
         };
-        for ours in ["heap", "pinned"] {
-            let what = format!("talc over {ours}");
-            let mean = mean_ratio(times, "talc", ours);
-            let of_mean = format!("{what}, geometric mean of {}", self.traces.len());
-            verdicts.push(Verdict::at_least(of_mean, mean, 1.3));
-            verdicts.push(Verdict::least(&what, ratios(times, "talc", ours), 0.8));
-        }
-        let fill = |trace: &Needs| {
-            let &(_, least) = trace.least.iter().find(|least| least.0 == Rival::Heap)?;
-            let percent = least.map_or(0., |bytes| trace.percent(bytes));
-            Some((trace.name.clone(), percent))
+        let fills = |ours: &str, _| {
+            let fill = |trace: &Needs| {
+                let &(_, least) = trace
+                    .least
+                    .iter()
+                    .find(|least| least.0.to_string() == ours)?;
+                Some((
+                    trace.name.clone(),
+                    least.map_or(0., |bytes| trace.percent(bytes)),
+                ))
+            };
+            self.traces.iter().filter_map(fill).collect()
         };
-        let fills: Vec<_> = self.traces.iter().filter_map(fill).collect();
-        let mean = (!fills.is_empty()).then(|| fills.iter().map(|fill| fill.1).mean());
-        let what = "percent of heap's least heap filled";
-        verdicts.push(Verdict::at_least(format!("{what}, mean"), mean, 94.));
-        verdicts.push(Verdict::least(what, fills, 91.));
+        let mut verdicts = targets::verdicts(Traces, on_region);
+        verdicts.extend(targets::verdicts(LeastHeap, fills));
+        verdicts.extend(targets::verdicts(AmpleTraces, |ours, peer| {
+            ratios(&self.ample, peer, ours)
+        }));
         verdicts
     }
 }

@@ -9,7 +9,8 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use umalloc::PictureCell;
-use umalloc_measure::film::{Film, Still};
+
+use super::film::{Film, Still};
 
 /// The width of the plots: a whole number of pixels for each still of a long trace.
 const PLOT: u32 = 900;

@@ -14,7 +14,7 @@ use umalloc_measure::workload::{SOCKET_SIZES, team};
 
 use self::sockets::{CONSTRUCTED, Lifecycle, Trio, ZoneSockets};
 use crate::contender::Contender;
-use crate::output::{Report, Section, Verdict};
+use crate::output::{Report, Section};
 use crate::timing::{Timing, ratio_table, time_table};
 
 /// The most sockets that may exist.
@@ -139,14 +139,5 @@ impl Report for Zones {
             ),
             Section::text("zone-table", caption, &self.table),
         ]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let ratios = self
-            .races
-            .iter()
-            .filter_map(|race| race.ratio("zones", "hosted"));
-        let what = "zones without hooks over the heap, worst workload";
-        vec![Verdict::at_most(what, ratios.reduce(f64::max), 1.)]
     }
 }

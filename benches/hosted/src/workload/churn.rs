@@ -9,6 +9,9 @@ use super::Worker;
 use crate::sizes::spread;
 use crate::subject::{Align, Block, Subject};
 
+/// The blocks that are kept.
+const BLOCKS: u32 = 4096;
+
 /// Replacements before the script repeats: too many for a branch predictor to learn.
 const SCRIPT: usize = 1 << 16;
 
@@ -30,29 +33,14 @@ pub struct Churn<S: Subject> {
 }
 
 impl<S: Subject> Churn<S> {
-    /// 4,096 blocks of 8 to `largest` bytes.
-    pub fn small(seed: u64, largest: u32) -> Self {
-        Self::new(seed, 4096, 8, largest)
-    }
-
-    /// 16 blocks of 64 KiB to 16 MiB.
-    pub fn large(seed: u64) -> Self {
-        Self::new(seed, 16, 64 << 10, 16 << 20)
-    }
-
-    /// 16 blocks of 32 KiB to 1 MiB.
-    pub fn buffers(seed: u64) -> Self {
-        Self::new(seed, 16, 32 << 10, 1 << 20)
-    }
-
-    /// `count` blocks of `smallest` to `largest` bytes.
-    fn new(seed: u64, count: u32, smallest: u32, largest: u32) -> Self {
+    /// [`BLOCKS`] blocks of 8 to `largest` bytes.
+    pub fn new(seed: u64, largest: u32) -> Self {
         let rng = &mut Rng::with_seed(seed);
         Self {
-            first: (0..count).map(|_| spread(rng, smallest, largest)).collect(),
-            live: Vec::with_capacity(count as usize),
+            first: (0..BLOCKS).map(|_| spread(rng, 8, largest)).collect(),
+            live: Vec::with_capacity(BLOCKS as usize),
             script: (0..SCRIPT)
-                .map(|_| (rng.u32(..count), spread(rng, smallest, largest)))
+                .map(|_| (rng.u32(..BLOCKS), spread(rng, 8, largest)))
                 .collect(),
             next: 0,
             subject: PhantomData,
@@ -110,7 +98,7 @@ pub struct Server<S: Subject>(Churn<S>);
 impl<S: Subject> Server<S> {
     /// 4,096 blocks of up to 1 KiB.
     pub fn new(seed: u64) -> Self {
-        Self(Churn::small(seed, 1 << 10))
+        Self(Churn::new(seed, 1 << 10))
     }
 }
 

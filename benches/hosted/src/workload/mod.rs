@@ -4,7 +4,6 @@
 mod churn;
 mod grow;
 mod handoff;
-mod scratch;
 mod sockets;
 
 use std::fmt;
@@ -14,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use self::churn::{Churn, Server};
 use self::grow::Grow;
-use self::scratch::Scratch;
 pub use self::sockets::{Pair, SOCKET_SIZES, Sockets};
 use crate::subject::Subject;
 
@@ -72,29 +70,18 @@ pub enum Workload {
     Handoff,
     /// Two lines of short-lived threads, each of which inherits its blocks from the last.
     Server,
-    /// Replace one of 16 blocks of 64 KiB to 16 MiB at random.
-    Large,
-    /// Two threads free neighbouring blocks, then each allocates, writes and frees 8 bytes.
-    FalseSharing,
-    /// Replace one of 16 blocks of 32 KiB to 1 MiB at random, as stacks and buffers come and go.
-    Buffers,
-    /// buffers on two threads.
-    #[value(name = "2x-buffers")]
-    #[serde(rename = "2x-buffers")]
-    TwoBuffers,
 }
 
 impl Workload {
     /// Whether it is one of the eleven that the geometric means are taken over.
     pub fn is_standard(self) -> bool {
-        use Workload::*;
-        !matches!(self, Server | Large | FalseSharing | Buffers | TwoBuffers)
+        self != Self::Server
     }
 
     /// The workers that run it on `S`.
     pub fn team<S: Subject>(self) -> Team {
         let sockets = |threads, depth| team(threads, |_| Sockets::<S>::new(depth));
-        let churn = |threads, largest| team(threads, |seed| Churn::<S>::small(seed, largest));
+        let churn = |threads, largest| team(threads, |seed| Churn::<S>::new(seed, largest));
         match self {
             Self::Pair => team(1, |_| Pair::<S>::new(&[64])),
             Self::Sock1 => sockets(1, 1),
@@ -108,10 +95,6 @@ impl Workload {
             Self::TwoChurn1k => churn(2, 1 << 10),
             Self::Handoff => handoff::team::<S>(),
             Self::Server => team(2, Server::<S>::new),
-            Self::Large => team(1, Churn::<S>::large),
-            Self::FalseSharing => team(2, |_| Scratch::<S>::new()),
-            Self::Buffers => team(1, Churn::<S>::buffers),
-            Self::TwoBuffers => team(2, Churn::<S>::buffers),
         }
     }
 }

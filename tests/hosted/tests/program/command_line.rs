@@ -43,6 +43,7 @@ fn bad_options_are_named_and_fail() {
         ("stress --threads 0", "invalid value '0' for '--threads"),
         ("stress --seed x", "invalid value 'x' for '--seed"),
         ("compare -w nothing", "possible values: pair, sock1"),
+        ("compare -a hinted", "only plays traces"),
         ("compare -w grow -a bare", "cannot run"),
         ("post-increment --confidence 100", "between 0 and 100"),
         ("ministat no-such-file other", "cannot read no-such-file"),
@@ -53,7 +54,7 @@ fn bad_options_are_named_and_fail() {
         ("replay --room nan", "from 1 to a million"),
         ("crowded --rounds 0", "invalid value '0' for '--rounds"),
         ("passing --loads 100", "invalid value '100' for '--loads"),
-        ("space --allocators talc --check", "targets not met"),
+        ("space -a hosted", "possible values: heap, hinted"),
         #[cfg(not(feature = "c-peers"))]
         ("compare -a mimalloc", "--features c-peers"),
     ] {
@@ -71,7 +72,7 @@ fn sockloop_races_each_depth_on_each_number_of_threads() {
     assert_eq!(each(races, "name").len(), 4);
     assert_eq!(races[3]["name"], "depth 10, 2 threads");
     let times = &races[3]["times"];
-    assert_eq!(each(times, "name")[3..], ["talc", "linked-list", "pinned"]);
+    assert_eq!(each(times, "name")[..2], ["heap", "pinned"]);
     for rounds in each(times, "nanoseconds") {
         assert!(rounds[2].as_f64().unwrap() > 0.);
     }
@@ -102,7 +103,7 @@ fn zones_stop_at_their_limit_and_print_their_statistics() {
 #[test]
 fn compare_runs_every_workload() {
     let report = json(&format!("compare -s -a hosted,heap,bare,rlsf {QUICK}"));
-    assert_eq!(each(&report["results"]["races"], "name").len(), 16);
+    assert_eq!(each(&report["results"]["races"], "name").len(), 12);
     assert_eq!(report["verdicts"], serde_json::json!([]));
 }
 

@@ -4,11 +4,12 @@ use anyhow::{Context, Result, bail};
 use umalloc::platform::{Hinted, Pinned, Platform};
 use umalloc::source::NoSource;
 use umalloc::{Heap, HeapOn, PictureCell};
+use umalloc_measure::play::play_in_strides;
+use umalloc_measure::region::Region;
+use umalloc_measure::trace::{MOST_CPUS, Trace};
 
-use crate::play::play_in_strides;
-use crate::region::Region;
-use crate::rival::{RecordedHeap, Rival};
-use crate::trace::{MOST_CPUS, Trace};
+use crate::contender::Contender;
+use crate::recorded::RecordedHeap;
 
 /// The most stills in a film.
 const STILLS: usize = 150;
@@ -32,7 +33,7 @@ pub struct Film {
     /// The trace's name.
     pub name: String,
     /// The heap that played it.
-    pub heap: Rival,
+    pub heap: Contender,
     /// The bytes of its region.
     pub bytes: u64,
     /// The bytes in each cell.
@@ -45,7 +46,7 @@ pub struct Film {
 
 impl Film {
     /// Plays `trace` on a fresh `heap`, one of umalloc's, over a region of `bytes`.
-    pub fn shoot(trace: &Trace, heap: Rival, bytes: u64) -> Result<Self> {
+    pub fn shoot(trace: &Trace, heap: Contender, bytes: u64) -> Result<Self> {
         let lengths = std::iter::successors(Some(16), |least| Some(4 * least));
         let mut film = Self {
             name: trace.name.clone(),
@@ -56,10 +57,10 @@ impl Film {
             stills: Vec::new(),
         };
         match heap {
-            Rival::Heap => film.roll(Heap::new(), trace),
-            Rival::Hinted => film.roll(RecordedHeap::<Hinted, MOST_CPUS>::new(), trace),
-            Rival::Pinned => film.roll(RecordedHeap::<Pinned, MOST_CPUS>::new(), trace),
-            _ => bail!("{heap} cannot draw itself"),
+            Contender::Heap => film.roll(Heap::new(), trace),
+            Contender::Hinted => film.roll(RecordedHeap::<Hinted, MOST_CPUS>::new(), trace),
+            Contender::Pinned => film.roll(RecordedHeap::<Pinned, MOST_CPUS>::new(), trace),
+            _ => bail!("{heap} cannot be drawn"),
         }?;
         Ok(film)
     }
