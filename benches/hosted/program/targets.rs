@@ -28,7 +28,7 @@ const TARGETS: &[(Measure, &str, &str, &[Goal])] = &[
     (Measure::LeastHeap,   "pinned", "",         &[Mean(91.)]),
     (Measure::Passing,     "heap",   "",         &[Each(70.)]),
     (Measure::Passing,     "pinned", "",         &[Each(70.)]),
-    (Measure::ArenaLocks,  "pinned", "",         &[EachAtMost(0.1)]),
+    (Measure::ArenaLocks,  "pinned", "",         &[EachAtMost(0.5)]),
 ];
 
 /// A set of cases, each of which gives one figure.

@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn blocks_of_one_size_fill_the_heap() {
         let mut fills = one_size_fills();
-        fills.retain(|fill| fill.fresh.min(fill.reused) < 90.);
+        fills.retain(|fill| fill.fresh < 95. || fill.reused < 80.);
         assert!(fills.is_empty(), "{fills:#.1?}");
     }
 

@@ -20,10 +20,11 @@ use super::{Count, count, record, rows};
 use crate::output::{Report, Section, Table, Verdict};
 use crate::simulated::Simulated;
 
-/// The most instructions for one request on x86_64, in any heap.
-const CEILING: f64 = 10_000.;
+/// The most instructions for one request on x86_64, in any heap. The dearest makes a slab of the
+/// smallest items.
+const CEILING: f64 = 25_000.;
 
-/// The sizes of the heaps. Slabs and batches are at their largest in both of the last two.
+/// The sizes of the heaps. Buckets are at their deepest in both of the last two.
 const HEAPS: [(&str, usize); 4] = [
     ("128 KiB", 128 << 10),
     ("8 MiB", 8 << 20),

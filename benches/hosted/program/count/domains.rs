@@ -11,7 +11,7 @@ use crate::output::Verdict;
 use crate::simulated::{CPUS, Simulated};
 
 /// The most instructions that a local hit may take beyond a plain heap's.
-const TARGET: f64 = 8.;
+const CEILING: f64 = 8.;
 
 /// The start of the rows' names. What follows it names the plain heap's row.
 const PREFIX: &str = "domains on a ";
@@ -55,5 +55,5 @@ pub fn verdict(counts: &[Count]) -> Verdict {
         Some(count.instructions - counts.iter().find(is_twin)?.instructions)
     });
     let what = "instructions that domains add to a local hit";
-    Verdict::at_most(what.to_owned(), added.reduce(f64::max), TARGET)
+    Verdict::at_most(what.to_owned(), added.reduce(f64::max), CEILING)
 }

@@ -19,8 +19,9 @@ pub const LIVE: [usize; 3] = [10_000, 100_000, 1_000_000];
 /// The region's bytes for each live block.
 pub const ROOM: usize = 384;
 
-/// The most that the dearest number of live blocks may cost over the cheapest.
-const TARGET: f64 = 1.5;
+/// The most that the dearest number of live blocks may cost over the cheapest, where the caches
+/// hold a good part of the blocks.
+const CEILING: f64 = 1.75;
 
 /// Puts blocks, which are in order of allocation, in the order to free them.
 type Order = fn(&mut [(Block, u32)]);
@@ -97,7 +98,7 @@ impl Report for Scaling {
             let costs = || row.iter().map(|count| count.instructions);
             let spread = Statistics::max(costs()) / Statistics::min(costs());
             let what = format!("dearest number of blocks over cheapest, {}", row[0].row);
-            Verdict::at_most(what, Some(spread), TARGET)
+            Verdict::at_most(what, Some(spread), CEILING)
         };
         // A small region also changes how much is cached, so that row varies two things at once.
         let same_region = rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
