@@ -32,14 +32,14 @@ enum Order {
 
 /// Prints the table.
 pub fn run() {
-    println!("\nCompaction of an 8 KiB page: ns for `compact`, then each rival's time over it\n");
+    println!("\nCompaction of an 8 KiB page: ns for `compact`, then each rival's time over it:\n");
     println!(
         "| order | records | ns | qsort | callback | sort_unstable | scratch | compact_with |"
     );
     println!("|---|---|---|---|---|---|---|---|");
     let mut rng = Rng::with_seed(1);
     for order in [Order::Ordered, Order::Nearly, Order::Shuffled] {
-        for records in [10, 20, 26, 32, 48, 49, 64, 100, 200, 290] {
+        for records in [26, 100, 290] {
             let pages: Vec<Page> = (0..PAGES).map(|_| page(&mut rng, records, order)).collect();
             let times = measure(&pages);
             print!("| {order:?} | {records} | {:.0} |", times.median(0));

@@ -76,11 +76,7 @@ impl Rival for Bump {
 pub fn run() {
     let mut rng = Rng::with_seed(3);
     let fixed = vec![Layout::new::<[u64; 8]>(); SLICE];
-    let sizes = [
-        ("64", fixed),
-        ("8 to 128", spread(&mut rng, 128)),
-        ("8 to 1024", spread(&mut rng, 1024)),
-    ];
+    let sizes = [("64", fixed), ("8 to 1024", spread(&mut rng, 1024))];
     freeing(&sizes);
     resetting(&sizes);
 }
@@ -121,7 +117,7 @@ fn cycles(rival: &impl Frees, layouts: &[Layout], depth: usize) -> f64 {
 
 /// Prints the table of allocate/free cycles.
 fn freeing(sizes: &[(&str, Vec<Layout>)]) {
-    println!("\nAllocate and free: ns a pair in a context, then each heap's time over it\n");
+    println!("\nAllocate and free: ns a pair in a context, then each heap's time over it:\n");
     println!("| bytes | live blocks | ns | HostedHeap | Heap |\n|---|---|---|---|---|");
     let plain = Heap::new();
     plain.add_memory(vec![0u8; 16 << 20].leak()).unwrap();
@@ -160,7 +156,7 @@ fn rounds<A>(
 
 /// Prints the table of allocate/reset rounds.
 fn resetting(sizes: &[(&str, Vec<Layout>)]) {
-    println!("\nAllocate and reset: ns an allocation, and the context's time over bumpalo's\n");
+    println!("\nAllocate and reset: ns an allocation, and the context's time over bumpalo's:\n");
     println!("| bytes | allocations a reset | context | bumpalo | ratio | ratio, both inlined |");
     println!("|---|---|---|---|---|---|");
     for (name, layouts) in sizes {

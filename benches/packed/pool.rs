@@ -45,7 +45,7 @@ impl Bench {
             held as f64 / work.live as f64,
             handles as f64 / RECORDS as f64,
         );
-        println!("| {name} | {held} | {ratio:.2} | {each:.2} |");
+        println!("| {name} | {ratio:.2} | {each:.2} |");
     }
 }
 
@@ -65,11 +65,14 @@ pub fn run() {
         live,
     };
 
-    println!("\nA million records of 16 to 200 bytes, 90% removed: {live} bytes live\n");
-    println!("| store | bytes held | over live bytes | handle table, bytes a handle |");
-    println!("|---|---|---|---|");
-    let (pool, heap) = (in_pool(&work), in_heap(&work));
-    println!("\nns an insert and a removal: pool {pool:.0?}, heap {heap:.0?}");
+    println!("\nA million records of 16 to 200 bytes, of which a random 90% are removed:\n");
+    println!("| store | bytes held over live bytes | handle table, bytes a handle |");
+    println!("|---|---|---|");
+    let ([insert, remove], [alloc, free]) = (in_pool(&work), in_heap(&work));
+    println!(
+        "\nAn insert takes {insert:.0} ns and a removal {remove:.0}, \
+         where the heap takes {alloc:.0} and {free:.0}."
+    );
 }
 
 /// Runs the workload in a pool, and returns the times of an insert and a removal.

@@ -39,7 +39,9 @@ struct Table {
 
 /// Prints the table.
 pub fn run() {
-    println!("\nKey-value table: ns an operation with `compact`, then each rival's time over it\n");
+    println!(
+        "\nKey-value table: ns an operation with `compact`, then each rival's time over it:\n"
+    );
     println!(
         "| value bytes | records a page | operations a compaction | ns | qsort | callback \
          | sort_unstable | compact_with |\n|---|---|---|---|---|---|---|---|"

@@ -25,6 +25,12 @@ const PROGRAMS: &str = "programs";
 /// Their rounds, each of which takes over 20 seconds.
 const PROGRAM_ROUNDS: u32 = 5;
 
+/// The name, for --only, of `benches/packed`.
+const PACKED: &str = "packed";
+
+/// Its parts. Each prints the Markdown for the place of its name.
+const PACKED_PARTS: [&str; 4] = ["contexts", "pool", "compaction", "table"];
+
 /// The subcommands whose results the pages show, with their options.
 const RUNS: &[&str] = &[
     "compare --speed-only --rounds 41",
@@ -56,7 +62,7 @@ pub struct Args {
     page_only: bool,
     /// Measure only these, and rewrite only their tables. The README's needs compare and replay.
     #[arg(long, value_name = "SUBCOMMAND", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PROGRAMS])))]
+    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PACKED, PROGRAMS])))]
     #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
     only: Vec<String>,
     /// Then show how the results stand against umalloc's targets, and fail unless all are met.
@@ -126,6 +132,14 @@ fn measure(program: &Path, results: &Path, is_chosen: impl Fn(&str) -> bool) -> 
     }
     if is_chosen("post-increment") {
         fs::write(results.join("store-code.md"), store_code(program)?)?;
+    }
+    if is_chosen(PACKED) {
+        for part in PACKED_PARTS {
+            let tables = cargo(&format!("bench --features std --bench packed -- {part}"))
+                .env("CARGO_TARGET_DIR", paths::scratch("bench"))
+                .read()?;
+            fs::write(results.join(format!("{part}.md")), tables.trim())?;
+        }
     }
     if is_chosen(PROGRAMS) {
         let (table, _) = programs::race(PROGRAM_ROUNDS)?;
