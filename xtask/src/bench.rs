@@ -38,6 +38,7 @@ const RUNS: &[&str] = &[
      --ample heap,pinned,hosted,talc,mimalloc,snmalloc,jemalloc,system --rounds 21",
     "crowded --rounds 21",
     "million --allocators heap,pinned,talc,rlsf,mimalloc,snmalloc",
+    "memory --rounds 41",
     "passing",
     "size-classes --slice 2",
     "post-increment --rounds 41",

@@ -2,14 +2,16 @@
 
 use std::alloc::{GlobalAlloc, System};
 use std::fmt;
+use std::rc::Rc;
 use std::sync::Once;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
+use umalloc::Memory;
 use umalloc::hosted::HostedHeap;
-use umalloc::platform::{self, Guard};
+use umalloc::platform::{self, Guard, Portable};
 use umalloc_measure::arceos::ArceOs;
 use umalloc_measure::bare::Bare;
 use umalloc_measure::classes::Table as ClassTable;
@@ -40,6 +42,8 @@ pub enum Contender {
     Hinted,
     /// umalloc under the pinned guard. Its CPUs are a trace's, or with ample memory the threads.
     Pinned,
+    /// umalloc's `Memory`, which is a heap on frames, on the platform of `heap`.
+    Memory,
     /// umalloc's `HostedHeap`.
     Hosted,
     /// A per-thread bucket with nothing behind it: the limit of the design.
@@ -77,7 +81,7 @@ struct Adapter {
 }
 
 /// Makes a heap on a region, for so many CPUs.
-type MakeFresh = for<'a> fn(&'a mut Region, usize) -> Option<Box<dyn Fresh + 'a>>;
+type MakeFresh = for<'a> fn(&'a mut Region, usize) -> Option<Rc<dyn Fresh + 'a>>;
 
 /// A heap on a region of a given size.
 pub trait Fresh: GlobalAlloc {
@@ -129,6 +133,7 @@ impl Contender {
             Self::Heap => both(Plain::entry, fresh::<umalloc::Heap>),
             Self::Hinted => (None, Some(recorded::<platform::Hinted>)),
             Self::Pinned => both(Pinned::entry, recorded::<platform::Pinned>),
+            Self::Memory => both(OnFrames::entry, fresh::<Memory<Portable>>),
             Self::Hosted => (Some(Entry::of::<Hosted>), None),
             Self::Bare => (Some(Entry::of::<Bare<ClassTable<false>>>), None),
             #[cfg(feature = "c-peers")]
@@ -167,7 +172,7 @@ impl Contender {
     pub fn is_ours(self) -> bool {
         matches!(
             self,
-            Self::Heap | Self::Hinted | Self::Pinned | Self::Hosted
+            Self::Heap | Self::Hinted | Self::Pinned | Self::Memory | Self::Hosted
         )
     }
 
@@ -199,7 +204,7 @@ impl Contender {
     }
 
     /// A fresh heap on `region`, for `cpus` CPUs, unless the allocator will not take that region.
-    pub fn fresh(self, region: &mut Region, cpus: usize) -> Option<Box<dyn Fresh + '_>> {
+    pub fn fresh(self, region: &mut Region, cpus: usize) -> Option<Rc<dyn Fresh + '_>> {
         self.adapter().fresh?(region, cpus)
     }
 
@@ -210,17 +215,15 @@ impl Contender {
 }
 
 /// [`Contender::fresh`] for `H`.
-fn fresh<H: RegionHeap + 'static>(
-    region: &mut Region,
-    _cpus: usize,
-) -> Option<Box<dyn Fresh + '_>> {
-    let heap = Box::new(H::EMPTY);
-    // SAFETY: the region is borrowed exclusively for as long as the heap can be used.
+fn fresh<H: RegionHeap + 'static>(region: &mut Region, _cpus: usize) -> Option<Rc<dyn Fresh + '_>> {
+    let heap = Rc::new(H::EMPTY);
+    // SAFETY: the region is borrowed exclusively for as long as the heap can be used, and the
+    // heap stays in its `Rc`.
     unsafe { heap.try_give(region) }.then_some(heap)
 }
 
 /// The same for a heap under the guard `G` that is told the recorded CPU numbers.
-fn recorded<G: Guard>(region: &mut Region, cpus: usize) -> Option<Box<dyn Fresh + '_>> {
+fn recorded<G: Guard>(region: &mut Region, cpus: usize) -> Option<Rc<dyn Fresh + '_>> {
     match cpus {
         ..=DEFAULT_CPUS => fresh::<RecordedHeap<G, DEFAULT_CPUS>>(region, cpus),
         _ => fresh::<RecordedHeap<G, MOST_CPUS>>(region, cpus),
@@ -298,6 +301,7 @@ macro_rules! on_region {
 
 on_region!(Pinned, PinnedHeap);
 on_region!(Plain, umalloc::Heap);
+on_region!(OnFrames, Memory<Portable>);
 on_region!(Talc, peers::Talc);
 on_region!(Rlsf, peers::Rlsf);
 on_region!(Arceos, ArceOs);

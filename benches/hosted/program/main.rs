@@ -10,6 +10,7 @@ mod experiments;
 mod frames;
 mod locks;
 mod masked;
+mod memory;
 mod million;
 #[cfg(feature = "charts")]
 mod page;
@@ -70,6 +71,8 @@ enum Command {
     Compare(compare::Args),
     /// Time a million small blocks: allocated, walked, and freed in random order.
     Million(million::Args),
+    /// Time `Memory` beside a heap on one region, and count the huge pages that it gives back.
+    Memory(timing::Timing),
     /// Show how much of a region each allocator can fill.
     Space(space::Args),
     /// Run the socket loop on zones with hooks and a limit, and print every zone's statistics.
@@ -120,6 +123,7 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::Soak(args) => output.print(&soak::run(&args)?),
         Command::Compare(args) => output.print(&compare::run(&args)?),
         Command::Million(args) => output.print(&million::run(&args)?),
+        Command::Memory(timing) => output.print(&memory::run(&timing)?),
         Command::Space(args) => output.print(&space::run(&args)),
         Command::Zones(timing) => output.print(&zones::run(&timing)?),
         Command::Frames(timing) => output.print(&frames::run(&timing)?),

@@ -95,7 +95,8 @@ fn exercise(region: &Region, live: usize) -> Phases {
         heap.dealloc(block.as_ptr(), align.layout(size));
     };
 
-    // SAFETY: the caller's region outlives the heap, and no earlier heap on it is left.
+    // SAFETY: the caller's region outlives the heap, which stays in its box, and no earlier heap on
+    // it is left.
     unsafe { heap.give(region) };
     end("add a region");
     let mut blocks: Vec<_> = iter::from_fn(&mut allocate).take(live).collect();

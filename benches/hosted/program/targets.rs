@@ -15,20 +15,24 @@ pub const ROOM: f64 = 1.5;
 /// With a peer, a figure is its time over ours.
 #[rustfmt::skip]
 const TARGETS: &[(Measure, &str, &str, &[Goal])] = &[
-    (Measure::Traces,      "heap",   "talc",     &[GeometricMean(1.55), Each(1.25)]),
-    (Measure::Traces,      "pinned", "talc",     &[GeometricMean(1.2), Each(0.85)]),
-    (Measure::AmpleTraces, "pinned", "mimalloc", &[GeometricMean(0.85)]),
-    (Measure::Workloads,   "pinned", "mimalloc", &[GeometricMean(1.25)]),
-    (Measure::Workloads,   "pinned", "snmalloc", &[GeometricMean(1.25)]),
-    (Measure::Crowded,     "heap",   "talc",     &[GeometricMean(1.35), Each(0.75)]),
-    (Measure::Crowded,     "heap",   "rlsf",     &[GeometricMean(1.0)]),
-    (Measure::Million,     "heap",   "talc",     &[Each(1.1)]),
-    (Measure::Million,     "pinned", "talc",     &[Each(1.1)]),
-    (Measure::LeastHeap,   "heap",   "",         &[Mean(91.)]),
-    (Measure::LeastHeap,   "pinned", "",         &[Mean(91.)]),
-    (Measure::Passing,     "heap",   "",         &[Each(70.)]),
-    (Measure::Passing,     "pinned", "",         &[Each(70.)]),
-    (Measure::ArenaLocks,  "pinned", "",         &[EachAtMost(0.5)]),
+    (Measure::Traces,        "heap",   "talc",     &[GeometricMean(1.55), Each(1.25)]),
+    (Measure::Traces,        "pinned", "talc",     &[GeometricMean(1.2), Each(0.85)]),
+    (Measure::AmpleTraces,   "pinned", "mimalloc", &[GeometricMean(0.85)]),
+    (Measure::Workloads,     "pinned", "mimalloc", &[GeometricMean(1.25)]),
+    (Measure::Workloads,     "pinned", "snmalloc", &[GeometricMean(1.25)]),
+    (Measure::Crowded,       "heap",   "talc",     &[GeometricMean(1.35), Each(0.75)]),
+    (Measure::Crowded,       "heap",   "rlsf",     &[GeometricMean(1.0)]),
+    (Measure::Million,       "heap",   "talc",     &[Each(1.1)]),
+    (Measure::Million,       "pinned", "talc",     &[Each(1.1)]),
+    (Measure::LeastHeap,     "heap",   "",         &[Mean(91.)]),
+    (Measure::LeastHeap,     "pinned", "",         &[Mean(91.)]),
+    (Measure::Passing,       "heap",   "",         &[Each(70.)]),
+    (Measure::Passing,       "pinned", "",         &[Each(70.)]),
+    (Measure::ArenaLocks,    "pinned", "",         &[EachAtMost(0.5)]),
+    (Measure::MemorySockets, "memory", "heap",     &[Each(0.91)]),
+    (Measure::MemoryTraces,  "memory", "heap",     &[Each(0.91)]),
+    (Measure::HugePages,     "hinted", "",         &[Each(90.)]),
+    (Measure::HugePages,     "pinned", "",         &[Each(90.)]),
 ];
 
 /// A set of cases, each of which gives one figure.
@@ -50,6 +54,12 @@ pub enum Measure {
     Passing,
     /// How often the arena's lock is taken, in each steady workload.
     ArenaLocks,
+    /// Times of `Memory` on the socket loop.
+    MemorySockets,
+    /// Times of `Memory` on the traces.
+    MemoryTraces,
+    /// The percentage of huge pages that `Memory` gives again after each pair of traces.
+    HugePages,
 }
 
 impl Measure {
@@ -64,6 +74,9 @@ impl Measure {
             Self::LeastHeap => "percent of the least heap filled",
             Self::Passing => "percent of passing buffers served",
             Self::ArenaLocks => "arena locks in a thousand operations",
+            Self::MemorySockets => "socket loop with ample RAM",
+            Self::MemoryTraces => "traces with ample RAM",
+            Self::HugePages => "percent of huge pages had again",
         }
     }
 }

@@ -7,14 +7,15 @@
 )]
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::mem;
 use std::ptr::{self, NonNull};
+use std::rc::Rc;
+use std::{iter, mem};
 
 use spin::mutex::SpinMutex;
-use umalloc::HeapOn;
 use umalloc::platform::Platform;
+use umalloc::{HeapOn, Memory};
 
-use crate::region::Region;
+use crate::region::{PAGE, Region};
 
 /// An allocator that is given its memory.
 pub trait RegionHeap: GlobalAlloc + Sized {
@@ -24,7 +25,7 @@ pub trait RegionHeap: GlobalAlloc + Sized {
     /// Gives the heap its memory. Returns `false` if the region is too small for it.
     ///
     /// # Safety
-    /// The region is the heap's alone, and outlives it.
+    /// The region is the heap's alone, and outlives it. The heap does not move afterwards.
     unsafe fn try_give(&self, region: &Region) -> bool;
 
     /// Gives the heap a region that is known to be large enough.
@@ -32,16 +33,16 @@ pub trait RegionHeap: GlobalAlloc + Sized {
     /// # Safety
     /// As for [`Self::try_give`].
     unsafe fn give(&self, region: &Region) {
-        // SAFETY: the caller promises that the region is the heap's alone, and outlives it.
+        // SAFETY: the caller makes the same promise.
         let taken = unsafe { self.try_give(region) };
         assert!(taken, "a region of {} bytes was refused", region.size());
     }
 }
 
 /// Gives `heap` a region of `size` bytes that is never freed.
-pub fn give_for_ever(heap: &impl RegionHeap, size: usize) {
+pub fn give_for_ever(heap: &'static impl RegionHeap, size: usize) {
     let region = Region::new(size);
-    // SAFETY: the region is fresh and is never freed.
+    // SAFETY: the region is fresh and is never freed, and the heap is borrowed for ever.
     unsafe { heap.give(&region) };
     mem::forget(region);
 }
@@ -49,7 +50,7 @@ pub fn give_for_ever(heap: &impl RegionHeap, size: usize) {
 /// A heap together with its region.
 pub struct OnRegion<H> {
     /// Declared first, so that it is dropped before its memory.
-    heap: Box<H>,
+    heap: Rc<H>,
     /// The heap's memory.
     region: Region,
 }
@@ -57,8 +58,8 @@ pub struct OnRegion<H> {
 impl<H: RegionHeap> OnRegion<H> {
     /// A fresh heap on `size` bytes.
     pub fn new(size: usize) -> Self {
-        let (heap, region) = (Box::new(H::EMPTY), Region::new(size));
-        // SAFETY: both are fresh, and the region is dropped after the heap.
+        let (heap, region) = (Rc::new(H::EMPTY), Region::new(size));
+        // SAFETY: both are fresh, the heap stays in its `Rc`, and the region is dropped after it.
         unsafe { heap.give(&region) };
         Self { heap, region }
     }
@@ -68,9 +69,9 @@ impl<H: RegionHeap> OnRegion<H> {
         &self.heap
     }
 
-    /// The region's size in bytes.
-    pub fn size(&self) -> usize {
-        self.region.size()
+    /// Its memory.
+    pub fn region(&self) -> &Region {
+        &self.region
     }
 }
 
@@ -80,6 +81,23 @@ impl<P: Platform, const CPUS: usize> RegionHeap for HeapOn<P, umalloc::source::N
     unsafe fn try_give(&self, region: &Region) -> bool {
         // SAFETY: the region is the heap's alone, and outlives it.
         unsafe { self.add_region(region.start(), region.size()) }.is_ok()
+    }
+}
+
+/// The offset of the direct map of a [`Memory`] on `region`, whose first page is frame 1. So physical
+/// and virtual addresses agree on where huge pages start.
+pub fn direct_map(region: &Region) -> usize {
+    region.start().expose_provenance() - PAGE
+}
+
+impl<P: Platform, const CPUS: usize> RegionHeap for Memory<P, CPUS> {
+    const EMPTY: Self = Self::new();
+
+    unsafe fn try_give(&self, region: &Region) -> bool {
+        let ram = || iter::once(PAGE as u64..(PAGE + region.size()) as u64);
+        // SAFETY: those frames are the region, whose provenance is exposed. The caller promises that
+        // nothing else uses it, that it outlives the heap, and that the heap does not move.
+        unsafe { self.init(direct_map(region), ram, &[]) }.is_ok()
     }
 }
 

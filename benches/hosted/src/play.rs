@@ -64,29 +64,46 @@ pub fn play<H: GlobalAlloc>(heap: &H, foreign: bool, trace: &Trace, until: Until
         false => events::<H, false>(heap, trace.events(), until, &mut slots),
     };
     let time = start.elapsed();
-    finish(heap, slots);
+    finish(heap, &slots);
     Pass { time, refused }
 }
 
-/// Plays `trace` on `heap` to its end, `stride` events at a time, and then frees what is still live.
-/// After each stride, `pause` hears how many events that had, and how many were refused.
-pub fn play_in_strides<H: GlobalAlloc>(
-    heap: &H,
-    trace: &Trace,
-    stride: usize,
-    mut pause: impl FnMut(usize, usize),
-) {
-    let mut slots = vec![Slot::VACANT; trace.slots()];
-    for next in trace.events().chunks(stride) {
-        let refused = events::<H, false>(heap, next, Until::End, &mut slots);
-        pause(next.len(), refused.len());
+/// Plays a trace on a heap a part at a time. Dropping it frees what is still live.
+pub struct Player<'a, H: GlobalAlloc> {
+    /// The heap.
+    heap: &'a H,
+    /// The events that are still to come.
+    rest: &'a [Event],
+    /// The blocks, as the earlier events left them.
+    slots: Vec<Slot>,
+}
+
+impl<'a, H: GlobalAlloc> Player<'a, H> {
+    /// Stands at the start of `trace`.
+    pub fn new(heap: &'a H, trace: &'a Trace) -> Self {
+        let (rest, slots) = (trace.events(), vec![Slot::VACANT; trace.slots()]);
+        Self { heap, rest, slots }
     }
-    finish(heap, slots);
+
+    /// Plays one of the `parts` equal parts that are left. Gives how many events that had, and how
+    /// many of them were refused.
+    pub fn play_one_of(&mut self, parts: usize) -> (usize, usize) {
+        let (next, rest) = self.rest.split_at(self.rest.len().div_ceil(parts));
+        self.rest = rest;
+        let refused = events::<H, false>(self.heap, next, Until::End, &mut self.slots);
+        (next.len(), refused.len())
+    }
+}
+
+impl<H: GlobalAlloc> Drop for Player<'_, H> {
+    fn drop(&mut self) {
+        finish(self.heap, &self.slots);
+    }
 }
 
 /// Frees the blocks that playing on `heap` has left in `slots`.
-fn finish(heap: &impl GlobalAlloc, slots: Vec<Slot>) {
-    for slot in slots.into_iter().filter(|slot| !slot.0.is_null()) {
+fn finish(heap: &impl GlobalAlloc, slots: &[Slot]) {
+    for slot in slots.iter().filter(|slot| !slot.0.is_null()) {
         // SAFETY: a slot that is not null holds a live block of `heap`, and its layout.
         unsafe { heap.dealloc(slot.0, slot.layout()) };
     }

@@ -133,7 +133,7 @@ fn fill_with(owner: &OnRegion<Heap>, layout: Layout) -> f64 {
             heap.dealloc(block.as_ptr(), layout);
         }
     }
-    100. * usable as f64 / owner.size() as f64
+    100. * usable as f64 / owner.region().size() as f64
 }
 
 /// A layout that is known to be valid.

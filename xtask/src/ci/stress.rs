@@ -7,7 +7,7 @@ use crate::command::{Run, cargo};
 use crate::tools;
 
 /// Runs the default command, then the stress test, a short soak, the checks that are counts,
-/// and the shortest comparison of frame allocators.
+/// and the shortest runs of the comparisons that are too long for a test.
 pub fn run() -> Result<()> {
     let tables = cargo("run --release").read()?;
     println!("{tables}");
@@ -20,6 +20,8 @@ pub fn run() -> Result<()> {
         "stress",
         "soak --seed 1 --threads 1 --operations 10000000",
         "locks --check",
+        "memory --rounds 3 --slice 1",
+        "million --rounds 1",
         "frames --rounds 3 --slice 1",
     ]
     .into_iter()

@@ -19,6 +19,7 @@ use crate::compare::Compare;
 use crate::experiments::post_increment::Stores;
 use crate::experiments::size_classes::SizeClasses;
 use crate::locks::Locks;
+use crate::memory;
 use crate::output::{Report, Section, Verdict};
 use crate::space::Space;
 use crate::traced::{passing::Passing, replay::Replay};
@@ -172,6 +173,7 @@ pub fn run(args: &Args) -> Result<Written> {
     places.summarise("scaling", costs::scaling)?;
     places.summarise("bounded", costs::bounded)?;
     places.summarise("masked", costs::masked)?;
+    places.load::<memory::Results>("memory")?;
     places.load::<Locks>("locks")?;
     places.load::<Space>("space")?;
     places.load::<Passing>("passing")?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use umalloc::platform::{Hinted, Pinned, Platform};
 use umalloc::source::NoSource;
 use umalloc::{Heap, HeapOn, PictureCell};
-use umalloc_measure::play::play_in_strides;
+use umalloc_measure::play::Player;
 use umalloc_measure::region::Region;
 use umalloc_measure::trace::{MOST_CPUS, Trace};
 
@@ -76,8 +76,9 @@ impl Film {
         // source, dropping it touches no memory.
         unsafe { heap.add_region(region.start(), region.size()) }
             .with_context(|| format!("cannot draw {} on {} bytes", self.name, self.bytes))?;
-        let (picture, stride) = (heap.picture(), trace.events().len().div_ceil(STILLS));
-        play_in_strides(&heap, trace, stride.max(1), |requests, refused| {
+        let (picture, mut player) = (heap.picture(), Player::new(&heap, trace));
+        for left in (1..=STILLS.min(trace.events().len())).rev() {
+            let (requests, refused) = player.play_one_of(left);
             let mut cells = vec![PictureCell::default(); self.bytes.div_ceil(self.step) as usize];
             picture.sample(region.start().addr() as u64, self.step, &mut cells);
             let free = |&least: &u64| picture.free_ranges(least..4 * least).1;
@@ -87,7 +88,7 @@ impl Film {
                 cells,
                 free: self.lengths.iter().map(free).collect(),
             });
-        });
+        }
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ impl From<&Race> for Timed {
 impl Timed {
     /// Races `entrants` on `trace`. An untimed pass comes first, which touches the memory and
     /// finds out who can play.
-    fn race<T: Copy + ToString>(
+    pub fn race<T: Copy + ToString>(
         trace: &Trace,
         entrants: &[T],
         rounds: u16,

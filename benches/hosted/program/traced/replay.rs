@@ -104,7 +104,8 @@ impl Args {
 
     /// Draws `traces` into `file`.
     fn draw(&self, traces: &[Trace], file: &Path) -> Result<()> {
-        let heap = self.allocators.iter().find(|rival| rival.is_ours());
+        let can_draw = |who: &&Contender| who.is_ours() && **who != Contender::Memory;
+        let heap = self.allocators.iter().find(can_draw);
         let heap = *heap.context("--svg needs heap, hinted or pinned among the allocators")?;
         let shoot = |trace| Film::shoot(trace, heap, self.region(trace));
         let films = traces.iter().map(shoot).collect::<Result<Vec<_>>>()?;

@@ -9,7 +9,7 @@ use crate::command_line::{each, json, text};
 use crate::{program, stdout};
 
 /// Every allocator that takes a region.
-const RIVALS: &str = "heap,hinted,pinned,talc,rlsf,arceos,buddy,linked-list";
+const RIVALS: &str = "heap,hinted,pinned,memory,talc,rlsf,arceos,buddy,linked-list";
 
 /// Saves `contents` as the file `name`, and gives its path.
 fn save(name: &str, contents: &str) -> String {
