@@ -75,10 +75,13 @@ pub enum Contender {
 /// How to get an allocator, in each of the two settings that it may have.
 struct Adapter {
     /// The one heap of the process, with ample memory.
-    ample: Option<fn() -> Entry>,
+    ample: Option<MakeAmple>,
     /// [`Contender::fresh`].
     fresh: Option<MakeFresh>,
 }
+
+/// Makes the heap of the process ready.
+type MakeAmple = fn() -> Entry;
 
 /// Makes a heap on a region, for so many CPUs.
 type MakeFresh = for<'a> fn(&'a mut Region, usize) -> Option<Rc<dyn Fresh + 'a>>;
@@ -128,8 +131,8 @@ impl Contender {
 
     /// Its adapter. That of a C peer is empty unless this build has it.
     fn adapter(self) -> Adapter {
-        let both = |ample: fn() -> Entry, fresh: MakeFresh| (Some(ample), Some(fresh));
-        let (ample, fresh): (Option<fn() -> Entry>, Option<MakeFresh>) = match self {
+        let both = |ample: MakeAmple, fresh: MakeFresh| (Some(ample), Some(fresh));
+        let (ample, fresh): (Option<MakeAmple>, Option<MakeFresh>) = match self {
             Self::Heap => both(Plain::entry, fresh::<umalloc::Heap>),
             Self::Hinted => (None, Some(recorded::<platform::Hinted>)),
             Self::Pinned => both(Pinned::entry, recorded::<platform::Pinned>),
