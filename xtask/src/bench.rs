@@ -25,13 +25,21 @@ const PROGRAMS: &str = "programs";
 /// Their rounds, each of which takes over 20 seconds.
 const PROGRAM_ROUNDS: u32 = 5;
 
+/// The name, for --only, of `benches/packed`.
+const PACKED: &str = "packed";
+
+/// Its parts. Each prints the Markdown for the place of its name.
+const PACKED_PARTS: [&str; 4] = ["contexts", "pool", "compaction", "table"];
+
 /// The subcommands whose results the pages show, with their options.
 const RUNS: &[&str] = &[
     "compare --speed-only --rounds 41",
-    "replay --allocators pinned,hinted,heap,talc,rlsf,arceos --measure time,least,ample \
-     --ample pinned,hosted,mimalloc,snmalloc,jemalloc,system --rounds 21",
+    "replay --allocators heap,hinted,pinned,talc,rlsf,arceos --measure time,least,ample \
+     --ample heap,pinned,hosted,talc,mimalloc,snmalloc,jemalloc,system --rounds 21",
     "crowded --rounds 21",
-    "passing --allocators pinned,heap,talc,rlsf",
+    "million --allocators heap,pinned,talc,rlsf,mimalloc,snmalloc",
+    "memory --rounds 41",
+    "passing",
     "size-classes --slice 2",
     "post-increment --rounds 41",
     "zones --rounds 41",
@@ -55,9 +63,12 @@ pub struct Args {
     page_only: bool,
     /// Measure only these, and rewrite only their tables. The README's needs compare and replay.
     #[arg(long, value_name = "SUBCOMMAND", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PROGRAMS])))]
+    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PACKED, PROGRAMS])))]
     #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
     only: Vec<String>,
+    /// Then show how the results stand against umalloc's targets, and fail unless all are met.
+    #[arg(long, conflicts_with_all = ["build_only", "command"])]
+    check: bool,
     /// Run only this `umalloc-stress` command line, and leave the pages alone.
     #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
     command: Vec<OsString>,
@@ -99,13 +110,15 @@ pub fn run(args: &Args) -> Result<()> {
     if partial {
         page.arg("--partial");
     }
-    page.run()?;
+    if args.check {
+        page.arg("--check");
+    }
     let programs = results.join("programs.md");
     if programs.exists() {
         programs::rewrite_page(&fs::read_to_string(programs)?)?;
     }
     eprintln!("The JSON is in {}.", results.display());
-    Ok(())
+    page.run()
 }
 
 /// Runs what `is_chosen`, and keeps each one's output in the folder `results`.
@@ -120,6 +133,14 @@ fn measure(program: &Path, results: &Path, is_chosen: impl Fn(&str) -> bool) -> 
     }
     if is_chosen("post-increment") {
         fs::write(results.join("store-code.md"), store_code(program)?)?;
+    }
+    if is_chosen(PACKED) {
+        for part in PACKED_PARTS {
+            let tables = cargo(&format!("bench --features std --bench packed -- {part}"))
+                .env("CARGO_TARGET_DIR", paths::scratch("bench"))
+                .read()?;
+            fs::write(results.join(format!("{part}.md")), tables.trim())?;
+        }
     }
     if is_chosen(PROGRAMS) {
         let (table, _) = programs::race(PROGRAM_ROUNDS)?;
