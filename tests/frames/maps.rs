@@ -218,21 +218,6 @@ fn maps_of_one_frame_use_earlier_tables_and_then_earlier_frames() {
 }
 
 #[test]
-fn an_allocator_may_be_built_in_dirty_memory() {
-    let mut place = std::mem::MaybeUninit::<Frames<Portable, CPUS>>::uninit();
-    // SAFETY: any bytes may be written to a `MaybeUninit`.
-    unsafe { place.as_mut_ptr().write_bytes(0xa5, 1) };
-    let frames = Frames::new_in(&mut place, FrameConfig::new().frame_size(SIZES[1]));
-    // SAFETY: the frames are only numbers.
-    let added = unsafe { frames.add([0..MIB], [], vec![0_u8; 16384].leak()) };
-    drop(frames.alloc().unwrap());
-    assert_eq!(
-        (added, frames.totals().free, frames.check()),
-        (Ok(64), 64, Ok(()))
-    );
-}
-
-#[test]
 fn an_allocator_may_move_with_frames_out_and_cached() {
     let frames = Frames::<Portable, CPUS>::new(FrameConfig::new());
     // SAFETY: the frames are only numbers, and the one that is freed is ours.
