@@ -21,36 +21,30 @@
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
-// What the core stands on.
+// From the bottom up: each uses only those before it.
 pub mod platform;
-pub mod size_class;
-pub mod source;
 
 mod core;
 
-// The extras.
-#[cfg(feature = "debug")]
-pub mod debug;
-#[cfg(not(feature = "debug"))]
-mod debug;
-mod trace;
-
-pub mod context;
 pub mod frames;
-#[cfg(feature = "std")]
-pub mod hosted;
-mod object;
-pub mod packed;
-
-pub mod domain;
 mod memory;
 
-#[cfg(feature = "capi")]
-#[doc(hidden)]
-pub mod capi;
+mod extras;
 
 #[cfg(doctest)]
 mod manual;
+#[cfg(doctest)]
+mod twins;
+
+#[cfg(feature = "debug")]
+pub use self::core::debug;
+pub use self::core::{size_class, source};
+#[cfg(feature = "capi")]
+#[doc(hidden)]
+pub use extras::capi;
+#[cfg(feature = "std")]
+pub use extras::hosted;
+pub use extras::{context, domain, packed};
 
 pub use self::core::{
     AllocError, AllocFlags, BareHeap, Byte, Cause, Diagnosis, Heap, HeapOn, HeapRef, HookError,
@@ -58,12 +52,12 @@ pub use self::core::{
     TooManyHooks, Totals, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneShare,
     ZoneStats,
 };
-pub use memory::{Memory, MemoryOn, MemoryStats};
-pub use object::{
+pub use extras::object::{
     ArcZone, Count, Counter, PerCpu, PerCpuZone, Pool, PoolBox, Pooled, Rejected, SmrBox, SmrCell,
     SmrGuard, SmrZone, TypedZone, Zone, ZoneArc, ZoneBox, ZoneWeak, init, uma_zalloc,
     uma_zalloc_arg, uma_zfree, uma_zfree_arg,
 };
+pub use extras::trace::Recorder;
+pub use memory::{Memory, MemoryOn, MemoryStats};
 pub use platform::inconsistency::Inconsistency;
 pub use source::static_memory::StaticMemory;
-pub use trace::Recorder;

@@ -4,11 +4,11 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::fmt;
 use core::ops::{Deref, Range};
 
+use crate::core::source::Source;
 use crate::core::{Backing, Bytes, Core};
 use crate::frames::{FrameConfig, FrameError, Frames};
 use crate::platform::guard::Ports;
 use crate::platform::{Kernel, Platform};
-use crate::source::Source;
 use crate::{HeapOn, HeapRef};
 
 /// All of a kernel's RAM: a heap and page frames, between which pages move as either needs them.

@@ -4,15 +4,15 @@
 
 #![allow(dead_code, reason = "the rivals need only part of the library's code")]
 
-#[path = "../../src/packed/compact.rs"]
+#[path = "../../src/extras/packed/compact.rs"]
 mod compact;
-#[path = "../../src/packed/counting.rs"]
+#[path = "../../src/extras/packed/counting.rs"]
 mod counting;
-#[path = "../../src/packed/format.rs"]
+#[path = "../../src/extras/packed/format.rs"]
 mod format;
-#[path = "../../src/packed/scratch.rs"]
+#[path = "../../src/extras/packed/scratch.rs"]
 mod scratch;
-#[path = "../../src/packed/sort.rs"]
+#[path = "../../src/extras/packed/sort.rs"]
 mod sort;
 
 use format::Field;

@@ -14,9 +14,15 @@
 
 mod arena;
 mod bucket;
+#[cfg(feature = "debug")]
+pub mod debug;
+#[cfg(not(feature = "debug"))]
+pub(crate) mod debug;
 mod heap;
 mod region;
 mod report;
+pub mod size_class;
+pub mod source;
 mod zone;
 
 pub use heap::{BareHeap, Byte, Heap, HeapOn, HeapRef, KernelHeap, Reclaim, TooManyHooks};

@@ -8,9 +8,9 @@ use super::direct::DirectMap;
 use super::pressure::LastResort;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
+use crate::core::source::{Pages, Policy, Source, SourceError};
 use crate::platform::Platform;
 use crate::platform::lock::Suspects;
-use crate::source::{Pages, Policy, Source, SourceError};
 
 /// The fewest and the most bytes that a heap borrows at once, unless a request needs more or frames
 /// are short. The most is a huge page's worth.

@@ -1,6 +1,6 @@
 //! Misuse of frames and stacks that must not build, each beside a twin that does.
 
-use crate::object::misuse::twins;
+use crate::twins::twins;
 
 twins!(changing_the_mapper_of_stacks,
     "use umalloc::{frames::{Mapper, Stacks}, platform::Portable};

@@ -4,11 +4,11 @@ use core::alloc::Layout;
 
 use super::state::{Allocator, Books};
 use super::{FrameError, Frames, Request};
+use crate::core::source::Source;
 use crate::core::{Borrower, HeapOn, TooManyHooks};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 use crate::platform::lock::Locked;
-use crate::source::Source;
 
 /// Which watermark was crossed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

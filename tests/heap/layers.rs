@@ -3,24 +3,25 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The folders of `src/`, from the bottom. `debug` wraps the core's requests, so it stands beside it.
-const FOLDERS: [&[&str]; 6] = [
-    &["platform"],
-    &["size_class", "source", "trace"],
-    &["core", "debug"],
-    &["hosted", "context", "object", "packed"],
-    &["domain", "frames"],
-    &["capi"],
-];
+/// The folders of `src/`, from the bottom.
+const FOLDERS: [&[&str]; 4] = [&["platform"], &["core"], &["frames"], &["extras"]];
 
 /// The folders of `src/core/`, from the bottom.
-const CORE: [&[&str]; 6] = [
+const CORE: [&[&str]; 7] = [
+    &["size_class", "source"],
     &["region"],
     &["arena"],
     &["bucket"],
     &["zone"],
-    &["heap"],
+    &["heap", "debug"],
     &["report"],
+];
+
+/// The folders of `src/extras/`, from the bottom.
+const EXTRAS: [&[&str]; 3] = [
+    &["context", "hosted", "object", "packed", "trace"],
+    &["domain"],
+    &["capi"],
 ];
 
 /// Every file below `folder`.
@@ -55,7 +56,7 @@ fn check(parent: &str, prefix: &str, layers: &[&[&str]]) {
             let code = source.lines().filter_map(|line| line.split("//").next());
             for path in code.flat_map(|line| line.split(prefix).skip(1)) {
                 let used = path.split([':', ';', ' ', ')']).next().unwrap();
-                let is_peer = [name, used].iter().all(|it| ["core", "debug"].contains(it));
+                let is_peer = [name, used].contains(&"debug");
                 let is_allowed = used == name || is_peer || layer(used).is_none_or(|it| it < own);
                 assert!(is_allowed, "{} uses {prefix}{used}", file.display());
                 uses += usize::from(layer(used).is_some());
@@ -69,4 +70,5 @@ fn check(parent: &str, prefix: &str, layers: &[&[&str]]) {
 fn no_file_uses_a_layer_above_its_own() {
     check("src", "crate::", &FOLDERS);
     check("src/core", "crate::core::", &CORE);
+    check("src/extras", "crate::extras::", &EXTRAS);
 }

@@ -7,9 +7,9 @@ use super::slab::{Slab, inverse, slab_around};
 use super::{Arena, Keg, Piece, Shape};
 use crate::core::region::Region;
 use crate::core::region::map::{EDGE, SLAB, SPAN, START};
+use crate::core::size_class::{QUANTUM, bin_of};
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
-use crate::size_class::{QUANTUM, bin_of};
 
 /// What a walk has found, for comparing with the kegs' counts.
 #[derive(Default, PartialEq, Eq)]

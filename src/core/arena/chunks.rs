@@ -9,10 +9,10 @@ use super::walk::Cursor;
 use super::{Answer, Arena};
 use crate::core::region::map::LEAF;
 use crate::core::region::{Origin, Region, pointer};
+use crate::core::size_class::{self, QUANTUM};
+use crate::core::source::{Mask, PAGE, Policy, Source, SourceError};
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
-use crate::size_class::{self, QUANTUM};
-use crate::source::{Mask, PAGE, Policy, Source, SourceError};
 
 /// Shorter free ranges are not worth a call of [`Source::discard`].
 const SMALLEST_DISCARD: usize = 64 << 10;

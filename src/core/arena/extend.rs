@@ -8,8 +8,8 @@ use super::ranges::{Free, range_to};
 use super::{Arena, Held};
 use crate::core::region::map::{BLANK, EDGE, LEAF, Map, SPAN, START, WORD};
 use crate::core::region::{Coverage, Origin, Region, RegionError, ShrinkError, padded, pointer};
+use crate::core::size_class::QUANTUM;
 use crate::platform::{Platform, asan};
-use crate::size_class::QUANTUM;
 
 /// The most that a region grows by in one hold of the lock, which writes a word for each leaf.
 const STEP: usize = 256 << 20;

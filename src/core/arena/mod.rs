@@ -24,13 +24,13 @@ pub(crate) use walk::{Found, Piece};
 
 use super::region::map::{SPAN, START};
 use super::region::{Lookup, Origin, Region, RegionError, pointer};
+use crate::core::size_class::{self, QUANTUM, SizeClass};
+use crate::core::source::{Claimable, Source, SourceError};
 use crate::platform::callout::Callout;
 use crate::platform::fault::BadFree;
 use crate::platform::lock::{Impatient, Lock, Locked, Suspects};
 use crate::platform::sync::{AtomicUsize, Gauge, Ordering};
 use crate::platform::{Fault, FaultKind, Platform, asan};
-use crate::size_class::{self, QUANTUM, SizeClass};
-use crate::source::{Claimable, Source, SourceError};
 
 /// An item or a block.
 pub(crate) type Item = NonNull<u8>;

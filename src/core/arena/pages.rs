@@ -10,8 +10,8 @@ use core::ptr::NonNull;
 use super::walk::Cursor;
 use super::{Arena, BATCH, Held};
 use crate::core::region::{RegionError, Window};
+use crate::core::source::{Pages, SourceError};
 use crate::platform::Platform;
-use crate::source::{Pages, SourceError};
 
 /// Borrows the pages that hold `len` bytes.
 fn lend(pages: &dyn Pages, len: usize) -> Result<Range<usize>, SourceError> {

@@ -10,8 +10,8 @@ use core::hint::select_unpredictable as select;
 
 use crate::core::region::map::{EDGE, Map, Mark, START, WORD};
 use crate::core::region::{Region, Regions, pointer};
+use crate::core::size_class::{BINS, QUANTUM, bin_of};
 use crate::platform::{FaultKind, asan};
-use crate::size_class::{BINS, QUANTUM, bin_of};
 
 /// The offset of a free range's link to the previous one in its bin.
 pub(super) const PREVIOUS: usize = WORD;

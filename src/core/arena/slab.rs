@@ -8,9 +8,9 @@ use super::ranges::{Ranges, split};
 use super::{Item, Place};
 use crate::core::region::map::SLAB;
 use crate::core::region::pointer;
+use crate::core::size_class::{QUANTUM, SizeClass};
 use crate::platform::sync::Gauge;
 use crate::platform::{FaultKind, asan, prefetch};
-use crate::size_class::{QUANTUM, SizeClass};
 
 /// The largest item in a slab.
 pub(crate) const LARGEST_ITEM: usize = 1024;

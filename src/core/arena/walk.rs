@@ -8,10 +8,10 @@ use super::ranges::{Free, Ranges, peek, range_from};
 use super::{Arena, BATCH, Held, Item};
 use crate::core::region::map::{EDGE, SLAB, SPAN, WORD};
 use crate::core::region::{Region, pointer};
+use crate::core::size_class::{QUANTUM, bin_of};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
 use crate::platform::sync::Gauge;
-use crate::size_class::{QUANTUM, bin_of};
 
 /// A block that a search has allocated.
 pub(crate) struct Found {

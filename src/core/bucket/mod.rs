@@ -20,10 +20,10 @@ pub(crate) use stock::Stock;
 pub(crate) use table::{SlotAt, pinned, pop, push, slot_offset};
 
 use super::arena::{Arena, Item, Place, Ranges};
+use crate::core::size_class::{CLASSES, SizeClass};
 use crate::platform::guard::{Access, Port, Ports};
 use crate::platform::sync::{Gauge, Ordering};
 use crate::platform::{Invariant, Platform};
-use crate::size_class::{CLASSES, SizeClass};
 use share::Share;
 use stack::Node;
 use table::Table;

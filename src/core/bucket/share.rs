@@ -7,10 +7,10 @@
 //! the largest size that has buckets. A CPU that finds the share fallen empties its cache.
 
 use super::Caches;
+use crate::core::size_class::{MAX_SIZE, QUANTUM, TABLE_SIZE, bin_of};
 use crate::platform::Platform;
 use crate::platform::guard::Access;
 use crate::platform::sync::Gauge;
-use crate::size_class::{MAX_SIZE, QUANTUM, TABLE_SIZE, bin_of};
 
 /// No other CPU can empty a pinned one's cache. So where there are several, only the free memory over
 /// this counts.

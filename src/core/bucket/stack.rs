@@ -6,8 +6,8 @@ use core::slice;
 
 use crate::core::arena::{Item, Place, Ranges};
 use crate::core::region::{padded, pointer};
+use crate::core::size_class::QUANTUM;
 use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
-use crate::size_class::QUANTUM;
 
 /// A place, as another CPU may read it. It lies in plain memory, so loom cannot model it.
 type AtomicPlace = core::sync::atomic::AtomicPtr<u8>;

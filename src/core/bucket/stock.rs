@@ -5,10 +5,10 @@ use core::alloc::Layout;
 use super::Depot;
 use super::stack::Node;
 use crate::core::arena::{Arena, Item, Place};
+use crate::core::size_class::QUANTUM;
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
 use crate::platform::sync::Gauge;
-use crate::size_class::QUANTUM;
 
 /// The places in each of a stock's nodes.
 const DEPTH: usize = 30;

@@ -15,10 +15,10 @@ use core::ptr::NonNull;
 use super::Bucket;
 use crate::core::arena::{Item, Ranges};
 use crate::core::region::{padded, pointer};
+use crate::core::size_class::CLASSES;
 use crate::platform::guard::{Access, Port, Ports};
 use crate::platform::sync::Ordering;
 use crate::platform::{CACHE_LINE, Platform};
-use crate::size_class::CLASSES;
 
 /// What lies just before a table's buckets.
 #[repr(C, align(16))]

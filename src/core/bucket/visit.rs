@@ -8,11 +8,11 @@ use super::stack::Node;
 use super::table::{Table, slot_offset};
 use super::{Caches, Depot};
 use crate::core::arena::{Item, Ranges};
+use crate::core::size_class::QUANTUM;
 use crate::platform::Platform;
 use crate::platform::guard::{Access, Port};
 use crate::platform::inconsistency::{Inconsistency, ensure};
 use crate::platform::lock::Impatient;
-use crate::size_class::QUANTUM;
 
 /// What CPUs' buckets of one zone hold.
 #[derive(Default)]

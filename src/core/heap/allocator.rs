@@ -4,10 +4,10 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
 use super::{BareHeap, HeapOn, bare_len, block_len};
+use crate::core::debug;
+use crate::core::source::Source;
 use crate::core::zone::AllocFlags;
-use crate::debug;
 use crate::platform::Platform;
-use crate::source::Source;
 
 /// A heap whose blocks are those of [`GlobalAlloc`], which gives it [`Blocks`].
 ///

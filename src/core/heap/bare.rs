@@ -11,10 +11,10 @@ use super::shortage::{Awaited, Supply, first_result};
 use super::{Reclaim, until_served};
 use crate::core::arena::{Arena, Found, Item, Need};
 use crate::core::region::{padded, pointer, widened};
+use crate::core::source::{NoSource, Policy, Source, StaticMemory};
 use crate::core::zone::{AllocError, AllocFlags};
 use crate::platform::sync::Gauge;
 use crate::platform::{Fault, Invariant, Platform, Portable};
-use crate::source::{NoSource, Policy, Source, StaticMemory};
 
 /// A heap without caches, for firmware and boot loaders, where code and static memory count for
 /// more than speed. It is on platform `P`, and grows from source `S`.

@@ -5,13 +5,13 @@ use core::alloc::Layout;
 
 use super::Core;
 use crate::core::arena::{Found, Item, Need};
+use crate::core::debug;
 use crate::core::region::{padded, pointer};
+use crate::core::size_class::{MAX_SIZE, SizeClass};
+use crate::core::source::{Policy, Source};
 use crate::core::zone::AllocFlags;
-use crate::debug;
 use crate::platform::sync::{self, Gauge};
 use crate::platform::{Platform, asan};
-use crate::size_class::{MAX_SIZE, SizeClass};
-use crate::source::{Policy, Source};
 
 /// The length of the block that serves `size` bytes.
 #[inline(always)]

@@ -6,12 +6,12 @@ use core::ptr::{self, NonNull};
 use super::{HeapOn, block_len, until_served};
 use crate::core::arena::{Item, LARGEST_ITEM};
 use crate::core::bucket::{self, Bucket, SlotAt, slot_offset};
+use crate::core::debug::{self, Site};
 use crate::core::region::widened;
+use crate::core::size_class::{self, MAX_SIZE, QUANTUM, SizeClass, TABLE_SIZE};
+use crate::core::source::{Policy, Source};
 use crate::core::zone::{AllocError, AllocFlags};
-use crate::debug::{self, Site};
 use crate::platform::{Fault, Platform, asan};
-use crate::size_class::{self, MAX_SIZE, QUANTUM, SizeClass, TABLE_SIZE};
-use crate::source::{Policy, Source};
 
 /// The unit of [`SLOTS`].
 const UNIT: usize = align_of::<Bucket>();

@@ -3,9 +3,9 @@
 use core::alloc::GlobalAlloc;
 
 use super::Core;
+use crate::core::source::Source;
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
-use crate::source::Source;
 
 /// A handle on the heap that a zone, context or pool lives in: a reference to any
 /// [`HeapOn`](crate::HeapOn), or a `HostedHeap`. This trait is sealed.

@@ -11,10 +11,10 @@ use super::shortage::{Cached, borrow_for, first_result};
 use super::{Core, Reclaim};
 use crate::core::arena::{Arena, Item, Need};
 use crate::core::bucket::{Reach, Stock};
+use crate::core::debug;
+use crate::core::source::Source;
 use crate::core::zone::{AllocError, AllocFlags, Callbacks, NamedZone, Record, ZoneConfig};
-use crate::debug;
 use crate::platform::Platform;
-use crate::source::Source;
 
 /// The caches of the zones on one keg that has a source of its own.
 struct OnKeg<'a, P, S>(&'a Core<P, S>, &'a NamedZone<'a, P>);

@@ -6,9 +6,9 @@ use core::mem::MaybeUninit;
 use super::{BareHeap, HeapOn, Reclaim, TooManyHooks};
 use crate::core::arena::Arena;
 use crate::core::region::{RegionError, ShrinkError};
+use crate::core::source::{Mask, Source, SourceError};
 use crate::core::zone::AllocFlags;
 use crate::platform::Platform;
-use crate::source::{Mask, Source, SourceError};
 
 /// The methods, for a heap that has `supply`, `arena`, `settle_deferred`, `clear_the_way` and `resized`.
 macro_rules! memory_methods {

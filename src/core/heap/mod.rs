@@ -33,12 +33,12 @@ use super::arena::Arena;
 use super::bucket::Reach;
 use super::region::Lookup;
 use super::zone::Zones;
-use crate::debug::{self, Ledger};
+use crate::core::debug::{self, Ledger};
+use crate::core::source::{Claimable, NoSource, Source, StaticMemory};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
 use crate::platform::sync::{AtomicUsize, Gauge};
 use crate::platform::{Invariant, Platform, Portable};
-use crate::source::{Claimable, NoSource, Source, StaticMemory};
 use shortage::Supply;
 
 /// The default heap: right on any number of CPUs, but not for interrupt handlers.

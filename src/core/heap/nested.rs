@@ -9,13 +9,13 @@
 use super::Core;
 use super::reclaim::Chore;
 use crate::core::arena::Item;
+use crate::core::debug;
+use crate::core::source::Source;
 use crate::core::zone::{AllocFlags, Deferred, NamedZone, Record};
-use crate::debug;
 use crate::platform::fault::BadFree;
 use crate::platform::lock::{Suspects, spin_while};
 use crate::platform::sync::Ordering;
 use crate::platform::{FaultKind, Platform, rmw};
-use crate::source::Source;
 
 /// The spins for which a holder with the caller's CPU number is watched, in case it is someone else.
 const SHORT_WATCH: usize = 1 << 10;

@@ -9,11 +9,11 @@ use super::shortage::Cached;
 use super::{Core, HeapOn};
 use crate::core::arena::{Arena, Keg};
 use crate::core::bucket::{Depot, Reach};
+use crate::core::size_class::SizeClass;
+use crate::core::source::{Policy, Source};
 use crate::core::zone::NamedZone;
 use crate::platform::Platform;
 use crate::platform::guard::Ports;
-use crate::size_class::SizeClass;
-use crate::source::{Policy, Source};
 
 /// The most times that one reclaim goes round, since a `fini` hook may free to another zone.
 const ROUNDS: usize = 8;

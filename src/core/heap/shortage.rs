@@ -6,12 +6,12 @@ use core::fmt;
 use super::{Core, HeapOn};
 use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
+use crate::core::size_class;
+use crate::core::source::{Claimable, Policy, Source};
 use crate::core::zone::{AllocError, AllocFlags, Deferred};
 use crate::platform::callout::Callout;
 use crate::platform::lock::{Impatient, Lock, Suspects};
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::size_class;
-use crate::source::{Claimable, Policy, Source};
 
 /// A heap or a frame allocator has no room for another low-memory hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -11,8 +11,8 @@
 //! block's size without the lock, so the words are atomic.
 
 use super::pointer;
+use crate::core::size_class::QUANTUM;
 use crate::platform::sync::{AtomicUsize, Ordering};
-use crate::size_class::QUANTUM;
 
 /// A block that is in use starts at this quantum.
 pub(crate) const START: usize = 1;

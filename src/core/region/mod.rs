@@ -23,7 +23,7 @@ pub(crate) use lookup::Lookup;
 pub(crate) use tree::Regions;
 pub(crate) use window::Window;
 
-use crate::size_class::QUANTUM;
+use crate::core::size_class::QUANTUM;
 use map::{BLANK, LEAF, Map, SCALE, SPAN, START, WORD, WORD_SPAN};
 
 /// A pointer to `address`.

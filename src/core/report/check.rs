@@ -2,12 +2,12 @@
 
 use super::View;
 use crate::core::arena::{Arena, Item, Tally};
+use crate::core::debug;
 use crate::core::heap::{BareHeap, Core, HeapOn};
+use crate::core::source::Source;
 use crate::core::zone::HANDFUL;
-use crate::debug;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
-use crate::source::Source;
 
 impl<P: Platform, S: Source> Core<P, S> {
     /// Shows `visit` the address of each cached or stocked item of `view` that is within reach. It

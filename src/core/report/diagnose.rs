@@ -5,12 +5,12 @@ use core::alloc::Layout;
 use super::View;
 use super::diagnosis::{Diagnosis, Spare, ZoneShare};
 use crate::core::arena::{Arena, Free, chunk_for};
+use crate::core::debug::{self, Frame};
 use crate::core::heap::{BareHeap, HeapOn, bare_len, block_len};
-use crate::debug::{self, Frame};
+use crate::core::size_class::SizeClass;
+use crate::core::source::{Policy, Source};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
-use crate::size_class::SizeClass;
-use crate::source::{Policy, Source};
 
 /// What `arena`, whose source has this `policy`, says about a block of `layout` that takes `needed`
 /// bytes.

@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use crate::source::SourceError;
+use crate::core::source::SourceError;
 
 /// How many of the largest zones a diagnosis names.
 const ZONES: usize = 4;

@@ -22,11 +22,11 @@ use super::arena::{Arena, Keg, Shape};
 use super::bucket::Depot;
 use super::heap::{BareHeap, Core, HeapOn};
 use super::zone::{NamedZone, Record, ZoneConfig};
-use crate::debug::{self, Home};
+use crate::core::debug::{self, Home};
+use crate::core::size_class::{MAX_SIZE, SizeClass};
+use crate::core::source::Source;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, Platform};
-use crate::size_class::{MAX_SIZE, SizeClass};
-use crate::source::Source;
 use stats::ZoneTable;
 
 /// Where a heap's bytes are. The figures are exact while nobody is using the heap, and then

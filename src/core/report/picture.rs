@@ -6,9 +6,9 @@ use core::ops::{ControlFlow, RangeBounds, RangeInclusive};
 use super::{Canvas, Part, PictureCell};
 use crate::core::arena::{Arena, Item, Piece};
 use crate::core::heap::{BareHeap, HeapOn};
+use crate::core::size_class::QUANTUM;
+use crate::core::source::Source;
 use crate::platform::Platform;
-use crate::size_class::QUANTUM;
-use crate::source::Source;
 
 /// An allocator that can be drawn.
 pub(crate) trait Subject {

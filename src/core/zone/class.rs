@@ -5,10 +5,10 @@ use core::sync::atomic::AtomicU8;
 use super::{AllocFlags, Handful, Life, NO_ITEMS, Zones, free_to_keg, written};
 use crate::core::arena::{BATCH, Item, Keg, Place, Shape};
 use crate::core::bucket::{Line, Reach, Spilled};
+use crate::core::size_class::SizeClass;
 use crate::platform::fault::BadFree;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Fault, FaultKind, Platform};
-use crate::size_class::SizeClass;
 
 /// What a size class has besides its depot and its buckets.
 pub(crate) struct Class {

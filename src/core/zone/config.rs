@@ -3,8 +3,8 @@
 use core::fmt;
 
 use super::{ZoneError, ZoneFlags};
+use crate::core::source::Source;
 use crate::platform::CACHE_LINE;
-use crate::source::Source;
 
 /// The largest alignment of an item.
 const MAX_ALIGN: usize = 64 << 10;

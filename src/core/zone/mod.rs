@@ -33,11 +33,11 @@ pub(crate) use record::{LimitWatcher, Watcher};
 
 use super::arena::{Arena, Item, Keg, Place, Shape};
 use super::bucket::Caches;
+use crate::core::size_class::{CLASSES, SizeClass};
 use crate::platform::Platform;
 use crate::platform::fault::BadFree;
 use crate::platform::guard::Port;
 use crate::platform::sync::Gauge;
-use crate::size_class::{CLASSES, SizeClass};
 use class::Class;
 use registry::Registry;
 

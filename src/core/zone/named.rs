@@ -3,11 +3,11 @@
 use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, Record, Zones, written};
 use crate::core::arena::{BATCH, Item, Place};
 use crate::core::bucket::{Line, MIN_DEPTH, Reach, Spilled};
+use crate::core::size_class::QUANTUM;
 use crate::platform::fault::BadFree;
 use crate::platform::guard::{Access, Ports};
 use crate::platform::lock::PATIENCE;
 use crate::platform::{FaultKind, Platform, sync};
-use crate::size_class::QUANTUM;
 
 /// What a cache zone's item counts as at most, in bytes, since it is not the heap's memory.
 const FOREIGN_SIZE: usize = 256;

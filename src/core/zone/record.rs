@@ -8,10 +8,10 @@ use super::{Callbacks, ZoneConfig, ZoneFlags};
 use crate::core::arena::{Arena, Item, Keg, Shape};
 use crate::core::bucket::{Depot, Stock};
 use crate::core::region::padded;
+use crate::core::size_class::QUANTUM;
+use crate::core::source::Source;
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicUsize, Gauge};
-use crate::size_class::QUANTUM;
-use crate::source::Source;
 
 /// Hears when a request meets a zone's limit. Unlike [`ZoneConfig::on_limit`] it has state, and can be
 /// set while the zone is in use.

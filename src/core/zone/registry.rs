@@ -8,10 +8,10 @@ use core::ptr::NonNull;
 
 use super::{NamedZone, Record, Zones};
 use crate::core::arena::BATCH;
+use crate::core::size_class::CLASSES;
 use crate::platform::Platform;
 use crate::platform::lock::{Impatient, Lock, Suspects};
 use crate::platform::sync::Gauge;
-use crate::size_class::CLASSES;
 
 /// A link to a listed record.
 type Link = Option<NonNull<Record>>;

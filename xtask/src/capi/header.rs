@@ -24,10 +24,10 @@ fn items(file: &str) -> Result<String> {
 /// The header's text.
 pub fn generate() -> Result<String> {
     // cbindgen does not look into macros, so it is given the functions of `export_c!` as a file.
-    let exports = items("src/capi/export.rs")?;
+    let exports = items("src/extras/capi/export.rs")?;
     let exports = (exports.split_once("// The header's functions begin."))
         .and_then(|(_, rest)| rest.split_once("// The header's functions end."))
-        .context("src/capi/export.rs lacks its two marks")?
+        .context("src/extras/capi/export.rs lacks its two marks")?
         .0;
     let setup = ["setup", "memory", "frames"].map(|name| format!("capi/kernel/src/{name}.rs"));
     let setup: String = setup
@@ -41,7 +41,7 @@ pub fn generate() -> Result<String> {
     // Both lanes of CI come here.
     let source = paths::scratch("capi").join(format!("header_{}.rs", std::process::id()));
     fs::create_dir_all(paths::scratch("capi"))?;
-    fs::write(&source, items("src/capi/abi.rs")? + exports + &setup)?;
+    fs::write(&source, items("src/extras/capi/abi.rs")? + exports + &setup)?;
 
     let config = cbindgen::Config::from_file(paths::root().join("capi/cbindgen.toml"));
     let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);

@@ -18,10 +18,10 @@ const MODELS: [(&str, &str); 11] = [
     ("src/core/region/map.rs", "models::sizes::map_"),
     ("src/frames/direct.rs", "models::direct_map::"),
     ("src/frames/", "models::frames::"),
-    ("src/hosted/threads.rs", "models::guards::hosted::"),
-    ("src/object/arc/", "models::counted::"),
-    ("src/object/raw/", "models::first_use::"),
-    ("src/object/smr/", "models::deferred::"),
+    ("src/extras/hosted/threads.rs", "models::guards::hosted::"),
+    ("src/extras/object/arc/", "models::counted::"),
+    ("src/extras/object/raw/", "models::first_use::"),
+    ("src/extras/object/smr/", "models::deferred::"),
     ("src/platform/guard/hinted.rs", "models::guards::hinted::"),
     ("src/platform/rmw.rs", "models::counted::"),
     ("src/platform/sync.rs", "models::guards::hinted::"),
@@ -31,7 +31,7 @@ const MODELS: [(&str, &str); 11] = [
 const UNMODELLED: [(&str, &str); 16] = [
     // The models' own machinery.
     ("src/platform/model", ""),
-    ("src/hosted/threads/model.rs", ""),
+    ("src/extras/hosted/threads/model.rs", ""),
     // Loom has no interrupts. The single-stepped tests have.
     ("src/platform/guard/pinned.rs", "compiler_fence"),
     ("src/platform/lock.rs", "compiler_fence"),
@@ -43,16 +43,16 @@ const UNMODELLED: [(&str, &str); 16] = [
     ("src/platform/sync.rs", "self.0.store(0"),
     // These keep a handler from waiting for the call that it interrupted. They are core's own
     // fences, which a model cannot weaken.
-    ("src/source/mask.rs", "fence("),
+    ("src/core/source/mask.rs", "fence("),
     // Only for targets without compare-and-swap.
     ("src/frames/atomic.rs", "return update"),
     ("src/platform/rmw.rs", "place."),
     ("src/platform/rmw.rs", "word."),
     ("src/platform/sync.rs", "flag.load"),
     // Loom has no `fork`, and its threads are not the system's.
-    ("src/hosted/fork.rs", ""),
-    ("src/hosted/os/exit/", ""),
-    ("src/hosted/seat.rs", ""),
+    ("src/extras/hosted/fork.rs", ""),
+    ("src/extras/hosted/os/exit/", ""),
+    ("src/extras/hosted/seat.rs", ""),
 ];
 
 /// What a line that orders memory has in it.

@@ -1,0 +1,315 @@
+//! Requests to a zone: `uma_zalloc`, `uma_zfree` and their kin.
+
+use core::alloc::Layout;
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use super::Zone;
+use crate::core::debug::{self, Caller, Site};
+use crate::core::{
+    AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, pop, push, until_served,
+    widened,
+};
+use crate::platform::sync::Ordering;
+use crate::platform::{Fault, FaultKind, Platform, asan};
+
+/// Allocates an item from `zone`.
+///
+/// # Errors
+///
+/// Names the cause: no memory, the zone's limit, a failing hook, or zeroing that is refused.
+#[inline]
+#[cfg_attr(feature = "debug", track_caller)]
+pub fn uma_zalloc<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: all hooks accept a null argument.
+    unsafe { uma_zalloc_arg(zone, ptr::null_mut(), flags) }
+}
+
+/// Allocates an item from `zone`, and passes `arg` to its `ctor`.
+///
+/// # Errors
+///
+/// As for [`uma_zalloc`].
+///
+/// # Safety
+///
+/// `arg` is null, or what the zone's hooks document.
+#[inline]
+#[cfg_attr(feature = "debug", track_caller)]
+pub unsafe fn uma_zalloc_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    arg: *mut (),
+    flags: AllocFlags,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: the caller promises that `arg` suits the hooks.
+    unsafe { zone.alloc_at(arg, flags, Site::here()) }
+}
+
+/// Frees an item to `zone`, on any CPU. It never fails and needs no memory.
+///
+/// # Safety
+///
+/// `item` is a live item of this zone, and is not used again. If the zone's items keep state, it
+/// is in the state that `init` leaves, once `dtor` has run.
+#[inline]
+pub unsafe fn uma_zfree<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, item: NonNull<u8>) {
+    // SAFETY: the caller gives up a live item of this zone, and all hooks accept a null argument.
+    unsafe { uma_zfree_arg(zone, item, ptr::null_mut()) }
+}
+
+/// Frees an item to `zone`, and passes `arg` to its `dtor`.
+///
+/// # Safety
+///
+/// As for [`uma_zfree`]; `arg` is null, or what the zone's hooks document.
+#[inline]
+pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
+    zone: &Zone<H, L>,
+    item: NonNull<u8>,
+    arg: *mut (),
+) {
+    let item = widened(item);
+    if debug::ON {
+        zone.heap.core().verify_framed(&zone.named_for(item), item);
+    }
+    // SAFETY: the caller gives up a live item of this zone, and promises that `arg` suits its `dtor`.
+    unsafe {
+        zone.hooks.dtor(item, arg);
+        zone.put(item);
+    }
+}
+
+/// The result of a miss. It is not a `Result`, whose tag the inlined hit would have to set and test
+/// too. Here the caller tests only the pointer.
+struct Taken {
+    /// The item, if there is one.
+    item: Option<NonNull<u8>>,
+    /// Otherwise, why not.
+    error: AllocError,
+}
+
+impl<H: HeapRef, L: Hooks> Zone<H, L> {
+    /// Where the zone's slot is.
+    #[inline(always)]
+    fn slot(&self) -> SlotAt {
+        // Acquire: pairs with the store that publishes it.
+        SlotAt::Named(self.offset.load(Ordering::Acquire))
+    }
+
+    /// [`uma_zalloc_arg`], for a request from `site`.
+    ///
+    /// # Safety
+    ///
+    /// `arg` is null, or what the zone's hooks document.
+    #[inline(always)]
+    pub(crate) unsafe fn alloc_at(
+        &self,
+        arg: *mut (),
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let item = if flags.contains(AllocFlags::ZERO) {
+            self.take_zeroed(flags, site)
+        } else {
+            self.take(flags, site)
+        }?;
+        // SAFETY: the item is free and prepared, and the caller vouches for `arg`.
+        if unsafe { self.hooks.ctor(item, arg) }.is_err() {
+            // SAFETY: nobody else has seen the item.
+            return Err(unsafe { self.ctor_failed(item) });
+        }
+        Ok(item)
+    }
+
+    /// Takes a free item, for a request from `site`.
+    #[inline(always)]
+    fn take(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
+        if debug::ON {
+            let caller = Caller::new::<H::Platform>(site);
+            return self.serve(flags, |zone| {
+                self.heap.core().take_framed(zone, flags, &caller)
+            });
+        }
+        // SAFETY: the offset is this zone's, in its own heap.
+        let item = match unsafe { pop::<H::Platform>(self.heap.ports(), self.slot(), |_| true) } {
+            Some(item) => item,
+            None => {
+                let Taken { item, error } = self.take_after_miss(flags);
+                item.ok_or(error)?
+            }
+        };
+        self.tell_sanitizer(item, asan::unpoison);
+        Ok(item)
+    }
+
+    /// Calls `mark` on `item` under AddressSanitizer, if the zone's free items may be poisoned.
+    #[inline(always)]
+    fn tell_sanitizer(&self, item: NonNull<u8>, mark: fn(usize, usize)) {
+        // SAFETY: the zone holds its record.
+        let is_poisoned = |record: NonNull<Record>| unsafe { record.as_ref() }.is_poisoned();
+        if asan::ON && self.record().is_some_and(is_poisoned) {
+            mark(item.addr().get(), self.config.size);
+        }
+    }
+
+    /// Takes a free item after a miss, in a form that keeps its result off the hit path.
+    #[cold]
+    #[inline(never)]
+    fn take_after_miss(&self, flags: AllocFlags) -> Taken {
+        let result = self.serve(flags, |zone| self.heap.core().take_item(zone, flags));
+        Taken {
+            item: result.ok(),
+            error: result.err().unwrap_or(AllocError::OutOfMemory),
+        }
+    }
+
+    /// Has `take` serve a request with `flags`, once the zone is set up, and again after waiting if
+    /// they ask for that.
+    #[inline(always)]
+    pub(super) fn serve(
+        &self,
+        flags: AllocFlags,
+        take: impl Fn(&NamedZone<H::Platform>) -> Result<NonNull<u8>, AllocError>,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let attempt = |_| {
+            let zone = self.named_or_start(flags)?;
+            if !self.heap.core().may_miss(flags, Some(zone.record)) {
+                return Err(AllocError::OutOfMemory);
+            }
+            take(&zone)
+        };
+        until_served([self.heap.core()], flags, self.awaited(), attempt)
+            .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
+    }
+
+    /// What a request that waits needs of the heap's memory, if anything, and the zone's name.
+    #[inline]
+    pub(crate) fn awaited(&self) -> (Option<Layout>, &'static str) {
+        let has_own_memory = match self.named() {
+            Some(zone) => zone.record.own_memory().is_some(),
+            None => self.config.source.is_some(),
+        };
+        let item = Layout::from_size_align(self.config.size, self.config.align).ok();
+        (
+            item.filter(|_| self.as_store.is_none() && !has_own_memory),
+            self.config.name,
+        )
+    }
+
+    /// The slow path of a zone that `item` is being freed to. If the zone has never been used, the
+    /// item cannot be its own, and that is fatal.
+    pub(super) fn named_for(&self, item: NonNull<u8>) -> NamedZone<'_, H::Platform> {
+        self.named().unwrap_or_else(|| {
+            H::Platform::fatal(
+                &Fault::new(FaultKind::WrongZone, item.addr().get()).in_zone(self.config.name),
+            )
+        })
+    }
+
+    /// Takes a free item and zeroes it.
+    fn take_zeroed(&self, flags: AllocFlags, site: Site) -> Result<NonNull<u8>, AllocError> {
+        if self.keeps_state() {
+            return Err(AllocError::ZeroingRefused);
+        }
+        let item = self.take(flags, site)?;
+        // SAFETY: the item is ours, is from a keg, and has this size.
+        unsafe { item.write_bytes(0, self.config.size) };
+        Ok(item)
+    }
+
+    /// Puts back a free item.
+    ///
+    /// # Safety
+    ///
+    /// It is this zone's, and is not used again.
+    #[inline(always)]
+    unsafe fn put(&self, item: NonNull<u8>) {
+        // SAFETY: the caller gives up a free item of this zone. The slot is this zone's, in its own heap.
+        unsafe {
+            if debug::ON {
+                return self.put_slowly(item);
+            }
+            self.tell_sanitizer(item, asan::poison);
+            if !push::<H::Platform>(self.heap.ports(), self.slot(), item) {
+                self.put_slowly(item);
+            }
+        }
+    }
+
+    /// Puts back a free item after a miss.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn put_slowly(&self, item: NonNull<u8>) {
+        let (core, zone) = (self.heap.core(), self.named_for(item));
+        // SAFETY: the caller gives up a live item of this zone.
+        unsafe {
+            if core.defers(item, Some(zone.record)) {
+                return;
+            }
+            if debug::ON {
+                core.put_framed(&zone, item);
+            } else {
+                core.put_item(&zone, item);
+            }
+        }
+    }
+
+    /// Keeps an item whose `ctor` failed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Zone::put`].
+    #[cold]
+    unsafe fn ctor_failed(&self, item: NonNull<u8>) -> AllocError {
+        // SAFETY: the caller gives up a free item of this zone.
+        unsafe { self.put(item) };
+        self.named_for(item).count_failure();
+        AllocError::CtorFailed
+    }
+
+    /// Fills `places` with items, all or none, and returns them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`uma_zalloc`]. The items allocated so far are freed again.
+    #[cfg_attr(feature = "debug", track_caller)]
+    pub fn alloc_bulk<'a>(
+        &self,
+        places: &'a mut [MaybeUninit<NonNull<u8>>],
+        flags: AllocFlags,
+    ) -> Result<&'a mut [NonNull<u8>], AllocError> {
+        for done in 0..places.len() {
+            match uma_zalloc(self, flags) {
+                Ok(item) => places[done].write(item),
+                Err(error) => {
+                    // SAFETY: these places hold items that nobody else has seen.
+                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) };
+                    return Err(error);
+                }
+            };
+        }
+        // SAFETY: every place was written.
+        Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
+    }
+
+    /// Frees `items`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`uma_zfree`], for each.
+    pub unsafe fn free_bulk(&self, items: &[NonNull<u8>]) {
+        // SAFETY: the caller gives up each item, and promises that it is a live one of this zone.
+        items
+            .iter()
+            .rev()
+            .for_each(|&item| unsafe { uma_zfree(self, item) });
+    }
+}
