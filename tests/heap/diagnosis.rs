@@ -151,9 +151,10 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
         (Misdeed::Misalign(8), SourceError::Misaligned),
         (Misdeed::Shorten(PAGE), SourceError::Short),
     ] {
-        lender.accounts().next = Some(misdeed);
+        lender.accounts().misdeed = Some(misdeed);
         assert_eq!(refused(&heap, request).refusal, Some(error));
     }
+    lender.accounts().misdeed = None;
     let endless = layout(isize::MAX as usize, 1);
     assert_eq!(refused(&heap, endless).refusal, Some(SourceError::TooLarge));
 

@@ -92,8 +92,9 @@ fn own_caches_come_first_then_the_source_then_other_cpus_then_the_hooks() {
     assert_eq!((cached(64), lender.calls()), (0, 2));
     assert!(HOOKED.lock().unwrap().is_empty());
 
+    // The source is asked before the other CPUs, and once more before the hook.
     assert_eq!(shadow.alloc(MIB, 8), None);
-    assert_eq!(*HOOKED.lock().unwrap(), [(MIB, 3)]);
+    assert_eq!(*HOOKED.lock().unwrap(), [(MIB, 4)]);
 }
 
 #[test]

@@ -85,13 +85,15 @@ fn a_misaligned_short_or_missing_chunk_is_refused_by_name() {
         let lender = Lender::new(usize::MAX);
         let heap = heap_over(&lender);
         let mut shadow = Shadow::new(&heap);
-        lender.accounts().next = Some(misdeed);
+        lender.accounts().misdeed = Some(misdeed);
         assert_eq!((shadow.alloc(MIB, 8), lender.lent()), (None, 0));
+        lender.accounts().misdeed = None;
         shadow.alloc_many(10, 360);
         let lent = lender.lent();
-        lender.accounts().next = Some(misdeed);
+        lender.accounts().misdeed = Some(misdeed);
         assert_eq!(heap.add_chunk(MIB), Err(error));
         assert_eq!(lender.lent(), lent, "{misdeed:?} was not given back");
+        lender.accounts().misdeed = None;
         shadow.alloc_many(1, MIB);
     }
 }
@@ -99,7 +101,7 @@ fn a_misaligned_short_or_missing_chunk_is_refused_by_name() {
 #[test]
 fn a_longer_chunk_is_used_whole_and_goes_back_as_it_came() {
     let lender = Lender::new(MIB);
-    lender.accounts().next = Some(Misdeed::Lengthen(1001));
+    lender.accounts().misdeed = Some(Misdeed::Lengthen(1001));
     let heap = heap_over(&lender);
     heap.add_chunk(100).unwrap();
     assert_eq!(heap.totals().total, 16 * KIB + 1001);

@@ -34,8 +34,8 @@ pub struct Accounts {
     pub asked: Vec<usize>,
     /// Bytes that were discarded.
     pub discarded: usize,
-    /// What the next loan gets wrong.
-    pub next: Option<Misdeed>,
+    /// What every loan gets wrong from now on.
+    pub misdeed: Option<Misdeed>,
     /// The calls of `acquire` that fail, counted from 0.
     failing: Range<usize>,
     /// The length and layout of the chunk at each address.
@@ -107,7 +107,7 @@ unsafe impl Source for Lender {
         assert!(asked.size().is_multiple_of(PAGE) && asked.align() <= PAGE);
         let is_failing = accounts.failing.contains(&accounts.asked.len());
         accounts.asked.push(asked.size());
-        let (offset, len) = match accounts.next.take() {
+        let (offset, len) = match accounts.misdeed {
             _ if is_failing => return None,
             _ if asked.size() > accounts.limit.saturating_sub(accounts.lent) => return None,
             Some(Misdeed::Refuse) => return None,
