@@ -63,12 +63,12 @@ fn pair<const CPUS: usize>(heap: &HeapOn<Lending, NoSource, CPUS>, cpu: usize) -
     for _ in 0..1000 {
         ASKED.set(0);
         let block = heap.try_alloc(layout(100, 8), Default::default()).unwrap();
-        assert!(heap.contains(block.as_ptr()));
         address = block.addr().get();
         // SAFETY: the block is this heap's, and is not used again.
         unsafe { heap.free(block) };
     }
     let asked = ASKED.get();
+    assert!(heap.contains(std::ptr::without_provenance(address)));
     assert_eq!((heap.check(), heap.totals().used), (Ok(()), 0));
     (address, asked)
 }
