@@ -95,7 +95,7 @@ fn free_pages_in_zones_and_dma_pools_are_within_reach() {
 fn the_heap_fills_frames_that_lie_singly() {
     let machine = Machine::<Portable>::new(32 * MIB);
     let mut frames = take_all(machine.frames());
-    frames.retain(|address| address / FRAME % 2 == 0);
+    frames.retain(|address| (address / FRAME).is_multiple_of(2));
     put(machine.frames(), &frames);
     assert!(fill(&*machine, layout(4097, 8)).is_empty());
     let blocks = fill(&*machine, layout(64, 8));
