@@ -6,17 +6,11 @@
 
 #[path = "../../src/extras/packed/compact.rs"]
 mod compact;
-#[path = "../../src/extras/packed/counting.rs"]
-mod counting;
 #[path = "../../src/extras/packed/format.rs"]
 mod format;
-#[path = "../../src/extras/packed/scratch.rs"]
-mod scratch;
-#[path = "../../src/extras/packed/sort.rs"]
-mod sort;
 
+use compact::Key;
 use format::Field;
-use sort::Key;
 use std::cmp::Ordering;
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
@@ -75,25 +69,27 @@ impl Workspace {
     #[inline(never)]
     pub fn compact(&mut self, method: Method, page: &mut [u8]) {
         match method {
-            Method::InPlace => compact::in_place(page),
+            Method::InPlace => compact::close_holes(page, None),
             Method::Qsort => self.by_sort(page, c_sort),
             Method::Callback => self.by_sort(page, |keys| {
                 keys.sort_unstable_by(black_box::<fn(&Key, &Key) -> Ordering>(Key::cmp));
             }),
             Method::SortUnstable => self.by_sort(page, <[Key]>::sort_unstable),
-            Method::Scratch => scratch::copy_through(page, &mut self.scratch.0),
-            Method::Quickest => scratch::quickest(page, &mut self.scratch.0),
+            Method::Scratch => compact::copy_through(page, &mut self.scratch.0),
+            Method::Quickest => compact::close_holes(page, Some(&mut self.scratch.0)),
         }
     }
 
     /// Compacts `page`, ordering its records by `order`.
     #[inline(never)]
     fn by_sort(&mut self, page: &mut [u8], order: impl FnOnce(&mut [Key])) {
-        let (count, _) = sort::collect(page, &mut self.keys);
+        let count = compact::collect(page, &mut self.keys);
         let keys = &mut self.keys[..count];
         order(keys);
         let mut slide = compact::Slide::new(page);
-        slide.records(page, keys);
+        for key in keys {
+            slide.add(page, key.number());
+        }
         slide.finish(page);
     }
 }

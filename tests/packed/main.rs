@@ -7,8 +7,6 @@ mod context_tree;
 mod models;
 mod page;
 mod page_corrupt;
-#[cfg(target_os = "linux")]
-mod page_stack;
 mod pool;
 
 use umalloc_support as support;

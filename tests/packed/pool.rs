@@ -1,9 +1,10 @@
 //! A packed pool's density, handles and refusals.
 
-use crate::support::{pattern, with_heap};
+use crate::support::{layout, pattern, with_heap};
 use fastrand::Rng;
-use umalloc::Heap;
+use std::collections::BTreeSet;
 use umalloc::packed::{Handle, PackedPool, PoolError};
+use umalloc::{AllocFlags, Heap};
 
 #[test]
 fn a_pool_stays_dense_when_nine_records_in_ten_are_removed() {
@@ -50,11 +51,21 @@ fn a_page_that_is_given_back_reaches_the_heap_whatever_its_neighbours_do() {
             let mut pool = PackedPool::with_page_size(heap, size).unwrap();
             let record = vec![0; pool.max_record_len()];
             let handles: Vec<_> = (0..1000).map(|_| pool.insert(&record).unwrap()).collect();
-            let before = heap.totals().free;
-            for handle in handles.into_iter().step_by(2) {
+            let remove = |handle| {
+                let start = pool.get(handle).unwrap().as_ptr().addr();
                 pool.remove(handle).unwrap();
+                start..start + record.len()
+            };
+            let given_back = Vec::from_iter(handles.into_iter().step_by(2).map(remove));
+
+            let take = || heap.try_alloc(layout(256, 8), AllocFlags::empty()).ok();
+            let blocks = Vec::from_iter(std::iter::from_fn(take));
+            let reused = BTreeSet::from_iter(blocks.iter().map(|block| block.addr().get()));
+            for page in given_back {
+                assert!(reused.range(page).next().is_some(), "pages of {size}");
             }
-            assert!(heap.totals().free >= before + 500 * size, "pages of {size}");
+            // SAFETY: each block is this heap's, and is not used again.
+            (blocks.into_iter()).for_each(|block| unsafe { heap.free(block) });
         });
     }
 }

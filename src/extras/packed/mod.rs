@@ -3,16 +3,16 @@
 //! A [`SlottedPage`] keeps records in one page that the caller supplies. A [`PackedPool`] keeps
 //! them in as many pages of a zone as they need, and gives back those that it can empty.
 
-mod check;
 mod compact;
-mod counting;
-mod error;
 mod format;
+mod handles;
 mod page;
+mod pages;
 mod pool;
-mod scratch;
-mod sort;
+mod table;
 
-pub use error::{Corruption, PageError};
-pub use page::SlottedPage;
-pub use pool::{Handle, PackedPool, PoolError, PoolStats};
+pub use format::Corruption;
+pub use handles::Handle;
+pub use page::{PageError, SlottedPage};
+pub use pool::{PackedPool, PoolStats};
+pub use table::PoolError;

@@ -1,31 +1,80 @@
 //! Records in one page, behind slot numbers.
 
-use super::error::PageError;
-use super::format::{self, Field, MAGIC, PAGE_SIZES, SLOT_LEN, Slot};
-use super::{check, compact, scratch};
 use core::fmt;
+
+use super::compact::close_holes;
+use super::format::{self, Corruption, Field, MAGIC, PAGE_SIZES, SLOT_LEN, Slot};
+
+/// Why a [`SlottedPage`] refused a request. The page is unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PageError {
+    /// The page is not between 1 KiB and 32 KiB.
+    BadPageSize {
+        /// The size that was given.
+        size: usize,
+    },
+    /// The record would not fit even an empty page.
+    RecordTooLarge {
+        /// The record's length.
+        len: usize,
+        /// The longest record that a page of this size holds.
+        max: usize,
+    },
+    /// The record would not fit even after compaction.
+    PageFull {
+        /// The bytes that the request needs, with those of a new slot.
+        needed: usize,
+        /// The bytes that are free.
+        free: usize,
+    },
+    /// The slot holds no record.
+    NoSuchRecord {
+        /// The slot's number.
+        slot: u16,
+    },
+    /// The scratch page is shorter than the page.
+    ScratchTooSmall {
+        /// The scratch page's length.
+        len: usize,
+        /// The page's size.
+        needed: usize,
+    },
+    /// The image breaks a rule of the format.
+    Corrupt(Corruption),
+}
+
+impl fmt::Display for PageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BadPageSize { size } => {
+                write!(f, "a page of {size} bytes is not between 1 KiB and 32 KiB")
+            }
+            Self::RecordTooLarge { len, max } => {
+                write!(f, "a record of {len} bytes is over the maximum of {max}")
+            }
+            Self::PageFull { needed, free } => {
+                write!(f, "the page is full: {needed} bytes needed, {free} free")
+            }
+            Self::NoSuchRecord { slot } => write!(f, "slot {slot} holds no record"),
+            Self::ScratchTooSmall { len, needed } => {
+                write!(f, "the scratch page has {len} bytes and needs {needed}")
+            }
+            Self::Corrupt(cause) => write!(f, "corrupt page: {cause}"),
+        }
+    }
+}
+
+impl core::error::Error for PageError {}
 
 /// Variable-length records in one page, behind slot numbers that compaction does not change.
 ///
 /// The page is any 1 to 32 KiB of bytes, at any alignment: a `&mut [u8]`, an array or a box, or a
 /// `&[u8]` to read only. It has a 16-byte header, and each record costs a 4-byte slot. All state is
 /// in those bytes, so [`as_bytes`](Self::as_bytes) can be stored and [opened](Self::open) later.
-///
-/// ```
-/// use umalloc::packed::SlottedPage;
-///
-/// let mut page = SlottedPage::new([0u8; 8192])?;
-/// let motd = page.insert(b"welcome")?;
-/// let host = page.insert(b"vax")?;
-/// page.update(host, b"a longer name")?;
-/// page.remove(motd)?;
-/// page.compact();
-/// assert_eq!(page.get(host)?, b"a longer name");
-/// # Ok::<(), umalloc::packed::PageError>(())
-/// ```
 #[derive(Clone)]
 pub struct SlottedPage<B> {
-    /// An image that passes [`check::image`].
+    /// An image that passes [`format::check`].
     bytes: B,
 }
 
@@ -33,12 +82,9 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
     /// Opens an existing page image, after checking its header and every slot.
     ///
     /// The records' contents are not checked: there is no checksum.
-    ///
-    /// # Errors
-    /// [`PageError::BadPageSize`] or [`PageError::Corrupt`].
     pub fn open(bytes: B) -> Result<Self, PageError> {
         check_size(bytes.as_ref().len())?;
-        check::image(bytes.as_ref()).map_err(PageError::Corrupt)?;
+        format::check(bytes.as_ref()).map_err(PageError::Corrupt)?;
         Ok(Self::trusted(bytes))
     }
 
@@ -49,9 +95,6 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
     }
 
     /// The record in `slot`.
-    ///
-    /// # Errors
-    /// [`PageError::NoSuchRecord`].
     pub fn get(&self, slot: u16) -> Result<&[u8], PageError> {
         Ok(&self.as_bytes()[self.occupied(slot)?.range()])
     }
@@ -102,7 +145,6 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
         self.bytes
     }
 
-    /// Reads a field of the header.
     fn field(&self, field: Field) -> usize {
         field.get(self.as_bytes())
     }
@@ -148,9 +190,6 @@ impl<B: AsRef<[u8]>> SlottedPage<B> {
 
 impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     /// Makes `bytes` an empty page. Only the header is written.
-    ///
-    /// # Errors
-    /// [`PageError::BadPageSize`].
     pub fn new(bytes: B) -> Result<Self, PageError> {
         check_size(bytes.as_ref().len())?;
         let mut page = Self::trusted(bytes);
@@ -168,9 +207,6 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     }
 
     /// Stores `record` in the lowest vacant slot, compacting the page if that makes it fit.
-    ///
-    /// # Errors
-    /// [`PageError::RecordTooLarge`] or [`PageError::PageFull`].
     pub fn insert(&mut self, record: &[u8]) -> Result<u16, PageError> {
         let (slot, place) = self.reserve(record.len(), None)?;
         place.copy_from_slice(record);
@@ -178,9 +214,6 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     }
 
     /// As [`insert`](Self::insert), but any compaction is a [`compact_with`](Self::compact_with).
-    ///
-    /// # Errors
-    /// Those of both calls.
     pub fn insert_with(&mut self, record: &[u8], scratch: &mut [u8]) -> Result<u16, PageError> {
         let scratch = self.fit_scratch(scratch)?;
         let (slot, place) = self.reserve(record.len(), Some(scratch))?;
@@ -189,18 +222,12 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     }
 
     /// The record in `slot`, to change in place.
-    ///
-    /// # Errors
-    /// [`PageError::NoSuchRecord`].
     pub fn get_mut(&mut self, slot: u16) -> Result<&mut [u8], PageError> {
         let range = self.occupied(slot)?.range();
         Ok(&mut self.bytes.as_mut()[range])
     }
 
     /// Replaces the record in `slot` by one of any length, which may use the old one's room.
-    ///
-    /// # Errors
-    /// [`PageError::NoSuchRecord`], [`PageError::RecordTooLarge`] or [`PageError::PageFull`].
     pub fn update(&mut self, slot: u16, record: &[u8]) -> Result<(), PageError> {
         let place = self.replace(slot, record.len(), None)?;
         place.copy_from_slice(record);
@@ -208,9 +235,6 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     }
 
     /// As [`update`](Self::update), but any compaction is a [`compact_with`](Self::compact_with).
-    ///
-    /// # Errors
-    /// Those of both calls.
     pub fn update_with(
         &mut self,
         slot: u16,
@@ -224,9 +248,6 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
     }
 
     /// Removes the record in `slot`. A later insert may get the same number.
-    ///
-    /// # Errors
-    /// [`PageError::NoSuchRecord`].
     pub fn remove(&mut self, slot: u16) -> Result<(), PageError> {
         let old = self.occupied(slot)?;
         let (page, number) = (self.bytes.as_mut(), usize::from(slot));
@@ -254,10 +275,8 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlottedPage<B> {
         close_holes(self.bytes.as_mut(), None);
     }
 
-    /// As [`compact`](Self::compact), but copies through `scratch` where that beats sorting.
-    ///
-    /// # Errors
-    /// [`PageError::ScratchTooSmall`].
+    /// As [`compact`](Self::compact), but copies through `scratch` where that beats sorting. It
+    /// must be at least as long as the page.
     pub fn compact_with(&mut self, scratch: &mut [u8]) -> Result<(), PageError> {
         let scratch = self.fit_scratch(scratch)?;
         close_holes(self.bytes.as_mut(), Some(scratch));
@@ -334,19 +353,8 @@ fn check_size(size: usize) -> Result<(), PageError> {
     }
 }
 
-/// Compacts `page`, if it needs it.
-#[inline]
-fn close_holes(page: &mut [u8], scratch: Option<&mut [u8]>) {
-    match scratch {
-        _ if !compact::has_holes(page) => {}
-        Some(scratch) => scratch::quickest(page, scratch),
-        None => compact::in_place(page),
-    }
-}
-
 /// Takes `len` bytes from the top of the gap for slot `number`, and returns them. The caller has
 /// made sure that the gap is long enough.
-#[inline]
 fn carve(page: &mut [u8], number: usize, len: usize) -> &mut [u8] {
     let upper = Field::Upper.get(page) - len;
     Field::Upper.set(page, upper);
@@ -361,7 +369,6 @@ fn carve(page: &mut [u8], number: usize, len: usize) -> &mut [u8] {
 
 /// Counts the bytes of `old` as free. They join the gap if they touch it, and otherwise become a
 /// hole.
-#[inline]
 fn release(page: &mut [u8], old: Slot) {
     Field::Bytes.set(page, Field::Bytes.get(page) - old.len());
     if old.offset() == Field::Upper.get(page) {

@@ -1,7 +1,6 @@
 //! The table from handles to the places of their records.
 
-use super::PoolError;
-use super::table::Table;
+use super::table::{PoolError, Table};
 use crate::HeapRef;
 
 /// The bits of a packed [`Place`] that hold the slot. A pool's record takes at least 8 bytes of a
@@ -44,9 +43,7 @@ impl Handle {
 /// Where a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Place {
-    /// The page's number.
     pub(super) page: u32,
-    /// The slot in that page.
     pub(super) slot: u16,
 }
 
@@ -55,57 +52,46 @@ pub(super) struct Place {
 ///
 /// An odd generation means that the value is a [`Place`]. Otherwise it is the next spare entry.
 #[derive(Clone, Copy)]
-struct Entry([u8; 7]);
+#[repr(C, packed)]
+struct Entry {
+    value: u32,
+    generation: [u8; 3],
+}
 
 impl Entry {
-    /// Packs the two.
-    #[inline]
-    fn new(value: u32, generation: u32) -> Self {
-        let ([a, b, c, d], [e, f, g, _]) = (value.to_le_bytes(), generation.to_le_bytes());
-        Self([a, b, c, d, e, f, g])
-    }
-
-    /// A live entry.
-    #[inline]
     fn live(place: Place, generation: u32) -> Self {
         Self::new(place.page << SLOT_BITS | u32::from(place.slot), generation)
     }
 
-    /// The value.
-    #[inline]
-    fn value(self) -> u32 {
-        let [a, b, c, d, ..] = self.0;
-        u32::from_le_bytes([a, b, c, d])
+    fn new(value: u32, generation: u32) -> Self {
+        let [generation @ .., _] = generation.to_le_bytes();
+        Self { value, generation }
     }
 
-    /// The generation.
-    #[inline]
     fn generation(self) -> u32 {
-        let [.., e, f, g] = self.0;
-        u32::from_le_bytes([e, f, g, 0])
+        let [a, b, c] = self.generation;
+        u32::from_le_bytes([a, b, c, 0])
     }
 
     /// The record's place, if the entry is live.
-    #[inline]
     fn place(self) -> Option<Place> {
-        (self.generation() % 2 == 1).then(|| Place {
-            page: self.value() >> SLOT_BITS,
-            slot: (self.value() % (1 << SLOT_BITS)) as u16,
-        })
+        let (page, slot) = (
+            self.value >> SLOT_BITS,
+            (self.value % (1 << SLOT_BITS)) as u16,
+        );
+        (self.generation() % 2 == 1).then_some(Place { page, slot })
     }
 }
 
 /// The table of handles. It has as many entries as there have ever been live records at one time,
 /// plus any that are retired.
 pub(super) struct Handles<H: HeapRef> {
-    /// The entries.
     entries: Table<Entry, H>,
     /// The first spare entry.
     spare: u32,
 }
 
 impl<H: HeapRef> Handles<H> {
-    /// No handles.
     pub(super) const fn new(heap: H) -> Self {
         Self {
             entries: Table::new(heap),
@@ -119,7 +105,6 @@ impl<H: HeapRef> Handles<H> {
     }
 
     /// Where the record of `handle` is.
-    #[inline]
     pub(super) fn find(&self, handle: Handle) -> Result<Place, PoolError> {
         let entry = self.entries.get(handle.number);
         let current = entry.filter(|entry| entry.generation() == handle.generation);
@@ -137,7 +122,6 @@ impl<H: HeapRef> Handles<H> {
     }
 
     /// Makes sure that there is a spare entry, and returns the number that [`Self::issue`] will use.
-    #[inline]
     pub(super) fn prepare(&mut self) -> Result<u32, PoolError> {
         if self.spare == NONE {
             self.spare = self.entries.push(Entry::new(NONE, 0), NONE)?;
@@ -146,25 +130,22 @@ impl<H: HeapRef> Handles<H> {
     }
 
     /// Makes the prepared entry a handle to `place`.
-    #[inline]
     pub(super) fn issue(&mut self, place: Place) -> Handle {
         let number = self.spare;
         let entry = &mut self.entries[number];
         let generation = entry.generation() + 1;
-        self.spare = entry.value();
+        self.spare = entry.value;
         *entry = Entry::live(place, generation);
         Handle { number, generation }
     }
 
     /// Notes that the record of live entry `number` has moved to `place`.
-    #[inline]
     pub(super) fn redirect(&mut self, number: u32, place: Place) {
         let entry = &mut self.entries[number];
         *entry = Entry::live(place, entry.generation());
     }
 
     /// Makes the handle of live entry `number` stale.
-    #[inline]
     pub(super) fn revoke(&mut self, number: u32) {
         let entry = &mut self.entries[number];
         let generation = (entry.generation() + 1) % GENERATIONS;
