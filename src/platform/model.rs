@@ -21,7 +21,7 @@ use std::boxed::Box;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 pub(crate) use lock::RawLock;
 use plain::{Clock, Plain};
 

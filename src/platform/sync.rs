@@ -1,11 +1,11 @@
 //! The atomic types, and the few read-modify-write operations, for every target.
 
 #[cfg(not(loom))]
-pub(crate) use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+pub(crate) use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 pub(crate) use core::sync::atomic::{Ordering, compiler_fence};
 
 #[cfg(loom)]
-pub(crate) use super::model::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+pub(crate) use super::model::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 pub(crate) use imp::{RawLock, add, replace};
 

@@ -122,7 +122,7 @@ fn a_zone_with_the_flag_calls_no_source_even_for_its_own_record<P: Platform>() {
     let heap = HeapOn::<P, _>::with_source(&lender);
     let config = ZoneConfig::of::<[u64; 20]>("flagged");
     let zones = [config, config.source(own)].map(|config| TypedZone::with_config(&heap, config));
-    let ask = |nth: usize| zones[nth].alloc_uninit(ALONE);
+    let ask = |nth: usize| zones[nth].alloc_in_place([0_u64; 20], ALONE);
     for nth in 0..2 {
         let refusal = ask(nth).err();
         assert_eq!(refusal, Some(AllocError::OutOfMemory));

@@ -224,17 +224,10 @@ fn trait_objects_of_several_zones_share_a_list_and_go_home() {
 }
 
 #[test]
-fn only_a_sole_pointer_can_be_pinned() {
+fn the_clones_of_a_pinned_pointer_are_pinned() {
     let zone = zone();
-    let strong = zone.alloc((1, PhantomPinned)).unwrap();
-    let (copy, weak) = (strong.clone(), ZoneArc::downgrade(&strong));
-    let strong = ZoneArc::try_into_pin(strong).unwrap_err();
-    drop(copy);
-    let strong = ZoneArc::try_into_pin(strong).unwrap_err();
-    drop(weak);
-    let pinned = ZoneArc::try_into_pin(strong).unwrap();
-    assert!(std::ptr::eq(&*pinned, &*pinned.clone()));
-    assert_eq!(zone.pin((2, PhantomPinned)).unwrap().0, 2);
+    let pinned = zone.pin((2, PhantomPinned)).unwrap();
+    assert!(pinned.0 == 2 && std::ptr::eq(&*pinned, &*pinned.clone()));
 }
 
 #[test]

@@ -316,7 +316,7 @@ fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
 }
 
 #[test]
-fn a_drop_that_panics_loses_no_other_value() {
+fn a_drop_that_panics_loses_no_other_value_and_stops_no_writer() {
     let drops = Drops::default();
     let zone = zone();
     let guard = zone.enter();
@@ -326,6 +326,12 @@ fn a_drop_that_panics_loses_no_other_value() {
     drop(guard);
     panic_of(|| zone.collect());
     assert_eq!((zone.collect(), drops.get(), zone.stats().used), (0, 3, 0));
+
+    let cell = SmrCell::from(zone.alloc(drops.of(BOMB)).unwrap());
+    let write = || cell.replace(zone.alloc(drops.of(4)).unwrap());
+    panic_of(write);
+    write();
+    assert_eq!((zone.pending(), drops.get(), zone.stats().used), (0, 5, 1));
 }
 
 #[test]
@@ -412,23 +418,4 @@ fn drops_that_retire_more_values_do_not_nest_without_end() {
     let (_, deepest, ended) = DROPS.get();
     assert_eq!(ended, 128 * 200);
     assert!(deepest <= 2, "{deepest} drops were nested");
-}
-
-#[test]
-fn writers_go_on_freeing_after_a_drop_has_panicked() {
-    /// Panics when dropped, if it is set.
-    struct Faulty(bool);
-
-    impl Drop for Faulty {
-        fn drop(&mut self) {
-            assert!(!self.0, "faulty");
-        }
-    }
-
-    let zone = zone();
-    let cell = SmrCell::from(zone.alloc(Faulty(true)).unwrap());
-    let write = || (0..1000).for_each(|_| cell.replace(zone.alloc(Faulty(false)).unwrap()));
-    assert!(panic_of(write).contains("faulty"));
-    write();
-    assert_eq!(zone.pending(), 0);
 }

@@ -66,7 +66,7 @@ fn assert_all_home<P: Platform, const N: usize>(set: &Domains<P, N>) {
 fn each_placement_tries_its_domains_in_order() {
     let set = set_of::<HintedSim, 4>(MIB);
     on_cpu(Some(2), || {
-        assert_eq!((set.home(), served(set, SMALL, Local)), (2, vec![2; 10]));
+        assert_eq!(served(set, SMALL, Local), [2; 10]);
         assert_eq!(served(set, HUGE, Local), [2, 3, 0, 1]);
         assert_eq!(set.spills(), [0, 0, 3, 0]);
         assert_eq!(served(set, HUGE, LocalOnly), [2]);
@@ -124,7 +124,6 @@ fn bad_input_names_the_cause_and_changes_nothing() {
     assert_eq!(set.keep(3), missing);
     assert_eq!(set.set_fallbacks(3, &[]), missing);
     assert_eq!(set.set_fallbacks(0, &[2, 3]), missing);
-    assert_eq!(set.try_domain(3).map(drop), missing);
     assert_eq!(
         DomainError::NoSuchDomain(3).to_string(),
         "the set has no domain 3"
@@ -262,7 +261,6 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu_in_a_fallback() {
     set.add_memory(1, memory(4 * MIB)).unwrap();
     let take = |flags| set.try_alloc(SMALL, Prefer(0), flags);
     migrate(1);
-    // A class is cached only once it is in steady use.
     for _ in 0..1000 {
         // SAFETY: it is live, with this layout.
         unsafe { set.dealloc(take(AllocFlags::empty()).unwrap().as_ptr(), SMALL) };

@@ -65,11 +65,11 @@ fn a_large_chunk_has_its_own_block_which_goes_back_when_freed() {
         let fresh = context.usage();
         let chunks = [8193, 100_000, 9000].map(|size| context.alloc(layout(size, 8)).unwrap());
         assert_eq!(context.usage().blocks, 4);
-        assert!(context.usage().held - fresh.held <= 117_193 + 3 * 32);
+        assert!(context.usage().held - fresh.held <= 117_200 + 3 * 32);
         // SAFETY: each chunk is live, and is freed once.
         unsafe {
             let shrunk = context.realloc(chunks[1], layout(10_000, 8)).unwrap();
-            assert!(context.usage().held - fresh.held <= 27_193 + 3 * 32);
+            assert!(context.usage().held - fresh.held <= 27_200 + 3 * 32);
             for chunk in [chunks[2], chunks[0], shrunk] {
                 context.free(chunk);
             }

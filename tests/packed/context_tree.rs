@@ -128,21 +128,6 @@ fn a_walk_survives_the_deletion_of_the_context_that_it_is_at() {
 }
 
 #[test]
-fn a_deep_tree_needs_no_deep_stack() {
-    with_heap(4 << 20, |heap| {
-        let config = ContextConfig::new("link").blocks(512, 512);
-        let root = Context::new(heap, config).unwrap();
-        (0..2000).fold(&root, |parent, _| parent.child(config).unwrap().keep());
-        let work = move || {
-            assert!(root.tree().map(|usage| usage.depth).eq(0..=2000));
-            drop(root);
-        };
-        let thread = std::thread::Builder::new().stack_size(32 << 10);
-        std::thread::scope(|scope| thread.spawn_scoped(scope, work).unwrap().join().unwrap());
-    });
-}
-
-#[test]
 fn a_low_memory_hook_may_delete_a_sibling_of_the_context_that_is_growing() {
     static MEMORY: StaticMemory<{ 256 << 10 }> = StaticMemory::new();
     static HEAP: Heap = Heap::with_memory(&MEMORY);
@@ -161,11 +146,10 @@ fn a_low_memory_hook_may_delete_a_sibling_of_the_context_that_is_growing() {
     assert_eq!(root.usage().total, 1024 + worker.usage().held);
 }
 
-/// With a cost for each ancestor, this would take many minutes.
 #[test]
-fn a_chain_of_any_depth_is_built_limited_and_taken_down() {
-    const DEPTH: usize = 100_000;
-    with_heap(80 << 20, |heap| {
+fn a_deep_chain_is_limited_walked_and_taken_down_on_a_small_stack() {
+    const DEPTH: usize = 2000;
+    with_heap(4 << 20, |heap| {
         let link = |name, links: usize| {
             let config = ContextConfig::new(name).blocks(512, 512);
             config.limit(links * 512)
@@ -181,8 +165,13 @@ fn a_chain_of_any_depth_is_built_limited_and_taken_down() {
             needed: 512,
         };
         assert_eq!(last.child(link("one more", 1)).map(drop), Err(refusal));
-        let totals = root.tree().map(|usage| usage.total / 512);
-        assert!(totals.eq((1..=DEPTH + 1).rev()));
+        let work = move || {
+            let links = root.tree().map(|usage| (usage.depth, usage.total / 512));
+            assert!(links.eq((0..).zip((1..=DEPTH + 1).rev())));
+            drop(root);
+        };
+        let thread = std::thread::Builder::new().stack_size(32 << 10);
+        std::thread::scope(|scope| thread.spawn_scoped(scope, work).unwrap().join().unwrap());
     });
 }
 

@@ -53,8 +53,9 @@ fn large_values_never_touch_the_stack<H: Rig>(heap: H) {
 fn zeroed_items_can_be_had<H: Rig>(heap: H) {
     let zone = TypedZone::new(heap, "zeroed");
     drop(zone.alloc([u64::MAX; 40]).unwrap());
-    // SAFETY: zeroes are integers.
-    let zeroed = unsafe { ZoneBox::assume_init(zone.alloc_uninit(AllocFlags::ZERO).unwrap()) };
+    // SAFETY: the request zeroes the item, and zeroes are integers.
+    let as_it_is = unsafe { init::from_fn::<[u64; 40]>(|_| ()) };
+    let zeroed = zone.alloc_in_place(as_it_is, AllocFlags::ZERO).unwrap();
     assert_eq!(*zeroed, [0; 40]);
 }
 

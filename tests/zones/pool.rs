@@ -127,9 +127,9 @@ fn a_pool_refuses_zeroing<H: Rig>(heap: H) {
 
 fn a_pool_keeps_what_is_on_loan<H: Rig>(heap: H) {
     let pool = Pool::<Buffer, H>::new(heap, "buffer");
-    let kept = PoolBox::leak(pool.get().unwrap());
+    let mut kept = pool.get().unwrap();
     kept.text.push_str("kept");
-    let kept = &raw mut *kept;
+    let kept = PoolBox::into_raw(kept);
     let pool = pool.destroy().unwrap_err().into_zone();
     // SAFETY: the pointer is from a box of this pool.
     assert_eq!(unsafe { PoolBox::from_raw(kept, &pool) }.text, "kept");

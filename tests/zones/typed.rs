@@ -5,9 +5,7 @@ use std::marker::PhantomPinned;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
-use umalloc::{
-    AllocError, AllocFlags, Heap, Reclaim, StaticMemory, TypedZone, ZoneBox, ZoneConfig, ZoneError,
-};
+use umalloc::{AllocError, Heap, Reclaim, StaticMemory, TypedZone, ZoneBox, ZoneConfig, ZoneError};
 
 use crate::rig::{Count, Rig, Tracked, heap_of, on_all_cpus};
 
@@ -47,7 +45,6 @@ fn each_value_is_dropped_once<H: Rig>(heap: H) {
     let zone = in_use.into_zone();
     // SAFETY: the pointer is from a box of this zone.
     drop(unsafe { ZoneBox::from_raw(raw, &zone) });
-    drop(zone.alloc_uninit(AllocFlags::empty()).unwrap());
     assert_eq!(drops.get(), 3);
     zone.destroy().unwrap();
 }

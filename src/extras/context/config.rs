@@ -1,6 +1,6 @@
-//! How a context is set up.
+//! How a context is set up, and why it refuses a request.
 
-use super::error::ContextError;
+use core::fmt;
 
 /// The smallest first block: the context's own state, and some room.
 pub(super) const MIN_BLOCK: usize = 512;
@@ -55,6 +55,20 @@ impl ContextConfig {
             Err(ContextError::BadBlockSizes { first, max })
         }
     }
+
+    /// Checks that a context which holds `total` bytes may take `needed` more.
+    pub(super) fn check_limit(&self, total: usize, needed: usize) -> Result<(), ContextError> {
+        let context = self.name;
+        match (self.limit, total.checked_add(needed)) {
+            (_, None) => Err(ContextError::TooLarge),
+            (Some(limit), Some(sum)) if sum > limit => Err(ContextError::LimitExceeded {
+                context,
+                limit,
+                needed,
+            }),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl From<&'static str> for ContextConfig {
@@ -62,3 +76,55 @@ impl From<&'static str> for ContextConfig {
         Self::new(name)
     }
 }
+
+/// Why a [`Context`](super::Context) refused a request. Nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ContextError {
+    /// The heap has no block for the request.
+    OutOfMemory {
+        /// The smallest block that would have served.
+        needed: usize,
+    },
+    /// The request would take this context, or one above it, over its limit.
+    LimitExceeded {
+        /// The name of the context whose limit it is.
+        context: &'static str,
+        /// That limit.
+        limit: usize,
+        /// The fewest further bytes that would have served.
+        needed: usize,
+    },
+    /// With its header and alignment, the request is over `isize::MAX` bytes.
+    TooLarge,
+    /// The first block is under 512 bytes, or over the largest.
+    BadBlockSizes {
+        /// The first block's size.
+        first: usize,
+        /// The largest block's size.
+        max: usize,
+    },
+}
+
+impl fmt::Display for ContextError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfMemory { needed } => write!(f, "the heap has no block of {needed} bytes"),
+            Self::LimitExceeded {
+                context,
+                limit,
+                needed,
+            } => write!(
+                f,
+                "{needed} more bytes would take context \"{context}\" over its limit of {limit}"
+            ),
+            Self::TooLarge => f.write_str("the request is too large for the address space"),
+            Self::BadBlockSizes { first, max } => write!(
+                f,
+                "a first block of {first} bytes is not between {MIN_BLOCK} and the largest, {max}"
+            ),
+        }
+    }
+}
+
+impl core::error::Error for ContextError {}

@@ -11,20 +11,7 @@ use crate::{HeapOn, TooManyHooks, Totals};
 
 /// One domain of a set. It is a [`HeapRef`], so zones, pools and contexts of every kind can live
 /// in it, and take memory from it alone.
-///
-/// ```
-/// use umalloc::domain::{Domain, Domains};
-/// use umalloc::{TypedZone, platform::Portable};
-///
-/// static DOMAINS: Domains<Portable, 2> = Domains::new();
-/// static RINGS: TypedZone<[u64; 64], Domain<Portable>> = TypedZone::new(DOMAINS.domain(1), "ring");
-///
-/// DOMAINS.add_memory(1, vec![0; 1 << 20].leak())?;
-/// assert_eq!(DOMAINS.domain_of(&*RINGS.alloc([0; 64])?), Some(1));
-/// # Ok::<(), Box<dyn core::error::Error>>(())
-/// ```
 pub struct Domain<'d, P: Platform, const CPUS: usize = 32> {
-    /// Its heap.
     pub(super) heap: &'d HeapOn<P, NoSource, CPUS>,
 }
 
@@ -61,10 +48,6 @@ impl<'d, P: Platform, const CPUS: usize> Domain<'d, P, CPUS> {
 
     /// See [`HeapOn::on_low_memory`]. The hooks run only for a request that none of its domains has
     /// room for.
-    ///
-    /// # Errors
-    ///
-    /// If the domain already has eight.
     pub fn on_low_memory(self, hook: fn(Layout)) -> Result<(), TooManyHooks> {
         self.heap.on_low_memory(hook)
     }
@@ -93,12 +76,12 @@ unsafe impl<P: Platform, const CPUS: usize> Backing for Domain<'_, P, CPUS> {
     type Source = NoSource;
     type Heap = HeapOn<P, NoSource, CPUS>;
 
-    #[inline(always)]
+    #[inline]
     fn heap(&self) -> &Self::Heap {
         self.heap
     }
 
-    #[inline(always)]
+    #[inline]
     fn ports(&self) -> &Ports {
         self.heap.ports()
     }

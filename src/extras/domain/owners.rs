@@ -1,25 +1,21 @@
-//! Which domain a live block is in, without a lock.
+//! Which domain a live block is in, in one load, however many domains and regions there are.
 
 use core::ops::Range;
 
 use crate::platform::Platform;
 use crate::platform::lock::Lock;
-use crate::platform::sync::{AtomicU32, Ordering};
+use crate::platform::sync::{AtomicU8, Ordering};
 
-/// A *granule* is an aligned range of addresses, of 2 to this power. It is 16 MiB on 32-bit
-/// machines, whose kinds of RAM are commonly further apart than that. Elsewhere it is 64 MiB, to
-/// which NUMA nodes are commonly aligned.
-const GRANULE_BITS: u32 = if usize::BITS <= 32 { 24 } else { 26 };
+/// An entry covers an aligned range of addresses, of 2 to this power. That is 16 MiB on 32-bit machines,
+/// whose kinds of RAM are commonly further apart. Elsewhere it is 64 MiB, to which NUMA nodes are
+/// commonly aligned.
+const SPAN_BITS: u32 = if usize::BITS <= 32 { 24 } else { 26 };
 
-/// Entries in the table of granules, which covers 4 GiB on 32-bit machines and otherwise 1 TiB.
-/// Granules that are a multiple of that distance apart share an entry.
-const GRANULES: usize = if usize::BITS <= 32 { 1 << 8 } else { 1 << 14 };
+/// The table covers 4 GiB on 32-bit machines, and otherwise repeats every 1 TiB.
+const ENTRIES: usize = if usize::BITS <= 32 { 1 << 8 } else { 1 << 14 };
 
-/// In the table: no domain has memory here.
-const EMPTY: u32 = 0;
-/// In the table: several domains have memory here. Any higher value is the tag of the only domain
-/// that has.
-const MIXED: u32 = 1;
+/// An entry for addresses where several domains have memory.
+const MIXED: u8 = u8::MAX;
 
 /// The map from addresses to domains.
 ///
@@ -28,12 +24,11 @@ const MIXED: u32 = 1;
 /// The regions of different domains do not overlap, and each is [marked](Owners::mark) before its
 /// heap gets it.
 pub(super) struct Owners {
-    /// Each granule's entry, which only goes from [`EMPTY`] to a tag to [`MIXED`].
+    /// Each only goes from 0, to a domain's number plus one, to [`MIXED`].
     ///
-    /// Relaxed: a region is marked before its heap gets it, and the heap's lock orders that before
-    /// any block of it is handed out, and so before that block's free. The free therefore sees its
-    /// own domain's tag, or `MIXED`.
-    granules: [AtomicU32; GRANULES],
+    /// Relaxed: the heap's lock orders a region's mark before any block of it is handed out, and so
+    /// before that block's free. The free therefore sees its own domain, or `MIXED`.
+    entries: [AtomicU8; ENTRIES],
     /// Held to write an entry. No other lock is taken under it.
     writing: Lock<()>,
 }
@@ -42,27 +37,25 @@ impl Owners {
     /// No regions, all zeroes.
     pub(super) const fn new() -> Self {
         Self {
-            granules: [const { AtomicU32::new(EMPTY) }; GRANULES],
+            entries: [const { AtomicU8::new(0) }; ENTRIES],
             writing: Lock::new(()),
         }
     }
 
-    /// The tag of the domain of the live block at `address`, unless its entry is mixed. For any
-    /// address at all, a result is a tag that was passed to [`mark`](Self::mark).
-    #[inline(always)]
-    pub(super) fn sole(&self, address: usize) -> Option<usize> {
-        let entry = self.granules[(address >> GRANULE_BITS) % GRANULES].load(Ordering::Relaxed);
-        (entry > MIXED).then_some(entry as usize)
+    /// The domain of the live block at `address`. If its entry is mixed, a number that no domain has.
+    #[inline]
+    pub(super) fn find(&self, address: usize) -> usize {
+        let entry = self.entries[(address >> SPAN_BITS) % ENTRIES].load(Ordering::Relaxed);
+        usize::from(entry).wrapping_sub(1)
     }
 
-    /// Marks the granules of `range`, which is not empty, for the domain with the tag `own`. If the
-    /// heap then refuses the region, the marks stay. They may slow frees near it, but never send
-    /// one to the wrong heap.
-    pub(super) fn mark<P: Platform>(&self, range: Range<usize>, own: u32) {
-        let granules = range.start >> GRANULE_BITS..=(range.end - 1) >> GRANULE_BITS;
-        for granule in granules.take(GRANULES) {
-            let (entry, _writing) = (&self.granules[granule % GRANULES], self.writing.lock::<P>());
-            let is_sole = [EMPTY, own].contains(&entry.load(Ordering::Relaxed));
+    /// Marks `range`, which is not empty, for `domain`. If the heap then refuses the region, the marks
+    /// stay. They may slow frees near it, but never send one to the wrong heap.
+    pub(super) fn mark<P: Platform>(&self, range: Range<usize>, domain: usize) {
+        let own = domain as u8 + 1;
+        for span in (range.start >> SPAN_BITS..=(range.end - 1) >> SPAN_BITS).take(ENTRIES) {
+            let (entry, _writing) = (&self.entries[span % ENTRIES], self.writing.lock::<P>());
+            let is_sole = [0, own].contains(&entry.load(Ordering::Relaxed));
             entry.store(if is_sole { own } else { MIXED }, Ordering::Relaxed);
         }
     }
@@ -73,26 +66,19 @@ mod tests {
     use super::*;
     use crate::platform::Portable;
 
-    /// Bytes in a granule.
-    const GRANULE: usize = 1 << GRANULE_BITS;
-
     #[test]
-    fn a_granule_names_a_domain_only_while_no_other_has_a_byte_of_it() {
-        let owners = Owners::new();
-        owners.mark::<Portable>(GRANULE..3 * GRANULE, 7);
-        owners.mark::<Portable>(3 * GRANULE..4 * GRANULE + 1, 63);
-        owners.mark::<Portable>(5 * GRANULE - 1..5 * GRANULE, 9);
-        owners.mark::<Portable>(4 * GRANULE + 9..4 * GRANULE + 10, 63);
-        let found = [0, 1, 2, 3, 4, 5].map(|granule| owners.sole(granule * GRANULE));
+    fn an_entry_names_a_domain_only_while_no_other_has_a_byte_under_it() {
+        let (owners, span) = (Owners::new(), 1 << SPAN_BITS);
+        let find = |number: usize| Some(owners.find(number * span)).filter(|&it| it < 64);
+        owners.mark::<Portable>(span..3 * span, 7);
+        owners.mark::<Portable>(3 * span..4 * span + 1, 63);
+        owners.mark::<Portable>(5 * span - 1..5 * span, 9);
+        owners.mark::<Portable>(4 * span + 9..4 * span + 10, 63);
+        let found = [0, 1, 2, 3, 4, 5].map(find);
         assert_eq!(found, [None, Some(7), Some(7), Some(63), None, None]);
-    }
-
-    #[test]
-    #[cfg(target_pointer_width = "64")]
-    fn granules_that_share_an_entry_are_mixed() {
-        let owners = Owners::new();
-        owners.mark::<Portable>(1..2, 7);
-        owners.mark::<Portable>(GRANULES * GRANULE..(GRANULES + 2) * GRANULE, 9);
-        assert_eq!((owners.sole(1), owners.sole(GRANULE)), (None, Some(9)));
+        if let Some(repeat) = ENTRIES.checked_mul(span) {
+            owners.mark::<Portable>(repeat..repeat + 2 * span, 9);
+            assert_eq!([0, 1].map(find), [Some(9), None]);
+        }
     }
 }

@@ -3,8 +3,10 @@
 use core::alloc::Layout;
 use core::fmt;
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
-use super::{Domain, Domains, Placement};
+use super::one::Domain;
+use super::set::{Domains, Placement};
 use crate::core::debug::Site;
 use crate::core::{AllocError, AllocFlags, ZoneConfig};
 use crate::extras::object::init::Init;
@@ -13,44 +15,19 @@ use crate::platform::Platform;
 
 /// A [`TypedZone`] in each domain of a set. A request picks among them by its [`Placement`]. A box
 /// remembers its zone, so its item returns to the right domain from any CPU.
-///
-/// ```
-/// use umalloc::domain::{DomainZone, Domains};
-/// use umalloc::platform::Portable;
-///
-/// static DOMAINS: Domains<Portable, 2> = Domains::new();
-/// static SOCKETS: DomainZone<[u64; 45], Portable, 2> = DomainZone::new(&DOMAINS, "socket");
-///
-/// DOMAINS.add_memory(1, vec![0; 1 << 20].leak())?;
-/// let socket = SOCKETS.alloc([0; 45])?;
-/// assert_eq!(SOCKETS.zones().each_ref().map(|zone| zone.stats().used), [0, 1]);
-/// # Ok::<(), Box<dyn core::error::Error>>(())
-/// ```
 pub struct DomainZone<'d, T, P: Platform, const N: usize, const CPUS: usize = 32> {
-    /// The set.
     set: &'d Domains<P, N, CPUS>,
-    /// The zone in each of its domains.
     zones: [TypedZone<T, Domain<'d, P, CPUS>>; N],
-    /// Their name.
-    name: &'static str,
 }
 
 impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P, N, CPUS> {
     /// A zone called `name`, which takes no memory in a domain until it is first used there.
-    ///
-    /// # Panics
-    ///
-    /// As for [`TypedZone::with_config`].
     pub const fn new(set: &'d Domains<P, N, CPUS>, name: &'static str) -> Self {
         Self::with_config(set, ZoneConfig::of::<T>(name))
     }
 
     /// A zone with flags or limits, which apply in each domain. A request falls back from a domain
-    /// that is at its limit.
-    ///
-    /// # Panics
-    ///
-    /// As for [`TypedZone::with_config`]. [`ZoneConfig::check`] returns an error instead.
+    /// that is at its limit. It panics as [`TypedZone::with_config`] does.
     pub const fn with_config(set: &'d Domains<P, N, CPUS>, config: ZoneConfig) -> Self {
         let mut zones = [const { MaybeUninit::uninit() }; N];
         let mut domain = 0;
@@ -63,15 +40,10 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
             // SAFETY: the loop wrote every element, and `MaybeUninit<Z>` has the layout of `Z`. The
             // old array drops none of them, so each zone has one owner.
             zones: unsafe { core::mem::transmute_copy(&zones) },
-            name: config.name,
         }
     }
 
-    /// Moves `value` into the zone, as [`Placement::Local`].
-    ///
-    /// # Errors
-    ///
-    /// Hands the value back, with the cause.
+    /// Moves `value` into the zone, as [`Placement::Local`], or hands it back with the cause.
     #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc(&self, value: T) -> Result<ZoneBox<'_, T, Domain<'d, P, CPUS>>, Rejected<T>> {
@@ -79,10 +51,6 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
     }
 
     /// [`DomainZone::alloc`], as `placement` and `flags` say.
-    ///
-    /// # Errors
-    ///
-    /// Hands the value back, with the cause.
     #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_placed(
@@ -91,17 +59,14 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
         placement: Placement,
         flags: AllocFlags,
     ) -> Result<ZoneBox<'_, T, Domain<'d, P, CPUS>>, Rejected<T>> {
-        match self.vacant(placement, flags) {
-            Ok(place) => Ok(ZoneBox::write(place, value)),
+        match self.take(placement, flags, Site::here()) {
+            // SAFETY: that domain's zone has just given the item.
+            Ok((domain, item)) => Ok(unsafe { self.zones[domain].fill(item, value) }),
             Err(error) => Err(Rejected { value, error }),
         }
     }
 
     /// Builds a value straight in its item; see [`TypedZone::alloc_in_place`].
-    ///
-    /// # Errors
-    ///
-    /// Names the cause. `init` has not run.
     #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     pub fn alloc_in_place(
@@ -110,23 +75,23 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
         placement: Placement,
         flags: AllocFlags,
     ) -> Result<ZoneBox<'_, T, Domain<'d, P, CPUS>>, AllocError> {
-        let mut place = self.vacant(placement, flags)?;
-        init.init(&mut place);
-        // SAFETY: `Init` promises that the place holds a valid `T` once `init` has returned.
-        Ok(unsafe { ZoneBox::assume_init(place) })
+        let (domain, item) = self.take(placement, flags, Site::here())?;
+        // SAFETY: that domain's zone has just given the item.
+        Ok(unsafe { self.zones[domain].fill(item, init) })
     }
 
-    /// An item with no value in it yet.
+    /// Allocates an item, and says from which domain's zone.
     #[inline]
-    #[cfg_attr(feature = "debug", track_caller)]
-    fn vacant(
+    fn take(
         &self,
         placement: Placement,
         flags: AllocFlags,
-    ) -> Result<ZoneBox<'_, MaybeUninit<T>, Domain<'d, P, CPUS>>, AllocError> {
-        let site = Site::here();
-        let attempt = |domain: usize, flags| self.zones[domain].alloc_uninit_at(flags, site);
-        (self.set).serve((Layout::new::<T>(), self.name), placement, flags, attempt)
+        site: Site,
+    ) -> Result<(usize, NonNull<u8>), AllocError> {
+        let need = (Layout::new::<T>(), self.zones[0].zone.config.name);
+        self.set.serve(need, placement, flags, |domain, flags| {
+            Ok((domain, self.zones[domain].take(flags, site)?))
+        })
     }
 
     /// The zone in each domain, for its figures, limit and reserve.

@@ -62,13 +62,11 @@ unsafe impl<T, F: FnOnce(&mut MaybeUninit<T>)> Init<T> for FromFn<T, F> {
 /// # Safety
 ///
 /// If `write` returns, it has left a valid `T` there, which nothing else owns.
-#[inline]
 pub unsafe fn from_fn<T>(write: impl FnOnce(&mut MaybeUninit<T>)) -> impl Init<T> {
     FromFn(write, PhantomData)
 }
 
 /// An [`Init`] that copies `template`, which may be a `static`.
-#[inline]
 pub fn copy_of<T: Copy>(template: &T) -> impl Init<T> {
     // SAFETY: `T` is `Copy`, so a copy of its bytes is a valid `T`. The place is borrowed mutably,
     // so it cannot overlap `template`.
@@ -76,7 +74,6 @@ pub fn copy_of<T: Copy>(template: &T) -> impl Init<T> {
 }
 
 /// An array with `element(index)` at each index. A panic drops the elements built so far.
-#[inline]
 pub fn array<T, I: Init<T>, const N: usize>(
     mut element: impl FnMut(usize) -> I,
 ) -> impl Init<[T; N]> {
@@ -117,7 +114,6 @@ impl<T: ?Sized> Drop for Built<T> {
 ///
 /// `field` is aligned, valid for writes, and used by nothing else while the guard lives.
 #[doc(hidden)]
-#[inline]
 pub unsafe fn __field<T, I: Init<T>>(field: *mut T, init: I) -> impl Sized + use<T, I> {
     // SAFETY: the caller promises that `field` is aligned, writable and not otherwise in use. It is
     // viewed as a `MaybeUninit<T>`, which needs no value.
@@ -127,19 +123,16 @@ pub unsafe fn __field<T, I: Init<T>>(field: *mut T, init: I) -> impl Sized + use
 
 /// For [`in_place!`](crate::in_place): gives a closure its type, with the lifetimes of `T` inferred.
 #[doc(hidden)]
-#[inline]
 pub fn __writer<T, F: FnOnce(&mut MaybeUninit<T>)>(write: F) -> F {
     write
 }
 
 /// For [`in_place!`](crate::in_place): has the compiler check a closure, which never runs.
 #[doc(hidden)]
-#[inline]
 pub fn __check<T>(_: *mut T, _: impl FnOnce(&T) -> T) {}
 
 /// For [`in_place!`](crate::in_place): [`mem::forget`], by a path that the caller cannot redirect.
 #[doc(hidden)]
-#[inline]
 pub fn __forget<T>(owners: T) {
     mem::forget(owners);
 }

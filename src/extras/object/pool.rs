@@ -2,16 +2,13 @@
 
 use core::fmt;
 use core::marker::PhantomData;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
-use super::forward::{forward_management, forward_to_value};
 use super::init::Init;
-use super::raw::expect_valid;
-use super::{Zone, uma_zalloc, uma_zfree};
-use crate::core::{
-    AllocError, AllocFlags, HeapRef, HookError, Hooks, ZoneConfig, ZoneError, ZoneFlags,
-};
+use super::macros::{debug_zone, owning_pointer, release_methods, zone_methods};
+use super::raw::{Zone, expect_valid, uma_zalloc, uma_zfree};
+use crate::core::{AllocError, AllocFlags, HeapRef, HookError, Hooks, ZoneError, ZoneFlags};
 use crate::platform::Invariant;
 
 /// An object that a [`Pool`] can keep.
@@ -29,7 +26,6 @@ pub trait Pooled: Sized + Send + 'static {
     fn create() -> Result<impl Init<Self>, HookError>;
 
     /// Readies the object for its next user, each time it is given back. A panic leaks it.
-    #[inline]
     fn recycle(&mut self) {}
 }
 
@@ -66,72 +62,15 @@ impl<T: Pooled> Hooks for Objects<T> {
 
 /// A named cache of objects that stay constructed between uses, lent out as [`PoolBox`]es.
 ///
-/// ```
-/// use umalloc::{Heap, HookError, Pool, Pooled, StaticMemory, init::Init};
-///
-/// struct Line(String);
-///
-/// impl Pooled for Line {
-///     fn create() -> Result<impl Init<Self>, HookError> {
-///         Ok(Line(String::with_capacity(200)))
-///     }
-///
-///     fn recycle(&mut self) {
-///         self.0.clear();
-///     }
-/// }
-///
-/// static MEMORY: StaticMemory<{ 1 << 20 }> = StaticMemory::new();
-/// static HEAP: Heap = Heap::with_memory(&MEMORY);
-/// static LINES: Pool<Line, &Heap> = Pool::new(&HEAP, "line");
-///
-/// LINES.get()?.0.push_str("used once");
-/// let line = LINES.get()?;
-/// assert!(line.0.is_empty() && line.0.capacity() >= 200);
-/// # Ok::<(), umalloc::AllocError>(())
-/// ```
+/// Zeroing would wipe them, so [`ZoneFlags::ZERO_FIRST`] and [`AllocFlags::ZERO`] are refused.
 pub struct Pool<T: Pooled, H: HeapRef> {
-    /// The raw zone. Invariant: its items fit `T`, and each holds one, whether free or in use.
+    /// Invariant: its items fit `T`, and each holds one, whether free or in use.
     zone: Zone<H, Objects<T>>,
 }
 
 impl<T: Pooled, H: HeapRef> Pool<T, H> {
-    /// The pool of `zone`, whose items fit `T`.
-    const fn over(zone: Zone<H, Objects<T>>) -> Self {
-        Self { zone }
-    }
-
-    /// A pool called `name`, which makes no object until it is first used.
-    ///
-    /// # Panics
-    ///
-    /// As for [`Pool::with_config`].
-    pub const fn new(heap: H, name: &'static str) -> Self {
-        Self::with_config(heap, ZoneConfig::of::<T>(name))
-    }
-
-    /// A pool with flags, limits or a source.
-    ///
-    /// # Panics
-    ///
-    /// As for [`TypedZone::with_config`](super::TypedZone::with_config), and with
-    /// [`ZERO_FIRST`](ZoneFlags::ZERO_FIRST).
-    pub const fn with_config(heap: H, config: ZoneConfig) -> Self {
-        if config.flags.contains(ZoneFlags::ZERO_FIRST) {
-            expect_valid(Err(ZoneError::ZeroingRefused));
-        }
-        let hooks = Objects(PhantomData);
-        Self::over(Zone::with_hooks(heap, config.fitting::<T>(), hooks))
-    }
-
-    /// Makes a pool now.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Zone::create`].
-    pub fn create(heap: H, config: ZoneConfig) -> Result<Self, ZoneError> {
-        Zone::create(heap, config.fitting::<T>(), Objects(PhantomData)).map(Self::over)
-    }
+    zone_methods!(T, Objects(PhantomData));
+    release_methods!();
 
     /// An object: a new one, or one as [`Pooled::recycle`] left it.
     ///
@@ -145,10 +84,6 @@ impl<T: Pooled, H: HeapRef> Pool<T, H> {
     }
 
     /// [`Pool::get`], served as `flags` say.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Pool::get`]. [`ZERO`](AllocFlags::ZERO) is refused.
     #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     pub fn get_with_flags(&self, flags: AllocFlags) -> Result<PoolBox<'_, T, H>, AllocError> {
@@ -156,14 +91,15 @@ impl<T: Pooled, H: HeapRef> Pool<T, H> {
         Ok(PoolBox { value, pool: self })
     }
 
-    forward_management!();
-}
-
-impl<T: Pooled, H: HeapRef> fmt::Debug for Pool<T, H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pool").field(&self.zone.config).finish()
+    const fn over(zone: Zone<H, Objects<T>>) -> Self {
+        if zone.config.flags.contains(ZoneFlags::ZERO_FIRST) {
+            expect_valid(Err(ZoneError::ZeroingRefused));
+        }
+        Self { zone }
     }
 }
+
+debug_zone!([T: Pooled, H: HeapRef] Pool<T, H>);
 
 /// An object on loan from a [`Pool`]. Dropping it, on any CPU, gives the object back.
 ///
@@ -171,37 +107,19 @@ impl<T: Pooled, H: HeapRef> fmt::Debug for Pool<T, H> {
 pub struct PoolBox<'z, T: Pooled, H: HeapRef> {
     /// Invariant: a live item of `pool` with a valid `T` in it, which only this box uses.
     value: NonNull<T>,
-    /// The pool.
     pool: &'z Pool<T, H>,
 }
 
 impl<'z, T: Pooled, H: HeapRef> PoolBox<'z, T, H> {
-    /// Turns the box into a raw pointer, and leaves the object in use. [`PoolBox::from_raw`] takes
-    /// it back.
-    #[inline]
-    #[must_use = "losing the pointer leaks the object"]
-    pub fn into_raw(this: Self) -> *mut T {
-        ManuallyDrop::new(this).value.as_ptr()
-    }
-
-    /// Takes back what [`PoolBox::into_raw`] or [`PoolBox::leak`] gave up.
+    /// Takes back what [`PoolBox::into_raw`] gave up.
     ///
     /// # Safety
     ///
     /// `value` came from a box of `pool`, holds a valid `T`, and is not otherwise used again.
-    #[inline]
     pub unsafe fn from_raw(value: *mut T, pool: &'z Pool<T, H>) -> Self {
         // SAFETY: the caller promises that `value` came from a box, so it is not null.
         let value = unsafe { NonNull::new_unchecked(value) };
         Self { value, pool }
-    }
-
-    /// Keeps the object for as long as the pool is borrowed: for ever, if it is a `static`.
-    #[inline]
-    pub fn leak(this: Self) -> &'z mut T {
-        // SAFETY: the box was the object's only user, by the invariant of `value`, and is consumed.
-        // A pool never drops an object that is in use.
-        unsafe { &mut *Self::into_raw(this) }
     }
 }
 
@@ -214,4 +132,4 @@ impl<T: Pooled, H: HeapRef> Drop for PoolBox<'_, T, H> {
     }
 }
 
-forward_to_value!(PoolBox, Pooled);
+owning_pointer!([T: Pooled, H: HeapRef] PoolBox<'_, T, H>);

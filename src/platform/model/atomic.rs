@@ -129,8 +129,6 @@ pub(crate) type AtomicBool = Atomic<bool>;
 /// Stands for core's.
 pub(crate) type AtomicU8 = Atomic<u8>;
 /// Stands for core's.
-pub(crate) type AtomicU32 = Atomic<u32>;
-/// Stands for core's.
 pub(crate) type AtomicUsize = Atomic<usize>;
 /// Stands for core's.
 pub(crate) type AtomicPtr<T> = Atomic<*mut T>;

@@ -19,7 +19,7 @@ const MODELS: [(&str, &str); 11] = [
     ("src/frames/direct.rs", "models::direct_map::"),
     ("src/frames/", "models::frames::"),
     ("src/extras/hosted/threads.rs", "models::guards::hosted::"),
-    ("src/extras/object/arc/", "models::counted::"),
+    ("src/extras/object/arc.rs", "models::counted::"),
     ("src/extras/object/raw/", "models::first_use::"),
     ("src/extras/object/smr/", "models::deferred::"),
     ("src/platform/guard/hinted.rs", "models::guards::hinted::"),

@@ -1,6 +1,5 @@
-//! [`Zone`]: making one, its first use, and its end.
+//! [`Zone`]: making one, its first use, managing it, and its end.
 
-mod control;
 #[cfg(feature = "capi")]
 mod for_c;
 mod request;
@@ -12,7 +11,7 @@ pub use request::{uma_zalloc, uma_zalloc_arg, uma_zfree, uma_zfree_arg};
 
 use crate::core::{
     AllocError, AllocFlags, AsStore, HeapRef, Hooks, ItemStore, NamedZone, NoHooks, Plugged,
-    Reclaim, Record, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, slot_offset,
+    Reclaim, Record, ZoneConfig, ZoneError, ZoneFlags, ZoneInUse, ZoneKind, ZoneStats, slot_offset,
 };
 use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 
@@ -37,15 +36,13 @@ use crate::platform::sync::{AtomicPtr, AtomicUsize, Ordering};
 pub struct Zone<H: HeapRef, L: Hooks = NoHooks> {
     /// The offset of its slot in every CPU's table. Before the first use it is `usize::MAX`, which is
     /// beyond every table, so that requests miss. It is published after `record`.
-    pub(super) offset: AtomicUsize,
+    offset: AtomicUsize,
     /// Its record, which it holds, or null before the first use.
     record: AtomicPtr<Record>,
-    /// Its heap.
     pub(super) heap: H,
-    /// Its hooks.
-    pub(super) hooks: L,
+    hooks: L,
     /// The hooks as a store, for a cache zone.
-    pub(super) as_store: Option<AsStore<L>>,
+    as_store: Option<AsStore<L>>,
     /// What it was made with, already checked.
     pub(crate) config: ZoneConfig,
 }
@@ -82,25 +79,18 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         }
     }
 
-    /// A zone whose items have the life cycle of `hooks`.
+    /// A zone whose items have the life cycle of `hooks`. It panics as [`Zone::new`] does.
     ///
     /// The hooks cannot be asked anything at compile time. If they keep state and `config` has
     /// [`ZERO_FIRST`](ZoneFlags::ZERO_FIRST), every request fails with
     /// [`AllocError::ZeroingRefused`].
-    ///
-    /// # Panics
-    ///
-    /// As for [`Zone::new`].
     pub const fn with_hooks(heap: H, config: ZoneConfig, hooks: L) -> Self {
         expect_valid(config.check());
         Self::unused(heap, config, hooks, None)
     }
 
-    /// A cache zone: buckets over `store`, whose items it never touches.
-    ///
-    /// # Panics
-    ///
-    /// As for [`Zone::new`].
+    /// A cache zone: buckets over `store`, whose items it never touches. It panics as
+    /// [`Zone::new`] does.
     pub const fn cache(heap: H, config: ZoneConfig, store: L) -> Self
     where
         L: ItemStore,
@@ -119,11 +109,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         Self::unused(heap, config, hooks, None).started(None)
     }
 
-    /// Makes a [cache zone](Zone::cache) now.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Zone::create`].
+    /// Makes a [cache zone](Zone::cache) now, or fails as [`Zone::create`] does.
     pub fn create_cache(heap: H, config: ZoneConfig, store: L) -> Result<Self, ZoneError>
     where
         L: ItemStore,
@@ -174,7 +160,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// The record, if the zone has been used.
-    pub(super) fn record(&self) -> Option<NonNull<Record>> {
+    fn record(&self) -> Option<NonNull<Record>> {
         // Acquire: pairs with the store in `start`.
         NonNull::new(self.record.load(Ordering::Acquire))
     }
@@ -239,10 +225,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     }
 
     /// Whether free items must keep their bytes.
-    pub(super) fn keeps_state(&self) -> bool {
-        match self.record() {
-            // SAFETY: a zone holds its record until it is dropped, and this one is borrowed.
-            Some(record) => unsafe { record.as_ref() }.keeps_state,
+    pub(crate) fn keeps_state(&self) -> bool {
+        match self.named() {
+            Some(zone) => zone.record.keeps_state,
             None => self.as_store.is_some() || self.hooks.keeps_state(),
         }
     }
@@ -251,12 +236,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     #[inline]
     fn named(&self) -> Option<NamedZone<'_, H::Platform>> {
         // SAFETY: a zone holds its record until it is dropped, and this one is borrowed.
-        Some(
-            self.heap
-                .core()
-                .zones
-                .named(unsafe { self.record()?.as_ref() }),
-        )
+        let record = unsafe { self.record()?.as_ref() };
+        Some(self.heap.core().zones.named(record))
     }
 
     /// The slow path, setting the zone up if this is its first use, by a request with `flags`.
@@ -266,6 +247,75 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             return Err(AllocError::ZeroingRefused);
         }
         self.named().ok_or(AllocError::OutOfMemory)
+    }
+
+    /// The zone's hooks, or its store.
+    pub fn hooks(&self) -> &L {
+        &self.hooks
+    }
+
+    /// The zone's figures, which are exact while nobody is using it.
+    pub fn stats(&self) -> ZoneStats {
+        let kind = self.as_store.map_or(ZoneKind::Primary, |_| ZoneKind::Cache);
+        self.named().map_or_else(
+            || ZoneStats::unused(&self.config, kind),
+            |zone| self.heap.core().stats_of(&zone),
+        )
+    }
+
+    /// Reclaims this zone alone, even if it is [`UNMANAGED`](ZoneFlags::UNMANAGED). What it frees
+    /// goes to the heap, or to the zone's own source or store.
+    pub fn reclaim(&self, level: Reclaim) {
+        if let Some(zone) = self.named() {
+            self.heap.core().reclaim_zone(&zone, level);
+        }
+    }
+
+    /// Changes the maximum of items; `None` is no limit. If more are in use, requests fail until
+    /// enough are freed. The call fails only if it is the zone's first use and cannot set it up.
+    #[doc(alias = "uma_zone_set_max")]
+    pub fn set_limit(&self, items: Option<usize>) -> Result<(), AllocError> {
+        let zone = self.named_or_start(AllocFlags::empty())?;
+        self.heap.core().end_quarantine(&zone);
+        zone.set_limit(items.unwrap_or(usize::MAX));
+        Ok(())
+    }
+
+    /// Changes the maximum of items in buckets, and empties them; `None` is no limit. A zone with
+    /// [`NO_BUCKETS`](ZoneFlags::NO_BUCKETS) stays without. It fails as [`Zone::set_limit`] does.
+    ///
+    /// With the pinned guard, what other CPUs hold stays cached until it is used or reclaimed.
+    pub fn set_max_cached(&self, items: Option<usize>) -> Result<(), AllocError> {
+        let zone = self.named_or_start(AllocFlags::empty())?;
+        if !self.config.flags.contains(ZoneFlags::NO_BUCKETS) {
+            self.heap.core().end_quarantine(&zone);
+            zone.set_max_cached(items.unwrap_or(usize::MAX));
+        }
+        Ok(())
+    }
+
+    /// Sets `items` aside, now, for requests with [`USE_RESERVE`](AllocFlags::USE_RESERVE).
+    /// No reclaim and no other request takes them, and frees restore them. Zones that share a keg
+    /// share its reserve.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Zone::prealloc`]; the reserve then stays as it was.
+    pub fn reserve(&self, items: usize) -> Result<(), AllocError> {
+        let zone = self.named_or_start(AllocFlags::empty())?;
+        self.heap.core().reserve(&zone, items)
+    }
+
+    /// Makes sure that `items` are ready besides the reserve, so that as many requests need
+    /// no memory. A reclaim may take them away again.
+    ///
+    /// # Errors
+    ///
+    /// If memory runs out, an `init` hook fails, or this is a cache zone. What the call took then
+    /// goes back, even from a [`NEVER_FREE`](ZoneFlags::NEVER_FREE) zone.
+    pub fn prealloc(&self, items: usize) -> Result<(), AllocError> {
+        let zone = self.named_or_start(AllocFlags::empty())?;
+        self.heap.core().prealloc(&zone, items)
     }
 
     /// Sends every free item out of the zone, and returns how many are in use.

@@ -8,11 +8,11 @@ use core::slice;
 use super::Zone;
 use crate::core::debug::{self, Caller, Site};
 use crate::core::{
-    AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, pop, push, until_served,
-    widened,
+    AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, ZoneFlags, pop, push,
+    until_served, widened,
 };
 use crate::platform::sync::Ordering;
-use crate::platform::{Fault, FaultKind, Platform, asan};
+use crate::platform::{CACHE_LINE, Fault, FaultKind, Platform, asan};
 
 /// Allocates an item from `zone`.
 ///
@@ -25,15 +25,10 @@ pub fn uma_zalloc<H: HeapRef, L: Hooks>(
     zone: &Zone<H, L>,
     flags: AllocFlags,
 ) -> Result<NonNull<u8>, AllocError> {
-    // SAFETY: all hooks accept a null argument.
-    unsafe { uma_zalloc_arg(zone, ptr::null_mut(), flags) }
+    zone.alloc_from(flags, Site::here())
 }
 
-/// Allocates an item from `zone`, and passes `arg` to its `ctor`.
-///
-/// # Errors
-///
-/// As for [`uma_zalloc`].
+/// [`uma_zalloc`], passing `arg` to the zone's `ctor`.
 ///
 /// # Safety
 ///
@@ -86,9 +81,8 @@ pub unsafe fn uma_zfree_arg<H: HeapRef, L: Hooks>(
 /// The result of a miss. It is not a `Result`, whose tag the inlined hit would have to set and test
 /// too. Here the caller tests only the pointer.
 struct Taken {
-    /// The item, if there is one.
     item: Option<NonNull<u8>>,
-    /// Otherwise, why not.
+    /// Why there is no item, if there is none.
     error: AllocError,
 }
 
@@ -98,6 +92,17 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     fn slot(&self) -> SlotAt {
         // Acquire: pairs with the store that publishes it.
         SlotAt::Named(self.offset.load(Ordering::Acquire))
+    }
+
+    /// [`uma_zalloc`], for a request from `site`.
+    #[inline]
+    pub(crate) fn alloc_from(
+        &self,
+        flags: AllocFlags,
+        site: Site,
+    ) -> Result<NonNull<u8>, AllocError> {
+        // SAFETY: all hooks accept a null argument.
+        unsafe { self.alloc_at(ptr::null_mut(), flags, site) }
     }
 
     /// [`uma_zalloc_arg`], for a request from `site`.
@@ -275,6 +280,31 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         AllocError::CtorFailed
     }
 
+    /// Whether an item can hold `layout`.
+    #[inline]
+    pub(crate) fn fits(&self, layout: Layout) -> bool {
+        let on_lines = self.config.flags.contains(ZoneFlags::CACHE_ALIGN);
+        layout.size() <= self.config.size
+            && (layout.align() <= self.config.align || (on_lines && layout.align() <= CACHE_LINE))
+    }
+
+    /// [`uma_zalloc`], for a caller that needs the item to hold `layout`.
+    ///
+    /// With one of the `Allocator` features, a zone without hooks serves `Box::new_in` this way.
+    ///
+    /// # Errors
+    ///
+    /// [`AllocError::DoesNotFit`] if the layout exceeds the size or the alignment in the zone's
+    /// configuration; otherwise as for [`uma_zalloc`].
+    #[inline]
+    #[cfg_attr(feature = "debug", track_caller)]
+    pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
+        if !self.fits(layout) {
+            return Err(AllocError::DoesNotFit);
+        }
+        uma_zalloc(self, flags)
+    }
+
     /// Fills `places` with items, all or none, and returns them.
     ///
     /// # Errors
@@ -306,10 +336,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     ///
     /// As for [`uma_zfree`], for each.
     pub unsafe fn free_bulk(&self, items: &[NonNull<u8>]) {
-        // SAFETY: the caller gives up each item, and promises that it is a live one of this zone.
-        items
-            .iter()
-            .rev()
-            .for_each(|&item| unsafe { uma_zfree(self, item) });
+        for &item in items.iter().rev() {
+            // SAFETY: the caller gives up each item, and promises that it is a live one of this zone.
+            unsafe { uma_zfree(self, item) };
+        }
     }
 }

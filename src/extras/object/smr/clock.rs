@@ -53,13 +53,11 @@ struct Marks {
 }
 
 /// What one reader of `phase` adds to [`Marks::counts`].
-#[inline]
 fn one_reader(phase: usize) -> usize {
     1 << (phase * COUNT_BITS)
 }
 
 /// The readers of `phase` in `counts`.
-#[inline]
 fn readers(counts: usize, phase: usize) -> usize {
     (counts >> (phase * COUNT_BITS)) & MOST
 }
@@ -88,7 +86,6 @@ impl Marks {
 
 /// One reader's mark.
 pub(crate) struct Section<'a> {
-    /// Where it is.
     mark: &'a AtomicUsize,
     /// What it added to [`Marks::counts`], or 0 if the mark is one of [`Marks::first`].
     added: usize,
@@ -121,12 +118,10 @@ pub(crate) struct Clock<const CPUS: usize> {
     used: AtomicUsize,
     /// Held for a scan and its step, and to set a goal. It is taken after a limbo's lock.
     scanning: Lock<()>,
-    /// Each CPU's marks.
     lines: [OwnLine<Marks>; CPUS],
 }
 
 /// The bit that stands for `number` in a set of one word. High numbers share those of low ones.
-#[inline]
 pub(super) fn bit(number: usize) -> usize {
     1 << (number % usize::BITS as usize)
 }
@@ -269,7 +264,6 @@ impl<const CPUS: usize> Clock<CPUS> {
 }
 
 /// The phase at `time`: 0 or 1.
-#[inline]
 fn phase(time: u32) -> usize {
     (time / STEP % 2) as usize
 }

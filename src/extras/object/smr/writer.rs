@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use super::clock::{Clock, bit};
 use super::limbo::{Limbo, Link};
 use crate::core::{AllocError, AllocFlags, HeapRef, Hooks, is_shortage, until_served};
-use crate::extras::object::Zone;
+use crate::extras::object::raw::Zone;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, local, rmw};
 
@@ -28,11 +28,8 @@ const ALLOWED_PART: usize = 16;
 ///
 /// The limbo is always used with this zone and this clock, and `free` suits the links in it.
 pub(crate) struct Writer<'a, H: HeapRef, L: Hooks, const CPUS: usize> {
-    /// Where the items come from.
     pub(crate) zone: &'a Zone<H, L>,
-    /// Their readers.
     pub(crate) clock: &'a Clock<CPUS>,
-    /// The retired ones.
     pub(crate) limbo: &'a Limbo,
     /// Ends the life of the retired item that a link is in, and frees it. It is called once no reader
     /// is using that item, with no lock held.
@@ -81,7 +78,6 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
 
     /// Whether the retired items take so much that the zone should not grow: more than the heap has
     /// left. Then readers that never leave starve this zone's writers, and not everyone.
-    #[inline]
     fn is_hoarding(&self) -> bool {
         let (zone, arena) = (self.zone, self.zone.heap.core().arena());
         let retired = self.limbo.len() * zone.config.size;
@@ -132,11 +128,9 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
 
 /// A task's place among a limbo's sweepers, which it leaves when this is dropped, even by a panic.
 struct Sweeper<'a, P: Platform> {
-    /// The set.
     sweepers: &'a AtomicUsize,
     /// The task's bit in it. Tasks that share one take turns.
     bit: usize,
-    /// The platform, for its atomic operations.
     platform: PhantomData<P>,
 }
 
