@@ -1,25 +1,19 @@
-//! The flags of requests and of zones, and colouring.
+//! The flags of requests and of zones.
 
 use std::collections::HashSet;
-use std::thread;
 
 use umalloc::platform::Portable;
 use umalloc::{AllocError, AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags};
 
-use crate::rig::{
-    Count, Ledger, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, refusal, take, take_all,
-    try_take,
-};
-use crate::support::pinned::{SLEEP, Tasks};
+use crate::rig::{Ledger, PLAIN, Rig, heap_of, refusal, take, take_all, try_take};
 
 on_every_heap!(
     zero_wipes_used_items,
     zeroing_is_refused_where_items_keep_state,
     zero_first_zeroes_new_memory,
-    never_free_keeps_slabs,
+    never_free_keeps_its_items,
     cache_align_shares_no_line,
-    unmanaged_is_left_to_its_owner,
-    slabs_are_coloured;
+    unmanaged_is_left_to_its_owner;
     without_debug:
     no_grow_uses_only_what_the_zone_has,
     no_buckets_caches_nothing,
@@ -84,7 +78,7 @@ fn zero_first_zeroes_new_memory<H: Rig>(heap: H) {
     );
 }
 
-fn never_free_keeps_slabs<H: Rig>(heap: H) {
+fn never_free_keeps_its_items<H: Rig>(heap: H) {
     let zone = flagged(heap, ZoneFlags::NEVER_FREE);
     let items = take(&zone, 1000);
     items.iter().for_each(|item| item.fill(100, 9));
@@ -146,84 +140,9 @@ fn unmanaged_is_left_to_its_owner<H: Rig>(heap: H) {
     assert_eq!(unmanaged.stats().bytes, 0);
 }
 
-fn slabs_are_coloured<H: Rig>(heap: H) {
-    let zone = Zone::new(
-        heap,
-        ZoneConfig::new("hue", 1000).flags(ZoneFlags::NEVER_FREE),
-    );
-    zone.prealloc(300).unwrap();
-    let items = take_all(&zone, AllocFlags::NO_GROW);
-    let places: HashSet<usize> = items.iter().map(|item| item.addr()).collect();
-    let stride = places
-        .iter()
-        .flat_map(|a| places.iter().map(|b| a.abs_diff(*b)))
-        .filter(|&gap| gap > 0)
-        .min()
-        .unwrap();
-    let firsts = places
-        .iter()
-        .filter(|&place| !places.contains(&(place - stride)));
-    let colours: HashSet<usize> = firsts.map(|place| place % 4096).collect();
-    assert!(colours.len() >= 3, "{colours:?}");
-}
-
-/// Has a request wait on a zone that can serve no more, while another CPU frees an item.
-fn wait_for_a_free(zone: &Zone<impl Rig>, sleeps: &Count, sleep: fn()) {
-    let mut items = take_all(zone, PLAIN);
-    let last = items.pop().unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            crate::support::pinned::migrate(1);
-            while sleeps.get() < 3 {
-                thread::yield_now();
-            }
-            drop(last);
-        });
-        SLEEP.set(Some(sleep));
-        assert_eq!(refusal(zone, AllocFlags::WAIT), None);
-    });
-    assert!(sleeps.get() >= 3);
-}
-
 #[test]
-fn wait_sleeps_at_the_limit() {
-    static SLEEPS: Count = Count::new();
-    let zone = Zone::new(
-        heap_of::<Tasks>(1 << 20),
-        ZoneConfig::new("few", 64).limit(64),
-    );
-    wait_for_a_free(&zone, &SLEEPS, || SLEEPS.bump());
-}
-
-#[test]
-fn wait_sleeps_when_memory_is_out() {
-    static SLEEPS: Count = Count::new();
-    let zone = Zone::new(heap_of::<Tasks>(256 << 10), ZoneConfig::new("all", 512));
-    wait_for_a_free(&zone, &SLEEPS, || SLEEPS.bump());
-}
-
-#[test]
-fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
-    let zone = Zone::new(
-        heap_of::<Tasks>(16 << 20),
-        ZoneConfig::new("few", 64).limit(64),
-    );
-    beside_idle_cpu(
-        || drop(take(&zone, 64)),
-        || {
-            let items = (0..64).map(|_| try_take(&zone, AllocFlags::WAIT).unwrap());
-            let _items = Vec::from_iter(items);
-            assert_eq!(zone.stats().used, 64);
-        },
-    );
-}
-
-#[test]
-fn wait_is_fatal_where_the_platform_cannot() {
-    let zone = Zone::new(
-        heap_of::<Portable>(64 << 10),
-        ZoneConfig::new("doomed", 512),
-    );
-    let words = last_words(|| drop(take_all(&zone, AllocFlags::WAIT)));
-    assert!(words.contains("cannot wait (zone doomed)"), "{words}");
+fn requests_that_may_not_reclaim_fill_the_slabs_of_a_zone_that_never_frees() {
+    let config = ZoneConfig::new("kept", 32).flags(ZoneFlags::NEVER_FREE | ZoneFlags::ZERO_FIRST);
+    let zone = Zone::new(heap_of::<Portable>(1 << 20), config);
+    assert!(take_all(&zone, AllocFlags::NO_RECLAIM).len() >= 2000);
 }

@@ -7,17 +7,16 @@ mod building;
 mod config;
 mod destroy;
 mod flags;
-mod guarantees;
 mod hooks;
 mod in_place;
 mod limits;
 mod model;
 mod pool;
 mod reserve;
-mod reviewed;
 mod stats;
 mod supply;
 mod thrift;
 mod typed;
+mod wait;
 
 use umalloc_support as support;

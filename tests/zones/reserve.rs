@@ -3,6 +3,7 @@
 use std::alloc::Layout;
 use std::sync::Mutex;
 
+use umalloc::platform::Portable;
 use umalloc::{
     AllocError, AllocFlags, Heap, HeapOn, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig, ZoneFlags,
 };
@@ -29,7 +30,7 @@ on_fixed_heaps!(
 const URGENT: AllocFlags = AllocFlags::USE_RESERVE;
 
 /// Leaks all the memory that the heap can find.
-pub fn exhaust(heap: impl Rig) {
+fn exhaust(heap: impl Rig) {
     heap.facts().reclaim(Reclaim::DrainCpu);
     for size in [4096, 512, 64, 8] {
         let layout = Layout::from_size_align(size, 8).unwrap();
@@ -193,4 +194,45 @@ fn a_request_takes_back_what_other_zones_cache<H: Rig>(heap: H) {
     let count = take_all(&first, PLAIN).len();
     assert!(count * 300 > 450 << 10, "{count}");
     assert!(take_all(&second, PLAIN).len() >= count - count / 50);
+}
+
+/// Uses up a reserve of `reserved` items of `size`, and has `cpu` free `earlier` ones that were
+/// allocated before it was set.
+fn restore<H: Rig>(heap: H, size: usize, earlier: usize, reserved: usize, cpu: usize) {
+    let zone = Zone::new(heap, ZoneConfig::new("reserved", size));
+    let first = take(&zone, earlier);
+    zone.reserve(reserved).unwrap();
+    exhaust(heap);
+    let _ordinary = take_all(&zone, PLAIN);
+    let mut urgent = take_all(&zone, URGENT);
+    assert!(urgent.len() >= reserved);
+
+    pinned::migrate(cpu);
+    drop(first);
+    pinned::migrate(0);
+    // Ordinary requests, to the heap and to the zone, take all that they are allowed.
+    exhaust(heap);
+    let _ordinary = take_all(&zone, PLAIN);
+    let again = take_all(&zone, URGENT);
+    let case = format!("{earlier} items of {size} freed, for a reserve of {reserved}");
+    assert_eq!(again.len(), earlier.min(reserved), "{case}");
+
+    urgent.extend(again);
+    drop(urgent);
+    exhaust(heap);
+    let _ordinary = take_all(&zone, PLAIN);
+    let last = take_all(&zone, URGENT);
+    assert_eq!(last.len(), reserved, "{case}");
+    heap.facts().assert_consistent();
+}
+
+#[test]
+fn items_from_before_the_reserve_restore_it() {
+    for size in [8, 100, 300, 2000, 5000] {
+        for (earlier, reserved) in [(8, 8), (1, 1), (3, 8), (40, 8), (50, 50)] {
+            let cpu = earlier % 2;
+            restore(heap_of::<Portable>(1 << 20), size, earlier, reserved, cpu);
+            restore(heap_of::<Tasks>(1 << 20), size, earlier, reserved, cpu);
+        }
+    }
 }

@@ -7,13 +7,14 @@ use std::num::NonZero;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
+use umalloc::platform::Portable;
 use umalloc::source::Source;
 use umalloc::{
     AllocError, AllocFlags, Hooks, ItemStore, NoHooks, Reclaim, Zone, ZoneConfig, ZoneError,
     ZoneFlags, ZoneKind,
 };
 
-use crate::rig::{Count, Ledger, PLAIN, Rig, on_all_cpus, refusal, take, take_all};
+use crate::rig::{Count, Ledger, PLAIN, Rig, heap_of, on_all_cpus, refusal, take, take_all};
 use crate::support::pinned::holds_nothing;
 
 on_every_heap!(
@@ -136,15 +137,21 @@ fn a_cache_zone_has_no_keg<H: Rig>(heap: H) {
     assert_eq!(take_all(&zone, PLAIN).len(), 77);
 }
 
-/// A source that lends up to 1 MiB, and lists its loans by address and size.
-#[derive(Default)]
-struct Dma(Mutex<BTreeSet<(usize, usize)>>);
+/// A source that lists its loans by address and size, and makes up to so many, of 1 MiB in all.
+struct Dma(Mutex<BTreeSet<(usize, usize)>>, usize);
+
+impl Dma {
+    fn lending(chunks: usize) -> &'static Self {
+        Box::leak(Box::new(Self(Mutex::default(), chunks)))
+    }
+}
 
 // SAFETY: the chunks are the system allocator's.
 unsafe impl Source for Dma {
     fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
         let mut loans = self.0.lock().unwrap();
-        if loans.iter().map(|loan| loan.1).sum::<usize>() + layout.size() > 1 << 20 {
+        let lent: usize = loans.iter().map(|loan| loan.1).sum();
+        if loans.len() == self.1 || lent + layout.size() > 1 << 20 {
             return None;
         }
         // SAFETY: a chunk is never empty.
@@ -166,7 +173,7 @@ unsafe impl Source for Dma {
 }
 
 fn a_zone_may_have_its_own_source<H: Rig>(heap: H) {
-    let dma: &Dma = Box::leak(Box::default());
+    let dma = Dma::lending(usize::MAX);
     let zone = Zone::new(heap, ZoneConfig::new("dma", 2048).align(2048).source(dma));
     let items = take_all(&zone, PLAIN);
     assert!((400..512).contains(&items.len()), "{}", items.len());
@@ -189,7 +196,7 @@ fn a_zone_may_have_its_own_source<H: Rig>(heap: H) {
 
 fn a_shortage_in_a_zones_own_source_spares_its_unmanaged_sharer<H: Rig>(heap: H) {
     for (flags, spared) in [(ZoneFlags::UNMANAGED, true), (ZoneFlags::empty(), false)] {
-        let dma: &Dma = Box::leak(Box::default());
+        let dma = Dma::lending(usize::MAX);
         let zone = Zone::new(heap, ZoneConfig::new("dma", 256).source(dma));
         let config = ZoneConfig::new("sharer", 256).flags(flags);
         let sharer = zone.create_secondary(config, Ledger::default()).unwrap();
@@ -198,6 +205,14 @@ fn a_shortage_in_a_zones_own_source_spares_its_unmanaged_sharer<H: Rig>(heap: H)
         drop(take_all(&zone, PLAIN));
         assert_eq!(sharer.hooks().book().finis == before, spared);
     }
+}
+
+#[test]
+fn a_reserve_is_made_from_what_a_zone_with_its_own_source_has_cached() {
+    let config = ZoneConfig::new("dma", 256).source(Dma::lending(1));
+    let zone = Zone::new(heap_of::<Portable>(4 << 20), config);
+    assert!(take_all(&zone, PLAIN).len() >= 16);
+    assert_eq!(zone.reserve(4), Ok(()));
 }
 
 /// A primary zone and its secondary, each with a ledger.

@@ -1,53 +1,65 @@
-//! A reserve that has been used is restored, and a caller that may wait gets all of the limit.
+//! Requests that may wait.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use umalloc::platform::Portable;
 use umalloc::{AllocFlags, Zone, ZoneConfig};
 
-use crate::reserve::exhaust;
-use crate::rig::{Count, PLAIN, Rig, heap_of, on_all_cpus, take, take_all, try_take, with_hosted};
-use crate::support::pinned::{self, Tasks};
+use crate::rig::{
+    Count, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, on_all_cpus, refusal, take, take_all,
+    try_take, with_hosted,
+};
+use crate::support::pinned::{self, SLEEP, Tasks};
 
-/// Uses up a reserve of `reserved` items of `size`, and has `cpu` free `earlier` ones that were
-/// allocated before it was set.
-fn restore<H: Rig>(heap: H, size: usize, earlier: usize, reserved: usize, cpu: usize) {
-    let zone = Zone::new(heap, ZoneConfig::new("reserved", size));
-    let first = take(&zone, earlier);
-    zone.reserve(reserved).unwrap();
-    exhaust(heap);
-    let _ordinary = take_all(&zone, PLAIN);
-    let mut urgent = take_all(&zone, AllocFlags::USE_RESERVE);
-    assert!(urgent.len() >= reserved);
-
-    pinned::migrate(cpu);
-    drop(first);
-    pinned::migrate(0);
-    // Ordinary requests, to the heap and to the zone, take all that they are allowed.
-    exhaust(heap);
-    let _ordinary = take_all(&zone, PLAIN);
-    let again = take_all(&zone, AllocFlags::USE_RESERVE);
-    let case = format!("{earlier} items of {size} freed, for a reserve of {reserved}");
-    assert_eq!(again.len(), earlier.min(reserved), "{case}");
-
-    urgent.extend(again);
-    drop(urgent);
-    exhaust(heap);
-    let _ordinary = take_all(&zone, PLAIN);
-    let last = take_all(&zone, AllocFlags::USE_RESERVE);
-    assert_eq!(last.len(), reserved, "{case}");
-    heap.facts().assert_consistent();
+#[test]
+fn wait_sleeps_until_another_cpu_frees_an_item() {
+    static SLEEPS: Count = Count::new();
+    let at_the_limit = (1 << 20, ZoneConfig::new("few", 64).limit(64));
+    let out_of_memory = (256 << 10, ZoneConfig::new("all", 512));
+    for (bytes, config) in [at_the_limit, out_of_memory] {
+        let (zone, enough) = (Zone::new(heap_of::<Tasks>(bytes), config), SLEEPS.get() + 3);
+        let mut items = take_all(&zone, PLAIN);
+        let last = items.pop().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                pinned::migrate(1);
+                while SLEEPS.get() < enough {
+                    thread::yield_now();
+                }
+                drop(last);
+            });
+            SLEEP.set(Some(|| SLEEPS.bump()));
+            assert_eq!(refusal(&zone, AllocFlags::WAIT), None);
+        });
+        assert!(SLEEPS.get() >= enough);
+    }
 }
 
 #[test]
-fn items_from_before_the_reserve_restore_it() {
-    for size in [8, 100, 300, 2000, 5000] {
-        for (earlier, reserved) in [(8, 8), (1, 1), (3, 8), (40, 8), (50, 50)] {
-            let cpu = earlier % 2;
-            restore(heap_of::<Portable>(1 << 20), size, earlier, reserved, cpu);
-            restore(heap_of::<Tasks>(1 << 20), size, earlier, reserved, cpu);
-        }
-    }
+fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
+    let zone = Zone::new(
+        heap_of::<Tasks>(16 << 20),
+        ZoneConfig::new("few", 64).limit(64),
+    );
+    beside_idle_cpu(
+        || drop(take(&zone, 64)),
+        || {
+            let items = (0..64).map(|_| try_take(&zone, AllocFlags::WAIT).unwrap());
+            let _items = Vec::from_iter(items);
+            assert_eq!(zone.stats().used, 64);
+        },
+    );
+}
+
+#[test]
+fn wait_is_fatal_where_the_platform_cannot() {
+    let zone = Zone::new(
+        heap_of::<Portable>(64 << 10),
+        ZoneConfig::new("doomed", 512),
+    );
+    let words = last_words(|| drop(take_all(&zone, AllocFlags::WAIT)));
+    assert!(words.contains("cannot wait (zone doomed)"), "{words}");
 }
 
 /// Has every CPU take and free items, with `WAIT`, never more than `limit` between them.
@@ -57,7 +69,7 @@ fn share_the_limit<H: Rig>(heap: H) {
         let zone = Zone::new(heap, config);
         let permits = AtomicUsize::new(limit);
         on_all_cpus(&|cpu| {
-            pinned::SLEEP.set(Some(std::thread::yield_now));
+            SLEEP.set(Some(std::thread::yield_now));
             let (mut rng, mut held) = (fastrand::Rng::with_seed(cpu as u64), Vec::new());
             for _ in 0..5000 {
                 // Acquire and release: an item is freed before its permit is used again.
@@ -87,7 +99,7 @@ fn callers_that_may_wait_are_never_refused_below_the_limit() {
 #[test]
 fn a_caller_that_may_wait_gets_what_idle_pinned_cpus_hold() {
     static SLEEPS: Count = Count::new();
-    pinned::SLEEP.set(Some(|| {
+    SLEEP.set(Some(|| {
         SLEEPS.bump();
         assert!(SLEEPS.get() < 100, "it waits for CPUs that are idle");
     }));
