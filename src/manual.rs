@@ -7,6 +7,10 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+#[cfg(feature = "allocator-api2")]
+#[doc = include_str!("../docs/allocating.md")]
+mod allocating {}
+
 #[cfg(feature = "capi")]
 #[doc = include_str!("../docs/c.md")]
 mod c {}
@@ -27,17 +31,13 @@ mod design {}
 #[doc = include_str!("../docs/domains.md")]
 mod domains {}
 
-#[cfg(all(feature = "allocator-api2", feature = "critical-section"))]
-#[doc = include_str!("../docs/embedding.md")]
-mod embedding {}
-
 #[doc = include_str!("../docs/experiments.md")]
 mod experiments {}
 
 #[doc = include_str!("../docs/frames.md")]
 mod frames {}
 
-#[cfg(feature = "critical-section")]
+#[cfg(feature = "linked_list_allocator")]
 #[doc = include_str!("../docs/memory.md")]
 mod memory {}
 
@@ -49,6 +49,13 @@ mod performance {}
 
 #[doc = include_str!("../docs/replay.md")]
 mod replay {}
+
+#[cfg(feature = "critical-section")]
+#[doc = include_str!("../docs/setup.md")]
+mod setup {}
+
+#[doc = include_str!("../docs/tuning.md")]
+mod tuning {}
 
 #[doc = include_str!("../docs/zones.md")]
 mod zones {}
