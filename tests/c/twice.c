@@ -1,4 +1,4 @@
-/* What each build catches of a double free: the table in docs/c.md. Each case runs in a child. */
+/* What each build catches of a double free: see docs/debugging.md and docs/c.md. Each case runs in a child. */
 #include "library.h"
 
 #define IS_BUILD(name) (strcmp(BUILD, name) == 0)
