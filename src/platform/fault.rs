@@ -22,7 +22,7 @@ pub enum FaultKind {
     /// This build assumes LZCNT, and the CPU lacks it.
     MissingLzcnt,
     /// A byte after the block's end was written. Only the `debug` feature finds this and the next
-    /// three.
+    /// two.
     Overflow,
     /// A byte before the block's start was written.
     Underflow,

@@ -13,7 +13,7 @@ use crate::compiler::Lint;
 use crate::{paths, sysroot, tools};
 
 /// No call may take more bytes than this.
-const LIMIT: usize = 2048;
+const LIMIT: usize = 1536;
 
 /// What to measure.
 #[derive(clap::Args, Default)]

@@ -16,7 +16,8 @@ bitflags::bitflags! {
         const WAIT = 1 << 3;
         /// Use only what is cached or free at once, in a bounded time: reclaim nothing, call no
         /// source, and run no `fini`, low-memory hook or limit's action. For interrupt handlers, and
-        /// callers that hold a lock which those may take. The item's own `init` and `ctor` still run.
+        /// callers that hold a lock which those may take. The item's own `init` and `ctor` still run,
+        /// and a heap on [`Frames`](crate::frames::Frames) still takes free frames.
         const NO_RECLAIM = 1 << 4;
     }
 }
