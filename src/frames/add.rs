@@ -9,7 +9,7 @@ use super::pressure::LastResort;
 use super::state::Allocator;
 use super::tables::Room;
 use super::{FrameError, Frames, Request};
-use crate::core::Byte;
+use crate::core::{Byte, size_class};
 use crate::platform::Platform;
 
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
@@ -94,6 +94,8 @@ impl<P: Platform> Allocator<P> {
         reserved: Ranges,
         memory: Option<Room>,
     ) -> Result<u64, FrameError> {
+        // The tree is indexed by bit scans too.
+        size_class::check_cpu::<P>();
         let mut map = Map {
             usable,
             reserved,
