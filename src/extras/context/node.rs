@@ -268,7 +268,7 @@ impl<H: HeapRef> Node<H> {
             let layout = Layout::from_size_align_unchecked(old, GRAIN);
             let moved = NonNull::new(self.heap.heap().realloc(block.as_ptr(), layout, needed));
             let (block, size) = moved.map_or((block, old), |moved| (moved, needed));
-            block.expose_provenance();
+            block.as_ptr().expose_provenance();
             self.refund(old + growth - size);
             let chunk = self.adopt_large(block, size);
             if size < needed {
@@ -381,7 +381,7 @@ fn acquire<H: HeapRef>(
         payer.inspect(|payer| payer.refund(size));
         return Err(ContextError::OutOfMemory { needed: size });
     };
-    block.expose_provenance();
+    block.as_ptr().expose_provenance();
     Ok(block)
 }
 

@@ -125,8 +125,8 @@ impl<H: HeapRef> Pages<H> {
     pub(super) fn fullest_with(&self, room: usize, most: usize) -> Option<u32> {
         let listed = |number: u32| (number != NONE).then_some(number);
         let (&first, roomier) = self.bins.get(self.bin(room)..)?.split_first()?;
-        let doubtful = successors(listed(first), |&number| listed(self.entries[number].next));
-        (doubtful.take(most))
+        let candidates = successors(listed(first), |&number| listed(self.entries[number].next));
+        (candidates.take(most))
             .find(|&number| self.has_room(number, room))
             .or_else(|| roomier.iter().copied().find_map(listed))
     }
