@@ -68,7 +68,7 @@ fn pair<const CPUS: usize>(heap: &HeapOn<Lending, NoSource, CPUS>, cpu: usize) -
         unsafe { heap.free(block) };
     }
     let asked = ASKED.get();
-    assert!(heap.contains(std::ptr::without_provenance(address)));
+    assert!(heap.contains(std::ptr::without_provenance::<u8>(address)));
     assert_eq!((heap.check(), heap.totals().used), (Ok(()), 0));
     (address, asked)
 }
