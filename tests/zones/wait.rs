@@ -1,10 +1,11 @@
 //! Requests that may wait.
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use umalloc::platform::Portable;
-use umalloc::{AllocFlags, Zone, ZoneConfig};
+use umalloc::{AllocError, AllocFlags, Zone, ZoneConfig};
 
 use crate::rig::{
     Count, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, on_all_cpus, refusal, take, take_all,
@@ -50,6 +51,22 @@ fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
             assert_eq!(zone.stats().used, 64);
         },
     );
+}
+
+#[test]
+fn a_bulk_that_could_never_be_served_does_not_wait() {
+    let few = (
+        ZoneConfig::new("few", 64).limit(50),
+        AllocError::LimitReached,
+    );
+    let large = (ZoneConfig::new("large", 4096), AllocError::OutOfMemory);
+    for (config, error) in [few, large] {
+        // Having to sleep would be fatal on this platform.
+        let zone = Zone::new(heap_of::<Portable>(64 << 10), config);
+        let mut places = [MaybeUninit::uninit(); 51];
+        assert_eq!(zone.alloc_bulk(&mut places, AllocFlags::WAIT), Err(error));
+        assert_eq!(zone.stats().used, 0);
+    }
 }
 
 #[test]

@@ -242,6 +242,15 @@ impl<P: Platform, S: Source> Core<P, S> {
         })
     }
 
+    /// The bytes that it has, or `usize::MAX` if its source may lend more.
+    pub(crate) fn most_memory(&self) -> usize {
+        self.supply.claim::<P>(self.arena(), None);
+        match Policy::of(&self.supply.source).lends {
+            true => usize::MAX,
+            false => self.arena().total.get(),
+        }
+    }
+
     /// Tells the frame allocator, if that is the source, how much is free here. It is called before
     /// memory comes back, which is when there is least.
     #[inline(always)]

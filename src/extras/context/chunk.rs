@@ -4,7 +4,9 @@
 //! inside a larger one. Its word is then the distance back to that one, plus [`INNER`].
 
 use core::cell::Cell;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
+
+use crate::core::widened;
 
 /// The size of a chunk's header and of the smallest chunk, and the alignment of every chunk.
 pub(super) const GRAIN: usize = 8;
@@ -39,9 +41,9 @@ pub(super) fn header(chunk: NonNull<u8>) -> *mut usize {
 /// `chunk` has the address of a live chunk.
 #[inline]
 pub(super) unsafe fn outer(chunk: NonNull<u8>) -> (NonNull<u8>, usize) {
-    // SAFETY: the address is not null. A live chunk has a header, and so has one that it lies in.
+    // SAFETY: a live chunk has a header, and so has one that it lies in.
     unsafe {
-        let chunk = NonNull::new_unchecked(ptr::with_exposed_provenance_mut(chunk.addr().get()));
+        let chunk = widened(chunk);
         match *header(chunk) {
             size @ ..INNER => (chunk, size),
             word => {
@@ -100,10 +102,13 @@ impl Chunks {
     /// It has its block's provenance, since its next user may ask for more of it.
     #[inline]
     pub(super) unsafe fn give(&self, chunk: NonNull<u8>, size: usize) {
-        let next =
-            self.lists[(size.trailing_zeros() - GRAIN.ilog2()) as usize].replace(Some(chunk));
-        // SAFETY: the caller gives up the chunk, which is aligned to the grain and at least that long.
-        unsafe { chunk.cast::<Link>().write(next) }
+        let index = (size.trailing_zeros() - GRAIN.ilog2()) as usize;
+        // SAFETY: such a chunk has the size of one of the lists. The caller gives it up, and it is
+        // aligned to the grain and at least that long.
+        unsafe {
+            let next = self.lists.get_unchecked(index).replace(Some(chunk));
+            chunk.cast::<Link>().write(next);
+        }
     }
 
     /// Forgets every chunk, and carves from `room`.

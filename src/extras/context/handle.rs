@@ -11,6 +11,7 @@ use core::ptr::NonNull;
 use super::chunk::{self, GRAIN, INNER, MAX_SMALL};
 use super::config::{ContextConfig, ContextError};
 use super::node::Node;
+use crate::core::widened;
 use crate::{Heap, HeapRef};
 
 /// Memory with one lifetime: that of a system call, a request or a process.
@@ -137,6 +138,24 @@ impl<H: HeapRef> Context<H> {
     /// It is not used again.
     #[inline]
     pub unsafe fn free(&self, chunk: NonNull<u8>) {
+        // SAFETY: the caller gives up a live chunk of this context, whose header is its size if that is
+        // small.
+        unsafe {
+            let chunk = widened(chunk);
+            match *chunk::header(chunk) {
+                size @ ..=MAX_SMALL => self.node().chunks.give(chunk, size),
+                _ => self.free_slowly(chunk),
+            }
+        }
+    }
+
+    /// Frees a chunk that is large, or lies inside another.
+    ///
+    /// # Safety
+    ///
+    /// As for [`free`](Self::free).
+    #[cold]
+    unsafe fn free_slowly(&self, chunk: NonNull<u8>) {
         // SAFETY: the caller gives up a live chunk of this context, and any that it lies in holds
         // nothing else. `outer` gives that one's size, and its block's provenance.
         unsafe {

@@ -6,9 +6,11 @@
 
 mod one;
 mod owners;
+mod request;
 mod set;
 mod zone;
 
 pub use one::Domain;
-pub use set::{DomainError, Domains, Placed, Placement};
+pub use request::{Placed, Placement};
+pub use set::{DomainError, Domains};
 pub use zone::DomainZone;

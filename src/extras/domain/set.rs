@@ -1,18 +1,14 @@
-//! [`Domains`]: setting a set up, a request's way through it, and its reports.
+//! [`Domains`]: setting a set up, its rules, and its reports.
 
-use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::{self, NonNull};
-use core::{fmt, iter};
+use core::fmt;
 
 use super::one::Domain;
 use super::owners::Owners;
-use crate::core::debug::Site;
 use crate::core::source::NoSource;
-use crate::core::{AllocError, AllocFlags, is_shortage, until_served};
+use crate::platform::Platform;
 use crate::platform::local::{self, OwnLine};
 use crate::platform::lock::Lock;
 use crate::platform::sync::{self, AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
-use crate::platform::{Fault, FaultKind, Platform};
 use crate::{Byte, HeapOn, Inconsistency, Reclaim, RegionError};
 
 /// Why a set of domains refused a call. Nothing has changed.
@@ -54,26 +50,6 @@ impl From<RegionError> for DomainError {
     }
 }
 
-/// Where a request looks for memory. It tries the first domain and then that one's
-/// [fallbacks](Domains::set_fallbacks), in order. Only if none has room does it try them again,
-/// with each reclaiming what it can.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Placement {
-    /// This CPU's home, then its fallbacks.
-    #[default]
-    Local,
-    /// This CPU's home alone.
-    LocalOnly,
-    /// This domain, then its fallbacks.
-    Prefer(usize),
-    /// This domain alone.
-    Only(usize),
-    /// The next in turn of the domains that have been given memory and are not kept, then its
-    /// fallbacks. Each CPU keeps its own turn.
-    RoundRobin,
-}
-
 /// In a list of fallbacks: place `n` has its default, the domain `n + 1` further on, wrapping. It is 0
 /// so that a new set is all zeroes.
 const DEFAULT: u8 = 0;
@@ -92,8 +68,8 @@ struct Rules<const N: usize> {
 
 /// `N` domains on platform `P`, numbered from 0, with caches for CPUs numbered below `CPUS`.
 ///
-/// It is a [`GlobalAlloc`] that serves requests as
-/// [`Placement::Local`]. A new set is all zeroes, so a `static` one lands
+/// It is a [`GlobalAlloc`](core::alloc::GlobalAlloc) that serves requests as
+/// [`Placement::Local`](super::Placement::Local). A new set is all zeroes, so a `static` one lands
 /// in `.bss`: `N` heaps and, on 64-bit machines, a table of 16 KiB. It has no source, but a
 /// [low-memory hook](Domain::on_low_memory) may add memory.
 // The atomics here are all relaxed, since they guard no other data and every value ever stored is valid.
@@ -101,8 +77,8 @@ struct Rules<const N: usize> {
 pub struct Domains<P: Platform, const N: usize, const CPUS: usize = 32> {
     /// Users never get a reference to one. They could add memory to it without marking that in
     /// `owners`, and its blocks could then be freed to another domain.
-    heaps: [HeapOn<P, NoSource, CPUS>; N],
-    owners: Owners,
+    pub(super) heaps: [HeapOn<P, NoSource, CPUS>; N],
+    pub(super) owners: Owners,
     rules: [Rules<N>; N],
     /// Each CPU's home. Invariant: it is below `N`.
     homes: [AtomicUsize; CPUS],
@@ -216,7 +192,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     }
 
     /// Keeps `domain` for requests that name it. From now on no request falls back on it, and
-    /// [`Placement::RoundRobin`] skips it. It must be no CPU's home, as domain 0 is at first.
+    /// [round robin](super::Placement::RoundRobin) skips it. It must be no CPU's home, as domain 0 is at first.
     pub fn keep(&self, domain: usize) -> Result<(), DomainError> {
         let rules = self.rules(domain)?;
         let _changing = self.changing.lock::<P>();
@@ -236,43 +212,6 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         assert!(domain < N, "the set has no such domain");
         let heap = &self.heaps[domain];
         Domain { heap }
-    }
-
-    /// [`HeapOn::try_alloc`], in the domains of `placement`. With [`WAIT`](AllocFlags::WAIT) it
-    /// waits only once all of them are short, and only if one could ever hold the block. The
-    /// set's `dealloc` frees the block.
-    ///
-    /// # Errors
-    ///
-    /// Names the cause: there is no such domain, or else why the first domain that was tried had no
-    /// block.
-    #[inline]
-    #[cfg_attr(feature = "debug", track_caller)]
-    pub fn try_alloc(
-        &self,
-        layout: Layout,
-        placement: Placement,
-        flags: AllocFlags,
-    ) -> Result<NonNull<u8>, AllocError> {
-        let site = Site::here();
-        let attempt = |domain: usize, flags| self.heaps[domain].try_alloc_at(layout, flags, site);
-        self.serve((layout, Fault::HEAP), placement, flags, attempt)
-    }
-
-    /// An allocator that serves every request as `placement` says, for `Vec::new_in` and its like.
-    pub const fn placed(
-        &self,
-        placement: Placement,
-    ) -> Result<Placed<'_, P, N, CPUS>, DomainError> {
-        match placement {
-            Placement::Prefer(domain) | Placement::Only(domain) if domain >= N => {
-                Err(DomainError::NoSuchDomain(domain))
-            }
-            _ => Ok(Placed {
-                set: self,
-                placement,
-            }),
-        }
     }
 
     /// The domain whose memory `pointer` is in, in use or not.
@@ -337,13 +276,13 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
 
     /// The caller's home, which is below `N`.
     #[inline]
-    fn home(&self) -> usize {
+    pub(super) fn home(&self) -> usize {
         let home = self.homes.get(P::cpu().unwrap_or(0));
         home.unwrap_or(&self.homes[0]).load(Relaxed)
     }
 
     /// The caller's next domain in turn, or its home if none has memory.
-    fn take_turn(&self) -> usize {
+    pub(super) fn take_turn(&self) -> usize {
         let turn = &self.turns[local::place::<P>(CPUS)].0;
         let start = turn.load(Relaxed);
         let takes_part = |&domain: &usize| {
@@ -356,7 +295,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     }
 
     /// The domains to try after `first`, which exists.
-    fn fallbacks(&self, first: usize) -> impl Iterator<Item = usize> + Clone {
+    pub(super) fn fallbacks(&self, first: usize) -> impl Iterator<Item = usize> + Clone {
         let places = self.rules[first].fallbacks[..N - 1].iter().zip(1..);
         let order = places.map_while(move |(fallback, ahead)| match fallback.load(Relaxed) {
             DEFAULT => Some((first + ahead) % N),
@@ -366,194 +305,9 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         order.filter(|&domain| self.check_not_kept(domain).is_ok())
     }
 
-    /// Calls `attempt` with each domain of `placement` in turn, until one succeeds or fails for a
-    /// reason other than a shortage. No domain reclaims until all have been tried without.
-    ///
-    /// `layout` is what the attempts ask for, and decides whether waiting could help. `name` names
-    /// the zone in a fault.
-    #[inline]
-    pub(super) fn serve<R>(
-        &self,
-        (layout, name): (Layout, &'static str),
-        placement: Placement,
-        flags: AllocFlags,
-        mut attempt: impl FnMut(usize, AllocFlags) -> Result<R, AllocError>,
-    ) -> Result<R, AllocError> {
-        let first = match placement {
-            Placement::Local | Placement::LocalOnly => self.home(),
-            Placement::Prefer(domain) | Placement::Only(domain) if domain < N => domain,
-            Placement::Prefer(_) | Placement::Only(_) => return Err(AllocError::NoSuchDomain),
-            Placement::RoundRobin => self.take_turn(),
-        };
-        if matches!(placement, Placement::LocalOnly | Placement::Only(_)) {
-            return attempt(first, flags);
-        }
-        let order = iter::once(first).chain(self.fallbacks(first));
-        let heaps = order.clone().map(|domain| self.heaps[domain].core());
-        until_served(heaps, flags, (Some(layout), name), |flags| {
-            let (quick, mut shortage) = (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
-            for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
-                for domain in order.clone() {
-                    match attempt(domain, flags) {
-                        Err(error) if !is_shortage(error) => return Err(error),
-                        Err(error) if domain == first => shortage = error,
-                        Err(_) => {}
-                        Ok(served) => {
-                            if domain != first {
-                                sync::add::<P>(&self.rules[first].spills.0, 1);
-                            }
-                            return Ok(served);
-                        }
-                    }
-                }
-            }
-            Err(shortage)
-        })
-    }
-
-    /// The set with [`Placement::Local`], which is how its own `GlobalAlloc` serves requests.
-    fn local(&self) -> Placed<'_, P, N, CPUS> {
-        let (set, placement) = (self, Placement::Local);
-        Placed { set, placement }
-    }
-
-    /// The heap of the live `block`, unless several domains have memory near it.
-    #[inline]
-    fn sole_owner(&self, block: *mut u8) -> Option<&HeapOn<P, NoSource, CPUS>> {
-        self.heaps.get(self.owners.find(block.addr()))
-    }
-
-    /// The heap of the live `block`. It takes locks only as a last resort.
-    fn owner(&self, block: *mut u8) -> &HeapOn<P, NoSource, CPUS> {
-        let (heaps, address) = (|| self.heaps.iter(), block.addr());
-        (self.sole_owner(block))
-            .or_else(|| heaps().find(|heap| heap.arena().is_offered(&heap.core().lookup, address)))
-            .or_else(|| heaps().find(|heap| heap.contains(block)))
-            .unwrap_or_else(|| P::fatal(&Fault::new(FaultKind::ForeignPointer, address)))
-    }
-
-    /// Frees after a miss, out of line so that a hit stays short.
-    ///
-    /// # Safety
-    ///
-    /// As for [`GlobalAlloc::dealloc`].
-    #[cold]
-    #[inline(never)]
-    unsafe fn dealloc_missed(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives up a live block with this layout, and `owner` finds its heap.
-        unsafe { self.owner(block).dealloc(block, layout) }
-    }
-
-    /// Allocates after a miss, out of line so that a hit stays short.
-    #[cold]
-    #[inline(never)]
-    fn alloc_missed(&self, layout: Layout) -> *mut u8 {
-        self.local().block(layout, AllocFlags::empty())
-    }
-}
-
-// SAFETY: each block comes from one of the heaps, which meet this contract. By the invariant of
-// `Owners` their regions do not overlap, so a block goes back to the heap that it came from.
-unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Domains<P, N, CPUS> {
-    #[inline]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: a home is below `N`, by the invariant of `homes`.
-        let home = unsafe { self.heaps.get_unchecked(self.home()) };
-        (home.hit(layout)).map_or_else(|| self.alloc_missed(layout), NonNull::as_ptr)
-    }
-
-    #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives up a live block with this layout, which is therefore not null. If
-        // `sole_owner` names a heap, the block came from that one.
-        unsafe {
-            let (sole, live) = (self.sole_owner(block), NonNull::new_unchecked(block));
-            if !sole.is_some_and(|heap| heap.free_hit(live, layout)) {
-                self.dealloc_missed(block, layout);
-            }
-        }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.local().block(layout, AllocFlags::ZERO)
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller promises a live block of this set with this layout, and a valid new
-        // size. A `Placed` takes any block of its set.
-        unsafe { self.local().realloc(block, layout, new_size) }
-    }
-}
-
-/// A set of domains with a [`Placement`], from [`Domains::placed`].
-///
-/// It is a `GlobalAlloc`, and with one of the `Allocator` features an `Allocator`. A block that is
-/// resized stays in its domain while that has room, and is otherwise placed anew.
-pub struct Placed<'d, P: Platform, const N: usize, const CPUS: usize = 32> {
-    set: &'d Domains<P, N, CPUS>,
-    placement: Placement,
-}
-
-impl<P: Platform, const N: usize, const CPUS: usize> Placed<'_, P, N, CPUS> {
-    /// A block of `layout`, or null.
-    fn block(&self, layout: Layout, flags: AllocFlags) -> *mut u8 {
-        let block = self.set.try_alloc(layout, self.placement, flags);
-        block.map_or(ptr::null_mut(), NonNull::as_ptr)
-    }
-}
-
-// SAFETY: every block comes from one of the set's heaps, which meet this contract, and is resized
-// or freed by the heap that it came from.
-unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Placed<'_, P, N, CPUS> {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.block(layout, AllocFlags::empty())
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives up a live block of this allocator with this layout, and those
-        // are all blocks of the set.
-        unsafe { self.set.dealloc(block, layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.block(layout, AllocFlags::ZERO)
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        let owner = self.set.owner(block);
-        // SAFETY: the caller promises a live block with this layout, and a new size that makes a
-        // valid layout and is not 0. The block came from `owner`, and stays live if that cannot
-        // resize it. `moved` is then a separate block, and both have at least the smaller size.
-        unsafe {
-            let live = NonNull::new_unchecked(block);
-            let new = Layout::from_size_align_unchecked(new_size, layout.align());
-            for flags in [AllocFlags::NO_RECLAIM, AllocFlags::empty()] {
-                if let Some(resized) = owner.realloc_now(live, layout, new, flags) {
-                    return resized.as_ptr();
-                }
-                let moved = self.block(new, flags);
-                if !moved.is_null() {
-                    moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
-                    owner.dealloc(block, layout);
-                    return moved;
-                }
-            }
-        }
-        ptr::null_mut()
-    }
-}
-
-impl<P: Platform, const N: usize, const CPUS: usize> Clone for Placed<'_, P, N, CPUS> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<P: Platform, const N: usize, const CPUS: usize> Copy for Placed<'_, P, N, CPUS> {}
-
-impl<P: Platform, const N: usize, const CPUS: usize> fmt::Debug for Placed<'_, P, N, CPUS> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Placed").field(&self.placement).finish()
+    /// Counts a request that tried `first`, and was served by another domain.
+    pub(super) fn count_spill(&self, first: usize) {
+        sync::add::<P>(&self.rules[first].spills.0, 1);
     }
 }
 

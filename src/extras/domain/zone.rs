@@ -6,7 +6,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::one::Domain;
-use super::set::{Domains, Placement};
+use super::request::Placement;
+use super::set::Domains;
 use crate::core::debug::Site;
 use crate::core::{AllocError, AllocFlags, ZoneConfig};
 use crate::extras::object::init::Init;

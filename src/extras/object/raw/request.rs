@@ -305,7 +305,8 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         uma_zalloc(self, flags)
     }
 
-    /// Fills `places` with items, all or none, and returns them.
+    /// Fills `places` with items, all or none, and returns them. With [`WAIT`](AllocFlags::WAIT) it
+    /// holds none while it sleeps, and does not wait for more than the limit or the memory allows.
     ///
     /// # Errors
     ///
@@ -314,18 +315,25 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     pub fn alloc_bulk<'a>(
         &self,
         places: &'a mut [MaybeUninit<NonNull<u8>>],
-        flags: AllocFlags,
+        mut flags: AllocFlags,
     ) -> Result<&'a mut [NonNull<u8>], AllocError> {
-        for done in 0..places.len() {
-            match uma_zalloc(self, flags) {
-                Ok(item) => places[done].write(item),
-                Err(error) => {
-                    // SAFETY: these places hold items that nobody else has seen.
-                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) };
-                    return Err(error);
-                }
-            };
+        let (core, site, (item, name)) = (self.heap.core(), Site::here(), self.awaited());
+        let limit = (self.named()).map_or(self.config.max_items, |zone| zone.record.limit.get());
+        let bytes = item.map_or(0, |item| item.size().saturating_mul(places.len()));
+        if flags.contains(AllocFlags::WAIT) && (places.len() > limit || bytes > core.most_memory())
+        {
+            flags -= AllocFlags::WAIT;
         }
+        until_served([core], flags, (item, name), |flags| {
+            for done in 0..places.len() {
+                let item = self.alloc_from(flags, site).inspect_err(|_| {
+                    // SAFETY: these places hold items that nobody else has seen.
+                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) }
+                })?;
+                places[done].write(item);
+            }
+            Ok(())
+        })?;
         // SAFETY: every place was written.
         Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
     }
