@@ -1,5 +1,5 @@
 //! Counted pointers, zones as allocators, deferred reuse, per-CPU data and domains, through the
-//! public interface. Their races and interrupts are in `tests/trust`.
+//! public interface. Their races and interrupts are in `tests/concurrency`.
 
 mod allocators;
 mod arc;

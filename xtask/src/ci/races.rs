@@ -12,7 +12,7 @@ use crate::{build_std, fuzz, paths};
 pub fn sanitize() -> Result<()> {
     let host = command::rustc("--print host-tuple")?;
     let args = format!(
-        "test --package umalloc --features std --test trust --target {} -- races::",
+        "test --package umalloc --features std --test concurrency --target {} -- races::",
         host.trim()
     );
     build_std::cargo("tsan", "std", &args)?
@@ -23,7 +23,7 @@ pub fn sanitize() -> Result<()> {
 
 /// Runs the tests of poisoning, and of threads and failures, under AddressSanitizer.
 pub fn addresses() -> Result<()> {
-    let args = "test --package umalloc --features std --test trust";
+    let args = "test --package umalloc --features std --test concurrency";
     fuzz::sanitized("asan", args, &["--cfg=umalloc_expects_asan"])?
         .args(["--", "poison::", "races::", "failure::"])
         .run()
@@ -31,7 +31,7 @@ pub fn addresses() -> Result<()> {
 
 /// Explores the loom models, and then again with each ordering weakened in turn.
 pub fn loom() -> Result<()> {
-    let args = "test --package umalloc --features _loom,capi,std --test trust --no-run";
+    let args = "test --package umalloc --features _loom,capi,std --test concurrency --no-run";
     let messages = command::cargo(args)
         // Most of a model's time is loom's own.
         .arg("--config=profile.dev.package.loom.opt-level=3")
@@ -42,7 +42,7 @@ pub fn loom() -> Result<()> {
     let mut program = None;
     for message in messages.lines() {
         let message: serde_json::Value = serde_json::from_str(message)?;
-        if message["target"]["name"] == "trust" {
+        if message["target"]["name"] == "concurrency" {
             program = message["executable"].as_str().map(PathBuf::from);
         }
     }
