@@ -1,11 +1,14 @@
 //! `check` passes on a sound heap, and names what a misuse has broken.
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::GlobalAlloc;
 
+use fastrand::Rng;
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::support::fatal::{Heap, heap, layout};
 use crate::support::sim::move_to;
+use crate::support::zones::{PLAIN, try_take};
+use crate::support::{Arena, Shadow};
 
 /// Asserts that `heap` fails its check with `words`, and returns the address that it names.
 #[track_caller]
@@ -18,48 +21,22 @@ fn finding(heap: &Heap, words: &str) -> usize {
 #[test]
 fn a_heap_in_ordinary_use_is_consistent() {
     for bytes in [4 << 10, 100 << 10, 16 << 20] {
-        let memory = vec![0_u8; 2 * bytes].leak().as_mut_ptr();
-        let (heap, mut rng) = (&Heap::new(), fastrand::Rng::with_seed(bytes as u64));
+        let (arena, heap, mut rng) = (Arena::new(2 * bytes), Heap::new(), Rng::with_seed(1));
         assert_eq!(heap.check(), Ok(()));
-        unsafe { heap.add_region(memory, bytes) }.unwrap();
-        let primary = Zone::create(heap, ZoneConfig::new("primary", 72), NoHooks).unwrap();
+        arena.give(&heap, 0..bytes).unwrap();
+        let primary = Zone::create(&heap, ZoneConfig::new("primary", 72), NoHooks).unwrap();
         let secondary = primary.create_secondary(ZoneConfig::new("secondary", 40), NoHooks);
         let zones = [primary, secondary.unwrap()];
-        let (mut blocks, mut items) = (Vec::<(*mut u8, Layout)>::new(), Vec::new());
+        let (mut blocks, mut items) = (Shadow::new(&heap), Vec::new());
         for step in 0..6000 {
             move_to(rng.usize(..3));
-            let bits = rng.u32(3..18);
-            let size = rng.usize(1..1 << bits);
             match rng.u8(..8) {
-                0..3 => {
-                    let layout = Layout::from_size_align(size, 1 << rng.u32(..bits)).unwrap();
-                    blocks.push((unsafe { heap.alloc(layout) }, layout));
-                    blocks.pop_if(|(block, _)| block.is_null());
-                }
-                3..6 if !blocks.is_empty() => {
-                    let (block, old) = blocks.swap_remove(rng.usize(..blocks.len()));
-                    match rng
-                        .bool()
-                        .then(|| unsafe { heap.realloc(block, old, size) })
-                    {
-                        Some(new) if !new.is_null() => {
-                            blocks.push((new, Layout::from_size_align(size, old.align()).unwrap()));
-                        }
-                        _ => unsafe { heap.dealloc(block, old) },
-                    }
-                }
-                6 => {
-                    let zone = &zones[step % 2];
-                    items.extend(uma_zalloc(zone, AllocFlags::empty()).map(|item| (zone, item)));
-                }
-                _ => drop(
-                    items
-                        .pop()
-                        .inspect(|&(zone, item)| unsafe { uma_zfree(zone, item) }),
-                ),
+                0 => items.extend(try_take(&zones[step % 2], PLAIN)),
+                1 => drop(items.pop()),
+                _ => blocks.step(&mut rng, 17),
             }
             match step {
-                2000 => unsafe { heap.extend(memory.add(bytes), bytes) }.unwrap(),
+                2000 => arena.extend(&heap, bytes..2 * bytes).unwrap(),
                 4000 => heap.reclaim(Reclaim::DrainCpu),
                 _ if step % 150 == 0 => assert_eq!(heap.check(), Ok(()), "{bytes}, step {step}"),
                 _ => {}
@@ -72,9 +49,8 @@ fn a_heap_in_ordinary_use_is_consistent() {
 fn a_keg_that_outlives_its_primary_zone_is_consistent() {
     let heap = heap(1 << 20);
     let primary = Zone::new(heap, ZoneConfig::new("primary", 72));
-    let secondary = primary
-        .create_secondary(ZoneConfig::new("secondary", 72), NoHooks)
-        .unwrap();
+    let config = ZoneConfig::new("secondary", 72);
+    let secondary = primary.create_secondary(config, NoHooks).unwrap();
     secondary.reserve(10).unwrap();
     drop(primary);
     assert_eq!(heap.check(), Ok(()));
@@ -93,10 +69,8 @@ fn an_item_cached_twice_is_found_however_far_apart() {
         // A free that repeats the newest item would be reported at once.
         unsafe { uma_zfree(zone, items[999]) };
         unsafe { uma_zfree(zone, items[between]) };
-        assert_eq!(
-            finding(heap, "cached twice (zone twice"),
-            items[between].addr().get()
-        );
+        let found = finding(heap, "cached twice (zone twice");
+        assert_eq!(found, items[between].addr().get());
     }
 }
 
@@ -128,12 +102,8 @@ fn a_stray_pointer_in_a_bucket_is_found() {
 #[test]
 fn a_write_to_a_free_range_is_found() {
     const LEN: usize = 64 << 10;
-    for (offset, words) in [
-        (0, "link"),
-        (15, "link"),
-        (16, "length"),
-        (LEN - 1, "length"),
-    ] {
+    for offset in [0, 15, 16, LEN - 1] {
+        let words = if offset < 16 { "link" } else { "length" };
         let heap = heap(1 << 20);
         let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(LEN)) });
         unsafe { heap.dealloc(block, layout(LEN)) };
@@ -164,11 +134,8 @@ fn an_overrun_of_buckets_and_tables_is_found() {
     let block = unsafe { heap.alloc(layout(64)) };
     unsafe { heap.dealloc(block, layout(64)) };
     // The bucket is where the block's address is kept, and a slot is where that place's end is.
-    let find = |value| {
-        (0..1 << 17)
-            .map(|index| memory.start.wrapping_add(index))
-            .find(|&word| unsafe { *word } == value)
-    };
+    let words = (0..1 << 17).map(|index| memory.start.wrapping_add(index));
+    let find = |value| words.clone().find(|&word| unsafe { *word } == value);
     let place = find(block.addr()).unwrap();
     let top = find(place.wrapping_add(1).addr()).unwrap();
     for (word, words) in [(place, "cached item"), (top, "a bucket")] {

@@ -1,13 +1,17 @@
-//! What finds memory bugs in every build: the consistency check, and the checks on slow paths.
+//! Faults on purpose: misuse that every build finds, and sources and hooks that fail.
 //!
-//! These tests misuse the heap on purpose, and know where its blocks lie without `debug`.
+//! These tests know where a heap's blocks lie without `debug`.
 
 #![cfg(not(any(feature = "debug", miri)))]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "misuse is the subject")]
 
 mod consistency;
+mod failures;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod masking;
-mod slow_paths;
+mod misuse;
+// Not `cfg(asan)`: if the build script missed the sanitizer, these must fail rather than vanish.
+#[cfg(umalloc_expects_asan)]
+mod poison;
 
 use umalloc_support as support;

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use umalloc::frames::{FrameConfig, Frames, Request};
 use umalloc::platform::Platform;
 
-/// Bytes in a frame.
-pub const FRAME: u64 = 4096;
+pub use crate::support::frames::FRAME;
 
 /// Frames that are only numbers, from 0.
 pub struct FrameLedger<P: Platform> {
@@ -46,10 +45,8 @@ impl<P: Platform> FrameLedger<P> {
     /// Notes that the `count` frames at `address` have become `held`, or are about to be freed.
     pub fn note(&self, address: u64, count: u64, held: bool) {
         for mark in &self.is_held[(address / FRAME) as usize..][..count as usize] {
-            assert!(
-                mark.swap(held, Relaxed) != held,
-                "{address:#x} has two owners"
-            );
+            let was_held = mark.swap(held, Relaxed);
+            assert_ne!(was_held, held, "{address:#x} has two owners");
         }
     }
 
@@ -58,13 +55,8 @@ impl<P: Platform> FrameLedger<P> {
         self.take_as(Request::frames(count), count)
     }
 
-    /// The same, with the hint that the frames will last.
-    pub fn take_lasting(&self, count: u64) -> Option<u64> {
-        self.take_as(Request::frames(count).lasting(), count)
-    }
-
     /// Makes a `request` for `count` frames.
-    fn take_as(&self, request: Request, count: u64) -> Option<u64> {
+    pub fn take_as(&self, request: Request, count: u64) -> Option<u64> {
         let address = self.frames.alloc_run(request).ok()?.into_raw();
         self.note(address, count, true);
         Some(address)

@@ -1,26 +1,24 @@
-//! Shows that the allocator holds up wherever it is interrupted and whatever fails under it.
+//! The allocator holds up wherever it is interrupted, and in whatever order its CPUs run.
+//!
+//! With `--cfg loom` this program has only the models, and otherwise only the rest.
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod bounded;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod costs;
-mod failure;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod frame_interrupts;
+#[cfg(all(target_os = "linux", not(umalloc_portable), not(loom)))]
+mod fork;
+#[cfg(not(loom))]
 mod frame_ledger;
-mod frame_races;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64", not(loom)))]
 mod interrupts;
+#[cfg(all(feature = "linked_list_allocator", not(loom)))]
+mod linked_list;
 #[cfg(loom)]
 mod models;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod object_interrupts;
 #[cfg(not(loom))]
-mod object_races;
-// Not `cfg(asan)`: if the build script missed the sanitizer, these must fail rather than vanish.
-#[cfg(umalloc_expects_asan)]
-mod poison;
+mod nesting;
+#[cfg(all(target_os = "linux", not(loom)))]
+mod nmi;
+#[cfg(not(loom))]
+mod platforms;
+#[cfg(not(loom))]
 mod races;
-mod shortage;
 
 use umalloc_support as support;

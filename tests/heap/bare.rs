@@ -1,98 +1,79 @@
 //! `BareHeap`, the heap without caches.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use allocator_api2::alloc::Allocator;
-use umalloc::platform::{FaultKind, Platform, Portable};
+use fastrand::Rng;
+use umalloc::platform::FaultKind;
 use umalloc::source::{Policy, Source};
 use umalloc::{AllocError, AllocFlags, BareHeap, Cause, Reclaim, ShrinkError, StaticMemory};
 
 use crate::support::fatal::fault_of;
 use crate::support::sim::{self, HintedSim};
-use crate::support::{Arena, Block, KIB, Lender, MIB, PAGE, any_size, layout, memory, serves};
+use crate::support::{
+    Arena, Block, KIB, Lender, MIB, PAGE, any_size, count_call, hook_calls, layout, memory, serves,
+};
 
-/// A heap over `bytes` of dirty memory, with its arena.
-fn heap_of<P: Platform>(bytes: usize) -> (Arena, BareHeap<P>) {
-    let (arena, heap) = (Arena::new(bytes), BareHeap::new());
-    // SAFETY: the arena is the heap's alone, and is kept for as long.
-    unsafe { heap.add_region(arena.at(0), bytes) }.unwrap();
-    (arena, heap)
+/// A heap over `bytes` of dirty memory.
+fn heap_of(bytes: usize) -> BareHeap<HintedSim> {
+    let heap = BareHeap::new();
+    heap.add_memory(memory(bytes)).unwrap();
+    heap
 }
 
 /// Makes random requests with checked contents, tells `refused` of each refusal with the live
-/// blocks, and frees everything. Returns how many were refused.
-fn churn<P: Platform, S: Source>(
-    heap: &BareHeap<P, S>,
+/// blocks, and frees everything.
+fn churn(
+    heap: &BareHeap<HintedSim, impl Source>,
     (seed, steps): (u64, usize),
-    refused: impl Fn(Layout, &[Block]),
-) -> usize {
-    let (mut rng, mut live, mut refusals) =
-        (fastrand::Rng::with_seed(seed), Vec::<Block>::new(), 0);
+    mut refused: impl FnMut(Layout, &[Block]),
+) {
+    let (mut rng, mut live) = (Rng::with_seed(seed), Vec::<Block>::new());
     for _ in 0..steps {
-        let size = any_size(&mut rng, 14);
-        let (index, choice) = (rng.usize(..live.len().max(1)), rng.u8(..8));
-        let refusal = match choice {
-            0 if !live.is_empty() => {
-                live.swap_remove(index).free(heap);
-                None
-            }
-            1 if !live.is_empty() => {
-                // SAFETY: the block is live, and is given up.
-                unsafe { heap.free(live.swap_remove(index).into_raw()) };
-                None
-            }
+        let (size, index) = (any_size(&mut rng, 14), rng.usize(..live.len().max(1)));
+        match rng.u8(..8) {
+            0 if !live.is_empty() => live.swap_remove(index).free(heap),
+            // SAFETY: the block is live, and is given up.
+            1 if !live.is_empty() => unsafe { heap.free(live.swap_remove(index).into_raw()) },
             2..=4 if !live.is_empty() => {
                 let old = live[index].layout;
-                let resized = live[index].resize(heap, size);
-                assert!(resized || size > old.size(), "shrinking failed");
-                (!resized).then(|| layout(size, old.align()))
+                if !live[index].resize(heap, size) {
+                    assert!(size > old.size(), "shrinking failed");
+                    refused(layout(size, old.align()), &live);
+                }
             }
             _ => {
                 let request = layout(size, 1 << rng.u32(..11));
-                let block = Block::new(heap, request, rng.bool());
-                block
-                    .map(|block| live.push(block))
-                    .is_none()
-                    .then_some(request)
+                match Block::new(heap, request, rng.bool()) {
+                    Some(block) => live.push(block),
+                    None => refused(request, &live),
+                }
             }
-        };
-        if let Some(request) = refusal {
-            refused(request, &live);
-            refusals += 1;
         }
     }
     live.into_iter().for_each(|block| block.free(heap));
-    refusals
 }
 
 #[test]
 fn a_request_is_refused_only_if_no_gap_between_live_blocks_holds_it() {
-    let (_arena, heap) = heap_of::<Portable>(128 * KIB);
-    let before = heap.totals();
+    let heap = heap_of(128 * KIB);
+    let (before, mut refusals) = (heap.totals(), 0);
     let whole = Block::new(&heap, layout(before.largest_free, 1), false).unwrap();
     let (first, limit) = (whole.address(), whole.address() + before.free);
     whole.free(&heap);
-    let refusals = churn(&heap, (1, 10_000), |request, live| {
-        let extent = |it: &Block| {
-            (
-                it.address(),
-                it.address() + it.layout.size().next_multiple_of(16),
-            )
-        };
-        let mut blocks: Vec<_> = live.iter().map(extent).collect();
-        assert_eq!(
-            heap.totals().used,
-            blocks.iter().map(|it| it.1 - it.0).sum()
-        );
-        blocks.extend([(first, first), (limit, limit)]);
-        blocks.sort_unstable();
-        let fits = |pair: &[(usize, usize)]| {
-            pair[0].1.next_multiple_of(request.align()) + request.size() <= pair[1].0
-        };
-        assert!(!blocks.windows(2).any(fits), "{request:?} fits");
+    churn(&heap, (1, 10_000), |request, live| {
+        let len = |block: &Block| block.layout.size().next_multiple_of(16);
+        assert_eq!(heap.totals().used, live.iter().map(len).sum());
+        let blocks = live.iter().map(|it| (it.address(), it.address() + len(it)));
+        let mut walls = Vec::from_iter(blocks.chain([(first, first), (limit, limit)]));
+        walls.sort_unstable();
+        for pair in walls.windows(2) {
+            let end = pair[0].1.next_multiple_of(request.align()) + request.size();
+            assert!(end > pair[1].0, "{request:?} fits");
+        }
         assert_ne!(heap.diagnose(request).cause, Cause::Available);
+        refusals += 1;
     });
     assert!(refusals > 100);
     assert_eq!((heap.totals(), heap.check()), (before, Ok(())));
@@ -100,27 +81,21 @@ fn a_request_is_refused_only_if_no_gap_between_live_blocks_holds_it() {
 
 #[test]
 fn threads_and_interrupt_handlers_share_it() {
-    let (_arena, heap) = heap_of::<HintedSim>(256 * KIB);
-    let (before, handled) = (heap.totals(), AtomicUsize::new(0));
-    thread::scope(|scope| {
-        for seed in 0..3 {
-            let (heap, handled) = (&heap, &handled);
-            scope.spawn(move || {
-                let mut handler =
-                    || _ = handled.fetch_add(serves(heap, 48).into(), Ordering::Relaxed);
-                sim::with_handler(&mut handler, true, || {
-                    _ = churn(heap, (seed, 2000), |_, _| {})
-                });
-            });
-        }
-    });
-    assert!(handled.into_inner() > 1000);
+    let heap = heap_of(256 * KIB);
+    let before = heap.totals();
+    let work = &|seed| {
+        let mut served = 0;
+        let mut handler = || served += usize::from(serves(&heap, 48));
+        sim::with_handler(&mut handler, true, || churn(&heap, (seed, 2000), |_, _| {}));
+        assert!(served > 300);
+    };
+    thread::scope(|scope| (0..3).for_each(|seed| _ = scope.spawn(move || work(seed))));
     assert_eq!((heap.totals(), heap.check()), (before, Ok(())));
 }
 
 #[test]
 fn a_block_that_cannot_move_slides_down() {
-    let (_arena, heap) = heap_of::<Portable>(64 * KIB);
+    let heap = heap_of(64 * KIB);
     let sizes = [7 * KIB, 51 * KIB];
     let [low, mut high] = sizes.map(|size| Block::new(&heap, layout(size, 64), false).unwrap());
     let start = low.address();
@@ -132,18 +107,12 @@ fn a_block_that_cannot_move_slides_down() {
 
 #[test]
 fn chunks_are_borrowed_and_all_go_back() {
-    for policy in [
-        Policy::new(),
-        Policy::new().discards(),
-        Policy::new().releases_after(PAGE),
-    ] {
+    let eager = Policy::new().releases_after(PAGE);
+    for policy in [Policy::new(), Policy::new().discards(), eager] {
         let lender = Lender::with_policy(512 * KIB, policy);
-        let heap = BareHeap::<HintedSim, _>::with_source(&lender);
-        assert!(
-            heap.try_alloc(layout(1, 1), AllocFlags::NO_RECLAIM)
-                .is_err()
-        );
-        assert_eq!(lender.calls(), 0);
+        let heap = BareHeap::with_source(&lender);
+        let refused = heap.try_alloc(layout(1, 1), AllocFlags::NO_RECLAIM);
+        assert!(refused.is_err() && lender.calls() == 0);
         churn(&heap, (2, 4000), |request, _| {
             assert_eq!(heap.diagnose(request).cause, Cause::SourceRefused);
         });
@@ -152,10 +121,7 @@ fn chunks_are_borrowed_and_all_go_back() {
 
         assert!(serves(&heap, 100 * KIB));
         heap.tick();
-        assert_eq!(
-            lender.lent() == 0,
-            policy == Policy::new().releases_after(PAGE)
-        );
+        assert_eq!(lender.lent() == 0, policy == eager);
         heap.tick();
         assert_eq!(lender.lent(), 0);
         heap.add_chunk(PAGE).unwrap();
@@ -166,7 +132,7 @@ fn chunks_are_borrowed_and_all_go_back() {
 
 #[test]
 fn a_region_grows_shrinks_and_goes() {
-    let (arena, heap) = (Arena::new(MIB), BareHeap::<Portable>::new());
+    let (arena, heap) = (Arena::new(MIB), BareHeap::<HintedSim>::new());
     // SAFETY: the arena is the heap's alone, and its pointer is valid for all of it.
     unsafe {
         heap.add_region(arena.at(0), PAGE).unwrap();
@@ -174,10 +140,8 @@ fn a_region_grows_shrinks_and_goes() {
     }
     let block = Block::new(&heap, layout(900 * KIB, 8), true).unwrap();
     assert!(heap.contains(block.start.as_ptr()) && !heap.contains(&arena));
-    assert_eq!(
-        heap.picture().free_ranges(..),
-        (1, heap.totals().free as u64)
-    );
+    let free = heap.totals().free as u64;
+    assert_eq!(heap.picture().free_ranges(..), (1, free));
     assert!(heap.picture().to_string().contains("# used       900 KiB"));
     let in_use = ShrinkError::InUse { bytes: 900 * KIB };
     assert_eq!(heap.remove_region(arena.at(0)), Err(in_use));
@@ -190,33 +154,26 @@ fn a_region_grows_shrinks_and_goes() {
 #[test]
 fn hooks_run_in_order_until_the_request_is_served() {
     static MEMORY: StaticMemory<PAGE> = StaticMemory::new();
-    static HEAP: BareHeap = BareHeap::with_memory(&MEMORY);
-    static CALLS: AtomicUsize = AtomicUsize::new(0);
-    let count = |_| {
-        CALLS.fetch_add(1, Ordering::Relaxed);
+    static HEAP: BareHeap<HintedSim> = BareHeap::with_memory(&MEMORY);
+    let useless = |need| {
+        count_call(need);
         assert!(!serves(&HEAP, MIB));
     };
-    HEAP.on_low_memory(count).unwrap();
-    HEAP.on_low_memory(|need| HEAP.add_memory(memory(2 * need.size())).unwrap())
-        .unwrap();
-    HEAP.on_low_memory(count).unwrap();
-    assert!(serves(&HEAP, KIB) && CALLS.load(Ordering::Relaxed) == 0);
-    assert!(serves(&HEAP, 10 * KIB) && CALLS.load(Ordering::Relaxed) == 1);
+    let adding = |need: Layout| HEAP.add_memory(memory(2 * need.size())).unwrap();
+    for hook in [useless, adding, useless] {
+        HEAP.on_low_memory(hook).unwrap();
+    }
+    assert!(serves(&HEAP, KIB) && hook_calls() == 0);
+    assert!(serves(&HEAP, 10 * KIB) && hook_calls() == 1);
 }
 
 #[test]
 fn flags_and_extreme_layouts_are_honoured() {
-    let (_arena, heap) = heap_of::<HintedSim>(16 * KIB);
+    let heap = heap_of(16 * KIB);
     let most = isize::MAX as usize;
-    for request in [
-        layout(most, 1),
-        layout(1, most / 2 + 1),
-        layout(16 * KIB, 8),
-    ] {
-        assert_eq!(
-            heap.try_alloc(request, AllocFlags::WAIT),
-            Err(AllocError::OutOfMemory)
-        );
+    for (size, align) in [(most, 1), (1, most / 2 + 1), (16 * KIB, 8)] {
+        let refused = heap.try_alloc(layout(size, align), AllocFlags::WAIT);
+        assert_eq!(refused, Err(AllocError::OutOfMemory));
     }
     let empty = heap.try_alloc(layout(0, 1), AllocFlags::ZERO).unwrap();
     // SAFETY: the block is live until it is freed, and a refused resize leaves it so.
@@ -232,7 +189,7 @@ fn flags_and_extreme_layouts_are_honoured() {
 
 #[test]
 fn a_bad_free_is_reported_and_changes_nothing() {
-    let (_arena, heap) = heap_of::<HintedSim>(16 * KIB);
+    let heap = heap_of(16 * KIB);
     let [gone, live] = [(); 2].map(|()| Block::new(&heap, layout(64, 8), false).unwrap());
     let (freed, start, mut foreign) = (gone.start.as_ptr(), live.start.as_ptr(), 0);
     gone.free(&heap);
@@ -244,23 +201,18 @@ fn a_bad_free_is_reported_and_changes_nothing() {
         (&raw mut foreign, 64, FaultKind::ForeignPointer),
     ] {
         // SAFETY: not sound in general, but this heap checks a block before it touches it.
-        let faults = unsafe {
-            [
-                fault_of(|| heap.dealloc(pointer, layout(size, 8))),
-                fault_of(|| _ = heap.realloc(pointer, layout(size, 8), 16)),
-            ]
-        };
-        assert_eq!(
-            faults.map(|it| (it.kind, it.address)),
-            [(kind, pointer.addr()); 2]
-        );
+        let freeing = fault_of(|| unsafe { heap.dealloc(pointer, layout(size, 8)) });
+        // SAFETY: as above.
+        let resizing = fault_of(|| _ = unsafe { heap.realloc(pointer, layout(size, 8), 16) });
+        assert_eq!((freeing.kind, freeing.address), (kind, pointer.addr()));
+        assert_eq!((resizing.kind, resizing.address), (kind, pointer.addr()));
     }
     assert_eq!((heap.totals(), heap.check()), (before, Ok(())));
 }
 
 #[test]
 fn it_is_an_allocator_for_collections() {
-    let (_arena, heap) = heap_of::<Portable>(64 * KIB);
+    let heap = heap_of(64 * KIB);
     let mut numbers = allocator_api2::vec::Vec::new_in(&heap);
     (0..10_000_u32).for_each(|number| {
         numbers.try_reserve_exact(1).unwrap();
@@ -268,12 +220,7 @@ fn it_is_an_allocator_for_collections() {
     });
     assert!(numbers.iter().copied().eq(0..10_000) && heap.contains(numbers.as_ptr()));
     drop(numbers);
-    assert_eq!(
-        (
-            heap.allocate(layout(0, 8)).unwrap().len(),
-            heap.totals().used
-        ),
-        (0, 0)
-    );
+    assert!(heap.allocate(layout(0, 8)).unwrap().is_empty());
+    assert_eq!(heap.totals().used, 0);
     assert_eq!(heap.allocate(layout(17, 8)).unwrap().len(), 32);
 }

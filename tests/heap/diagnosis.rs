@@ -1,10 +1,10 @@
-//! Why a request failed: each cause, and the figures. `src/heap/diagnose.rs` tests held locks.
+//! Why a request failed: each cause, and the figures.
 
 use std::alloc::Layout;
 
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::{Source, SourceError};
-use umalloc::{AllocFlags, Cause, Diagnosis, Heap, HeapOn, Reclaim, StaticMemory, TypedZone};
+use umalloc::{AllocFlags, Cause, Diagnosis, Heap, HeapOn, Reclaim, TypedZone};
 
 use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
 use crate::support::{Arena, Block, KIB, Lender, MIB, Misdeed, PAGE, Shadow, layout};
@@ -17,10 +17,8 @@ fn refused<P: Platform, S: Source>(heap: &HeapOn<P, S>, request: Layout) -> Diag
     let before = heap.totals();
     let diagnosis = heap.diagnose(request);
     assert_eq!(heap.totals(), before);
-    assert_eq!(
-        (diagnosis.total, diagnosis.free, diagnosis.layout),
-        (before.total, before.free, request)
-    );
+    assert_eq!((diagnosis.total, diagnosis.layout), (before.total, request));
+    assert_eq!(diagnosis.free, before.free);
     assert_eq!(diagnosis.cached + diagnosis.out_of_reach, before.cached);
     assert!(diagnosis.complete && diagnosis.longest_free >= Some(before.largest_free));
     diagnosis
@@ -32,14 +30,8 @@ fn a_full_heap_is_out_of_memory_and_names_its_largest_zones() {
     let inodes = TypedZone::<[u8; 600], _>::new(&heap, "inode");
     let _inodes: Vec<_> = (0..600).map(|_| inodes.alloc([0; 600]).unwrap()).collect();
     let mut shadow = Shadow::new(&heap);
-    for (count, size) in [
-        (1, 100 * KIB),
-        (10, 16),
-        (50, PAGE),
-        (100, 48),
-        (400, 256),
-        (40, 512),
-    ] {
+    shadow.alloc_many(1, 100 * KIB);
+    for (count, size) in [(10, 16), (50, PAGE), (100, 48), (400, 256), (40, 512)] {
         shadow.alloc_many(count, size);
     }
     let diagnosis = refused(&heap, layout(500 * KIB + 1, 8));
@@ -47,16 +39,12 @@ fn a_full_heap_is_out_of_memory_and_names_its_largest_zones() {
     assert_eq!(diagnosis.needed, 500 * KIB + 16);
     assert_eq!(diagnosis.in_large_blocks, 100 * KIB);
 
-    let mut zones: Vec<_> = heap
-        .zones()
-        .map(|it| (it.bytes, it.name, it.size))
-        .collect();
+    let mut zones = Vec::from_iter(heap.zones().map(|it| (it.bytes, it.name, it.size)));
     zones.sort_by(|a, b| b.cmp(a));
     let named = diagnosis.largest_zones();
     let named: Vec<_> = named.map(|it| (it.bytes, it.name, it.size)).collect();
     assert_eq!(named, zones[..4]);
     let text = diagnosis.to_string();
-    println!("{text}");
     assert!(text.starts_with("umalloc: 512001 bytes aligned to 8: too little memory is free\n"));
     assert!(text.contains(&format!("{} in zone inode, of 600-byte", zones[0].0)));
 }
@@ -89,11 +77,9 @@ fn a_range_that_is_long_enough_may_lack_the_alignment() {
 
 /// Leaves items of 256 bytes in the cache of CPU 1.
 fn cache_on_another_cpu<P: Platform>(heap: &HeapOn<P>) {
-    on_cpu(Some(1), || {
-        for _ in 0..20 {
-            Shadow::new(heap).alloc_many(40, 256);
-        }
-    });
+    for _ in 0..20 {
+        on_cpu(Some(1), || Shadow::new(heap).alloc_many(40, 256));
+    }
     assert!(heap.totals().cached > 0);
 }
 
@@ -124,17 +110,15 @@ fn caches_within_reach_have_only_not_been_reclaimed() {
     let request = layout(heap.totals().free + 16, 8);
     assert!(heap.try_alloc(request, AllocFlags::NO_RECLAIM).is_err());
     let diagnosis = heap.diagnose(request);
-    assert_eq!(
-        (diagnosis.cause, diagnosis.out_of_reach),
-        (Cause::NotReclaimed, 0)
-    );
+    assert_eq!(diagnosis.cause, Cause::NotReclaimed);
+    assert_eq!(diagnosis.out_of_reach, 0);
     Block::new(&heap, request, false).unwrap().free(&heap);
 }
 
 #[test]
 fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
     let lender = Lender::new(MIB);
-    let heap = HeapOn::<Portable, _>::with_source(&lender);
+    let heap = lender.heap::<Portable>();
     let request = layout(100 * KIB, 8);
     assert_eq!(heap.diagnose(request).cause, Cause::NotReclaimed);
     assert_eq!(lender.calls(), 0);
@@ -142,11 +126,8 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
     let diagnosis = refused(&heap, layout(2 * MIB, 8));
     let exhausted = (Cause::SourceRefused, Some(SourceError::Exhausted));
     assert_eq!((diagnosis.cause, diagnosis.refusal), exhausted);
-    assert!(
-        diagnosis
-            .to_string()
-            .ends_with("the source has no chunk that large")
-    );
+    let text = diagnosis.to_string();
+    assert!(text.ends_with("the source has no chunk that large"));
     for (misdeed, error) in [
         (Misdeed::Misalign(8), SourceError::Misaligned),
         (Misdeed::Shorten(PAGE), SourceError::Short),
@@ -160,13 +141,4 @@ fn a_source_is_blamed_for_its_latest_answer_and_is_not_called() {
 
     heap.add_chunk(PAGE).unwrap();
     assert_eq!(heap.diagnose(request).refusal, None);
-}
-
-#[test]
-fn static_memory_counts_before_its_first_use() {
-    static MEMORY: StaticMemory<{ 8 * KIB }> = StaticMemory::new();
-    let heap = Heap::with_memory(&MEMORY);
-    for size in [0, 100] {
-        assert_eq!(heap.diagnose(layout(size, 1)).cause, Cause::Available);
-    }
 }

@@ -1,10 +1,11 @@
 //! What a heap takes besides its memory: stack, and room in the kernel's image.
 
 use std::hint::black_box;
+use std::ptr;
 
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::{LinkedListSource, NoSource, Policy};
-use umalloc::{Heap, HeapOn, Reclaim, StaticMemory};
+use umalloc::{BareHeap, Heap, HeapOn, Reclaim, StaticMemory};
 
 use crate::support::sim::{PinnedSim, on_cpu};
 use crate::support::stack::depth;
@@ -14,20 +15,15 @@ use crate::support::{Arena, KIB, Lender, MIB, Shadow, on_both_guards};
 const STACK: usize = 16 * KIB;
 
 #[test]
-fn building_a_heap_fits_a_16_kib_stack() {
+fn the_default_heap_is_built_on_a_16_kib_stack() {
     // The frames that call the closure are not the heap's, and their size depends on the compiler.
-    let harness = depth(|| ());
-    let used = depth(|| {
-        let heap = Heap::new();
-        black_box(&heap);
-    }) - harness;
-    println!("{used} bytes of stack");
-    assert!(used <= STACK, "{used} bytes");
+    let used = depth(|| _ = black_box(&Heap::new())) - depth(|| ());
+    assert!(size_of::<Heap>() <= STACK && used <= STACK, "{used} bytes");
 }
 
 fn adding_a_region_and_the_deepest_slow_path_fit_a_16_kib_stack<P: Platform>() {
     let lender = Lender::with_policy(256 * KIB, Policy::new().discards());
-    let (arena, heap) = (Arena::new(MIB), HeapOn::<P, _>::with_source(&lender));
+    let (arena, heap) = (Arena::new(MIB), lender.heap::<P>());
     heap.on_low_memory(|_| ()).unwrap();
     // The test's own frames count too, so the figure errs on the high side.
     let used = depth(|| {
@@ -48,36 +44,35 @@ fn adding_a_region_and_the_deepest_slow_path_fit_a_16_kib_stack<P: Platform>() {
         heap.reclaim(Reclaim::DrainCpu);
         assert_eq!(heap.totals().used, 0);
     });
-    println!("{used} bytes of stack");
     assert!(used <= STACK, "{used} bytes");
 }
 
 on_both_guards!(adding_a_region_and_the_deepest_slow_path_fit_a_16_kib_stack);
 
 #[test]
-fn a_static_heap_for_64_cpus_lands_in_bss() {
+fn a_static_heap_lands_in_bss() {
     unsafe extern "C" {
         /// The linker's name for the start of `.bss`.
         static __bss_start: u8;
         /// And for its end.
         static _end: u8;
     }
+    fn is_in_bss<T>(value: &T) -> bool {
+        let bss = (&raw const __bss_start).addr()..(&raw const _end).addr();
+        bss.contains(&ptr::from_ref(value).addr())
+    }
+    umalloc::static_memory!(Named, KIB);
+    static MEMORY: StaticMemory<MIB> = StaticMemory::new();
     static HINTED: HeapOn<Portable, NoSource, 64> = HeapOn::new();
     static PINNED: HeapOn<PinnedSim, NoSource, 64> = HeapOn::new();
-    static MEMORY: StaticMemory<MIB> = StaticMemory::new();
-    static BORROWING: HeapOn<Portable, LinkedListSource, 64> =
+    static BORROWING: HeapOn<Portable, LinkedListSource> =
         HeapOn::with_source(LinkedListSource::new());
-    static DATA: std::sync::Mutex<u8> = std::sync::Mutex::new(1);
+    static NAMING: HeapOn<Portable, Named> = HeapOn::with_source(Named);
+    static BARE: BareHeap<Portable, Named> = BareHeap::with_source(Named);
+    static POINTING: Heap = Heap::with_memory(&MEMORY);
 
-    let bss = (&raw const __bss_start).addr()..(&raw const _end).addr();
-    assert!(!bss.contains(&(&raw const DATA).addr()));
-    assert!(bss.contains(&(&raw const HINTED).addr()));
-    assert!(bss.contains(&(&raw const PINNED).addr()));
-    assert!(bss.contains(&(&raw const MEMORY).addr()));
-    assert!(bss.contains(&(&raw const BORROWING).addr()));
-}
-
-#[test]
-fn the_default_heap_is_at_most_16_kib() {
-    assert!(size_of::<Heap>() <= 16 * KIB, "{}", size_of::<Heap>());
+    assert!(is_in_bss(&MEMORY) && is_in_bss(&HINTED) && is_in_bss(&PINNED));
+    assert!(is_in_bss(&BORROWING) && is_in_bss(&NAMING) && is_in_bss(&BARE));
+    // The test can tell: a heap that holds an address is in `.data`.
+    assert!(!is_in_bss(&POINTING));
 }

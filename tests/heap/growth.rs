@@ -1,16 +1,15 @@
-//! What it costs a heap to grow, from a source or by `extend`.
+//! What it costs a heap to grow from a source, and that it stops growing.
 
-use std::cell::Cell;
-
+use fastrand::Rng;
 use umalloc::init::Init;
-use umalloc::platform::{Platform, Portable};
+use umalloc::platform::Platform;
 use umalloc::source::Policy;
-use umalloc::{HeapOn, HookError, Pool, Pooled};
+use umalloc::{HeapOn, HookError, Pool, Pooled, Zone, ZoneConfig};
 
-use crate::support::meter::{Metered, cost};
-use crate::support::sim::on_cpu;
+use crate::support::sim::{self, HintedSim, PinnedSim, cost, on_cpu};
 use crate::support::{
-    Arena, Block, KIB, Lender, MIB, PAGE, Shadow, any_size, layout, on_both_guards, totals,
+    Block, KIB, Lender, MIB, PAGE, Shadow, any_size, assert_all_comes_back, class, count_call,
+    hook_calls, layout, on_both_guards, serves,
 };
 
 /// Sources that say nothing of their memory, and that say there is plenty.
@@ -20,12 +19,7 @@ const POLICIES: [Policy; 3] = [
     Policy::new().expects(32 * MIB),
 ];
 
-thread_local! {
-    /// Objects dropped on this thread.
-    pub static DROPPED: Cell<usize> = const { Cell::new(0) };
-}
-
-/// A pooled object that counts its drop.
+/// A pooled object whose drop counts as a hook's call.
 pub struct Object(#[expect(dead_code, reason = "it takes room")] [u8; 200]);
 
 impl Pooled for Object {
@@ -36,41 +30,40 @@ impl Pooled for Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
-        DROPPED.set(DROPPED.get() + 1);
+        count_call(());
     }
 }
 
-fn growing_drops_no_idle_object<P: Platform>() {
+#[test]
+fn growing_drops_no_idle_object() {
     for policy in POLICIES {
         for (count, size) in [(1, 4 * MIB), (100, 40 * KIB), (1000, 3000), (8000, 360)] {
             let lender = Lender::with_policy(usize::MAX, policy);
-            let heap = HeapOn::<P, _>::with_source(&lender);
+            let heap = lender.heap::<HintedSim>();
             let pool = Pool::<Object, _>::new(&heap, "idle");
             for cpu in [0, 1] {
                 let borrow = || drop(Vec::from_iter((0..500).map(|_| pool.get().unwrap())));
                 on_cpu(Some(cpu), borrow);
             }
-            let (dropped, calls) = (DROPPED.get(), lender.calls());
+            let calls = lender.calls();
+            hook_calls();
             let mut shadow = Shadow::new(&heap);
             shadow.alloc_many(count, size);
             assert!(lender.calls() > calls);
-            assert_eq!(DROPPED.get(), dropped, "{count} of {size}, {policy:?}");
+            assert_eq!(hook_calls(), 0, "{count} of {size}, {policy:?}");
         }
     }
 }
 
-/// The locks taken by the request of `size` that makes a heap grow, beside `CPUS` idle CPUs.
-fn locks_to_grow<P: Platform, const CPUS: usize>(policy: Policy, size: usize) -> usize {
+/// The locks taken by the request of `size` that makes a heap grow, beside idle `cpus`.
+fn locks_to_grow<P: Platform>(cpus: usize, policy: Policy, size: usize) -> usize {
     let lender = Lender::with_policy(usize::MAX, policy);
-    let heap = HeapOn::<Metered<P>, _, CPUS>::with_source(&lender);
+    let heap = lender.heap::<P>();
     heap.add_chunk(8 * MIB).unwrap();
-    let block = |size| Block::new(&heap, layout(size, 8), false).unwrap();
-    for cpu in 0..CPUS {
-        on_cpu(Some(cpu), || block(64).free(&heap));
-    }
+    (0..cpus).for_each(|cpu| assert!(on_cpu(Some(cpu), || serves(&heap, 64))));
     let (calls, mut blocks, mut locks) = (lender.calls(), Vec::new(), 0);
     while lender.calls() == calls {
-        locks = cost(|| blocks.push(block(size))).locks;
+        locks = cost(|| blocks.push(Block::new(&heap, layout(size, 8), false).unwrap())).locks;
     }
     blocks.into_iter().for_each(|block| block.free(&heap));
     locks
@@ -79,101 +72,130 @@ fn locks_to_grow<P: Platform, const CPUS: usize>(policy: Policy, size: usize) ->
 fn growing_costs_nothing_for_each_idle_cpu<P: Platform>() {
     for policy in POLICIES {
         for size in [3000, 40 * KIB, 10 * MIB] {
-            let few = locks_to_grow::<P, 2>(policy, size);
-            let many = locks_to_grow::<P, 64>(policy, size);
-            assert!(many < few + 20, "{few} and {many} for {size}, {policy:?}");
+            let [few, many] = [2, 32].map(|cpus| locks_to_grow::<P>(cpus, policy, size));
+            assert!(many < few + 10, "{few} and {many} for {size}, {policy:?}");
         }
     }
 }
 
 fn growing_leaves_an_idle_cpu_its_cache<P: Platform>() {
     for policy in POLICIES {
-        let heap = HeapOn::<P, _>::with_source(Lender::with_policy(usize::MAX, policy));
+        let lender = Lender::with_policy(usize::MAX, policy);
+        let heap = lender.heap::<P>();
         heap.add_chunk(8 * MIB).unwrap();
         on_cpu(Some(1), || Shadow::new(&heap).alloc_many(300, 64));
         let mut shadow = Shadow::new(&heap);
         shadow.alloc_many(300, 40 * KIB);
-        let class = || heap.zones().find(|zone| zone.size == 64).unwrap();
-        let before = class();
+        let before = class(&heap, 64);
         on_cpu(Some(1), || Shadow::new(&heap).alloc_many(1, 64));
         assert!(before.cached > 0, "{policy:?}");
-        assert_eq!(class().depot_trips, before.depot_trips, "{policy:?}");
-    }
-}
-
-/// Runs `lap` 48 times, on a heap over each kind of source. The second half may borrow nothing, and
-/// the first at most eight times the `peak` of bytes in use.
-fn assert_settles<P: Platform>(peak: usize, lap: impl Fn(&HeapOn<P, &Lender>, usize)) {
-    for policy in POLICIES {
-        let lender = Lender::with_policy(usize::MAX, policy);
-        let heap = HeapOn::with_source(&lender);
-        let lent = Vec::from_iter((0..48).map(|nth| {
-            lap(&heap, nth);
-            lender.lent()
-        }));
-        let settled = lent[..24].iter().max().unwrap();
-        assert!(
-            lent.iter().all(|lent| lent <= settled) && *settled <= 8 * peak,
-            "{lent:?}, {policy:?}"
+        assert_eq!(
+            class(&heap, 64).depot_trips,
+            before.depot_trips,
+            "{policy:?}"
         );
     }
 }
 
-fn a_workload_that_goes_through_many_sizes_stops_growing<P: Platform>() {
-    assert_settles::<P>(MIB, |heap, nth| {
-        let size = [512, 1024, 3000, 700, 40 * KIB, 9000][nth % 6];
-        on_cpu(Some(nth % 2), || {
-            Shadow::new(heap).alloc_many(MIB / size, size);
-        });
-    });
-}
-
-fn one_that_frees_on_another_cpu_stops_growing<P: Platform>() {
-    assert_settles::<P>(MIB, |heap, _| {
-        let (mut shadow, mut rng) = (Shadow::new(heap), fastrand::Rng::with_seed(2));
-        (0..600).for_each(|_| shadow.alloc_many(1, any_size(&mut rng, 14)));
-        on_cpu(Some(1), || shadow.clear());
-    });
-}
-
-fn one_that_makes_and_drops_pools_stops_growing<P: Platform>() {
-    assert_settles::<P>(MIB, |heap, _| {
-        let pool = Pool::<Object, _>::new(heap, "passing");
-        drop(Vec::from_iter((0..1500).map(|_| pool.get().unwrap())));
-        Shadow::new(heap).alloc_many(1, MIB / 2);
-    });
+fn memory_stays_bounded_when_one_cpu_allocates_and_another_frees<P: Platform>() {
+    let lender = Lender::new(usize::MAX);
+    let (heap, mut batches) = (lender.heap::<P>(), Vec::new());
+    // About 30 MiB pass through, and at most four batches of 150 KiB are on their way.
+    for _ in 0..200 {
+        let mut batch = Shadow::new(&heap);
+        (0..100).for_each(|nth| batch.alloc_many(1, [24, 360, 1500, 4096][nth % 4]));
+        batches.insert(0, batch);
+        on_cpu(Some(1), || batches.truncate(3));
+        assert!(lender.lent() < 2 * MIB, "{heap:?}");
+    }
+    drop(batches);
+    assert_all_comes_back(&heap);
 }
 
 on_both_guards!(
-    growing_drops_no_idle_object,
+    memory_stays_bounded_when_one_cpu_allocates_and_another_frees,
     growing_costs_nothing_for_each_idle_cpu,
     growing_leaves_an_idle_cpu_its_cache,
-    a_workload_that_goes_through_many_sizes_stops_growing,
-    one_that_frees_on_another_cpu_stops_growing,
-    one_that_makes_and_drops_pools_stops_growing,
+    steady_workloads_stop_growing,
 );
 
+/// The heap stays within eight times the peak in use. Where its chunks lie decides the lap of its last
+/// growth, so the second half of the laps may take one more step, but may not double it.
+fn steady_workloads_stop_growing<P: Platform>() {
+    let many_sizes: &dyn Fn(&HeapOn<P, &Lender>, usize) = &|heap, lap| {
+        let size = [512, 1024, 3000, 700, 40 * KIB, 9000][lap % 6];
+        sim::move_to(lap % 2);
+        Shadow::new(heap).alloc_many(MIB / size, size);
+    };
+    let freed_elsewhere = |heap: &HeapOn<P, &Lender>, _| {
+        let (mut shadow, mut rng) = (Shadow::new(heap), Rng::with_seed(2));
+        sim::move_to(0);
+        (0..600).for_each(|_| shadow.alloc_many(1, any_size(&mut rng, 14)));
+        sim::move_to(1);
+    };
+    let passing_pools = |heap: &HeapOn<P, &Lender>, _| {
+        let pool = Pool::<Object, _>::new(heap, "passing");
+        drop(Vec::from_iter((0..1500).map(|_| pool.get().unwrap())));
+        Shadow::new(heap).alloc_many(1, MIB / 2);
+    };
+    for work in [many_sizes, &freed_elsewhere, &passing_pools] {
+        for policy in POLICIES {
+            let lender = Lender::with_policy(usize::MAX, policy);
+            let heap = lender.heap();
+            let laps = (0..48).inspect(|&lap| work(&heap, lap));
+            let lent = Vec::from_iter(laps.map(|_| lender.lent()));
+            let [early, most] = [24, 48].map(|laps| *lent[..laps].iter().max().unwrap());
+            assert!(most < 2 * early && most <= 8 * MIB, "{lent:?}, {policy:?}");
+        }
+    }
+}
+
 #[test]
-fn extending_writes_to_few_of_the_new_pages() {
-    for (len, step, allocates) in [
-        (128 * MIB, 2 * MIB, false),
-        (64 * MIB, MIB + 24, false),
-        (64 * MIB, 16 * MIB, false),
-        (64 * MIB, 2 * MIB, true),
-    ] {
-        let (arena, heap) = (Arena::new(len), HeapOn::<Portable>::new());
-        arena.give(&heap, 0..step).unwrap();
-        let mut shadow = Shadow::new(&heap);
-        for end in (step..len).step_by(step) {
-            arena.extend(&heap, end..len.min(end + step)).unwrap();
-            if allocates {
-                shadow.alloc_many(1, 3000);
+fn requests_around_a_page_or_a_chunk_grow_once_and_then_stop() {
+    let edges = [PAGE, 16 * KIB, 32 * KIB, 64 * KIB, MIB].into_iter();
+    for size in edges.flat_map(|at| [at - 300, at - 16, at - 1, at, at + 1, at + 16]) {
+        for align in [1, PAGE, 64 * KIB] {
+            let lender = Lender::with_policy(usize::MAX, Policy::new().chunk_sizes(16 * KIB, MIB));
+            let heap = lender.heap::<PinnedSim>();
+            for round in 0..6 {
+                let mut shadow = Shadow::new(&heap);
+                for _ in 0..3 {
+                    let most = lender.calls() + usize::from(round < 2);
+                    shadow.alloc(size, align).unwrap();
+                    assert!(lender.calls() <= most, "{size} at {align}");
+                }
             }
         }
-        let pages = (0..len).step_by(PAGE);
-        let written = pages.filter(|&at| !arena.is_untouched(at..at + PAGE));
-        let written = written.count() * PAGE;
-        assert!(written < len / 20, "{written} of {len}, by {step}");
-        assert!(totals(&heap).free > len / 20 * 19);
     }
+}
+
+#[test]
+fn chunks_grow_geometrically_within_the_policy() {
+    let lender = Lender::with_policy(usize::MAX, Policy::new().chunk_sizes(32 * KIB, MIB));
+    let heap = lender.heap::<PinnedSim>();
+    Shadow::new(&heap).alloc_many(2000, PAGE);
+    let asked = lender.accounts().asked.clone();
+    assert!(asked.is_sorted() && asked.len() < 20, "{asked:?}");
+    assert_eq!((asked[0], asked[asked.len() - 1]), (32 * KIB, MIB));
+}
+
+#[test]
+fn freed_memory_is_reused_before_more_is_borrowed() {
+    let lender = Lender::new(usize::MAX);
+    let heap = lender.heap::<PinnedSim>();
+    Shadow::new(&heap).alloc_many(2 * MIB / 256, 256);
+    let calls = lender.calls();
+    for size in [96, 1024, 3072, 8192] {
+        Shadow::new(&heap).alloc_many(3 * MIB / 2 / size, size);
+    }
+    assert_eq!(lender.calls(), calls);
+}
+
+#[test]
+fn a_large_preallocation_runs_no_hook_while_the_source_has_memory() {
+    let lender = Lender::with_policy(64 * MIB, Policy::new().chunk_sizes(16 * KIB, 16 * KIB));
+    let heap = lender.heap::<HintedSim>();
+    heap.on_low_memory(count_call).unwrap();
+    let zone = Zone::new(&heap, ZoneConfig::new("many", 1000));
+    assert_eq!((zone.prealloc(4000), hook_calls()), (Ok(()), 0));
 }

@@ -1,10 +1,42 @@
-//! Sizes and alignments, from the ordinary to the impossible, and resizing.
+//! Sizes and alignments, from the ordinary to the impossible, and the totals that count them.
+
+use std::iter;
 
 use umalloc::platform::Portable;
+use umalloc::size_class::SizeClass;
 use umalloc::source::SourceError;
-use umalloc::{HeapOn, NoHooks, TypedZone, Zone, ZoneConfig};
+use umalloc::{TypedZone, Zone, ZoneConfig};
 
-use crate::support::{Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, layout};
+use crate::support::zones::take;
+use crate::support::{
+    Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, layout, totals,
+};
+
+/// Every class's size: 16-byte steps, then eight for each doubling.
+fn class_sizes() -> Vec<usize> {
+    let mut sizes: Vec<usize> = (16..=128).step_by(16).collect();
+    for base in (7..15).map(|bit| 1 << bit) {
+        sizes.extend((1..=8).map(|step| base + step * base / 8));
+    }
+    sizes
+}
+
+#[test]
+fn every_size_gets_the_class_that_a_plain_loop_finds() {
+    let (_arena, heap) = Arena::with_heap::<Portable>(8 * MIB);
+    let (before, sizes) = (heap.totals(), class_sizes());
+    assert_eq!(Vec::from_iter(SizeClass::all().map(SizeClass::size)), sizes);
+    for size in (0..=33 * KIB).chain([usize::MAX / 2, usize::MAX]) {
+        let index = sizes.iter().position(|&class| class >= size);
+        assert_eq!(SizeClass::of(size).map(SizeClass::index), index, "{size}");
+        if let (1.., Some(index)) = (size, index) {
+            let mut shadow = Shadow::new(&heap);
+            let address = shadow.alloc(size, 1).unwrap();
+            assert_eq!((shadow.used(), address % 16), (sizes[index], 0), "{size}");
+        }
+    }
+    assert_all_returned(&heap, before);
+}
 
 #[test]
 fn every_size_to_5000_with_every_alignment_to_4096() {
@@ -12,10 +44,7 @@ fn every_size_to_5000_with_every_alignment_to_4096() {
     let (before, mut shadow) = (heap.totals(), Shadow::new(&heap));
     for size in 1..=5000 {
         for align in (0..=12).map(|bit| 1 << bit) {
-            assert!(
-                shadow.alloc(size, align).is_some(),
-                "{size} aligned to {align}"
-            );
+            assert!(shadow.alloc(size, align).is_some(), "{size} at {align}");
             if shadow.count() > 40 {
                 shadow.free((size + align) % 41);
             }
@@ -42,10 +71,8 @@ fn two_mib_aligned_to_two_mib_gives_its_padding_back() {
 #[test]
 fn sizes_near_isize_max_are_null_and_change_nothing() {
     const MAX: usize = isize::MAX as usize;
-    let (arena, heap) = (
-        Arena::new(MIB),
-        HeapOn::<Portable, _>::with_source(Lender::new(MIB)),
-    );
+    let (arena, lender) = (Arena::new(MIB), Lender::new(MIB));
+    let heap = lender.heap::<Portable>();
     arena.give(&heap, 0..MIB).unwrap();
     let before = heap.totals();
     for align in [1, 8, 16, PAGE, 64 * KIB, MAX / 4 + 1, MAX / 2 + 1] {
@@ -71,101 +98,40 @@ fn sizes_near_isize_max_are_null_and_change_nothing() {
 }
 
 #[test]
-fn a_large_block_grows_and_shrinks_in_place() {
-    let (_arena, heap) = Arena::with_heap::<Portable>(MIB);
-    let before = heap.totals();
-    // The second block shows which way the heap carves, and leaves room after the lower one.
-    let mut blocks = [(); 2].map(|()| Block::new(&heap, layout(400 * KIB, 8), false).unwrap());
-    blocks.sort_by_key(Block::address);
-    let [mut block, above] = blocks;
-    above.free(&heap);
-    let address = block.address();
-    for size in [700 * KIB, 40 * KIB, 40 * KIB + 1, 790 * KIB, 33 * KIB] {
-        assert!(block.resize(&heap, size));
-        assert_eq!(block.address(), address, "{size}");
-        assert_eq!(heap.totals().free, before.free - size.next_multiple_of(16));
-    }
-    block.free(&heap);
-    assert_all_returned(&heap, before);
-}
-
-#[test]
-fn a_block_stays_put_within_its_class() {
-    let (_arena, heap) = Arena::with_heap::<Portable>(MIB);
-    let mut block = Block::new(&heap, layout(360, 8), false).unwrap();
-    let address = block.address();
-    for size in [384, 353, 370] {
-        assert!(block.resize(&heap, size) && block.address() == address);
-    }
-    block.free(&heap);
-}
-
-#[test]
-fn a_vector_can_grow_to_most_of_a_small_heap() {
-    let (_arena, heap) = Arena::with_heap::<Portable>(100 * KIB);
-    let mut block = Block::new(&heap, layout(8 * KIB, 8), false).unwrap();
-    for size in (9..=64).map(|kib| kib * KIB) {
-        assert!(block.resize(&heap, size), "{size}");
-    }
-    block.free(&heap);
-}
-
-#[test]
-fn a_long_lived_small_block_leaves_room_for_short_lived_large_ones() {
-    for len in [100 * KIB, 4 * MIB] {
-        let (_arena, heap) = Arena::with_heap::<Portable>(len);
-        let (mut kept, mut rng) = (Shadow::new(&heap), fastrand::Rng::with_seed(5));
-        for round in 0..1500 {
-            let large = layout(rng.usize(len / 8..len * 2 / 5), 8);
-            // SAFETY: the layout is not empty, and the block is freed with it.
-            unsafe {
-                let block = std::alloc::GlobalAlloc::alloc(&heap, large);
-                assert!(!block.is_null(), "{large:?} in round {round}: {heap:?}");
-                // Each small block is made while a large one is in the way, and outlives many.
-                kept.alloc_many(1, rng.usize(8..200));
-                std::alloc::GlobalAlloc::dealloc(&heap, block, large);
-            }
-            if kept.count() > 50 {
-                kept.free(rng.usize(1..kept.count()));
-            }
-        }
-    }
-}
-
-#[test]
 fn zones_of_awkward_sizes_work() {
     let (_arena, heap) = Arena::with_heap::<Portable>(8 * MIB);
     let before = heap.totals();
     for size in [1, 3, 2049, 4095, 4097, 70_000] {
-        let zone = Zone::create(&heap, ZoneConfig::new("awkward", size), NoHooks).unwrap();
-        let take = |tag| {
-            let item = umalloc::uma_zalloc(&zone, umalloc::AllocFlags::empty()).unwrap();
-            // SAFETY: the item is ours, and has this size.
-            unsafe { item.write_bytes(tag, size) };
-            (tag, item)
-        };
-        for (tag, item) in (0..80).map(take).collect::<Vec<_>>() {
-            // SAFETY: the item is live until it is freed, and was filled above.
-            unsafe {
-                assert!(std::slice::from_raw_parts(item.as_ptr(), size) == vec![tag; size]);
-                umalloc::uma_zfree(&zone, item);
-            }
-        }
+        let zone = Zone::new(&heap, ZoneConfig::new("awkward", size));
+        let items = take(&zone, 80);
+        iter::zip(&items, 0..).for_each(|(item, mark)| item.fill(size, mark));
+        assert!(iter::zip(&items, 0..).all(|(item, mark)| item.holds(size, mark)));
     }
-    assert_all_returned(&heap, before);
-}
-
-#[test]
-fn a_zone_of_a_zero_sized_type_works() {
-    let (_arena, heap) = Arena::with_heap::<Portable>(MIB);
-    let (before, zone) = (
-        heap.totals(),
-        TypedZone::<[u64; 0], _>::new(&heap, "nothing"),
-    );
-    let boxes: Vec<_> = (0..1000).map(|_| zone.alloc([]).unwrap()).collect();
+    let zone = TypedZone::<[u64; 0], _>::new(&heap, "nothing");
+    let boxes = Vec::from_iter((0..1000).map(|_| zone.alloc([]).unwrap()));
     assert!(boxes.iter().all(|value| value.as_ptr().is_aligned()));
     assert_eq!(zone.stats().used, 1000);
     drop(boxes);
     drop(zone);
     assert_all_returned(&heap, before);
+}
+
+#[test]
+fn totals_follow_bytes_from_free_to_used_to_cached_and_back() {
+    let (_arena, heap) = Arena::with_heap::<Portable>(4 * MIB);
+    let new = totals(&heap);
+    assert_eq!((new.total, new.used, new.cached), (4 * MIB, 0, 0));
+    assert!(new.metadata > 0 && new.largest_free == new.free);
+
+    let mut shadow = Shadow::new(&heap);
+    shadow.alloc_many(1000, 360);
+    shadow.alloc_many(1, 100_000);
+    let busy = totals(&heap);
+    assert_eq!(busy.used, 1000 * 384 + 100_000);
+    assert!(busy.metadata > new.metadata && busy.metadata < new.metadata + busy.used / 10);
+
+    shadow.clear();
+    let idle = totals(&heap);
+    assert!(idle.used == 0 && idle.cached >= 384, "{idle:?}");
+    assert_all_returned(&heap, new);
 }

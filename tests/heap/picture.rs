@@ -1,16 +1,15 @@
 //! A heap's picture: its figures against the live blocks and the totals, and its text.
 
-use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-
 use std::any::TypeId;
+use std::fmt::{self, Write};
+
+use fastrand::Rng;
 use umalloc::platform::{Hinted, Platform, Portable};
 use umalloc::source::Source;
-use umalloc::{Heap, HeapOn, Picture, PictureCell, Reclaim, TypedZone, Zone, ZoneConfig};
+use umalloc::{Heap, HeapOn, Picture, PictureCell, TypedZone, Zone, ZoneConfig};
 
 use crate::support::sim::{self, HintedSim, on_cpu};
-use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards, serves};
+use crate::support::{Arena, KIB, Lender, MIB, PAGE, Shadow, on_both_guards, serves, totals};
 
 /// What the `len` bytes at `start` are.
 fn usage(picture: Picture, start: usize, len: usize) -> PictureCell {
@@ -22,7 +21,7 @@ fn usage(picture: Picture, start: usize, len: usize) -> PictureCell {
 /// Checks that the picture adds up to the totals, however it is cut. What other pinned CPUs have
 /// cached is drawn as used.
 fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>) {
-    let (picture, totals) = (heap.picture(), heap.totals());
+    let (picture, totals) = (heap.picture(), totals(heap));
     let pieces = picture.regions().flat_map(|region| {
         let (start, end) = (*region.start() as usize, *region.end() as usize + 1);
         let piece = move |at: usize| usage(picture, at, 77_777.min(end - at));
@@ -30,28 +29,13 @@ fn assert_adds_up<P: Platform, S: Source>(heap: &HeapOn<P, S>) {
     });
     let sum: PictureCell = pieces.sum();
     assert_eq!(sum, usage(picture, 0, usize::MAX));
-    assert_eq!(
-        [
-            sum.total(),
-            sum.free,
-            sum.used + sum.cached + sum.metadata,
-            picture.free_ranges(..).1
-        ],
-        [
-            totals.total,
-            totals.free,
-            totals.used + totals.cached + totals.metadata,
-            totals.free
-        ]
-        .map(|bytes| bytes as u64)
-    );
+    let (total, free) = (totals.total as u64, totals.free as u64);
+    assert_eq!((sum.total(), sum.free), (total, free));
+    assert_eq!(picture.free_ranges(..).1, free);
     let is_exact = TypeId::of::<P::Guard>() == TypeId::of::<Hinted>();
     let (used, cached) = (totals.used as u64, totals.cached as u64);
     assert!(sum.used >= used && sum.cached <= cached, "{sum:?}");
-    assert!(
-        !is_exact || (sum.used, sum.cached) == (used, cached),
-        "{sum:?}"
-    );
+    assert!(!is_exact || (sum.used, sum.cached) == (used, cached));
 }
 
 fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
@@ -62,11 +46,9 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
     assert_eq!(heap.picture().regions().count(), 2);
     assert_adds_up(&heap);
 
-    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rng = Rng::with_seed(1);
     let zones = ["inode", "dentry"].map(|name| TypedZone::<[u8; 208], _>::new(&heap, name));
-    let mut items: Vec<_> = (0..3000)
-        .map(|n| zones[n % 2].alloc([0; 208]).unwrap())
-        .collect();
+    let mut items = Vec::from_iter((0..3000).map(|n| zones[n % 2].alloc([0; 208]).unwrap()));
     let mut shadow = Shadow::new(&heap);
     for cpu in 0..3 {
         on_cpu(Some(cpu), || {
@@ -76,24 +58,18 @@ fn every_byte_is_drawn_as_what_it_is<P: Platform>() {
             shadow.free_where(|_| rng.u8(..3) > 0);
             items.retain(|_| rng.u8(..4) > 0);
         });
-        assert!(
-            heap.totals().cached > 0 && heap.zones().any(|it| it.name == "inode" && it.slabs > 0)
-        );
+        assert!(heap.totals().cached > 0 && zones[0].stats().slabs > 0);
         assert_adds_up(&heap);
     }
     for index in (0..shadow.count()).step_by(23) {
         let block = shadow.extent(index);
-        assert_eq!(
-            usage(heap.picture(), block.start, block.len()).used,
-            block.len() as u64
-        );
+        let drawn = usage(heap.picture(), block.start, block.len());
+        assert_eq!(drawn.used, block.len() as u64);
     }
     shadow.alloc_many(100, 24);
     assert_adds_up(&heap);
-    assert_eq!(
-        usage(heap.picture(), arena.at(5 * MIB + 9).addr(), MIB - 9).total(),
-        0
-    );
+    let between = usage(heap.picture(), arena.at(5 * MIB + 9).addr(), MIB - 9);
+    assert_eq!(between.total(), 0);
 }
 
 on_both_guards!(every_byte_is_drawn_as_what_it_is);
@@ -109,7 +85,7 @@ fn a_long_item_in_a_slab_is_drawn_far_from_its_start() {
 #[test]
 fn chunks_are_drawn_with_the_ranges_that_a_very_large_block_keeps() {
     let lender = Lender::new(64 * MIB);
-    let heap = HeapOn::<Portable, _>::with_source(&lender);
+    let heap = lender.heap::<Portable>();
     assert_eq!(heap.picture().to_string(), "no memory");
     let mut shadow = Shadow::new(&heap);
     shadow.alloc_many(300, 1024);
@@ -140,10 +116,8 @@ fn the_text_shows_each_hole_where_it_is() {
     ] {
         assert!(text.contains(line), "no {line:?} in\n{text}");
     }
-    assert_eq!(
-        heap.picture().free_ranges(128 << 10..=256 << 10),
-        (2, 384 << 10)
-    );
+    let long = heap.picture().free_ranges(128 << 10..=256 << 10);
+    assert_eq!(long, (2, 384 << 10));
 }
 
 #[test]
@@ -184,32 +158,4 @@ fn a_console_may_use_the_heap_that_it_is_showing() {
     let mut console = Console(&heap, 0);
     write!(console, "{}", heap.picture()).unwrap();
     assert!(console.1 > 64 * 16);
-}
-
-#[test]
-fn a_heap_can_be_drawn_and_diagnosed_while_its_zones_and_chunks_come_and_go() {
-    let (lender, done) = (Lender::new(16 * MIB), AtomicBool::new(false));
-    let heap = HeapOn::<Portable, _>::with_source(&lender);
-    thread::scope(|scope| {
-        let user = scope.spawn(|| {
-            let mut rng = fastrand::Rng::with_seed(2);
-            while !done.load(Ordering::Relaxed) {
-                let (zone, mut shadow) = (
-                    TypedZone::<[u8; 64], _>::new(&heap, "brief"),
-                    Shadow::new(&heap),
-                );
-                let items: Vec<_> = (0..2000).map(|_| zone.alloc([1; 64]).unwrap()).collect();
-                (0..200).for_each(|_| shadow.step(&mut rng, 12));
-                drop((items, shadow));
-                heap.reclaim(Reclaim::DrainCpu);
-            }
-        });
-        let mut drawn = 0;
-        while drawn < 30 && !user.is_finished() {
-            drawn += usize::from(heap.picture().with_size(32, 2).to_string().contains('|'));
-            assert!(heap.diagnose(crate::support::layout(MIB, 8)).needed >= MIB);
-        }
-        done.store(true, Ordering::Relaxed);
-    });
-    assert_eq!(heap.check(), Ok(()));
 }

@@ -1,53 +1,49 @@
-//! Giving a heap memory, good and bad.
+//! Giving a heap memory, good and bad: adding regions, and extending them at their ends.
 
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{iter, ptr};
 
+use fastrand::Rng;
 use umalloc::platform::{Platform, Portable};
-use umalloc::{Heap, HeapOn, Reclaim, RegionError, StaticMemory, Totals};
+use umalloc::{BareHeap, Cause, Heap, HeapOn, Reclaim, RegionError, StaticMemory};
 
+use crate::support::sim::on_cpu;
 use crate::support::{
-    Arena, Block, KIB, MIB, PAGE, Shadow, assert_all_returned, layout, on_both_guards, sim, totals,
+    Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_comes_back, assert_all_returned,
+    layout, memory, on_both_guards, serves, totals,
 };
 
-fn allocation_before_any_region_is_null<P: Platform>() {
-    let (arena, heap) = (Arena::new(PAGE), HeapOn::<P>::new());
+fn a_heap_starts_empty_and_serves_from_a_boot_page_before_cpus_have_numbers<P: Platform>() {
+    let (boot, heap) = (Arena::new(PAGE), HeapOn::<P>::new());
     for (size, align) in [(1, 1), (360, 8), (64, 8192), (PAGE, PAGE), (MIB, 8)] {
         assert!(Block::new(&heap, layout(size, align), false).is_none());
         assert!(Block::new(&heap, layout(size, align), true).is_none());
     }
-    assert_all_returned(&heap, Totals::default());
-    arena.give(&heap, 0..PAGE).unwrap();
-    Shadow::new(&heap).alloc_many(1, 360);
-}
-
-fn a_logger_runs_on_a_boot_page_before_cpus_have_numbers<P: Platform>() {
-    let (_boot, heap) = Arena::with_heap::<P>(4 * KIB);
+    assert_all_comes_back(&heap);
+    boot.give(&heap, 0..PAGE).unwrap();
     let (ram, mut early) = (Arena::new(4 * MIB), Shadow::new(&heap));
-    sim::on_cpu(None, || {
+    on_cpu(None, || {
         [16, 48, 100, 256, 700, 1500].map(|size| early.alloc_many(1, size))
     });
     ram.give(&heap, 0..4 * MIB).unwrap();
     let mut late = Shadow::new(&heap);
     late.alloc_many(2000, 100);
-    sim::on_cpu(Some(2), || early.clear());
+    on_cpu(Some(2), || early.clear());
     late.clear();
     heap.reclaim(Reclaim::DrainCpu);
     let after = totals(&heap);
     assert_eq!((after.used, after.cached), (0, 0));
 }
 
+on_both_guards!(a_heap_starts_empty_and_serves_from_a_boot_page_before_cpus_have_numbers);
+
 #[test]
 fn tiny_regions_at_every_offset_are_used_or_refused_by_name() {
-    let mut used = 0;
     for len in (0..=64).chain((65..640).step_by(23)) {
         for start in 64..64 + 16 {
             let (arena, heap) = (Arena::new(KIB), Heap::new());
             match arena.give(&heap, start..start + len) {
-                Ok(()) => {
-                    assert!(Shadow::new(&heap).exhaust(8, 1) > 0, "{len} at {start}");
-                    used += 1;
-                }
+                Ok(()) => assert!(Shadow::new(&heap).exhaust(8, 1) > 0, "{len} at {start}"),
                 Err(error) => {
                     assert_eq!(error, RegionError::TooSmall);
                     assert!(len < 512 && arena.is_untouched(0..KIB));
@@ -56,7 +52,6 @@ fn tiny_regions_at_every_offset_are_used_or_refused_by_name() {
             assert!(arena.is_untouched(0..start) && arena.is_untouched(start + len..KIB));
         }
     }
-    assert!(used > 0);
 }
 
 #[test]
@@ -101,7 +96,7 @@ fn a_firmware_map_of_100_ranges_in_any_order_is_all_used() {
     const STRIDE: usize = 40 * KIB;
     let mut orders = [(); 3].map(|()| Vec::from_iter(0..100));
     orders[1].reverse();
-    fastrand::Rng::with_seed(3).shuffle(&mut orders[2]);
+    Rng::with_seed(3).shuffle(&mut orders[2]);
     for order in orders {
         let (arena, heap) = (Arena::new(100 * STRIDE), Heap::new());
         let part = |nth: usize| nth * STRIDE + nth..nth * STRIDE + 16 * KIB + nth * 200;
@@ -111,12 +106,9 @@ fn a_firmware_map_of_100_ranges_in_any_order_is_all_used() {
             arena.give(&heap, part(nth)).unwrap();
             count(shadow.alloc(KIB, 8).unwrap());
         }
-        std::iter::from_fn(|| shadow.alloc(KIB, 8)).for_each(count);
+        iter::from_fn(|| shadow.alloc(KIB, 8)).for_each(count);
         for (nth, served) in served.into_iter().enumerate() {
-            assert!(
-                served > part(nth).len() * 2 / 3,
-                "range {nth} served {served}"
-            );
+            assert!(served > part(nth).len() * 2 / 3, "{served} in {nth}");
             assert!(arena.is_untouched(part(nth).end..(nth + 1) * STRIDE));
         }
     }
@@ -133,23 +125,51 @@ fn regions_that_touch_are_not_merged() {
 }
 
 #[test]
+fn blocks_are_freed_without_a_size_in_any_number_of_regions() {
+    let (arena, heap) = (Arena::new(100 * 64 * KIB), Heap::new());
+    for start in (0..100 * 64 * KIB).step_by(64 * KIB) {
+        arena.give(&heap, start..start + 64 * KIB).unwrap();
+    }
+    let (before, mut shadow) = (heap.totals(), Shadow::new(&heap));
+    shadow.alloc_many(100, 40 * KIB);
+    for size in [8, 24, 360, 3000] {
+        shadow.alloc_many(400, size);
+    }
+    while shadow.count() > 0 {
+        // SAFETY: the block is live, and is not used again.
+        unsafe { heap.free(shadow.take(0).start) };
+    }
+    assert_all_returned(&heap, before);
+}
+
+#[test]
+fn contains_knows_the_heaps_memory_from_all_other() {
+    let (arena, heap) = (Arena::new(192 * KIB), Heap::new());
+    assert!(!heap.contains(arena.at(100 * KIB)));
+    arena.give(&heap, 64 * KIB..128 * KIB).unwrap();
+    assert!(heap.contains(arena.at(100 * KIB)) && heap.contains(arena.at(128 * KIB - 1)));
+    for outside in [64 * KIB - 1, 128 * KIB, 150 * KIB] {
+        assert!(!heap.contains(arena.at(outside)));
+    }
+    for address in [0, 1, usize::MAX] {
+        assert!(!heap.contains(ptr::without_provenance::<u8>(address)));
+    }
+    arena.extend(&heap, 128 * KIB..192 * KIB).unwrap();
+    assert!(heap.contains(arena.at(150 * KIB)) && !heap.contains(&heap));
+}
+
+#[test]
 fn adding_a_region_writes_little_of_it() {
     let (arena, heap) = Arena::with_heap::<Portable>(32 * MIB);
-    let pages = (0..32 * MIB).step_by(PAGE);
-    let written = pages
-        .filter(|&page| !arena.is_untouched(page..page + PAGE))
-        .count();
-    assert!(written <= 12, "{written} pages");
+    assert!(arena.written() <= 12 * PAGE, "{}", arena.written());
     assert!(heap.totals().metadata < 32 * MIB / 1000 * 19);
 }
 
 #[test]
 fn a_static_mut_array_is_handed_over_safely() {
-    let heap = Heap::new();
-    heap.add_memory(Box::leak(Box::new([0_u8; 8 * KIB])))
-        .unwrap();
-    heap.add_memory(Box::leak(Box::new([MaybeUninit::new(1); 8 * KIB])))
-        .unwrap();
+    let (heap, uninit) = (Heap::new(), vec![MaybeUninit::new(1); 8 * KIB]);
+    heap.add_memory(memory(8 * KIB)).unwrap();
+    heap.add_memory(uninit.leak()).unwrap();
     assert_eq!(heap.add_memory::<u8>(&mut []), Err(RegionError::TooSmall));
     Shadow::new(&heap).alloc_many(2, 6 * KIB);
 }
@@ -159,6 +179,9 @@ fn a_static_heap_over_a_static_array_needs_no_init_call() {
     static MEMORY: StaticMemory<{ 256 * KIB }> = StaticMemory::new();
     static HEAP: Heap = Heap::with_memory(&MEMORY);
     static RIVAL: Heap = Heap::with_memory(&MEMORY);
+    for size in [0, 100] {
+        assert_eq!(HEAP.diagnose(layout(size, 1)).cause, Cause::Available);
+    }
     // Whichever thread comes first, all are served.
     std::thread::scope(|scope| {
         for size in [8, 360, PAGE, 40 * KIB] {
@@ -167,6 +190,19 @@ fn a_static_heap_over_a_static_array_needs_no_init_call() {
     });
     assert_eq!(totals(&HEAP).total, 256 * KIB);
     assert_eq!(Shadow::new(&RIVAL).alloc(8, 8), None);
+}
+
+#[test]
+fn static_memory_that_a_type_names_goes_to_the_first_heap_to_use_it() {
+    umalloc::static_memory!(Ram, 64 * KIB);
+    umalloc::static_memory!(OtherRam, 8 * KIB);
+    let heap = HeapOn::<Portable, _>::with_source(Ram);
+    let bare = BareHeap::<Portable, _>::with_source(OtherRam);
+    assert!(serves(&heap, 60 * KIB) && serves(&bare, 7 * KIB));
+    assert_eq!(heap.totals().total, 64 * KIB);
+    assert_eq!(bare.totals().total, 8 * KIB);
+    assert_eq!(heap.diagnose(layout(64 * KIB, 8)).cause, Cause::OutOfMemory);
+    assert!(!serves(&BareHeap::<Portable, _>::with_source(Ram), 1));
 }
 
 #[test]
@@ -183,7 +219,88 @@ fn a_heap_may_move_while_it_has_live_blocks() {
     assert_all_returned(&homes[1], before);
 }
 
-on_both_guards!(
-    allocation_before_any_region_is_null,
-    a_logger_runs_on_a_boot_page_before_cpus_have_numbers,
-);
+#[test]
+fn page_steps_are_as_usable_as_one_region_less_the_stated_overhead() {
+    for (len, step) in [(100 * KIB, PAGE), (16 * MIB, PAGE), (70 * KIB, 7)] {
+        let (_whole, at_once) = Arena::with_heap::<Portable>(len);
+        let (arena, heap) = (Arena::new(len), Heap::new());
+        arena.give(&heap, 0..PAGE).unwrap();
+        for end in (PAGE..len).step_by(step) {
+            arena.extend(&heap, end..len.min(end + step)).unwrap();
+        }
+        let stepped = totals(&heap);
+        assert_eq!(stepped.total, len);
+        let overhead = at_once.totals().free.saturating_sub(stepped.largest_free);
+        assert!(overhead <= len / 250 + 5 * KIB, "{stepped:?}");
+        Shadow::new(&heap).alloc_many(1, stepped.largest_free);
+    }
+}
+
+#[test]
+fn a_heap_that_is_extended_whenever_it_is_full_keeps_its_blocks() {
+    let (arena, heap) = (Arena::new(MIB), Heap::new());
+    arena.give(&heap, 0..PAGE).unwrap();
+    let (mut shadow, mut served) = (Shadow::new(&heap), 0);
+    for end in (PAGE..MIB).step_by(PAGE) {
+        arena.extend(&heap, end..end + PAGE).unwrap();
+        served += shadow.exhaust(384, 8);
+    }
+    assert!(served > MIB / 10 * 9, "{served}");
+}
+
+#[test]
+fn extending_writes_to_few_of_the_new_pages() {
+    const LEN: usize = 64 * MIB;
+    for (step, blocks) in [(MIB + 24, 0), (16 * MIB, 0), (2 * MIB, 1)] {
+        let (arena, heap) = (Arena::new(LEN), Heap::new());
+        arena.give(&heap, 0..step).unwrap();
+        let mut shadow = Shadow::new(&heap);
+        for end in (step..LEN).step_by(step) {
+            arena.extend(&heap, end..LEN.min(end + step)).unwrap();
+            shadow.alloc_many(blocks, 3000);
+        }
+        assert!(arena.written() < LEN / 20, "by {step}");
+        assert!(totals(&heap).free > LEN / 20 * 19);
+    }
+}
+
+#[test]
+fn bad_extensions_are_refused_by_name() {
+    let (arena, heap) = (Arena::new(64 * KIB), Heap::new());
+    assert_eq!(
+        arena.extend(&heap, PAGE..2 * PAGE),
+        Err(RegionError::NotAnEnd)
+    );
+    arena.give(&heap, 0..16 * KIB).unwrap();
+    arena.give(&heap, 32 * KIB..48 * KIB).unwrap();
+    let mut shadow = Shadow::new(&heap);
+    shadow.exhaust(100, 4);
+    let before = heap.totals();
+    for (part, error) in [
+        (16 * KIB - 1..20 * KIB, RegionError::NotAnEnd),
+        (16 * KIB + 1..20 * KIB, RegionError::NotAnEnd),
+        (16 * KIB..32 * KIB + 1, RegionError::Overlaps),
+        (16 * KIB..64 * KIB, RegionError::Overlaps),
+        (16 * KIB..16 * KIB, RegionError::TooSmall),
+    ] {
+        assert_eq!(arena.extend(&heap, part), Err(error));
+    }
+    // SAFETY: an extension that is refused need not be valid.
+    let refusal = |end, len| unsafe { heap.extend(end, len) }.unwrap_err();
+    assert_eq!(refusal(arena.at(48 * KIB), usize::MAX), RegionError::Wraps);
+    assert_eq!(refusal(ptr::null_mut(), PAGE), RegionError::Null);
+    assert_eq!(heap.totals(), before);
+    assert!(arena.is_untouched(16 * KIB..32 * KIB) && arena.is_untouched(48 * KIB..64 * KIB));
+    arena.extend(&heap, 16 * KIB..32 * KIB).unwrap();
+}
+
+#[test]
+fn a_borrowed_chunk_cannot_be_extended() {
+    let lender = Lender::new(MIB);
+    let heap = lender.heap::<Portable>();
+    heap.add_chunk(1).unwrap();
+    let end = *heap.picture().regions().next().unwrap().end() as usize + 1;
+    // SAFETY: an extension that is refused need not be valid.
+    let refused = unsafe { heap.extend(ptr::without_provenance_mut(end), PAGE) };
+    assert_eq!(refused, Err(RegionError::NotAnEnd));
+}

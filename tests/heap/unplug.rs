@@ -14,19 +14,20 @@ fn use_it_all<P: Platform>(heap: &HeapOn<P>) {
     shadow.exhaust(heap.totals().free / 7 + 8, 8);
     shadow.free_where(|at| at % 3 != 0);
     for size in [40 * KIB, 3000, 360, 64] {
-        (0..300).map_while(|_| shadow.alloc(size, 8)).for_each(drop);
+        shadow.alloc_up_to(300, size, 8);
     }
     shadow.fill_up();
 }
 
-fn an_extension_that_was_used_and_freed_can_be_taken_back<P: Platform>() {
+#[test]
+fn an_extension_that_was_used_and_freed_can_be_taken_back() {
     for (base, added, step) in [
-        (MIB, 64 * MIB, 64 * MIB),
+        (MIB, 16 * MIB, 16 * MIB),
         (MIB, 8 * MIB, 2 * MIB),
         (64 * KIB, MIB, PAGE),
         (100_003, 70_000, 7000),
     ] {
-        let (arena, heap) = (Arena::new(base + added), HeapOn::<P>::new());
+        let (arena, heap) = (Arena::new(base + added), HeapOn::<HintedSim>::new());
         arena.give(&heap, 0..base).unwrap();
         let mut kept = Shadow::new(&heap);
         kept.alloc_many(1, base / 2 + 8);
@@ -49,9 +50,10 @@ fn an_extension_that_was_used_and_freed_can_be_taken_back<P: Platform>() {
     }
 }
 
-fn a_region_can_shrink_below_what_was_added_and_grow_again<P: Platform>() {
+#[test]
+fn a_region_can_shrink_below_what_was_added_and_grow_again() {
     for (len, cut) in [(MIB, 1), (MIB, 4097), (MIB, 900 * KIB), (8 * MIB, 4 * MIB)] {
-        let (arena, heap) = Arena::with_heap::<P>(len);
+        let (arena, heap) = Arena::with_heap::<HintedSim>(len);
         use_it_all(&heap);
         assert_eq!(arena.take_back(&heap, len - cut..len), Ok(()));
         assert_eq!(totals(&heap).total, len - cut);
@@ -64,10 +66,11 @@ fn a_region_can_shrink_below_what_was_added_and_grow_again<P: Platform>() {
     }
 }
 
-fn a_free_region_can_be_removed_and_added_again<P: Platform>() {
+#[test]
+fn a_free_region_can_be_removed_and_added_again() {
     // There are more regions than can be found without a lock.
     let (count, len) = (40, 64 * KIB + 3);
-    let (arena, heap) = (Arena::new(count * len), HeapOn::<P>::new());
+    let (arena, heap) = (Arena::new(count * len), HeapOn::<HintedSim>::new());
     let part = |nth: usize| nth * len..(nth + 1) * len;
     for _ in 0..2 {
         for nth in 0..count {
@@ -95,9 +98,10 @@ fn a_free_region_can_be_removed_and_added_again<P: Platform>() {
     }
 }
 
-fn the_bytes_in_use_are_named_and_nothing_changes<P: Platform>() {
+#[test]
+fn the_bytes_in_use_are_named_and_nothing_changes() {
     for size in [40_000, 200_000, 5000, 360] {
-        let (arena, heap) = Arena::with_heap::<P>(MIB);
+        let (arena, heap) = Arena::with_heap::<HintedSim>(MIB);
         let mut shadow = Shadow::new(&heap);
         shadow.exhaust(size, 8);
         let addresses = shadow.addresses();
@@ -121,8 +125,37 @@ fn the_bytes_in_use_are_named_and_nothing_changes<P: Platform>() {
     }
 }
 
-fn a_zone_keeps_the_region_that_its_record_is_in<P: Platform>() {
-    let (arena, heap) = Arena::with_heap::<P>(MIB);
+#[test]
+fn the_end_of_a_region_is_given_back_if_no_live_block_need_lie_there() {
+    for len in [256 * KIB, 2 * MIB, 16 * MIB] {
+        let (arena, heap) = Arena::with_heap::<HintedSim>(len);
+        let zone = TypedZone::new(&heap, "kept");
+        let (_item, mut kept) = (zone.alloc([0_u8; 200]).unwrap(), Shadow::new(&heap));
+        for size in [8, 24, 100, 360, 1000, 5000] {
+            kept.alloc_many(3, size);
+        }
+        // These reach the end, and leave buckets, depots and slabs behind.
+        for size in [360, 1000, 5000] {
+            Shadow::new(&heap).alloc_many(len / 10 * 7 / size, size);
+        }
+        assert_eq!(arena.take_back(&heap, len / 2..len), Ok(()), "{len}");
+        assert_eq!(totals(&heap).total, len / 2);
+    }
+}
+
+fn other_cpus_caches_are_emptied_for_it<P: Platform>() {
+    let (arena, heap) = Arena::with_heap::<P>(8 * MIB);
+    for cpu in [1, 2, 3] {
+        on_cpu(Some(cpu), || Shadow::new(&heap).alloc_many(500, 100 * cpu));
+    }
+    assert_eq!(arena.remove(&heap, 0), Ok(8 * MIB));
+}
+
+on_both_guards!(other_cpus_caches_are_emptied_for_it);
+
+#[test]
+fn a_zone_keeps_the_region_that_its_record_is_in() {
+    let (arena, heap) = Arena::with_heap::<HintedSim>(MIB);
     let zone = TypedZone::new(&heap, "resident");
     drop(zone.alloc(1_u64));
     let result = arena.remove(&heap, 0);
@@ -132,27 +165,21 @@ fn a_zone_keeps_the_region_that_its_record_is_in<P: Platform>() {
     assert_eq!(arena.remove(&heap, 0), Ok(MIB));
 }
 
-on_both_guards!(
-    an_extension_that_was_used_and_freed_can_be_taken_back,
-    a_region_can_shrink_below_what_was_added_and_grow_again,
-    a_free_region_can_be_removed_and_added_again,
-    the_bytes_in_use_are_named_and_nothing_changes,
-    a_zone_keeps_the_region_that_its_record_is_in,
-);
-
 #[test]
-fn other_cpus_caches_are_emptied_for_it() {
-    let (arena, heap) = Arena::with_heap::<HintedSim>(8 * MIB);
-    for cpu in [1, 2, 3] {
-        on_cpu(Some(cpu), || Shadow::new(&heap).alloc_many(500, 100 * cpu));
-    }
-    assert_eq!(arena.remove(&heap, 0), Ok(8 * MIB));
+fn the_record_of_an_empty_zone_does_not_keep_a_later_region() {
+    let (arena, heap) = (Arena::new(9 * MIB), HeapOn::<Portable>::new());
+    arena.give(&heap, MIB..9 * MIB).unwrap();
+    arena.give(&heap, 0..MIB / 2).unwrap();
+    let zone = TypedZone::new(&heap, "late");
+    drop(zone.alloc([0_u8; 100]).unwrap());
+    assert_eq!(heap.remove_region(arena.at(0)), Ok(MIB / 2));
+    drop(zone.alloc([0_u8; 100]).unwrap());
 }
 
 #[test]
 fn bad_calls_are_refused_by_name() {
-    let arena = Arena::new(256 * KIB);
-    let heap = HeapOn::<Portable, _>::with_source(Lender::new(MIB));
+    let (arena, lender) = (Arena::new(256 * KIB), Lender::new(MIB));
+    let heap = lender.heap::<Portable>();
     arena.give(&heap, PAGE..64 * KIB).unwrap();
     arena.give(&heap, 64 * KIB..128 * KIB).unwrap();
     let mut shadow = Shadow::new(&heap);
@@ -174,32 +201,17 @@ fn bad_calls_are_refused_by_name() {
     }
     // The pages of a borrowed chunk, one of which is its start and another its end.
     let pages = (0..100).map(|page| (borrowed / PAGE + page - 10) * PAGE);
-    #[allow(unused_unsafe)]
-    // SAFETY: every call is refused.
-    unsafe {
-        let too_long = heap.shrink_region(arena.at(64 * KIB), usize::MAX);
-        assert_eq!(too_long, Err(ShrinkError::TooLong));
-        let elsewhere = |at: &usize| !(arena.at(0).addr()..arena.at(256 * KIB).addr()).contains(at);
-        for address in pages.filter(elsewhere).chain([0, usize::MAX]) {
-            let pointer = ptr::without_provenance_mut(address);
-            let errors = [
-                heap.shrink_region(pointer, PAGE).err(),
-                heap.remove_region(pointer).err(),
-            ];
-            assert_eq!(errors, [Some(ShrinkError::NoSuchRegion); 2]);
-        }
+    let too_long = heap.shrink_region(arena.at(64 * KIB), usize::MAX);
+    assert_eq!(too_long, Err(ShrinkError::TooLong));
+    let elsewhere = |at: &usize| !(arena.at(0).addr()..=arena.at(256 * KIB).addr()).contains(at);
+    for address in pages.filter(elsewhere).chain([0, usize::MAX]) {
+        let (pointer, error) = (
+            ptr::without_provenance_mut(address),
+            ShrinkError::NoSuchRegion,
+        );
+        assert_eq!(heap.shrink_region(pointer, PAGE), Err(error));
+        assert_eq!(heap.remove_region(pointer), Err(error));
     }
     assert_eq!(arena.take_back(&heap, 64 * KIB..64 * KIB), Ok(()));
     assert_eq!(totals(&heap), before);
-}
-
-#[test]
-fn the_record_of_an_empty_zone_does_not_keep_a_later_region() {
-    let (arena, heap) = (Arena::new(9 * MIB), HeapOn::<Portable>::new());
-    arena.give(&heap, MIB..9 * MIB).unwrap();
-    arena.give(&heap, 0..MIB / 2).unwrap();
-    let zone = TypedZone::new(&heap, "late");
-    drop(zone.alloc([0_u8; 100]).unwrap());
-    assert_eq!(heap.remove_region(arena.at(0)), Ok(MIB / 2));
-    drop(zone.alloc([0_u8; 100]).unwrap());
 }

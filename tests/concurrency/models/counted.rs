@@ -36,11 +36,8 @@ fn get_mut_against_a_rival_that_turns_weak_and_back() {
             drop(weak);
             assert_eq!(again.get(), 1);
         };
-        race(
-            heap,
-            || ZoneArc::get_mut(&mut own).map(|sole| sole.set(2)),
-            hide,
-        );
+        let write = || ZoneArc::get_mut(&mut own).map(|sole| sole.set(2));
+        race(heap, write, hide);
         assert!(ZoneArc::get_mut(&mut own).is_some());
     });
 }

@@ -9,11 +9,8 @@ use super::{explore, race};
 fn two_cpus_use_a_zone_first() {
     explore::<Pinned>(1, |heap| {
         let zone = TypedZone::new(heap, "static");
-        let (first, second) = race(
-            heap,
-            || zone.alloc(1_u64).unwrap(),
-            || zone.alloc(2).unwrap(),
-        );
+        let take = |value: u64| zone.alloc(value).unwrap();
+        let (first, second) = race(heap, || take(1), || take(2));
         assert_eq!((*first, *second, zone.stats().used), (1, 2, 2));
         assert_eq!(heap.zones().filter(|zone| zone.name == "static").count(), 1);
     });

@@ -7,9 +7,8 @@ use umalloc::frames::{FrameConfig, FrameError, Frames, Request};
 use umalloc::platform::{Pinned, model};
 
 use super::{TwoCpus, on_second_cpu};
+use crate::support::frames::FRAME;
 
-/// Bytes in a frame.
-const FRAME: u64 = 4096;
 /// The frames that there are at first.
 const FIRST: u64 = 4;
 /// Bytes for the tables of each range.
@@ -17,7 +16,6 @@ const TABLES: usize = 6 << 10;
 
 /// An allocator, and the plain memory that each CPU has its own view of.
 struct Machine {
-    /// The allocator.
     frames: Frames<TwoCpus<Pinned>, 2>,
     /// The tables of two ranges, and then a byte that stands for the contents of a frame.
     memory: NonNull<[u8]>,
@@ -29,12 +27,8 @@ unsafe impl Sync for Machine {}
 impl Machine {
     /// Adds the frames with these `numbers`, as the range with this `index`.
     fn add(&self, index: usize, numbers: Range<u64>) {
-        let start = self
-            .memory
-            .as_ptr()
-            .cast::<u8>()
-            .wrapping_add(index * TABLES);
-        let tables = ptr::slice_from_raw_parts_mut(start, TABLES);
+        let start = self.memory.as_ptr().cast::<u8>();
+        let tables = ptr::slice_from_raw_parts_mut(start.wrapping_add(index * TABLES), TABLES);
         let range = numbers.start * FRAME..numbers.end * FRAME;
         // SAFETY: the frames are only numbers, and these tables are used once and outlive the model.
         unsafe { self.frames.add([range], [], &mut *tables) }.unwrap();
@@ -96,10 +90,8 @@ fn explore(config: FrameConfig, scenario: fn(&Machine) -> u64) {
         };
         machine.add(0, 0..FIRST);
         machine.take_at(0, FIRST).unwrap();
-        assert_eq!(
-            (machine.take(), on_second_cpu(|| machine.take())),
-            (None, None)
-        );
+        assert_eq!(machine.take(), None);
+        assert_eq!(on_second_cpu(|| machine.take()), None);
         let free = scenario(&machine);
         assert_eq!(machine.frames.check(), Ok(()));
         assert_eq!(std::iter::from_fn(|| machine.take()).count() as u64, free);

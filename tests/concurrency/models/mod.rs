@@ -33,7 +33,6 @@ const ITEM: Layout = Layout::new::<u64>();
 
 /// Lends one dirty chunk, which stays readable when it has come back, as a race needs.
 struct OneChunk {
-    /// The chunk.
     memory: NonNull<[u8]>,
     /// It is on loan. Relaxed: a model runs on one real thread.
     is_lent: AtomicBool,

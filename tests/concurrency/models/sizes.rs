@@ -26,7 +26,6 @@ const DIRT: usize = 0x1d;
 
 /// A heap, and the memory that its regions are made of.
 struct Machine {
-    /// The heap.
     heap: HeapOn<TwoCpus<Pinned>, NoSource, 2>,
     /// The memory, which starts at a multiple of [`SLAB`].
     memory: NonNull<[u8]>,

@@ -10,9 +10,7 @@ use crate::support::two_cpus::on_second_cpu;
 fn one_of_two_requests_gets_the_last_item() {
     explore::<Hinted>(2, |heap| {
         let zone = TypedZone::with_config(heap, ZoneConfig::of::<u64>("limited").limit(16));
-        let _held: Vec<_> = (0..15_u64)
-            .map(|value| zone.alloc(value).unwrap())
-            .collect();
+        let _held = Vec::from_iter((0..15_u64).map(|value| zone.alloc(value).unwrap()));
         let take = || zone.alloc(0).map_err(AllocError::from);
         let (first, second) = race(heap, take, take);
         let errors = [first.as_ref().err(), second.as_ref().err()];
@@ -25,11 +23,8 @@ fn a_zone_is_destroyed_during_a_reclaim() {
     explore::<Hinted>(1, |heap| {
         let zone = TypedZone::new(heap, "doomed");
         drop(zone.alloc(1_u64));
-        race(
-            heap,
-            || zone.destroy().unwrap(),
-            || heap.reclaim(Reclaim::DrainCpu),
-        );
+        let reclaim = || heap.reclaim(Reclaim::DrainCpu);
+        race(heap, || zone.destroy().unwrap(), reclaim);
         assert!(heap.zones().all(|zone| zone.name != "doomed"));
     });
 }

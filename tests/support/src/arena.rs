@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
 
-use umalloc::HeapOn;
 use umalloc::platform::Platform;
 use umalloc::source::Source;
+use umalloc::{HeapOn, RegionError, ShrinkError};
 
 use super::{PAGE, layout};
 
@@ -49,33 +49,33 @@ impl Arena {
     }
 
     /// Adds `part` to `heap` as a region.
-    pub fn give<P: Platform, S: Source>(
+    pub fn give(
         &self,
-        heap: &HeapOn<P, S>,
+        heap: &HeapOn<impl Platform, impl Source>,
         part: Range<usize>,
-    ) -> Result<(), umalloc::RegionError> {
+    ) -> Result<(), RegionError> {
         assert!(part.end <= self.layout.size());
         // SAFETY: the part is in the arena, and tests give it to one heap at a time.
         unsafe { heap.add_region(self.at(part.start), part.len()) }
     }
 
     /// Adds `part` to the region of `heap` that ends where it starts.
-    pub fn extend<P: Platform, S: Source>(
+    pub fn extend(
         &self,
-        heap: &HeapOn<P, S>,
+        heap: &HeapOn<impl Platform, impl Source>,
         part: Range<usize>,
-    ) -> Result<(), umalloc::RegionError> {
+    ) -> Result<(), RegionError> {
         assert!(part.end <= self.layout.size());
         // SAFETY: as in `give`, and one pointer is valid for the whole arena.
         unsafe { heap.extend(self.at(part.start), part.len()) }
     }
 
     /// Takes `part` back from the end of a region of `heap`, and makes it look untouched.
-    pub fn take_back<P: Platform, S: Source>(
+    pub fn take_back(
         &self,
-        heap: &HeapOn<P, S>,
+        heap: &HeapOn<impl Platform, impl Source>,
         part: Range<usize>,
-    ) -> Result<(), umalloc::ShrinkError> {
+    ) -> Result<(), ShrinkError> {
         // SAFETY: the part is in the arena, and is ours again once the heap has let go of it.
         unsafe {
             heap.shrink_region(self.at(part.end), part.len())?;
@@ -85,11 +85,11 @@ impl Arena {
     }
 
     /// Takes the region at `start` back from `heap`, makes it look untouched, and returns its length.
-    pub fn remove<P: Platform, S: Source>(
+    pub fn remove(
         &self,
-        heap: &HeapOn<P, S>,
+        heap: &HeapOn<impl Platform, impl Source>,
         start: usize,
-    ) -> Result<usize, umalloc::ShrinkError> {
+    ) -> Result<usize, ShrinkError> {
         // SAFETY: as in `take_back`.
         unsafe {
             let len = heap.remove_region(self.at(start))?;
@@ -97,6 +97,15 @@ impl Arena {
             self.at(start).write_bytes(DIRT, len);
             Ok(len)
         }
+    }
+
+    /// The bytes in the pages that have been written to.
+    pub fn written(&self) -> usize {
+        let pages = (0..self.layout.size()).step_by(PAGE);
+        pages
+            .filter(|&at| !self.is_untouched(at..at + PAGE))
+            .count()
+            * PAGE
     }
 
     /// Whether nothing has been written to `part`.

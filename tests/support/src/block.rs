@@ -38,10 +38,8 @@ impl Block {
             layout,
             mark: start.addr() / 8 + layout.size(),
         };
-        assert!(
-            !zeroed || pattern::is_zero(block.bytes(layout.size())),
-            "{block:?} is not zero"
-        );
+        let is_as_asked = !zeroed || pattern::is_zero(block.bytes(layout.size()));
+        assert!(is_as_asked, "{block:?} is not zero");
         block.fill();
         Some(block)
     }
@@ -78,20 +76,16 @@ impl Block {
 
     /// Checks the alignment, and writes the contents.
     pub(crate) fn fill(&mut self) {
-        assert!(
-            self.address().is_multiple_of(self.layout.align()),
-            "{self:?} is misaligned"
-        );
+        let is_aligned = self.address().is_multiple_of(self.layout.align());
+        assert!(is_aligned, "{self:?} is misaligned");
         // SAFETY: the block is ours, and has this size.
         unsafe { pattern::write(self.start, self.layout.size(), self.mark) };
     }
 
     /// Checks the first `len` bytes.
     pub(crate) fn check(&self, len: usize) {
-        assert!(
-            pattern::holds(self.bytes(len), self.mark),
-            "{self:?} lost its contents"
-        );
+        let is_intact = pattern::holds(self.bytes(len), self.mark);
+        assert!(is_intact, "{self:?} lost its contents");
     }
 
     /// The address of the first byte.

@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
 use umalloc::HookError;
-use umalloc::frames::{FrameConfig, FrameError, Frames, Mapper};
+use umalloc::frames::{FrameConfig, FrameError, FrameSize, Frames, Mapper, Request};
 use umalloc::platform::Platform;
 
 /// Bytes in a small frame.
@@ -16,6 +16,8 @@ pub const FRAME: u64 = 4096;
 pub const MIB: u64 = 1 << 20;
 /// Bytes in a gibibyte.
 pub const GIB: u64 = 1 << 30;
+/// Each frame size.
+pub const FRAME_SIZES: [FrameSize; 3] = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64];
 /// CPUs with buckets.
 pub const CPUS: usize = 4;
 
@@ -65,11 +67,8 @@ impl Drop for Ram {
 
 /// An allocator, with the memory that it must not outlive.
 pub struct Rig<P: Platform> {
-    /// The allocator.
     frames: Frames<P, CPUS>,
-    /// Its options.
     config: FrameConfig,
-    /// Its tables.
     tables: Mutex<Vec<Vec<u8>>>,
     /// The memory behind its frames, if there is any.
     pub ram: Option<Ram>,
@@ -133,10 +132,8 @@ impl<P: Platform> Rig<P> {
 
     /// Adds a map, with tables of exactly the stated size, at an odd address and full of rubbish.
     pub fn add(&self, usable: &[Range<u64>], reserved: &[Range<u64>]) -> Result<u64, FrameError> {
-        let bytes = usable
-            .iter()
-            .map(|it| it.end.saturating_sub(it.start))
-            .sum();
+        let len = |range: &Range<u64>| range.end.saturating_sub(range.start);
+        let bytes = usable.iter().map(len).sum();
         let cpus = if self.totals().total == 0 { CPUS } else { 0 };
         let size = (self.config).table_size(bytes, usable.len() + reserved.len(), cpus);
         let mut memory = vec![0xa5_u8; size + 1];
@@ -150,6 +147,16 @@ impl<P: Platform> Rig<P> {
     pub fn put(&self, address: u64, count: u64) -> Result<(), FrameError> {
         // SAFETY: the tests name no frame that a handle or a heap has, unless they say so.
         unsafe { self.free(address, count) }
+    }
+
+    /// Frees single frames that the test owns, one by one.
+    pub fn put_all(&self, frames: &[u64]) {
+        frames.iter().for_each(|&frame| self.put(frame, 1).unwrap());
+    }
+
+    /// The address of a run for `request`, which the test then owns.
+    pub fn take(&self, request: Request) -> Result<u64, FrameError> {
+        self.alloc_run(request).map(|run| run.into_raw())
     }
 
     /// The addresses of all free frames, in the order that they are handed out.
@@ -214,18 +221,10 @@ unsafe impl Mapper for &Table {
     }
 
     fn flush(&self, addresses: Range<usize>) {
-        let Notes {
-            stale,
-            on_flush,
-            flushes,
-            ..
-        } = &mut *self.notes();
-        *flushes += 1;
-        for frame in addresses
-            .step_by(FRAME as usize)
-            .filter_map(|page| stale.remove(&page))
-        {
-            if let Some(hook) = on_flush {
+        let notes = &mut *self.notes();
+        notes.flushes += 1;
+        for page in addresses.step_by(FRAME as usize) {
+            if let (Some(frame), Some(hook)) = (notes.stale.remove(&page), &notes.on_flush) {
                 hook(frame);
             }
         }

@@ -1,12 +1,14 @@
 //! Heaps for tests, and checks of their accounts.
 
-use std::alloc::GlobalAlloc;
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use umalloc::platform::Platform;
 use umalloc::source::{NoSource, Source};
-use umalloc::{Heap, HeapOn, Reclaim, Totals};
+use umalloc::{Heap, HeapOn, Reclaim, Totals, ZoneStats};
 
+use crate::sim::HintedSim;
 use crate::{Arena, Reach, Shadow, layout};
 
 /// Dirty memory that lives for ever.
@@ -52,6 +54,41 @@ pub fn serves(heap: &(impl GlobalAlloc + ?Sized), size: usize) -> bool {
     .is_some()
 }
 
+/// Blocks of `layout`, until `heap` refuses. They are not written to.
+pub fn fill(heap: &impl GlobalAlloc, layout: Layout) -> Vec<*mut u8> {
+    assert!(layout.size() > 0);
+    // SAFETY: the layout is not empty.
+    let blocks = std::iter::repeat_with(|| unsafe { heap.alloc(layout) });
+    let blocks = Vec::from_iter(blocks.take_while(|block| !block.is_null()));
+    assert!(blocks.iter().all(|it| it.addr() % layout.align() == 0));
+    blocks
+}
+
+/// Frees `blocks`, which the test has from `heap` with `layout`.
+pub fn empty(heap: &impl GlobalAlloc, layout: Layout, blocks: impl IntoIterator<Item = *mut u8>) {
+    for block in blocks {
+        // SAFETY: the tests pass live blocks, and do not use them again.
+        unsafe { heap.dealloc(block, layout) };
+    }
+}
+
+/// The figures of the size class of `size` bytes.
+pub fn class<P: Platform, S: Source>(heap: &HeapOn<P, S>, size: usize) -> ZoneStats {
+    heap.zones().find(|zone| zone.size == size).unwrap()
+}
+
+thread_local!(static HOOK_CALLS: Cell<usize> = const { Cell::new(0) });
+
+/// A hook that only counts its calls.
+pub fn count_call<T>(_: T) {
+    HOOK_CALLS.set(HOOK_CALLS.get() + 1);
+}
+
+/// This thread's calls of [`count_call`] since it last asked.
+pub fn hook_calls() -> usize {
+    HOOK_CALLS.take()
+}
+
 /// The heap's totals, which must add up.
 #[track_caller]
 pub fn totals<P: Platform, S: Source>(heap: &HeapOn<P, S>) -> Totals {
@@ -70,11 +107,11 @@ pub fn assert_all_returned<P: Platform, S: Source>(heap: &HeapOn<P, S>, before: 
 }
 
 /// Runs `test` with every refusal checked, on a heap of `len` bytes, which must all come back.
-pub fn on_judged_heap<P: Platform>(
+pub fn on_judged_heap(
     len: usize,
-    test: impl FnOnce(&HeapOn<P>, &mut Shadow<'_, P, NoSource>),
+    test: impl FnOnce(&HeapOn<HintedSim>, &mut Shadow<'_, HintedSim, NoSource>),
 ) {
-    let (_arena, heap) = Arena::with_heap::<P>(len);
+    let (_arena, heap) = Arena::with_heap(len);
     let before = heap.totals();
     test(&heap, &mut Shadow::judged(&heap, Reach::AllCpus, &|| 0));
     assert_all_returned(&heap, before);

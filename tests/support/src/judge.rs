@@ -35,7 +35,6 @@ pub type Live = BTreeMap<usize, usize>;
 
 /// Judges the refusals of a heap that holds nothing but the blocks of one shadow.
 pub struct Judge<'a, P: Platform, S: Source> {
-    /// The heap.
     heap: &'a HeapOn<P, S>,
     /// The caches that its requests can empty.
     reach: Reach,

@@ -4,8 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use umalloc::HeapOn;
+use umalloc::platform::Platform;
 use umalloc::source::{Policy, Source};
 
 use super::{PAGE, layout, sim};
@@ -44,10 +46,10 @@ pub struct Accounts {
 
 /// Lends the system's memory, and checks that it gets back exactly what it lent.
 pub struct Lender {
-    /// The accounts.
     accounts: Mutex<Accounts>,
-    /// The policy.
     policy: Policy,
+    /// What each call from a heap runs first.
+    hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Lender {
@@ -64,7 +66,18 @@ impl Lender {
                 ..Accounts::default()
             }),
             policy,
+            hook: OnceLock::new(),
         }
+    }
+
+    /// An empty heap that borrows from this lender.
+    pub fn heap<P: Platform>(&self) -> HeapOn<P, &Self> {
+        HeapOn::with_source(self)
+    }
+
+    /// Has each call from a heap run `hook` first, which may use that heap.
+    pub fn on_call(&self, hook: impl Fn() + Send + Sync + 'static) {
+        assert!(self.hook.set(Box::new(hook)).is_ok());
     }
 
     /// The accounts.
@@ -91,6 +104,7 @@ impl Lender {
     fn enter(&self) -> MutexGuard<'_, Accounts> {
         assert!(!sim::is_masked(), "the source was called under a lock");
         sim::window();
+        self.hook.get().inspect(|hook| hook());
         self.accounts()
     }
 }
@@ -116,15 +130,11 @@ unsafe impl Source for Lender {
             Some(Misdeed::Lengthen(extra)) => (0, asked.size() + extra),
             None => (0, asked.size()),
         };
-        let dirt = if self.policy == self.policy.zeroed() {
-            0
-        } else {
-            0xc3
-        };
+        let is_zeroed = self.policy == self.policy.zeroed();
         // SAFETY: the block is not empty, and has room for the chunk.
         let start = unsafe {
             let start = NonNull::new(System.alloc(backing(asked)))?.add(offset);
-            start.write_bytes(dirt, len);
+            start.write_bytes(if is_zeroed { 0 } else { 0xc3 }, len);
             start
         };
         accounts.lent += len;
@@ -139,10 +149,8 @@ unsafe impl Source for Lender {
         // SAFETY: the chunk is ours again, and starts in the first page of its block.
         unsafe {
             chunk.cast::<u8>().write_bytes(0xdd, chunk.len());
-            System.dealloc(
-                chunk.cast::<u8>().sub(address % PAGE).as_ptr(),
-                backing(asked),
-            );
+            let block = chunk.cast::<u8>().sub(address % PAGE);
+            System.dealloc(block.as_ptr(), backing(asked));
         }
     }
 

@@ -3,9 +3,8 @@
 //!
 //! | platform | for tests that need |
 //! |---|---|
-//! | [`sim::Sim`] | to choose CPU numbers, raise interrupts or [catch a fault](fatal) |
+//! | [`sim::Sim`] | to choose CPU numbers, raise interrupts, count locks or [catch a fault](fatal) |
 //! | [`pinned::Tasks`] | real threads that take turns on pinned CPUs |
-//! | [`meter::Metered`] | another platform's count of locks and waits |
 //! | `stepper::Stepped` | an interrupt after each instruction; x86_64 Linux only |
 //! | `two_cpus::TwoCpus` | every schedule of two CPUs; under `--cfg loom` only |
 
@@ -16,7 +15,7 @@ pub mod frames;
 mod heaps;
 mod judge;
 mod lender;
-pub mod meter;
+
 #[cfg(not(loom))]
 pub mod models;
 pub mod paired;
@@ -38,10 +37,7 @@ use std::alloc::Layout;
 
 pub use arena::Arena;
 pub use block::Block;
-pub use heaps::{
-    assert_all_comes_back, assert_all_returned, dirty_heap_of, heap_of, memory, on_judged_heap,
-    serves, totals, with_heap,
-};
+pub use heaps::*;
 pub use judge::Reach;
 pub use lender::{Accounts, Lender, Misdeed};
 pub use shadow::Shadow;

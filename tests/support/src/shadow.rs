@@ -12,7 +12,6 @@ use super::{Block, KIB, PAGE, any_size, layout};
 
 /// Blocks of one heap, which must be disjoint. Dropping it checks and frees them.
 pub struct Shadow<'a, P: Platform, S: Source> {
-    /// The heap.
     heap: &'a HeapOn<P, S>,
     /// The blocks, each with its usable size.
     live: Vec<(Block, usize)>,
@@ -75,16 +74,11 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
     pub fn adopt(&mut self, block: Block) -> usize {
         // SAFETY: the block is live.
         let usable = unsafe { self.heap.usable_size(block.start) };
-        assert!(
-            usable >= block.layout.size(),
-            "{block:?} has {usable} bytes"
-        );
+        assert!(usable >= block.layout.size(), "{block:?} has {usable}");
         let (start, end) = (block.address(), block.address() + usable);
         let below = self.ends.range(..end).next_back();
-        assert!(
-            below.is_none_or(|(_, &other)| other <= start),
-            "{block:?} overlaps {below:x?}"
-        );
+        let is_apart = below.is_none_or(|(_, &other)| other <= start);
+        assert!(is_apart, "{block:?} overlaps {below:x?}");
         self.ends.insert(start, end);
         self.live.push((block, usable));
         start
@@ -133,6 +127,11 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
         }
     }
 
+    /// Allocates `count` blocks, or until one is refused.
+    pub fn alloc_up_to(&mut self, count: usize, size: usize, align: usize) {
+        _ = (0..count).all(|_| self.alloc(size, align).is_some());
+    }
+
     /// Allocates blocks until one is refused, and returns the bytes served.
     pub fn exhaust(&mut self, size: usize, align: usize) -> usize {
         std::iter::from_fn(|| self.alloc(size, align)).count() * size
@@ -171,12 +170,12 @@ impl<'a, P: Platform, S: Source> Shadow<'a, P, S> {
         let index = rng.usize(..self.count().max(1));
         match rng.u8(..if self.live.is_empty() { 5 } else { 12 }) {
             kind @ 0..5 => {
-                let align = 1
-                    << if rng.u8(..4) == 0 {
-                        rng.u32(..bits.min(15))
-                    } else {
-                        3
-                    };
+                let is_aligned = rng.u8(..4) == 0;
+                let align = if is_aligned {
+                    1 << rng.u32(..bits.min(15))
+                } else {
+                    8
+                };
                 self.request(layout(any_size(rng, bits), align), kind == 0);
             }
             5..7 => self.free(index),

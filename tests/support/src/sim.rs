@@ -31,8 +31,23 @@ thread_local! {
     static CROSS_CALLS: Cell<usize> = const { Cell::new(0) };
     /// The return addresses that the platform reports for this thread.
     pub static STACK: Cell<&'static [usize]> = const { Cell::new(&[]) };
+    /// Locks taken so far.
+    static LOCKS: Cell<usize> = const { Cell::new(0) };
+    /// Turns of waiting loops so far.
+    static SPINS: Cell<usize> = const { Cell::new(0) };
+    /// This thread's task number.
+    static TASK: Cell<Option<usize>> = const { Cell::new(None) };
     /// What a fault runs.
     static FATAL: Cell<Option<FatalHook>> = const { Cell::new(None) };
+}
+
+/// What some requests cost.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// Locks taken.
+    pub locks: usize,
+    /// Turns of a waiting loop.
+    pub spins: usize,
 }
 
 /// The machine, with guard `G`.
@@ -50,6 +65,7 @@ unsafe impl<G: Guard> Platform for Sim<G> {
 
     unsafe fn mask_interrupts() -> usize {
         window();
+        LOCKS.set(LOCKS.get() + 1);
         let saved = MASKED.replace(MASKED.get() + 1);
         compiler_fence(Ordering::SeqCst);
         saved
@@ -74,7 +90,12 @@ unsafe impl<G: Guard> Platform for Sim<G> {
         PINNED.set(PINNED.get() - 1);
     }
 
+    fn task() -> Option<usize> {
+        TASK.get()
+    }
+
     fn relax() {
+        SPINS.set(SPINS.get() + 1);
         std::thread::yield_now();
     }
 
@@ -107,6 +128,24 @@ pub fn on_cpu<R>(cpu: Option<usize>, work: impl FnOnce() -> R) -> R {
     let result = work();
     CPU.set(before);
     result
+}
+
+/// Runs `work` as the task numbered `task`.
+pub fn as_task<R>(task: Option<usize>, work: impl FnOnce() -> R) -> R {
+    let before = TASK.replace(task);
+    let result = work();
+    TASK.set(before);
+    result
+}
+
+/// What `work` costs.
+pub fn cost(work: impl FnOnce()) -> Cost {
+    let (locks, spins) = (LOCKS.get(), SPINS.get());
+    work();
+    Cost {
+        locks: LOCKS.get() - locks,
+        spins: SPINS.get() - spins,
+    }
 }
 
 /// Moves this thread to the CPU numbered `cpu`.

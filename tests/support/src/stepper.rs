@@ -115,10 +115,8 @@ fn step<R>(work: impl FnOnce() -> R, trap: &Trap) -> R {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = on_trap as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO;
-        assert_eq!(
-            libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut()),
-            0
-        );
+        let failed = libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut());
+        assert_eq!(failed, 0);
         TRAP.set(Some(std::mem::transmute::<&Trap, &Trap<'static>>(trap)));
     }
     let _withdraw = Withdraw;
@@ -136,6 +134,11 @@ pub fn storm(work: impl FnOnce(), handler: &dyn Fn()) -> usize {
         true
     });
     count.get()
+}
+
+/// The instructions that `work` runs with interrupts unmasked.
+pub fn instructions(work: impl FnOnce()) -> usize {
+    storm(work, &|| ())
 }
 
 /// Whether the instruction at `address` is one of the common ones that touch only registers and

@@ -36,6 +36,12 @@ impl<'a> Tape<'a> {
         values[self.within(0..values.len())]
     }
 
+    /// One of four CPUs, most often the first; one beyond the maximum; or none yet.
+    pub fn cpu(&mut self) -> Option<usize> {
+        let number = self.pick(&[0, 0, 0, 1, 2, 3, 99, usize::MAX]);
+        (number != usize::MAX).then_some(number)
+    }
+
     /// A number in one of `ranges`, each of which has a weight.
     pub fn mix(&mut self, ranges: &[(usize, Range<usize>)]) -> usize {
         let mut left = self.within(0..ranges.iter().map(|(weight, _)| weight).sum());

@@ -23,9 +23,9 @@ pub fn sanitize() -> Result<()> {
 
 /// Runs the tests of poisoning, and of threads and failures, under AddressSanitizer.
 pub fn addresses() -> Result<()> {
-    let args = "test --package umalloc --features std --test concurrency";
+    let args = "test --package umalloc --features std --test concurrency --test check";
     fuzz::sanitized("asan", args, &["--cfg=umalloc_expects_asan"])?
-        .args(["--", "poison::", "races::", "failure::"])
+        .args(["--", "poison::", "races::", "failures::"])
         .run()
 }
 

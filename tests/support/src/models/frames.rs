@@ -9,12 +9,12 @@ use std::alloc::System;
 use std::collections::{BTreeMap, BTreeSet};
 
 use umalloc::frames::{
-    DmaBlock, DmaConfig, DmaPool, FrameConfig, FrameError, FrameSize, Request, StackConfig, Stacks,
+    DmaBlock, DmaConfig, DmaPool, FrameConfig, FrameError, Request, StackConfig, Stacks,
 };
 use umalloc::platform::Platform;
 
-use crate::frames::{Rig, Table};
-use crate::sim::{HintedSim, PinnedSim, on_cpu};
+use crate::frames::{FRAME_SIZES, Rig, Table};
+use crate::sim::{HintedSim, PinnedSim, cross_calls, on_cpu};
 use crate::tape::Tape;
 
 /// The frames in which a program's ranges lie.
@@ -22,7 +22,6 @@ const SPACE: usize = 5000;
 
 /// An allocator, and what it should hold.
 struct Shadow<P: Platform> {
-    /// The allocator.
     rig: Rig<P>,
     /// The number of the first frame of the space.
     base: u64,
@@ -57,14 +56,10 @@ impl<P: Platform> Shadow<P> {
         let start =
             (start..SPACE).find(|&at| self.owners[at].is_none() || at == start && at % 8 == 0);
         let Some(start) = start else { return };
-        let room = self.owners[start + 1..]
-            .iter()
-            .take_while(|it| it.is_none());
-        let end = start
-            + 1
-            + room
-                .count()
-                .min(tape.mix(&[(1, 0..40), (2, 0..2000), (1, SPACE..SPACE + 1)]));
+        let room = self.owners[start + 1..].iter();
+        let room = room.take_while(|it| it.is_none()).count();
+        let len = tape.mix(&[(1, 0..40), (2, 0..2000), (1, SPACE..SPACE + 1)]);
+        let end = start + 1 + len.min(room);
         let hole = tape.within(start..end) + 1;
         let hole = hole..hole + tape.pick(&[0, 0, 1, 40]);
         let [usable, reserved] = [start..end, hole.clone()]
@@ -74,10 +69,8 @@ impl<P: Platform> Shadow<P> {
             return assert_eq!(added, Err(FrameError::Overlap(self.address(start))));
         }
         let new = (start..end).filter(|at| !hole.contains(at));
-        assert_eq!(
-            added,
-            Ok(new.map(|at| self.owners[at] = Some(0)).count() as u64)
-        );
+        let count = new.map(|at| self.owners[at] = Some(0)).count();
+        assert_eq!(added, Ok(count as u64));
     }
 
     /// Takes single frames, one at a time or all at once.
@@ -110,9 +103,7 @@ impl<P: Platform> Shadow<P> {
         let align = 1 << tape.mix(&[(2, 0..1), (1, 0..11)]);
         let boundary = count.next_power_of_two() as u64 * tape.pick(&[1 << 30, 1, 2]);
         let limit = tape.mix(&[(2, SPACE..SPACE + 1), (1, 0..SPACE)]);
-        let at = tape
-            .pick(&[false, false, true])
-            .then(|| tape.within(0..SPACE));
+        let at = (tape.within(0..3) == 2).then(|| tape.within(0..SPACE));
         let size = self.rig.frame_size();
         let mut request = (Request::frames(count as u64).align(align * size))
             .boundary(boundary * size)
@@ -136,7 +127,7 @@ impl<P: Platform> Shadow<P> {
                 good >= count && is_as_asked(last + 1 - count)
             })
         };
-        match self.rig.alloc_run(request).map(|run| run.into_raw()) {
+        match self.rig.take(request) {
             Ok(address) => assert!(is_as_asked(self.taken(address, count)), "{request:?}"),
             Err(error) => {
                 assert!(!any_run_of(|it| it == Some(0)), "{request:?}: {error}");
@@ -155,10 +146,8 @@ impl<P: Platform> Shadow<P> {
         let result = self.rig.put(self.address(first), count as u64);
         let is_good = |it: &Option<u32>| *it == Some(1) || count == 1 && *it > Some(1);
         let frames = first..first + count;
-        assert_eq!(
-            result.is_ok(),
-            self.owners[frames.clone()].iter().all(is_good)
-        );
+        let is_right = self.owners[frames.clone()].iter().all(is_good);
+        assert_eq!(result.is_ok(), is_right);
         let (address, owners) = match result {
             Ok(()) => {
                 return frames.for_each(|at| self.owners[at] = self.owners[at].map(|n| n - 1));
@@ -190,10 +179,8 @@ impl<P: Platform> Shadow<P> {
                 // SAFETY: the frame is ours.
                 unsafe { self.rig.add_owner(self.address(first)) }.unwrap();
                 self.owners[first] = self.owners[first].map(|owners| owners + 1);
-                assert_eq!(
-                    self.rig.owners(self.address(first)).ok(),
-                    self.owners[first]
-                );
+                let owners = self.rig.owners(self.address(first));
+                assert_eq!(owners.ok(), self.owners[first]);
             }
             _ => {
                 let frames = (first..first + len(tape, first)).step_by(tape.within(1..4));
@@ -206,23 +193,9 @@ impl<P: Platform> Shadow<P> {
     }
 }
 
-/// One of four CPUs, one beyond them, or none yet.
-fn any_cpu(tape: &mut Tape<'_>) -> Option<usize> {
-    tape.pick(&[
-        Some(0),
-        Some(0),
-        Some(0),
-        Some(1),
-        Some(2),
-        Some(3),
-        Some(99),
-        None,
-    ])
-}
-
 /// Follows a program on an allocator alone.
 fn frames<P: Platform>(mut tape: Tape<'_>) {
-    let size = tape.pick(&[FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64]);
+    let size = tape.pick(&FRAME_SIZES);
     let (mut config, counted) = (FrameConfig::new().frame_size(size), tape.flag());
     if counted {
         config = config.counted();
@@ -236,9 +209,10 @@ fn frames<P: Platform>(mut tape: Tape<'_>) {
     };
     shadow.add(&mut tape);
     while tape.goes_on() {
-        on_cpu(any_cpu(&mut tape), || shadow.step(&mut tape, counted));
+        on_cpu(tape.cpu(), || shadow.step(&mut tape, counted));
     }
     assert_eq!(shadow.rig.take_all().len(), shadow.free());
+    assert_eq!(cross_calls(), 0, "a request interrupted another CPU");
 }
 
 /// Follows a program of stacks and DMA blocks, which share few frames.
@@ -246,10 +220,8 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
     let rig = Rig::<P>::mapped(1 << 20..(1 << 20) + tape.within(1..200) as u64 * 4096);
     let (window, table) = (Rig::window(FrameConfig::new(), 1 << 20), Table::default());
     let (pages, size) = (tape.within(1..40), tape.mix(&[(3, 1..300), (1, 300..9000)]));
-    let (align, boundary) = (
-        1 << tape.within(0..13),
-        (size as u64).next_power_of_two() * 2,
-    );
+    let align = 1 << tape.within(0..13);
+    let boundary = (size as u64).next_power_of_two() * 2;
     let keep = tape.pick(&[0, 1, 4, usize::MAX]);
     let config = StackConfig::new(pages * 4096).keep(keep);
     // SAFETY: the window's pages are the table's.
@@ -261,7 +233,7 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
     let pool = DmaPool::new(&rig, &System, config).unwrap();
     let (mut held, mut blocks) = (Vec::new(), BTreeMap::new());
     while tape.goes_on() {
-        on_cpu(any_cpu(&mut tape), || match tape.within(0..9) {
+        on_cpu(tape.cpu(), || match tape.within(0..9) {
             0 | 1 => held.extend(stacks.alloc()),
             2 if !held.is_empty() => drop(held.swap_remove(tape.within(0..held.len()))),
             3 => {
@@ -289,18 +261,14 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
         // A dead stack has its addresses until they are flushed, and at most one mapped page.
         let dead = window.used() as usize / (pages + 1) - alive;
         let rolls = notes.mapped.len() - alive * pages;
-        assert_eq!(
-            (rolls, rolls + notes.stale.len()),
-            (dead.min(1), dead * pages)
-        );
+        assert_eq!(rolls, dead.min(1));
+        assert_eq!(rolls + notes.stale.len(), dead * pages);
         assert!(stacks.idle() <= keep && pool.used() == blocks.len());
         let frames_of = |&bus: &u64| bus / 4096..(bus + size as u64).div_ceil(4096);
         let in_pool: BTreeSet<_> = blocks.keys().flat_map(frames_of).collect();
         assert_eq!(rig.used() as usize, notes.mapped.len() + in_pool.len());
-        assert!(
-            held.iter()
-                .all(|it| notes.mapped.range(it.guard()).count() == 0)
-        );
+        let mut guards = held.iter().map(|stack| stack.guard());
+        assert!(guards.all(|guard| notes.mapped.range(guard).count() == 0));
         let has_block = |&frame: &u64| blocks.range(frame..frame + 4096).count() > 0;
         assert!(!notes.mapped.values().any(has_block));
     }

@@ -11,7 +11,6 @@ pub const PLAIN: AllocFlags = AllocFlags::empty();
 
 /// A live item, freed on drop.
 pub struct Held<'z, H: HeapRef, L: Hooks> {
-    /// Its zone.
     zone: &'z Zone<H, L>,
     /// The item.
     pub item: NonNull<u8>,

@@ -3,14 +3,27 @@
 
 use std::alloc::GlobalAlloc;
 use std::ptr::NonNull;
+use std::sync::mpsc;
+use std::thread;
 
-use umalloc::platform::FaultKind;
+use umalloc::platform::{FaultKind, Platform};
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 
 use crate::support::fatal::{Heap, fault_of, heap, layout};
+use crate::support::sim;
+use crate::support::zones::PLAIN;
+use crate::support::{MIB, heap_of, on_both_guards, serves};
 
 /// Too large for a size class.
 const LARGE: usize = 50_000;
+
+/// Asserts that `misuse` is reported as `kind`, in `zone` and at `block`.
+#[track_caller]
+fn assert_reported(kind: FaultKind, zone: &str, block: *mut u8, misuse: impl FnOnce()) {
+    let fault = fault_of(misuse);
+    assert_eq!((fault.kind, fault.zone), (kind, zone));
+    assert_eq!(fault.address, block.addr());
+}
 
 #[test]
 fn bad_frees_of_large_blocks_are_reported_at_once() {
@@ -24,11 +37,8 @@ fn bad_frees_of_large_blocks_are_reported_at_once() {
         (live, 2 * LARGE, FaultKind::WrongSize),
         ((&raw mut foreign).cast(), LARGE, FaultKind::ForeignPointer),
     ] {
-        let fault = fault_of(|| unsafe { heap.dealloc(block, layout(size)) });
-        assert_eq!(
-            (fault.kind, fault.zone, fault.address),
-            (kind, "heap", block.addr())
-        );
+        let free = || unsafe { heap.dealloc(block, layout(size)) };
+        assert_reported(kind, "heap", block, free);
         assert_eq!(heap.check(), Ok(()));
     }
 }
@@ -36,22 +46,17 @@ fn bad_frees_of_large_blocks_are_reported_at_once() {
 #[test]
 fn bad_frees_of_small_blocks_are_reported_when_the_bucket_drains() {
     let mut foreign = 0_u128;
-    let foreign = (&raw mut foreign).cast::<u8>();
-    let cases: [(&dyn Fn(*mut u8) -> _, _, _, _); 4] = [
-        (&|block| block, 64, 2, FaultKind::DoubleFree),
-        (
-            &|block| block.wrapping_add(8),
-            64,
-            1,
-            FaultKind::InteriorPointer,
-        ),
-        (&|block| block, 256, 1, FaultKind::WrongSize),
-        (&|_| foreign, 64, 1, FaultKind::ForeignPointer),
-    ];
-    for (spoil, size, times, kind) in cases {
+    for (offset, size, times, kind) in [
+        (Some(0), 64, 2, FaultKind::DoubleFree),
+        (Some(8), 64, 1, FaultKind::InteriorPointer),
+        (Some(0), 256, 1, FaultKind::WrongSize),
+        (None, 64, 1, FaultKind::ForeignPointer),
+    ] {
         let heap = heap(1 << 20);
         let blocks = [(); 3000].map(|()| unsafe { heap.alloc(layout(64)) });
-        let block = spoil(blocks[2990]);
+        let block = offset.map_or((&raw mut foreign).cast(), |it| {
+            blocks[2990].wrapping_add(it)
+        });
         let fault = fault_of(|| {
             (0..times).for_each(|_| unsafe { heap.dealloc(block, layout(size)) });
             heap.reclaim(Reclaim::DrainCpu);
@@ -84,44 +89,27 @@ fn a_slab_knows_its_zone() {
     assert_eq!(heap.check(), Ok(()));
 }
 
-#[test]
-fn a_large_block_freed_twice_is_reported_with_or_without_its_size() {
-    for sized in [true, false] {
-        let (heap, large) = (heap(256 << 20), layout(100_000));
-        // SAFETY: the second free is reported, and its thread never goes on.
-        let fault = fault_of(|| unsafe {
-            let block = heap.alloc(large);
-            heap.dealloc(block, large);
-            match sized {
-                true => heap.dealloc(block, large),
-                false => heap.free(std::ptr::NonNull::new(block).unwrap()),
-            }
-        });
-        assert_eq!((fault.kind, heap.check()), (FaultKind::DoubleFree, Ok(())));
-    }
-}
-
 /// Heaps whose items come from slabs, from rows of blocks, and straight from the free ranges.
 const HEAPS: [usize; 3] = [16 << 20, 1 << 20, 8 << 10];
 
 #[test]
 fn a_block_freed_twice_in_a_row_is_reported_at_once() {
-    for bytes in HEAPS {
+    for (bytes, size) in HEAPS
+        .map(|it| (it, 64))
+        .into_iter()
+        .chain([(256 << 20, 100_000)])
+    {
         for sized in [true, false] {
             let heap = heap(bytes);
-            let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(64)) });
+            let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(size)) });
             // The second free is on the same thread, and so finds the same bucket.
-            let fault = fault_of(|| unsafe {
-                heap.dealloc(block, layout(64));
+            assert_reported(FaultKind::DoubleFree, "heap", block, || unsafe {
+                heap.dealloc(block, layout(size));
                 match sized {
-                    true => heap.dealloc(block, layout(64)),
+                    true => heap.dealloc(block, layout(size)),
                     false => heap.free(NonNull::new(block).unwrap()),
                 }
             });
-            assert_eq!(
-                (fault.kind, fault.zone, fault.address),
-                (FaultKind::DoubleFree, "heap", block.addr())
-            );
             assert_eq!(heap.check(), Ok(()));
         }
     }
@@ -135,25 +123,29 @@ fn an_item_freed_twice_in_a_row_is_reported_at_once() {
             let heap = heap(bytes);
             let zone = Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("twice", 64))));
             let items = [(); 21].map(|()| uma_zalloc(zone, AllocFlags::empty()).unwrap());
-            let fault = fault_of(|| {
+            let item = items[earlier].as_ptr();
+            assert_reported(FaultKind::DoubleFree, "twice", item, || {
                 for &item in items[..=earlier].iter().chain([&items[earlier]]) {
                     unsafe { uma_zfree(zone, item) };
                 }
             });
-            assert_eq!(
-                (fault.kind, fault.zone, fault.address),
-                (FaultKind::DoubleFree, "twice", items[earlier].addr().get())
-            );
             assert_eq!(heap.check(), Ok(()));
         }
     }
 }
 
-/// Overwrites each link of a free range in each way, and expects `request` to report it. That gets
-/// the heap, in which no other range is free, and the live block before the range.
-fn reports_overwritten_links(request: fn(&'static Heap, *mut u8)) {
-    for link in 0..2 {
-        for leads_into_the_heap in [false, true] {
+#[test]
+fn overwritten_links_are_reported_before_anything_is_written_through_them() {
+    // Each gets the heap, in which no other range is free, and the live block before the range.
+    let requests: [fn(&'static Heap, *mut u8); 4] = [
+        |heap, _| _ = unsafe { heap.alloc(layout(64)) },
+        |heap, _| _ = unsafe { heap.alloc(layout(LARGE)) },
+        |heap, _| _ = uma_zalloc(&Zone::new(heap, ZoneConfig::new("unlucky", 64)), PLAIN),
+        // A free beside the range, which keeps the block's start for the test to look at.
+        |heap, before| _ = unsafe { heap.realloc(before, layout(LARGE), LARGE - 4096) },
+    ];
+    for request in requests {
+        for (link, leads_into_the_heap) in [(0, false), (0, true), (1, false), (1, true)] {
             let heap = heap(1 << 20);
             let [before, freed] = [(); 2].map(|()| unsafe { heap.alloc_zeroed(layout(LARGE)) });
             assert!(!unsafe { heap.alloc(layout(heap.totals().free)) }.is_null());
@@ -164,38 +156,26 @@ fn reports_overwritten_links(request: fn(&'static Heap, *mut u8)) {
             };
             unsafe { freed.cast::<usize>().add(link).write(junk) };
             let fault = fault_of(|| request(heap, before));
-            assert_eq!(
-                (fault.kind, fault.address),
-                (FaultKind::Corruption, freed.addr())
-            );
-            // Nothing was written through the link.
+            assert_eq!(fault.kind, FaultKind::Corruption);
+            assert_eq!(fault.address, freed.addr());
             assert_eq!(unsafe { before.cast::<[usize; 2]>().read() }, [0; 2]);
         }
     }
 }
 
-#[test]
-fn overwritten_links_are_reported_by_a_size_class() {
-    reports_overwritten_links(|heap, _| _ = unsafe { heap.alloc(layout(64)) });
-}
-
-#[test]
-fn overwritten_links_are_reported_by_a_named_zone() {
-    reports_overwritten_links(|heap, _| {
-        let zone = Zone::new(heap, ZoneConfig::new("unlucky", 64));
-        uma_zalloc(&zone, AllocFlags::empty()).unwrap();
+fn the_fatal_hook_may_allocate<P: Platform>() {
+    let (sender, receiver) = mpsc::channel();
+    // The thread halts in the hook, so it is never joined.
+    thread::spawn(move || {
+        let heap = heap_of::<P>(MIB);
+        sim::on_fatal(move |fault| {
+            let is_usable = sim::holds_nothing() && serves(heap, 80) && serves(heap, LARGE);
+            sender.send((fault.kind, is_usable)).unwrap();
+        });
+        let block = unsafe { heap.alloc(layout(LARGE)) };
+        (0..2).for_each(|_| unsafe { heap.dealloc(block, layout(LARGE)) });
     });
+    assert_eq!(receiver.recv(), Ok((FaultKind::DoubleFree, true)));
 }
 
-#[test]
-fn overwritten_links_are_reported_by_a_large_request() {
-    reports_overwritten_links(|heap, _| _ = unsafe { heap.alloc(layout(LARGE)) });
-}
-
-#[test]
-fn overwritten_links_are_reported_by_a_free_beside_them() {
-    reports_overwritten_links(|heap, before| {
-        // The block's start is kept, since the test looks at it afterwards.
-        _ = unsafe { heap.realloc(before, layout(LARGE), LARGE - 4096) };
-    });
-}
+on_both_guards!(the_fatal_hook_may_allocate);

@@ -1,30 +1,12 @@
-//! Threads that share counted, deferred and per-CPU values. They run under the sanitizers too.
+//! Threads that share counted, deferred and per-CPU values.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
 use umalloc::hosted::HostedHeap;
 use umalloc::{ArcZone, PerCpuZone, SmrCell, SmrZone, ZoneArc};
 
-/// Runs `work` on four threads, each with its number.
-fn on_four_threads(work: impl Fn(usize) + Sync) {
-    let work = &work;
-    thread::scope(|scope| (0..4).for_each(|number| drop(scope.spawn(move || work(number)))));
-}
-
-/// Checks that a zone's count of items in use comes to be `expected`.
-///
-/// It is exact only while nobody moves the zone's buckets. A thread that is ending does that, and
-/// so do other tests when they reclaim the hosted heap.
-fn assert_settles(used: impl Fn() -> usize, expected: usize) {
-    let looks = (0..5000).inspect(|_| thread::sleep(Duration::from_millis(1)));
-    assert!(
-        looks.map(|_| used()).any(|used| used == expected),
-        "{} in use",
-        used()
-    );
-}
+use super::{on_threads, take_the_hosted_heap};
 
 /// Plain words that agree, until they are dropped.
 struct Record([usize; 4]);
@@ -39,10 +21,11 @@ impl Drop for Record {
 #[test]
 fn readers_see_whole_values_and_writers_lose_no_change() {
     const CHANGES: usize = 5000;
+    let _turn = take_the_hosted_heap();
     // Two CPUs' lines for four threads, so that marks and queues are shared too.
     let zone = SmrZone::<_, _, 2>::new(HostedHeap::new(), "record");
     let cell = SmrCell::from(zone.alloc(Record([0; 4])).unwrap());
-    on_four_threads(|number| {
+    on_threads(4, |number| {
         let mut changes = 0;
         loop {
             let guard = zone.enter();
@@ -62,19 +45,18 @@ fn readers_see_whole_values_and_writers_lose_no_change() {
         }
     });
     assert_eq!(zone.collect(), 0);
-    assert_settles(|| zone.stats().used, 1);
+    assert_eq!(zone.stats().used, 1);
 }
 
 #[test]
 fn one_holder_gets_a_shared_value_and_only_when_the_rest_are_done() {
+    let _turn = take_the_hosted_heap();
     let zone = ArcZone::new(HostedHeap::new(), "shared");
-    let values: Vec<_> = (0..2000)
-        .map(|at| zone.alloc(Record([at; 4])).unwrap())
-        .collect();
+    let values = Vec::from_iter((0..2000).map(|at| zone.alloc(Record([at; 4])).unwrap()));
     let copies = [(); 4].map(|()| std::sync::Mutex::new(values.clone()));
     drop(values);
     let taken = AtomicUsize::new(0);
-    on_four_threads(|number| {
+    on_threads(4, |number| {
         for (at, mut value) in copies[number].lock().unwrap().drain(..).enumerate() {
             assert_eq!(value.0, [at; 4]);
             if let Some(sole) = ZoneArc::get_mut(&mut value) {
@@ -89,13 +71,14 @@ fn one_holder_gets_a_shared_value_and_only_when_the_rest_are_done() {
         }
     });
     assert_eq!(taken.into_inner(), 2000);
-    assert_settles(|| zone.stats().used, 0);
+    assert_eq!(zone.stats().used, 0);
 }
 
 #[test]
 fn per_cpu_handles_come_and_go_on_every_thread() {
+    let _turn = take_the_hosted_heap();
     let zone = PerCpuZone::<AtomicBool, _>::new(HostedHeap::new(), "flag", 4);
-    on_four_threads(|_| {
+    on_threads(4, |_| {
         for _ in 0..20 {
             let handles = [(); 100].map(|()| zone.alloc(|_| AtomicBool::new(false)).unwrap());
             for flag in handles.iter().flat_map(|handle| handle.iter()) {
@@ -103,5 +86,5 @@ fn per_cpu_handles_come_and_go_on_every_thread() {
             }
         }
     });
-    assert_settles(|| zone.stats().used, 0);
+    assert_eq!(zone.stats().used, 0);
 }

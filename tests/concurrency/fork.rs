@@ -1,18 +1,11 @@
 //! A fork during the first use of a `HostedHeap` that is not the global allocator.
 
-use std::alloc::GlobalAlloc;
 use std::thread;
 
 use umalloc::hosted::HostedHeap;
 
-use crate::support::layout;
 use crate::support::process::alone;
-
-/// Whether the heap serves a request.
-fn serves() -> bool {
-    // SAFETY: the layout is not empty.
-    !unsafe { HostedHeap::new().alloc(layout(8, 8)) }.is_null()
-}
+use crate::support::serves;
 
 /// Forks a child that makes one request, and is ended if that hangs.
 fn fork() -> libc::pid_t {
@@ -21,7 +14,7 @@ fn fork() -> libc::pid_t {
         let child = libc::fork();
         if child == 0 {
             libc::alarm(60);
-            libc::_exit(i32::from(!serves()));
+            libc::_exit(i32::from(!serves(&HostedHeap::new(), 8)));
         }
         child
     }
@@ -30,7 +23,7 @@ fn fork() -> libc::pid_t {
 #[test]
 fn a_child_may_allocate_when_its_fork_met_the_first_request() {
     alone(|| {
-        let first = thread::spawn(serves);
+        let first = thread::spawn(|| serves(&HostedHeap::new(), 8));
         let mut children = vec![fork()];
         while !first.is_finished() && children.len() < 200 {
             children.push(fork());

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::hint::black_box;
 
-use umalloc::platform::{Guard, Hinted, Pinned};
+use umalloc::platform::{Guard, Pinned};
 use umalloc::source::NoSource;
 use umalloc::{ArcZone, Counter, HeapOn, PerCpuZone, SmrCell, SmrZone, ZoneArc};
 
@@ -46,15 +46,7 @@ fn deferred<G: Guard>() {
     assert!(at_every_point(read_and_write, &read_and_write, verify) > 10);
 }
 
-#[test]
-fn deferred_values_under_the_hinted_guard() {
-    deferred::<Hinted>();
-}
-
-#[test]
-fn deferred_values_under_the_pinned_guard() {
-    deferred::<Pinned>();
-}
+for_each_guard!(deferred);
 
 #[test]
 fn get_mut_neither_blocks_a_handler_nor_misses_one_that_hides() {
@@ -64,23 +56,17 @@ fn get_mut_neither_blocks_a_handler_nor_misses_one_that_hides() {
     for (period, delay) in (1..40).flat_map(|period| (0..3).map(move |delay| (period, delay))) {
         let mut own = zone.alloc(1).unwrap();
         let (rival, tick) = (RefCell::new(Ok(own.clone())), Cell::new(delay * period / 3));
+        // A handler that never stopped changing the word would starve any retry.
         let handler = || {
-            if tick.replace(tick.get() + 1) % period == 0 {
-                rival
-                    .replace_with(|rival| match rival {
-                        Ok(strong) => Err(ZoneArc::downgrade(strong)),
-                        Err(weak) => Ok(weak.upgrade().unwrap()),
-                    })
-                    .ok();
+            let now = tick.replace(tick.get() + 1);
+            if now < 2000 && now % period == 0 {
+                _ = rival.replace_with(|rival| match rival {
+                    Ok(strong) => Err(ZoneArc::downgrade(strong)),
+                    Err(weak) => Ok(weak.upgrade().unwrap()),
+                });
             }
         };
-        // A handler that changes the word at every instruction would starve any retry.
-        let calm = || {
-            if tick.get() < 2000 {
-                handler();
-            }
-        };
-        assert!(storm(|| assert!(ZoneArc::get_mut(&mut own).is_none()), &calm) > 3);
+        assert!(storm(|| assert!(ZoneArc::get_mut(&mut own).is_none()), &handler) > 3);
         drop(rival);
         assert!(ZoneArc::get_mut(&mut own).is_some());
     }

@@ -1,12 +1,12 @@
-//! Threads that use every shared part of a frame allocator at once. ThreadSanitizer runs these too.
+//! Threads that use every shared part of a frame allocator at once.
 
 use std::cell::UnsafeCell;
 use std::sync::Mutex;
-use std::thread;
 
-use umalloc::frames::FrameConfig;
+use umalloc::frames::{FrameConfig, Request};
 use umalloc::platform::Portable;
 
+use super::on_threads;
 use crate::frame_ledger::{FRAME, FrameLedger};
 
 /// Frames in all. They are few, so that requests are refused and look into other buckets.
@@ -31,7 +31,8 @@ fn threads_trade_frames_and_runs_while_ranges_are_added() {
     let contents = Contents((0..FRAMES).map(|_| UnsafeCell::new(0)).collect());
     let shelves = [const { Mutex::new(None) }; 64];
     let shared = ledger.frames.alloc().unwrap().share().unwrap();
-    let work = |seed: u64| {
+    on_threads(4, |number| {
+        let seed = number as u64;
         let (mut random, mut own) = (fastrand::Rng::with_seed(seed), Vec::new());
         for round in 0..20_000 {
             if seed > 0 && round == 2000 * seed {
@@ -42,11 +43,9 @@ fn threads_trade_frames_and_runs_while_ranges_are_added() {
             } else {
                 1
             };
-            let taken = match random.u8(..4) {
-                0 => ledger.take_lasting(count),
-                _ => ledger.take(count),
-            };
-            if let Some(address) = taken {
+            let request = Request::frames(count);
+            let request = [request.lasting(), request, request, request][random.usize(..4)];
+            if let Some(address) = ledger.take_as(request, count) {
                 // SAFETY: the frame is ours.
                 unsafe { *contents.word(address) += 1 };
                 own.push((address, count));
@@ -61,8 +60,7 @@ fn threads_trade_frames_and_runs_while_ranges_are_added() {
                 own.drain(..).for_each(|(at, count)| ledger.put(at, count));
             }
         }
-    };
-    thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || work(seed))));
+    });
     drop(shared.into_unique().unwrap());
     assert_eq!(ledger.frames.totals().total, FRAMES);
     ledger.audit();

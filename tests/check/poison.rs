@@ -20,17 +20,12 @@ fn expect(caught: bool, stale: impl FnOnce() -> NonNull<u8>) {
         unsafe { byte.read_volatile() };
         return;
     };
-    let child = child
-        .env("ASAN_OPTIONS", "detect_leaks=0:symbolize=0")
-        .output()
-        .unwrap();
+    child.env("ASAN_OPTIONS", "detect_leaks=0:symbolize=0");
+    let child = child.output().unwrap();
     let said = String::from_utf8_lossy(&child.stderr);
     let (_, after) = said.split_once("reading").expect(&said);
-    assert_eq!(
-        (after.contains("use-after-poison"), child.status.success()),
-        (caught, !caught),
-        "{said}"
-    );
+    assert_eq!(after.contains("use-after-poison"), caught, "{said}");
+    assert_eq!(child.status.success(), !caught, "{said}");
 }
 
 /// The byte at `offset` in a freed block of `size` bytes, which has live neighbours.
@@ -49,10 +44,8 @@ fn freed_block(size: usize, offset: usize, sizeless: bool) -> NonNull<u8> {
 
 /// A freed item of a zone with `flags`.
 fn freed_item(flags: ZoneFlags) -> NonNull<u8> {
-    let zone = Box::leak(Box::new(Zone::new(
-        HEAP,
-        ZoneConfig::new("sockets", 360).flags(flags),
-    )));
+    let config = ZoneConfig::new("sockets", 360).flags(flags);
+    let zone = Box::leak(Box::new(Zone::new(HEAP, config)));
     let item = uma_zalloc(zone, AllocFlags::empty()).unwrap();
     // SAFETY: the item is live.
     unsafe { uma_zfree(zone, item) };

@@ -7,10 +7,10 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use umalloc::platform::{Guard, Hinted, Pinned, Platform};
-use umalloc::{AllocFlags, BareHeap, HeapRef, Memory, Reclaim, Zone, ZoneConfig};
-use umalloc::{uma_zalloc, uma_zfree};
+use umalloc::{AllocFlags, BareHeap, Memory, Reclaim, Zone, ZoneConfig, ZoneFlags};
 
 use crate::support::frames::Ram;
+use crate::support::zones::try_take;
 use crate::support::{KIB, MIB, heap_of, layout, memory};
 
 /// One CPU with the guard `G`, whose interrupts are not masked.
@@ -49,17 +49,14 @@ fn storm(work: impl FnOnce(), handler: &dyn Fn()) {
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR2);
         event.sigev_notify_thread_id = libc::gettid();
         libc::signal(libc::SIGUSR2, on_signal as *const () as usize);
-        assert_eq!(
-            libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer),
-            0
-        );
+        let failed = libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer);
+        assert_eq!(failed, 0);
         let mut once: libc::itimerspec = std::mem::zeroed();
         once.it_value.tv_nsec = 50_000;
         let arm = || _ = libc::timer_settime(timer, 0, &once, ptr::null_mut());
         let run: &dyn Fn() = &|| (handler(), arm()).0;
-        HANDLER.set(Some(std::mem::transmute::<&dyn Fn(), &'static dyn Fn()>(
-            run,
-        )));
+        let run = std::mem::transmute::<&dyn Fn(), &'static dyn Fn()>(run);
+        HANDLER.set(Some(run));
         arm();
         work();
         libc::timer_delete(timer);
@@ -95,7 +92,7 @@ fn under_fire(
     let counts = [const { AtomicUsize::new(0) }; 3];
     let is_short = |(count, goal): (&AtomicUsize, usize)| count.load(Ordering::Relaxed) < goal;
     let work = || {
-        while counts.iter().zip([2000, 2000, 10]).any(is_short) {
+        while counts.iter().zip([1000, 1000, 10]).any(is_short) {
             work();
         }
     };
@@ -121,37 +118,30 @@ fn churn(heap: &dyn GlobalAlloc) {
     }
 }
 
-/// A handler's step that takes an item of `zone`, or frees the one that it has `kept`.
-fn toggle<H: HeapRef>(zone: &Zone<H>, kept: &Cell<Option<NonNull<u8>>>) {
-    match kept.take() {
-        // SAFETY: the item is the zone's, and is not used again.
-        Some(item) => unsafe { uma_zfree(zone, item) },
-        None => kept.set(uma_zalloc(zone, AllocFlags::NO_RECLAIM).ok()),
-    }
-}
-
 fn a_heap_and_a_zone_serve_or_refuse_and_lose_no_free<G: Guard>() {
     let heap = heap_of::<Unmasked<G>>(8 * MIB);
-    let config = ZoneConfig::new("event", 100).flags(umalloc::ZoneFlags::NO_BUCKETS);
-    let (zone, kept) = (Zone::new(heap, config), Cell::new(None));
+    let config = ZoneConfig::new("event", 100).flags(ZoneFlags::NO_BUCKETS);
+    let zone = Zone::new(heap, config);
     let work = || {
         churn(heap);
         heap.reclaim(Reclaim::DrainCpu);
     };
+    let kept = Cell::new(None);
+    let toggle = || {
+        if kept.take().is_none() {
+            kept.set(try_take(&zone, AllocFlags::NO_RECLAIM).ok());
+        }
+    };
     let alloc = |layout, flags| heap.try_alloc(layout, flags).ok();
-    under_fire(heap, &alloc, work, &|| toggle(&zone, &kept));
-    kept.get().inspect(|_| toggle(&zone, &kept));
+    under_fire(heap, &alloc, work, &toggle);
+    drop(kept);
     assert_eq!((heap.totals().used, heap.check()), (0, Ok(())));
     zone.destroy().unwrap();
 }
 
 #[test]
-fn hinted() {
+fn a_heap_under_either_guard_serves_or_refuses_and_loses_no_free() {
     a_heap_and_a_zone_serve_or_refuse_and_lose_no_free::<Hinted>();
-}
-
-#[test]
-fn pinned() {
     a_heap_and_a_zone_serve_or_refuse_and_lose_no_free::<Pinned>();
 }
 

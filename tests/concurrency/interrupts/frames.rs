@@ -8,7 +8,7 @@ use std::ops::Range;
 use umalloc::frames::{
     DmaConfig, DmaPool, FrameConfig, Frames, Mapper, Request, StackConfig, Stacks,
 };
-use umalloc::platform::{Guard, Hinted, Pinned};
+use umalloc::platform::{Guard, Pinned};
 use umalloc::source::Source;
 use umalloc::{HeapOn, HookError};
 
@@ -76,23 +76,19 @@ fn singles<G: Guard>() {
 }
 
 /// A run over two words of bits, which the handler's may cut into, and its free.
-fn runs<G: Guard>() {
-    let ledger = after::<G>(1, 0).0;
-    let alloc = || {
-        ledger
-            .frames
-            .alloc_run(Request::frames(70))
-            .unwrap()
-            .into_raw()
-    };
+#[test]
+fn a_run_and_its_free() {
+    let (ledger, seventy) = (after::<Pinned>(1, 0).0, Request::frames(70));
+    let alloc = || ledger.frames.alloc_run(seventy).unwrap().into_raw();
     disturb(&ledger, false, alloc, |run| ledger.note(run, 70, true));
-    let ledger = after::<G>(1, 0).0;
+    let ledger = after::<Pinned>(1, 0).0;
     step_free(&ledger, false, ledger.take(70).unwrap(), 70);
 }
 
 /// A handler adds a range, and so changes the tree of ranges, while a free is searching it.
-fn growth<G: Guard>() {
-    let ledger = after::<G>(1, 0).0;
+#[test]
+fn a_range_is_added_during_a_free() {
+    let ledger = after::<Pinned>(1, 0).0;
     ledger.add(0..50);
     ledger.add(700..1000);
     let low = ledger.frames.alloc_run(Request::frames(1).at(0));
@@ -127,27 +123,22 @@ unsafe impl Mapper for Window {
 }
 
 /// The handler after every instruction, while stacks and DMA blocks are made, freed and reclaimed.
-fn pools_without_pause<G: Guard>() {
+#[test]
+fn stacks_and_dma_blocks() {
     let layout = Layout::from_size_align(1 << 20, 4096).unwrap();
     // SAFETY: the layout is not empty.
     let [ram, window] = [(); 2].map(|()| unsafe { std::alloc::alloc(layout) }.expose_provenance());
-    let ledger = Ledger::<G>::new(FrameConfig::new(), 256, 0..256);
-    let (pages, heap) = (
-        Frames::<_, 0>::new(FrameConfig::new()),
-        HeapOn::<Stepped<G>>::new(),
-    );
+    let ledger = Ledger::<Pinned>::new(FrameConfig::new(), 256, 0..256);
+    let pages = Frames::<_, 0>::new(FrameConfig::new());
+    let heap = HeapOn::<Stepped<Pinned>>::new();
     heap.add_memory(vec![0_u8; 16 << 10].leak()).unwrap();
     // SAFETY: the RAM and the window are never freed, and are used for nothing else.
     let stacks = unsafe {
         ledger.frames.set_direct_map(ram, u64::MAX).unwrap();
         let addresses = window as u64 + FRAME..window as u64 + (1 << 20);
         pages.add([addresses], [], vec![0_u8; 1024].leak()).unwrap();
-        Stacks::new(
-            &ledger.frames,
-            &pages,
-            Window(window),
-            StackConfig::new(4096).keep(1),
-        )
+        let config = StackConfig::new(4096).keep(1);
+        Stacks::new(&ledger.frames, &pages, Window(window), config)
     };
     let pool = DmaPool::new(&ledger.frames, &heap, DmaConfig::new(2048)).unwrap();
 
@@ -155,9 +146,7 @@ fn pools_without_pause<G: Guard>() {
         let (stack, block) = (stacks.alloc().unwrap(), pool.alloc().unwrap());
         let bytes = [stack.bottom(), block.as_ptr().as_ptr().cast()];
         // SAFETY: the stack and the block are ours.
-        bytes
-            .into_iter()
-            .for_each(|byte| unsafe { byte.write_volatile(mark) });
+        _ = bytes.map(|byte| unsafe { byte.write_volatile(mark) });
         // The closure owns both, and checks them as it ends.
         move || {
             // SAFETY: as above.
@@ -187,27 +176,4 @@ fn pools_without_pause<G: Guard>() {
     ledger.audit();
 }
 
-#[test]
-fn single_frames_with_the_hinted_guard() {
-    singles::<Hinted>();
-}
-
-#[test]
-fn single_frames_with_the_pinned_guard() {
-    singles::<Pinned>();
-}
-
-#[test]
-fn a_run_and_its_free() {
-    runs::<Pinned>();
-}
-
-#[test]
-fn a_range_is_added_during_a_free() {
-    growth::<Pinned>();
-}
-
-#[test]
-fn stacks_and_dma_blocks() {
-    pools_without_pause::<Pinned>();
-}
+for_each_guard!(singles);

@@ -1,10 +1,11 @@
 //! A pinned kernel that lends the heap a word of each CPU's own data.
 
 use std::cell::Cell;
+use std::ptr;
 
-use umalloc::HeapOn;
 use umalloc::platform::{Pinned, Platform};
 use umalloc::source::NoSource;
+use umalloc::{HeapOn, Reclaim};
 
 use crate::support::{MIB, layout, memory};
 
@@ -51,7 +52,7 @@ unsafe impl Platform for Lending {
 
 fn new_heap<const CPUS: usize>() -> Box<HeapOn<Lending, NoSource, CPUS>> {
     let heap = Box::new(HeapOn::new());
-    heap.add_memory(memory(32 * MIB)).unwrap();
+    heap.add_memory(memory(4 * MIB)).unwrap();
     heap
 }
 
@@ -68,7 +69,7 @@ fn pair<const CPUS: usize>(heap: &HeapOn<Lending, NoSource, CPUS>, cpu: usize) -
         unsafe { heap.free(block) };
     }
     let asked = ASKED.get();
-    assert!(heap.contains(std::ptr::without_provenance::<u8>(address)));
+    assert!(heap.contains(ptr::without_provenance::<u8>(address)));
     assert_eq!((heap.check(), heap.totals().used), (Ok(()), 0));
     (address, asked)
 }
@@ -96,6 +97,6 @@ fn a_heap_with_fewer_caches_than_words_goes_by_number() {
 fn a_cpu_without_a_word_is_served_and_can_flush() {
     let heap = new_heap::<4>();
     assert_ne!(pair(&heap, LENDERS).1, 0);
-    heap.reclaim(umalloc::Reclaim::DrainCpu);
+    heap.reclaim(Reclaim::DrainCpu);
     assert_eq!(heap.totals().cached, 0);
 }

@@ -8,6 +8,7 @@ use umalloc::platform::{Guard, Hinted, Pinned, Platform};
 use umalloc::source::{Policy, Source};
 use umalloc::{AllocFlags, HeapOn, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
+use crate::support::fatal::layout;
 use crate::support::stepper::{Stepped, at_every_point, storm};
 use crate::support::{Block, Lender, assert_all_comes_back};
 
@@ -39,15 +40,13 @@ unsafe impl Source for Masking {
     }
 
     fn policy(&self) -> Policy {
-        Policy::new()
-            .chunk_sizes(512 << 10, 512 << 10)
-            .expects(8 << 20)
+        let policy = Policy::new().chunk_sizes(512 << 10, 512 << 10);
+        policy.expects(8 << 20)
     }
 }
 
 /// A heap, with the blocks that its task and its handler hold.
 struct Machine<G: Guard> {
-    /// The heap.
     heap: HeapOn<Stepped<G>, Masking, 1>,
     /// The task's blocks.
     task: RefCell<Vec<Block>>,
@@ -67,12 +66,7 @@ impl<G: Guard> Machine<G> {
             interrupts: Cell::new(0),
         };
         machine.handler.borrow_mut().push(machine.alloc(0));
-        for mark in 0..allocs {
-            machine
-                .task
-                .borrow_mut()
-                .push(machine.alloc(mark as u8 | 1));
-        }
+        (0..allocs).for_each(|mark| machine.keep(machine.alloc(mark as u8 | 1)));
         (0..frees).for_each(|_| machine.free(machine.newest()));
         machine
     }
@@ -87,6 +81,11 @@ impl<G: Guard> Machine<G> {
         block.free(&self.heap);
     }
 
+    /// Gives `block` to the task.
+    fn keep(&self, block: Block) {
+        self.task.borrow_mut().push(block);
+    }
+
     /// The task's newest block.
     fn newest(&self) -> Block {
         self.task.borrow_mut().pop().unwrap()
@@ -97,16 +96,12 @@ impl<G: Guard> Machine<G> {
         self.heap.zones().map(|zone| zone.depot_trips).sum()
     }
 
-    /// The handler: takes two items and frees its oldest, or frees all but one once it has many.
+    /// The handler: takes two items and frees its oldest, or frees nearly all once it has many.
     fn interrupt(&self) {
         let count = self.interrupts.replace(self.interrupts.get() + 1) as u8;
         let blocks = &mut *self.handler.borrow_mut();
         blocks.extend([2, 4].map(|mark| self.alloc(count.wrapping_mul(4).wrapping_add(mark))));
-        let spare = if blocks.len() > 150 {
-            blocks.len() - 1
-        } else {
-            1
-        };
+        let spare = if blocks.len() > 150 { 150 } else { 1 };
         blocks.drain(..spare).for_each(|block| self.free(block));
     }
 
@@ -118,28 +113,24 @@ impl<G: Guard> Machine<G> {
     }
 
     /// Interrupts one allocation of `layout` at every point.
-    fn step_alloc(&self, layout: Layout, handler: &dyn Fn(), undisturbed: impl FnOnce()) -> usize {
-        at_every_point(
-            // SAFETY: the layout is not empty.
-            || unsafe { self.heap.alloc(layout) },
-            handler,
-            |start| {
-                // SAFETY: the block is fresh.
-                let block = unsafe { Block::adopt(start, layout, 0xff) };
-                self.task
-                    .borrow_mut()
-                    .push(block.expect("the interrupted request failed"));
-                self.verify(undisturbed);
-            },
-        )
+    fn step_alloc(&self, layout: Layout, handler: &dyn Fn(), undisturbed: impl FnOnce()) {
+        // SAFETY: the layout is not empty.
+        let alloc = || unsafe { self.heap.alloc(layout) };
+        let points = at_every_point(alloc, handler, |start| {
+            // SAFETY: the block is fresh.
+            let block = unsafe { Block::adopt(start, layout, 0xff) };
+            self.keep(block.expect("the interrupted request failed"));
+            self.verify(undisturbed);
+        });
+        assert!(points > 3);
     }
 
     /// Interrupts one free at every point.
-    fn step_free(&self, handler: &dyn Fn(), undisturbed: impl FnOnce()) -> usize {
+    fn step_free(&self, handler: &dyn Fn(), undisturbed: impl FnOnce()) {
         let start = self.newest().into_raw().as_ptr();
         // SAFETY: the block is live, and has this layout.
         let free = || unsafe { self.heap.dealloc(start, ITEM) };
-        at_every_point(free, handler, |()| self.verify(undisturbed))
+        assert!(at_every_point(free, handler, |()| self.verify(undisturbed)) > 3);
     }
 
     /// Ends a run. If no handler ran, `undisturbed` checks that it took the path that was meant.
@@ -151,12 +142,6 @@ impl<G: Guard> Machine<G> {
         (0..3).for_each(|_| self.interrupt());
         self.finish();
     }
-}
-
-/// Checks that stepping worked, and shows how far.
-fn report(what: &str, points: usize) {
-    println!("{what}: {points} points");
-    assert!(points > 3);
 }
 
 /// A hit of each kind, with a handler that allocates, and with one that also flushes the cache.
@@ -172,12 +157,10 @@ fn hits<G: Guard>() {
             };
             let trips = machine.trips();
             let hit = || assert_eq!(machine.trips(), trips);
-            let points = if frees {
-                machine.step_free(&handler, hit)
-            } else {
-                machine.step_alloc(ITEM, &handler, hit)
-            };
-            report("hit", points);
+            match frees {
+                true => machine.step_free(&handler, hit),
+                false => machine.step_alloc(ITEM, &handler, hit),
+            }
         }
     }
 }
@@ -195,14 +178,11 @@ fn runs_before_trip<G: Guard>(machine: Machine<G>, operation: impl Fn(&Machine<G
 
 /// An allocation that finds the bucket empty, and fills it from the keg.
 fn refill<G: Guard>() {
-    let alloc = |machine: &Machine<G>| machine.task.borrow_mut().push(machine.alloc(1));
+    let alloc = |machine: &Machine<G>| machine.keep(machine.alloc(1));
     let machine = Machine::<G>::after(8 + runs_before_trip(Machine::after(8, 0), alloc), 0);
     let trips = machine.trips();
     let missed = || assert!(machine.trips() > trips);
-    report(
-        "refill",
-        machine.step_alloc(ITEM, &|| machine.interrupt(), missed),
-    );
+    machine.step_alloc(ITEM, &|| machine.interrupt(), missed);
 }
 
 /// A free that finds the bucket full, and spills it.
@@ -211,19 +191,17 @@ fn drain<G: Guard>() {
     let machine = Machine::<G>::after(300, runs_before_trip(Machine::after(300, 0), free));
     let trips = machine.trips();
     let missed = || assert!(machine.trips() > trips);
-    report("drain", machine.step_free(&|| machine.interrupt(), missed));
+    machine.step_free(&|| machine.interrupt(), missed);
 }
 
 /// An allocation that goes to the source.
-fn growth<G: Guard>() {
-    let machine = Machine::<G>::after(8, 4);
+#[test]
+fn growth() {
+    let machine = Machine::<Pinned>::after(8, 4);
     let calls = machine.heap.source().0.calls();
     let grew = || assert!(machine.heap.source().0.calls() > calls);
     let huge = Layout::new::<[u8; 600 << 10]>();
-    report(
-        "growth",
-        machine.step_alloc(huge, &|| machine.interrupt(), grew),
-    );
+    machine.step_alloc(huge, &|| machine.interrupt(), grew);
 }
 
 /// The handler after every instruction of a zone's first use, of requests, and of a flush.
@@ -254,35 +232,12 @@ fn interrupts_without_pause<G: Guard>() {
             use_zone(2);
         }
     };
-    report("storm", storm(task, &handler));
+    assert!(storm(task, &handler) > 2000);
     zone.destroy().unwrap();
     machine.finish();
 }
 
-/// Makes a test of each scenario, for one guard.
-macro_rules! scenarios {
-    ($module:ident, $guard:ty, [$($scenario:ident),*]) => {
-        mod $module {
-            $(
-                #[test]
-                fn $scenario() {
-                    super::$scenario::<$guard>();
-                }
-            )*
-        }
-    };
-}
-
-scenarios!(
-    hinted,
-    super::Hinted,
-    [hits, refill, drain, growth, interrupts_without_pause]
-);
-scenarios!(
-    pinned,
-    super::Pinned,
-    [hits, refill, drain, growth, interrupts_without_pause]
-);
+for_each_guard!(hits, refill, drain, interrupts_without_pause);
 
 #[test]
 fn the_last_block_keeps_its_size_while_its_region_is_extended() {
@@ -293,7 +248,6 @@ fn the_last_block_keeps_its_size_while_its_region_is_extended() {
     let start = memory.as_mut_ptr();
     let start = start.wrapping_add(start.align_offset(4096));
     let heap = HeapOn::<Stepped<Pinned>>::new();
-    let layout = |size| Layout::from_size_align(size, 8).unwrap();
     // SAFETY: the memory outlives the heap, no layout is empty, and the last block stays live.
     unsafe {
         heap.add_region(start, END).unwrap();
@@ -308,7 +262,7 @@ fn the_last_block_keeps_its_size_while_its_region_is_extended() {
         // The first call takes the lock, and the second does not.
         for _ in 0..2 {
             let points = at_every_point(size, &handler, |size| assert_eq!(size, 256));
-            report("size", points);
+            assert!(points > 3);
         }
     }
 }

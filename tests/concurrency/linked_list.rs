@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::sync::Barrier;
+use std::thread;
 
 use umalloc::HeapOn;
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::{LinkedListSource, Source, SourceError};
 
-use crate::support::sim::{self, HintedSim};
+use crate::support::sim::{self, HintedSim, cost};
 use crate::support::{KIB, PAGE, layout};
 
 /// A source with 256 KiB to lend.
@@ -19,23 +21,19 @@ fn source<P: Platform>() -> LinkedListSource<P> {
     source
 }
 
-/// Whether `work` masks interrupts. A storm strikes just before and just after a mask.
-fn masks(work: impl FnOnce()) -> bool {
-    let mut struck = false;
-    sim::with_handler(&mut || struck = true, true, work);
-    struck
-}
-
 #[test]
 fn every_call_masks_as_the_heap_does() {
-    let heap = HeapOn::<HintedSim, LinkedListSource>::with_source(source());
-    let (source, page, mut chunk) = (heap.source(), layout(PAGE, 16), None);
+    let source = source::<Portable>();
+    HeapOn::<HintedSim, _>::with_source(&source)
+        .add_chunk(1)
+        .unwrap();
+    let (page, mut chunk) = (layout(PAGE, 16), None);
     // SAFETY: the lender is not replaced.
     assert!(unsafe { source.with(|_| sim::is_masked()) });
-    assert!(masks(|| _ = source.free_bytes()));
-    assert!(masks(|| chunk = source.acquire(page)));
+    assert!(cost(|| _ = source.free_bytes()).locks > 0);
+    assert!(cost(|| chunk = source.acquire(page)).locks > 0);
     // SAFETY: the chunk was lent for this layout.
-    assert!(masks(|| unsafe { source.release(chunk.unwrap(), page) }));
+    assert!(cost(|| unsafe { source.release(chunk.unwrap(), page) }).locks > 0);
     assert!(sim::holds_nothing());
 }
 
@@ -62,18 +60,22 @@ fn a_handler_never_waits_for_the_code_that_it_interrupted() {
 #[test]
 fn a_heap_and_source_that_agree_on_their_platform_wait_for_each_other() {
     fn check<P: Platform>() {
-        let source = source::<P>();
+        let (source, started) = (source::<P>(), Barrier::new(2));
         let heap = HeapOn::<P, _>::with_source(&source);
-        let grown = std::thread::scope(|scope| {
-            let start = |_: &mut _| {
-                let grower = scope.spawn(|| heap.add_chunk(PAGE));
-                std::thread::sleep(std::time::Duration::from_millis(50));
-                grower
-            };
+        let grow = || {
+            started.wait();
+            heap.add_chunk(PAGE)
+        };
+        let hold = |_: &mut _| {
+            started.wait();
+            (0..100).for_each(|_| thread::yield_now());
+        };
+        thread::scope(|scope| {
+            let grower = scope.spawn(grow);
             // SAFETY: the lender is not replaced.
-            unsafe { source.with(start) }.join().unwrap()
+            unsafe { source.with(hold) };
+            assert_eq!(grower.join().unwrap(), Ok(()));
         });
-        assert_eq!(grown, Ok(()));
     }
     check::<Portable>();
     check::<HintedSim>();
