@@ -5,10 +5,9 @@ use std::iter;
 
 use umalloc::Heap;
 use umalloc::frames::{DmaBlock, DmaConfig, DmaPool, FrameConfig, FrameError};
-use umalloc::platform::Portable;
 
-use crate::maps::SIZES;
-use crate::support::frames::{GIB, MIB, Rig};
+use crate::Rig;
+use crate::support::frames::{FRAME_SIZES, GIB, MIB};
 
 #[test]
 fn every_block_meets_every_constraint_and_the_pool_touches_none() {
@@ -22,16 +21,14 @@ fn every_block_meets_every_constraint_and_the_pool_touches_none() {
     ];
     let large = [(5000, 8, 1 << 16), (64, 1 << 14, 64), (4096, 4096, 4096)];
     for (index, (size, align, boundary)) in shapes.into_iter().chain(large).enumerate() {
-        let config = FrameConfig::new().frame_size(SIZES[index % 3]);
-        let rig = Rig::<Portable>::backed(config, physical.clone(), u64::MAX);
+        let config = FrameConfig::new().frame_size(FRAME_SIZES[index % 3]);
+        let rig = Rig::backed(config, physical.clone(), u64::MAX);
         rig.add(std::slice::from_ref(&physical), &[]).unwrap();
         let ram = rig.ram.as_ref().unwrap();
         ram.fill(0xff);
-        let config = DmaConfig::new(size)
-            .align(align)
-            .boundary(boundary)
-            .packed();
-        let pool = DmaPool::new(&rig, &System, config.bus_offset(2 << 30).below(limit)).unwrap();
+        let config = DmaConfig::new(size).align(align).boundary(boundary);
+        let config = config.packed().bus_offset(2 << 30).below(limit);
+        let pool = DmaPool::new(&rig, &System, config).unwrap();
         let mut blocks: Vec<_> = iter::from_fn(|| pool.alloc().ok()).collect();
         assert_eq!(pool.alloc().unwrap_err(), FrameError::NoFit);
         assert!(blocks.len() >= 3 && pool.used() == blocks.len());
@@ -48,13 +45,13 @@ fn every_block_meets_every_constraint_and_the_pool_touches_none() {
         }
         drop(blocks);
         assert_eq!(pool.used(), 0);
-        assert!(rig.used() == 0 && ram.bytes().iter().all(|&byte| byte == 0xff));
+        assert!(rig.used() == 0 && ram.bytes() == vec![0xff; 2 << 20]);
     }
 }
 
 #[test]
 fn blocks_share_a_cache_line_only_if_they_are_packed() {
-    let rig = Rig::<Portable>::mapped(GIB..GIB + 2 * MIB);
+    let rig = Rig::mapped(GIB..GIB + 2 * MIB);
     let shared_lines = |config, size: u64| {
         let pool = DmaPool::new(&rig, &System, config).unwrap();
         let mut blocks: Vec<_> = (0..100).map(|_| pool.alloc().unwrap()).collect();
@@ -66,11 +63,8 @@ fn blocks_share_a_cache_line_only_if_they_are_packed() {
     };
     for size in [1, 24, 100, 1000] {
         let config = DmaConfig::new(size as usize);
-        for config in [
-            config,
-            config.align(8),
-            config.boundary(u64::next_power_of_two(size)),
-        ] {
+        let boundary = u64::next_power_of_two(size);
+        for config in [config, config.align(8), config.boundary(boundary)] {
             assert_eq!(shared_lines(config, size), 0, "{config:?}");
         }
         assert!(shared_lines(config.packed(), size) > 50);
@@ -79,7 +73,7 @@ fn blocks_share_a_cache_line_only_if_they_are_packed() {
 
 #[test]
 fn a_device_that_writes_everywhere_cannot_harm_the_pool() {
-    let rig = Rig::<Portable>::mapped(0..2 * MIB);
+    let rig = Rig::mapped(0..2 * MIB);
     let pool = DmaPool::new(&rig, &System, DmaConfig::new(64).align(64)).unwrap();
     let mut blocks: Vec<_> = (0..640).map(|_| pool.alloc().unwrap()).collect();
     assert_eq!(rig.used(), 10);
@@ -93,12 +87,9 @@ fn a_device_that_writes_everywhere_cannot_harm_the_pool() {
 
 #[test]
 fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
-    let rig = Rig::<Portable>::mapped(GIB..GIB + 2 * MIB);
-    let config = DmaConfig::new(24)
-        .packed()
-        .boundary(64)
-        .bus_offset(-(1 << 30) - (1 << 20));
-    let pool = DmaPool::new(&rig, &System, config).unwrap();
+    let rig = Rig::mapped(GIB..GIB + 2 * MIB);
+    let config = DmaConfig::new(24).packed().boundary(64);
+    let pool = DmaPool::new(&rig, &System, config.bus_offset(-(1025 << 20))).unwrap();
     let raw: Vec<_> = iter::from_fn(|| Some(pool.alloc().ok()?.into_raw())).collect();
     // Frames with no bus address are left alone.
     assert_eq!((rig.used(), raw.iter().min()), (256, Some(&0)));
@@ -107,23 +98,20 @@ fn a_block_is_found_by_its_bus_address_while_it_is_in_use() {
     for bus in [1, 48, MIB, u64::MAX] {
         assert_eq!(find(bus), Err(FrameError::Unmanaged(bus)));
     }
-    assert_eq!(
-        (find(96), find(96)),
-        (Ok(96), Err(FrameError::NotAllocated(96)))
-    );
+    assert_eq!(find(96), Ok(96));
+    assert_eq!(find(96), Err(FrameError::NotAllocated(96)));
     // Once its frame has gone back, the pool does not know a block.
     let mut in_second = raw.iter().filter(|&&bus| bus / 4096 == 1);
     assert!(in_second.all(|&bus| find(bus).is_ok()));
-    assert_eq!(
-        (rig.used(), find(4096)),
-        (255, Err(FrameError::Unmanaged(4096)))
-    );
+    assert_eq!(find(4096), Err(FrameError::Unmanaged(4096)));
+    assert_eq!(rig.used(), 255);
 }
 
 #[test]
 fn a_bad_configuration_or_a_shortage_is_named() {
-    let rig = Rig::<Portable>::mapped(GIB..GIB + 2 * MIB);
+    let rig = Rig::mapped(GIB..GIB + 2 * MIB);
     let small = DmaConfig::new(64);
+    let bounded = small.boundary(1 << 16);
     for (config, cause) in [
         (DmaConfig::new(0), FrameError::ZeroSize),
         (small.align(0), FrameError::BadAlignment),
@@ -131,10 +119,7 @@ fn a_bad_configuration_or_a_shortage_is_named() {
         (small.boundary(32), FrameError::BadBoundary),
         (small.boundary(96), FrameError::BadBoundary),
         (small.bus_offset(64), FrameError::Misaligned(64)),
-        (
-            small.boundary(1 << 16).bus_offset(4096),
-            FrameError::Misaligned(4096),
-        ),
+        (bounded.bus_offset(4096), FrameError::Misaligned(4096)),
         (small.below(100), FrameError::Impossible),
         (small.below(16 * MIB), FrameError::Impossible),
         (DmaConfig::new(usize::MAX), FrameError::Impossible),
@@ -142,21 +127,17 @@ fn a_bad_configuration_or_a_shortage_is_named() {
         let outcome = DmaPool::new(&rig, &System, config).and_then(|pool| pool.alloc().map(drop));
         assert_eq!(outcome, Err(cause), "{config:?}");
     }
-    let (no_heap, unmapped) = (Heap::new(), Rig::<Portable>::new(&[0..MIB]));
+    let (no_heap, unmapped) = (Heap::new(), Rig::new(&[0..MIB]));
     let pool = DmaPool::new(&rig, &no_heap, small).unwrap();
-    assert_eq!(
-        (pool.alloc().unwrap_err(), rig.used()),
-        (FrameError::OutOfHeap, 0)
-    );
-    assert_eq!(
-        DmaPool::new(&unmapped, &System, small).unwrap_err(),
-        FrameError::NoDirectMap
-    );
+    assert_eq!(pool.alloc().unwrap_err(), FrameError::OutOfHeap);
+    assert_eq!(rig.used(), 0);
+    let pool = DmaPool::new(&unmapped, &System, small);
+    assert_eq!(pool.unwrap_err(), FrameError::NoDirectMap);
 }
 
 #[test]
 fn a_dropped_pool_keeps_only_the_frames_that_a_device_may_still_write() {
-    let (rig, heap) = (Rig::<Portable>::mapped(0..2 * MIB), Heap::new());
+    let (rig, heap) = (Rig::mapped(0..2 * MIB), Heap::new());
     heap.add_memory(vec![0; 1 << 16].leak()).unwrap();
     let pool = DmaPool::new(&rig, &heap, DmaConfig::new(2048)).unwrap();
     std::mem::forget(pool.alloc());

@@ -1,17 +1,17 @@
 //! Watermarks, and the hook that runs before a request fails.
 
 use std::cell::{Cell, RefCell};
-use std::sync::LazyLock;
 
+use umalloc::frames::Watermark::{High, Low};
 use umalloc::frames::{FrameError, Request, Watermark};
-use umalloc::platform::Portable;
 
-use crate::support::frames::{GIB, MIB, Rig};
-use crate::support::sim::{PinnedSim, holds_nothing};
+use crate::Rig;
+use crate::support::frames::{GIB, MIB};
+use crate::support::sim::holds_nothing;
 
 thread_local! {
     /// This test's allocator, of 2,048 frames.
-    static RIG: LazyLock<Rig<PinnedSim>> = LazyLock::new(|| Rig::new(&[GIB..GIB + 8 * MIB]));
+    static RIG: Rig = Rig::new(&[GIB..GIB + 8 * MIB]);
     /// Each crossing, and the frames that were free then.
     static CROSSINGS: RefCell<Vec<(Watermark, u64)>> = RefCell::default();
     /// Frames that the shortage hook may free.
@@ -33,7 +33,7 @@ fn give_up_spares(request: Request) {
     ASKED.set((Some(request), ASKED.get().1 + 1));
     RIG.with(|rig| {
         assert!(rig.alloc_run(Request::HUGE_2M).is_err());
-        (SPARE.take().into_iter()).for_each(|frame| rig.put(frame, 1).unwrap());
+        rig.put_all(&SPARE.take());
     });
 }
 
@@ -43,12 +43,9 @@ fn each_watermark_is_reported_once_for_each_crossing() {
         rig.set_watermarks(500, 1000, note);
         for _ in 0..3 {
             let all = rig.take_all();
-            all.iter().for_each(|&frame| rig.put(frame, 1).unwrap());
+            rig.put_all(&all);
             let seen = CROSSINGS.take();
-            let expected = matches!(
-                seen[..],
-                [(Watermark::Low, 499..=607), (Watermark::High, 1000..=1216)]
-            );
+            let expected = matches!(seen[..], [(Low, 499..=607), (High, 1000..=1216)]);
             assert!(expected, "{seen:?}");
         }
     });
@@ -62,16 +59,10 @@ fn runs_cross_watermarks_exactly() {
         assert_eq!(CROSSINGS.take(), []);
         let _more = rig.alloc_run(Request::frames(2)).unwrap();
         drop(run.split_off(1998));
-        assert_eq!(
-            CROSSINGS.take(),
-            [(Watermark::Low, 46), (Watermark::High, 48)]
-        );
+        assert_eq!(CROSSINGS.take(), [(Low, 46), (High, 48)]);
         rig.set_watermarks(49, 100, note);
         rig.add(&[0..MIB], &[]).unwrap();
-        assert_eq!(
-            CROSSINGS.take(),
-            [(Watermark::Low, 48), (Watermark::High, 304)]
-        );
+        assert_eq!(CROSSINGS.take(), [(Low, 48), (High, 304)]);
     });
 }
 
@@ -95,10 +86,7 @@ fn the_shortage_hook_saves_each_kind_of_request_and_does_not_nest() {
         assert_eq!(ASKED.take().1, 1);
 
         assert_eq!(rig.alloc().unwrap_err(), FrameError::OutOfFrames);
-        assert_eq!(
-            rig.alloc_run(Request::HUGE_1G).unwrap_err(),
-            FrameError::Impossible
-        );
+        assert_eq!(rig.take(Request::HUGE_1G), Err(FrameError::Impossible));
         assert_eq!((ASKED.take().1, rig.used()), (1, 2048));
     });
 }
@@ -107,7 +95,7 @@ fn the_shortage_hook_saves_each_kind_of_request_and_does_not_nest() {
 fn shortage_hooks_run_in_turn_and_a_ninth_is_refused() {
     static ORDER: std::sync::Mutex<Vec<u8>> = std::sync::Mutex::new(Vec::new());
 
-    let rig = Rig::<Portable>::new(&[0..4096]);
+    let rig = Rig::new(&[0..4096]);
     assert_eq!(rig.on_shortage(|_| ORDER.lock().unwrap().push(1)), None);
     (0..7).for_each(|_| assert_eq!(rig.on_shortage(|_| ORDER.lock().unwrap().push(2)), None));
     assert!(rig.on_shortage(|_| unreachable!()).is_some());

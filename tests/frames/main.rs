@@ -5,14 +5,19 @@
 mod dma;
 mod hooks;
 mod maps;
-mod model;
 mod owners;
-mod paging;
 mod picture;
 mod placement;
 mod requests;
 mod scaling;
-mod source;
 mod stacks;
 
 use umalloc_support as support;
+
+/// The frames of most tests.
+type Rig = support::frames::Rig<support::sim::HintedSim>;
+
+#[test]
+fn programs_match_the_model() {
+    support::tape::run_seeded(200, 1000, support::models::frames::follow);
+}

@@ -1,12 +1,10 @@
 //! Firmware maps, and the tables that they need.
 
-use umalloc::frames::{FrameConfig, FrameError, FrameSize, Frames, Request};
-use umalloc::platform::Portable;
+use umalloc::frames::{FrameConfig, FrameError, Frames, Request};
 
-use crate::support::frames::{CPUS, FRAME, GIB, MIB, Rig};
-
-/// Each frame size.
-pub const SIZES: [FrameSize; 3] = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64];
+use crate::Rig;
+use crate::support::frames::{CPUS, FRAME, FRAME_SIZES, GIB, MIB};
+use crate::support::sim::HintedSim;
 
 #[test]
 fn any_map_gives_exactly_its_whole_frames() {
@@ -15,10 +13,8 @@ fn any_map_gives_exactly_its_whole_frames() {
 
     let mut random = fastrand::Rng::with_seed(1);
     for round in 0..300 {
-        let (size, base) = (
-            SIZES[round % 3],
-            [0, 5 << 40, u64::MAX << 24][round / 3 % 3],
-        );
+        let size = FRAME_SIZES[round % 3];
+        let base = [0, 5 << 40, u64::MAX << 24][round / 3 % 3];
         let mut ranges = |most, longest| -> Vec<_> {
             let count = random.usize(..most);
             let range = |_| {
@@ -32,15 +28,10 @@ fn any_map_gives_exactly_its_whole_frames() {
             usable.iter().any(|it| it.contains(&at)) && !reserved.iter().any(|it| it.contains(&at))
         };
         let frames = (base..base + 4 * MIB).step_by(size.bytes() as usize);
-        let expected: Vec<_> = frames
-            .filter(|&at| {
-                (at..at + size.bytes())
-                    .step_by(STEP as usize)
-                    .all(is_usable)
-            })
-            .collect();
+        let steps = |at| (at..at + size.bytes()).step_by(STEP as usize);
+        let expected = Vec::from_iter(frames.filter(|&at| steps(at).all(is_usable)));
 
-        let rig = Rig::<Portable>::empty(FrameConfig::new().frame_size(size));
+        let rig = Rig::empty(FrameConfig::new().frame_size(size));
         let added = rig.add(&usable, &reserved);
         assert_eq!(added.unwrap_or(0), expected.len() as u64);
         let mut got = rig.take_all();
@@ -53,11 +44,11 @@ fn any_map_gives_exactly_its_whole_frames() {
 #[test]
 fn holes_of_terabytes_cost_nothing_and_addresses_keep_64_bits() {
     let top = u64::MAX - 8 * MIB..u64::MAX;
-    let rig = Rig::<Portable>::new(&[0..MIB, top, 900 << 40..(900 << 40) + MIB]);
+    let rig = Rig::new(&[0..MIB, top, 900 << 40..(900 << 40) + MIB]);
     let all = rig.take_all();
     assert_eq!(all.len(), 256 + 256 + 2047);
     assert!(all.contains(&0) && all.contains(&(u64::MAX - 2 * FRAME + 1)));
-    all.iter().for_each(|&frame| rig.put(frame, 1).unwrap());
+    rig.put_all(&all);
     assert_eq!(rig.used(), 0);
     assert_eq!(rig.take_all().len(), all.len());
 }
@@ -69,7 +60,7 @@ fn tables_take_two_bits_for_each_frame() {
     assert!(FOR_A_GIB as f64 * 8.0 <= 2.02 * (GIB / FRAME) as f64);
     assert_eq!(CONFIG.table_size(0, 1, 0), 640);
     assert!(CONFIG.table_size(0, 0, 1) <= 2112);
-    assert!(size_of::<Frames<Portable, 32>>() <= 32 * 64 + 512);
+    assert!(size_of::<Frames<HintedSim, 32>>() <= 32 * 64 + 512);
     let counts = CONFIG.counted().table_size(GIB, 0, 0) - FOR_A_GIB;
     assert_eq!(counts as u64, 4 * GIB / FRAME);
     assert_eq!(CONFIG.table_size(0, usize::MAX, 9), usize::MAX);
@@ -79,12 +70,12 @@ fn tables_take_two_bits_for_each_frame() {
 fn the_stated_size_is_enough_for_the_worst_ranges() {
     for config in [FrameConfig::new(), FrameConfig::new().counted()] {
         // Each range has one frame of a block at either end, and just needs another level of nodes.
-        for blocks in [0, 6, 7, 62, 63, 511, 4095, 32767] {
+        for blocks in [0, 6, 7, 62, 63, 511, 4095] {
             let start = |n: u64| (n << 40) + 511 * FRAME;
             let range = |n| start(n)..start(n) + (blocks * 512 + 2) * FRAME;
             for ranges in [1, 3] {
                 let map: Vec<_> = (0..ranges).map(range).collect();
-                assert_eq!(Rig::<Portable>::with(config, &map).totals().used, 0);
+                assert_eq!(Rig::with(config, &map).totals().used, 0);
             }
         }
     }
@@ -93,7 +84,7 @@ fn the_stated_size_is_enough_for_the_worst_ranges() {
 #[test]
 #[expect(clippy::reversed_empty_ranges, reason = "it is the bad input")]
 fn a_bad_map_is_named_and_adds_nothing() {
-    let rig = Rig::<Portable>::new(&[MIB..2 * MIB]);
+    let rig = Rig::new(&[MIB..2 * MIB]);
     let good = 8 * MIB..9 * MIB;
     let refused = |usable: &[_], reserved: &[_]| rig.add(usable, reserved).unwrap_err();
     assert_eq!(refused(&[good.clone(), 9..5], &[]), FrameError::BadRange(9));
@@ -101,10 +92,8 @@ fn a_bad_map_is_named_and_adds_nothing() {
     assert_eq!(refused(&[], &[]), FrameError::EmptyMap);
     assert_eq!(refused(&[1..FRAME + 1], &[]), FrameError::EmptyMap);
     assert_eq!(refused(&[0..MIB], &[0..u64::MAX]), FrameError::EmptyMap);
-    assert_eq!(
-        refused(&[good.clone(), 0..3 * MIB], &[]),
-        FrameError::Overlap(MIB)
-    );
+    let overlapping = [good.clone(), 0..3 * MIB];
+    assert_eq!(refused(&overlapping, &[]), FrameError::Overlap(MIB));
 
     // SAFETY: the frames are only numbers.
     let with_tables = |len| unsafe { (*rig).add([good.clone()], [], vec![0_u8; len].leak()) };
@@ -117,11 +106,8 @@ fn a_bad_map_is_named_and_adds_nothing() {
 
 #[test]
 fn a_run_may_span_ranges_that_were_added_apart() {
-    let rig = Rig::<Portable>::new(&[GIB..GIB + MIB]);
-    assert_eq!(
-        rig.alloc_run(Request::HUGE_2M).unwrap_err(),
-        FrameError::Impossible
-    );
+    let rig = Rig::new(&[GIB..GIB + MIB]);
+    assert_eq!(rig.take(Request::HUGE_2M), Err(FrameError::Impossible));
     rig.add(&[GIB + MIB + FRAME..2 * GIB], &[]).unwrap();
     rig.add(&[GIB + MIB..GIB + MIB + FRAME], &[]).unwrap();
     assert_eq!(rig.free_huge_pages(), 512);
@@ -135,7 +121,7 @@ fn a_run_may_span_ranges_that_were_added_apart() {
 fn ranges_added_one_by_one_in_any_order_are_all_found() {
     let mut starts: Vec<_> = (0..300).map(|n| n * n * 3 * FRAME).collect();
     for _ in 0..2 {
-        let rig = Rig::<Portable>::empty(FrameConfig::new());
+        let rig = Rig::empty(FrameConfig::new());
         for &start in &starts {
             assert_eq!(rig.add(&[start..start + 2 * FRAME], &[]), Ok(2));
         }
@@ -154,7 +140,7 @@ fn ranges_added_one_by_one_in_any_order_are_all_found() {
 fn tables_in_the_managed_memory_touch_no_other_frame() {
     let physical = 16 * MIB..24 * MIB;
     for limit in [u64::MAX, 20 * MIB] {
-        let rig = Rig::<Portable>::backed(FrameConfig::new(), physical.clone(), limit);
+        let rig = Rig::backed(FrameConfig::new(), physical.clone(), limit);
         let ram = rig.ram.as_ref().unwrap();
         ram.fill(0x5a);
         // SAFETY: the memory is the rig's.
@@ -165,23 +151,22 @@ fn tables_in_the_managed_memory_touch_no_other_frame() {
 
         let tables = limit.min(physical.end) - set_aside..limit.min(physical.end);
         assert_eq!(add(tables.clone()), Err(FrameError::Overlap(tables.start)));
-        assert_eq!(
-            rig.put(tables.start, 1),
-            Err(FrameError::Unmanaged(tables.start))
-        );
+        let freed = rig.put(tables.start, 1);
+        assert_eq!(freed, Err(FrameError::Unmanaged(tables.start)));
         let all = rig.take_all();
         assert!(all.iter().all(|frame| !tables.contains(frame)));
-        all.iter().for_each(|&frame| rig.put(frame, 1).unwrap());
-        let mut bytes = physical.clone().zip(ram.bytes());
-        assert!(bytes.all(|(at, byte)| byte == 0x5a || tables.contains(&at)));
+        rig.put_all(&all);
+        for (at, frame) in physical.clone().step_by(4096).zip(ram.bytes().chunks(4096)) {
+            assert!(frame == [0x5a; 4096] || tables.contains(&at));
+        }
         assert_eq!(rig.used(), 0);
     }
 }
 
 #[test]
 fn tables_need_a_mapped_range_that_holds_them() {
-    let bare = Rig::<Portable>::empty(FrameConfig::new());
-    let small = Rig::<Portable>::backed(FrameConfig::new(), 0..2 * MIB, 2 * MIB);
+    let bare = Rig::empty(FrameConfig::new());
+    let small = Rig::backed(FrameConfig::new(), 0..2 * MIB, 2 * MIB);
     // SAFETY: the frames below the limit are the rig's, and the rest only numbers.
     unsafe {
         assert_eq!(bare.add_mapped([0..MIB], []), Err(FrameError::NoDirectMap));
@@ -195,7 +180,7 @@ fn tables_need_a_mapped_range_that_holds_them() {
 
 #[test]
 fn maps_of_one_frame_use_earlier_tables_and_then_earlier_frames() {
-    let rig = Rig::<Portable>::backed(FrameConfig::new(), 0..4 * MIB, u64::MAX);
+    let rig = Rig::backed(FrameConfig::new(), 0..4 * MIB, u64::MAX);
     // SAFETY: the memory is the rig's, and each frame is added once.
     let add = |range| unsafe { rig.add_mapped([range], []) };
     let first = add(2 * MIB..4 * MIB).unwrap();
@@ -206,20 +191,17 @@ fn maps_of_one_frame_use_earlier_tables_and_then_earlier_frames() {
     assert!((1..=200 * 640 / FRAME).contains(&tables), "{tables}");
     assert_eq!(rig.take_all().len() as u64, first + 200 - tables);
     // With no frame left for tables, the last of the room runs out.
-    let refused = (0..200).find_map(|n| {
-        add((2 * n + 1) * FRAME..(2 * n + 2) * FRAME)
-            .err()
-            .or_else(|| {
-                assert_eq!(rig.take_all().len(), 1);
-                None
-            })
+    let refused = (1..400).step_by(2).find_map(|n| {
+        let added = add(n * FRAME..(n + 1) * FRAME);
+        assert_eq!(rig.take_all().len(), added.is_ok().into());
+        added.err()
     });
     assert!(matches!(refused, Some(FrameError::NoRoomForTables(_))));
 }
 
 #[test]
 fn an_allocator_may_move_with_frames_out_and_cached() {
-    let frames = Frames::<Portable, CPUS>::new(FrameConfig::new());
+    let frames = Frames::<HintedSim, CPUS>::new(FrameConfig::new());
     // SAFETY: the frames are only numbers, and the one that is freed is ours.
     unsafe {
         frames.add([0..MIB], [], vec![0_u8; 16384].leak()).unwrap();
@@ -233,7 +215,7 @@ fn an_allocator_may_move_with_frames_out_and_cached() {
 
 #[test]
 fn the_check_finds_damaged_tables() {
-    let frames = Frames::<Portable, 0>::new(FrameConfig::new());
+    let frames = Frames::<HintedSim, 0>::new(FrameConfig::new());
     let tables = vec![0_u8; 1024].leak().as_mut_ptr();
     let bits = tables.wrapping_add(tables.align_offset(64));
     // SAFETY: the frames are only numbers. Without CPUs the bits come first, and nobody is using

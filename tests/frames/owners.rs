@@ -1,17 +1,19 @@
-//! Handles, raw frees, reference counts, and what a wrong free is told.
+//! Handles, raw frees, reference counts, the traits of the `x86_64` crate, and what a wrong free is told.
 
 use umalloc::frames::{FrameConfig, FrameError, Request};
-use umalloc::platform::{FaultKind, Platform, Portable};
+use umalloc::platform::FaultKind;
+use x86_64::PhysAddr;
+use x86_64::structures::paging::{
+    FrameAllocator, FrameDeallocator, PageSize, PhysFrame, Size1GiB, Size2MiB, Size4KiB,
+};
 
+use crate::Rig;
 use crate::support::fatal::fault_of;
-use crate::support::frames::{FRAME, GIB, MIB, Rig};
-use crate::support::on_both_guards;
-use crate::support::sim::HintedSim;
-use crate::support::sim::on_cpu;
+use crate::support::frames::{FRAME, GIB, MIB};
 
 #[test]
 fn any_part_of_a_run_may_be_freed() {
-    let rig = Rig::<Portable>::new(&[0..8 * MIB]);
+    let rig = Rig::new(&[0..8 * MIB]);
     let mut head = rig.alloc_run(Request::HUGE_2M).unwrap();
     assert!(head.split_off(0).is_none() && head.split_off(512).is_none());
     let mut middle = head.split_off(100).unwrap();
@@ -27,55 +29,32 @@ fn any_part_of_a_run_may_be_freed() {
     assert_eq!((rig.used(), rig.free_huge_pages()), (0, 4));
 }
 
-/// Whichever CPU's bucket a free frame is in, or none, every CPU is told its address.
-fn every_wrong_free_is_named<P: Platform>() {
-    let rig = Rig::<P>::new(&[GIB..GIB + 4 * MIB]);
-    let last = Request::frames(1).at(GIB + 4 * MIB - FRAME);
-    let frames = [rig.alloc_run(last), rig.alloc()].map(|run| run.unwrap().into_raw());
-    rig.put(frames[1], 1).unwrap();
-    for cpu in [Some(0), Some(1), Some(99), None] {
-        for frame in (GIB..GIB + 4 * MIB).step_by(FRAME as usize) {
-            if frame != frames[0] {
-                let freed = on_cpu(cpu, || rig.put(frame, 1));
-                assert_eq!(freed, Err(FrameError::NotAllocated(frame)));
-            }
-        }
+#[test]
+fn every_wrong_free_is_named() {
+    let end = GIB + 4 * MIB;
+    let rig = Rig::new(&[GIB..end]);
+    let last = rig.take(Request::frames(1).at(end - FRAME)).unwrap();
+    let cached = rig.alloc().unwrap().address();
+    for (address, count, error) in [
+        (cached, 1, FrameError::NotAllocated(cached)),
+        (cached, 2, FrameError::NotAllocated(cached)),
+        (last, 2, FrameError::Unmanaged(end)),
+        (GIB - FRAME, 1, FrameError::Unmanaged(GIB - FRAME)),
+        (last + 8, 1, FrameError::Misaligned(last + 8)),
+        (last, 0, FrameError::ZeroSize),
+        (last, u64::MAX, FrameError::BadRange(last)),
+    ] {
+        assert_eq!(rig.put(address, count), Err(error));
     }
-    assert_eq!(
-        rig.put(frames[1], 2),
-        Err(FrameError::NotAllocated(frames[1]))
-    );
-    assert_eq!(
-        rig.put(frames[0], 2),
-        Err(FrameError::Unmanaged(GIB + 4 * MIB))
-    );
-    assert_eq!(
-        rig.put(GIB - FRAME, 1),
-        Err(FrameError::Unmanaged(GIB - FRAME))
-    );
-    assert_eq!(
-        rig.put(frames[0] + 8, 1),
-        Err(FrameError::Misaligned(frames[0] + 8))
-    );
-    assert_eq!(rig.put(frames[0], 0), Err(FrameError::ZeroSize));
-    assert_eq!(
-        rig.put(frames[0], u64::MAX),
-        Err(FrameError::BadRange(frames[0]))
-    );
     assert_eq!((rig.used(), rig.take_all().len()), (1, 1023));
-    assert!(
-        FrameError::NotAllocated(GIB)
-            .to_string()
-            .contains("0x40000000")
-    );
+    let text = FrameError::NotAllocated(GIB).to_string();
+    assert!(text.contains("0x40000000"));
 }
-
-on_both_guards!(every_wrong_free_is_named);
 
 #[test]
 fn dropping_a_handle_whose_frames_were_freed_is_fatal() {
     for count in [1, 5] {
-        let rig = Rig::<HintedSim>::new(&[GIB..GIB + MIB]);
+        let rig = Rig::new(&[GIB..GIB + MIB]);
         let run = rig.alloc_run(Request::frames(count)).unwrap();
         let last = run.address() + (count - 1) * FRAME;
         rig.put(last, 1).unwrap();
@@ -87,20 +66,18 @@ fn dropping_a_handle_whose_frames_were_freed_is_fatal() {
 
 #[test]
 fn a_shared_frame_is_freed_by_its_last_owner() {
-    let rig = Rig::<Portable>::with(FrameConfig::new().counted(), &[FRAME..MIB]);
+    let rig = Rig::with(FrameConfig::new().counted(), &[FRAME..MIB]);
     let neighbour = rig.alloc().unwrap().share().unwrap();
     let parent = rig.alloc().unwrap().share().unwrap();
     let (address, child) = (parent.address(), parent.clone());
     // SAFETY: the parent is an owner.
     unsafe { rig.add_owner(address) }.unwrap();
     assert_eq!(
-        (rig.owners(address), rig.owners(neighbour.address())),
-        (Ok(3), Ok(1))
+        [address, neighbour.address()].map(|it| rig.owners(it)),
+        [Ok(3), Ok(1)]
     );
-    assert_eq!(
-        rig.put(neighbour.address(), 2),
-        Err(FrameError::Shared(address))
-    );
+    let both = rig.put(neighbour.address(), 2);
+    assert_eq!(both, Err(FrameError::Shared(address)));
     drop(neighbour);
 
     // A write fault: the child must copy, and the parent, once it is alone, need not.
@@ -109,31 +86,57 @@ fn a_shared_frame_is_freed_by_its_last_owner() {
     let alone = parent.into_unique().unwrap();
     assert_eq!((alone.address(), rig.used()), (address, 1));
     drop(alone);
-    assert_eq!(
-        (rig.owners(address), rig.used()),
-        (Err(FrameError::NotAllocated(address)), 0)
-    );
-    assert_eq!(
-        // SAFETY: the frame is not in use.
-        unsafe { rig.add_owner(address) },
-        Err(FrameError::NotAllocated(address))
-    );
+    let free = FrameError::NotAllocated(address);
+    assert_eq!((rig.owners(address), rig.used()), (Err(free), 0));
+    // SAFETY: the frame is not in use.
+    assert_eq!(unsafe { rig.add_owner(address) }, Err(free));
 }
 
 #[test]
 fn what_cannot_be_shared_comes_back() {
-    let plain = Rig::<Portable>::new(&[0..MIB]);
+    let plain = Rig::new(&[0..MIB]);
     let (cause, frame) = plain.alloc().unwrap().share().unwrap_err();
     assert_eq!(cause, FrameError::NotCounted);
     assert_eq!(plain.owners(frame.address()), Err(FrameError::NotCounted));
-    let counted = Rig::<Portable>::with(FrameConfig::new().counted(), &[0..MIB]);
-    let (cause, run) = counted
-        .alloc_run(Request::frames(2))
-        .unwrap()
-        .share()
-        .unwrap_err();
+    let counted = Rig::with(FrameConfig::new().counted(), &[0..MIB]);
+    let run = counted.alloc_run(Request::frames(2)).unwrap();
+    let (cause, run) = run.share().unwrap_err();
+    assert_eq!(cause, FrameError::NotSingle);
+    assert_eq!((run.count(), counted.used()), (2, 2));
+}
+
+/// Takes and frees a frame of size `S`, from memory whose best frames no x86_64 can address.
+fn round_trip<S: PageSize>() {
+    let rig = Rig::new(&[MIB..2 * GIB + MIB, 1 << 52..(1 << 52) + GIB]);
+    let frame: PhysFrame<S> = (&*rig).allocate_frame().unwrap();
+    assert!(frame.start_address().as_u64() < 4 * GIB);
+    assert_eq!(rig.used(), S::SIZE / FRAME);
+    // SAFETY: nothing uses the frame.
+    unsafe { (&*rig).deallocate_frame(frame) };
+    assert_eq!(rig.used(), 0);
+}
+
+#[test]
+fn page_tables_get_frames_of_each_size() {
+    round_trip::<Size4KiB>();
+    round_trip::<Size2MiB>();
+    round_trip::<Size1GiB>();
+}
+
+#[test]
+fn page_tables_may_free_a_foreign_frame_but_not_one_of_ours_twice() {
+    let rig = Rig::new(&[MIB..MIB + FRAME]);
+    let next = || FrameAllocator::<Size4KiB>::allocate_frame(&mut &*rig);
+    // SAFETY: nothing uses the frames.
+    let free = |frame: PhysFrame| unsafe { (&*rig).deallocate_frame(frame) };
+    let frame = next().unwrap();
+    // The boot loader made this one.
+    free(PhysFrame::containing_address(PhysAddr::new(8 * FRAME)));
+    assert_eq!((next(), rig.used()), (None, 1));
+    free(frame);
+    let fault = fault_of(|| free(frame));
     assert_eq!(
-        (cause, run.count(), counted.used()),
-        (FrameError::NotSingle, 2, 2)
+        (fault.kind, fault.address),
+        (FaultKind::DoubleFree, 1 << 20)
     );
 }

@@ -4,13 +4,12 @@ use std::alloc::System;
 use std::iter;
 
 use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, Request};
-use umalloc::platform::Portable;
 use umalloc::source::Source;
 
-use crate::maps::SIZES;
-use crate::support::frames::{FRAME, GIB, MIB, Rig};
+use crate::Rig;
+use crate::support::frames::{FRAME, FRAME_SIZES, GIB, MIB};
 use crate::support::layout;
-use crate::support::sim::{HintedSim, on_cpu};
+use crate::support::sim::on_cpu;
 
 /// How many of the edges of low memory `address` is above.
 fn tier(address: u64) -> usize {
@@ -25,11 +24,11 @@ fn low_memory_goes_last_even_where_it_is_ragged() {
         MIB + FRAME..21 * MIB,
         4 * GIB - 3 * MIB..4 * GIB + 8 * MIB,
     ];
-    let rig = Rig::<Portable>::new(&map);
+    let rig = Rig::new(&map);
     for _ in 0..2 {
         let all = rig.take_all();
         assert!(all.is_sorted_by(|a, b| tier(*a) >= tier(*b)));
-        all.iter().for_each(|&frame| rig.put(frame, 1).unwrap());
+        rig.put_all(&all);
     }
     let runs = iter::from_fn(|| rig.alloc_run(Request::frames(4).align(4 * FRAME)).ok());
     let runs: Vec<_> = runs.collect();
@@ -38,7 +37,7 @@ fn low_memory_goes_last_even_where_it_is_ragged() {
 
 #[test]
 fn a_freed_low_frame_is_not_the_next_one_out() {
-    let rig = Rig::<Portable>::new(&[0..64 * MIB]);
+    let rig = Rig::new(&[0..64 * MIB]);
     let _first = rig.alloc().unwrap();
     drop(rig.alloc_run(Request::frames(1).below(MIB)).unwrap());
     assert!(rig.alloc().unwrap().address() >= 16 * MIB);
@@ -46,7 +45,7 @@ fn a_freed_low_frame_is_not_the_next_one_out() {
 
 #[test]
 fn memory_added_later_is_used_before_low_memory() {
-    let rig = Rig::<Portable>::new(&[0..8 * MIB]);
+    let rig = Rig::new(&[0..8 * MIB]);
     let _first = rig.alloc().unwrap();
     rig.add(&[8 * GIB..9 * GIB], &[]).unwrap();
     let frames: Vec<_> = (0..200).map(|_| rig.alloc().unwrap()).collect();
@@ -57,7 +56,7 @@ fn memory_added_later_is_used_before_low_memory() {
 #[test]
 fn runs_of_one_length_pack_end_to_end() {
     for request in [Request::frames(257), Request::frames(257).lasting()] {
-        let rig = Rig::<Portable>::new(&[GIB..2 * GIB]);
+        let rig = Rig::new(&[GIB..2 * GIB]);
         let runs: Vec<_> = iter::from_fn(|| rig.alloc_run(request).ok()).collect();
         assert_eq!(runs.len(), 1020);
     }
@@ -65,7 +64,7 @@ fn runs_of_one_length_pack_end_to_end() {
 
 #[test]
 fn a_run_takes_the_first_hole_from_its_end_that_fits() {
-    let rig = Rig::<Portable>::new(&[GIB..2 * GIB]);
+    let rig = Rig::new(&[GIB..2 * GIB]);
     let all = rig.alloc_run(Request::HUGE_1G).unwrap().into_raw();
     for (start, count) in [(10, 4), (509, 7), (4090, 9), (100_000, 6), (200_000, 4)] {
         rig.put(all + start * FRAME, count).unwrap();
@@ -80,7 +79,7 @@ fn a_run_takes_the_first_hole_from_its_end_that_fits() {
 #[test]
 fn single_frames_from_fresh_memory_ascend() {
     for request in [Request::frames(1), Request::frames(1).lasting()] {
-        let rig = Rig::<Portable>::new(&[GIB..2 * GIB]);
+        let rig = Rig::new(&[GIB..2 * GIB]);
         let singles = [(); 256].map(|()| rig.alloc_run(request).unwrap().into_raw());
         let mut many = [0; 256];
         rig.alloc_many(&mut many).unwrap();
@@ -93,7 +92,7 @@ fn single_frames_from_fresh_memory_ascend() {
 #[test]
 fn lasting_frames_leave_huge_pages_whole() {
     for (size, cpus) in [(0, 1), (0, 4), (2, 1)] {
-        let rig = Rig::<HintedSim>::with(FrameConfig::new().frame_size(SIZES[size]), &[0..GIB]);
+        let rig = Rig::with(FrameConfig::new().frame_size(FRAME_SIZES[size]), &[0..GIB]);
         let (mut random, mut cache, mut kept) = (fastrand::Rng::with_seed(1), vec![], vec![]);
         let mut step = || {
             // In memory that is all but full, a request gets whichever frame was freed.
@@ -120,20 +119,18 @@ fn lasting_frames_leave_huge_pages_whole() {
 
 #[test]
 fn the_pages_of_a_heap_and_of_a_dma_pool_are_lasting() {
-    let rig = Rig::<Portable>::mapped(GIB..GIB + 8 * MIB);
+    let rig = Rig::mapped(GIB..GIB + 8 * MIB);
     let pool = DmaPool::new(&rig, &System, DmaConfig::new(64)).unwrap();
-    let (_block, _chunk) = (
-        pool.alloc().unwrap(),
-        rig.acquire(layout(64 << 10, 16)).unwrap(),
-    );
+    let _block = pool.alloc().unwrap();
+    rig.acquire(layout(64 << 10, 16)).unwrap();
     drop(rig.alloc_run(Request::bytes(4 * MIB).at(GIB)).unwrap());
 }
 
 #[test]
 fn churn_gathers_scattered_frames_into_few_huge_pages() {
     for (size, cpus) in [(0, 1), (1, 1), (2, 1), (0, 4)] {
-        let config = FrameConfig::new().frame_size(SIZES[size]);
-        let rig = Rig::<HintedSim>::with(config, &[GIB..GIB + ((32 * MIB) << (2 * size))]);
+        let config = FrameConfig::new().frame_size(FRAME_SIZES[size]);
+        let rig = Rig::with(config, &[GIB..GIB + ((32 * MIB) << (2 * size))]);
         let (pages, mut random) = (rig.free_huge_pages(), fastrand::Rng::with_seed(1));
         let mut held = rig.take_all();
         random.shuffle(&mut held);
@@ -154,7 +151,7 @@ fn churn_gathers_scattered_frames_into_few_huge_pages() {
 
 #[test]
 fn cpus_fill_their_buckets_from_different_blocks() {
-    let rig = Rig::<HintedSim>::new(&[GIB..2 * GIB]);
+    let rig = Rig::new(&[GIB..2 * GIB]);
     let mut owners = std::collections::HashMap::new();
     for cpu in (0..4).cycle().take(8000) {
         let frame = on_cpu(Some(cpu), || rig.alloc().unwrap().into_raw());

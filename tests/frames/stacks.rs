@@ -3,27 +3,23 @@
 use std::sync::Arc;
 
 use umalloc::frames::{FrameConfig, FrameError, Request, Stack, StackConfig, Stacks};
-use umalloc::platform::Portable;
 
-use crate::maps::SIZES;
-use crate::support::frames::{GIB, MIB, Rig, Table};
+use crate::Rig;
+use crate::support::frames::{FRAME_SIZES, GIB, MIB, Table};
+use crate::support::sim::HintedSim;
 
 /// Frames, virtual addresses, and the page table between them.
-struct Machine(Arc<Rig<Portable>>, Rig<Portable>, Table);
+struct Machine(Arc<Rig>, Rig, Table);
 
 impl Machine {
     /// A machine with so many bytes of each.
     fn new(config: FrameConfig, frames: u64, window: u64) -> Self {
-        let frames = Rig::with(config, &[GIB..GIB + frames]);
-        Self(
-            Arc::new(frames),
-            Rig::window(config, window),
-            Table::default(),
-        )
+        let frames = Arc::new(Rig::with(config, &[GIB..GIB + frames]));
+        Self(frames, Rig::window(config, window), Table::default())
     }
 
     /// A cache of stacks.
-    fn stacks(&self, config: StackConfig) -> Stacks<'_, Portable, &Table> {
+    fn stacks(&self, config: StackConfig) -> Stacks<'_, HintedSim, &Table> {
         // SAFETY: the window's pages are the table's.
         unsafe { Stacks::new(&self.0, &self.1, &self.2, config) }
     }
@@ -39,23 +35,18 @@ impl Machine {
 
 #[test]
 fn each_stack_is_mapped_above_its_unmapped_guard() {
-    for size in SIZES {
+    for size in FRAME_SIZES {
         let machine = Machine::new(FrameConfig::new().frame_size(size), 8 * MIB, 8 * MIB);
-        let (stacks, page) = (
-            machine.stacks(StackConfig::new(200_000)),
-            size.bytes() as usize,
-        );
+        let stacks = machine.stacks(StackConfig::new(200_000));
+        let page = size.bytes() as usize;
         let all = [(); 5].map(|()| stacks.alloc().unwrap());
         for stack in &all {
-            let (bottom, top, notes) =
-                (stack.bottom().addr(), stack.top().addr(), machine.2.notes());
+            let (bottom, top) = (stack.bottom().addr(), stack.top().addr());
+            let mapped = |range| machine.2.notes().mapped.range(range).count() * page;
             assert_eq!(top - bottom, 200_000_usize.next_multiple_of(page));
             assert_eq!(stack.guard(), bottom - page..bottom);
-            assert_eq!(
-                notes.mapped.range(bottom..top).count(),
-                (top - bottom) / page
-            );
-            assert_eq!(notes.mapped.range(stack.guard()).count(), 0);
+            assert_eq!(mapped(bottom..top), top - bottom);
+            assert_eq!(mapped(stack.guard()), 0);
         }
         drop(all);
         drop(stacks);
@@ -80,10 +71,8 @@ fn a_freed_stack_is_reused_and_reclaim_flushes_before_it_frees() {
     let again = stacks.alloc().unwrap();
     assert_eq!((again.top(), machine.2.notes().maps), (tops[2], 12));
 
-    assert_eq!(
-        (stacks.reclaim(1), stacks.idle(), machine.0.used()),
-        (1, 1, 8)
-    );
+    assert_eq!(stacks.reclaim(1), 1);
+    assert_eq!((stacks.idle(), machine.0.used()), (1, 8));
     drop(again);
     assert_eq!((stacks.reclaim(0), stacks.reclaim(0)), (2, 0));
     machine.assert_clean();
@@ -105,25 +94,21 @@ fn a_failed_mapping_at_any_page_loses_nothing() {
 #[test]
 fn each_shortage_and_bad_size_is_named() {
     let machine = Machine::new(FrameConfig::new(), MIB, 2 * MIB);
+    let endless = StackConfig::new(usize::MAX).guard(usize::MAX);
     for (config, cause) in [
         (StackConfig::new(3 << 19), FrameError::OutOfFrames),
         (StackConfig::new(2 << 20), FrameError::OutOfAddresses),
-        (
-            StackConfig::new(usize::MAX).guard(usize::MAX),
-            FrameError::OutOfAddresses,
-        ),
+        (endless, FrameError::OutOfAddresses),
         (StackConfig::new(0), FrameError::ZeroSize),
         (StackConfig::new(1).guard(0), FrameError::ZeroSize),
     ] {
         assert_eq!(machine.stacks(config).alloc().unwrap_err(), cause);
         machine.assert_clean();
     }
-    let large = Rig::window(FrameConfig::new().frame_size(SIZES[1]), 2 * MIB);
+    let large = Rig::window(FrameConfig::new().frame_size(FRAME_SIZES[1]), 2 * MIB);
     let mixed = Machine(machine.0.clone(), large, Table::default());
-    assert_eq!(
-        mixed.stacks(StackConfig::new(1)).alloc().unwrap_err(),
-        FrameError::SizeMismatch
-    );
+    let stacks = mixed.stacks(StackConfig::new(1));
+    assert_eq!(stacks.alloc().unwrap_err(), FrameError::SizeMismatch);
 }
 
 #[test]

@@ -6,27 +6,29 @@ mod model;
 mod pages;
 mod setup;
 mod stats;
+mod wired;
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::GlobalAlloc;
 use std::iter;
 use std::ops::{Deref, Range};
 
 use umalloc::Memory;
 use umalloc::frames::{FrameConfig, Frames};
-use umalloc::platform::{Platform, Portable};
+
 use umalloc_support as support;
 
 use support::frames::{CPUS, GIB, Ram};
+use support::sim::HintedSim;
+use support::{empty, fill, layout};
 
 /// A [`Memory`] with RAM behind its physical addresses, which start at 1 GiB.
-struct Machine<P: Platform = Portable> {
+struct Machine {
     /// It is dropped before its RAM.
-    memory: Box<Memory<P, CPUS>>,
-    /// The RAM.
+    memory: Box<Memory<HintedSim, CPUS>>,
     ram: Ram,
 }
 
-impl<P: Platform> Machine<P> {
+impl Machine {
     /// One that has not been set up.
     fn cold(config: FrameConfig, bytes: u64) -> Self {
         Self {
@@ -59,33 +61,35 @@ impl<P: Platform> Machine<P> {
     }
 }
 
-impl<P: Platform> Deref for Machine<P> {
-    type Target = Memory<P, CPUS>;
+impl Deref for Machine {
+    type Target = Memory<HintedSim, CPUS>;
 
     fn deref(&self) -> &Self::Target {
         &self.memory
     }
 }
 
-/// Blocks of `layout`, until `heap` refuses.
-fn fill(heap: &impl GlobalAlloc, layout: Layout) -> Vec<*mut u8> {
-    // SAFETY: no test's layout is empty.
-    iter::from_fn(|| Some(unsafe { heap.alloc(layout) }).filter(|it| !it.is_null())).collect()
+/// Fills `heap` with small blocks, and frees them in a random order.
+fn burst(heap: &impl GlobalAlloc) {
+    let mut blocks = fill(heap, layout(64, 8));
+    fastrand::Rng::with_seed(1).shuffle(&mut blocks);
+    empty(heap, layout(64, 8), blocks);
 }
 
-/// Frees `blocks` of `layout`.
-fn empty(heap: &impl GlobalAlloc, layout: Layout, blocks: impl IntoIterator<Item = *mut u8>) {
-    // SAFETY: the tests pass live blocks.
-    (blocks.into_iter()).for_each(|block| unsafe { heap.dealloc(block, layout) });
+/// The percentage of `frames` that can be had. They are freed again.
+fn reachable(frames: &Frames<HintedSim, CPUS>) -> u64 {
+    let taken = take_all(frames);
+    put(frames, &taken);
+    taken.len() as u64 * 100 / frames.totals().total
 }
 
 /// The addresses of single frames, until `frames` refuses.
-fn take_all<P: Platform>(frames: &Frames<P, CPUS>) -> Vec<u64> {
+fn take_all(frames: &Frames<HintedSim, CPUS>) -> Vec<u64> {
     iter::from_fn(|| Some(frames.alloc().ok()?.into_raw())).collect()
 }
 
 /// Frees single frames.
-fn put<P: Platform>(frames: &Frames<P, CPUS>, addresses: &[u64]) {
+fn put(frames: &Frames<HintedSim, CPUS>, addresses: &[u64]) {
     // SAFETY: the tests pass frames that they own.
     unsafe { frames.free_many(addresses) }.unwrap();
 }

@@ -2,16 +2,15 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-use umalloc::frames::{FrameConfig, FrameSize, Request, Run};
-use umalloc::platform::Portable;
+use umalloc::frames::{FrameConfig, Request, Run};
 
 use crate::Machine;
-use crate::support::frames::{GIB, MIB};
+use crate::support::frames::{FRAME_SIZES, GIB, MIB};
+use crate::support::sim::HintedSim;
 use crate::support::{any_size, layout};
 
 /// What is live, and which pages that keeps.
 struct Shadow<'a> {
-    /// The machine.
     machine: &'a Machine,
     /// The bytes in a page.
     page: usize,
@@ -20,7 +19,7 @@ struct Shadow<'a> {
     /// The live blocks.
     blocks: Vec<(*mut u8, Layout)>,
     /// The live runs.
-    runs: Vec<Run<'a, Portable>>,
+    runs: Vec<Run<'a, HintedSim>>,
 }
 
 impl Shadow<'_> {
@@ -107,8 +106,7 @@ impl Shadow<'_> {
 
 #[test]
 fn neither_side_is_refused_while_the_other_has_pages_to_spare() {
-    let sizes = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64];
-    for (seed, size) in (0..9).zip(sizes.into_iter().cycle()) {
+    for (seed, size) in (0..9).zip(FRAME_SIZES.into_iter().cycle()) {
         let bytes = (2 << (seed / 3)) * MIB * size.bytes() / 4096;
         let machine = Machine::with(FrameConfig::new().frame_size(size), bytes.min(32 * MIB));
         let page = size.bytes() as usize;
@@ -124,9 +122,7 @@ fn neither_side_is_refused_while_the_other_has_pages_to_spare() {
             let (bits, wants_frames) = (rng.u32(6..19), rng.usize(..8) < step / 3000 % 5 / 2 * 2);
             let is_served = match wants_frames {
                 true => shadow.take_run(1 << rng.u32(..6).saturating_sub(2)),
-                false => {
-                    shadow.take_block(layout(any_size(&mut rng, bits).max(1), 8 << rng.u32(..12)))
-                }
+                false => shadow.take_block(layout(any_size(&mut rng, bits), 8 << rng.u32(..12))),
             };
             refusals[usize::from(wants_frames)] += usize::from(!is_served);
             let frees = if is_served {
@@ -136,10 +132,7 @@ fn neither_side_is_refused_while_the_other_has_pages_to_spare() {
             };
             (0..frees).for_each(|_| shadow.free_some(&mut rng));
             if step % 1000 == 0 {
-                assert_eq!(
-                    (machine.check(), machine.frames().check()),
-                    (Ok(()), Ok(()))
-                );
+                assert_eq!(machine.check().and(machine.frames().check()), Ok(()));
             }
         }
         assert!(refusals.iter().all(|&count| count > 0), "{refusals:?}");

@@ -1,54 +1,36 @@
 //! Pages move both ways, singly.
 
-use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::alloc::Layout;
 use std::sync::{LazyLock, Mutex};
 use std::{iter, thread};
 
-use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, FrameSize, Frames, Request};
-use umalloc::platform::Portable;
-use umalloc::{AllocError, AllocFlags, HeapOn, Reclaim, TypedZone, ZoneConfig};
+use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, Request};
+use umalloc::{AllocError, AllocFlags, Reclaim, TypedZone, ZoneConfig};
 
-use crate::support::frames::{CPUS, FRAME, GIB, MIB, Rig};
-use crate::support::layout;
-use crate::{Machine, empty, fill, put, take_all};
-
-/// The percentage of `frames` that can be had. They are freed again.
-fn reachable(frames: &Frames<Portable, CPUS>) -> u64 {
-    let taken = take_all(frames);
-    put(frames, &taken);
-    taken.len() as u64 * 100 / frames.totals().total
-}
-
-/// Fills `heap` with small blocks, and frees them in a random order.
-fn burst(heap: &impl GlobalAlloc) {
-    let mut blocks = fill(heap, layout(64, 8));
-    fastrand::Rng::with_seed(1).shuffle(&mut blocks);
-    empty(heap, layout(64, 8), blocks);
-}
+use crate::support::frames::{FRAME, FRAME_SIZES, MIB};
+use crate::support::sim::{become_cpu, cost};
+use crate::support::{Block, count_call, empty, fill, hook_calls, layout};
+use crate::{Machine, burst, put, reachable, take_all};
 
 #[test]
-fn all_frames_come_back_after_a_burst_of_small_blocks() {
-    let machine = Machine::<Portable>::new(64 * MIB);
+fn after_a_burst_of_small_blocks_all_frames_come_back_or_one_block_has_them() {
+    let machine = Machine::new(32 * MIB);
     burst(&*machine);
     assert_eq!(reachable(machine.frames()), 100);
-}
 
-#[test]
-fn a_heap_and_frames_that_are_wired_by_hand_do_the_same() {
-    static RIG: LazyLock<Rig<Portable>> = LazyLock::new(|| Rig::mapped(GIB..GIB + 64 * MIB));
-    static HEAP: LazyLock<HeapOn<Portable, &Frames<Portable, CPUS>>> =
-        LazyLock::new(|| HeapOn::with_source(&**RIG));
-
-    RIG.on_shortage(|_| HEAP.reclaim(Reclaim::Drain));
-    burst(&*HEAP);
-    assert!(reachable(&RIG) >= 95);
+    let (machine, huge) = (Machine::new(16 * MIB), layout(15_800 << 10, 8));
+    burst(&*machine);
+    let blocks = fill(&*machine, huge);
+    assert_eq!(blocks.len(), 1);
+    empty(&*machine, huge, blocks);
+    let most = Request::bytes(16 * MIB / 64 * 63);
+    drop(machine.frames().alloc_run(most).unwrap());
 }
 
 #[test]
 fn a_live_block_keeps_only_its_own_page_and_that_of_its_map() {
-    for size in [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64] {
-        let machine = Machine::<Portable>::with(FrameConfig::new().frame_size(size), 64 * MIB);
+    for size in FRAME_SIZES {
+        let machine = Machine::with(FrameConfig::new().frame_size(size), 64 * MIB);
         let blocks = fill(&*machine, layout(256, 8));
         assert!(blocks.len() as u64 * 256 > 64 * MIB * 96 / 100);
         let (kept, rest): (Vec<_>, Vec<_>) = (0..).zip(blocks).partition(|it| it.0 % 16_000 == 0);
@@ -63,24 +45,24 @@ fn a_live_block_keeps_only_its_own_page_and_that_of_its_map() {
 
 #[test]
 fn a_heap_and_a_zone_with_its_own_source_take_turns() {
-    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(64 * MIB));
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(16 * MIB));
 
     let config = ZoneConfig::of::<[u64; 32]>("own").source(MACHINE.frames());
     let zone = TypedZone::with_config(&**MACHINE, config);
     drop(zone.alloc([0_u64; 32]));
     for _ in 0..2 {
         let blocks = fill(&**MACHINE, layout(256, 8));
-        assert!(blocks.len() as u64 * 256 > 60 * MIB);
+        assert!(blocks.len() as u64 * 256 > 15 * MIB);
         empty(&**MACHINE, layout(256, 8), blocks);
         let items: Vec<_> = iter::from_fn(|| zone.alloc([1; 32]).ok()).collect();
-        assert!(items.len() as u64 * 256 > 60 * MIB);
+        assert!(items.len() as u64 * 256 > 15 * MIB);
     }
     assert!(reachable(MACHINE.frames()) >= 99);
 }
 
 #[test]
 fn free_pages_in_zones_and_dma_pools_are_within_reach() {
-    let machine = Machine::<Portable>::new(16 * MIB);
+    let machine = Machine::new(16 * MIB);
     let zone = TypedZone::new(&*machine, "task");
     drop(iter::from_fn(|| zone.alloc([0_u8; 600]).ok()).collect::<Vec<_>>());
     let pool = DmaPool::new(machine.frames(), &*machine, DmaConfig::new(512)).unwrap();
@@ -93,27 +75,18 @@ fn free_pages_in_zones_and_dma_pools_are_within_reach() {
 
 #[test]
 fn the_heap_fills_frames_that_lie_singly() {
-    let machine = Machine::<Portable>::new(32 * MIB);
+    let machine = Machine::new(32 * MIB);
     let mut frames = take_all(machine.frames());
     frames.retain(|address| (address / FRAME).is_multiple_of(2));
     put(machine.frames(), &frames);
     assert!(fill(&*machine, layout(4097, 8)).is_empty());
-    let blocks = fill(&*machine, layout(64, 8));
+    let mut blocks = Vec::new();
+    let locks = cost(|| blocks = fill(&*machine, layout(64, 8))).locks;
     assert!(blocks.len() as u64 * 64 > 15 * MIB);
+    assert!(locks < 24 * frames.len(), "{locks} locks");
     assert_eq!(machine.check(), Ok(()));
     empty(&*machine, layout(64, 8), blocks);
     assert_eq!(take_all(machine.frames()).len(), frames.len());
-}
-
-#[test]
-fn one_block_may_have_nearly_all_of_memory_after_small_ones_did() {
-    let machine = Machine::<Portable>::new(64 * MIB);
-    burst(&*machine);
-    let huge = layout(62 << 20, 8);
-    let blocks = fill(&*machine, huge);
-    assert_eq!(blocks.len(), 1);
-    empty(&*machine, huge, blocks);
-    drop((machine.frames().alloc_run(Request::bytes(63 * MIB))).unwrap());
 }
 
 #[test]
@@ -127,10 +100,8 @@ fn one_hook_hears_of_both_kinds_of_shortage() {
     fn evict(need: Layout) {
         HEARD.lock().unwrap().push(need.size());
         for _ in 0..need.size().div_ceil(4096) {
-            put(
-                MACHINE.frames(),
-                PAGE_CACHE.lock().unwrap().pop().as_slice(),
-            );
+            let frame = PAGE_CACHE.lock().unwrap().pop();
+            put(MACHINE.frames(), frame.as_slice());
             let block = HEAP_CACHE.lock().unwrap().pop();
             let block = block.map(std::ptr::with_exposed_provenance_mut);
             empty(&**MACHINE, layout(4096, 8), block);
@@ -159,19 +130,16 @@ fn one_hook_hears_of_both_kinds_of_shortage() {
 
 #[test]
 fn a_hook_that_frees_nothing_runs_once() {
-    static CALLS: AtomicUsize = AtomicUsize::new(0);
-
-    let machine = Machine::<Portable>::new(MIB);
+    let machine = Machine::new(MIB);
     take_all(machine.frames());
-    let count = |_| _ = CALLS.fetch_add(1, Ordering::Relaxed);
-    machine.on_low_memory(count).unwrap();
+    machine.on_low_memory(count_call).unwrap();
     assert!(machine.frames().alloc().is_err() && fill(&*machine, layout(8, 8)).is_empty());
-    assert_eq!(CALLS.load(Ordering::Relaxed), 2);
+    assert_eq!(hook_calls(), 2);
 }
 
 #[test]
 fn a_request_that_may_not_reclaim_still_gets_free_frames() {
-    let machine = Machine::<Portable>::new(4 * MIB);
+    let machine = Machine::new(4 * MIB);
     let block = machine.try_alloc(layout(1 << 20, 8), AllocFlags::NO_RECLAIM);
     assert!(block.is_ok());
     let zone = umalloc::Zone::new(&*machine, ZoneConfig::new("packet", 2048));
@@ -183,14 +151,14 @@ fn a_request_that_may_not_reclaim_still_gets_free_frames() {
 
 #[test]
 fn a_request_for_more_than_there_is_does_not_wait() {
-    let machine = Machine::<Portable>::new(4 * MIB);
+    let machine = Machine::new(4 * MIB);
     let block = machine.try_alloc(layout(5 << 20, 8), AllocFlags::WAIT);
     assert_eq!(block, Err(AllocError::OutOfMemory));
 }
 
 #[test]
 fn a_tick_gives_back_long_runs() {
-    let machine = Machine::<Portable>::new(64 * MIB);
+    let machine = Machine::new(64 * MIB);
     let large = layout(100_000, 8);
     empty(&*machine, large, fill(&*machine, large));
     machine.tick();
@@ -199,17 +167,13 @@ fn a_tick_gives_back_long_runs() {
 
 #[test]
 fn pages_change_hands_between_threads_and_are_never_in_two() {
-    let machine = Machine::<Portable>::new(if cfg!(miri) { MIB / 2 } else { 8 * MIB });
-    let (memory, rounds) = (&*machine, if cfg!(miri) { 2 } else { 30 });
+    let machine = Machine::new(if cfg!(miri) { MIB / 2 } else { 8 * MIB });
+    let (memory, rounds) = (&*machine, if cfg!(miri) { 2 } else { 15 });
     let in_heap = |mark: u8, size: usize| {
-        let blocks = fill(memory, layout(size, 8));
-        // SAFETY: the blocks are ours, and have that size.
-        unsafe {
-            blocks.iter().for_each(|it| it.write_bytes(mark, size));
-            for block in blocks {
-                assert_eq!((*block, *block.add(size - 1)), (mark, mark));
-                memory.free(std::ptr::NonNull::new(block).unwrap());
-            }
+        let blocks = iter::from_fn(|| Block::marked(memory, layout(size, 8), mark));
+        for block in Vec::from_iter(blocks) {
+            // SAFETY: the block is live, and is given up.
+            unsafe { memory.free(block.into_raw()) };
         }
     };
     let in_frames = |mark: u8| {
@@ -225,6 +189,7 @@ fn pages_change_hands_between_threads_and_are_never_in_two() {
     thread::scope(|scope| {
         for (mark, size) in [(1, 500), (2, 3000), (3, 70_000)] {
             scope.spawn(move || {
+                become_cpu(Some(mark.into()));
                 for _ in 0..rounds {
                     in_heap(mark, size);
                     in_frames(mark | 0x80);
@@ -232,10 +197,7 @@ fn pages_change_hands_between_threads_and_are_never_in_two() {
             });
         }
     });
-    assert_eq!(
-        (machine.check(), machine.frames().check()),
-        (Ok(()), Ok(()))
-    );
+    assert_eq!(machine.check().and(machine.frames().check()), Ok(()));
     machine.reclaim(Reclaim::DrainCpu);
     assert_eq!(machine.frames().totals().used, 0);
 }

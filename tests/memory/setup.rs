@@ -2,25 +2,22 @@
 
 use std::ptr::NonNull;
 
+use umalloc::AllocFlags;
 use umalloc::context::Context;
 use umalloc::frames::{FrameConfig, FrameError, Request};
-use umalloc::platform::Portable;
 use umalloc::source::SourceError;
-use umalloc::{AllocFlags, Cause, HeapOn};
 
-use crate::support::frames::{FRAME, GIB, MIB, Rig};
-use crate::support::layout;
-use crate::{Machine, empty, fill, take_all};
+use crate::support::frames::{FRAME, GIB, MIB};
+use crate::support::{empty, fill, layout};
+use crate::{Machine, take_all};
 
 #[test]
 fn each_wrong_call_gets_its_own_error_and_loses_nothing() {
-    let machine = Machine::<Portable>::cold(FrameConfig::new(), MIB);
+    let machine = Machine::cold(FrameConfig::new(), MIB);
     let (frames, offset, all) = (machine.frames(), machine.offset(), machine.physical());
     let early = Some(FrameError::NotInitialized);
-    assert_eq!(
-        (frames.alloc().err(), frames.alloc_zeroed().err()),
-        (early, early)
-    );
+    assert_eq!(frames.alloc().err(), early);
+    assert_eq!(frames.alloc_zeroed().err(), early);
     assert_eq!(frames.alloc_run(Request::frames(2)).err(), early);
     assert_eq!(frames.alloc_many(&mut [0; 2]).err(), early);
     assert!(fill(&*machine, layout(64, 8)).is_empty());
@@ -43,7 +40,7 @@ fn each_wrong_call_gets_its_own_error_and_loses_nothing() {
 
 #[test]
 fn the_map_need_not_be_clone_and_what_is_reserved_is_not_touched() {
-    let machine = Machine::<Portable>::cold(FrameConfig::new(), 8 * MIB);
+    let machine = Machine::cold(FrameConfig::new(), 8 * MIB);
     machine.ram.fill(0x5a);
     let usable = || -> Box<dyn Iterator<Item = _>> {
         Box::new((0..4).map(|nth| GIB + nth * 2 * MIB..GIB + (nth * 2 + 1) * MIB + 7))
@@ -62,7 +59,7 @@ fn the_map_need_not_be_clone_and_what_is_reserved_is_not_touched() {
 
 #[test]
 fn memory_that_is_added_later_serves_both_sides() {
-    let machine = Machine::<Portable>::cold(FrameConfig::new(), 8 * MIB);
+    let machine = Machine::cold(FrameConfig::new(), 8 * MIB);
     let middle = GIB + 4 * MIB;
     // SAFETY: the RAM is ours, and each frame is added once.
     let add = |range| unsafe { machine.add(range) }.unwrap();
@@ -78,7 +75,7 @@ fn memory_that_is_added_later_serves_both_sides() {
 
 #[test]
 fn frames_and_pointers_convert_and_a_zeroed_frame_is_zero() {
-    let machine = Machine::<Portable>::cold(FrameConfig::new(), MIB);
+    let machine = Machine::cold(FrameConfig::new(), MIB);
     machine.ram.fill(0xff);
     // SAFETY: the RAM is ours.
     unsafe { machine.init(machine.offset(), || [machine.physical()], &[]) }.unwrap();
@@ -98,36 +95,16 @@ fn frames_and_pointers_convert_and_a_zeroed_frame_is_zero() {
 
 #[test]
 fn a_context_lives_in_it() {
-    let machine = Machine::<Portable>::new(MIB);
+    let machine = Machine::new(MIB);
     let context = Context::new(&*machine, "query").unwrap();
     assert!(machine.contains(context.alloc(layout(8, 8)).unwrap().as_ptr()));
 }
 
 #[test]
-fn a_diagnosis_names_what_the_frames_lack() {
-    let rig = Rig::<Portable>::mapped(GIB..GIB + MIB);
-    let heap = HeapOn::<Portable, _>::with_source(&*rig);
-    let refusal = |size| {
-        assert!(fill(&heap, layout(size, 8)).is_empty());
-        let diagnosis = heap.diagnose(layout(size, 8));
-        assert_eq!(diagnosis.cause, Cause::SourceRefused);
-        diagnosis.refusal.unwrap()
-    };
-    let frames = rig.take_all();
-    assert_eq!(refusal(64), SourceError::OutOfFrames);
-    let odd = frames.iter().filter(|&address| address / FRAME % 2 == 1);
-    odd.for_each(|&address| rig.put(address, 1).unwrap());
-    assert_eq!(refusal(5000), SourceError::Fragmented);
-}
-
-#[test]
 fn a_picture_shows_only_the_pages_that_the_heap_has() {
-    let machine = Machine::<Portable>::new(16 * MIB);
+    let machine = Machine::new(16 * MIB);
     let block = (machine.try_alloc(layout(100_000, 8), AllocFlags::empty())).unwrap();
     let regions: Vec<_> = machine.picture().regions().collect();
     assert!(regions.len() == 1 && regions[0].contains(&(block.addr().get() as u64)));
-    assert_eq!(
-        regions[0].clone().count(),
-        100_000_usize.next_multiple_of(4096)
-    );
+    assert_eq!(regions[0].clone().count(), 25 * 4096);
 }
