@@ -367,32 +367,33 @@ impl Arena {
         unsafe { self.lock::<P>().release(block.addr().get(), len) }
     }
 
-    /// The size class of the live block at `at`, if it is in a slab that `lookup` finds.
+    /// The size class of the live block at `at`, if it is in a slab of the largest region in `lookup`.
     ///
     /// # Safety
     ///
     /// The block is live, and `lookup` is used only with this arena.
     #[inline(always)]
     pub(crate) unsafe fn slab_class(&self, lookup: &Lookup, at: usize) -> Option<SizeClass> {
-        let (map, _) = lookup.find(&self.epoch, at)?;
+        let (map, _) = lookup.find_among(1, &self.epoch, at)?;
         // SAFETY: the live block keeps its region, and so that region's map.
         SizeClass::at(unsafe { map.slab_tag(at) }?.into())
     }
 
-    /// The length of the live block at `at`, if it is in no slab and `lookup` finds it. It takes no lock.
+    /// The length of the live block or size class's item at `at`, if `lookup` finds it. It takes no lock.
     ///
     /// # Safety
     ///
     /// As for [`Arena::slab_class`].
     #[inline(never)]
-    pub(crate) unsafe fn block_len(&self, lookup: &Lookup, at: usize) -> Option<usize> {
+    pub(crate) unsafe fn len_at_once(&self, lookup: &Lookup, at: usize) -> Option<usize> {
         // Relaxed: it is only compared with a later load.
         let epoch = self.epoch.load(Ordering::Relaxed);
         let (map, top) = lookup.find(&self.epoch, at)?;
         // SAFETY: the live block keeps its region's map, which covers it up to `top`.
         let end = unsafe {
-            let is_block = map.slab_tag(at).is_none() && map.get(at) & START != 0;
-            if !is_block || !at.is_multiple_of(QUANTUM) {
+            if let Some(tag) = map.slab_tag(at) {
+                return SizeClass::at(tag.into()).map(SizeClass::size);
+            } else if map.get(at) & START == 0 || !at.is_multiple_of(QUANTUM) {
                 return None;
             }
             map.next_mark(at + QUANTUM, top)?

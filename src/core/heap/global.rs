@@ -54,10 +54,23 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         Some(SlotAt::Fixed(usize::from(units) * UNIT))
     }
 
-    /// The class of blocks of `size` bytes, if that has buckets now.
+    /// The bucket for blocks of `size` bytes, if those are beyond the table and have buckets now.
     #[inline(always)]
-    fn cached_class(&self, size: usize) -> Option<SizeClass> {
-        (size <= self.core.zones.caches.share.largest.get()).then(|| SizeClass::of(size))?
+    fn slot_by_scan(&self, size: usize) -> Option<SlotAt> {
+        let largest = self.core.zones.caches.share.largest.get();
+        // SAFETY: the share never gives buckets to a size without a class.
+        unsafe { core::hint::assert_unchecked(largest <= MAX_SIZE) };
+        if debug::ON || size <= TABLE_SIZE || size > largest {
+            return None;
+        }
+        SizeClass::of(size).map(slot_of)
+    }
+
+    /// A larger block of `layout` from this CPU's bucket.
+    #[inline(always)]
+    pub(crate) fn large_hit(&self, layout: Layout) -> Option<Item> {
+        // SAFETY: the slot is that of the layout's class.
+        unsafe { self.pop(self.slot_by_scan(layout.size())?, layout) }
     }
 
     /// A small block of `layout` from this CPU's bucket.
@@ -192,18 +205,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: u32,
         heap: &Self,
     ) -> Option<Item> {
-        // SAFETY: the caller promises a valid layout, and the slot is its class's.
+        // SAFETY: the caller promises a valid layout.
         unsafe {
-            if size > TABLE_SIZE
-                && let Some(class) = heap.cached_class(size)
-                && let Some(block) = heap.pop(
-                    slot_of(class),
-                    Layout::from_size_align_unchecked(size, align),
-                )
-            {
-                return Some(block);
-            }
-            Self::alloc_missed(align, size, flags, heap)
+            (heap.large_hit(Layout::from_size_align_unchecked(size, align)))
+                .or_else(|| Self::alloc_missed(align, size, flags, heap))
         }
     }
 
@@ -237,8 +242,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe extern "C" fn free_slowly(block: Item, heap: &Self, size: usize) {
         // SAFETY: the caller gives up the block, and the slot is its class's.
         unsafe {
-            let push = |class| heap.push(slot_of(class), block, size);
-            if size <= TABLE_SIZE || !heap.cached_class(size).is_some_and(push) {
+            if !(heap.slot_by_scan(size)).is_some_and(|slot| heap.push(slot, block, size)) {
                 Self::free_missed(block, heap, size);
             }
         }
@@ -345,17 +349,14 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             }
             let (block, lookup) = (widened(block), &self.core.lookup);
             let push = |class| self.push(slot_of(class), block, SizeClass::size(class));
-            if !self
-                .arena()
-                .slab_class(lookup, block.addr().get())
-                .is_some_and(push)
-            {
+            let class = self.arena().slab_class(lookup, block.addr().get());
+            if !class.is_some_and(push) {
                 Self::free_unsized(block, self);
             }
         }
     }
 
-    /// Frees a block that is in no slab, or whose bucket is full.
+    /// Frees a block that is in no slab of the largest region, or whose bucket is full.
     ///
     /// # Safety
     ///
@@ -399,10 +400,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     unsafe fn size_at_once(&self, block: Item) -> Option<usize> {
         let (lookup, at) = (&self.core.lookup, block.addr().get());
         // SAFETY: the caller promises a live block, and the look-up is this arena's.
-        unsafe {
-            (self.arena().slab_class(lookup, at).map(SizeClass::size))
-                .or_else(|| self.arena().block_len(lookup, at))
-        }
+        unsafe { self.arena().len_at_once(lookup, at) }
     }
 }
 

@@ -33,11 +33,22 @@ impl Lookup {
 
     /// The map and the top of the region of `at`, if that is here. They stay valid for as long as a
     /// block at `at` is live. `epoch` is the arena's.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn find(&self, epoch: &AtomicUsize, at: usize) -> Option<(Map, usize)> {
+        self.find_among(ENTRIES, epoch, at)
+    }
+
+    /// [`Lookup::find`], among only the `count` largest regions.
+    #[inline(always)]
+    pub(crate) fn find_among(
+        &self,
+        count: usize,
+        epoch: &AtomicUsize,
+        at: usize,
+    ) -> Option<(Map, usize)> {
         // Acquire: pairs with the end of `offer`, so the entries are at least that new.
         let valid_in = self.epoch.load(Ordering::Acquire);
-        for entry in &self.entries {
+        for entry in &self.entries[..count] {
             let [first, len, directory] = entry.each_ref().map(|it| it.load(Ordering::Acquire));
             if at.wrapping_sub(first) < len {
                 // Relaxed: the loads above keep this one after them.

@@ -152,7 +152,10 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     #[cold]
     #[inline(never)]
     extern "C" fn alloc_missed(align: usize, size: usize, set: &Self) -> *mut u8 {
-        let block = |layout| set.local().block(layout, AllocFlags::empty());
+        let block = |layout| match set.heaps[set.home()].large_hit(layout) {
+            Some(block) => block.as_ptr(),
+            None => set.local().block(layout, AllocFlags::empty()),
+        };
         Layout::from_size_align(size, align).map_or(ptr::null_mut(), block)
     }
 }
