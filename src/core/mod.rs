@@ -4,6 +4,7 @@
 //! report    totals, the check, a diagnosis, a picture
 //! heap      GlobalAlloc and Allocator; the shortage
 //! zone      one kind of item: a size class, or a named zone with hooks, a limit and a reserve
+//! debug     red zones, poison and a ledger of live items, with that feature
 //! bucket    each CPU's stacks of free items, the depots behind them, and the share
 //! arena     slabs and free ranges, behind one lock; alone, it is BareHeap
 //! region    a stretch of memory, and its address map
@@ -14,10 +15,7 @@
 
 mod arena;
 mod bucket;
-#[cfg(feature = "debug")]
 pub mod debug;
-#[cfg(not(feature = "debug"))]
-pub(crate) mod debug;
 mod heap;
 mod region;
 mod report;
@@ -32,7 +30,7 @@ pub use zone::{AllocError, AllocFlags, HookError, Hooks, ItemStore, NoHooks};
 pub use zone::{ZoneConfig, ZoneError, ZoneFlags, ZoneInUse};
 
 // What the extras are built on, besides that.
-pub(crate) use arena::{Arena, Item};
+pub(crate) use arena::Arena;
 pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
 #[cfg(any(
     feature = "allocator-api2",
@@ -40,9 +38,9 @@ pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
     feature = "nightly"
 ))]
 pub(crate) use heap::allocator;
-pub(crate) use heap::{Backing, Borrower, Core, block_len, is_shortage, until_served};
+pub(crate) use heap::{Backing, Borrower, Core, is_shortage, until_served};
 pub(crate) use region::{padded, widened};
 pub(crate) use report::{Bytes, Canvas, Part, Subject};
-pub(crate) use zone::{AsStore, Callbacks, ClassLife, Life, NamedZone, Plugged, Record};
+pub(crate) use zone::{AsStore, NamedZone, Plugged, Record};
 #[cfg(feature = "capi")]
 pub(crate) use zone::{HANDFUL, LimitWatcher, Watcher};

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 const FOLDERS: [&[&str]; 4] = [&["platform"], &["core"], &["frames"], &["extras"]];
 
 /// The folders of `src/core/`, from the bottom.
-const CORE: [&[&str]; 7] = [
+const CORE: [&[&str]; 8] = [
     &["size_class", "source"],
     &["region"],
     &["arena"],
     &["bucket"],
+    &["debug"],
     &["zone"],
-    &["heap", "debug"],
+    &["heap"],
     &["report"],
 ];
 
@@ -56,8 +57,7 @@ fn check(parent: &str, prefix: &str, layers: &[&[&str]]) {
             let code = source.lines().filter_map(|line| line.split("//").next());
             for path in code.flat_map(|line| line.split(prefix).skip(1)) {
                 let used = path.split([':', ';', ' ', ')']).next().unwrap();
-                let is_peer = [name, used].contains(&"debug");
-                let is_allowed = used == name || is_peer || layer(used).is_none_or(|it| it < own);
+                let is_allowed = used == name || layer(used).is_none_or(|it| it < own);
                 assert!(is_allowed, "{} uses {prefix}{used}", file.display());
                 uses += usize::from(layer(used).is_some());
             }

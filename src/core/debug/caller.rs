@@ -23,7 +23,7 @@ impl Site {
     pub(crate) const UNKNOWN: Self = Self([None; ON as usize]);
 
     /// Where the outermost of the `#[track_caller]` functions that lead here was called.
-    #[inline(always)]
+    #[inline]
     #[cfg_attr(feature = "debug", track_caller)]
     pub(crate) const fn here() -> Self {
         Self([Some(Location::caller()); ON as usize])
@@ -41,6 +41,12 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// That of a spare entry.
+    pub(super) const NOBODY: Self = Self {
+        location: None,
+        addresses: [0; DEPTH],
+    };
+
     /// The caller of the request from `site` that is under way. No lock is held.
     ///
     /// Inlined, so that few of the addresses are spent on the allocator's own frames.

@@ -1,8 +1,5 @@
 //! Failure injection.
 
-use super::Clerk;
-use crate::platform::Platform;
-
 /// Which requests are to fail as if memory had run out.
 ///
 /// A request is an allocation or a reallocation from the heap, or an allocation from one of its
@@ -56,7 +53,7 @@ impl Failures {
     }
 
     /// Counts a request to the zone called `name`, and says whether it fails.
-    fn strikes(&mut self, name: &str) -> bool {
+    pub(super) fn strikes(&mut self, name: &str) -> bool {
         /// 2^64 divided by the golden ratio: an odd number with well-mixed bits.
         const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
         if self.zone.is_some_and(|zone| zone != name) {
@@ -72,24 +69,5 @@ impl Failures {
             || u64::MAX
                 .checked_div(self.odds)
                 .is_some_and(|share| mixed <= share)
-    }
-}
-
-impl<P: Platform> Clerk<'_, P> {
-    /// Counts a request to the zone called `name`, and says whether it is to fail.
-    pub(crate) fn is_doomed(&self, name: &str) -> bool {
-        self.with_book(|book| {
-            let doomed = book.failures.strikes(name);
-            book.injected += u64::from(doomed);
-            doomed
-        })
-    }
-
-    /// Follows `plan` from now on, and returns how many requests the last plan failed.
-    pub(crate) fn inject_failures(&self, plan: Failures) -> u64 {
-        self.with_book(|book| {
-            book.failures = plan;
-            core::mem::take(&mut book.injected)
-        })
     }
 }

@@ -1,11 +1,12 @@
 //! Listing live items, to find leaks. Nothing here allocates.
 
 use core::fmt;
+use core::marker::PhantomData;
 use core::ops::{Bound, Range, RangeBounds};
 
+use super::caller::Caller;
 use super::entry::State;
-use super::index::Side;
-use super::{Caller, Clerk};
+use super::ledger::Ledger;
 use crate::platform::Platform;
 
 /// A point in one heap's history, between two requests.
@@ -60,29 +61,34 @@ pub struct LiveCaller {
 /// listing was made is not in it.
 #[must_use]
 pub struct LiveItems<'a, P: Platform> {
-    /// The heap's ledger.
-    clerk: Clerk<'a, P>,
+    ledger: &'a Ledger,
+    platform: PhantomData<fn() -> P>,
     /// The serial numbers of the items to list.
     serials: Range<u64>,
     /// The key of the last entry seen.
     cursor: u128,
 }
 
-impl<'a, P: Platform> Clerk<'a, P> {
+impl Ledger {
     /// Now.
-    pub(crate) fn moment(&self) -> Moment {
-        Moment(self.with_book(|book| book.serial))
+    pub(crate) fn moment<P: Platform>(&self) -> Moment {
+        Moment(self.lock::<P>().serial)
     }
 
     /// The live items that were allocated `during` that time.
-    pub(crate) fn live_items(self, during: impl RangeBounds<Moment>) -> LiveItems<'a, P> {
+    pub(crate) fn live_items<P: Platform>(
+        &self,
+        during: impl RangeBounds<Moment>,
+    ) -> LiveItems<'_, P> {
+        let Moment(now) = self.moment::<P>();
         let serial = |bound: Bound<&Moment>, open| match bound {
             Bound::Included(moment) | Bound::Excluded(moment) => moment.0,
             Bound::Unbounded => open,
         };
         LiveItems {
-            clerk: self,
-            serials: serial(during.start_bound(), 0)..serial(during.end_bound(), self.moment().0),
+            ledger: self,
+            platform: PhantomData,
+            serials: serial(during.start_bound(), 0)..serial(during.end_bound(), now),
             cursor: 0,
         }
     }
@@ -144,21 +150,23 @@ impl<P: Platform> Iterator for LiveItems<'_, P> {
 
     fn next(&mut self) -> Option<LiveItem> {
         loop {
-            let (key, state, item) = self.clerk.with_queue(|book, _| {
-                Ok(book.index.beside(self.cursor, Side::Above)?.map(|entry| {
-                    let item = LiveItem {
-                        zone: entry.zone(),
-                        address: entry.address(),
-                        size: entry.facts.size,
-                        allocated: Moment(entry.serial.get()),
-                        caller: entry.caller,
-                    };
-                    (entry.key(), entry.state.get(), item)
-                }))
-            })?;
-            self.cursor = key;
-            if state == State::Live && self.serials.contains(&item.allocated.0) {
-                return Some(item);
+            let book = self.ledger.lock::<P>();
+            let entry = match book.index.above(self.cursor) {
+                Ok(entry) => entry?,
+                Err(fault) => {
+                    drop(book);
+                    P::fatal(&fault)
+                }
+            };
+            self.cursor = entry.key();
+            if entry.state.get() == State::Live && self.serials.contains(&entry.serial.get()) {
+                return Some(LiveItem {
+                    zone: entry.zone_name(),
+                    address: entry.address(),
+                    size: entry.size.get(),
+                    allocated: Moment(entry.serial.get()),
+                    caller: entry.caller,
+                });
             }
         }
     }

@@ -381,7 +381,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     #[inline]
     pub unsafe fn usable_size(&self, block: NonNull<u8>) -> usize {
         if debug::ON {
-            return self.core().framed_size(block, None);
+            return self.core().checker().size_of(block, None);
         }
         let (lookup, at) = (&self.core.lookup, block.addr().get());
         // SAFETY: the caller promises a live block, and the look-up is this arena's.

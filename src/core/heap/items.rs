@@ -11,7 +11,6 @@ use super::shortage::{Cached, borrow_for, first_result};
 use super::{Core, Reclaim};
 use crate::core::arena::{Arena, Item, Need};
 use crate::core::bucket::{Reach, Stock};
-use crate::core::debug;
 use crate::core::source::Source;
 use crate::core::zone::{AllocError, AllocFlags, Callbacks, NamedZone, Record, ZoneConfig};
 use crate::platform::Platform;
@@ -65,19 +64,12 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.expect_named_zones();
         // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
         unsafe {
-            let callbacks = debug::framed::<P, _>(callbacks, config, keeps_state, primary);
             let layout = Record::layout(config, &callbacks)?.0;
             let block = (self
                 .arena()
                 .alloc_in_eldest::<P>(layout, flags.may_reclaim()))
             .or_else(|| self.alloc_metadata(layout, flags))?;
-            Record::write(
-                block,
-                (config, debug::stride(config)),
-                callbacks,
-                keeps_state,
-                primary,
-            )
+            Record::write(block, config, callbacks, keeps_state, primary)
         }
     }
 

@@ -8,6 +8,7 @@
 pub(crate) mod allocator;
 mod bare;
 mod blocks;
+mod checked;
 mod global;
 mod heap_ref;
 mod items;
@@ -33,7 +34,7 @@ use super::arena::Arena;
 use super::bucket::Reach;
 use super::region::Lookup;
 use super::zone::Zones;
-use crate::core::debug::{self, Ledger};
+use crate::core::debug::Ledger;
 use crate::core::source::{Claimable, NoSource, Source, StaticMemory};
 use crate::platform::callout::Callout;
 use crate::platform::guard::{Port, Ports};
@@ -121,7 +122,7 @@ impl<P: Platform, S, const CPUS: usize> Core<P, S, [Port; CPUS]> {
             ledger: Ledger::new(),
             lookup: Lookup::new(),
             // A constant is written straight to its place, even unoptimised, and spares a small stack.
-            zones: const { Zones::new(debug::class_life::<P>()) },
+            zones: const { Zones::new() },
         }
     }
 }

@@ -185,7 +185,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         if debug::ON {
             for item in zone.record.deferred.take::<P>() {
                 // SAFETY: the item was live, and was given up to the list.
-                unsafe { self.ledger.of_zone(zone).hold(debug::unlinked(item), None) };
+                unsafe { self.checker_of(zone).hold(debug::unlinked(item), None) };
             }
         } else {
             zone.release_deferred();

@@ -104,7 +104,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         })?;
         ensure(found == counted, "the count of slabs is wrong", 0)?;
         if debug::ON {
-            core.clerk().check()
+            core.ledger.check::<P>()
         } else {
             Ok(())
         }

@@ -22,7 +22,7 @@ use super::arena::{Arena, Keg, Shape};
 use super::bucket::Depot;
 use super::heap::{BareHeap, Core, HeapOn};
 use super::zone::{NamedZone, Record, ZoneConfig};
-use crate::core::debug::{self, Home};
+use crate::core::debug;
 use crate::core::size_class::{MAX_SIZE, SizeClass};
 use crate::core::source::Source;
 use crate::platform::sync::{AtomicUsize, Ordering};
@@ -196,10 +196,12 @@ impl<P: Platform, S: Source> Core<P, S> {
         stats.failures = view.failures.load(Ordering::Relaxed);
         let missed = view.depot.requests();
         stats.requests = stats.requests.map(|_| missed.wrapping_add(census.hits));
-        self.with_quarantined(
-            stats,
-            view.record.map(|record| self.zones.named(record)).as_ref(),
-        )
+        if debug::ON {
+            let zone = view.record.map(|record| self.zones.named(record));
+            let held = self.quarantined(zone.as_ref(), stats.size);
+            (stats.used, stats.cached) = (stats.used.saturating_sub(held), stats.cached + held);
+        }
+        stats
     }
 
     /// The figures of `zone`.
@@ -222,7 +224,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             Ok(())
         });
         if debug::ON {
-            let held = core.clerk().held(Home::Large).1;
+            let held = core.quarantined_large();
             (used, cached) = (used.saturating_sub(held), cached.saturating_add(held));
         }
         let mut totals = Totals::new::<P>(arena, used, cached);

@@ -2,9 +2,10 @@
 
 use core::sync::atomic::AtomicU8;
 
-use super::{AllocFlags, Handful, Life, NO_ITEMS, Zones, free_to_keg, written};
+use super::{AllocFlags, Handful, NO_ITEMS, Zones, free_to_keg, written};
 use crate::core::arena::{BATCH, Item, Keg, Place, Shape};
 use crate::core::bucket::{Line, Reach, Spilled};
+use crate::core::debug::{self, Frame};
 use crate::core::size_class::SizeClass;
 use crate::platform::fault::BadFree;
 use crate::platform::sync::{AtomicUsize, Ordering};
@@ -52,23 +53,17 @@ impl<P: Platform> Zones<P> {
         &self.classes[class.index()].keg
     }
 
-    /// The life cycle of the items of `class`, which they have only with the `debug` feature.
-    #[inline(always)]
-    fn life(&self, class: SizeClass) -> Option<&'static dyn Life> {
-        Some((*self.class_life.first()?)?(class))
-    }
-
-    /// Does that life cycle's work on `items`, which have just left the keg.
+    /// Poisons `items`, which have just left the keg, with the `debug` feature.
     ///
     /// # Safety
     ///
     /// They are the caller's.
     #[inline(always)]
     pub(crate) unsafe fn prepare(&self, class: SizeClass, items: &[Item]) {
-        if let Some(life) = self.life(class) {
+        if debug::ON {
             for &item in items {
-                // SAFETY: the item is the caller's, and a class's life cycle runs no user's code.
-                unsafe { life.begin(item, AllocFlags::empty()) };
+                // SAFETY: the item is the caller's, and has the class's size.
+                unsafe { Frame::unused(class.size()).poison(item) };
             }
         }
     }
@@ -182,8 +177,10 @@ impl<P: Platform> Zones<P> {
     pub(crate) unsafe fn release(&self, class: SizeClass, items: &[Item]) {
         // SAFETY: the caller gives the items up. Each was prepared as it left the keg.
         unsafe {
-            if let Some(life) = self.life(class) {
-                items.iter().for_each(|&item| life.end(item));
+            if debug::ON {
+                for &item in items {
+                    Frame::unused(class.size()).check_poison::<P>(item, Fault::HEAP);
+                }
             }
             free_to_keg::<P>(
                 &self.caches.arena,

@@ -1,6 +1,5 @@
 //! What a zone's owner may plug into it: the items' life cycle, and a store in place of a keg.
 
-use core::any::Any;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -150,21 +149,6 @@ pub(crate) trait Callbacks: Sync {
 
     /// The store of a cache zone.
     fn store(&self) -> Option<&dyn ItemStore>;
-
-    /// What a layer above keeps with the zone.
-    fn attachment(&self) -> &dyn Any {
-        &()
-    }
-
-    /// Gives up one of the blocks of the heap's metadata that the attachment holds, with its size.
-    ///
-    /// # Safety
-    ///
-    /// Nobody else is using the zone's record.
-    #[cfg(feature = "debug")]
-    unsafe fn take_metadata(&self) -> Option<(NonNull<u8>, usize)> {
-        None
-    }
 }
 
 /// The heap's clone of a zone's hooks.

@@ -24,7 +24,7 @@ pub use config::ZoneConfig;
 pub(crate) use deferred::Deferred;
 pub use error::{AllocError, ZoneError, ZoneInUse};
 pub use flags::{AllocFlags, ZoneFlags};
-pub(crate) use hooks::{AsStore, Callbacks, Life, Plugged};
+pub(crate) use hooks::{AsStore, Callbacks, Plugged};
 pub use hooks::{HookError, Hooks, ItemStore, NoHooks};
 pub(crate) use named::NamedZone;
 pub(crate) use record::Record;
@@ -33,7 +33,7 @@ pub(crate) use record::{LimitWatcher, Watcher};
 
 use super::arena::{Arena, Item, Keg, Place, Shape};
 use super::bucket::Caches;
-use crate::core::size_class::{CLASSES, SizeClass};
+use crate::core::size_class::CLASSES;
 use crate::platform::Platform;
 use crate::platform::fault::BadFree;
 use crate::platform::guard::Port;
@@ -84,16 +84,11 @@ unsafe fn free_to_keg<P: Platform>(
     }
 }
 
-/// Gives the life cycle of a size class's items.
-pub(crate) type ClassLife = fn(SizeClass) -> &'static dyn Life;
-
 /// All zones of one heap, over the caches that they share. Nothing points into this value, so it
 /// may move.
 pub(crate) struct Zones<P, A: ?Sized = [Port]> {
     /// The size classes.
     pub(crate) classes: [Class; CLASSES],
-    /// Their life cycle, which only the `debug` feature gives them. It takes no room otherwise.
-    class_life: [Option<ClassLife>; cfg!(feature = "debug") as usize],
     /// The bytes in live blocks that are too large for a class. The arena's lock guards it.
     pub(crate) large: Gauge,
     /// The named zones.
@@ -103,11 +98,10 @@ pub(crate) struct Zones<P, A: ?Sized = [Port]> {
 }
 
 impl<P, const CPUS: usize> Zones<P, [Port; CPUS]> {
-    /// No memory and no named zones; all zeroes without a `class_life`.
-    pub(crate) const fn new(class_life: Option<ClassLife>) -> Self {
+    /// No memory and no named zones, all zeroes.
+    pub(crate) const fn new() -> Self {
         Self {
             classes: [const { Class::new() }; CLASSES],
-            class_life: [class_life; cfg!(feature = "debug") as usize],
             large: Gauge::new(0),
             registry: Registry::new(),
             caches: Caches::new(),

@@ -7,6 +7,7 @@ use super::registry::Listing;
 use super::{Callbacks, ZoneConfig, ZoneFlags};
 use crate::core::arena::{Arena, Item, Keg, Shape};
 use crate::core::bucket::{Depot, Stock};
+use crate::core::debug::{self, Account, Frame, IfOn, Queue};
 use crate::core::region::padded;
 use crate::core::size_class::QUANTUM;
 use crate::core::source::Source;
@@ -68,6 +69,8 @@ pub(crate) struct Record {
     pub(super) callbacks: NonNull<dyn Callbacks>,
     /// The memory from its own source.
     arena: Option<NonNull<Arena>>,
+    /// What the `debug` feature keeps about it.
+    pub(crate) account: IfOn<Account>,
     /// The length of its block.
     pub(crate) len: usize,
 }
@@ -87,7 +90,7 @@ impl Record {
         Some((layout.pad_to_align(), callbacks_at, arena_at))
     }
 
-    /// Makes a record that is not listed yet. If it has a keg of its own, each item takes `stride`.
+    /// Makes a record that is not listed yet.
     ///
     /// # Safety
     ///
@@ -95,7 +98,7 @@ impl Record {
     #[inline(never)]
     pub(crate) unsafe fn write<C: Callbacks + 'static>(
         block: Item,
-        (config, stride): (&ZoneConfig, usize),
+        config: &ZoneConfig,
         callbacks: C,
         keeps_state: bool,
         primary: Option<NonNull<Self>>,
@@ -109,6 +112,8 @@ impl Record {
             let is_cache = callbacks.store().is_some();
             let has_hooks =
                 is_cache || callbacks.life().is_some() || shared.is_some_and(|it| it.has_hooks);
+            let keg = shared.map_or(config, |primary| &primary.config);
+            let frame = Frame::new(keg.size, keg.keg_align(), keg.keg_align());
             let callbacks_place = block.add(callbacks_at).cast::<C>();
             callbacks_place.write(callbacks);
             let arena = config.source.map(|_| block.add(arena_at).cast::<Arena>());
@@ -134,13 +139,23 @@ impl Record {
                 stride: match shared {
                     Some(primary) => primary.stride,
                     None if is_cache => 0,
-                    None => padded(stride),
+                    None if debug::ON => padded(frame.len),
+                    None => padded(config.stride()),
                 },
                 primary,
                 keeps_state,
                 has_hooks,
                 callbacks: callbacks_place,
                 arena,
+                account: IfOn::with(|| Account {
+                    name: config.name,
+                    frame: if is_cache { Frame::NONE } else { frame },
+                    keg_size: keg.size,
+                    is_poisoned: keg.allows_poison(keeps_state),
+                    imports_poison: shared.is_some_and(Self::is_poisoned),
+                    quarantine: Queue::new(),
+                    spares: Queue::new(),
+                }),
                 len: padded(layout.size()),
             });
         }

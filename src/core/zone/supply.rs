@@ -5,37 +5,47 @@
 
 use core::ptr::NonNull;
 
-use super::{AllocError, AllocFlags, HANDFUL, Life, NO_ITEMS, NamedZone, Record, ZoneFlags, Zones};
+use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, NamedZone, Record, ZoneFlags, Zones};
 use super::{free_to_keg, written};
 use crate::core::arena::{Arena, Item, Place};
 use crate::core::bucket::{Reach, Stock};
+use crate::core::debug;
 use crate::core::region::map::SLAB;
 use crate::platform::Platform;
 use crate::platform::fault::no_unwind;
 
-/// Begins the `life` of each of `items` until one fails, and returns how many it has begun.
+/// Runs the `init` of `zone` on each of `items` until one fails, and returns how many it has built.
 ///
 /// # Safety
 ///
-/// They are the caller's, and no lock or guard is held.
-unsafe fn begin(life: Option<&dyn Life>, items: &[Item], flags: AllocFlags) -> usize {
-    let Some(life) = life else {
-        return items.len();
-    };
-    // SAFETY: the caller makes the promises that a life cycle needs.
-    let begins = |item: &&Item| unsafe { life.begin(**item, flags) };
-    items.iter().take_while(begins).count()
+/// They are the caller's, and are joining that zone. No lock or guard is held.
+unsafe fn begin<P: Platform>(zone: Option<&Record>, items: &[Item], flags: AllocFlags) -> usize {
+    let life = zone.and_then(|zone| zone.callbacks().life());
+    // SAFETY: the caller makes the promises that a life cycle and an import need.
+    unsafe {
+        let init = |item| life.is_none_or(|life| life.begin(item, flags));
+        let is_built = |item: &&Item| match zone {
+            Some(zone) if debug::ON => zone.account.import::<P>(**item, init),
+            _ => init(**item),
+        };
+        items.iter().take_while(is_built).count()
+    }
 }
 
-/// Ends the `life` of each of `items`.
+/// Runs the `fini` of `zone` on each of `items`.
 ///
 /// # Safety
 ///
-/// As for [`begin`], and they have begun it.
-unsafe fn end(life: Option<&dyn Life>, items: &[Item]) {
-    if let Some(life) = life {
-        // SAFETY: the caller makes the promises that a life cycle needs.
-        items.iter().for_each(|&item| unsafe { life.end(item) });
+/// They are the caller's, and [`begin`] has built them. No lock or guard is held.
+unsafe fn end<P: Platform>(zone: Option<&Record>, items: &[Item]) {
+    let life = zone.and_then(|zone| zone.callbacks().life());
+    // SAFETY: the caller makes the promises that a life cycle and a release need.
+    unsafe {
+        let fini = |item| life.into_iter().for_each(|life| life.end(item));
+        items.iter().for_each(|&item| match zone {
+            Some(zone) if debug::ON => zone.account.release::<P>(item, fini),
+            _ => fini(item),
+        });
     }
 }
 
@@ -74,10 +84,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         self.never_frees() && self.owner().made.get() >= self.owner().stock.places()
     }
 
-    /// Its own life cycle, unless that is the one that its keg's items have had.
-    fn second_life(&self) -> Option<&'a dyn Life> {
+    /// Its own record, unless its life cycle is the one that its keg's items have had.
+    fn second_life(&self) -> Option<&'a Record> {
         let is_keg_owner = self.record.has_keg() && self.record.primary.is_none();
-        self.record.callbacks().life().filter(|_| !is_keg_owner)
+        (!is_keg_owner).then_some(self.record)
     }
 
     /// Writes new items of the zone to the first of `places`, and returns how many, which is not 0.
@@ -94,7 +104,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: the store or the keg has written that many, and they are ours.
         let begun = unsafe {
             let items = written(places, count);
-            let begun = begin(self.second_life(), items, flags);
+            let begun = begin::<P>(self.second_life(), items, flags);
             self.give_back(&items[begun..]);
             begun
         };
@@ -113,7 +123,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     pub(crate) unsafe fn release(&self, items: &[Item]) {
         // SAFETY: the caller gives up items that have been imported.
         unsafe {
-            end(self.second_life(), items);
+            end::<P>(self.second_life(), items);
             self.give_back(items);
         }
     }
@@ -200,7 +210,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: that many places have been written, and those that fail `init` are raw again.
         let begun = unsafe {
             let items = written(places, count);
-            let begun = begin(owner.callbacks().life(), items, flags);
+            let begun = begin::<P>(Some(owner), items, flags);
             self.free_raw(&items[begun..]);
             begun
         };
@@ -278,7 +288,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     unsafe fn unmake(&self, items: &[Item]) {
         // SAFETY: the caller gives up items on which the keg's `init` has run.
         unsafe {
-            end(self.owner().callbacks().life(), items);
+            end::<P>(Some(self.owner()), items);
             self.free_raw(items);
         }
         self.unbook_places(items.len());
@@ -388,9 +398,10 @@ impl<P: Platform> Zones<P> {
         let (callbacks, len) = (own.callbacks, own.len);
         // SAFETY: the caller promises that the record is not used again, and the last hook has run.
         unsafe {
-            #[cfg(feature = "debug")]
-            while let Some((block, len)) = callbacks.as_ref().take_metadata() {
-                arena.free_metadata::<P>(block, len);
+            while debug::ON
+                && let Some(entry) = (own.account.spares.pop()).unwrap_or_else(|it| P::fatal(&it))
+            {
+                arena.free_metadata::<P>(entry.cast(), debug::ENTRY.size());
             }
             no_unwind(|| callbacks.drop_in_place());
             arena.free_metadata::<P>(record.cast(), len);
