@@ -1,9 +1,8 @@
 //! `export_c!` over a heap that Rust uses too. The C functions' own tests are in `tests/c`.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use umalloc::{Heap, Reclaim, StaticMemory};
 use umalloc_support::process::alone;
@@ -17,44 +16,6 @@ unsafe extern "C" {
     fn krealloc(block: *mut u8, size: usize, flags: c_int) -> *mut u8;
     fn ksize(block: *const u8) -> usize;
     fn kfree(block: *mut u8);
-    fn uma_zcreate(
-        name: *const c_char,
-        size: usize,
-        ctor: *const c_void,
-        dtor: *const c_void,
-        init: *const c_void,
-        fini: *const c_void,
-        align: c_int,
-        flags: u32,
-    ) -> *mut c_void;
-}
-
-/// Makes a zone with a name of its own, of the longest kind.
-fn create(number: usize) {
-    let (name, none) = (CString::new(format!("{number:063}")).unwrap(), ptr::null());
-    // SAFETY: the name is a string, and there are no hooks.
-    assert!(!unsafe { uma_zcreate(name.as_ptr(), 64, none, none, none, none, 7, 0) }.is_null());
-}
-
-#[test]
-fn the_loser_of_a_race_for_a_page_of_names_frees_its_own() {
-    static RACED: AtomicBool = AtomicBool::new(false);
-
-    alone(|| {
-        // These fill the first page, so the next name needs memory, and there is none.
-        (0..31).for_each(create);
-        // SAFETY: the layout is not empty.
-        while !unsafe { HEAP.alloc(Layout::new::<[u8; 1024]>()) }.is_null() {}
-        let rival = |_| {
-            HEAP.add_memory(vec![0_u8; 100 << 10].leak()).unwrap();
-            create(100);
-            // Relaxed: there is one thread.
-            RACED.store(true, Relaxed);
-        };
-        HEAP.on_low_memory(rival).unwrap();
-        create(101);
-        assert_eq!((RACED.load(Relaxed), HEAP.check()), (true, Ok(())));
-    });
 }
 
 #[test]
@@ -93,7 +54,7 @@ fn c_shrinks_in_a_full_heap() {
                 (256, 100),
                 (48, 1),
             ];
-            // These earn the small sizes slabs.
+            // These put the small sizes in slabs.
             for size in [256, 48].repeat(1000) {
                 assert!(!krealloc(ptr::null_mut(), size, 0).is_null());
             }

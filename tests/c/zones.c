@@ -341,15 +341,15 @@ static void the_table_has_copies_of_the_names(void) {
 }
 
 static void *trade(void *zone) {
-    static void *_Atomic shelf[64];
+    static void *_Atomic traded[64];
     for (int round = 0; round < 20000; round++) {
         void *item = memset(uma_zalloc(zone, M_WAITOK), round, SIZE);
-        unsigned char *taken = atomic_exchange(&shelf[round % 64], item);
+        unsigned char *taken = atomic_exchange(&traded[round % 64], item);
         CHECK(taken == NULL || is_all(taken, taken[0], SIZE));
         uma_zfree(zone, taken);
         if (round % 5000 == 0) uma_reclaim(UMA_RECLAIM_DRAIN_CPU);
     }
-    for (int n = 0; n < 64; n++) uma_zfree(zone, atomic_exchange(&shelf[n], NULL));
+    for (int n = 0; n < 64; n++) uma_zfree(zone, atomic_exchange(&traded[n], NULL));
     return NULL;
 }
 

@@ -64,39 +64,36 @@ fn the_feature_adds_at_most_a_tenth() {
 }
 
 #[test]
-fn a_reserve_of_pages_needs_no_memory() {
-    let heap = heap(400 << 10);
-    let zone = Zone::new(heap, PAGES);
-    let sharer = zone.create_secondary(PAGES, NoHooks).unwrap();
-    zone.reserve(30).unwrap();
-    all(&zone, AllocFlags::empty());
-    for taker in [&zone, &sharer, &zone] {
-        exhaust(heap);
-        assert!(uma_zalloc(taker, AllocFlags::empty()).is_err());
-        let items = all(taker, AllocFlags::USE_RESERVE);
-        assert_eq!(items.len(), 30);
-        unsafe { taker.free_bulk(&items) };
+fn a_reserve_needs_no_memory_wherever_its_entries_are() {
+    for config in [PAGES, ZoneConfig::new("framed", 1500)] {
+        let heap = heap(400 << 10);
+        let zone = Zone::new(heap, config);
+        let sharer = zone.create_secondary(config, NoHooks).unwrap();
+        zone.reserve(30).unwrap();
+        all(&zone, AllocFlags::empty());
+        for taker in [&zone, &sharer, &zone] {
+            exhaust(heap);
+            assert!(uma_zalloc(taker, AllocFlags::empty()).is_err());
+            let items = all(taker, AllocFlags::USE_RESERVE);
+            assert_eq!(items.len(), 30, "{config:?}");
+            unsafe { taker.free_bulk(&items) };
+        }
+        assert_eq!(heap.check(), Ok(()));
     }
-    assert_eq!(heap.check(), Ok(()));
 }
 
 #[test]
-fn preallocated_pages_need_no_memory() {
-    let heap = heap(400 << 10);
-    let zone = Zone::new(heap, PAGES.flags(ZoneFlags::NEVER_FREE));
-    zone.prealloc(30).unwrap();
-    exhaust(heap);
-    assert_eq!(all(&zone, AllocFlags::NO_GROW).len(), 30);
-}
-
-#[test]
-fn preallocated_pages_need_no_memory_once_they_have_been_cached() {
-    let heap = heap(4 << 20);
-    let zone = Zone::new(heap, PAGES.flags(ZoneFlags::NEVER_FREE));
-    zone.prealloc(300).unwrap();
-    unsafe { zone.free_bulk(&all(&zone, AllocFlags::NO_GROW)) };
-    exhaust(heap);
-    assert_eq!(all(&zone, AllocFlags::NO_GROW).len(), 300);
+fn preallocated_pages_need_no_memory_even_once_they_have_been_cached() {
+    for (bytes, count, is_cached) in [(400 << 10, 30, false), (4 << 20, 300, true)] {
+        let heap = heap(bytes);
+        let zone = Zone::new(heap, PAGES.flags(ZoneFlags::NEVER_FREE));
+        zone.prealloc(count).unwrap();
+        if is_cached {
+            unsafe { zone.free_bulk(&all(&zone, AllocFlags::NO_GROW)) };
+        }
+        exhaust(heap);
+        assert_eq!(all(&zone, AllocFlags::NO_GROW).len(), count);
+    }
 }
 
 #[test]

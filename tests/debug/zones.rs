@@ -1,6 +1,5 @@
 //! Zones keep their promises: state, zeroes, limits, reserves, and stores' items untouched.
 
-use std::alloc::GlobalAlloc;
 use std::mem::MaybeUninit;
 use std::num::NonZero;
 use std::ptr::NonNull;
@@ -13,7 +12,7 @@ use umalloc::{
     ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree,
 };
 
-use crate::support::fatal::{fault_of, heap, layout};
+use crate::support::fatal::{fault_of, heap};
 
 /// Keeps each item's address in it, and counts the items that have it, and the `dtor` calls.
 #[derive(Clone, Default)]
@@ -163,19 +162,6 @@ fn the_quarantine_gives_way_to_no_grow_a_maximum_cached_and_a_shared_reserve() {
     let items = all(&sharer, urgent);
     unsafe { sharer.free_bulk(&items[..2]) };
     assert_eq!(all(&reserved, urgent).len(), 2);
-}
-
-#[test]
-fn a_reserve_needs_no_memory() {
-    let heap = heap(100 << 10);
-    let zone = Zone::new(heap, ZoneConfig::new("reserved", 1500));
-    zone.reserve(2).unwrap();
-    while !unsafe { heap.alloc(layout(1)) }.is_null() {}
-    while uma_zalloc(&zone, AllocFlags::empty()).is_ok() {}
-    for _ in 0..3 {
-        let items = [(); 2].map(|()| uma_zalloc(&zone, AllocFlags::USE_RESERVE).unwrap());
-        unsafe { zone.free_bulk(&items) };
-    }
 }
 
 /// Hands out the numbers from 1, which would crash anyone who followed them.

@@ -97,7 +97,7 @@ fn growing_takes_no_instruction_for_each_idle_thread() {
         });
         println!("instructions: {counts:?}");
         // Threads take chunks, whose directory has a shape that depends on their addresses. Unoptimised,
-        // even a glance at each thread would cost more than this allows.
+        // even a look at each thread would cost more than this allows.
         assert!(counts[1] < counts[0] * 2, "{counts:?}");
     });
 }

@@ -1,21 +1,27 @@
 //! The functions that glibc's manual asks of a replacement for `malloc`. None prints anything.
 
 use core::ffi::{c_int, c_void};
-use core::ptr::{self, NonNull};
 
 use umalloc::Reclaim;
 use umalloc::capi::{Library, Refusal};
-use umalloc::hosted::{OsSource, Threads};
 
 use crate::HEAP;
 
 /// The heap, with refusals that only set `errno`.
-#[inline(always)]
-fn library() -> Library<Threads, OsSource, 0> {
-    Library {
-        heap: &HEAP,
-        complain: |_| (),
-    }
+macro_rules! library {
+    () => {
+        Library {
+            heap: &HEAP,
+            complain: |_| (),
+        }
+    };
+}
+
+/// What C gets from a method of that.
+macro_rules! call {
+    ($method:ident($($arg:expr),*)) => {
+        library!().answer("", || library!().$method($($arg),*))
+    };
 }
 
 /// The size of the system's pages.
@@ -27,7 +33,7 @@ fn page_size() -> usize {
 /// Allocates `size` bytes aligned to 16. Size 0 gives a block too. A failure sets `ENOMEM`.
 #[unsafe(no_mangle)]
 pub extern "C" fn malloc(size: usize) -> *mut c_void {
-    library().alloc(size, 0)
+    call!(kmalloc(size, 0))
 }
 
 /// Frees `block`, and leaves `errno` alone.
@@ -38,13 +44,13 @@ pub extern "C" fn malloc(size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn free(block: *mut c_void) {
     // SAFETY: C requires the block to be null or live.
-    unsafe { library().free(block) }
+    unsafe { call!(kfree(block)) }
 }
 
 /// [`malloc`] of `count` times `size` zero bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
-    library().alloc_array(count, size, 0)
+    call!(kcalloc(count, size, 0))
 }
 
 /// Resizes `block`. Null is allocated anew, and size 0 frees the block and returns null.
@@ -55,7 +61,7 @@ pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
     // SAFETY: C requires the block to be null or live.
-    unsafe { library().realloc(block, size, 0) }
+    unsafe { call!(krealloc(block, size, 0)) }
 }
 
 /// [`realloc`] to `count` times `size` bytes.
@@ -70,13 +76,13 @@ pub unsafe extern "C" fn reallocarray(
     size: usize,
 ) -> *mut c_void {
     // SAFETY: C requires the block to be null or live. A product that overflows is too large to be served.
-    unsafe { library().realloc(block, count.saturating_mul(size), 0) }
+    unsafe { call!(krealloc(block, count.saturating_mul(size), 0)) }
 }
 
 /// [`malloc`], aligned to `align`. One that is not a power of two sets `EINVAL`.
 #[unsafe(no_mangle)]
 pub extern "C" fn aligned_alloc(align: usize, size: usize) -> *mut c_void {
-    library().alloc_aligned(size, align, 0)
+    call!(kmalloc_aligned(size, align, 0))
 }
 
 /// [`aligned_alloc`], but `align` is rounded up to a power of two, as in glibc. If there is none that
@@ -102,15 +108,15 @@ pub unsafe extern "C" fn posix_memalign(
         return libc::EINVAL;
     }
     // SAFETY: POSIX requires a valid place for the result.
-    let store = |block: NonNull<u8>| unsafe { ptr::write(place, block.as_ptr().cast()) };
-    let stored = library().try_alloc(size, align, 0).map(store);
+    let store = |block| unsafe { place.write(block) };
+    let stored = library!().kmalloc_aligned(size, align, 0).map(store);
     stored.map_or_else(Refusal::errno, |()| 0)
 }
 
 /// [`malloc`], aligned to a page.
 #[unsafe(no_mangle)]
 pub extern "C" fn valloc(size: usize) -> *mut c_void {
-    library().alloc_aligned(size, page_size(), 0)
+    aligned_alloc(page_size(), size)
 }
 
 /// [`valloc`] of whole pages, and at least one.
@@ -118,7 +124,7 @@ pub extern "C" fn valloc(size: usize) -> *mut c_void {
 pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
     let page = page_size();
     let pages = size.max(1).div_ceil(page);
-    library().alloc_aligned(pages.saturating_mul(page), page, 0)
+    aligned_alloc(page, pages.saturating_mul(page))
 }
 
 /// Gives free memory back to the system, and returns 1 if the heap has shrunk. There is no top of the
@@ -138,5 +144,5 @@ pub extern "C" fn malloc_trim(_pad: usize) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
     // SAFETY: C requires the block to be null or live.
-    unsafe { library().usable_size(block) }
+    unsafe { call!(ksize(block)) }
 }

@@ -3,13 +3,9 @@
 use core::ffi::{c_int, c_void};
 use core::fmt::{self, Write};
 
-use super::abi::{
-    UMALLOC_CAUSE_ALIGNMENT, UMALLOC_CAUSE_AVAILABLE, UMALLOC_CAUSE_FRAGMENTED,
-    UMALLOC_CAUSE_LOCKED, UMALLOC_CAUSE_NOT_RECLAIMED, UMALLOC_CAUSE_OUT_OF_MEMORY,
-    UMALLOC_CAUSE_OUT_OF_REACH, UMALLOC_CAUSE_SOURCE_REFUSED, umalloc_print, umalloc_totals,
-};
+use super::abi::{self, umalloc_print, umalloc_totals};
 use super::blocks::layout;
-use super::{Library, Refusal};
+use super::{Answer, Library, Refusal};
 use crate::core::Cause;
 use crate::core::source::Source;
 use crate::platform::Platform;
@@ -18,46 +14,45 @@ use crate::platform::fault::no_unwind;
 /// The most bytes that a callback is given at once, without their closing zero.
 const LINE: usize = 255;
 
+/// Gathers text until a line is whole.
+struct Lines<F> {
+    /// The line so far, and room for a zero.
+    bytes: [u8; LINE + 1],
+    len: usize,
+    /// Takes each line, which ends in a zero.
+    show: F,
+}
+
+impl<F: Fn(&[u8])> Lines<F> {
+    /// Shows what has been gathered.
+    fn flush(&mut self) {
+        if self.len > 0 {
+            self.bytes[core::mem::take(&mut self.len)] = 0;
+            (self.show)(&self.bytes);
+        }
+    }
+}
+
+impl<F: Fn(&[u8])> Write for Lines<F> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for byte in text.bytes() {
+            self.bytes[self.len] = byte;
+            self.len += 1;
+            if byte == b'\n' || self.len == LINE {
+                self.flush();
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Hands `text` to the callback `print`, a line at a time, or drops it if there is none.
 ///
 /// # Safety
 ///
 /// The callback may be called with `arg`.
-#[inline(never)]
+#[inline(never)] // Its buffer must not lie in the frame of a request.
 pub unsafe fn print_lines(print: umalloc_print, arg: *mut c_void, text: fmt::Arguments<'_>) {
-    /// Gathers text until a line is whole.
-    struct Lines<F> {
-        /// The line so far, and room for a zero.
-        bytes: [u8; LINE + 1],
-        /// Its length.
-        len: usize,
-        /// Takes each line.
-        show: F,
-    }
-
-    impl<F: Fn(&[u8])> Lines<F> {
-        /// Shows what has been gathered.
-        fn flush(&mut self) {
-            if self.len > 0 {
-                self.bytes[core::mem::take(&mut self.len)] = 0;
-                (self.show)(&self.bytes);
-            }
-        }
-    }
-
-    impl<F: Fn(&[u8])> Write for Lines<F> {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            for byte in text.bytes() {
-                self.bytes[self.len] = byte;
-                self.len += 1;
-                if byte == b'\n' || self.len == LINE {
-                    self.flush();
-                }
-            }
-            Ok(())
-        }
-    }
-
     let Some(print) = print else { return };
     let mut lines = Lines {
         bytes: [0; LINE + 1],
@@ -71,76 +66,64 @@ pub unsafe fn print_lines(print: umalloc_print, arg: *mut c_void, text: fmt::Arg
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
-    /// `umalloc_print_stats`.
-    ///
-    /// # Safety
-    ///
-    /// The callback may be called with `arg`.
-    pub unsafe fn print_stats(self, print: umalloc_print, arg: *mut c_void) {
-        if print.is_none() {
-            Refusal::Invalid("the callback is NULL").explain("umalloc_print_stats", self.complain);
-        }
-        // SAFETY: the caller promises that `print` takes `arg`.
-        unsafe { print_lines(print, arg, format_args!("{}", self.heap.zone_table())) }
+    pub unsafe fn umalloc_print_stats(self, print: umalloc_print, arg: *mut c_void) -> Answer {
+        print.ok_or(Refusal::Invalid("the callback is NULL"))?;
+        // SAFETY: the header requires that `print` takes `arg`.
+        unsafe { print_lines(print, arg, format_args!("{}", self.heap.zone_table())) };
+        Ok(())
     }
 
-    /// `umalloc_diagnose`.
-    ///
-    /// # Safety
-    ///
-    /// The callback may be called with `arg`.
-    pub unsafe fn diagnose(
+    pub unsafe fn umalloc_diagnose(
         self,
         size: usize,
         align: usize,
         print: umalloc_print,
         arg: *mut c_void,
-    ) -> c_int {
-        let layout = match layout(size, align) {
-            Ok(layout) => layout,
+    ) -> Answer<c_int> {
+        // SAFETY: the header requires that `print` takes `arg`.
+        let show = |text: fmt::Arguments| unsafe { print_lines(print, arg, text) };
+        let diagnosis = match layout(size, align) {
+            Ok(layout) => self.heap.diagnose(layout),
             Err(Refusal::Unserved) => {
-                let why = "no block can be so large";
-                // SAFETY: the caller promises that `print` takes `arg`.
-                unsafe { print_lines(print, arg, format_args!("umalloc: {size} bytes: {why}\n")) };
-                return UMALLOC_CAUSE_OUT_OF_MEMORY;
+                show(format_args!(
+                    "umalloc: {size} bytes: no block can be so large\n"
+                ));
+                return Ok(abi::UMALLOC_CAUSE_OUT_OF_MEMORY);
             }
-            Err(refusal) => return self.answer("umalloc_diagnose", Err(refusal), -1),
+            Err(refusal) => {
+                refusal.explain("umalloc_diagnose", self.complain);
+                return Ok(-1);
+            }
         };
-        let diagnosis = self.heap.diagnose(layout);
-        // SAFETY: the caller promises that `print` takes `arg`.
-        unsafe { print_lines(print, arg, format_args!("{diagnosis}\n")) };
-        match diagnosis.cause {
-            Cause::Available => UMALLOC_CAUSE_AVAILABLE,
-            Cause::OutOfReach => UMALLOC_CAUSE_OUT_OF_REACH,
-            Cause::SourceRefused => UMALLOC_CAUSE_SOURCE_REFUSED,
-            Cause::NotReclaimed => UMALLOC_CAUSE_NOT_RECLAIMED,
-            Cause::OutOfMemory => UMALLOC_CAUSE_OUT_OF_MEMORY,
-            Cause::Locked => UMALLOC_CAUSE_LOCKED,
-            Cause::Fragmented => UMALLOC_CAUSE_FRAGMENTED,
-            Cause::Alignment => UMALLOC_CAUSE_ALIGNMENT,
-        }
+        show(format_args!("{diagnosis}\n"));
+        Ok(match diagnosis.cause {
+            Cause::Available => abi::UMALLOC_CAUSE_AVAILABLE,
+            Cause::OutOfReach => abi::UMALLOC_CAUSE_OUT_OF_REACH,
+            Cause::SourceRefused => abi::UMALLOC_CAUSE_SOURCE_REFUSED,
+            Cause::NotReclaimed => abi::UMALLOC_CAUSE_NOT_RECLAIMED,
+            Cause::OutOfMemory => abi::UMALLOC_CAUSE_OUT_OF_MEMORY,
+            Cause::Locked => abi::UMALLOC_CAUSE_LOCKED,
+            Cause::Fragmented => abi::UMALLOC_CAUSE_FRAGMENTED,
+            Cause::Alignment => abi::UMALLOC_CAUSE_ALIGNMENT,
+        })
     }
 
-    /// `umalloc_get_totals`.
-    pub fn totals(self) -> umalloc_totals {
+    pub fn umalloc_get_totals(self) -> Answer<umalloc_totals> {
         let totals = self.heap.totals();
-        umalloc_totals {
+        Ok(umalloc_totals {
             total: totals.total,
             used: totals.used,
             cached: totals.cached,
             free: totals.free,
             metadata: totals.metadata,
-        }
+        })
     }
 
-    /// `umalloc_check`.
-    pub fn check(self) -> c_int {
-        self.heap.check().map_or_else(
-            |error| {
-                no_unwind(|| (self.complain)(format_args!("{error}")));
-                -1
-            },
-            |()| 0,
-        )
+    pub fn umalloc_check(self) -> Answer<c_int> {
+        let Err(error) = self.heap.check() else {
+            return Ok(0);
+        };
+        no_unwind(|| (self.complain)(format_args!("{error}")));
+        Ok(-1)
     }
 }

@@ -1,22 +1,70 @@
 //! The same allocator in a process: threads stand in for CPUs, and memory comes from the OS.
 
 mod fork;
+// `--cfg umalloc_portable` picks the code for other systems, so that it can be tested on Linux.
+#[cfg_attr(all(target_os = "linux", not(umalloc_portable)), path = "os/linux.rs")]
+#[cfg_attr(
+    any(not(target_os = "linux"), umalloc_portable),
+    path = "os/portable.rs"
+)]
 mod os;
-mod seat;
 mod threads;
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Deref;
+use core::ptr::NonNull;
 
-pub use os::OsSource;
-pub use threads::Threads;
 #[cfg(loom)]
 #[doc(hidden)]
 pub use threads::model::Numbered;
 
-use crate::HeapOn;
-use crate::core::{Backing, Core, HeapRef};
+use crate::core::source::{PAGE, Policy, Source};
+use crate::core::{Backing, Core, HeapOn, HeapRef};
 use crate::platform::guard::Ports;
+use threads::Threads;
+
+/// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
+const MAX_CHUNK: usize = if usize::BITS >= 64 { 1 << 30 } else { 64 << 20 };
+
+/// Memory from the operating system: `mmap` on Linux, and the system allocator elsewhere.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct OsSource;
+
+// SAFETY: each chunk is a fresh, zeroed mapping, which stays until it is released.
+unsafe impl Source for OsSource {
+    fn acquire(&self, layout: Layout) -> Option<NonNull<[u8]>> {
+        if layout.align() > PAGE || layout.size() == 0 {
+            return None;
+        }
+        os::map(layout.size()).map(|start| NonNull::slice_from_raw_parts(start, layout.size()))
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>, _layout: Layout) {
+        // SAFETY: the caller promises a whole chunk from `acquire`, which is no longer in use.
+        unsafe { os::unmap(chunk) }
+    }
+
+    fn policy(&self) -> Policy {
+        let policy = Policy::new()
+            .chunk_sizes(8 << 20, MAX_CHUNK)
+            .expects(4 * MAX_CHUNK)
+            .releases_after(256 << 20)
+            .zeroed()
+            .discards();
+        // Elsewhere the system's allocator may be this very heap.
+        if os::IS_LINUX {
+            policy.never_uses_heap()
+        } else {
+            policy
+        }
+    }
+
+    unsafe fn discard(&self, unused: NonNull<[u8]>) {
+        // SAFETY: the caller promises memory within a chunk, whose contents do not matter.
+        unsafe { os::discard(unused) }
+    }
+}
 
 /// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
 static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
@@ -55,7 +103,7 @@ impl HostedHeap {
 impl Deref for HostedHeap {
     type Target = HeapOn<Threads, OsSource, 0>;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Self::Target {
         &HEAP
     }
@@ -99,12 +147,12 @@ macro_rules! impl_heap_ref {
             type Source = OsSource;
             type Heap = HeapOn<Threads, OsSource, 0>;
 
-            #[inline(always)]
+            #[inline]
             fn heap(&self) -> &Self::Heap {
                 &HEAP
             }
 
-            #[inline(always)]
+            #[inline]
             fn ports(&self) -> &Ports {
                 HEAP.ports()
             }

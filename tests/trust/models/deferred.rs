@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use umalloc::capi::{Library, Names};
+use umalloc::capi::{Argument, Library};
 use umalloc::platform::Hinted;
 use umalloc::{SmrCell, SmrZone};
 
@@ -89,32 +89,31 @@ fn two_writers_copy_and_change_a_value() {
 
 #[test]
 fn a_reader_in_c_against_a_goal() {
-    static NAMES: Names = Names::new();
     explore::<Hinted>(2, |heap| {
-        // SAFETY: the heap outlives the context, which is live between its making and its end. One
-        // short name needs no page of the heap. The reader leaves on the CPU that it entered on.
+        // SAFETY: the heap outlives the context, which is live between its making and its end. The
+        // reader leaves on the CPU that it entered on.
         unsafe {
             let heap = &*std::ptr::from_ref(heap);
             let complain = |line: std::fmt::Arguments| panic!("{line}");
             let library = Library { heap, complain };
-            let address = (library.smr_create(&NAMES, c"model".as_ptr(), 0)).expose_provenance();
-            let smr = || std::ptr::with_exposed_provenance_mut(address);
+            let handle = library.smr_create(c"model".as_ptr(), 0, 0).unwrap();
+            let smr = Argument::from_c(handle).unwrap();
             let (value, linked) = (Watched::new(1), loom::sync::atomic::AtomicBool::new(true));
             let read = || {
-                library.smr_enter(smr());
+                library.smr_enter(smr).unwrap();
                 if linked.load(Relaxed) {
                     assert_eq!(value.get(), 1);
                 }
-                library.smr_exit(smr());
+                library.smr_exit(smr).unwrap();
             };
             let write = || {
                 linked.store(false, Relaxed);
-                if library.smr_poll("", smr(), library.smr_advance(smr()), false) == 1 {
+                if library.smr_poll(smr, library.smr_advance(smr).unwrap(), 0) == Ok(1) {
                     value.set(2);
                 }
             };
             race(heap, read, write);
-            library.smr_destroy(smr());
+            library.smr_destroy(handle).unwrap();
         }
     });
 }

@@ -21,9 +21,20 @@ fn items(file: &str) -> Result<String> {
         .collect())
 }
 
+/// The `declarations` of `export_c!` as definitions, since cbindgen does not look into macros.
+fn definitions(declarations: &str) -> String {
+    let define = |line: &str| match line.trim() {
+        line if line.starts_with("//") => format!("{line}\n"),
+        line => {
+            let start = format!("{EXPORT} extern \"C\" fn ");
+            line.replace("fn ", &start).replace(';', " {}") + "\n"
+        }
+    };
+    declarations.lines().map(define).collect()
+}
+
 /// The header's text.
 pub fn generate() -> Result<String> {
-    // cbindgen does not look into macros, so it is given the functions of `export_c!` as a file.
     let exports = items("src/extras/capi/export.rs")?;
     let exports = (exports.split_once("// The header's functions begin."))
         .and_then(|(_, rest)| rest.split_once("// The header's functions end."))
@@ -41,7 +52,10 @@ pub fn generate() -> Result<String> {
     // Both lanes of CI come here.
     let source = paths::scratch("capi").join(format!("header_{}.rs", std::process::id()));
     fs::create_dir_all(paths::scratch("capi"))?;
-    fs::write(&source, items("src/extras/capi/abi.rs")? + exports + &setup)?;
+    fs::write(
+        &source,
+        items("src/extras/capi/abi.rs")? + &definitions(exports) + &setup,
+    )?;
 
     let config = cbindgen::Config::from_file(paths::root().join("capi/cbindgen.toml"));
     let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);

@@ -11,19 +11,21 @@ use anyhow::{Result, ensure};
 
 use crate::command::{Run, cargo};
 use crate::paths;
-pub use variant::Variant as Args;
+pub use variant::Args;
 
 /// The hosted library's file.
 const HOSTED: &str = "libumalloc_hosted.so";
 
-/// Writes the header and both libraries.
+/// Writes the archive and its header. Unless an option is about the archive alone, the hosted library goes
+/// beside them.
 pub fn run(args: &Args) -> Result<()> {
-    let archive = archive::build(args)?;
+    let variant = args.variant();
+    let wants_hosted = args.arch.is_none() && variant.name().is_empty();
+    let archive = archive::build(&variant)?;
     let mut written = vec![archive.with_file_name("umalloc.h"), archive];
-    header::write(args.debug)?;
-    if cfg!(target_os = "linux") {
+    if wants_hosted && cfg!(target_os = "linux") {
         written.push(hosted(args.debug)?);
-    } else {
+    } else if wants_hosted {
         eprintln!("{HOSTED} is left out: it is only for Linux.");
     }
     written

@@ -18,7 +18,10 @@ const MODELS: [(&str, &str); 11] = [
     ("src/core/region/map.rs", "models::sizes::map_"),
     ("src/frames/direct.rs", "models::direct_map::"),
     ("src/frames/", "models::frames::"),
-    ("src/extras/hosted/threads.rs", "models::guards::hosted::"),
+    (
+        "src/extras/hosted/threads/mod.rs",
+        "models::guards::hosted::",
+    ),
     ("src/extras/object/arc/", "models::counted::"),
     ("src/extras/object/raw/", "models::first_use::"),
     ("src/extras/object/smr/", "models::deferred::"),
@@ -51,8 +54,8 @@ const UNMODELLED: [(&str, &str); 16] = [
     ("src/platform/sync.rs", "flag.load"),
     // Loom has no `fork`, and its threads are not the system's.
     ("src/extras/hosted/fork.rs", ""),
-    ("src/extras/hosted/os/exit/", ""),
-    ("src/extras/hosted/seat.rs", ""),
+    ("src/extras/hosted/threads/exit.rs", ""),
+    ("src/extras/hosted/threads/ports.rs", ""),
 ];
 
 /// What a line that orders memory has in it.

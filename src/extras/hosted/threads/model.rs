@@ -1,6 +1,6 @@
-//! The hosted guard under `--cfg loom`, whose threads have numbers where real ones have seats.
+//! The hosted guard under `--cfg loom`, whose threads find their ports by number.
 
-use super::Seated;
+use super::PerThread;
 use crate::platform::guard::{Access, Port, Ports};
 use crate::platform::model::half_barrier;
 use crate::platform::sync::Ordering;
@@ -20,25 +20,25 @@ pub struct Numbered;
 
 impl Guard for Numbered {}
 
-// SAFETY: a number has one thread, as a seat does, and the rest is `Seated`'s.
+// SAFETY: a number has one thread, as a thread's port does, and the rest is `PerThread`'s.
 unsafe impl Access for Numbered {
-    const PINS: bool = Seated::PINS;
+    const PINS: bool = PerThread::PINS;
 
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
         ports.by_cpu.get(P::cpu()?)
     }
 
     fn try_enter<P: Platform>(port: &Port) -> bool {
-        // Unlike a seat's, this port starts as zeroes.
-        !port.gate.load(Ordering::Relaxed).is_null() && Seated::try_enter::<P>(port)
+        // Unlike a thread's, this port starts as zeroes.
+        !port.gate.load(Ordering::Relaxed).is_null() && PerThread::try_enter::<P>(port)
     }
 
     unsafe fn leave(port: &Port) {
-        // SAFETY: the caller entered `port` by `try_enter`, which is `Seated`'s.
-        unsafe { Seated::leave(port) }
+        // SAFETY: the caller entered `port` by `try_enter`, which is `PerThread`'s.
+        unsafe { PerThread::leave(port) }
     }
 
     fn try_seize<P: Platform>(port: &Port) -> bool {
-        Seated::try_seize::<P>(port)
+        PerThread::try_seize::<P>(port)
     }
 }

@@ -1,13 +1,10 @@
 //! [`Recorder`]: writes any allocator's requests as a trace for `umalloc-stress replay`.
 
-mod line;
-
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::RefCell;
 use core::fmt::{self, Write};
 use core::marker::PhantomData;
 
-use self::line::{Event, Id, Line};
 use crate::platform::fault::no_unwind;
 use crate::platform::lock::Lock;
 use crate::platform::{Invariant, Platform};
@@ -56,6 +53,21 @@ struct Log<W> {
     resizes: u64,
 }
 
+/// The longest line: an allocation with an id of 17 digits, and three decimal numbers of 20.
+const LONGEST: usize = 17 + 3 * 20 + " t +   heap \n".len();
+
+/// A line and its length, put together on the stack so that a sink takes all of it or none.
+struct Line([u8; LONGEST], usize);
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let place = self.0.get_mut(self.1..self.1 + text.len());
+        place.ok_or(fmt::Error)?.copy_from_slice(text.as_bytes());
+        self.1 += text.len();
+        Ok(())
+    }
+}
+
 impl<'a, A: ?Sized, P: Platform, W: Write> Recorder<'a, A, P, W> {
     /// A recorder of the requests to `heap` that are made through it, from the first.
     #[must_use]
@@ -91,14 +103,18 @@ impl<'a, A: ?Sized, P: Platform, W: Write> Recorder<'a, A, P, W> {
         self.log.lock::<P>().borrow().lost
     }
 
-    /// Writes the line of `event`.
-    #[inline(never)]
-    fn write(&self, event: Event) {
+    /// Writes the line of `event`, in the format of docs/replay.md.
+    #[inline(never)] // The line must not lie on the stack while the allocator runs.
+    fn write(&self, event: fmt::Arguments<'_>) {
         no_unwind(|| {
-            let line = Line::new(P::cpu().unwrap_or(0), (self.in_interrupt)(), event);
+            let context = if (self.in_interrupt)() { 'i' } else { 't' };
+            let (cpu, mut line) = (P::cpu().unwrap_or(0), Line([0; LONGEST], 0));
+            let written = writeln!(line, "{cpu} {context} {event}");
+            // Only whole strings are appended, so it is always UTF-8.
+            let line = str::from_utf8(&line.0[..line.1]).unwrap_or_default();
             let locked = self.log.lock::<P>();
             let mut log = locked.borrow_mut();
-            if log.lost > 0 || log.sink.write_str(line.as_str()).is_err() {
+            if log.lost > 0 || written.and_then(|()| log.sink.write_str(line)).is_err() {
                 log.lost += 1;
             }
         });
@@ -106,19 +122,20 @@ impl<'a, A: ?Sized, P: Platform, W: Write> Recorder<'a, A, P, W> {
 
     /// Writes the allocation of `block`, unless it is null, and returns it.
     fn allocated(&self, block: *mut u8, layout: Layout) -> *mut u8 {
+        let (id, size, align) = (block.addr(), layout.size(), layout.align());
         if !block.is_null() {
-            self.write(Event::Allocate(Id::Address(block.addr()), layout));
+            self.write(format_args!("+ {id:x} {size} heap {align}"));
         }
         block
     }
 
-    /// An id that no other block has had.
-    fn stand_in(&self) -> Id {
+    /// An id that no other block has had. It is above 2^64, so it is no address.
+    fn temporary_id(&self) -> u128 {
         no_unwind(|| {
             let locked = self.log.lock::<P>();
             let mut log = locked.borrow_mut();
             log.resizes += 1;
-            Id::StandIn(log.resizes)
+            1 << 64 | u128::from(log.resizes)
         })
     }
 }
@@ -141,7 +158,7 @@ unsafe impl<A: GlobalAlloc + ?Sized, P: Platform, W: Write> GlobalAlloc for Reco
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        self.write(Event::Free(Id::Address(block.addr())));
+        self.write(format_args!("- {:x}", block.addr()));
         // SAFETY: the caller gives up a block of this layout, and all such come from `heap`.
         unsafe { self.heap.dealloc(block, layout) }
     }
@@ -149,15 +166,15 @@ unsafe impl<A: GlobalAlloc + ?Sized, P: Platform, W: Write> GlobalAlloc for Reco
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // If the block moves, another CPU may get its old address before the call returns. So the
         // block goes by another id meanwhile.
-        let (old, meanwhile) = (Id::Address(block.addr()), self.stand_in());
-        self.write(Event::Resize(old, layout.size(), meanwhile));
+        let (old, old_size, meanwhile) = (block.addr(), layout.size(), self.temporary_id());
+        self.write(format_args!("~ {old:x} {old_size} {meanwhile:x}"));
         // SAFETY: the caller promises a valid size and a block of this layout, which is from `heap`.
         let moved = unsafe { self.heap.realloc(block, layout, new_size) };
-        self.write(if moved.is_null() {
-            Event::Resize(meanwhile, layout.size(), old)
-        } else {
-            Event::Resize(meanwhile, new_size, Id::Address(moved.addr()))
-        });
+        let (id, size) = match moved.addr() {
+            0 => (old, old_size),
+            new => (new, new_size),
+        };
+        self.write(format_args!("~ {meanwhile:x} {size} {id:x}"));
         moved
     }
 }
@@ -165,5 +182,17 @@ unsafe impl<A: GlobalAlloc + ?Sized, P: Platform, W: Write> GlobalAlloc for Reco
 impl<A: ?Sized, P, W> fmt::Debug for Recorder<'_, A, P, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Recorder").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_line_fits() {
+        let most = u64::MAX;
+        let line = std::format!("{most} t + 1{most:x} {most} heap {most}\n");
+        assert_eq!(line.len(), LONGEST);
     }
 }

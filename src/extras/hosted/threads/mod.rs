@@ -1,13 +1,15 @@
-//! The hosted platform: threads as CPUs.
+//! The hosted platform: threads as CPUs. Each has a port, from its first request to its end.
 
+mod exit;
 #[cfg(loom)]
 pub(super) mod model;
+mod ports;
 
 use core::ptr;
 use std::io::Write;
 use std::time::Duration;
 
-use super::{HEAP, fork, os, seat};
+use super::{HEAP, fork, os};
 use crate::platform::guard::{Access, Port, Ports};
 #[cfg(loom)]
 use crate::platform::model::half_barrier as compiler_fence;
@@ -22,19 +24,26 @@ use os::barrier_on_all_threads;
 
 /// The platform of [`HostedHeap`](super::HostedHeap), which is the only heap that it works for.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Threads;
+
+/// Runs in the child of a fork, where the other threads are gone.
+extern "C" fn in_child() {
+    fork::open_in_child(|| {
+        ports::vacate_others();
+        HEAP.core().forget_other_tasks();
+    });
+}
 
 // SAFETY: the guard is not `Pinned`, so that promise is not needed; targets with `std` have
 // compare-and-swap; and nothing unwinds. Only the first mask may use the heap, as it registers the
 // fork handlers, and it does so before any lock or guard is held.
 unsafe impl Platform for Threads {
-    type Guard = Seated;
+    type Guard = PerThread;
     type Interrupts = fork::Pass;
 
     #[inline]
     unsafe fn mask_interrupts() -> fork::Pass {
-        fork::enter()
+        fork::enter(in_child)
     }
 
     #[inline]
@@ -43,7 +52,7 @@ unsafe impl Platform for Threads {
     }
 
     fn task() -> Option<usize> {
-        seat::thread_number()
+        ports::thread_number()
     }
 
     fn relax() {
@@ -64,31 +73,22 @@ unsafe impl Platform for Threads {
 
 /// The pinned guard for threads: a thread is a CPU that nothing else runs on.
 #[derive(Debug)]
-pub struct Seated;
+pub struct PerThread;
 
-impl Guard for Seated {}
+impl Guard for PerThread {}
 
-// SAFETY: only a seat's thread enters its port, and never twice, as nothing interrupts it to
-// allocate. Another thread closes the port and makes every thread run a full barrier. After that,
-// either the port is seen not to be ready, or the owner's next hit finds it closed; the owner needs
-// only to keep its store and load in order. The release store of `ready` publishes its work. A
-// seat's port starts closed, so its gate is never null.
-// Seats are the hosted heap's, so any other heap with this guard finds none and has no caches.
-unsafe impl Access for Seated {
+// SAFETY: only a port's thread enters it, and never twice, as nothing interrupts it to allocate.
+// Another thread closes the port and makes every thread run a full barrier. After that, either the
+// port is seen not to be ready, or the owner's next hit finds it closed; the owner needs only to keep
+// its store and load in order. The release store of `ready` publishes its work. A thread's port starts
+// closed, so its gate is never null.
+// The ports are the hosted heap's, so any other heap with this guard finds none and has no caches.
+unsafe impl Access for PerThread {
     const PINS: bool = false;
 
-    #[inline(always)]
+    #[inline(always)] // This and the next two are a hit, which calls nothing.
     fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ptr::addr_eq(ports, HEAP.ports()).then(|| &seat::current().port)
-    }
-
-    fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
-        Self::find::<P>(ports)?;
-        let seat = seat::own().or_else(|| {
-            seat::sit_down();
-            seat::own()
-        });
-        Some(&seat?.port)
+        ptr::addr_eq(ports, HEAP.ports()).then(|| &ports::current().port)
     }
 
     #[inline(always)]
@@ -101,6 +101,11 @@ unsafe impl Access for Seated {
     #[inline(always)]
     unsafe fn leave(port: &Port) {
         port.ready.store(true, Ordering::Release);
+    }
+
+    fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
+        Self::find::<P>(ports)?;
+        Some(&ports::own().or_else(ports::claim)?.port)
     }
 
     fn try_seize<P: Platform>(port: &Port) -> bool {
@@ -120,7 +125,7 @@ unsafe impl Access for Seated {
     }
 
     fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-        let seats = ptr::addr_eq(ports, HEAP.ports()).then(seat::all);
-        seats.into_iter().flatten().map(|seat| &seat.port)
+        let all = ptr::addr_eq(ports, HEAP.ports()).then(ports::all);
+        all.into_iter().flatten().map(|it| &it.port)
     }
 }
