@@ -10,7 +10,8 @@ use core::sync::atomic::Ordering;
 
 use umalloc::frames::{FrameConfig, FrameError, FrameSize, Request, Watermark};
 
-use crate::physical::{self, CPUS, Failure, IS_MAPPED, WATERMARK, array, place, with_frames};
+use crate::physical::{self, AllFrames, CPUS, Failure, IS_MAPPED, WATERMARK};
+use crate::physical::{array, place, with_frames, write_address};
 use crate::source;
 
 /// Give each frame a reference count, for 4 more bytes of tables.
@@ -174,24 +175,18 @@ extern "C" fn umalloc_frames_supply_heap() -> c_int {
 /// Allocates one frame, through this CPU's bucket, and writes its address to `address`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frame_alloc(address: *mut u64) -> c_int {
-    with_frames("umalloc_frame_alloc", |frames| {
-        let address = place(address)?;
-        // SAFETY: the caller passes a place for an address.
-        unsafe { address.write(frames.alloc()?.into_raw()) };
-        Ok(())
-    })
+    let alloc = |frames: &AllFrames| Ok(frames.alloc()?.into_raw());
+    // SAFETY: the caller passes a place for an address.
+    unsafe { write_address("umalloc_frame_alloc", address, alloc) }
 }
 
 /// `umalloc_frame_alloc`, for a frame that is filled with zeroes, as a page table needs. It takes only
 /// frames of the direct map.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frame_alloc_zeroed(address: *mut u64) -> c_int {
-    with_frames("umalloc_frame_alloc_zeroed", |frames| {
-        let address = place(address)?;
-        // SAFETY: the caller passes a place for an address.
-        unsafe { address.write(frames.alloc_zeroed()?.into_raw()) };
-        Ok(())
-    })
+    let alloc = |frames: &AllFrames| Ok(frames.alloc_zeroed()?.into_raw());
+    // SAFETY: the caller passes a place for an address.
+    unsafe { write_address("umalloc_frame_alloc_zeroed", address, alloc) }
 }
 
 /// Where the byte at the physical `address` is mapped, or NULL if the direct map does not cover it.
@@ -213,24 +208,18 @@ extern "C" fn umalloc_frame_address(pointer: *const c_void) -> u64 {
 /// One frame with no constraint comes through this CPU's bucket.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frames_alloc_run(run: umalloc_run, address: *mut u64) -> c_int {
-    with_frames("umalloc_frames_alloc_run", |frames| {
-        let address = place(address)?;
-        // SAFETY: the caller passes a place for an address.
-        unsafe { address.write(frames.alloc_run(run.request())?.into_raw()) };
-        Ok(())
-    })
+    let alloc = |frames: &AllFrames| Ok(frames.alloc_run(run.request())?.into_raw());
+    // SAFETY: the caller passes a place for an address.
+    unsafe { write_address("umalloc_frames_alloc_run", address, alloc) }
 }
 
 /// `umalloc_frames_alloc_run`, for frames that will stay in use for long, as page tables do. They are
 /// kept together and away from the rest, so that huge pages come back when a page cache is dropped.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn umalloc_frames_alloc_lasting(run: umalloc_run, address: *mut u64) -> c_int {
-    with_frames("umalloc_frames_alloc_lasting", |frames| {
-        let address = place(address)?;
-        // SAFETY: the caller passes a place for an address.
-        unsafe { address.write(frames.alloc_run(run.request().lasting())?.into_raw()) };
-        Ok(())
-    })
+    let alloc = |frames: &AllFrames| Ok(frames.alloc_run(run.request().lasting())?.into_raw());
+    // SAFETY: the caller passes a place for an address.
+    unsafe { write_address("umalloc_frames_alloc_lasting", address, alloc) }
 }
 
 /// Allocates the `count` frames at `address`, or names the first that is not free.

@@ -8,12 +8,11 @@ use core::ops::Range;
 use core::sync::atomic::Ordering;
 
 use umalloc::MemoryStats;
-use umalloc::frames::{FrameConfig, FrameError, Frames};
+use umalloc::frames::{FrameConfig, FrameError};
 
 use crate::frames::umalloc_range;
 use crate::hook::{Claim, hooks};
-use crate::machine::Machine;
-use crate::physical::{self, CPUS, Failure, IS_MAPPED, array};
+use crate::physical::{self, AllFrames, Failure, IS_MAPPED, array};
 use crate::{HEAP, source};
 
 /// How much memory there is, in bytes. While other CPUs are at work the figures are from slightly
@@ -56,7 +55,7 @@ unsafe extern "C" fn umalloc_memory_init(
 ) -> c_int {
     // SAFETY: the caller passes arrays of these lengths, and gives up frames that are mapped at `offset`.
     // `source::set_frames` lets one call in at a time.
-    let fill = |frames: &Frames<Machine, CPUS>| unsafe {
+    let fill = |frames: &AllFrames| unsafe {
         let usable = visitor(array(usable, usable_count)?);
         let reserved = visitor(array(reserved, reserved_count)?);
         (frames.init(offset, &usable, &reserved)).map_err(|error| match error {

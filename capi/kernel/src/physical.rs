@@ -16,6 +16,9 @@ use crate::machine::{Machine, complain};
 /// CPUs with buckets, as for the heap.
 pub(crate) const CPUS: usize = 64;
 
+/// The frame allocator.
+pub(crate) type AllFrames = Frames<Machine, CPUS>;
+
 hooks! {
     /// Hears of the watermarks.
     WATERMARK: umalloc_watermark_hook;
@@ -27,7 +30,7 @@ pub(crate) static IS_MAPPED: AtomicBool = AtomicBool::new(false);
 /// The allocator, and its options.
 pub(crate) struct Physical {
     /// The allocator.
-    pub(crate) frames: Frames<Machine, CPUS>,
+    pub(crate) frames: AllFrames,
     /// Its options.
     pub(crate) config: FrameConfig,
 }
@@ -85,7 +88,7 @@ impl From<FrameError> for Failure {
 #[inline(always)]
 pub(crate) unsafe fn init(
     config: FrameConfig,
-    fill: impl FnOnce(&Frames<Machine, CPUS>) -> Result<(), Failure>,
+    fill: impl FnOnce(&AllFrames) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     if !PHYSICAL.claim.take() {
         return Err(Failure::Invalid(
@@ -121,9 +124,28 @@ pub(crate) fn get() -> Result<&'static Physical, Failure> {
 #[inline(always)]
 pub(crate) fn with_frames(
     call: &str,
-    work: impl FnOnce(&'static Frames<Machine, CPUS>) -> Result<(), Failure>,
+    work: impl FnOnce(&'static AllFrames) -> Result<(), Failure>,
 ) -> c_int {
     status(call, get().and_then(|it| work(&it.frames)))
+}
+
+/// [`with_frames`], for a request that gives an `address`.
+///
+/// # Safety
+///
+/// That is null or writable.
+#[inline(always)] // One frame fewer under a shortage.
+pub(crate) unsafe fn write_address(
+    call: &str,
+    address: *mut u64,
+    alloc: impl FnOnce(&AllFrames) -> Result<u64, Failure>,
+) -> c_int {
+    with_frames(call, |frames| {
+        let address = place(address)?;
+        // SAFETY: the caller promises that it is writable, since it is not null.
+        unsafe { address.write(alloc(frames)?) };
+        Ok(())
+    })
 }
 
 /// 0 for success, or the code of a shortage. Otherwise says why `call` failed, and gives -1.
