@@ -28,7 +28,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     /// A block of `size` bytes from this CPU's bucket, if `flags` say at most whether to wait.
     #[inline(always)] // A hit calls nothing.
     fn hit(self, size: usize, flags: c_int) -> Option<NonNull<u8>> {
-        if !(1..=MAX_SIZE).contains(&size) || !matches!(flags, 0 | M_NOWAIT | M_WAITOK) {
+        if size.wrapping_sub(1) >= MAX_SIZE || !matches!(flags, 0 | M_NOWAIT | M_WAITOK) {
             return None;
         }
         self.heap.hit(Layout::from_size_align(size, ALIGN).ok()?)

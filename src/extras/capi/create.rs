@@ -136,7 +136,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // nobody else has seen the handle.
         unsafe {
             let (name, supplier) = (self.keep_name(name)?, self.new_supplier()?);
-            let handle = self.new_handle(None, || {
+            let handle = self.new_handle(None, move || {
                 let config = ZoneConfig::new(name, size).flags(ours).align(align);
                 let config = if is_smr { with_link(config) } else { config };
                 config.check()?;
@@ -169,7 +169,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let config = ZoneConfig::new(self.keep_name(name)?, size as usize).align(1);
             let record = primary.zone.keg_owner_for(&config)?;
             let keg = record.as_ref();
-            let handle = self.new_handle(Some(record), || {
+            let handle = self.new_handle(Some(record), move || {
                 let supplier = primary.zone.hooks().supplier.clone();
                 let mut hooks = Callbacks::new(size, (ctor, dtor, init, fini), supplier);
                 // Otherwise the keg's owner has zeroed the item, and may have built on that.
@@ -203,7 +203,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // SAFETY: the header requires the name to be null or a C string. There is no primary.
         let handle = unsafe {
             let (name, supplier) = (self.keep_name(name)?, self.new_supplier()?);
-            self.new_handle(None, || {
+            self.new_handle(None, move || {
                 let config = ZoneConfig::new(name, size as usize).flags(flags);
                 config.check_without_keg()?;
                 let mut hooks = Callbacks::new(size, (ctor, dtor, init, fini), supplier);

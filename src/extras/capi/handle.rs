@@ -119,7 +119,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         make: impl FnOnce() -> Result<CZone<P, S, CPUS>, ZoneError>,
     ) -> Answer<NonNull<Handle<P, S, CPUS>>> {
         let handle = self.alloc_part::<Handle<P, S, CPUS>>()?;
-        let around = |zone| Handle {
+        let around = move |zone| Handle {
             zone,
             alarm: Alarm(
                 Lock::new(AtLimit {
@@ -137,7 +137,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         // SAFETY: the block is fresh, and has a handle's layout. It is read only once it has been
         // written, and nobody else has seen it if it is freed.
         unsafe {
-            if let Err(error) = apart(|| make().map(|zone| handle.write(around(zone)))) {
+            if let Err(error) = apart(move || make().map(|zone| handle.write(around(zone)))) {
                 self.free_part(handle);
                 return Err(error.into());
             }

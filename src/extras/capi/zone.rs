@@ -8,9 +8,10 @@ use super::abi::{UMA_RECLAIM_DRAIN, UMA_RECLAIM_DRAIN_CPU, UMA_RECLAIM_TRIM};
 use super::handle::{Handle, link_offset};
 use super::hooks::{AtLimit, Request};
 use super::{Answer, Argument, Library, Refusal, request_flags};
+use crate::core::debug::Site;
 use crate::core::source::Source;
 use crate::core::{AllocError, AllocFlags, Reclaim};
-use crate::extras::object::{uma_zalloc_arg, uma_zfree_arg};
+use crate::extras::object::uma_zfree_arg;
 use crate::platform::Platform;
 
 /// An item, or an argument for a hook.
@@ -48,7 +49,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Handle<P, S, CPUS> {
         // SAFETY: `Callbacks::ctor` takes a `Request`, and the caller vouches for the argument in it.
         // The item is ours, and has the size that the hooks record.
         unsafe {
-            let item = uma_zalloc_arg(&self.zone, (&raw mut request).cast(), flags)?;
+            let item = (self.zone).alloc_at((&raw mut request).cast(), flags, Site::here())?;
             if is_zeroed {
                 item.write_bytes(0, self.zone.hooks().size as usize);
             }

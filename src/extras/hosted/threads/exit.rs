@@ -167,7 +167,8 @@ mod system {
 /// only one thread.
 #[cfg(not(any(unix, windows)))]
 mod system {
-    pub(super) fn create<D>() -> Option<usize> {
+    pub(super) fn create<D: super::Destructor>() -> Option<usize> {
+        let _never_called = D::run;
         let has_one_thread = cfg!(any(
             all(target_family = "wasm", not(target_feature = "atomics")),
             target_os = "uefi",
