@@ -30,7 +30,6 @@ pub use zone::{AllocError, AllocFlags, HookError, Hooks, ItemStore, NoHooks};
 pub use zone::{ZoneConfig, ZoneError, ZoneFlags, ZoneInUse};
 
 // What the extras are built on, besides that.
-pub(crate) use arena::Arena;
 pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
 #[cfg(any(
     feature = "allocator-api2",
@@ -39,8 +38,12 @@ pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
 ))]
 pub(crate) use heap::allocator;
 pub(crate) use heap::{Backing, Borrower, Core, is_shortage, until_served};
-pub(crate) use region::{padded, widened};
+pub(crate) use region::widened;
 pub(crate) use report::{Bytes, Canvas, Part, Subject};
 pub(crate) use zone::{AsStore, NamedZone, Plugged, Record};
 #[cfg(feature = "capi")]
-pub(crate) use zone::{HANDFUL, LimitWatcher, Watcher};
+pub(crate) use {
+    arena::Arena,
+    region::padded,
+    zone::{HANDFUL, LimitWatcher, Watcher},
+};

@@ -18,11 +18,8 @@ const MODELS: [(&str, &str); 11] = [
     ("src/core/region/map.rs", "models::sizes::map_"),
     ("src/frames/direct.rs", "models::direct_map::"),
     ("src/frames/", "models::frames::"),
-    (
-        "src/extras/hosted/threads/mod.rs",
-        "models::guards::hosted::",
-    ),
-    ("src/extras/object/arc/", "models::counted::"),
+    ("src/extras/hosted/threads/", "models::guards::hosted::"),
+    ("src/extras/object/arc.rs", "models::counted::"),
     ("src/extras/object/raw/", "models::first_use::"),
     ("src/extras/object/smr/", "models::deferred::"),
     ("src/platform/guard/hinted.rs", "models::guards::hinted::"),
