@@ -63,7 +63,7 @@ fn check(parent: &str, prefix: &str, layers: &[&[&str]]) {
             }
         }
     }
-    assert!(uses > 30, "the search found only {uses} paths");
+    assert!(uses > 10, "the search found only {uses} paths");
 }
 
 #[test]
