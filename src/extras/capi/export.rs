@@ -258,7 +258,7 @@ macro_rules! export_c {
     };
 }
 
-/// Exports each function as a call of the [`Library`](super::Library)'s method of that name.
+/// Exports each function as a call of the `Library`'s method of that name.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __export_functions {

@@ -7,6 +7,7 @@ mod fork;
     any(not(target_os = "linux"), umalloc_portable),
     path = "os/portable.rs"
 )]
+#[cfg_attr(loom, allow(dead_code, reason = "a model has its own barrier"))]
 mod os;
 mod threads;
 
