@@ -170,6 +170,7 @@ impl<P: Platform> Allocator<P> {
     /// # Safety
     ///
     /// Nothing else uses the map's frames, now or later.
+    #[inline(never)]
     unsafe fn find_room(&self, map: &mut Map, bytes: usize) -> Result<Room, FrameError> {
         let (direct, size) = (self.direct_map()?, self.config.size);
         if let mut books = self.lock()
@@ -189,7 +190,7 @@ impl<P: Platform> Allocator<P> {
             Some(address) => address,
             None => {
                 let request = Request::frames(count).within(direct.addresses()).lasting();
-                let run = self.alloc_from_tree(request, LastResort::Hook);
+                let run = self.alloc_from_tree(&request, LastResort::Hook);
                 self.address(run.map_err(|_| no_room)?.start)
             }
         };

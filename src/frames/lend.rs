@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::direct::DirectMap;
-use super::pressure::LastResort;
+use super::request::Shape;
 use super::state::Allocator;
 use super::{FrameError, Frames, Request};
 use crate::core::source::{Pages, Policy, Source, SourceError};
@@ -22,24 +22,37 @@ impl<P: Platform> Allocator<P> {
         self.address(frames).try_into().unwrap_or(usize::MAX)
     }
 
-    /// The request for mapped frames that are sure to hold a block of `layout`.
-    fn request_for(direct: DirectMap, layout: Layout) -> Request {
+    /// The shape of mapped frames that are sure to hold a block of `layout`.
+    #[inline(never)] // The request then does not lie on the stack under the search.
+    fn shape_for(&self, layout: Layout) -> Result<Shape, SourceError> {
+        let direct = self.direct_map().map_err(|_| SourceError::NoDirectMap)?;
         // An alignment that the map does not preserve is found within a longer run.
         let (size, align) = (layout.size() as u64, layout.align() as u64);
         let kept = align.min(direct.alignment());
-        (Request::bytes(size.saturating_add(align - kept)).align(kept))
-            .within(direct.addresses())
-            .lasting()
+        let request = Request::bytes(size.saturating_add(align - kept)).align(kept);
+        let shape = (request.within(direct.addresses()).lasting()).shape(self.config.size);
+        Ok(shape.map_err(|_| SourceError::OutOfFrames)?.0)
     }
 
-    /// Takes the frames of `request`, and returns where they are mapped.
-    fn take_mapped(&self, direct: DirectMap, request: Request) -> Result<Range<usize>, FrameError> {
+    /// Takes frames of this `shape`, even from CPUs' buckets, and returns the first.
+    #[inline(always)]
+    fn take_to_lend(&self, shape: &Shape) -> Result<u64, SourceError> {
         // They stay available, in the heap, so this is no new low.
         let least = self.slow.records.least_available();
-        let run = self.alloc_run(request, LastResort::None)?;
+        let mut first = self.take_first(shape);
+        if first.is_none() {
+            self.reveal_cached();
+            first = self.take_first(shape);
+        }
+        let Some(first) = first else {
+            let is_scattered = self.cause_of_shortage(shape.count) == FrameError::NoFit;
+            return Err(match is_scattered && self.could_place(shape) {
+                true => SourceError::Fragmented,
+                false => SourceError::OutOfFrames,
+            });
+        };
         self.slow.records.set_least_available(least);
-        let start = direct.pointer(self.address(run.start)).expose_provenance();
-        Ok(start..start.wrapping_add(self.bytes(run.end - run.start)))
+        Ok(first)
     }
 
     /// The first of the frames that are mapped at `run`, and their number.
@@ -62,28 +75,23 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
 
     fn lend(&self, layout: Layout) -> Result<Range<usize>, SourceError> {
         let frames = self.inner();
-        let direct = frames.direct_map().map_err(|_| SourceError::NoDirectMap)?;
-        let mut request = Allocator::<P>::request_for(direct, layout);
+        let mut shape = frames.shape_for(layout)?;
         loop {
-            match frames.take_mapped(direct, request) {
-                Ok(run) if run.end == 0 => {
-                    let (first, count) = frames.frames_at(direct, &run);
-                    request = request.within(0..frames.address(first + count - 1));
-                    // SAFETY: the frames have just been taken.
-                    unsafe { frames.free_owned(first, count) };
-                }
-                Ok(run) => return Ok(run),
-                Err(FrameError::NoFit) => return Err(SourceError::Fragmented),
-                Err(_) => return Err(SourceError::OutOfFrames),
+            let first = frames.take_to_lend(&shape)?;
+            let start = self
+                .pointer(frames.address(first))
+                .map_or(0, |it| it.expose_provenance().get());
+            match start.checked_add(frames.bytes(shape.count)) {
+                Some(end) if start != 0 => return Ok(start..end),
+                _ => shape.window.end = first + shape.count - 1,
             }
+            // SAFETY: the frames have just been taken.
+            unsafe { frames.free_owned(first, shape.count) };
         }
     }
 
     fn could_lend(&self, layout: Layout) -> bool {
-        let frames = self.inner();
-        let request = (frames.direct_map()).map(|it| Allocator::<P>::request_for(it, layout));
-        (request.and_then(|request| request.shape(frames.config.size)))
-            .is_ok_and(|(shape, _)| frames.could_place(&shape))
+        (self.inner().shape_for(layout)).is_ok_and(|shape| self.inner().could_place(&shape))
     }
 
     unsafe fn take_back(&self, run: Range<usize>) {

@@ -109,9 +109,10 @@ impl<P: Platform> Allocator<P> {
 
     /// Retries a `request` whose first `attempt` has failed: with the frames in all CPUs' buckets made
     /// findable, as the heap gives pages back, and after each shortage hook.
+    #[inline(always)]
     pub(super) fn persist<T>(
         &self,
-        request: Request,
+        request: &Request,
         last_resort: LastResort,
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
@@ -129,30 +130,27 @@ impl<P: Platform> Allocator<P> {
     #[inline(never)]
     fn relieve(
         &self,
-        request: Request,
+        request: &Request,
         last_resort: LastResort,
         attempt: &mut dyn FnMut() -> bool,
     ) {
         if attempt() || last_resort == LastResort::None {
             return;
         }
-        let (heap, mut is_served) = (self.lock().relief.heap, false);
-        if let Some(heap) = heap {
-            heap.give_way(self.layout_of(request), &mut || {
-                is_served = attempt();
-                is_served
-            });
-        }
-        for nth in 0.. {
-            if is_served {
-                return;
+        let heap = self.lock().relief.heap;
+        if !heap.is_some_and(|heap| heap.give_way(self.layout_of(request), attempt)) {
+            let mut nth = 0;
+            while self.run_hook(nth, request) && !attempt() {
+                nth += 1;
             }
-            let hook = self.lock().relief.hooks.get(nth).copied().flatten();
-            if !hook.is_some_and(|hook| self.slow.shortage_calls.run::<P>(|| hook(request))) {
-                break;
-            }
-            is_served = attempt();
         }
+    }
+
+    /// Runs the `nth` shortage hook, if there is one and the caller is in none, and says whether it did.
+    #[inline(never)] // Its stack and that of the heap's shortage then do not add up.
+    fn run_hook(&self, nth: usize, request: &Request) -> bool {
+        let hook = self.lock().relief.hooks.get(nth).copied().flatten();
+        hook.is_some_and(|hook| self.slow.shortage_calls.run::<P>(|| hook(*request)))
     }
 
     /// What a caller is told when its `request` has ended in `error`.
@@ -164,13 +162,14 @@ impl<P: Platform> Allocator<P> {
         if let FrameError::OutOfFrames | FrameError::NoFit | FrameError::Impossible = error {
             self.slow
                 .records
-                .note_refusal(self.layout_of(request).size());
+                .note_refusal(self.layout_of(&request).size());
         }
         error
     }
 
     /// The size and the alignment of `request`, which is well formed, as far as a layout can say them.
-    fn layout_of(&self, request: Request) -> Layout {
+    #[inline(never)]
+    fn layout_of(&self, request: &Request) -> Layout {
         let shape = request.shape(self.config.size).map(|(shape, _)| shape);
         let (count, align) = shape.map_or((1, 1), |shape| (shape.count, shape.align));
         let most = 1 << (usize::BITS - 2);

@@ -107,11 +107,10 @@ impl Request {
     }
 
     /// Any one frame, for a bucket of this `kind`.
-    pub(super) fn single(kind: Kind) -> Self {
-        let is_lasting = kind == Kind::Lasting;
-        Self {
-            is_lasting,
-            ..Self::frames(1)
+    pub(super) fn single(kind: Kind) -> &'static Self {
+        match kind {
+            Kind::Lasting => const { &Self::frames(1).lasting() },
+            _ => const { &Self::frames(1) },
         }
     }
 
@@ -142,7 +141,7 @@ impl Request {
     /// Checks the request, and converts it to frames of `size`. The second result is the first
     /// frame, if the request is [`at`](Self::at) an address.
     #[inline]
-    pub(super) fn shape(self, size: FrameSize) -> Result<(Shape, Option<u64>), FrameError> {
+    pub(super) fn shape(&self, size: FrameSize) -> Result<(Shape, Option<u64>), FrameError> {
         let frames_for =
             |bytes: u64| (bytes >> size.shift()) + u64::from(bytes & (size.bytes() - 1) != 0);
         let count = self.frames + frames_for(self.bytes);

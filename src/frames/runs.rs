@@ -28,7 +28,7 @@ impl<P: Platform> Allocator<P> {
     ) -> Result<Range<u64>, FrameError> {
         match request.bucket(self.config.size) {
             Some(kind) => (self.alloc_one(kind, last_resort)).map(|frame| frame..frame + 1),
-            None => self.alloc_from_tree(request, last_resort),
+            None => self.alloc_from_tree(&request, last_resort),
         }
     }
 
@@ -36,7 +36,7 @@ impl<P: Platform> Allocator<P> {
     #[inline(never)]
     pub(super) fn alloc_from_tree(
         &self,
-        request: Request,
+        request: &Request,
         last_resort: LastResort,
     ) -> Result<Range<u64>, FrameError> {
         let (shape, at) = request.shape(self.config.size)?;
@@ -45,8 +45,10 @@ impl<P: Platform> Allocator<P> {
             None => match self.take_first(&shape) {
                 Some(start) => start,
                 None if !self.could_place(&shape) => return Err(FrameError::Impossible),
-                None => (self.persist(request, last_resort, || self.take_first(&shape)))
-                    .ok_or_else(|| self.cause_of_shortage(shape.count))?,
+                None => match self.persist(request, last_resort, || self.take_first(&shape)) {
+                    Some(start) => start,
+                    None => return Err(self.cause_of_shortage(shape.count)),
+                },
             },
         };
         Ok(start..start + shape.count)
@@ -58,7 +60,8 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes the first run of this `shape` that the tree shows, and returns its first frame.
-    fn take_first(&self, shape: &Shape) -> Option<u64> {
+    #[inline(never)]
+    pub(super) fn take_first(&self, shape: &Shape) -> Option<u64> {
         loop {
             let (books, start) = self.place(self.lock(), shape, Among::Free);
             if self.take(books, start?..start? + shape.count) {
@@ -68,6 +71,7 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes exactly `frames`, and returns the first.
+    #[inline(never)]
     fn take_at(&self, frames: Range<u64>) -> Result<u64, FrameError> {
         self.check_parts(frames.clone(), |_, _| Ok(()))?;
         loop {
@@ -82,6 +86,7 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes all of `frames`, which are managed, or else none, and opens the lock.
+    #[inline(never)] // Its stack and that of the search then do not add up.
     fn take<'a>(&'a self, books: Locked<'a, Books, P>, frames: Range<u64>) -> bool {
         let (books, end) = self.in_batches(books, frames.clone(), |span, batch| {
             let end = span.take::<P>(batch.clone());

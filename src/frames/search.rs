@@ -56,7 +56,12 @@ impl<P: Platform> Allocator<P> {
                     match outcome {
                         Outcome::Found(start) => return (books, Some(start)),
                         Outcome::Refused => break,
-                        Outcome::Paused(rest) => {
+                        Outcome::Paused { rest, stale } => {
+                            if let Some((frame, span)) =
+                                stale.zip(stale.and_then(|at| self.spans.find(at)))
+                            {
+                                span.reread(frame..frame + 1);
+                            }
                             drop(books);
                             (books, window) = (self.lock(), rest);
                         }
@@ -78,8 +83,13 @@ enum Outcome {
     Found(u64),
     /// It shows none.
     Refused,
-    /// It has taken long enough. Only these frames of the window are still to be searched.
-    Paused(Range<u64>),
+    /// It has taken long enough, or has met a leaf that showed a run which is not there.
+    Paused {
+        /// The frames of the window that are still to be searched.
+        rest: Range<u64>,
+        /// A frame of that leaf.
+        stale: Option<u64>,
+    },
 }
 
 /// A search in progress. One that goes `DOWN` [mirrors](Self::mirror) its frames.
@@ -90,7 +100,7 @@ struct Search<'a, const DOWN: bool> {
     aligned: u64,
     /// Where the run may still lie. The frames from its start to the next summary are free.
     window: Range<u64>,
-    /// The runs and blocks that looked as if they would do, and did not.
+    /// The runs that looked as if they would do, and did not.
     misses: u32,
 }
 
@@ -106,6 +116,7 @@ enum From {
 
 impl<'a, const DOWN: bool> Search<'a, DOWN> {
     /// Searches `window`, which lies within [`Books::bounds`].
+    #[inline(never)] // The stack of the two directions, and of what follows, then does not add up.
     fn run(root: &Span, shape: &'a Shape, window: Range<u64>, among: Among) -> Outcome {
         let mut search = Self {
             shape,
@@ -163,7 +174,7 @@ impl<'a, const DOWN: bool> Search<'a, DOWN> {
                     node = 2 * node + usize::from(DOWN);
                     continue;
                 }
-                self.walk_block(span, summary)?;
+                return Break(self.walk_block(span, summary));
             }
             // On to the next sibling, or to that of the nearest ancestor that has one.
             node += usize::from(!DOWN);
@@ -180,7 +191,7 @@ impl<'a, const DOWN: bool> Search<'a, DOWN> {
     }
 
     /// Walks over the inner runs of a `leaf`, in its bits.
-    fn walk_block(&mut self, span: &Span, leaf: Summary) -> ControlFlow<Outcome> {
+    fn walk_block(&mut self, span: &Span, leaf: Summary) -> Outcome {
         let inner = leaf.head_end..leaf.tail_start;
         let mut found = None;
         span.for_each_run(overlap(&inner, &Self::mirror(self.window.clone())), |run| {
@@ -189,12 +200,12 @@ impl<'a, const DOWN: bool> Search<'a, DOWN> {
             }
         });
         if let Some(start) = found {
-            return Break(Outcome::Found(start));
+            return Outcome::Found(start);
         }
         // The leaf may have shown a run that hits have taken since.
-        span.reread(inner.clone());
-        self.misses += 1;
-        self.pass(Self::mirror(inner).end)
+        let stale = Some(inner.start);
+        let rest = Self::mirror(Self::mirror(inner).end..self.window.end);
+        Outcome::Paused { rest, stale }
     }
 
     /// Considers the next `summary`. Returns whether a fitting run may lie inside it, and otherwise
@@ -223,7 +234,8 @@ impl<'a, const DOWN: bool> Search<'a, DOWN> {
         if self.window.is_empty() {
             Break(Outcome::Refused)
         } else if self.misses > PATIENCE {
-            Break(Outcome::Paused(Self::mirror(self.window.clone())))
+            let rest = Self::mirror(self.window.clone());
+            Break(Outcome::Paused { rest, stale: None })
         } else {
             Continue(())
         }

@@ -88,11 +88,15 @@ impl<P: Platform> Allocator<P> {
     #[cold]
     #[inline(never)]
     fn alloc_miss(&self, kind: Kind, entry: Option<u64>, last_resort: LastResort) -> Option<u64> {
-        let from_tree = || {
-            self.alloc_from_tree(Request::single(kind), last_resort)
-                .ok()
-        };
-        (self.alloc_from_bucket(kind, entry)).or_else(|| Some(from_tree()?.start))
+        if let Some(frame) = self.alloc_from_bucket(kind, entry) {
+            return Some(frame);
+        }
+        Some(
+            (self
+                .alloc_from_tree(Request::single(kind), last_resort)
+                .ok()?)
+            .start,
+        )
     }
 
     /// Takes `entry` or a frame of this CPU's bucket, which it fills if that is empty.
@@ -219,7 +223,7 @@ impl<P: Platform> Allocator<P> {
             }
             Some(())
         };
-        if attempt().is_some() || self.persist(request, LastResort::Hook, attempt).is_some() {
+        if attempt().is_some() || self.persist(&request, LastResort::Hook, attempt).is_some() {
             return true;
         }
         for &frame in &out[..taken] {

@@ -237,15 +237,25 @@ impl Arena {
     #[inline(never)]
     pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(&self, source: &S, only_idle: bool) {
         let policy = Policy::of(source);
-        if !policy.lends || !self.has_chunks() {
-            return;
-        } else if let Some(pages) = source.pages() {
-            let shortest = if only_idle { self.step(&policy) / 2 } else { 0 };
-            return self.give_back_pages::<P>(pages, shortest);
+        match source.pages() {
+            _ if !policy.lends || !self.has_chunks() => {}
+            Some(pages) if only_idle => self.give_back_pages::<P>(pages, self.step(&policy) / 2),
+            Some(pages) => self.give_back_pages::<P>(pages, 0),
+            None => self.give_back_chunks::<P, S>(source, policy.reenters, only_idle),
         }
+    }
+
+    /// [`Arena::give_back`], for a source of chunks that `reenters` the heap or does not.
+    #[inline(never)] // Its frame would lie on the stack under the giving back of pages too.
+    fn give_back_chunks<P: Platform, S: Source + ?Sized>(
+        &self,
+        source: &S,
+        reenters: bool,
+        only_idle: bool,
+    ) {
         // Not `for_each_region`, whose reference would outlive a chunk.
         let mut from = Some(0);
-        self.source_calls.run_if::<P>(policy.reenters, || {
+        self.source_calls.run_if::<P>(reenters, || {
             while let Some(address) = from
                 && let mut held = self.lock::<P>()
                 && let Some(region) = held.regions.from(address)
@@ -276,6 +286,7 @@ impl Arena {
     }
 
     /// Tells `source` of the long free ranges in its chunks, if its policy asks for that.
+    #[inline(never)]
     pub(crate) fn discard<P: Platform, S: Source + ?Sized>(&self, source: &S) {
         let policy = Policy::of(source);
         if !policy.discards {

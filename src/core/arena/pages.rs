@@ -153,22 +153,10 @@ impl Arena {
         pages: &dyn Pages,
         run: &Range<usize>,
     ) -> Result<(), SourceError> {
-        let (mut widest, page) = (pages.extent(run), pages.page_size());
-        let held = self.lock::<P>();
-        if held.window_at(run.start).is_some() {
+        let (Some(widest), page) = (self.room_for_window::<P>(pages, run)?, pages.page_size())
+        else {
             return Ok(());
-        }
-        let [below, above] = held.regions.around(run.start);
-        if let Some(below) = below {
-            widest.start = widest.start.max((below.last() | (page - 1)) + 1);
-        }
-        if let Some(above) = above {
-            widest.end = widest.end.min(above.start & !(page - 1));
-        }
-        drop(held);
-        if !widest.contains(&run.start) {
-            return Err(SourceError::Region(RegionError::Overlaps));
-        }
+        };
         // The header needs pages in a row. Where those are short, a narrower window needs fewer.
         let mut reach = widest
             .len()
@@ -183,10 +171,50 @@ impl Arena {
                 header => break (header?, bounds),
             }
         };
-        // SAFETY: the header has just been lent, with that length. If the window is not added, nobody
-        // else has seen it.
+        // SAFETY: the header has just been lent, with that length.
+        unsafe { self.open_window::<P>(pages, header, bounds) };
+        Ok(())
+    }
+
+    /// The addresses around the start of `run` that a window may have, unless one has it already.
+    #[inline(never)] // Here and in the next, so that the frame is not on the stack under a loan.
+    fn room_for_window<P: Platform>(
+        &self,
+        pages: &dyn Pages,
+        run: &Range<usize>,
+    ) -> Result<Option<Range<usize>>, SourceError> {
+        let (mut widest, page, held) = (pages.extent(run), pages.page_size(), self.lock::<P>());
+        if held.window_at(run.start).is_some() {
+            return Ok(None);
+        }
+        let [below, above] = held.regions.around(run.start);
+        if let Some(below) = below {
+            widest.start = widest.start.max((below.last() | (page - 1)) + 1);
+        }
+        if let Some(above) = above {
+            widest.end = widest.end.min(above.start & !(page - 1));
+        }
+        match widest.contains(&run.start) {
+            true => Ok(Some(widest)),
+            false => Err(SourceError::Region(RegionError::Overlaps)),
+        }
+    }
+
+    /// Adds a window with these `bounds`, or gives its `header` back if another CPU has been quicker.
+    ///
+    /// # Safety
+    ///
+    /// `pages` has lent the header to the caller, and it is long enough for such a window.
+    #[inline(never)]
+    unsafe fn open_window<P: Platform>(
+        &self,
+        pages: &dyn Pages,
+        header: Range<usize>,
+        bounds: Range<usize>,
+    ) {
+        // SAFETY: the caller gives up the header. If the window is not added, nobody else has seen it.
         unsafe {
-            let window = Window::write(header.clone(), bounds.clone(), page);
+            let window = Window::write(header.clone(), bounds.clone(), pages.page_size());
             let mut held = self.lock::<P>();
             held.count_in(header.len());
             if held.regions.overlaps(bounds.start, bounds.end - 1) {
@@ -195,7 +223,6 @@ impl Arena {
                 held.regions.insert(&window.region);
             }
         }
-        Ok(())
     }
 
     /// Gives back `part`, then the leaves that only it needed, and the window if that leaves it empty.

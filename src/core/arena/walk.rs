@@ -135,6 +135,7 @@ impl Arena {
         counter: Option<(&Gauge, usize)>,
         thorough: bool,
     ) -> Option<Found> {
+        debug_assert!(need.size() > 0 && need.size().is_multiple_of(QUANTUM));
         let (len, align, mut held) = (need.size(), need.align(), self.lock::<P>());
         let range = match held.find(len, align) {
             Some((range, ..)) => range,
@@ -166,6 +167,7 @@ impl Arena {
     /// Allocates a block of `need` for the heap's own use in the oldest region, if that has room and the
     /// caller `has_time` to look. A block that lasts then keeps no later region from being removed.
     #[cold]
+    #[inline(never)]
     pub(crate) fn alloc_in_eldest<P: Platform>(
         &self,
         need: Layout,

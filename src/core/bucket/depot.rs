@@ -52,9 +52,7 @@ unsafe impl Send for Nodes {}
 
 /// One zone's free items that no CPU has. It starts as all zeroes.
 ///
-/// It fills a cache line. With a count of requests too, padding it would take two.
-#[cfg_attr(feature = "count-requests", repr(align(16)))]
-#[cfg_attr(not(feature = "count-requests"), repr(align(64)))]
+/// It is as long as a cache line, and those of the size classes each have one to themselves.
 pub(crate) struct Depot {
     /// The items. This lock also guards the gauges.
     nodes: Lock<Nodes>,

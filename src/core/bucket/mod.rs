@@ -45,8 +45,8 @@ pub(crate) struct Line<'a> {
 
 /// What became of an item that was freed after a miss.
 pub(crate) enum Spilled {
-    /// It is cached. To make room, this many others were written to the caller's places.
-    Cached(usize),
+    /// It is cached.
+    Cached,
     /// This CPU has no bucket for it.
     Refused,
     /// It is the newest in its bucket already.
@@ -57,7 +57,7 @@ pub(crate) enum Spilled {
 /// this value, so it may move.
 #[repr(C)]
 pub(crate) struct Caches<P, A: ?Sized = [Port]> {
-    /// The size classes' depots.
+    /// The size classes' depots. They come first, and so start on a cache line.
     pub(crate) depots: [Depot; CLASSES],
     /// The raw memory.
     pub(crate) arena: Arena,
@@ -112,43 +112,39 @@ impl<P: Platform> Caches<P> {
     }
 
     /// Caches `item` after a miss. A full bucket first gives half of its items to the depot, if that
-    /// holds fewer than `capacity`, or else some to `overflow` for the caller to release.
+    /// holds fewer than `capacity`, or else up to `most` to `overflow`, which runs under the guard.
     ///
     /// # Safety
     ///
-    /// `item` is a live item of the zone, which the caller gives up if it is cached.
+    /// `item` is a live item of the zone, which the caller gives up if it is cached. `most` is not 0.
     #[inline(always)]
     pub(crate) unsafe fn spill(
         &self,
         line: &Line,
         capacity: usize,
         item: Item,
-        overflow: &mut [Place],
+        most: usize,
+        overflow: impl FnOnce(&[Item]),
     ) -> Spilled {
         let spilled = self.with_own_bucket(line, |bucket| {
             if bucket.newest(1) == [item] {
                 return Some(Spilled::Twice);
             }
-            let mut overflowed = 0;
             if bucket.len() == bucket.depth() {
                 let half = bucket.newest(bucket.depth() / 2);
                 // SAFETY: these are the bucket's newest items, and it gives up those that move.
                 unsafe {
                     let mut moved = self.deposit(line, capacity, half);
                     if moved == 0 {
-                        overflowed = overflow.len().min(half.len());
-                        let items = bucket.newest(overflowed).as_ptr();
-                        overflow
-                            .as_mut_ptr()
-                            .copy_from_nonoverlapping(items.cast(), overflowed);
-                        moved = overflowed;
+                        moved = most.min(half.len());
+                        overflow(bucket.newest(moved));
                     }
                     bucket.set_len(bucket.len() - moved);
                 }
             }
             // SAFETY: the guard is held, the bucket has room, and one place is written.
             unsafe { bucket.fill(1, |places| usize::from(*places[0].write(item) == item)) };
-            Some(Spilled::Cached(overflowed))
+            Some(Spilled::Cached)
         });
         spilled.unwrap_or(Spilled::Refused)
     }

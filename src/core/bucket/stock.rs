@@ -80,6 +80,7 @@ impl Stock {
     }
 
     /// Takes the items of `other`, which nobody else uses, with the nodes that they are in.
+    #[inline(never)] // Its places would lie on the stack under its caller's shortages too.
     pub(crate) fn absorb<P: Platform>(&self, ports: &Ports, other: &Self) {
         let mut places = [Place::uninit(); DEPTH];
         while other.len() > 0 {

@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 
 use super::global::raw;
 use super::nested::is_nested;
-use super::shortage::{Awaited, Supply, first_result};
+use super::shortage::{Awaited, Supply, keeping};
 use super::{Reclaim, until_served};
 use crate::core::arena::{Arena, Found, Item, Need};
 use crate::core::region::{padded, pointer, widened};
@@ -186,8 +186,11 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             return None;
         }
         let attempt = || self.search(need, flags);
-        let found = attempt()
-            .or_else(|| first_result(attempt, |it| self.shortage(need.into(), flags, it)))?;
+        let mut found = attempt();
+        if found.is_none() {
+            self.shortage(need.into(), flags, &mut keeping(&mut found, attempt));
+        }
+        let found = found?;
         Some(if flags.contains(AllocFlags::ZERO) {
             found.zeroed()
         } else {
@@ -234,7 +237,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         let recount = || self.used.set(self.used.get() - from + to);
         // SAFETY: the caller owns the block, and uses only the result. A new block is distinct from
         // it, and both have at least the smaller size.
-        let mut attempt = || unsafe {
+        let attempt = || unsafe {
             let mut held = self.arena.lock::<P>();
             match held.resize(at, from, to) {
                 Some(true) => {
@@ -254,19 +257,15 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             recount();
             Some(pointer(lower))
         };
-        // Through a pointer, so that the attempt is compiled once.
-        first_result(&mut attempt, |attempt| {
+        let (mut resized, block, grows_from) = (None, need, from);
+        {
+            // Through a pointer, so that the attempt is compiled once.
+            let attempt: &mut dyn FnMut() -> bool = &mut keeping(&mut resized, attempt);
             if !core::hint::black_box(&mut *attempt)() {
-                self.shortage(
-                    Need {
-                        block: need,
-                        grows_from: from,
-                    },
-                    flags,
-                    attempt,
-                );
+                self.shortage(Need { block, grows_from }, flags, attempt);
             }
-        })
+        }
+        resized
     }
 }
 

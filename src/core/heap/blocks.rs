@@ -36,6 +36,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Allocates a zeroed block of `layout`, which is large, from a heap whose source zeroes its chunks.
+    #[inline(never)]
     pub(super) fn alloc_untouched(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         let need = Layout::from_size_align(padded(layout.size()), layout.align()).ok()?;
         if !self.may_miss(flags, None) {
@@ -44,8 +45,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let search = || {
             (self.arena()).search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
         };
-        search()
-            .or_else(|| self.after_shortage(need, flags, search))
+        self.despite_shortage(need, flags, search)
             .map(Found::zeroed)
     }
 
@@ -89,8 +89,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             return None;
         }
         let need = Layout::from_size_align(block_len(layout.size()), layout.align()).ok()?;
-        let attempt = || self.search(need, flags);
-        let block = attempt().or_else(|| self.after_shortage(need, flags, attempt));
+        let block = self.despite_shortage(need, flags, || self.search(need, flags));
         if block.is_none() {
             self.count_failure(layout.size());
         }
@@ -126,14 +125,8 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a block for the heap's own use, by every means that `flags` allow. Its `layout` is
     /// whole quanta, and not empty.
     pub(crate) fn alloc_metadata(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
-        let attempt = || {
-            Some(
-                self.arena()
-                    .search::<P>(layout, None, flags.may_reclaim())?
-                    .block,
-            )
-        };
-        attempt().or_else(|| self.after_shortage(layout, flags, attempt))
+        let search = || self.arena().search::<P>(layout, None, flags.may_reclaim());
+        self.despite_shortage(layout, flags, || Some(search()?.block))
     }
 
     /// Frees `block` after a miss.
@@ -163,7 +156,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 |ranges| ranges.free(at, len).then(|| counter.sub(amount)).is_some(),
             );
             if !is_freed {
-                self.free_in_slab(block, len);
+                self.release(block, len);
             }
             let policy = Policy::of(&self.supply.source);
             if policy.lends && len > MAX_SIZE && len >= policy.huge {
@@ -173,18 +166,23 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.zones.follow_share(AllocFlags::empty());
     }
 
-    /// Frees `item`, of `len` bytes, which the map does not show as a block. So it is in a slab, or else
-    /// it is reported.
+    /// Frees `block`, whose length is `len`, to its slab or the free ranges, or else reports it.
     ///
     /// # Safety
     ///
     /// As for [`Core::free`].
     #[inline(never)]
-    unsafe fn free_in_slab(&self, item: Item, len: usize) {
-        match SizeClass::of(len) {
-            // SAFETY: the caller gives the item up.
-            Some(class) => unsafe { self.zones.release(class, &[item]) },
-            None => self.arena().lock::<P>().report_bad_free(item.addr().get()),
+    pub(super) unsafe fn release(&self, block: Item, len: usize) {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            if let Some(class) = SizeClass::of(len) {
+                return self.zones.release(class, &[block]);
+            }
+            let (mut held, at) = (self.arena().lock::<P>(), block.addr().get());
+            if !held.try_release(at, len) {
+                held.report_bad_free(at);
+            }
+            self.zones.large.sub(len);
         }
     }
 
@@ -253,16 +251,8 @@ impl<P: Platform, S: Source> Core<P, S> {
                 Some(Ok(pointer(to)))
             })
         };
-        let resized = attempt().or_else(|| {
-            self.after_shortage(
-                Need {
-                    block: need,
-                    grows_from: old,
-                },
-                flags,
-                attempt,
-            )
-        });
+        let (block, grows_from) = (need, old);
+        let resized = self.despite_shortage(Need { block, grows_from }, flags, attempt);
         if resized.is_none() {
             self.count_failure(new.size());
         }

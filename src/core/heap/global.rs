@@ -207,8 +207,11 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     ) -> Option<Item> {
         // SAFETY: the caller promises a valid layout.
         unsafe {
-            (heap.large_hit(Layout::from_size_align_unchecked(size, align)))
-                .or_else(|| Self::alloc_missed(align, size, flags, heap))
+            let layout = Layout::from_size_align_unchecked(size, align);
+            if let Some(block) = heap.large_hit(layout) {
+                return Some(block);
+            }
+            Self::alloc_missed(align, size, flags, heap)
         }
     }
 
@@ -230,7 +233,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if !heap.core().may_miss(flags, None) {
             return None;
         }
-        (heap.core().alloc_at_once(layout, flags)).or_else(|| heap.core().persist(layout, flags))
+        match heap.core().alloc_at_once(layout, flags) {
+            Some(block) => Some(block),
+            None => heap.core().persist(layout, flags),
+        }
     }
 
     /// Frees a block that is not a small hit.

@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 
 use super::nested::is_nested;
 use super::reclaim::dissolve_one;
-use super::shortage::{Cached, borrow_for, first_result};
+use super::shortage::{Cached, borrow_for, keeping};
 use super::{Core, Reclaim};
 use crate::core::arena::{Arena, Item, Need};
 use crate::core::bucket::{Reach, Stock};
@@ -49,10 +49,10 @@ impl<P: Platform, S: Source> Core<P, S> {
     ///
     /// `primary` is alive.
     #[inline(always)]
-    pub(crate) unsafe fn new_record(
+    pub(crate) unsafe fn new_record<C: Callbacks + 'static>(
         &self,
         (config, flags): (&ZoneConfig, AllocFlags),
-        callbacks: impl Callbacks + 'static,
+        callbacks: impl FnOnce() -> C,
         keeps_state: bool,
         primary: Option<NonNull<Record>>,
     ) -> Option<NonNull<Record>> {
@@ -64,11 +64,14 @@ impl<P: Platform, S: Source> Core<P, S> {
         self.expect_named_zones();
         // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
         unsafe {
-            let layout = Record::layout(config, &callbacks)?.0;
-            let block = (self
+            let layout = Record::layout::<C>(config)?.0;
+            let block = match self
                 .arena()
-                .alloc_in_eldest::<P>(layout, flags.may_reclaim()))
-            .or_else(|| self.alloc_metadata(layout, flags))?;
+                .alloc_in_eldest::<P>(layout, flags.may_reclaim())
+            {
+                Some(block) => block,
+                None => self.alloc_metadata(layout, flags)?,
+            };
             Record::write(block, config, callbacks, keeps_state, primary)
         }
     }
@@ -164,6 +167,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Looks for free items in the caches of a zone that has its maximum, before and after it runs the
     /// zone's action.
+    #[inline(never)] // Its frame would lie on the stack under a shortage too.
     fn at_limit(&self, zone: &NamedZone<P>, flags: AllocFlags) -> Result<Item, AllocError> {
         let hunt = || {
             self.lift_quarantine(zone);
@@ -198,7 +202,8 @@ impl<P: Platform, S: Source> Core<P, S> {
             result => Some(result),
         };
         loop {
-            let result = first_result(&mut attempt, |attempt| self.make_room_for(zone, attempt));
+            let mut result = None;
+            self.make_room_for(zone, &mut keeping(&mut result, &mut attempt));
             match result {
                 Some(Err(AllocError::OutOfMemory)) => {
                     self.widen(&zone.record.keg_record().stock)?
@@ -209,7 +214,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// The shortage of the memory that the items of `zone` come from.
-    #[inline(never)]
+    #[inline(always)]
     fn make_room_for(&self, zone: &NamedZone<P>, attempt: &mut dyn FnMut() -> bool) {
         match (
             zone.record.item_layout().map(Into::into),
@@ -251,20 +256,26 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         // They are gathered apart, where neither a request nor this call's own shortage takes them.
         let (fresh, mut places) = (Stock::new(), [MaybeUninit::uninit()]);
-        let mut gather = || {
-            while fresh.len() < count {
-                if fresh.len() == fresh.places() {
-                    self.widen(&fresh)?;
-                }
-                let mut add = || zone.add_to(&fresh, &mut places, AllocFlags::empty());
+        zone.spare_stock(true);
+        let mut result = Ok(());
+        while result.is_ok() && fresh.len() < count {
+            let mut add = || {
+                zone.add_to(&fresh, &mut places, AllocFlags::empty())
+                    .map(drop)
+            };
+            result = if fresh.len() == fresh.places() {
+                self.widen(&fresh)
+            } else {
                 match add() {
                     Err(AllocError::OutOfMemory) => self.with_room_for(zone, add),
                     result => result,
-                }?;
-            }
-            self.stock_spares(zone)
-        };
-        let result = zone.sparing_stock(&mut gather);
+                }
+            };
+        }
+        if result.is_ok() {
+            result = self.stock_spares(zone);
+        }
+        zone.spare_stock(false);
         if result.is_ok() {
             zone.record
                 .keg_record()

@@ -172,7 +172,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 if debug::ON {
                     self.free_framed(debug::unlinked(block), None);
                 } else {
-                    self.free(block, self.arena().len_of::<P>(None, block.addr().get()));
+                    self.release(block, self.arena().len_of::<P>(None, block.addr().get()));
                 }
             }
         }
@@ -181,6 +181,7 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Does the deferred frees of `zone`. The items go past the caches, since its owner may be
     /// destroying it.
+    #[inline(never)]
     pub(crate) fn settle_zone(&self, zone: &NamedZone<P>) {
         if debug::ON {
             for item in zone.record.deferred.take::<P>() {

@@ -78,12 +78,14 @@ pub(super) enum Chore {
 type Chores<P, S> = fn(&Core<P, S>, Chore) -> bool;
 
 /// Dissolves one slab of `keg`, which is in `arena`, and says whether it had one with free items.
+#[inline(never)]
 pub(super) fn dissolve_one<P: Platform>(arena: &Arena, keg: &Keg) -> bool {
     keg.vacant.get() > 0 && keg.dissolve_one(&mut arena.lock::<P>())
 }
 
 impl<P: Platform, S: Source> Core<P, S> {
     /// Drains `zone` as `level` says, and frees what its keg has in stock.
+    #[inline(never)]
     pub(super) fn drain_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
         zone.drain(level.takes_from::<P>(&zone.record.depot, zone.ports()));
         zone.trim_stock();
@@ -97,11 +99,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             zone.flush(Reach::Everyone);
         }
         self.drain_zone(zone, level);
-        if let Some((arena, source)) = zone.record.own_memory() {
-            let keg = &zone.record.keg_record().keg;
-            while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
-            level.give_back::<P, _>(arena, source);
-        }
+        Self::give_back_own(zone, level);
     }
 
     /// Flushes the caches within `reach`, if there is one, and drains the size classes and the managed
@@ -133,6 +131,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Gives memory back to the heap's source, and to those of its managed zones.
+    #[inline(never)]
     pub(super) fn give_back(&self, level: Reclaim) {
         self.for_named_zones(Chore::GiveBack(level));
         while level.dissolves(&self.supply.source) && self.dissolve_one() {}
@@ -163,23 +162,37 @@ impl<P: Platform, S: Source> Core<P, S> {
                 (Chore::Settle, _) => self.settle_zone(&zone),
                 _ if !record.is_managed() => {}
                 (Chore::Drain(level, runs_hooks), _) if runs_hooks || !record.has_hooks => {
-                    // A hook that allocates must not come back here, or the stack would grow with
-                    // the number of items.
-                    let may_run_hooks = record.has_hooks && zone.has_idle_items();
-                    let held = zone.holdings();
-                    (self.fini_calls).run_if::<P>(may_run_hooks, || self.drain_zone(&zone, level));
-                    any |= may_run_hooks && zone.holdings() < held;
+                    any |= self.drain_managed(&zone, level);
                 }
-                (Chore::GiveBack(level), Some((arena, source))) => {
-                    let keg = &record.keg_record().keg;
-                    while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
-                    arena.give_back::<P, _>(source, level == Reclaim::Trim);
-                }
+                (Chore::GiveBack(level), Some(_)) => Self::give_back_own(&zone, level),
                 (Chore::Dissolve, None) => any |= dissolve_one::<P>(self.arena(), &record.keg),
                 _ => {}
             }
         }
         any
+    }
+
+    /// Drains `zone` for a reclaim of the whole heap, and says whether hooks have run.
+    #[inline(always)]
+    fn drain_managed(&self, zone: &NamedZone<P>, level: Reclaim) -> bool {
+        // A hook that allocates must not come back here, or the stack would grow with the number of
+        // items.
+        let (may_run_hooks, held) = (
+            zone.record.has_hooks && zone.has_idle_items(),
+            zone.holdings(),
+        );
+        (self.fini_calls).run_if::<P>(may_run_hooks, || self.drain_zone(zone, level));
+        may_run_hooks && zone.holdings() < held
+    }
+
+    /// Gives memory back to the source of `zone`, if it has its own.
+    #[inline(never)]
+    fn give_back_own(zone: &NamedZone<P>, level: Reclaim) {
+        if let Some((arena, source)) = zone.record.own_memory() {
+            let keg = &zone.record.keg_record().keg;
+            while level.dissolves(source) && dissolve_one::<P>(arena, keg) {}
+            level.give_back::<P, _>(arena, source);
+        }
     }
 
     /// Frees all that is cached, and dissolves the slabs, so that memory can be taken back.

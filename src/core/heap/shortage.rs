@@ -214,32 +214,32 @@ impl<S: Source> Supply<S> {
     }
 }
 
-/// What `attempt` gives in the end, if `shortage` is left to call it until it gives something.
+/// `attempt`, as a shortage calls it: it says whether it has given something, and leaves that in `result`.
 #[inline(always)]
-pub(super) fn first_result<T>(
-    mut attempt: impl FnMut() -> Option<T>,
-    shortage: impl FnOnce(&mut dyn FnMut() -> bool),
-) -> Option<T> {
-    let mut result = None;
-    shortage(&mut || {
-        result = attempt();
+pub(super) fn keeping<'a, T>(
+    result: &'a mut Option<T>,
+    mut attempt: impl FnMut() -> Option<T> + 'a,
+) -> impl FnMut() -> bool + 'a {
+    move || {
+        *result = attempt();
         result.is_some()
-    });
-    result
+    }
 }
 
 impl<P: Platform, S: Source> Core<P, S> {
-    /// Makes room for a block of `need` as far as `flags` allow, until `attempt` gives something.
+    /// What `attempt` gives, at once or after room is made for a block of `need` as far as `flags` allow.
     #[inline(always)]
-    pub(super) fn after_shortage<T>(
+    pub(super) fn despite_shortage<T>(
         &self,
         need: impl Into<Need>,
         flags: AllocFlags,
-        attempt: impl FnMut() -> Option<T>,
+        mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        first_result(attempt, |attempt| {
-            self.shortage(need.into(), flags, attempt)
-        })
+        let mut result = attempt();
+        if result.is_none() {
+            self.shortage(need.into(), flags, &mut keeping(&mut result, attempt));
+        }
+        result
     }
 
     /// The bytes that it has, or `usize::MAX` if its source may lend more.
@@ -295,8 +295,8 @@ pub(crate) trait Borrower: Sync {
     fn available(&self) -> usize;
 
     /// Gives pages back until `attempt`, at a request for frames that is like `need`, succeeds. It goes
-    /// to the same lengths as for a request of its own, and waits for no other CPU.
-    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool);
+    /// to the same lengths as for a request of its own, waits for no other CPU, and says whether it did.
+    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool) -> bool;
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> {
@@ -304,16 +304,18 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
         self.arena().available()
     }
 
-    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool) {
-        let (core, source) = (self.core(), &self.supply().source);
+    fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool) -> bool {
+        let (core, source, mut is_served) = (self.core(), &self.supply().source, false);
         let attempt = &mut || {
             core.arena().give_back::<P, S>(source, false);
-            attempt()
+            is_served = attempt();
+            is_served
         };
         if core.may_lock_any(AllocFlags::empty()) && !attempt() {
             let heap = (core.arena(), source, core);
             (core.supply.hooks).shortage::<P, S>(heap, (need.into(), false), attempt);
         }
+        is_served
     }
 }
 
@@ -368,22 +370,37 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
 ) -> Result<R, AllocError> {
     let mut has_flushed = false;
     loop {
-        let error = match attempt(flags - AllocFlags::WAIT) {
-            Err(error) if flags.contains(AllocFlags::WAIT) && is_shortage(error) => error,
+        match attempt(flags - AllocFlags::WAIT) {
+            Err(error)
+                if flags.contains(AllocFlags::WAIT)
+                    && is_shortage(error)
+                    && wait(&heaps, flags, (need, zone), has_flushed) => {}
             result => return result,
-        };
-        if heaps.clone().into_iter().any(H::is_interrupted)
-            || need
-                .is_some_and(|need| !heaps.clone().into_iter().any(|it| it.could_ever_hold(need)))
-        {
-            return Err(error);
         }
-        // The first round does not sleep, since what idle pinned CPUs hold may be enough.
-        if core::mem::replace(&mut has_flushed, true) && !P::wait() {
-            P::fatal(&Fault::new(FaultKind::CannotWait, 0).in_zone(zone));
-        }
-        if flags.may_reclaim() {
-            heaps.clone().into_iter().for_each(H::flush_everyone);
-        }
+        has_flushed = true;
     }
+}
+
+/// What [`until_served`] does between two attempts. It says whether another is worth making.
+#[cold]
+#[inline(never)]
+fn wait<'a, P: Platform, H: Awaited<P> + ?Sized + 'a>(
+    heaps: &(impl IntoIterator<Item = &'a H> + Clone),
+    flags: AllocFlags,
+    (need, zone): (Option<Layout>, &'static str),
+    has_flushed: bool,
+) -> bool {
+    let heaps = || heaps.clone().into_iter();
+    let is_hopeless = |need| !heaps().any(|heap| heap.could_ever_hold(need));
+    if heaps().any(H::is_interrupted) || need.is_some_and(is_hopeless) {
+        return false;
+    }
+    // The first round does not sleep, since what idle pinned CPUs hold may be enough.
+    if has_flushed && !P::wait() {
+        P::fatal(&Fault::new(FaultKind::CannotWait, 0).in_zone(zone));
+    }
+    if flags.may_reclaim() {
+        heaps().for_each(H::flush_everyone);
+    }
+    true
 }

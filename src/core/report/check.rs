@@ -5,9 +5,11 @@ use crate::core::arena::{Arena, Item, Tally};
 use crate::core::debug;
 use crate::core::heap::{BareHeap, Core, HeapOn};
 use crate::core::source::Source;
-use crate::core::zone::HANDFUL;
 use crate::platform::Platform;
 use crate::platform::inconsistency::{Inconsistency, ensure};
+
+/// The cached items that are compared with the others at once.
+const BATCH: usize = 32;
 
 impl<P: Platform, S: Source> Core<P, S> {
     /// Shows `visit` the address of each cached or stocked item of `view` that is within reach. It
@@ -22,10 +24,11 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Checks that each of those items has left the keg, which is in `arena`, and is there only once.
+    #[inline(never)] // Its batch would lie on the stack under the walk over the zones too.
     fn check_idle_items(&self, view: View, arena: &Arena) -> Result<(), Inconsistency> {
-        // With nowhere to list them all, it compares a handful at a time with all the others.
-        for first in (0..).step_by(HANDFUL) {
-            let (mut batch, mut seen, mut twice) = ([0; HANDFUL], 0_usize, 0);
+        // With nowhere to list them all, it compares a batch at a time with all the others.
+        for first in (0..).step_by(BATCH) {
+            let (mut batch, mut seen, mut twice) = ([0; BATCH], 0_usize, 0);
             self.for_each_idle(view, &mut |at| {
                 if let Some(nth) = seen.checked_sub(first) {
                     if batch.contains(&at) {
@@ -44,7 +47,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                     at,
                 )?;
             }
-            if seen <= first + HANDFUL {
+            if seen <= first + BATCH {
                 break;
             }
         }

@@ -154,13 +154,13 @@ impl<P: Platform> Zones<P> {
     /// It is a live item of `class`, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_missed(&self, class: SizeClass, item: Item) {
-        let (line, mut overflow) = (self.class_line(class), NO_ITEMS);
+        let line = self.class_line(class);
         let capacity = self.caches.share.capacity(class.size(), false);
         // SAFETY: the caller gives up the item, and the bucket those that overflow.
         unsafe {
-            match self.caches.spill(&line, capacity, item, &mut overflow) {
-                Spilled::Cached(0) => {}
-                Spilled::Cached(count) => self.release(class, written(&overflow, count)),
+            let overflow = |items: &[Item]| self.release(class, items);
+            match self.caches.spill(&line, capacity, item, BATCH, overflow) {
+                Spilled::Cached => {}
                 Spilled::Refused => self.release(class, &[item]),
                 Spilled::Twice => {
                     BadFree(FaultKind::DoubleFree, item.addr().get()).report::<P>(Fault::HEAP)

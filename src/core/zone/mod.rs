@@ -42,7 +42,7 @@ use class::Class;
 use registry::Registry;
 
 /// The most items that are kept on the stack, on their way into or out of a zone.
-pub(crate) const HANDFUL: usize = 32;
+pub(crate) const HANDFUL: usize = 16;
 
 /// Places for that many.
 type Handful = [Place; HANDFUL];

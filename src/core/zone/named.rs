@@ -170,20 +170,26 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     #[inline(never)]
     pub(crate) unsafe fn free(&self, item: Item) {
         let (caches, line, capacity) = (&self.zones.caches, self.line(), self.capacity());
-        let mut overflow = NO_ITEMS;
+        // The items wait here until the guard is left, since no hook may run under it.
+        let (mut leaving, mut count) = (NO_ITEMS, 0);
+        let mut overflow = |items: &[Item]| {
+            (leaving.iter_mut().zip(items)).for_each(|(place, &item)| _ = place.write(item));
+            count = items.len();
+        };
         // SAFETY: the caller gives up the item, and the bucket those that overflow.
         unsafe {
-            let count = match caches.spill(&line, capacity, item, &mut overflow) {
-                Spilled::Cached(count) => count,
+            match caches.spill(&line, capacity, item, HANDFUL, &mut overflow) {
+                Spilled::Cached => {}
                 Spilled::Refused if !self.record.depot.is_newest::<P>(self.ports(), item) => {
-                    overflow[0].write(item);
-                    1 - caches.deposit(&line, capacity, &[item])
+                    if caches.deposit(&line, capacity, &[item]) == 0 {
+                        overflow(&[item]);
+                    }
                 }
                 _ => BadFree(FaultKind::DoubleFree, item.addr().get()).report::<P>(self.name()),
-            };
+            }
             if count > 0 {
                 self.uncount(count);
-                self.release(written(&overflow, count));
+                self.release(written(&leaving, count));
             }
         }
     }

@@ -11,6 +11,7 @@ use crate::core::debug::{self, Account, Frame, IfOn, Queue};
 use crate::core::region::padded;
 use crate::core::size_class::QUANTUM;
 use crate::core::source::Source;
+use crate::platform::CACHE_LINE;
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicUsize, Gauge};
 
@@ -81,16 +82,22 @@ static NO_MEMORY: Arena = Arena::new();
 impl Record {
     /// The layout of the block for a zone with `config` and hooks of type `C`, and the offsets in it of
     /// the hooks and of any arena.
-    pub(crate) fn layout<C>(config: &ZoneConfig, _callbacks: &C) -> Option<(Layout, usize, usize)> {
+    pub(crate) fn layout<C>(config: &ZoneConfig) -> Option<(Layout, usize, usize)> {
         let arena = config
             .source
             .map_or(Layout::new::<()>(), |_| Layout::new::<Arena>());
         let (layout, callbacks_at) = Layout::new::<Self>().extend(Layout::new::<C>()).ok()?;
         let (layout, arena_at) = layout.extend(arena).ok()?;
-        Some((layout.pad_to_align(), callbacks_at, arena_at))
+        // Its depot is written by every CPU, so it shares no cache line with a neighbour.
+        Some((
+            layout.align_to(CACHE_LINE).ok()?.pad_to_align(),
+            callbacks_at,
+            arena_at,
+        ))
     }
 
-    /// Makes a record that is not listed yet.
+    /// Makes a record that is not listed yet. The `callbacks` are made here, and so are not on the stack
+    /// while the caller looks for memory.
     ///
     /// # Safety
     ///
@@ -99,11 +106,12 @@ impl Record {
     pub(crate) unsafe fn write<C: Callbacks + 'static>(
         block: Item,
         config: &ZoneConfig,
-        callbacks: C,
+        callbacks: impl FnOnce() -> C,
         keeps_state: bool,
         primary: Option<NonNull<Self>>,
     ) -> Option<NonNull<Self>> {
-        let (layout, callbacks_at, arena_at) = Self::layout(config, &callbacks)?;
+        let (layout, callbacks_at, arena_at) = Self::layout::<C>(config)?;
+        let callbacks = callbacks();
         let no_buckets = config.flags.contains(ZoneFlags::NO_BUCKETS);
         // SAFETY: the block has room for each part at its offset, and the primary is alive. Nobody
         // uses `NO_MEMORY`, and an arena may be moved, so a copy of its bytes is a new value.
@@ -156,7 +164,7 @@ impl Record {
                     quarantine: Queue::new(),
                     spares: Queue::new(),
                 }),
-                len: padded(layout.size()),
+                len: layout.size(),
             });
         }
         Some(block.cast())

@@ -344,17 +344,14 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         })
     }
 
-    /// Runs `work`, which adds to its keg's stock, and so should not lose that to its own shortages.
-    pub(crate) fn sparing_stock<R>(&self, work: impl FnOnce() -> R) -> R {
+    /// Says that a call `begins` or ends which adds to its keg's stock, and so should not lose that to its
+    /// own shortages.
+    pub(crate) fn spare_stock(&self, begins: bool) {
         let owner = self.owner();
-        owner
-            .stock
-            .locked::<P, _>(self.ports(), || owner.stocking.add(1));
-        let result = work();
-        owner
-            .stock
-            .locked::<P, _>(self.ports(), || owner.stocking.sub(1));
-        result
+        owner.stock.locked::<P, _>(self.ports(), || match begins {
+            true => owner.stocking.add(1),
+            false => owner.stocking.sub(1),
+        });
     }
 
     /// The items that it and its keg's stock hold.
@@ -368,6 +365,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     }
 
     /// Frees what its keg has in stock beyond the reserve, unless items are never freed.
+    #[inline]
     pub(crate) fn trim_stock(&self) {
         let owner = self.owner();
         if owner.stock.places() > 0 && owner.stocking.get() == 0 && !self.never_frees() {

@@ -184,7 +184,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         if zero_first && keeps_state {
             return Err(ZoneError::ZeroingRefused);
         }
-        let plugged = Plugged {
+        let plugged = || Plugged {
             hooks: self.hooks.clone(),
             size: self.as_store.map_or(self.config.size, |_| 0),
             zero_first,
