@@ -208,7 +208,7 @@ fn machine() -> Result<String> {
 
 /// A sentence with the peers' versions.
 fn peers() -> Result<String> {
-    let tree = "tree --package umalloc-stress --package umalloc-measure --all-features";
+    let tree = "tree --package umalloc-stress --all-features";
     let tree = cargo(&format!("{tree} --depth 1 --prefix none")).read()?;
     let is_peer = |line: &&str| {
         ["alloc", "talc", "rlsf"]

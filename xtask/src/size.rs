@@ -42,11 +42,12 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// The bytes of code, constants and initialised data of `tests/kernel/size` with `feature`.
+/// The bytes of code, constants and initialised data of `tests/bare-metal/code-size` with `feature`.
 fn weigh(profile: &str, feature: &str) -> Result<u64> {
     let target = archive::target(Arch::X86_64);
-    let args =
-        format!("build --quiet {PACKAGE} --package size --profile {profile} --features={feature}");
+    let args = format!(
+        "build --quiet {PACKAGE} --package code-size --profile {profile} --features={feature}"
+    );
     // A panic's location is in the program, and the checkout's path should not count.
     let remap = format!("--remap-path-prefix={}=umalloc", paths::root().display());
     sysroot::cargo(
@@ -59,7 +60,7 @@ fn weigh(profile: &str, feature: &str) -> Result<u64> {
     let program = paths::scratch("size")
         .join(target)
         .join(profile)
-        .join("size");
+        .join("code-size");
     let [text, data, _] = sections(&program)?;
     Ok(text + data)
 }

@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Builds `tests/kernel/stack` with `profile` and `features`, runs it, and gives its largest figure.
+/// Builds `tests/bare-metal/stack-depth` with `profile` and `features`, runs it, and gives its largest figure.
 fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
     tools::require(&[arch.tool()])?;
     cargo(
@@ -63,7 +63,7 @@ fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
     .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
     .run()?;
     let built = paths::scratch("stack").join(sysroot::name(arch.target()));
-    let program = built.join(profile).join("stack");
+    let program = built.join(profile).join("stack-depth");
 
     let model = arch.default_model();
     let machine = format!("{} -cpu {model} -m 256", arch.machine());
@@ -79,6 +79,6 @@ fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
 
 /// Cargo's `task` on the program.
 fn cargo(arch: Arch, task: &str) -> Result<Command> {
-    let args = format!("{task} {PACKAGE} --package stack");
+    let args = format!("{task} {PACKAGE} --package stack-depth");
     sysroot::cargo("stack", arch.target(), &args, &[])
 }

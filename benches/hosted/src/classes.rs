@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use fastrand::Rng;
 use umalloc::size_class::SizeClass;
 
-use crate::sizes::spread;
 use crate::workload::Worker;
+use umalloc_hosted_tests::sizes::spread;
 
 /// The largest size that has a class.
 pub const LARGEST: usize = 32 << 10;

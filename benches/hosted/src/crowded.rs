@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 use crate::play::Pass;
 use crate::region::PAGE;
-use crate::sizes::spread;
 use crate::trace::{Builder, Live, Trace};
+use umalloc_hosted_tests::sizes::spread;
 
 /// The steps of a crowded heap.
 pub const STEPS: usize = 200_000;

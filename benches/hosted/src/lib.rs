@@ -2,7 +2,7 @@
 //!
 //! Everything here that is timed is generic over a [`subject::Subject`], and so is compiled into
 //! the program that names the allocator, as a `#[global_allocator]` is. That is why the
-//! subcommands are in `../program`, and not here: code that is compiled into a library reaches
+//! subcommands are in `bin/umalloc-stress`, and not here: code that is compiled into a library reaches
 //! statics and thread-local data by a longer way, which would be timed too.
 
 pub mod arceos;
@@ -18,7 +18,6 @@ pub mod play;
 pub mod race;
 pub mod region;
 pub mod resident;
-pub mod sizes;
 pub mod space;
 pub mod subject;
 pub mod trace;

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
-use crate::sizes::spread;
 use crate::subject::{Align, Block, Subject};
+use umalloc_hosted_tests::sizes::spread;
 
 /// The number of blocks.
 const BLOCKS: u32 = 1_000_000;

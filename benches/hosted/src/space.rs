@@ -9,7 +9,7 @@ use umalloc::Heap;
 
 use crate::peers::OnRegion;
 use crate::region::PAGE;
-use crate::sizes::spread;
+use umalloc_hosted_tests::sizes::spread;
 
 /// Fills of one heap that a figure is the mean of.
 pub const ROUNDS: usize = 5;

@@ -1,6 +1,5 @@
-//! The subcommands of `umalloc-stress` that test. Those that measure are in `benches/hosted`.
+//! Tests of an allocator in a process. `umalloc-stress stress` and `soak` run [`checked`] at length.
 
 pub mod checked;
 pub mod json_edit;
-pub mod soak;
-pub mod stress;
+pub mod sizes;

@@ -8,8 +8,8 @@ use super::Arch;
 use crate::command::Run;
 use crate::{paths, sysroot};
 
-/// The cargo arguments that pick the kernel, which is a workspace of its own.
-pub const PACKAGE: &str = "--manifest-path tests/kernel/Cargo.toml";
+/// The cargo arguments that pick the workspace of the bare-metal programs, and by default the kernel.
+pub const PACKAGE: &str = "--manifest-path tests/bare-metal/Cargo.toml";
 
 /// How the heap protects each CPU's cache.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

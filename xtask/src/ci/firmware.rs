@@ -23,7 +23,8 @@ const RAM: u64 = 1536;
 pub fn run() -> Result<()> {
     tools::require(&[Tool::program("size", "binutils")])?;
     let cargo = |task| {
-        let what = "--package micro --bin firmware --no-default-features --features firmware";
+        let what =
+            "--package microcontrollers --bin firmware --no-default-features --features firmware";
         sysroot::cargo("micro", TARGET, &format!("{task} {PACKAGE} {what}"), &[])
     };
     cargo("clippy")?.lint()?;

@@ -75,7 +75,7 @@ pub fn test_32_bit() -> Result<()> {
 
 /// Runs the tests of `umalloc-stress` with 32-bit pointers.
 pub fn stress_32_bit() -> Result<()> {
-    on_32_bits("umalloc-stress --package umalloc-measure")
+    on_32_bits("umalloc-stress --package umalloc-hosted-tests")
 }
 
 /// Runs the tests of `package` as 32-bit programs.

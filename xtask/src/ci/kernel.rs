@@ -63,7 +63,7 @@ pub fn lint() -> Result<()> {
         }
     }
     for feature in ["", "talc", "umalloc"] {
-        let args = format!("clippy {PACKAGE} --package size --features={feature}");
+        let args = format!("clippy {PACKAGE} --package code-size --features={feature}");
         sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?.lint()?;
     }
     Ok(())

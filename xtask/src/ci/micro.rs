@@ -30,7 +30,7 @@ const BOARDS: [(&str, &str, &str); 3] = [
     ),
 ];
 
-/// Lints, builds and runs `tests/kernel/micro` for each of the [`BOARDS`].
+/// Lints, builds and runs `tests/bare-metal/microcontrollers` for each of the [`BOARDS`].
 pub fn run() -> Result<()> {
     tools::require(&[
         Tool::program("qemu-system-arm", "qemu-system-arm"),
@@ -42,7 +42,7 @@ pub fn run() -> Result<()> {
             sysroot::cargo(
                 "micro",
                 target,
-                &format!("{task} {PACKAGE} --package micro"),
+                &format!("{task} {PACKAGE} --package microcontrollers"),
                 &[],
             )
         };
@@ -50,7 +50,9 @@ pub fn run() -> Result<()> {
         cargo("rustdoc")?.lint()?;
         cargo("build --release")?.run()?;
 
-        let program = paths::scratch("micro").join(target).join("release/micro");
+        let program = paths::scratch("micro")
+            .join(target)
+            .join("release/microcontrollers");
         let mut qemu = qemu::command(emulator, &format!("{board} -semihosting"), &program);
         let outcome = qemu::run(&mut qemu, Duration::from_secs(120))?;
         let passed = outcome.status == Some(0) && outcome.serial.contains(&"passed".into());

@@ -19,7 +19,7 @@ const MACHINES: [(&str, &str, &str, &str); 4] = [
     ("riscv64imac-unknown-none-elf", "qemu-system-riscv64", "qemu-system-misc", "-machine virt -bios none"),
 ];
 
-/// Lints, builds and boots `tests/kernel/ports` on each of the [`MACHINES`].
+/// Lints, builds and boots `tests/bare-metal/interrupt-masking` on each of the [`MACHINES`].
 pub fn run() -> Result<()> {
     tools::require(&MACHINES.map(|(_, emulator, package, _)| Tool::program(emulator, package)))?;
     sysroot::prepare(&MACHINES.map(|machine| machine.0))?;
@@ -27,12 +27,19 @@ pub fn run() -> Result<()> {
         let cargo = |args: &str| sysroot::cargo("ports", target, args, &[]);
         // No other step lints the library's code for these architectures.
         cargo("clippy --package umalloc --no-default-features")?.lint()?;
-        cargo(&format!("clippy {PACKAGE} --package ports"))?.lint()?;
-        cargo(&format!("build --release {PACKAGE} --package ports"))?.run()?;
+        cargo(&format!("clippy {PACKAGE} --package interrupt-masking"))?.lint()?;
+        cargo(&format!(
+            "build --release {PACKAGE} --package interrupt-masking"
+        ))?
+        .run()?;
 
         let folder = paths::scratch("ports").join(sysroot::name(target));
         let machine = format!("{machine} -icount shift=0");
-        let mut qemu = qemu::command(emulator, &machine, &folder.join("release/ports"));
+        let mut qemu = qemu::command(
+            emulator,
+            &machine,
+            &folder.join("release/interrupt-masking"),
+        );
         let serial = qemu::run(&mut qemu, Duration::from_secs(120))?.serial;
         ensure!(serial.ends_with(&["passed".into()]), "{target} failed");
     }

@@ -6,8 +6,8 @@ use std::thread;
 use fastrand::Rng;
 
 use super::Worker;
-use crate::sizes::spread;
 use crate::subject::{Align, Block, Subject};
+use umalloc_hosted_tests::sizes::spread;
 
 /// The blocks that are kept.
 const BLOCKS: u32 = 4096;

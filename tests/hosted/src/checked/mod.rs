@@ -8,7 +8,8 @@ use std::{mem, slice, thread};
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use serde::Serialize;
-use umalloc_measure::sizes::spread;
+
+use crate::sizes::spread;
 
 /// What one generation of threads asks for. When it ends, the next inherits its blocks.
 #[derive(Clone, Copy, Debug)]

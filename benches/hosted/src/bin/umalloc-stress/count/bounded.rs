@@ -1,0 +1,276 @@
+//! `bounded`: the dearest single request with `NO_RECLAIM`, in heaps of many sizes and states.
+//!
+//! The first CPU makes all requests and the second all frees. So the first one's buckets hold less
+//! than a batch, and a run of requests that is longer includes a refill.
+
+use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use anyhow::Result;
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use umalloc::platform::{Guard, Hinted, Pinned, Platform};
+use umalloc::source::NoSource;
+use umalloc::{AllocFlags, HeapOn, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
+use umalloc_hosted_tests::sizes::spread;
+use umalloc_stress::peers::OnRegion;
+
+use super::{Count, count, record, rows};
+use crate::output::{Report, Section, Table, Verdict};
+use crate::simulated::Simulated;
+
+/// The most instructions for one request on x86_64, in any heap. The dearest makes a slab of the
+/// smallest items.
+const CEILING: f64 = 25_000.;
+
+/// The sizes of the heaps. Buckets are at their deepest in both of the last two.
+const HEAPS: [(&str, usize); 4] = [
+    ("128 KiB", 128 << 10),
+    ("8 MiB", 8 << 20),
+    ("320 MiB", 320 << 20),
+    ("1 GiB", 1 << 30),
+];
+
+/// A run of requests that empties a bucket which was refilled with a batch.
+const RUN: usize = 65;
+
+/// The size and alignment of the blocks that are asked for, and how many in a row.
+const BLOCKS: [(usize, usize, usize); 8] = [
+    (8, 8, RUN),
+    (360, 8, RUN),
+    (2048, 8, RUN),
+    (5000, 8, 17),
+    (64, 4096, 4),
+    (5000, 64 << 10, 4),
+    (40_000, 8, 4),
+    (3 << 20, 2 << 20, 2),
+];
+
+/// The items in the first zone's reserve.
+const RESERVE: usize = 4;
+
+/// The zones, and how many items are asked for in a row.
+const ZONES: [(ZoneConfig, usize); 4] = [
+    (ZoneConfig::new("reserved", 1000), RUN),
+    (ZoneConfig::new("small", 24), RUN),
+    (ZoneConfig::new("limited", 360).limit(40), 41),
+    (
+        ZoneConfig::new("kept", 5000).flags(ZoneFlags::NEVER_FREE),
+        8,
+    ),
+];
+
+/// Two CPUs that take turns, with the guard `G`.
+struct Turns<G>(PhantomData<G>);
+
+// SAFETY: one thread uses the heap, and changes its CPU only between calls. There are no interrupts.
+unsafe impl<G: Guard> Platform for Turns<G> {
+    type Guard = G;
+    type Interrupts = ();
+
+    unsafe fn mask_interrupts() {}
+
+    unsafe fn restore_interrupts((): ()) {}
+
+    #[inline(always)]
+    fn cpu() -> Option<usize> {
+        Simulated::cpu()
+    }
+}
+
+/// The heap that is counted.
+type Heap<G> = HeapOn<Turns<G>, NoSource, 2>;
+
+/// What is asked for.
+#[derive(Clone, Copy)]
+enum Request {
+    /// A block of the heap.
+    Block(Layout),
+    /// An item of the zone at this index.
+    Item(usize),
+}
+
+/// A request that was served.
+type Live = (Request, NonNull<u8>);
+
+/// A heap and its zones.
+struct Machine<'a, G: Guard> {
+    /// The heap.
+    heap: &'a Heap<G>,
+    /// Its zones.
+    zones: [Zone<&'a Heap<G>>; ZONES.len()],
+    /// The name of its guard, and of its size.
+    names: (&'a str, &'a str),
+}
+
+/// `try_alloc` out of line.
+#[inline(never)]
+fn counted_try_alloc<G: Guard>(heap: &Heap<G>, layout: Layout) -> Option<NonNull<u8>> {
+    heap.try_alloc(layout, AllocFlags::NO_RECLAIM).ok()
+}
+
+/// [`uma_zalloc`] out of line.
+#[inline(never)]
+fn counted_try_zalloc<G: Guard>(zone: &Zone<&Heap<G>>) -> Option<NonNull<u8>> {
+    uma_zalloc(zone, AllocFlags::NO_RECLAIM | AllocFlags::USE_RESERVE).ok()
+}
+
+/// A request for a block.
+fn block(size: usize, align: usize) -> Request {
+    Request::Block(Layout::from_size_align(size, align).expect("these layouts are valid"))
+}
+
+/// Each request that is counted, and how many of it in a row.
+fn runs() -> Vec<(Request, usize)> {
+    let blocks = BLOCKS.map(|(size, align, run)| (block(size, align), run));
+    let items = (ZONES.iter().enumerate()).map(|(index, zone)| (Request::Item(index), zone.1));
+    blocks.into_iter().chain(items).collect()
+}
+
+impl<G: Guard> Machine<'_, G> {
+    /// Makes an ordinary request, which is not counted.
+    fn ask(&self, request: Request) -> Option<Live> {
+        let result = match request {
+            Request::Block(layout) => self.heap.try_alloc(layout, AllocFlags::empty()),
+            Request::Item(index) => uma_zalloc(&self.zones[index], AllocFlags::empty()),
+        };
+        Some((request, result.ok()?))
+    }
+
+    /// Frees what this machine has served, on the second CPU, which then keeps none of it.
+    fn free(&self, live: impl IntoIterator<Item = Live>) {
+        Simulated::switch_to(1);
+        for (request, start) in live {
+            // SAFETY: callers pass each result of a request once, with that request.
+            unsafe {
+                match request {
+                    Request::Block(_) => self.heap.free(start),
+                    Request::Item(index) => uma_zfree(&self.zones[index], start),
+                }
+            }
+        }
+        self.heap.flush_this_cpu();
+        Simulated::switch_to(0);
+    }
+
+    /// Allocates about `bytes` more: half the time what will be counted, and otherwise any size.
+    fn fill(&self, live: &mut Vec<Live>, bytes: usize, rng: &mut Rng) {
+        let mut common = runs();
+        common.retain(|&(_, run)| run == RUN);
+        let goal = self.heap.totals().used + bytes;
+        while self.heap.totals().used < goal {
+            for _ in 0..(bytes >> 16).max(1) {
+                let any = block(spread(rng, 8, 32 << 10) as usize, 8);
+                live.extend(self.ask(common[rng.usize(..common.len())].0));
+                live.extend(self.ask(any));
+            }
+        }
+    }
+
+    /// Gives the first CPU deep buckets, with ordinary requests that stay `live`.
+    fn warm(&self, live: &mut Vec<Live>) {
+        for (request, run) in runs().into_iter().filter(|&(_, run)| run == RUN) {
+            let count = (self.heap.totals().total >> 16).min(4 * run);
+            live.extend((0..count).map_while(|_| self.ask(request)));
+        }
+    }
+
+    /// Counts each request of each run by itself.
+    fn count(&self, state: &str) {
+        let (guard, size) = self.names;
+        for (request, run) in runs() {
+            let mut served = Vec::new();
+            for _ in 0..run {
+                let (call, start) = match request {
+                    Request::Block(layout) => ("try_alloc", counted_try_alloc(self.heap, layout)),
+                    Request::Item(index) => ("uma_zalloc", counted_try_zalloc(&self.zones[index])),
+                };
+                record(&format!("{call}, {guard}, {state}"), size, 1);
+                let Some(start) = start else { break };
+                served.push((request, start));
+            }
+            self.free(served);
+        }
+    }
+}
+
+/// Takes a heap of `len` bytes through every state.
+fn probe_heap<G: Guard>(names: (&str, &str), len: usize) -> Result<()> {
+    let owner = OnRegion::<Heap<G>>::new(len);
+    let (heap, rng, mut live) = (owner.heap(), &mut Rng::with_seed(0), Vec::new());
+    let zones = ZONES.map(|(config, _)| Zone::new(heap, config));
+    let machine = Machine { heap, zones, names };
+    // This includes each zone's first use, which makes its record.
+    machine.count("fresh");
+
+    machine.zones[0].reserve(RESERVE)?;
+    machine.fill(&mut live, len / 3, rng);
+    machine.warm(&mut live);
+    machine.count("busy");
+
+    // With few holes, a batch comes from many slabs.
+    for (state, part) in [("a few holes", 32), ("fragmented", 2)] {
+        machine.warm(&mut live);
+        rng.shuffle(&mut live);
+        machine.free(live.split_off(live.len() - live.len() / part));
+        heap.reclaim(Reclaim::Drain);
+        machine.count(state);
+    }
+
+    for size in (3..=20).rev().map(|bits| 1 << bits) {
+        live.extend(std::iter::from_fn(|| machine.ask(block(size, 8))));
+    }
+    live.extend(std::iter::from_fn(|| machine.ask(Request::Item(0))));
+    machine.count("full");
+    machine.free(live);
+    Ok(heap.check()?)
+}
+
+/// Makes the requests that are counted.
+pub fn probe() -> Result<()> {
+    for (size, len) in HEAPS {
+        probe_heap::<Hinted>(("hinted", size), len)?;
+        probe_heap::<Pinned>(("pinned", size), len)?;
+    }
+    Ok(())
+}
+
+/// The results of `bounded`: the dearest request for each row and heap.
+#[derive(Serialize, Deserialize)]
+pub struct Bounded(pub Vec<Count>);
+
+/// Counts every request, and keeps the dearest.
+pub fn run() -> Result<Bounded> {
+    let mut dearest: Vec<Count> = Vec::new();
+    for count in count(["bounded"])? {
+        let is_same = |old: &&mut Count| old.row == count.row && old.column == count.column;
+        match dearest.iter_mut().find(is_same) {
+            Some(old) => old.instructions = old.instructions.max(count.instructions),
+            None => dearest.push(count),
+        }
+    }
+    dearest.sort_by(|a, b| a.row.cmp(&b.row));
+    Ok(Bounded(dearest))
+}
+
+impl Report for Bounded {
+    fn sections(&self) -> Vec<Section> {
+        let mut table = Table::new("call, guard, state / heap", HEAPS.map(|(name, _)| name));
+        for row in rows(&self.0) {
+            table.row(&row[0].row, row.iter().map(|count| count.instructions));
+        }
+        let caption = "Instructions in the dearest single request with `NO_RECLAIM`";
+        vec![Section::table("bounded", caption, &table)]
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        let verdict = |(name, _)| {
+            let counts = self.0.iter().filter(|count| count.column == name);
+            let dearest = counts.map(|count| count.instructions).reduce(f64::max);
+            let what = format!("instructions for a request with `NO_RECLAIM`, heap of {name}");
+            Verdict::at_most(what, dearest, CEILING)
+        };
+        HEAPS.map(verdict).into()
+    }
+}

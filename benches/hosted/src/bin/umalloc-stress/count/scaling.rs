@@ -1,0 +1,107 @@
+//! `scaling`: whether an operation costs more in a heap with more live blocks.
+
+use anyhow::Result;
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use statrs::statistics::Statistics;
+use umalloc::Heap;
+use umalloc_hosted_tests::sizes::spread;
+use umalloc_stress::peers::OnRegion;
+use umalloc_stress::play::{counted_alloc, counted_dealloc};
+use umalloc_stress::subject::{Align, Block};
+
+use super::{Count, count, discard, record, rows};
+use crate::output::{Report, Section, Table, Verdict, figure};
+
+/// The numbers of live blocks.
+pub const LIVE: [usize; 3] = [10_000, 100_000, 1_000_000];
+
+/// The region's bytes for each live block.
+pub const ROOM: usize = 384;
+
+/// The most that the dearest number of live blocks may cost over the cheapest, where the caches
+/// hold a good part of the blocks.
+const CEILING: f64 = 1.75;
+
+/// Puts blocks, which are in order of allocation, in the order to free them.
+type Order = fn(&mut [(Block, u32)]);
+
+/// The orders, none of which gives a slab back early or a bucket its own items.
+const ORDERS: [(&str, Order); 3] = [
+    ("random", |blocks| Rng::with_seed(1).shuffle(blocks)),
+    ("every other address first", |blocks| {
+        blocks.sort_unstable_by_key(|(block, _)| block.as_ptr());
+        (0..blocks.len().div_ceil(2)).for_each(|index| blocks.swap(index, 2 * index));
+    }),
+    ("oldest first", |_| ()),
+];
+
+/// The row whose region grows with the number of blocks. The others have the largest throughout.
+pub const IN_PROPORTION: &str = "random, with the region in proportion";
+
+/// The results of `scaling`.
+#[derive(Serialize, Deserialize)]
+pub struct Scaling(pub Vec<Count>);
+
+/// Counts every order at every size.
+pub fn run() -> Result<Scaling> {
+    count(["scaling"]).map(Scaling)
+}
+
+/// Fills a fresh heap, frees half in an unfriendly order, refills the holes, and frees it all.
+pub fn probe() -> Result<()> {
+    for (name, order) in ORDERS.into_iter().chain([(IN_PROPORTION, ORDERS[0].1)]) {
+        for live in LIVE {
+            let room_for = if name == IN_PROPORTION {
+                live
+            } else {
+                LIVE[LIVE.len() - 1]
+            };
+            let owner = OnRegion::<Heap>::new(room_for * ROOM);
+            let (heap, align, rng) = (owner.heap(), Align::eight(), &mut Rng::with_seed(0));
+            let mut allocate = || {
+                let size = spread(rng, 8, 1 << 10);
+                // SAFETY: the size is not zero.
+                let block = unsafe { Block::written(counted_alloc(heap, align.layout(size))) };
+                (block, size)
+            };
+            // SAFETY: each block is live, is paired with its size, and is passed once.
+            let free = |(block, size): &(Block, u32)| unsafe {
+                counted_dealloc(heap, block.as_ptr(), align.layout(*size))
+            };
+            discard();
+            let mut blocks: Vec<_> = (0..live).map(|_| allocate()).collect();
+            order(&mut blocks);
+            blocks[..live / 2].iter().for_each(free);
+            blocks[..live / 2].fill_with(allocate);
+            blocks.rotate_left(live / 2);
+            blocks.iter().for_each(free);
+            record(name, &live.to_string(), 3 * live);
+        }
+    }
+    Ok(())
+}
+
+impl Report for Scaling {
+    fn sections(&self) -> Vec<Section> {
+        let mut table = Table::new("order of freeing / live blocks", LIVE);
+        for row in rows(&self.0) {
+            let cells = row.iter().map(|count| figure(count.instructions));
+            table.row(&row[0].row, cells);
+        }
+        let caption = "Instructions for each allocation or free in plain `Heap::new()`";
+        vec![Section::table("scaling", caption, &table)]
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        let verdict = |row: &[Count]| {
+            let costs = || row.iter().map(|count| count.instructions);
+            let spread = Statistics::max(costs()) / Statistics::min(costs());
+            let what = format!("dearest number of blocks over cheapest, {}", row[0].row);
+            Verdict::at_most(what, Some(spread), CEILING)
+        };
+        // A small region also changes how much is cached, so that row varies two things at once.
+        let same_region = rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
+        same_region.map(verdict).collect()
+    }
+}

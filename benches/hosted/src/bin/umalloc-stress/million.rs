@@ -1,0 +1,60 @@
+//! `million`: a million small blocks, allocated, walked and freed in random order.
+
+use anyhow::Result;
+use clap::value_parser;
+use serde::{Deserialize, Serialize};
+use umalloc_stress::million::Million;
+use umalloc_stress::race::Race;
+
+use crate::compare::or_all;
+use crate::contender::Contender;
+use crate::output::{Report, Section, Verdict};
+use crate::targets::{self, Measure};
+use crate::timing::warn_if_unoptimised;
+use crate::traced::{Timed, ratios, timed_sections};
+
+/// The options of `million`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The allocators to run. buddy and linked-list take quadratic time here.
+    #[arg(
+        long,
+        short,
+        value_delimiter = ',',
+        default_value = "heap,pinned,talc,rlsf"
+    )]
+    allocators: Vec<Contender>,
+    /// Timed passes for each allocator, run in rotating order after one that is not timed.
+    #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+}
+
+/// The results of `million`.
+#[derive(Serialize, Deserialize)]
+pub struct Blocks(pub [Timed; 1]);
+
+/// Races the allocators, with ample memory.
+pub fn run(args: &Args) -> Result<Blocks> {
+    let contenders = or_all(&args.allocators, &[]);
+    Contender::warn_if_indirect(&contenders);
+    warn_if_unoptimised();
+    let (mut blocks, mut passes) = (Million::draw(), Vec::new());
+    for who in &contenders {
+        let pass = who.entry()?.million;
+        pass(&mut blocks);
+        passes.push(pass);
+    }
+    let time = |index: usize| passes[index](&mut blocks);
+    let race = Race::of_passes("a million blocks", args.rounds.into(), contenders, time);
+    Ok(Blocks([Timed::from(&race)]))
+}
+
+impl Report for Blocks {
+    fn sections(&self) -> Vec<Section> {
+        timed_sections("million", "workload", "Nanoseconds a block", &self.0)
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        targets::verdicts(Measure::Million, |ours, peer| ratios(&self.0, peer, ours))
+    }
+}

@@ -1,0 +1,104 @@
+//! `crowded`: speed in heaps that are small or nearly full.
+
+use anyhow::Result;
+use clap::{ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
+use umalloc_stress::crowded::Crowded;
+
+use super::{Timed, count_instructions, instruction_section, ratios, timed_sections};
+use crate::compare::or_all;
+use crate::contender::Contender;
+use crate::count::Count;
+use crate::output::{Report, Section, Verdict, progress};
+use crate::targets;
+
+/// The options of `crowded`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these workloads.
+    #[arg(long, short, value_delimiter = ',', ignore_case = true)]
+    workloads: Vec<Crowded>,
+    /// The allocators to run.
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
+    #[arg(default_value = "heap,pinned,talc,rlsf,arceos")]
+    allocators: Vec<Contender>,
+    /// What to measure.
+    #[arg(long, short, value_delimiter = ',', default_value = "time")]
+    measure: Vec<Measure>,
+    /// Timed passes for each allocator, run in rotating order after one that is not timed.
+    #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Draw other requests.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+/// A kind of figure.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Measure {
+    /// Nanoseconds a step.
+    Time,
+    /// Instructions a step. Needs valgrind.
+    Instructions,
+}
+
+/// The results of `crowded`.
+#[derive(Serialize, Deserialize)]
+pub struct Crowds {
+    /// The times on each workload.
+    pub times: Vec<Timed>,
+    /// The instructions on each workload.
+    instructions: Vec<Count>,
+}
+
+impl Args {
+    /// The workloads and the allocators to run.
+    fn chosen(&self) -> (Vec<Crowded>, Vec<Contender>) {
+        let workloads = or_all(&self.workloads, Crowded::value_variants());
+        (workloads, or_all(&self.allocators, &[]))
+    }
+}
+
+/// Measures each workload.
+pub fn run(args: &Args) -> Result<Crowds> {
+    let (workloads, rivals) = args.chosen();
+    let (mut times, mut instructions) = (Vec::new(), Vec::new());
+    if args.measure.contains(&Measure::Time) {
+        for workload in progress(workloads.len()).wrap_iter(workloads.iter()) {
+            let (trace, bytes) = (workload.trace(args.seed), workload.shape().0 as u64);
+            times.push(Timed::on_region(&trace, bytes, &rivals, args.rounds)?);
+        }
+    }
+    if args.measure.contains(&Measure::Instructions) {
+        instructions = count_instructions()?;
+    }
+    Ok(Crowds {
+        times,
+        instructions,
+    })
+}
+
+/// Plays each workload once on each allocator, for callgrind.
+pub fn probe(args: &Args) -> Result<()> {
+    let (workloads, rivals) = args.chosen();
+    for workload in workloads {
+        let bytes = workload.shape().0 as u64;
+        super::probe(&workload.trace(args.seed), bytes, &rivals)?;
+    }
+    Ok(())
+}
+
+impl Report for Crowds {
+    fn sections(&self) -> Vec<Section> {
+        let mut sections = timed_sections("crowded", "workload", "Nanoseconds a step", &self.times);
+        let counts = instruction_section("crowded-instructions", "workload", &self.instructions);
+        sections.extend(counts);
+        sections
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        targets::verdicts(targets::Measure::Crowded, |ours, peer| {
+            ratios(&self.times, peer, ours)
+        })
+    }
+}
