@@ -10,11 +10,11 @@ use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, BenchmarkId, Criterion, Throughput};
 use umalloc::Heap;
 use umalloc::hosted::HostedHeap;
-use umalloc_stress::bare::{Bare, PostIncrement, Reload};
-use umalloc_stress::classes::{Alone, Classify, Shipped, Visitor, each_variant, inputs};
-use umalloc_stress::peers::give_for_ever;
-use umalloc_stress::subject::Subject;
-use umalloc_stress::workload::{Pair, Sockets, Worker};
+use umalloc_measure::bare::{Bare, PostIncrement, Reload};
+use umalloc_measure::classes::{Alone, Classify, Shipped, Visitor, each_variant, inputs};
+use umalloc_measure::peers::give_for_ever;
+use umalloc_measure::subject::Subject;
+use umalloc_measure::workload::{Pair, Sockets, Worker};
 
 /// A group of benches that are timed by the wall clock.
 type Group<'a> = BenchmarkGroup<'a, WallTime>;

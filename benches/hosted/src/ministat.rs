@@ -187,7 +187,7 @@ fn six_digits(value: f64) -> f64 {
 
 impl Report for Comparison {
     fn sections(&self) -> Vec<Section> {
-        vec![Section::text("ministat", "Samples", self)]
+        vec![Section::text("Samples", self)]
     }
 }
 

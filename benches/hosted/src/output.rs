@@ -1,11 +1,18 @@
 //! Reports, and their two forms: JSON, and Markdown that also reads well on a terminal.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+use crate::choices::distinct;
+
+/// The cell of an allocator that did not run, or would not take the region.
+pub const ABSENT: &str = "-";
 
 /// The results of a subcommand.
 pub trait Report: Serialize {
@@ -27,11 +34,17 @@ pub struct Output {
     /// Show how the figures stand against umalloc's targets, and fail unless all are met.
     #[arg(long, global = true)]
     check: bool,
+    /// For `cargo xtask bench`: also write the results, and the manual's part of them, to this folder.
+    #[arg(long, global = true, hide = true)]
+    save: Option<PathBuf>,
 }
 
 impl Output {
     /// Prints `report` to standard output.
     pub fn print(&self, report: &impl Report) -> Result<()> {
+        if let Some(folder) = &self.save {
+            save(report, folder)?;
+        }
         let mut out = io::stdout().lock();
         let verdicts = if self.check {
             report.verdicts()
@@ -43,7 +56,7 @@ impl Output {
             writeln!(out, "{json:#}")?;
         } else {
             for section in report.sections() {
-                writeln!(out, "{section}")?;
+                writeln!(out, "{}", section.markdown)?;
             }
             if !verdicts.is_empty() {
                 writeln!(out, "{}", Verdict::table(&verdicts))?;
@@ -56,42 +69,55 @@ impl Output {
     }
 }
 
+/// Writes `report` to `results.json` in `folder`, and its sections for each place to `PLACE.md`.
+fn save(report: &impl Report, folder: &Path) -> Result<()> {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    for section in report.sections() {
+        if let Some(place) = section.place {
+            places.entry(place).or_default().push(section.markdown);
+        }
+    }
+    for (place, texts) in places {
+        fs::write(folder.join(format!("{place}.md")), texts.join("\n"))?;
+    }
+    Ok(fs::write(
+        folder.join("results.json"),
+        serde_json::to_string(report)?,
+    )?)
+}
+
 /// A part of a report.
 pub struct Section {
-    /// The name of its place in the manual.
-    pub name: &'static str,
-    /// Says what the figures are.
-    caption: String,
-    /// Markdown.
-    body: String,
+    /// Where the manual shows it, if it does: after the line `<!-- begin PLACE -->`.
+    place: Option<&'static str>,
+    /// Whole lines.
+    markdown: String,
 }
 
 impl Section {
-    /// A section that shows `table`.
-    pub fn table(name: &'static str, caption: impl ToString, table: &Table) -> Self {
-        let (caption, body) = (caption.to_string(), table.to_string());
+    /// A section that is only this `text`.
+    pub fn words(text: impl fmt::Display) -> Self {
         Self {
-            name,
-            caption,
-            body,
+            place: None,
+            markdown: text.to_string().trim_end().to_owned() + "\n",
         }
+    }
+
+    /// A section that shows `table`, under a `caption` that says what the figures are.
+    pub fn table(caption: impl fmt::Display, table: &Table) -> Self {
+        Self::words(format!("{caption}:\n\n{table}"))
     }
 
     /// A section that shows `text` as it is.
-    pub fn text(name: &'static str, caption: impl ToString, text: impl ToString) -> Self {
-        let body = format!("```text\n{}\n```\n", text.to_string().trim_end());
-        let caption = caption.to_string();
-        Self {
-            name,
-            caption,
-            body,
-        }
+    pub fn text(caption: impl fmt::Display, text: impl ToString) -> Self {
+        let text = text.to_string();
+        Self::words(format!("{caption}:\n\n```text\n{}\n```", text.trim_end()))
     }
-}
 
-impl fmt::Display for Section {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:\n\n{}", self.caption, self.body)
+    /// The same section, which the manual shows at `place`.
+    pub fn at(mut self, place: &'static str) -> Self {
+        self.place = Some(place);
+        self
     }
 }
 
@@ -103,6 +129,26 @@ impl Table {
     pub fn new(corner: &str, columns: impl IntoIterator<Item = impl ToString>) -> Self {
         let mut table = Self(Vec::new());
         table.row(corner, columns);
+        table
+    }
+
+    /// A table of `cells`, each of which names its row and its column. Those come in the order
+    /// that they are first named.
+    pub fn of_cells(
+        corner: &str,
+        cells: impl IntoIterator<Item = (impl ToString, impl ToString, String)>,
+    ) -> Self {
+        let mut all = Vec::new();
+        for (row, column, text) in cells {
+            all.push((row.to_string(), column.to_string(), text));
+        }
+        let columns = distinct(all.iter().map(|cell| &cell.1));
+        let mut table = Self::new(corner, &columns);
+        for row in distinct(all.iter().map(|cell| &cell.0)) {
+            let find = |column| all.iter().find(|cell| (&cell.0, &cell.1) == (row, column));
+            let text = |&column| find(column).map_or(ABSENT, |cell| &cell.2);
+            table.row(row, columns.iter().map(text));
+        }
         table
     }
 
@@ -198,6 +244,12 @@ pub fn figure(value: impl Into<Option<f64>>) -> String {
         Some(value @ ..99.95) => format!("{value:.1}"),
         Some(value) => format!("{value:.0}"),
     }
+}
+
+/// The least and the greatest of `figures`, in words.
+pub fn range(figures: impl Iterator<Item = f64> + Clone) -> String {
+    let (least, most) = (figures.clone().reduce(f64::min), figures.reduce(f64::max));
+    format!("{} to {}", figure(least), figure(most))
 }
 
 /// A bar of `steps` steps on standard error, if that is a terminal. It has no thread of its own,

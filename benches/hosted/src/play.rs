@@ -18,6 +18,12 @@ pub fn recorded_cpu() -> usize {
     RECORDED_CPU.get()
 }
 
+/// Makes [`recorded_cpu`] give `cpu` on this thread.
+#[inline(always)]
+pub fn become_cpu(cpu: usize) {
+    RECORDED_CPU.set(cpu);
+}
+
 /// How far to play.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {

@@ -3,6 +3,7 @@
 //! A single time on a shared machine swings widely. Slices that are milliseconds apart swing
 //! together, so the median of each round's ratio repeats where the times do not.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,8 @@ pub struct Race {
     pub name: String,
     /// Each contestant's results.
     pub times: Vec<Times>,
+    /// How many requests were refused, by each contestant that refused any.
+    pub refused: BTreeMap<String, usize>,
 }
 
 impl Race {
@@ -83,7 +86,11 @@ impl Race {
             }
         }
         let name = name.to_string();
-        Self { name, times }
+        Self {
+            name,
+            times,
+            refused: BTreeMap::new(),
+        }
     }
 
     /// Races contestants whose slice is fixed. `time` runs the one with the given index once, and
@@ -107,7 +114,11 @@ impl Race {
             }
         }
         let name = name.to_string();
-        Self { name, times }
+        Self {
+            name,
+            times,
+            refused: BTreeMap::new(),
+        }
     }
 
     /// The results of the contestant `name`, if it ran.

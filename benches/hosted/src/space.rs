@@ -4,18 +4,15 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
-use umalloc::Heap;
+use serde::Serialize;
 
-use crate::peers::OnRegion;
-use crate::region::PAGE;
 use umalloc_hosted_tests::sizes::spread;
 
 /// Fills of one heap that a figure is the mean of.
 pub const ROUNDS: usize = 5;
 
 /// A column of the space table.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Case {
     /// The region's size in bytes.
     pub region: usize,
@@ -50,9 +47,8 @@ impl Case {
     }
 
     /// Allocates three times for each random free until `heap`, a fresh one on
-    /// [`Self::region`] bytes, first refuses.
-    /// Gives the requested
-    /// live bytes as a percentage of the region, averaged over [`ROUNDS`] on the same heap.
+    /// [`Self::region`] bytes, first refuses. Gives the requested live bytes as a percentage of
+    /// the region, averaged over [`ROUNDS`] on the same heap.
     pub fn fill(self, heap: &dyn GlobalAlloc, emptying: Emptying) -> f64 {
         let rng = &mut Rng::with_seed(0);
         let mut total = 0;
@@ -84,58 +80,6 @@ impl Case {
     }
 }
 
-/// The size of the heap that blocks of one size fill.
-pub const ONE_SIZE_REGION: usize = 8 << 20;
-
-/// How well blocks of one size fill a heap, counted at their usable size.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct OneSize {
-    /// The size of each request.
-    pub size: usize,
-    /// Its alignment.
-    pub align: usize,
-    /// The percentage of a fresh heap.
-    pub fresh: f64,
-    /// The percentage of a heap that all the sizes before it have filled and left.
-    pub reused: f64,
-}
-
-/// Fills umalloc with each of a range of sizes, in an order that jumps between small and large.
-pub fn one_size_fills() -> Vec<OneSize> {
-    let sizes = [
-        360, 8, 70_000, 24, 32_768, 64, 2_049, 16, 20_000, 100, 5_000, 1_000,
-    ];
-    let layouts = sizes.map(|size| layout(size, 8));
-    let layouts = layouts.into_iter().chain([layout(PAGE, PAGE)]);
-    let reused = OnRegion::new(ONE_SIZE_REGION);
-    fill_with(&reused, layout(48, 8));
-    let measure = |layout: Layout| OneSize {
-        size: layout.size(),
-        align: layout.align(),
-        fresh: fill_with(&OnRegion::new(ONE_SIZE_REGION), layout),
-        reused: fill_with(&reused, layout),
-    };
-    layouts.map(measure).collect()
-}
-
-/// Fills a heap with blocks of `layout`, and frees them in random order. Gives the percentage.
-fn fill_with(owner: &OnRegion<Heap>, layout: Layout) -> f64 {
-    let heap = owner.heap();
-    // SAFETY: no size is zero.
-    let allocate = || NonNull::new(unsafe { heap.alloc(layout) });
-    let mut live: Vec<_> = std::iter::from_fn(allocate).collect();
-    Rng::with_seed(0).shuffle(&mut live);
-    let mut usable = 0;
-    for block in live {
-        // SAFETY: the block is live with this layout.
-        unsafe {
-            usable += heap.usable_size(block);
-            heap.dealloc(block.as_ptr(), layout);
-        }
-    }
-    100. * usable as f64 / owner.region().size() as f64
-}
-
 /// A layout that is known to be valid.
 fn layout(size: usize, align: usize) -> Layout {
     Layout::from_size_align(size, align).expect("a small size and a power of two")
@@ -143,8 +87,30 @@ fn layout(size: usize, align: usize) -> Layout {
 
 #[cfg(test)]
 mod tests {
+    use umalloc::Heap;
+
     use super::*;
-    use crate::peers::Buddy;
+    use crate::peers::{Buddy, OnRegion};
+    use crate::region::PAGE;
+
+    /// Fills a heap with blocks of `layout`, and frees them in random order. Gives the percentage
+    /// that they filled, at their usable size.
+    fn fill_with(owner: &OnRegion<Heap>, layout: Layout) -> f64 {
+        let heap = owner.heap();
+        // SAFETY: no size is zero.
+        let allocate = || NonNull::new(unsafe { heap.alloc(layout) });
+        let mut live: Vec<_> = std::iter::from_fn(allocate).collect();
+        Rng::with_seed(0).shuffle(&mut live);
+        let mut usable = 0;
+        for block in live {
+            // SAFETY: the block is live with this layout.
+            unsafe {
+                usable += heap.usable_size(block);
+                heap.dealloc(block.as_ptr(), layout);
+            }
+        }
+        100. * usable as f64 / owner.region().size() as f64
+    }
 
     #[test]
     fn mixed_sizes_fill_the_heap() {
@@ -157,9 +123,20 @@ mod tests {
 
     #[test]
     fn blocks_of_one_size_fill_the_heap() {
-        let mut fills = one_size_fills();
-        fills.retain(|fill| fill.fresh < 95. || fill.reused < 80.);
-        assert!(fills.is_empty(), "{fills:#.1?}");
+        let sizes = [
+            360, 8, 70_000, 24, 32_768, 64, 2_049, 16, 20_000, 100, 5_000, 1_000,
+        ];
+        let layouts = sizes.map(|size| layout(size, 8)).into_iter();
+        let reused = OnRegion::new(8 << 20);
+        fill_with(&reused, layout(48, 8));
+        for layout in layouts.chain([layout(PAGE, PAGE)]) {
+            let fresh = fill_with(&OnRegion::new(8 << 20), layout);
+            let again = fill_with(&reused, layout);
+            assert!(
+                fresh >= 95. && again >= 80.,
+                "{layout:?}: {fresh:.1}%, then {again:.1}%"
+            );
+        }
     }
 
     #[test]

@@ -2,4 +2,5 @@
 
 pub mod checked;
 pub mod json_edit;
+pub mod reclaiming;
 pub mod sizes;

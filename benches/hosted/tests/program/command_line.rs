@@ -79,24 +79,12 @@ fn sockloop_races_each_depth_on_each_number_of_threads() {
 }
 
 #[test]
-fn stress_passes_on_both_heaps() {
-    let report = json("stress --seed 1 --threads 3 --operations 10000");
-    assert_eq!(report["results"]["plan"]["seed"], 1);
-    for heap in 0..2 {
-        let tally = &report["results"]["runs"][heap][1];
-        assert!(tally["cross_thread_frees"].as_u64().unwrap() > 1000);
-        assert!(tally["reallocations"].as_u64().unwrap() > 1000);
-    }
-}
-
-#[test]
 fn zones_stop_at_their_limit_and_print_their_statistics() {
     let report = json(&format!("zones {QUICK}"));
-    let mut zones = report["results"]["zones"].as_array().unwrap().iter();
-    let socket = zones.find(|zone| zone["name"] == "socket").unwrap();
-    assert!(socket["size"] == 360 && socket["used"] == 5000, "{socket}");
     let table = report["results"]["table"].as_str().unwrap();
-    let is_socket = |line: &str| line.starts_with("socket") && line.contains("5000");
+    let is_socket = |line: &str| {
+        line.starts_with("socket") && line.contains(" 360 ") && line.contains(" 5000 ")
+    };
     assert!(table.lines().any(is_socket), "{table}");
 }
 

@@ -166,7 +166,7 @@ fn a_built_in_trace_is_the_same_as_its_xz_file() {
 fn crowded_runs_the_chosen_workloads_and_allocators() {
     let table = text("crowded -w 100k@50 -a heap,talc,arceos --rounds 1");
     assert!(
-        table.contains("| 100K@50 ") && table.contains("talc / heap"),
+        table.contains("| 100K@50 ") && table.contains("heap, ns | talc"),
         "{table}"
     );
     assert!(

@@ -8,20 +8,20 @@ use std::sync::Once;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::Memory;
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::{self, Guard, Portable};
-use umalloc_stress::arceos::ArceOs;
-use umalloc_stress::bare::Bare;
-use umalloc_stress::classes::Table as ClassTable;
-use umalloc_stress::million::Million;
-use umalloc_stress::peers::{self, RegionHeap, give_for_ever};
-use umalloc_stress::play::{Pass, Until, play};
-use umalloc_stress::region::Region;
-use umalloc_stress::subject::Subject;
-use umalloc_stress::trace::{MOST_CPUS, Trace};
-use umalloc_stress::workload::{Sockets, Team, Workload, team};
+use umalloc_measure::arceos::ArceOs;
+use umalloc_measure::bare::Bare;
+use umalloc_measure::classes::Table as ClassTable;
+use umalloc_measure::million::Million;
+use umalloc_measure::peers::{self, RegionHeap, give_for_ever};
+use umalloc_measure::play::{Pass, Until, play};
+use umalloc_measure::region::Region;
+use umalloc_measure::subject::Subject;
+use umalloc_measure::trace::{MOST_CPUS, Trace};
+use umalloc_measure::workload::{Sockets, Team, Workload, team};
 
 use crate::pinned::PinnedHeap;
 use crate::recorded::RecordedHeap;
@@ -33,7 +33,7 @@ const DEFAULT_CPUS: usize = 32;
 const REGION: usize = if usize::BITS > 32 { 1 << 30 } else { 256 << 20 };
 
 /// An allocator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Contender {
     /// umalloc's plain `Heap::new()`: the default guard, with no CPU numbers.

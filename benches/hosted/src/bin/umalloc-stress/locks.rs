@@ -2,14 +2,14 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::Reclaim;
-use umalloc_stress::workload::{Team, Workload};
+use umalloc_measure::choices::or_all;
+use umalloc_measure::workload::{Team, Workload};
 
-use crate::compare::or_all;
 use crate::output::{Report, Section, Table, Verdict, progress};
 use crate::simulated::{CPUS, HEAP, Simulated};
-use crate::targets::{self, Measure};
+use crate::targets;
 
 /// The memory of the simulated machine. Little of it is touched.
 const MEMORY: u64 = 8 << 30;
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 /// One workload's acquisitions for each thousand operations.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Row {
     /// The workload.
     workload: Workload,
@@ -42,7 +42,7 @@ struct Row {
 }
 
 /// The results of `locks`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Locks(Vec<Row>);
 
 /// Counts each chosen workload.
@@ -122,13 +122,13 @@ impl Report for Locks {
             table.row(row.workload, rates.map(|rate| format!("{rate:.3}")));
         }
         let caption = format!("Locks taken in a thousand operations, on {CPUS} pinned CPUs");
-        vec![Section::table("locks", caption, &table)]
+        vec![Section::table(caption, &table).at("locks")]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
         // Vectors grow past the largest size class, where every block comes from the arena.
         let steady = self.0.iter().filter(|row| row.workload != Workload::Grow);
         let rates: Vec<_> = steady.map(|row| (row.workload, row.arena)).collect();
-        targets::verdicts(Measure::ArenaLocks, |_, _| rates.clone())
+        targets::ARENA_LOCKS.verdicts(|_, _| rates.clone())
     }
 }

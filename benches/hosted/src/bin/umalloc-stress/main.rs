@@ -11,16 +11,12 @@ mod locks;
 mod masked;
 mod memory;
 mod million;
-#[cfg(feature = "charts")]
-mod page;
 mod pinned;
 mod recorded;
 mod simulated;
-mod soak;
 mod sockloop;
 mod space;
-mod stress;
-mod targets;
+mod summary;
 mod timing;
 mod tour;
 mod traced;
@@ -31,7 +27,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use umalloc_stress::{output, resident};
+use umalloc_measure::{output, resident, soak, stress, targets};
 
 use crate::output::Output;
 use crate::traced::{crowded, passing, replay};
@@ -94,15 +90,30 @@ enum Command {
     PostIncrement(experiments::Args),
     /// Compare two files of samples by Student's t test.
     Ministat(experiments::FileArgs),
-    /// Rewrite the manual's tables and charts from saved JSON.
-    #[cfg(feature = "charts")]
-    Page(page::Args),
+    /// For `cargo xtask bench`: draw the manual's charts, and its tables that need several results.
+    #[command(hide = true)]
+    Summary(summary::Args),
     /// The child process of `compare` that measures memory and latency.
     #[command(hide = true)]
     Observe(compare::observe::Args),
     /// The child process that runs under callgrind.
     #[command(hide = true, subcommand)]
-    Probe(count::Probe),
+    Probe(Probe),
+}
+
+/// What to run under callgrind.
+#[derive(Subcommand)]
+enum Probe {
+    /// The hits.
+    Hits,
+    /// The heaps of growing size.
+    Scaling,
+    /// The requests with `NO_RECLAIM`.
+    Bounded,
+    /// The traces of `replay`.
+    Replay(replay::Args),
+    /// The workloads of `crowded`.
+    Crowded(crowded::Args),
 }
 
 /// Runs the subcommand and prints its report.
@@ -131,10 +142,13 @@ fn run(Cli { output, command }: Cli) -> Result<()> {
         Command::SizeClasses(args) => output.print(&experiments::size_classes::run(&args)?),
         Command::PostIncrement(args) => output.print(&experiments::post_increment::run(&args)?),
         Command::Ministat(args) => output.print(&experiments::compare_files(&args)?),
-        #[cfg(feature = "charts")]
-        Command::Page(args) => output.print(&page::run(&args)?),
+        Command::Summary(args) => output.print(&summary::run(&args)?),
         Command::Observe(args) => compare::observe::child(&args),
-        Command::Probe(probe) => probe.run(),
+        Command::Probe(Probe::Hits) => count::hits::probe(),
+        Command::Probe(Probe::Scaling) => count::scaling::probe(),
+        Command::Probe(Probe::Bounded) => count::bounded::probe(),
+        Command::Probe(Probe::Replay(args)) => replay::probe(&args),
+        Command::Probe(Probe::Crowded(args)) => crowded::probe(&args),
     }
 }
 

@@ -11,13 +11,13 @@ use std::{iter, mem};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::platform::{Hinted, Platform};
 use umalloc::{HeapOn, Reclaim};
 use umalloc_hosted_tests::sizes::spread;
-use umalloc_stress::peers::RegionHeap;
-use umalloc_stress::region::Region;
-use umalloc_stress::subject::{Align, Block};
+use umalloc_measure::peers::RegionHeap;
+use umalloc_measure::region::Region;
+use umalloc_measure::subject::{Align, Block};
 
 use crate::count::scaling::{LIVE, ROOM};
 use crate::output::{Report, Section, Table, figure, progress};
@@ -122,8 +122,8 @@ fn exercise(region: &Region, live: usize) -> Phases {
 }
 
 /// The results of `masked`: each phase's longest stretch in nanoseconds, for each of [`LIVE`].
-#[derive(Serialize, Deserialize)]
-pub struct Masked(pub Vec<(String, Vec<u32>)>);
+#[derive(Serialize)]
+pub struct Masked(Vec<(String, Vec<u32>)>);
 
 /// Measures heaps of each size.
 pub fn run() -> Result<Masked> {
@@ -154,6 +154,16 @@ impl Report for Masked {
             table.row(name, longest.iter().map(|&ns| figure(f64::from(ns) / 1e3)));
         }
         let caption = "The longest stretch with interrupts masked, in microseconds";
-        vec![Section::table("masked", caption, &table)]
+        let [few, more, many] = [0, 1, 2].map(|column| {
+            let longest = self.0.iter().map(|(_, longest)| longest[column]).max();
+            figure(longest.map(|ns| f64::from(ns) / 1e3))
+        });
+        let summary = format!(
+            "The longest is {few} µs with 10,000 live blocks, {more} with 100,000 and {many} with a million."
+        );
+        vec![
+            Section::table(caption, &table),
+            Section::words(summary).at("masked-summary"),
+        ]
     }
 }

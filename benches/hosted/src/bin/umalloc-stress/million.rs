@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use clap::value_parser;
-use serde::{Deserialize, Serialize};
-use umalloc_stress::million::Million;
-use umalloc_stress::race::Race;
+use serde::Serialize;
+use umalloc_measure::choices::distinct;
+use umalloc_measure::million::Million;
+use umalloc_measure::race::Race;
+use umalloc_measure::tables;
 
-use crate::compare::or_all;
 use crate::contender::Contender;
 use crate::output::{Report, Section, Verdict};
-use crate::targets::{self, Measure};
+use crate::targets;
 use crate::timing::warn_if_unoptimised;
-use crate::traced::{Timed, ratios, timed_sections};
 
 /// The options of `million`.
 #[derive(clap::Args)]
@@ -30,12 +30,12 @@ pub struct Args {
 }
 
 /// The results of `million`.
-#[derive(Serialize, Deserialize)]
-pub struct Blocks(pub [Timed; 1]);
+#[derive(Serialize)]
+pub struct Blocks([Race; 1]);
 
 /// Races the allocators, with ample memory.
 pub fn run(args: &Args) -> Result<Blocks> {
-    let contenders = or_all(&args.allocators, &[]);
+    let contenders = distinct(args.allocators.clone());
     Contender::warn_if_indirect(&contenders);
     warn_if_unoptimised();
     let (mut blocks, mut passes) = (Million::draw(), Vec::new());
@@ -46,15 +46,15 @@ pub fn run(args: &Args) -> Result<Blocks> {
     }
     let time = |index: usize| passes[index](&mut blocks);
     let race = Race::of_passes("a million blocks", args.rounds.into(), contenders, time);
-    Ok(Blocks([Timed::from(&race)]))
+    Ok(Blocks([race]))
 }
 
 impl Report for Blocks {
     fn sections(&self) -> Vec<Section> {
-        timed_sections("million", "workload", "Nanoseconds a block", &self.0)
+        tables::sections("kernel-million", "workload", "a block", &self.0)
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        targets::verdicts(Measure::Million, |ours, peer| ratios(&self.0, peer, ours))
+        targets::MILLION.on(&self.0)
     }
 }

@@ -10,8 +10,8 @@ use spin::mutex::SpinMutex;
 use umalloc::HeapOn;
 use umalloc::platform::{Pinned, Platform};
 use umalloc::source::NoSource;
-use umalloc_stress::peers::give_for_ever;
-use umalloc_stress::subject::Subject;
+use umalloc_measure::peers::give_for_ever;
+use umalloc_measure::subject::Subject;
 
 /// The number of simulated CPUs.
 pub const CPUS: usize = 64;

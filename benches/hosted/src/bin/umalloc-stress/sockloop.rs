@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
-use serde::{Deserialize, Serialize};
-use umalloc_stress::race::Race;
+use serde::Serialize;
+use umalloc_measure::race::Race;
+use umalloc_measure::tables;
 
 use crate::contender::Contender;
 use crate::output::{Report, Section};
-use crate::timing::{Timing, ratio_table, time_table};
+use crate::timing::Timing;
 
 /// The longest that one race may take. With many cores, a single step of a locked heap is slow.
 const LIMIT: Duration = Duration::from_secs(2);
@@ -42,7 +43,7 @@ pub struct Args {
 }
 
 /// The results of `sockloop`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Sockloop {
     /// The races.
     races: Vec<Race>,
@@ -70,28 +71,20 @@ pub fn run(args: &Args) -> Result<Sockloop> {
     track.method.limit = Some(LIMIT.max(4 * planned));
     let mut races = Vec::new();
     for &(threads, depth) in &shapes {
-        let team = |who: &Contender| Ok((who.to_string(), (who.entry()?.sockets)(threads, depth)));
-        let teams = CONTENDERS.iter().map(team).collect::<Result<_>>()?;
         let plural = if threads == 1 { "" } else { "s" };
-        races.push(track.race(format!("depth {depth}, {threads} thread{plural}"), teams)?);
+        let name = format!("depth {depth}, {threads} thread{plural}");
+        races.push(track.race_ample(name, &CONTENDERS, |entry| (entry.sockets)(threads, depth))?);
     }
     Ok(Sockloop { races })
 }
 
 impl Report for Sockloop {
     fn sections(&self) -> Vec<Section> {
-        let caption = "Nanoseconds to allocate and free a block (heap is umalloc's plain \
-            `Heap::new()`, pinned has its pinned guard, and hosted is `HostedHeap`)";
-        let times = time_table("socket loop", &self.races);
-        let mut sections = vec![Section::table("sockloop", caption, &times)];
-        for ours in ["heap", "pinned"] {
-            let ratios = ratio_table("socket loop", &self.races, ours);
-            sections.push(Section::table(
-                "sockloop",
-                format!("Time over that of {ours}"),
-                &ratios,
-            ));
-        }
-        sections
+        tables::sections(
+            "sockloop",
+            "socket loop",
+            "to allocate and free a block",
+            &self.races,
+        )
     }
 }

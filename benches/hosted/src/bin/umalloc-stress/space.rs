@@ -1,10 +1,8 @@
 //! `space`: how much of a region each allocator can fill.
 
-use serde::{Deserialize, Serialize};
-use umalloc_stress::region::Region;
-use umalloc_stress::space::{
-    CASES, Case, Emptying, ONE_SIZE_REGION, OneSize, ROUNDS, one_size_fills,
-};
+use serde::Serialize;
+use umalloc_measure::region::Region;
+use umalloc_measure::space::{CASES, Case, Emptying, ROUNDS};
 
 use crate::contender::Contender;
 use crate::output::{Report, Section, Table, figure, progress};
@@ -19,14 +17,12 @@ pub struct Args {
 }
 
 /// The results of `space`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Space {
     /// The columns.
     cases: [Case; 6],
     /// Each allocator's percentage in each column, unless it will not take the region.
     rows: Vec<(Contender, [Option<f64>; 6])>,
-    /// umalloc's fills with blocks of one size.
-    one_size: Vec<OneSize>,
 }
 
 /// Fills the table.
@@ -36,10 +32,6 @@ pub fn run(args: &Args) -> Space {
     Space {
         cases: CASES,
         rows: allocators.map(row).collect(),
-        one_size: match args.allocators.contains(&Contender::Heap) {
-            true => one_size_fills(),
-            false => Vec::new(),
-        },
     }
 }
 
@@ -72,22 +64,6 @@ impl Report for Space {
         }
         let caption =
             format!("Percent of the region requested at the first refusal, mean of {ROUNDS} fills");
-        let mut sections = vec![Section::table("space", caption, &table)];
-        if self.one_size.is_empty() {
-            return sections;
-        }
-        let mut table = Table::new("size", ["alignment", "fresh heap", "after other sizes"]);
-        for fill in &self.one_size {
-            let cells = [
-                fill.align.to_string(),
-                figure(fill.fresh),
-                figure(fill.reused),
-            ];
-            table.row(fill.size, cells);
-        }
-        let mebibytes = ONE_SIZE_REGION >> 20;
-        let caption = format!("Percent of {mebibytes} MiB that blocks of one size fill in umalloc");
-        sections.push(Section::table("one-size", caption, &table));
-        sections
+        vec![Section::table(caption, &table).at("space")]
     }
 }

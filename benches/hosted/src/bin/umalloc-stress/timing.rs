@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::value_parser;
 use indicatif::ProgressBar;
-use umalloc_stress::ministat::sample_file;
-use umalloc_stress::race::{Method, Race};
-use umalloc_stress::workload::Team;
+use umalloc_measure::ministat::sample_file;
+use umalloc_measure::race::{Method, Race};
+use umalloc_measure::workload::Team;
 
-use crate::output::{Table, figure, progress};
+use crate::contender::{Contender, Entry};
+use crate::output::progress;
 
 /// How long to measure, and where to keep the samples.
 #[derive(clap::Args)]
@@ -71,6 +72,17 @@ pub struct Track {
 }
 
 impl Track {
+    /// Races the `team` of each of `contenders`, with ample memory.
+    pub fn race_ample(
+        &self,
+        name: impl ToString,
+        contenders: &[Contender],
+        team: impl Fn(Entry) -> Team,
+    ) -> Result<Race> {
+        let named = |who: &Contender| Ok((who.to_string(), team(who.entry()?)));
+        self.race(name, contenders.iter().map(named).collect::<Result<_>>()?)
+    }
+
     /// Races the named teams.
     pub fn race(&self, name: impl ToString, teams: Vec<(String, Team)>) -> Result<Race> {
         self.bar.set_message(name.to_string());
@@ -87,38 +99,4 @@ impl Track {
         }
         Ok(race)
     }
-}
-
-/// The names of all who ran in `races`, in order of appearance.
-pub fn contestants(races: &[Race]) -> Vec<&str> {
-    let mut names = Vec::new();
-    for times in races.iter().flat_map(|race| &race.times) {
-        if !names.contains(&times.name.as_str()) {
-            names.push(times.name.as_str());
-        }
-    }
-    names
-}
-
-/// Median nanoseconds, with a row for each race and a column for each contestant.
-pub fn time_table(corner: &str, races: &[Race]) -> Table {
-    let names = contestants(races);
-    let mut table = Table::new(corner, &names);
-    for race in races {
-        let cell = |name: &&str| figure(race.of(name).map(|times| times.median()));
-        table.row(&race.name, names.iter().map(cell));
-    }
-    table
-}
-
-/// Each other contestant's time over that of `ours`, with a row for each race.
-pub fn ratio_table(corner: &str, races: &[Race], ours: &str) -> Table {
-    let mut peers = contestants(races);
-    peers.retain(|&name| name != ours);
-    let mut table = Table::new(corner, &peers);
-    for race in races {
-        let cell = |peer: &&str| figure(race.ratio(peer, ours));
-        table.row(&race.name, peers.iter().map(cell));
-    }
-    table
 }

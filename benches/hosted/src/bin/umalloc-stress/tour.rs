@@ -36,7 +36,11 @@ pub fn run() -> Result<Tour> {
 
 impl Report for Tour {
     fn sections(&self) -> Vec<Section> {
-        let mut sections = self.sockloop.sections();
+        let mut sections = vec![Section::words(
+            "Of umalloc's heaps, heap is plain `Heap::new()`, hinted is the same with CPU numbers, \
+             pinned has the pinned guard, and hosted is `HostedHeap`.",
+        )];
+        sections.extend(self.sockloop.sections());
         sections.extend(self.replay.sections());
         sections
     }

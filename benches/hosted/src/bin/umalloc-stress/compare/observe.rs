@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use umalloc_stress::region::PAGE;
-use umalloc_stress::subject::Subject;
-use umalloc_stress::trial::Trial;
-use umalloc_stress::workload::Workload;
+use umalloc_measure::region::PAGE;
+use umalloc_measure::subject::Subject;
+use umalloc_measure::trial::Trial;
+use umalloc_measure::workload::Workload;
 
 use crate::contender::Contender;
 use crate::resident;
@@ -69,12 +69,8 @@ pub fn run(workload: Workload, allocator: Contender) -> Result<Observation> {
 }
 
 /// Measures memory, then latency on the warm heap, and prints an [`Observation`].
-pub fn child(
-    &Args {
-        workload,
-        allocator,
-    }: &Args,
-) -> Result<()> {
+pub fn child(args: &Args) -> Result<()> {
+    let (workload, allocator) = (args.workload, args.allocator);
     let inner = allocator.entry()?.allocator;
     INNER.get_or_init(|| inner);
     let mut trial = Trial::new(workload.team::<Observed>());

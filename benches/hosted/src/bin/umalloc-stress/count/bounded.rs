@@ -4,25 +4,21 @@
 //! than a batch, and a run of requests that is longer includes a refill.
 
 use std::alloc::Layout;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use anyhow::Result;
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
-use umalloc::platform::{Guard, Hinted, Pinned, Platform};
-use umalloc::source::NoSource;
-use umalloc::{AllocFlags, HeapOn, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
+use serde::Serialize;
+use umalloc::platform::{Guard, Hinted, Pinned};
+use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 use umalloc_hosted_tests::sizes::spread;
-use umalloc_stress::peers::OnRegion;
+use umalloc_measure::peers::OnRegion;
+use umalloc_measure::play::become_cpu;
 
-use super::{Count, count, record, rows};
-use crate::output::{Report, Section, Table, Verdict};
-use crate::simulated::Simulated;
-
-/// The most instructions for one request on x86_64, in any heap. The dearest makes a slab of the
-/// smallest items.
-const CEILING: f64 = 25_000.;
+use super::{Count, count, record, table};
+use crate::output::{Report, Section, Verdict};
+use crate::recorded::RecordedHeap;
+use crate::targets;
 
 /// The sizes of the heaps. Buckets are at their deepest in both of the last two.
 const HEAPS: [(&str, usize); 4] = [
@@ -61,26 +57,8 @@ const ZONES: [(ZoneConfig, usize); 4] = [
     ),
 ];
 
-/// Two CPUs that take turns, with the guard `G`.
-struct Turns<G>(PhantomData<G>);
-
-// SAFETY: one thread uses the heap, and changes its CPU only between calls. There are no interrupts.
-unsafe impl<G: Guard> Platform for Turns<G> {
-    type Guard = G;
-    type Interrupts = ();
-
-    unsafe fn mask_interrupts() {}
-
-    unsafe fn restore_interrupts((): ()) {}
-
-    #[inline(always)]
-    fn cpu() -> Option<usize> {
-        Simulated::cpu()
-    }
-}
-
 /// The heap that is counted.
-type Heap<G> = HeapOn<Turns<G>, NoSource, 2>;
+type Heap<G> = RecordedHeap<G, 2>;
 
 /// What is asked for.
 #[derive(Clone, Copy)]
@@ -140,7 +118,7 @@ impl<G: Guard> Machine<'_, G> {
 
     /// Frees what this machine has served, on the second CPU, which then keeps none of it.
     fn free(&self, live: impl IntoIterator<Item = Live>) {
-        Simulated::switch_to(1);
+        become_cpu(1);
         for (request, start) in live {
             // SAFETY: callers pass each result of a request once, with that request.
             unsafe {
@@ -151,7 +129,7 @@ impl<G: Guard> Machine<'_, G> {
             }
         }
         self.heap.flush_this_cpu();
-        Simulated::switch_to(0);
+        become_cpu(0);
     }
 
     /// Allocates about `bytes` more: half the time what will be counted, and otherwise any size.
@@ -237,8 +215,8 @@ pub fn probe() -> Result<()> {
 }
 
 /// The results of `bounded`: the dearest request for each row and heap.
-#[derive(Serialize, Deserialize)]
-pub struct Bounded(pub Vec<Count>);
+#[derive(Serialize)]
+pub struct Bounded(Vec<Count>);
 
 /// Counts every request, and keeps the dearest.
 pub fn run() -> Result<Bounded> {
@@ -254,23 +232,34 @@ pub fn run() -> Result<Bounded> {
     Ok(Bounded(dearest))
 }
 
+impl Bounded {
+    /// The dearest request in each of the [`HEAPS`].
+    fn dearest(&self) -> Vec<(&'static str, f64)> {
+        let dearest = |&(name, _): &(&'static str, usize)| {
+            let counts = self.0.iter().filter(|count| count.column == name);
+            Some((
+                name,
+                counts.map(|count| count.instructions).reduce(f64::max)?,
+            ))
+        };
+        HEAPS.iter().filter_map(dearest).collect()
+    }
+}
+
 impl Report for Bounded {
     fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("call, guard, state / heap", HEAPS.map(|(name, _)| name));
-        for row in rows(&self.0) {
-            table.row(&row[0].row, row.iter().map(|count| count.instructions));
-        }
         let caption = "Instructions in the dearest single request with `NO_RECLAIM`";
-        vec![Section::table("bounded", caption, &table)]
+        let dearest = self.dearest().into_iter();
+        let dearest =
+            Vec::from_iter(dearest.map(|(heap, most)| format!("{most} in {heap}"))).join(", ");
+        let summary = format!("The most instructions, by the heap's size: {dearest}.");
+        vec![
+            Section::table(caption, &table("call, guard, state / heap", &self.0)),
+            Section::words(summary).at("bounded-summary"),
+        ]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let verdict = |(name, _)| {
-            let counts = self.0.iter().filter(|count| count.column == name);
-            let dearest = counts.map(|count| count.instructions).reduce(f64::max);
-            let what = format!("instructions for a request with `NO_RECLAIM`, heap of {name}");
-            Verdict::at_most(what, dearest, CEILING)
-        };
-        HEAPS.map(verdict).into()
+        targets::NO_RECLAIM.verdicts(|_, _| self.dearest())
     }
 }

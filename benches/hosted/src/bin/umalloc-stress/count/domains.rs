@@ -4,14 +4,10 @@ use std::alloc::{self, GlobalAlloc, Layout};
 
 use anyhow::Result;
 use umalloc::domain::Domains;
-use umalloc_stress::subject::Subject;
+use umalloc_measure::subject::Subject;
 
 use super::Count;
-use crate::output::Verdict;
 use crate::simulated::{CPUS, Simulated};
-
-/// The most instructions that a local hit may take beyond a plain heap's.
-const CEILING: f64 = 8.;
 
 /// The start of the rows' names. What follows it names the plain heap's row.
 const PREFIX: &str = "domains on a ";
@@ -47,13 +43,15 @@ impl Subject for Numa {
     }
 }
 
-/// The verdict on the most that the domains add to any hit in `counts`.
-pub fn verdict(counts: &[Count]) -> Verdict {
+/// What the domains add to each hit in `counts`.
+pub fn added(counts: &[Count]) -> Vec<(&str, f64)> {
     let added = counts.iter().filter_map(|count| {
         let row = count.row.strip_prefix(PREFIX)?;
         let is_twin = |plain: &&Count| plain.row == row && plain.column == count.column;
-        Some(count.instructions - counts.iter().find(is_twin)?.instructions)
+        Some((
+            row,
+            count.instructions - counts.iter().find(is_twin)?.instructions,
+        ))
     });
-    let what = "instructions that domains add to a local hit";
-    Verdict::at_most(what.to_owned(), added.reduce(f64::max), CEILING)
+    added.collect()
 }

@@ -5,49 +5,30 @@ use std::hint::black_box;
 use std::ptr::NonNull;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::hosted::HostedHeap;
 use umalloc::{HeapRef, NoHooks, Zone, ZoneConfig};
-use umalloc_stress::bare::Bare;
-use umalloc_stress::classes::Table as ClassTable;
-use umalloc_stress::subject::{Align, Block, Subject};
+use umalloc_measure::bare::Bare;
+use umalloc_measure::classes::Table as ClassTable;
+use umalloc_measure::subject::{Align, Block, Subject};
 
 use super::domains::{self, Numa};
 use super::{Count, count, discard, record, rows};
 use crate::contender::{Contender, Hosted, Pinned, Plain};
 use crate::output::{Report, Section, Table, Verdict};
 use crate::simulated::{self, Simulated};
+use crate::targets;
 use crate::zones::sockets::{counted_zfree, open};
 
 /// Blocks that are allocated, then freed, in a stretch: few enough to stay in any bucket.
 const BLOCKS: usize = 4;
 
-/// The most instructions on x86_64 that each hit may take, to allocate and to free.
-const CEILINGS: [(&str, [f64; 2]); 16] = [
-    ("heap, 360 bytes", [35., 36.]),
-    ("heap, 5000 bytes", [45., 46.]),
-    ("heap, 360 bytes, no size", [35., 46.]),
-    ("heap, zone", [29., 31.]),
-    ("pinned kernel, 360 bytes", [28., 29.]),
-    ("pinned kernel, 5000 bytes", [37., 38.]),
-    ("pinned kernel, 360 bytes, no size", [28., 39.]),
-    ("pinned kernel, zone", [22., 24.]),
-    ("pinned kernel with a word, 360 bytes", [25., 26.]),
-    ("pinned kernel with a word, 5000 bytes", [35., 36.]),
-    ("pinned kernel with a word, 360 bytes, no size", [25., 36.]),
-    ("pinned kernel with a word, zone", [19., 21.]),
-    ("hosted, 360 bytes", [22., 23.]),
-    ("hosted, 5000 bytes", [32., 33.]),
-    ("hosted, 360 bytes, no size", [22., 34.]),
-    ("hosted, zone", [16., 18.]),
-];
-
 /// The two directions of a hit.
 const DIRECTIONS: [&str; 2] = ["allocate", "free"];
 
 /// The results of `instructions`.
-#[derive(Serialize, Deserialize)]
-pub struct Hits(pub Vec<Count>);
+#[derive(Serialize)]
+pub struct Hits(Vec<Count>);
 
 /// Counts every kind of hit.
 pub fn run() -> Result<Hits> {
@@ -64,7 +45,7 @@ pub fn probe() -> Result<()> {
     all_hits::<Pinned>("pinned kernel with a word", Pinned::heap())?;
     heap_hits::<Numa>(&Numa::boot()?);
     all_hits::<Hosted>("hosted", HostedHeap::new())?;
-    heap_hits::<Bare<ClassTable<false>>>("bare");
+    heap_hits::<Bare<ClassTable<false>>>("a bucket with nothing behind it");
     Ok(())
 }
 
@@ -149,31 +130,25 @@ fn hits(row: &str, allocate: impl Fn() -> Block, free: impl Fn(Block)) {
 
 impl Report for Hits {
     fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("hit", DIRECTIONS);
-        for row in rows(&self.0) {
-            table.row(&row[0].row, row.iter().map(|count| count.instructions));
-        }
-        let caption = "Instructions in one out-of-line call, `ret` included";
-        vec![Section::table("instructions", caption, &table)]
+        let cells = rows(&self.0).filter_map(|row| {
+            let (heap, request) = row[0].row.split_once(", ")?;
+            let counts = Vec::from_iter(row.iter().map(|count| count.instructions.to_string()));
+            Some((heap, request, counts.join(" / ")))
+        });
+        let caption = "Instructions to allocate / to free, in one out-of-line call, `ret` included";
+        vec![Section::table(caption, &Table::of_cells("hit", cells)).at("hits")]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let mut verdicts = Vec::new();
-        for (row, ceilings) in CEILINGS {
+        let mut verdicts = targets::DOMAINS.verdicts(|_, _| domains::added(&self.0));
+        for (row, ceilings) in targets::HITS {
             for (column, ceiling) in DIRECTIONS.into_iter().zip(ceilings) {
-                let count = self
-                    .0
-                    .iter()
-                    .find(|it| it.row == row && it.column == column);
+                let count = (self.0.iter()).find(|it| it.row == row && it.column == column);
                 let what = format!("instructions to {column}: {row}");
-                verdicts.push(Verdict::at_most(
-                    what,
-                    count.map(|it| it.instructions),
-                    ceiling,
-                ));
+                let instructions = count.map(|it| it.instructions);
+                verdicts.push(Verdict::at_most(what, instructions, ceiling));
             }
         }
-        verdicts.push(domains::verdict(&self.0));
         verdicts
     }
 }

@@ -15,47 +15,17 @@ use std::process::{self, Command};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::traced::{crowded, replay};
-
-/// What to run under callgrind.
-#[derive(clap::Subcommand)]
-pub enum Probe {
-    /// The hits.
-    Hits,
-    /// The heaps of growing size.
-    Scaling,
-    /// The requests with `NO_RECLAIM`.
-    Bounded,
-    /// The traces of `replay`.
-    Replay(replay::Args),
-    /// The workloads of `crowded`.
-    Crowded(crowded::Args),
-}
-
-impl Probe {
-    /// Runs the probe in this process.
-    pub fn run(self) -> Result<()> {
-        match self {
-            Self::Hits => hits::probe(),
-            Self::Scaling => scaling::probe(),
-            Self::Bounded => bounded::probe(),
-            Self::Replay(args) => replay::probe(&args),
-            Self::Crowded(args) => crowded::probe(&args),
-        }
-    }
-}
+use crate::output::{Table, figure};
 
 /// The instructions for each call in one stretch of a probe.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Count {
     /// What was called.
     pub row: String,
     /// How it was called.
     pub column: String,
-    /// How many calls there were.
-    calls: usize,
     /// The mean for a call.
     pub instructions: f64,
 }
@@ -122,7 +92,6 @@ pub fn count(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<C
             counts.push(Count {
                 row: row.to_owned(),
                 column: column.to_owned(),
-                calls,
                 instructions: total as f64 / calls as f64,
             });
         }
@@ -138,6 +107,13 @@ fn total(file: &Path) -> Result<usize> {
 }
 
 /// The counts that share each row.
-pub fn rows(counts: &[Count]) -> impl Iterator<Item = &[Count]> {
+fn rows(counts: &[Count]) -> impl Iterator<Item = &[Count]> {
     counts.chunk_by(|a, b| a.row == b.row)
+}
+
+/// A table of `counts`.
+pub fn table(corner: &str, counts: &[Count]) -> Table {
+    let cells =
+        (counts.iter()).map(|count| (&count.row, &count.column, figure(count.instructions)));
+    Table::of_cells(corner, cells)
 }

@@ -2,26 +2,23 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use statrs::statistics::Statistics;
 use umalloc::Heap;
 use umalloc_hosted_tests::sizes::spread;
-use umalloc_stress::peers::OnRegion;
-use umalloc_stress::play::{counted_alloc, counted_dealloc};
-use umalloc_stress::subject::{Align, Block};
+use umalloc_measure::peers::OnRegion;
+use umalloc_measure::play::{counted_alloc, counted_dealloc};
+use umalloc_measure::subject::{Align, Block};
 
-use super::{Count, count, discard, record, rows};
-use crate::output::{Report, Section, Table, Verdict, figure};
+use super::{Count, count, discard, record, rows, table};
+use crate::output::{Report, Section, Verdict, range};
+use crate::targets;
 
 /// The numbers of live blocks.
 pub const LIVE: [usize; 3] = [10_000, 100_000, 1_000_000];
 
 /// The region's bytes for each live block.
 pub const ROOM: usize = 384;
-
-/// The most that the dearest number of live blocks may cost over the cheapest, where the caches
-/// hold a good part of the blocks.
-const CEILING: f64 = 1.75;
 
 /// Puts blocks, which are in order of allocation, in the order to free them.
 type Order = fn(&mut [(Block, u32)]);
@@ -37,11 +34,11 @@ const ORDERS: [(&str, Order); 3] = [
 ];
 
 /// The row whose region grows with the number of blocks. The others have the largest throughout.
-pub const IN_PROPORTION: &str = "random, with the region in proportion";
+const IN_PROPORTION: &str = "random, with the region in proportion";
 
 /// The results of `scaling`.
-#[derive(Serialize, Deserialize)]
-pub struct Scaling(pub Vec<Count>);
+#[derive(Serialize)]
+pub struct Scaling(Vec<Count>);
 
 /// Counts every order at every size.
 pub fn run() -> Result<Scaling> {
@@ -84,24 +81,30 @@ pub fn probe() -> Result<()> {
 
 impl Report for Scaling {
     fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("order of freeing / live blocks", LIVE);
-        for row in rows(&self.0) {
-            let cells = row.iter().map(|count| figure(count.instructions));
-            table.row(&row[0].row, cells);
-        }
+        let [roomy, tight] = [false, true].map(|is_tight| {
+            let counts = (self.0.iter()).filter(|count| (count.row == IN_PROPORTION) == is_tight);
+            range(counts.map(|count| count.instructions))
+        });
+        let summary = format!(
+            "A request averages {roomy} instructions in a region of {ROOM} MB, and {tight} with only {ROOM} bytes for each block."
+        );
         let caption = "Instructions for each allocation or free in plain `Heap::new()`";
-        vec![Section::table("scaling", caption, &table)]
+        vec![
+            Section::table(caption, &table("order of freeing / live blocks", &self.0)),
+            Section::words(summary).at("scaling-summary"),
+        ]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let verdict = |row: &[Count]| {
+        let spread = |row: &[Count]| {
             let costs = || row.iter().map(|count| count.instructions);
-            let spread = Statistics::max(costs()) / Statistics::min(costs());
-            let what = format!("dearest number of blocks over cheapest, {}", row[0].row);
-            Verdict::at_most(what, Some(spread), CEILING)
+            (
+                row[0].row.clone(),
+                Statistics::max(costs()) / Statistics::min(costs()),
+            )
         };
         // A small region also changes how much is cached, so that row varies two things at once.
-        let same_region = rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
-        same_region.map(verdict).collect()
+        let same_region = || rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
+        targets::SCALING.verdicts(|_, _| same_region().map(spread).collect())
     }
 }

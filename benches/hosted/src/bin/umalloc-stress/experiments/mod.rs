@@ -7,9 +7,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use umalloc_stress::ministat::{Comparison, Samples};
-use umalloc_stress::race::Race;
+use serde::Serialize;
+use umalloc_measure::ministat::{Comparison, Samples};
+use umalloc_measure::race::Race;
 
 use crate::output::Section;
 use crate::timing::Timing;
@@ -38,7 +38,7 @@ pub struct FileArgs {
 }
 
 /// The confidence of Student's t test.
-#[derive(Clone, Copy, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Copy, clap::Args, Serialize)]
 #[serde(transparent)]
 pub struct Confidence {
     /// The confidence of Student's t test, in percent.
@@ -53,17 +53,12 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     percent.ok_or("it must be a number between 0 and 100")
 }
 
-/// The section `name`, which compares two contestants of `race`, if both ran.
-pub fn ministat(
-    name: &'static str,
-    race: &Race,
-    contestants: [&str; 2],
-    confidence: Confidence,
-) -> Option<Section> {
+/// A section that compares two contestants of `race`, if both ran.
+pub fn ministat(race: &Race, contestants: [&str; 2], confidence: Confidence) -> Option<Section> {
     let [first, second] = contestants.map(|who| Samples::new(who, &race.of(who)?.nanoseconds).ok());
     let comparison = Comparison::new(first?, second?, confidence.percent).ok()?;
     let caption = format!("Nanoseconds in each round of {}", race.name);
-    Some(Section::text(name, caption, comparison))
+    Some(Section::text(caption, comparison))
 }
 
 /// Compares two files of samples.

@@ -3,21 +3,22 @@
 use std::alloc::{GlobalAlloc, Layout};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use umalloc_stress::bare::{Bare, PostIncrement, Reload};
-use umalloc_stress::classes::Shipped;
-use umalloc_stress::race::Race;
-use umalloc_stress::subject::Subject;
-use umalloc_stress::workload::Workload;
+use serde::Serialize;
+use umalloc_measure::bare::{Bare, PostIncrement, Reload};
+use umalloc_measure::classes::Shipped;
+use umalloc_measure::race::Race;
+use umalloc_measure::subject::Subject;
+use umalloc_measure::tables::Versus;
+use umalloc_measure::workload::Workload::{self, Sock1, Sock10, Sock100, Sock1000};
 
 use super::{Args, Confidence, ministat};
-use crate::output::{Report, Section, Table, figure};
+use crate::output::{Report, Section};
 
 /// The names of the rival and of umalloc's form.
 const FORMS: [&str; 2] = ["reload", "post-increment"];
 
 /// The results of `post-increment`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Stores {
     /// A race for each depth of the socket loop.
     races: Vec<Race>,
@@ -27,12 +28,7 @@ pub struct Stores {
 
 /// Races the two forms in the bare bucket, on the socket loop at its four depths.
 pub fn run(args: &Args) -> Result<Stores> {
-    let depths = [
-        Workload::Sock1,
-        Workload::Sock10,
-        Workload::Sock100,
-        Workload::Sock1000,
-    ];
+    let depths = [Sock1, Sock10, Sock100, Sock1000];
     let track = args.timing.track(depths.len())?;
     let race = |workload: Workload| {
         let teams = [
@@ -52,17 +48,10 @@ pub fn run(args: &Args) -> Result<Stores> {
 
 impl Report for Stores {
     fn sections(&self) -> Vec<Section> {
-        let [rival, ours] = FORMS;
-        let mut table = Table::new("workload", [rival, ours, "paired ratio"]);
-        for race in &self.races {
-            let [theirs, own] = FORMS.map(|form| race.of(form).map(|times| times.median()));
-            table.row(
-                &race.name,
-                [theirs, own, race.ratio(rival, ours)].map(figure),
-            );
-        }
-        let mut sections = vec![Section::table("stores", "Nanoseconds a pair", &table)];
-        let test = |race| ministat("store-tests", race, FORMS, self.confidence);
+        let (rivals, ours) = FORMS.split_at(1);
+        let times = Versus { ours, rivals }.section("workload", "a pair", &self.races, &[]);
+        let mut sections = vec![times.at("stores")];
+        let test = |race| ministat(race, FORMS, self.confidence);
         sections.extend(self.races.iter().filter_map(test));
         sections
     }

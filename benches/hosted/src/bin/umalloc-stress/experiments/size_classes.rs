@@ -1,15 +1,15 @@
 //! `size-classes`: the ways to find a size's class, alone and in an allocate/free loop.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use umalloc_stress::bare::Bare;
-use umalloc_stress::classes::{Alone, Classify, Visitor, each_variant, inputs};
-use umalloc_stress::race::Race;
-use umalloc_stress::workload::{Pair, Team, team};
+use serde::Serialize;
+use umalloc_measure::bare::Bare;
+use umalloc_measure::classes::{Alone, Classify, Visitor, each_variant, inputs};
+use umalloc_measure::race::Race;
+use umalloc_measure::tables;
+use umalloc_measure::workload::{Pair, Team, team};
 
 use super::{Args, Confidence, ministat};
 use crate::output::{Report, Section, Table, figure};
-use crate::timing::time_table;
 
 /// The comparisons that the experiment is about: a variant, its rival, and the input.
 const QUESTIONS: [(&str, &str, &str); 7] = [
@@ -23,7 +23,7 @@ const QUESTIONS: [(&str, &str, &str); 7] = [
 ];
 
 /// The results of `size-classes`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct SizeClasses {
     /// The name of each setting, and a race for each input.
     settings: Vec<(String, Vec<Race>)>,
@@ -96,7 +96,7 @@ impl Report for SizeClasses {
     fn sections(&self) -> Vec<Section> {
         let times = |(setting, races): &(String, Vec<Race>)| {
             let caption = format!("Nanoseconds for {setting}");
-            Section::table("class-times", caption, &time_table("size", races))
+            Section::table(caption, &tables::times("size", races))
         };
         let mut sections: Vec<_> = self.settings.iter().map(times).collect();
 
@@ -107,7 +107,7 @@ impl Report for SizeClasses {
             table.row(format!("{variant} over {rival}, {input}"), cells);
         }
         let caption = "One variant's time over another's";
-        sections.push(Section::table("class-ratios", caption, &table));
+        sections.push(Section::table(caption, &table).at("class-ratios"));
 
         let finals = self.settings.last().and_then(|last| on(&last.1, "mix"));
         sections.extend(finals.and_then(|race| {
@@ -116,7 +116,7 @@ impl Report for SizeClasses {
                 name,
                 ..race.clone()
             };
-            ministat("class-test", &race, ["bsr", "table"], self.confidence)
+            ministat(&race, ["bsr", "table"], self.confidence)
         }));
         sections
     }

@@ -1,6 +1,8 @@
 //! How many huge pages stay whole under long random churn at half full. Nothing here is timed.
 
-use super::pagers::{FRAME, HUGE, Pager, become_cpu};
+use umalloc_measure::play::become_cpu;
+
+use super::pagers::{FRAME, HUGE, Pager};
 
 /// A kind of churn.
 #[derive(Clone, Copy)]

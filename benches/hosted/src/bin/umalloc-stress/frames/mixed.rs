@@ -1,8 +1,9 @@
 //! Runs of mixed lengths, replaced at random in memory that is half full.
 
-use umalloc_stress::workload::{Team, Worker};
+use umalloc_measure::play::become_cpu;
+use umalloc_measure::workload::{Team, Worker};
 
-use super::pagers::{FRAME, Pager, become_cpu};
+use super::pagers::{FRAME, Pager};
 
 /// The longest run. Each length from 1 up is equally likely.
 const LONGEST: u64 = 600;
@@ -26,7 +27,7 @@ pub fn mixer<A: Pager>(bytes: u64) -> Team {
     let (pager, mut random) = (A::new(bytes), fastrand::Rng::with_seed(1));
     // With a mean length of half the longest, so many runs fill half of memory.
     let lengths = (0..bytes / FRAME / LONGEST).map(|_| random.u64(1..=LONGEST));
-    let held = lengths.map(|len| (pager.take_frames(len), len)).collect();
+    let held = lengths.map(|len| (pager.take_run(len, 0), len)).collect();
     vec![Box::new(Mixer {
         pager,
         held,
@@ -43,8 +44,8 @@ impl<A: Pager> Worker for Mixer<A> {
                 self.random.u64(1..=LONGEST),
             );
             let (run, old_len) = self.held[pick];
-            self.pager.put_frames(run, old_len);
-            self.held[pick] = (self.pager.take_frames(len), len);
+            self.pager.put_run(run, old_len);
+            self.held[pick] = (self.pager.take_run(len, 0), len);
         }
     }
 

@@ -9,18 +9,20 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bitmap_allocator::BitAlloc16M;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::frames::Request;
 use umalloc::platform::{Hinted, Pinned};
-use umalloc_stress::race::{Race, Times, median};
-use umalloc_stress::trace::LINUX_PAGES;
+use umalloc_measure::race::{Race, Times, median};
+use umalloc_measure::tables::{self, Versus};
+use umalloc_measure::trace::LINUX_PAGES;
 
-use self::churn::CHURNS;
+use self::churn::{CHURNS, Churn};
 use self::mixed::mixer;
 use self::pagers::{Bitmap, Buddy, FRAME, HUGE, Ours, Pager};
 use self::workloads::{Pattern, Replay, players};
 use crate::output::{Report, Section, Table, Verdict, figure};
-use crate::timing::{Timing, time_table};
+use crate::targets;
+use crate::timing::Timing;
 
 /// The memory of the comparisons.
 const GIB: u64 = 1 << 30;
@@ -29,17 +31,15 @@ const OURS: [&str; 2] = ["hinted", "pinned"];
 /// The others.
 const PEERS: [&str; 2] = ["bitmap-allocator", "buddy_system_allocator"];
 
-/// Each compared pattern, its threads, and how many times faster than the faster peer we aim to be.
-const COMPARED: [(&str, Pattern, u64, f64); 6] = [
-    ("repeat", Pattern::Repeat(0), 1, 2.0),
-    ("bulk", Pattern::Bulk(30_000), 1, 1.2),
-    ("random", Pattern::Random(30_000), 1, 2.0),
-    ("repeat, two threads", Pattern::Repeat(0), 2, 4.0),
-    ("bulk, two threads", Pattern::Bulk(30_000), 2, 1.2),
-    ("random, two threads", Pattern::Random(30_000), 2, 4.0),
+/// Each compared pattern, and its threads.
+const COMPARED: [(&str, Pattern, u64); 6] = [
+    ("repeat", Pattern::Repeat(0), 1),
+    ("bulk", Pattern::Bulk(30_000), 1),
+    ("random", Pattern::Random(30_000), 1),
+    ("repeat, two threads", Pattern::Repeat(0), 2),
+    ("bulk, two threads", Pattern::Bulk(30_000), 2),
+    ("random, two threads", Pattern::Random(30_000), 2),
 ];
-/// The aim on the traces.
-const TRACE_AIM: f64 = 1.2;
 
 /// The sizes of memory for runs of mixed lengths.
 const MIXED: [(&str, u64); 2] = [("1 GiB", GIB), ("64 GiB", 64 * GIB)];
@@ -61,9 +61,10 @@ const SCALED: [(&str, Pattern); 5] = [
 ];
 
 /// What `$make` gives for each contestant in turn, with `$pager` as its type, beside its name.
+/// bitmap-allocator needs another `$tree` for more than 4 GiB.
 macro_rules! for_each_pager {
-    (|$pager:ident| $make:expr) => {
-        for_each_pager!($pager, $make, Ours<Hinted>, Ours<Pinned>, Bitmap, Buddy)
+    (|$pager:ident| $make:expr $(, $tree:ty)?) => {
+        for_each_pager!($pager, $make, Ours<Hinted>, Ours<Pinned>, Bitmap<$($tree)?>, Buddy)
     };
     ($pager:ident, $make:expr, $($type:ty),*) => {{
         let names = OURS.into_iter().chain(PEERS).map(String::from);
@@ -72,17 +73,17 @@ macro_rules! for_each_pager {
 }
 
 /// The results.
-#[derive(Deserialize, Serialize)]
+#[derive(Serialize)]
 pub struct Results {
-    /// The comparisons, each with its aim. Times are for each thread.
-    pub compared: Vec<(Race, f64)>,
+    /// The patterns, and then the traces. Times are for each thread.
+    compared: Vec<Race>,
     /// Runs of mixed lengths, with every contestant in each size of memory.
     mixed: Race,
     /// For each trace, the huge pages that are left with the hint, and then by each contestant
     /// without it.
     left: Vec<(String, Vec<usize>)>,
     /// For each kind of churn, each contestant's whole huge pages.
-    churned: Vec<(String, Vec<(String, usize)>)>,
+    churned: Vec<(&'static str, Vec<(String, usize)>)>,
     /// A race between the sizes of memory, for each pattern.
     scaled: Vec<Race>,
     /// For each size, the nanoseconds that adding it takes for each GiB.
@@ -93,19 +94,19 @@ pub struct Results {
 pub fn run(timing: &Timing) -> Result<Results> {
     let track = timing.track(COMPARED.len() + 2 * LINUX_PAGES.len() + 1 + SCALED.len())?;
     let mut compared = Vec::new();
-    for (name, pattern, threads, aim) in COMPARED {
+    for (name, pattern, threads) in COMPARED {
         let teams = for_each_pager!(|A| players(A::new(GIB), pattern, threads));
         let mut race = track.race(name, teams)?;
         let times = race.times.iter_mut().flat_map(|it| &mut it.nanoseconds);
         times.for_each(|time| *time *= threads as f64);
-        compared.push((race, aim));
+        compared.push(race);
     }
     let mut left = Vec::new();
     for trace in LINUX_PAGES.map(|trace| trace.load()) {
         for (suffix, is_hinted) in [("", false), (", lasting", true)] {
             let teams =
                 for_each_pager!(|A| Replay::new(A::new(GIB), &trace, is_hinted).into_team());
-            compared.push((track.race(trace.name.clone() + suffix, teams)?, TRACE_AIM));
+            compared.push(track.race(trace.name.clone() + suffix, teams)?);
         }
         let hinted = Replay::new(Ours::<Pinned>::new(GIB), &trace, true).broken_pages();
         let plain = for_each_pager!(|A| Replay::new(A::new(GIB), &trace, false).broken_pages());
@@ -117,14 +118,7 @@ pub fn run(timing: &Timing) -> Result<Results> {
     let [(_, small), (_, large)] = MIXED;
     let sizes = [
         for_each_pager!(|A| mixer::<A>(small)),
-        for_each_pager!(
-            A,
-            mixer::<A>(large),
-            Ours<Hinted>,
-            Ours<Pinned>,
-            Bitmap<BitAlloc16M>,
-            Buddy
-        ),
+        for_each_pager!(|A| mixer::<A>(large), BitAlloc16M),
     ];
     let teams = MIXED.into_iter().zip(sizes).flat_map(|((size, _), teams)| {
         (teams.into_iter()).map(move |(name, team)| (entrant(&name, size), team))
@@ -136,18 +130,12 @@ pub fn run(timing: &Timing) -> Result<Results> {
         let teams = SIZES.map(|(size, bytes)| (size.to_owned(), team(bytes)));
         scaled.push(track.race(name, teams.into())?);
     }
+    let churned = |churn: Churn| (churn.name, for_each_pager!(|A| churn.whole_pages::<A>(GIB)));
     Ok(Results {
         compared,
         mixed,
         left,
-        churned: (CHURNS.iter())
-            .map(|churn| {
-                (
-                    churn.name.into(),
-                    for_each_pager!(|A| churn.whole_pages::<A>(GIB)),
-                )
-            })
-            .collect(),
+        churned: CHURNS.map(churned).into(),
         scaled,
         start_up: SIZES.map(|(_, bytes)| start_up(bytes)).into(),
     })
@@ -182,28 +170,49 @@ fn start_up(bytes: u64) -> f64 {
     median((0..5).map(time).collect())
 }
 
-/// The faster peer's time over that of `ours`.
-fn lead(race: &Race, ours: &str) -> Option<f64> {
-    let ratios = PEERS.iter().filter_map(|peer| race.ratio(peer, ours));
-    ratios.min_by(f64::total_cmp)
+impl Results {
+    /// Each peer's time over each of ours, on the pattern `name` or on all the traces.
+    fn leads(&self, name: &str) -> Vec<(String, f64)> {
+        let (patterns, traces) = self.compared.split_at(COMPARED.len());
+        let mut leads = Vec::new();
+        for race in match name {
+            "traces" => Vec::from_iter(traces),
+            _ => Vec::from_iter(patterns.iter().filter(|race| race.name == name)),
+        } {
+            for (peer, ours) in PEERS
+                .into_iter()
+                .flat_map(|peer| OURS.map(|ours| (peer, ours)))
+            {
+                let what = format!("{}: {peer} over {ours}", race.name);
+                leads.extend(race.ratio(peer, ours).map(|ratio| (what, ratio)));
+            }
+        }
+        leads
+    }
 }
 
 impl Report for Results {
     fn sections(&self) -> Vec<Section> {
-        let leads = OURS.map(|ours| format!("lead, {ours}"));
         let names = || OURS.into_iter().chain(PEERS);
-        let mut speed = Table::new("workload", names().chain(leads.iter().map(|it| &**it)));
-        for (race, _) in &self.compared {
-            let times = race.times.iter().map(|times| figure(times.median()));
-            let leads = OURS.map(|ours| figure(lead(race, ours)));
-            speed.row(&race.name, times.chain(leads));
-        }
+        let versus = Versus {
+            ours: &OURS,
+            rivals: &PEERS,
+        };
+        let speed = versus.section(
+            "workload",
+            "a pair on each thread in 1 GiB",
+            &self.compared,
+            &[],
+        );
         let mut mixed = Table::new("memory", names());
         for (size, _) in MIXED {
             let times = names().map(|name| self.mixed.of(&entrant(name, size)));
             mixed.row(size, times.map(|times| figure(times.map(Times::median))));
         }
-        let mut left = Table::new("trace", ["with `lasting`"].into_iter().chain(names()));
+        let mut left = Table::new(
+            "trace",
+            ["pinned, with `lasting`"].into_iter().chain(names()),
+        );
         for (name, pages) in &self.left {
             left.row(name, pages);
         }
@@ -211,73 +220,53 @@ impl Report for Results {
         for (name, pages) in &self.churned {
             whole.row(name, pages.iter().map(|(_, pages)| pages));
         }
-        let mut scale = time_table("workload", &self.scaled);
+        let mut scale = tables::times("workload", &self.scaled);
         let start_up = self.start_up.iter().map(|&time| figure(time));
         scale.row("start-up, for each GiB", start_up);
+
+        let of_mixed =
+            "Nanoseconds to replace a run of 1 to 600 frames, in memory that is half full";
+        let of_left =
+            "Wholly free huge pages of 512, once all but a trace's unmovable pages are freed";
+        let of_whole = "Wholly free huge pages of 512, after churn at half full";
+        let of_scale = "Nanoseconds by the size of memory, half of it taken, with the pinned guard";
         vec![
-            Section::table(
-                "frames-speed",
-                "Nanoseconds to allocate and free, for each thread, in 1 GiB. The lead is the faster \
-                 peer's time over umalloc's",
-                &speed,
-            ),
-            Section::table(
-                "frames-mixed",
-                "Nanoseconds to replace a run of 1 to 600 frames, in memory that is half full",
-                &mixed,
-            ),
-            Section::table(
-                "frames-lasting",
-                "Wholly free huge pages of 512, once all but a trace's unmovable pages are freed",
-                &left,
-            ),
-            Section::table(
-                "frames-churn",
-                "Wholly free huge pages of 512, after churn at half full",
-                &whole,
-            ),
-            Section::table(
-                "frames-scale",
-                "Nanoseconds by the size of memory, half of it taken, with the pinned guard",
-                &scale,
-            ),
+            speed.at("kernel-frames"),
+            Section::table(of_mixed, &mixed).at("frames-mixed"),
+            Section::table(of_left, &left).at("frames-lasting"),
+            Section::table(of_whole, &whole),
+            Section::table(of_scale, &scale),
         ]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        let speed = self.compared.iter().flat_map(|(race, aim)| {
-            let what = |ours| format!("{}: lead, {ours}", race.name);
-            OURS.map(|ours| Verdict::at_least(what(ours), lead(race, ours), *aim))
-        });
-        let whole = self.churned.iter().map(|(name, pages)| {
-            let pages: Vec<_> = pages.iter().map(|&(_, pages)| pages as f64).collect();
-            let more = pages[0].min(pages[1]) - pages[2].max(pages[3]);
-            Verdict::at_least(
-                format!("{name}: huge pages more than a peer"),
-                Some(more),
-                0.0,
-            )
-        });
-        let flat = self.scaled.iter().map(|race| {
-            let what = format!("{}: time in 1 TiB over that in 64 MiB", race.name);
-            Verdict::at_most(what, race.ratio(SIZES[3].0, SIZES[0].0), 1.5)
-        });
-        let ratio = |a: &str, b: &str, [of_a, of_b]: [usize; 2]| {
-            (self.mixed).ratio(&entrant(a, MIXED[of_a].0), &entrant(b, MIXED[of_b].0))
+        let [(small, _), (large, _)] = MIXED;
+        let mixed = |[a, b]: [(&str, &'static str); 2]| {
+            Some((
+                a.1,
+                self.mixed.ratio(&entrant(a.0, a.1), &entrant(b.0, b.1))?,
+            ))
         };
-        let mixed = OURS.into_iter().flat_map(|ours| {
-            let leads = PEERS.map(|peer| {
-                let both = ratio(peer, ours, [0, 0]).zip(ratio(peer, ours, [1, 1]));
-                let mean = both.map(|(small, large)| (small * large).sqrt());
-                Verdict::at_least(
-                    format!("mixed runs: mean lead over {peer}, {ours}"),
-                    mean,
-                    1.0,
-                )
-            });
-            let what = format!("mixed runs: time in 64 GiB over that in 1 GiB, {ours}");
-            (leads.into_iter()).chain([Verdict::at_most(what, ratio(ours, ours, [1, 0]), 1.5)])
-        });
-        speed.chain(mixed).chain(whole).chain(flat).collect()
+        let mixed_leads = |ours, peer| {
+            let leads = [small, large].map(|size| mixed([(peer, size), (ours, size)]));
+            leads.into_iter().flatten().collect()
+        };
+        let more_pages = |ours, _| {
+            let more = |(name, pages): &(&'static str, Vec<(String, usize)>)| {
+                let of = |who: &str| Some(pages.iter().find(|it| it.0 == who)?.1 as f64);
+                Some((*name, of(ours)? - of(PEERS[0])?.max(of(PEERS[1])?)))
+            };
+            self.churned.iter().filter_map(more).collect()
+        };
+        [
+            targets::FRAMES.verdicts(|name, _| self.leads(name)),
+            targets::MIXED_RUNS.verdicts(mixed_leads),
+            targets::MIXED_GROWTH
+                .verdicts(|ours, _| Vec::from_iter(mixed([(ours, large), (ours, small)]))),
+            targets::FRAME_CHURN.verdicts(more_pages),
+            targets::FRAME_GROWTH
+                .verdicts(|_, _| tables::ratios(&self.scaled, SIZES[3].0, SIZES[0].0)),
+        ]
+        .concat()
     }
 }

@@ -1,7 +1,5 @@
 //! The frame allocators that are compared, each behind direct, out-of-line calls.
 
-use std::cell::Cell;
-use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::{ptr, thread};
 
@@ -9,7 +7,9 @@ use bitmap_allocator::{BitAlloc, BitAlloc1M};
 use buddy_system_allocator::FrameAllocator;
 use spin::mutex::SpinMutex;
 use umalloc::frames::{FrameConfig, Frames, Request};
-use umalloc::platform::{Guard, Platform};
+use umalloc::platform::Guard;
+
+use crate::recorded::Recorded;
 
 /// Bytes in a frame.
 pub const FRAME: u64 = 4096;
@@ -23,34 +23,6 @@ const CPUS: usize = 4;
 /// Where umalloc's frames start.
 const BASE: u64 = 4 << 30;
 
-thread_local! {
-    /// The CPU that this thread is.
-    static CPU: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Makes this thread's next calls on `cpu`, which no other thread is while it uses that allocator.
-pub fn become_cpu(cpu: usize) {
-    CPU.set(cpu);
-}
-
-/// Threads as CPUs, with the guard `G`. The CPU's number costs one load, as a kernel's does.
-pub struct Numbered<G>(PhantomData<G>);
-
-// SAFETY: workers that run at once have different numbers, and nothing interrupts them.
-unsafe impl<G: Guard> Platform for Numbered<G> {
-    type Guard = G;
-    type Interrupts = ();
-
-    unsafe fn mask_interrupts() {}
-
-    unsafe fn restore_interrupts((): ()) {}
-
-    #[inline(always)]
-    fn cpu() -> Option<usize> {
-        Some(CPU.get())
-    }
-}
-
 /// An allocator of frames. It names a run by any number that it likes, and panics if it has none.
 pub trait Pager: Send + Sync + 'static {
     /// An allocator of `bytes` of frames, from a multiple of 1 GiB.
@@ -62,17 +34,11 @@ pub trait Pager: Send + Sync + 'static {
     /// Frees a frame.
     fn put(&self, frame: u64);
 
-    /// Takes an aligned run of 2^`order` frames.
-    fn take_run(&self, order: u32) -> u64;
+    /// Takes `count` frames in a row, at a multiple of 2^`order` frames.
+    fn take_run(&self, count: u64, order: u32) -> u64;
 
     /// Frees such a run.
-    fn put_run(&self, run: u64, order: u32);
-
-    /// Takes a run of `count` frames, anywhere.
-    fn take_frames(&self, count: u64) -> u64;
-
-    /// Frees such a run.
-    fn put_frames(&self, run: u64, count: u64);
+    fn put_run(&self, run: u64, count: u64);
 
     /// [`take_any`](Self::take_any), with the hint that the run will last if the allocator has one.
     fn take_lasting(&self, order: u32) -> u64 {
@@ -84,12 +50,12 @@ pub trait Pager: Send + Sync + 'static {
         run
     }
 
-    /// Takes a run, by the call for single frames if it is one.
+    /// Takes an aligned run of 2^`order` frames, by the call for single frames if it is one.
     fn take_any(&self, order: u32) -> u64 {
         if order == 0 {
             self.take()
         } else {
-            self.take_run(order)
+            self.take_run(1 << order, order)
         }
     }
 
@@ -98,7 +64,7 @@ pub trait Pager: Send + Sync + 'static {
         if order == 0 {
             self.put(run);
         } else {
-            self.put_run(run, order);
+            self.put_run(run, 1 << order);
         }
     }
 }
@@ -106,7 +72,7 @@ pub trait Pager: Send + Sync + 'static {
 /// umalloc's allocator, with the guard `G`.
 pub struct Ours<G: Guard> {
     /// The allocator.
-    pub frames: Frames<Numbered<G>, CPUS>,
+    pub frames: Frames<Recorded<G>, CPUS>,
     /// Its tables, which are dropped after it.
     tables: Vec<MaybeUninit<u8>>,
 }
@@ -149,26 +115,13 @@ impl<G: Guard> Pager for Ours<G> {
     }
 
     #[inline(never)]
-    fn take_run(&self, order: u32) -> u64 {
-        let request = Request::frames(1 << order).align(FRAME << order);
-        let run = self.frames.alloc_run(request);
+    fn take_run(&self, count: u64, order: u32) -> u64 {
+        let run = (self.frames).alloc_run(Request::frames(count).align(FRAME << order));
         run.expect("a free run").into_raw()
     }
 
     #[inline(never)]
-    fn put_run(&self, run: u64, order: u32) {
-        // SAFETY: nothing is behind the frames.
-        unsafe { self.frames.free(run, 1 << order) }.expect("a run in use");
-    }
-
-    #[inline(never)]
-    fn take_frames(&self, count: u64) -> u64 {
-        let run = self.frames.alloc_run(Request::frames(count));
-        run.expect("a free run").into_raw()
-    }
-
-    #[inline(never)]
-    fn put_frames(&self, run: u64, count: u64) {
+    fn put_run(&self, run: u64, count: u64) {
         // SAFETY: nothing is behind the frames.
         unsafe { self.frames.free(run, count) }.expect("a run in use");
     }
@@ -209,29 +162,14 @@ impl<T: BitAlloc + Send + 'static> Pager for Bitmap<T> {
     }
 
     #[inline(never)]
-    fn take_run(&self, order: u32) -> u64 {
-        let run = (self.0.lock()).alloc_contiguous(None, 1 << order, order as usize);
+    fn take_run(&self, count: u64, order: u32) -> u64 {
+        let run = (self.0.lock()).alloc_contiguous(None, count as usize, order as usize);
         run.expect("a free run") as u64
     }
 
     #[inline(never)]
-    fn put_run(&self, run: u64, order: u32) {
-        assert!(self.0.lock().dealloc_contiguous(run as usize, 1 << order));
-    }
-
-    #[inline(never)]
-    fn take_frames(&self, count: u64) -> u64 {
-        let run = self.0.lock().alloc_contiguous(None, count as usize, 0);
-        run.expect("a free run") as u64
-    }
-
-    #[inline(never)]
-    fn put_frames(&self, run: u64, count: u64) {
-        assert!(
-            self.0
-                .lock()
-                .dealloc_contiguous(run as usize, count as usize)
-        );
+    fn put_run(&self, run: u64, count: u64) {
+        assert!((self.0.lock()).dealloc_contiguous(run as usize, count as usize));
     }
 }
 
@@ -255,23 +193,14 @@ impl Pager for Buddy {
         self.0.lock().dealloc(frame as usize, 1);
     }
 
+    /// It aligns every run to its length, which is all that any workload asks.
     #[inline(never)]
-    fn take_run(&self, order: u32) -> u64 {
-        self.0.lock().alloc(1 << order).expect("a free run") as u64
-    }
-
-    #[inline(never)]
-    fn put_run(&self, run: u64, order: u32) {
-        self.0.lock().dealloc(run as usize, 1 << order);
-    }
-
-    #[inline(never)]
-    fn take_frames(&self, count: u64) -> u64 {
+    fn take_run(&self, count: u64, _order: u32) -> u64 {
         self.0.lock().alloc(count as usize).expect("a free run") as u64
     }
 
     #[inline(never)]
-    fn put_frames(&self, run: u64, count: u64) {
+    fn put_run(&self, run: u64, count: u64) {
         self.0.lock().dealloc(run as usize, count as usize);
     }
 }

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use umalloc_stress::trace::{Action, Trace};
-use umalloc_stress::workload::{Team, Worker, team};
+use umalloc_measure::play::become_cpu;
+use umalloc_measure::trace::{Action, Trace};
+use umalloc_measure::workload::{Team, Worker, team};
 
-use super::pagers::{FRAME, HUGE, Pager, become_cpu};
+use super::pagers::{FRAME, HUGE, Pager};
 
 /// A pattern of requests.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +61,8 @@ impl<A: Pager> Worker for Player<A> {
         match self.pattern {
             Pattern::Repeat(0) => (0..steps).for_each(|_| pager.put(black_box(pager.take()))),
             Pattern::Repeat(order) => {
-                (0..steps).for_each(|_| pager.put_run(pager.take_run(order), order));
+                (0..steps)
+                    .for_each(|_| pager.put_run(pager.take_run(1 << order, order), 1 << order));
             }
             Pattern::Bulk(count) => {
                 for _ in 0..steps {

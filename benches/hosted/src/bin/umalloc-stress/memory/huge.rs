@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use umalloc::Memory;
 use umalloc::frames::Request;
 use umalloc::platform::Guard;
-use umalloc_stress::peers::{OnRegion, direct_map};
-use umalloc_stress::play::Player;
-use umalloc_stress::region::PAGE;
-use umalloc_stress::trace::Trace;
+use umalloc_measure::peers::{OnRegion, direct_map};
+use umalloc_measure::play::Player;
+use umalloc_measure::region::PAGE;
+use umalloc_measure::trace::Trace;
 
 use crate::recorded::Recorded;
 

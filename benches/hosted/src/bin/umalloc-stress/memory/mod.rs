@@ -3,16 +3,18 @@
 mod huge;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::platform::{Hinted, Pinned};
-use umalloc_stress::trace::{LINUX_HEAP, LINUX_PAGES};
-use umalloc_stress::workload::Workload::{Sock1, Sock10, Sock100, Sock1000, TwoSock100};
+use umalloc_measure::race::Race;
+use umalloc_measure::tables::Versus;
+use umalloc_measure::trace::{LINUX_HEAP, LINUX_PAGES};
+use umalloc_measure::workload::Workload::{Sock1, Sock10, Sock100, Sock1000, TwoSock100};
 
 use crate::contender::Contender;
 use crate::output::{Report, Section, Table, Verdict, figure};
-use crate::targets::{self, Measure};
+use crate::targets;
 use crate::timing::Timing;
-use crate::traced::{Timed, ratios};
+use crate::traced::race_ample;
 
 /// The two that are timed. They have one platform.
 const RACERS: [Contender; 2] = [Contender::Memory, Contender::Heap];
@@ -21,12 +23,10 @@ const RACERS: [Contender; 2] = [Contender::Memory, Contender::Heap];
 const GUARDS: [&str; 2] = ["hinted", "pinned"];
 
 /// The results of `memory`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Results {
-    /// The times on the socket loop.
-    sockets: Vec<Timed>,
-    /// The times on Linux's heap traces.
-    traces: Vec<Timed>,
+    /// The times on the socket loop, and then on Linux's heap traces.
+    races: Vec<Race>,
     /// For each pair of traces, the percentage of huge pages that is left under each of [`GUARDS`].
     huge: Vec<(String, [f64; 2])>,
 }
@@ -35,21 +35,17 @@ pub struct Results {
 pub fn run(timing: &Timing) -> Result<Results> {
     let workloads = [Sock1, Sock10, Sock100, Sock1000, TwoSock100];
     let track = timing.track(workloads.len())?;
-    let (mut sockets, mut traces, mut huge) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut races, mut huge) = (Vec::new(), Vec::new());
     for workload in workloads {
-        let team = |who: &Contender| Ok((who.to_string(), (who.entry()?.workload)(workload)));
-        let teams = RACERS.iter().map(team).collect::<Result<_>>()?;
-        sockets.push(Timed::from(&track.race(workload, teams)?));
+        races.push(track.race_ample(workload, &RACERS, |entry| (entry.workload)(workload))?);
     }
     let page_traces = LINUX_PAGES.map(|trace| trace.load());
     for trace in LINUX_HEAP.map(|trace| trace.load()) {
-        let play = |who: Contender| Some((who.entry().ok()?.play)(&trace));
-        traces.push(Timed::race(
+        races.push(race_ample(
             &trace,
             &RACERS,
             track.method.rounds.try_into()?,
-            play,
-        ));
+        )?);
         for pages in &page_traces {
             let left = [
                 huge::percent_left::<Hinted>(&trace, pages)?,
@@ -58,33 +54,25 @@ pub fn run(timing: &Timing) -> Result<Results> {
             huge.push((format!("{} with {}", trace.name, pages.name), left));
         }
     }
-    Ok(Results {
-        sockets,
-        traces,
-        huge,
-    })
+    Ok(Results { races, huge })
 }
 
 impl Report for Results {
     fn sections(&self) -> Vec<Section> {
-        let mut speed = Table::new("workload", ["memory, ns", "heap"]);
-        for row in self.sockets.iter().chain(&self.traces) {
-            let time = figure(row.race.of("memory").map(|times| times.median()));
-            speed.row(&row.race.name, [time, row.ratio_cell("heap", "memory")]);
-        }
+        let versus = Versus {
+            ours: &["memory"],
+            rivals: &["heap"],
+        };
+        let speed = versus.section("workload", "a pair or a request", &self.races, &[]);
         let mut huge = Table::new("traces", GUARDS);
         for (name, left) in &self.huge {
             huge.row(name, left.map(figure));
         }
-        let of_speed = "Nanoseconds a pair or a request with ample RAM, and the time of a heap on one \
-            region over that";
-        let of_huge = format!(
-            "Percent of the huge pages in {} MiB that can be had again",
-            huge::RAM >> 20
-        );
+        let mebibytes = huge::RAM >> 20;
+        let caption = format!("Percent of the huge pages in {mebibytes} MiB that can be had again");
         vec![
-            Section::table("memory-speed", of_speed, &speed),
-            Section::table("memory-huge", of_huge, &huge),
+            speed.at("memory-speed"),
+            Section::table(caption, &huge).at("memory-huge"),
         ]
     }
 
@@ -96,13 +84,8 @@ impl Report for Results {
                 .collect()
         };
         [
-            targets::verdicts(Measure::MemorySockets, |ours, peer| {
-                ratios(&self.sockets, peer, ours)
-            }),
-            targets::verdicts(Measure::MemoryTraces, |ours, peer| {
-                ratios(&self.traces, peer, ours)
-            }),
-            targets::verdicts(Measure::HugePages, left),
+            targets::MEMORY.on(&self.races),
+            targets::HUGE_PAGES.verdicts(left),
         ]
         .concat()
     }

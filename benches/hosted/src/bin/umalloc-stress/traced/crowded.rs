@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
-use serde::{Deserialize, Serialize};
-use umalloc_stress::crowded::Crowded;
+use serde::Serialize;
+use umalloc_measure::choices::{distinct, or_all};
+use umalloc_measure::crowded::Crowded;
+use umalloc_measure::race::Race;
+use umalloc_measure::tables;
 
-use super::{Timed, count_instructions, instruction_section, ratios, timed_sections};
-use crate::compare::or_all;
+use super::{count_instructions, instruction_section, race_on_region};
 use crate::contender::Contender;
 use crate::count::Count;
 use crate::output::{Report, Section, Verdict, progress};
@@ -43,10 +45,10 @@ enum Measure {
 }
 
 /// The results of `crowded`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Crowds {
     /// The times on each workload.
-    pub times: Vec<Timed>,
+    times: Vec<Race>,
     /// The instructions on each workload.
     instructions: Vec<Count>,
 }
@@ -55,7 +57,7 @@ impl Args {
     /// The workloads and the allocators to run.
     fn chosen(&self) -> (Vec<Crowded>, Vec<Contender>) {
         let workloads = or_all(&self.workloads, Crowded::value_variants());
-        (workloads, or_all(&self.allocators, &[]))
+        (workloads, distinct(self.allocators.clone()))
     }
 }
 
@@ -66,7 +68,7 @@ pub fn run(args: &Args) -> Result<Crowds> {
     if args.measure.contains(&Measure::Time) {
         for workload in progress(workloads.len()).wrap_iter(workloads.iter()) {
             let (trace, bytes) = (workload.trace(args.seed), workload.shape().0 as u64);
-            times.push(Timed::on_region(&trace, bytes, &rivals, args.rounds)?);
+            times.push(race_on_region(&trace, bytes, &rivals, args.rounds)?);
         }
     }
     if args.measure.contains(&Measure::Instructions) {
@@ -90,15 +92,12 @@ pub fn probe(args: &Args) -> Result<()> {
 
 impl Report for Crowds {
     fn sections(&self) -> Vec<Section> {
-        let mut sections = timed_sections("crowded", "workload", "Nanoseconds a step", &self.times);
-        let counts = instruction_section("crowded-instructions", "workload", &self.instructions);
-        sections.extend(counts);
+        let mut sections = tables::sections("kernel-crowded", "workload", "a step", &self.times);
+        sections.extend(instruction_section("workload", &self.instructions));
         sections
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        targets::verdicts(targets::Measure::Crowded, |ours, peer| {
-            ratios(&self.times, peer, ours)
-        })
+        targets::CROWDED.on(&self.times)
     }
 }

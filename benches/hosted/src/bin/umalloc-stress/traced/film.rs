@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 use umalloc::platform::{Hinted, Pinned, Platform};
 use umalloc::source::NoSource;
 use umalloc::{Heap, HeapOn, PictureCell};
-use umalloc_stress::play::Player;
-use umalloc_stress::region::Region;
-use umalloc_stress::trace::{MOST_CPUS, Trace};
+use umalloc_measure::play::Player;
+use umalloc_measure::region::Region;
+use umalloc_measure::trace::{MOST_CPUS, Trace};
 
 use crate::contender::Contender;
 use crate::recorded::RecordedHeap;

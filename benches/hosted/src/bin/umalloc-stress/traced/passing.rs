@@ -1,16 +1,15 @@
 //! `passing`: whether a large buffer still finds room in a small, busy heap.
 
 use clap::value_parser;
-use serde::{Deserialize, Serialize};
-use umalloc_stress::crowded::PassingBuffer;
-use umalloc_stress::play::Until;
-use umalloc_stress::region::Region;
+use serde::Serialize;
+use umalloc_measure::choices::distinct;
+use umalloc_measure::crowded::PassingBuffer;
+use umalloc_measure::play::Until;
+use umalloc_measure::region::Region;
 
-use super::TOO_SMALL;
-use crate::compare::or_all;
 use crate::contender::Contender;
-use crate::output::{Report, Section, Table, Verdict, figure, progress};
-use crate::targets::{self, Measure};
+use crate::output::{ABSENT, Report, Section, Table, Verdict, figure, progress};
+use crate::targets;
 
 /// The options of `passing`.
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ pub struct Args {
 }
 
 /// The results of `passing`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Passing {
     /// The columns.
     loads: Vec<u8>,
@@ -42,8 +41,8 @@ pub struct Passing {
 
 /// Runs every allocator at every load.
 pub fn run(args: &Args) -> Passing {
-    let loads = or_all(&args.loads, &[]);
-    let rivals = or_all(&args.allocators, &[]).into_iter();
+    let loads = distinct(args.loads.clone());
+    let rivals = distinct(args.allocators.clone()).into_iter();
     let mut served: Vec<_> = rivals.map(|rival| (rival, Vec::new())).collect();
     let mut region = Region::new(PassingBuffer::REGION);
     for &load in progress(loads.len()).wrap_iter(loads.iter()) {
@@ -69,11 +68,11 @@ impl Report for Passing {
     fn sections(&self) -> Vec<Section> {
         let mut table = Table::new("load", self.loads.iter().map(|load| format!("{load}%")));
         for (rival, cells) in &self.served {
-            let cell = |percent: &Option<f64>| percent.map_or(TOO_SMALL.to_owned(), figure);
+            let cell = |percent: &Option<f64>| percent.map_or(ABSENT.to_owned(), figure);
             table.row(rival, cells.iter().map(cell));
         }
         let caption = "Percent of the requests for the buffer that were served";
-        vec![Section::table("passing", caption, &table)]
+        vec![Section::table(caption, &table).at("passing")]
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
@@ -84,6 +83,6 @@ impl Report for Passing {
                 cells[self.loads.iter().position(|&load| load == 70)?]?,
             ))
         };
-        targets::verdicts(Measure::Passing, |ours, _| Vec::from_iter(served(ours)))
+        targets::PASSING.verdicts(|ours, _| Vec::from_iter(served(ours)))
     }
 }

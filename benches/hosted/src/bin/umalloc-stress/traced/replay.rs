@@ -6,15 +6,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{ArgPredicate, PossibleValuesParser};
 use clap::{ValueEnum, value_parser};
-use serde::{Deserialize, Serialize};
-use umalloc_stress::least::least_heap;
-use umalloc_stress::play::Until;
-use umalloc_stress::region::Region;
-use umalloc_stress::trace::{BuiltIn, LINUX_HEAP, LINUX_PAGES, Trace, UnknownFrees};
+use serde::Serialize;
+use umalloc_measure::choices::{distinct, or_all};
+use umalloc_measure::least::least_heap;
+use umalloc_measure::play::Until;
+use umalloc_measure::race::Race;
+use umalloc_measure::region::Region;
+use umalloc_measure::tables;
+use umalloc_measure::trace::{BuiltIn, LINUX_HEAP, LINUX_PAGES, Trace, UnknownFrees};
 
 use super::film::Film;
-use super::{Timed, count_instructions, instruction_section, ratios, timed_sections};
-use crate::compare::or_all;
+use super::{count_instructions, instruction_section, race_ample, race_on_region};
 use crate::contender::Contender;
 use crate::count::Count;
 use crate::output::{Report, Section, Table, Verdict, progress};
@@ -126,7 +128,7 @@ impl Args {
 }
 
 /// What one trace needs.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Needs {
     /// The trace.
     name: String,
@@ -146,23 +148,23 @@ impl Needs {
 }
 
 /// The results of `replay`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Replay {
     /// Each trace's peak and least heaps.
     traces: Vec<Needs>,
     /// The timed regions, as a multiple of each peak.
-    pub room: f64,
+    room: f64,
     /// The times on those regions.
-    pub times: Vec<Timed>,
+    times: Vec<Race>,
     /// The times with ample memory.
-    pub ample: Vec<Timed>,
+    ample: Vec<Race>,
     /// The instructions on those regions.
     instructions: Vec<Count>,
 }
 
 /// Measures each trace.
 pub fn run(args: &Args) -> Result<Replay> {
-    let (traces, rivals) = (args.traces()?, or_all(&args.allocators, &[]));
+    let (traces, rivals) = (args.traces()?, distinct(args.allocators.clone()));
     if let Some(file) = &args.svg {
         args.draw(&traces, file)?;
     }
@@ -178,7 +180,7 @@ pub fn run(args: &Args) -> Result<Replay> {
     for trace in bar.wrap_iter(traces.iter()) {
         bar.set_message(trace.name.clone());
         if wanted(Measure::Time) {
-            let timed = Timed::on_region(trace, args.region(trace), &rivals, args.rounds)?;
+            let timed = race_on_region(trace, args.region(trace), &rivals, args.rounds)?;
             report.times.push(timed);
         }
         let mut least = Vec::new();
@@ -202,12 +204,8 @@ pub fn run(args: &Args) -> Result<Replay> {
     if wanted(Measure::Ample) || !args.ample.is_empty() {
         let contenders = args.contenders();
         Contender::warn_if_indirect(&contenders);
-        for who in &contenders {
-            who.entry()?;
-        }
         for trace in &traces {
-            let play = |who: Contender| Some((who.entry().ok()?.play)(trace));
-            (report.ample).push(Timed::race(trace, &contenders, args.rounds, play));
+            (report.ample).push(race_ample(trace, &contenders, args.rounds)?);
         }
     }
     if wanted(Measure::Instructions) {
@@ -218,7 +216,7 @@ pub fn run(args: &Args) -> Result<Replay> {
 
 /// Plays each trace once on each allocator, for callgrind.
 pub fn probe(args: &Args) -> Result<()> {
-    let rivals = or_all(&args.allocators, &[]);
+    let rivals = distinct(args.allocators.clone());
     for trace in args.traces()? {
         super::probe(&trace, args.region(&trace), &rivals)?;
     }
@@ -245,55 +243,42 @@ impl Replay {
         }
         let caption = "The least heap that refuses nothing, in KiB, and how much of it the peak of \
             live bytes fills";
-        Some(Section::table("replay-least", caption, &table))
+        Some(Section::table(caption, &table).at("replay-least"))
     }
 }
 
 impl Report for Replay {
     fn sections(&self) -> Vec<Section> {
-        let caption = format!(
-            "Nanoseconds a request, on {} times the peak of live bytes (heap is umalloc's plain \
-             `Heap::new()`; hinted and pinned are its guards, with the recorded CPU numbers)",
-            self.room
+        let times = |unit: &str, races| tables::sections("kernel-traces", "trace", unit, races);
+        let mut sections = times(
+            &format!("a request in {} times the peak", self.room),
+            &self.times,
         );
-        let mut sections = timed_sections("replay", "trace", &caption, &self.times);
         sections.extend(self.least_section());
-        let caption = "Nanoseconds a request, with ample memory";
-        sections.extend(timed_sections(
-            "replay-ample",
-            "trace",
-            caption,
-            &self.ample,
-        ));
-        let counts = instruction_section("replay-instructions", "trace", &self.instructions);
-        sections.extend(counts);
+        sections.extend(times("a request with ample memory", &self.ample));
+        sections.extend(instruction_section("trace", &self.instructions));
         sections
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
-        use targets::Measure::{AmpleTraces, LeastHeap, Traces};
-        let on_region = |ours, peer| match self.room {
-            targets::ROOM => ratios(&self.times, peer, ours),
-            _ => Vec::new(),
+        let on_region = if self.room == targets::ROOM {
+            &self.times[..]
+        } else {
+            &[]
         };
         let fills = |ours: &str, _| {
             let fill = |trace: &Needs| {
-                let &(_, least) = trace
-                    .least
-                    .iter()
-                    .find(|least| least.0.to_string() == ours)?;
-                Some((
-                    trace.name.clone(),
-                    least.map_or(0., |bytes| trace.percent(bytes)),
-                ))
+                let (_, least) = trace.least.iter().find(|it| it.0.to_string() == ours)?;
+                let percent = least.map_or(0., |bytes| trace.percent(bytes));
+                Some((trace.name.clone(), percent))
             };
             self.traces.iter().filter_map(fill).collect()
         };
-        let mut verdicts = targets::verdicts(Traces, on_region);
-        verdicts.extend(targets::verdicts(LeastHeap, fills));
-        verdicts.extend(targets::verdicts(AmpleTraces, |ours, peer| {
-            ratios(&self.ample, peer, ours)
-        }));
-        verdicts
+        [
+            targets::TRACES.on(on_region),
+            targets::LEAST_HEAP.verdicts(fills),
+            targets::AMPLE_TRACES.on(&self.ample),
+        ]
+        .concat()
     }
 }

@@ -6,16 +6,17 @@ use std::iter;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use umalloc::hosted::HostedHeap;
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
-use umalloc_stress::race::Race;
-use umalloc_stress::workload::{SOCKET_SIZES, team};
+use umalloc_measure::race::Race;
+use umalloc_measure::tables;
+use umalloc_measure::workload::{SOCKET_SIZES, team};
 
 use self::sockets::{CONSTRUCTED, Lifecycle, Trio, ZoneSockets};
 use crate::contender::Contender;
-use crate::output::{Report, Section};
-use crate::timing::{Timing, ratio_table, time_table};
+use crate::output::{Report, Section, range};
+use crate::timing::Timing;
 
 /// The most sockets that may exist.
 const LIMIT: usize = 5000;
@@ -47,27 +48,12 @@ static PLAIN: Trio<NoHooks> = [
 /// The zones as a kernel would have them.
 static HOOKED: Trio<Lifecycle> = [hooked("socket", 0), hooked("inpcb", 1), hooked("tcpcb", 2)];
 
-/// One row of the statistics.
-#[derive(Serialize, Deserialize)]
-struct Row {
-    /// The zone's name.
-    name: String,
-    /// The size of an item.
-    size: usize,
-    /// Items in use.
-    used: usize,
-    /// Items in buckets.
-    cached: usize,
-}
-
 /// The results of `zones`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Zones {
     /// A race of the heap and both kinds of zone, for each shape of the socket loop.
-    pub races: Vec<Race>,
-    /// The statistics, taken with the socket zone at its limit.
-    zones: Vec<Row>,
-    /// The same moment as the library prints it.
+    races: Vec<Race>,
+    /// The statistics with the socket zone at its limit, as the library prints them.
     table: String,
 }
 
@@ -100,13 +86,7 @@ pub fn run(timing: &Timing) -> Result<Zones> {
         count == LIMIT,
         "a zone with a limit of {LIMIT} gave {count} items"
     );
-    let zones = HEAP.zones().map(|zone| Row {
-        name: zone.name.to_owned(),
-        size: zone.size,
-        used: zone.used,
-        cached: zone.cached,
-    });
-    let (zones, table) = (zones.collect(), HEAP.zone_table().to_string());
+    let table = HEAP.zone_table().to_string();
     for item in open {
         // SAFETY: the item is this zone's, and is not used again.
         unsafe { uma_zfree(&HOOKED[0], item) };
@@ -118,26 +98,23 @@ pub fn run(timing: &Timing) -> Result<Zones> {
         left == 0,
         "{left} items had `init` and no `fini` after a full reclaim"
     );
-    Ok(Zones {
-        races,
-        zones,
-        table,
-    })
+    Ok(Zones { races, table })
 }
 
 impl Report for Zones {
     fn sections(&self) -> Vec<Section> {
-        let times = time_table("workload", &self.races);
-        let ratios = ratio_table("workload", &self.races, "hosted");
-        let caption = "Statistics, with the socket zone at its limit";
-        vec![
-            Section::table("zones", "Nanoseconds a pair", &times),
-            Section::table(
-                "zones",
-                "Time over the heap's (below 1, zones are faster)",
-                &ratios,
-            ),
-            Section::text("zone-table", caption, &self.table),
-        ]
+        let [plain, hooked] = ["zones", "hooks and limit"].map(|kind| {
+            let ratios = tables::ratios(&self.races, kind, "hosted");
+            range(ratios.iter().map(|ratio| ratio.1))
+        });
+        let summary = format!(
+            "On the socket loop, zones take {plain} times the heap's time, and {hooked} with all four hooks and a limit."
+        );
+        let mut sections = tables::sections("zones", "workload", "a pair", &self.races);
+        sections.extend([
+            Section::words(summary).at("zones-summary"),
+            Section::text("Statistics, with the socket zone at its limit", &self.table),
+        ]);
+        sections
     }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use umalloc::hosted::HostedHeap;
 use umalloc::{AllocError, AllocFlags, HeapRef, HookError, Hooks, Zone, uma_zalloc, uma_zfree};
-use umalloc_stress::subject::Block;
-use umalloc_stress::workload::{Worker, padded};
+use umalloc_measure::subject::Block;
+use umalloc_measure::workload::{Worker, padded};
 
 /// The state of an object between `init` or `dtor` and the next `ctor`.
 const CLOSED: u64 = 0xc105ed;

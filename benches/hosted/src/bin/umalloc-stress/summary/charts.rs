@@ -5,8 +5,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use umalloc_measure::race::Race;
+use umalloc_measure::tables::mean_ratio;
 
-use crate::compare::Compare;
+use crate::compare::standard;
 
 /// The width of a chart, in pixels.
 const WIDTH: i32 = 800;
@@ -42,33 +44,22 @@ struct Plot<'a> {
     rows: Vec<(String, Vec<Option<f64>>)>,
 }
 
-/// Writes the charts into `folder`.
-pub fn write(folder: &Path, compare: &Compare) -> Result<()> {
+/// Writes the charts of the workloads' `races` into `folder`.
+pub fn write(folder: &Path, races: &[Race]) -> Result<()> {
     let of_kernels = &["talc", "linked-list", "rlsf", "mimalloc", "snmalloc"][..];
     let of_processes = &["mimalloc", "snmalloc", "jemalloc", "glibc"][..];
     for (file, title, ours, series) in [
-        (
-            "kernel.svg",
-            "umalloc with the default guard",
-            "heap",
-            of_kernels,
-        ),
-        (
-            "pinned.svg",
-            "umalloc with the pinned guard",
-            "pinned",
-            of_kernels,
-        ),
+        ("kernel.svg", "umalloc, default guard", "heap", of_kernels),
+        ("pinned.svg", "umalloc, pinned guard", "pinned", of_kernels),
         ("hosted.svg", "HostedHeap", "hosted", of_processes),
     ] {
-        let races = compare.races.iter().map(|race| {
+        let mut rows = Vec::new();
+        for race in races {
             let ratios = series.iter().map(|peer| race.ratio(peer, ours));
-            (race.name.clone(), ratios.collect())
-        });
-        let means = series.iter().map(|peer| compare.mean_ratio(peer, ours));
-        let rows = races
-            .chain([("geometric mean".into(), means.collect())])
-            .collect();
+            rows.push((race.name.clone(), ratios.collect()));
+        }
+        let means = (series.iter()).map(|peer| mean_ratio(&standard(races), peer, ours));
+        rows.push(("geometric mean".into(), means.collect()));
         Plot {
             title,
             series,

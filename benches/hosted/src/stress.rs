@@ -1,14 +1,15 @@
 //! `stress`: random requests on many threads, with every block's contents checked.
 
-use anyhow::{Result, ensure};
+use crate::output::{Report, Section, Table, progress};
+use crate::peers::OnRegion;
+use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use serde::Serialize;
+use umalloc::Heap;
 use umalloc::hosted::HostedHeap;
-use umalloc::{Heap, Reclaim};
-use umalloc_stress::output::{Report, Section, Table, progress};
-use umalloc_stress::peers::OnRegion;
 
 use umalloc_hosted_tests::checked::{Phase, Plan, Tally};
+use umalloc_hosted_tests::reclaiming;
 
 /// Times that all the threads end and new ones inherit their blocks.
 const GENERATIONS: usize = 8;
@@ -73,28 +74,6 @@ pub struct Stress {
     runs: Vec<(&'static str, Tally)>,
 }
 
-/// Runs the test on `$heap`, reclaiming now and then, and checks that everything came back.
-macro_rules! stress {
-    ($plan:expr, $heap:expr, $bar:expr) => {{
-        let heap = $heap;
-        let disturb = |choice: u32| match choice % 8 {
-            0 => heap.reclaim(Reclaim::DrainCpu),
-            1 => heap.reclaim(Reclaim::Drain),
-            2 => heap.reclaim(Reclaim::Trim),
-            3 => heap.flush_this_cpu(),
-            _ => heap.tick(),
-        };
-        let tally = $plan.run(heap, &disturb, &mut || $bar.inc(1))?;
-        heap.reclaim(Reclaim::DrainCpu);
-        let (seed, totals) = ($plan.seed, heap.totals());
-        ensure!(
-            totals.used == 0 && totals.cached == 0,
-            "the stress test failed with --seed {seed}: not everything came back: {totals:?}"
-        );
-        tally
-    }};
-}
-
 /// Runs the test on each chosen heap.
 pub fn run(args: &Args) -> Result<Stress> {
     let plan = args
@@ -103,11 +82,18 @@ pub fn run(args: &Args) -> Result<Stress> {
     let bar = progress(args.allocators.len() * GENERATIONS);
     let mut runs = Vec::new();
     for target in &args.allocators {
+        let advance = &mut || bar.inc(1);
         runs.push(match target {
-            Target::Hosted => ("hosted", stress!(plan, &HostedHeap::new(), bar)),
+            Target::Hosted => {
+                let heap = HostedHeap::new();
+                ("hosted", reclaiming::run(&plan, &heap, &heap, advance)?)
+            }
             Target::Heap => {
                 let owner = OnRegion::<Heap>::new(plan.threads * REGION_PER_THREAD);
-                ("heap", stress!(plan, owner.heap(), bar))
+                (
+                    "heap",
+                    reclaiming::run(&plan, owner.heap(), owner.heap(), advance)?,
+                )
             }
         });
     }
@@ -134,6 +120,6 @@ impl Report for Stress {
         }
         let Plan { seed, threads, .. } = self.plan;
         let caption = format!("Passed with --seed {seed} --threads {threads}");
-        vec![Section::table("stress", caption, &table)]
+        vec![Section::table(caption, &table)]
     }
 }

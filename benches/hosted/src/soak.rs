@@ -1,12 +1,12 @@
 //! `soak`: the stress test for a long time, to show that memory stays flat.
 
+use crate::output::{Report, Section, Table, figure, progress};
+use crate::resident;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::Serialize;
 use umalloc::Reclaim;
 use umalloc::hosted::HostedHeap;
-use umalloc_stress::output::{Report, Section, Table, figure, progress};
-use umalloc_stress::resident;
 
 use crate::stress::Crew;
 use umalloc_hosted_tests::checked::{Phase, Plan, Tally};
@@ -157,7 +157,7 @@ impl Report for Soak {
             operations * threads as u64,
             self.tally.bytes_checked
         );
-        vec![Section::table("soak", caption, &table)]
+        vec![Section::table(caption, &table)]
     }
 }
 
