@@ -1,7 +1,7 @@
 //! A small SMP kernel that runs on umalloc, for x86_64, aarch64 and riscv64.
 //!
 //! `cargo xtask boot` builds it and boots it in QEMU. To put umalloc in your own kernel, start
-//! from [`heap`]. The pinned guard also wants [`scheduler::pin`] and [`smp::call_others`].
+//! from [`heap`]. The pinned guard also wants [`scheduler::pin`] and [`smp::call_all`].
 //! [`scenario`] is what the kernel does in place of running programs.
 
 #![no_std]

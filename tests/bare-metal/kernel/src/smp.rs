@@ -69,6 +69,15 @@ pub fn call_others(function: &(dyn Fn() + Sync)) {
     scheduler::unpin();
 }
 
+/// Runs `function` on every CPU, where nothing moves it. Interrupts must be unmasked.
+pub fn call_all(function: &(dyn Fn() + Sync)) {
+    // Pinned, so that this task's CPU is the one that the others leave out.
+    scheduler::pin();
+    call_others(function);
+    function();
+    scheduler::unpin();
+}
+
 /// Runs the function that another CPU asked this one to, if there is one.
 pub fn serve_call() {
     let asked = &ASKED[arch::cpu_number()];

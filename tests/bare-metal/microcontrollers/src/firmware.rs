@@ -21,7 +21,7 @@ use semihosting::process;
 use umalloc::BareHeap;
 use umalloc::platform::CriticalSection;
 
-/// The heap's size in bytes. `xtask/src/ci/firmware.rs` knows it too.
+/// The heap's size in bytes. `xtask/src/ci/boards.rs` knows it too.
 const SIZE: usize = 8 << 10;
 
 umalloc::static_memory!(

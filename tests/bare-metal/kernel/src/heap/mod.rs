@@ -103,11 +103,6 @@ unsafe impl PinnedCpu for ThisCpu {
     }
 
     fn cross_call(work: &(dyn Fn() + Sync)) {
-        // Pinned, so that this task's CPU is the one that the others leave out.
-        Self::pin();
-        smp::call_others(work);
-        work();
-        // SAFETY: it was pinned above.
-        unsafe { Self::unpin() };
+        smp::call_all(work);
     }
 }

@@ -8,13 +8,12 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 use arrayvec::ArrayVec;
 use spin::mutex::SpinMutex;
 use umalloc::domain::{DomainZone, Domains, Placement};
-use umalloc::platform::PinnedCpu;
 use umalloc::{AllocFlags, Reclaim};
 
 use super::worker::Worker;
-use crate::heap::{Platform, ThisCpu};
+use crate::heap::Platform;
 use crate::numa::{NODES, NUMA};
-use crate::{arch, scheduler};
+use crate::{arch, scheduler, smp};
 
 /// The domains.
 static DOMAINS: Domains<Platform, NODES> = Domains::new();
@@ -23,11 +22,6 @@ static SOCKETS: DomainZone<[u64; 45], Platform, NODES> = DomainZone::new(&DOMAIN
 
 /// The blocks that tasks trade. Each holds its own address.
 const BLOCK: Layout = Layout::new::<[usize; 16]>();
-
-/// Runs `work` on each CPU, where nothing moves it.
-pub fn on_every_cpu(work: &(dyn Fn() + Sync)) {
-    ThisCpu::cross_call(work);
-}
 
 /// The addresses of `node`'s domain.
 fn memory_of(node: usize) -> Range<usize> {
@@ -54,7 +48,7 @@ pub fn run(worker: &mut Worker) {
             // SAFETY: the memory is set aside for this, which runs once.
             unsafe { DOMAINS.add_region(node, start, memory.len()) }.expect("a domain's memory");
         }
-        on_every_cpu(&|| {
+        smp::call_all(&|| {
             DOMAINS
                 .set_home(arch::cpu_number(), this_node())
                 .expect("a home")
@@ -69,7 +63,7 @@ pub fn run(worker: &mut Worker) {
             // SAFETY: the shelf owned the block, and is not used again. The meeting ordered it.
             unsafe { free(block) };
         }
-        on_every_cpu(&show_local_memory);
+        smp::call_all(&show_local_memory);
         assert_eq!(DOMAINS.spills(), [0; NODES]);
         fill_every_domain();
         println!("{}", DOMAINS.domain_table());

@@ -197,7 +197,7 @@ pub fn per_cpu(worker: &mut Worker) {
     among_handlers(worker, count_an_event);
     worker.one_does(|| {
         let numbers = umalloc::Counter::new(COUNTERS.wait()).expect("a counter");
-        super::domains::on_every_cpu(&|| numbers.add(arch::cpu_number() + 1));
+        smp::call_all(&|| numbers.add(arch::cpu_number() + 1));
         assert!(
             numbers
                 .iter()

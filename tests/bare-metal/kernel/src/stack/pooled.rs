@@ -16,7 +16,7 @@ use x86_64::{PhysAddr, VirtAddr};
 
 use super::Stack;
 use crate::heap::{FRAMES, Platform};
-use crate::{arch, scheduler, smp};
+use crate::{arch, smp};
 
 /// The virtual addresses for stacks, which the boot page tables leave unmapped.
 pub const WINDOW: Range<u64> = 0xffff_c000_0000_0000..0xffff_c000_4000_0000;
@@ -111,10 +111,6 @@ unsafe impl Mapper for PageTable {
     }
 
     fn flush(&self, _addresses: Range<usize>) {
-        // Pinned, so that this task's CPU is the one that the others leave out.
-        scheduler::pin();
-        smp::call_others(&tlb::flush_all);
-        tlb::flush_all();
-        scheduler::unpin();
+        smp::call_all(&tlb::flush_all);
     }
 }
