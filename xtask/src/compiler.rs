@@ -1,6 +1,6 @@
 //! Which compiler the tasks are running on, and what that changes.
 //!
-//! Lints, rustdoc's JSON and the size of code change with every release. The project is held to them
+//! Lints and the size of code change with every release. The project is held to them
 //! on its own compiler. On any other, such findings are shown and fail nothing.
 
 use std::process::Command;

@@ -9,13 +9,16 @@ mod bench;
 mod boot;
 mod build_std;
 mod capi;
+mod cargo;
 mod ci;
 mod command;
 mod compiler;
 mod fuzz;
 mod manifest;
+mod manual;
 mod paths;
 mod programs;
+mod qemu;
 mod size;
 mod stack;
 mod sysroot;
@@ -44,7 +47,7 @@ enum Task {
     Programs(programs::Args),
     /// Fuzz the heap, zones, contexts and pages against their shadow models.
     Fuzz(fuzz::Args),
-    /// Rewrite the listings of the Rust and C interfaces in api/.
+    /// Rewrite api/umalloc.h, the copy of the C header that CI compares with.
     Api,
     /// Show the code that the heap adds to a kernel, beside talc's.
     Size,

@@ -1,7 +1,7 @@
 //! Where things are in the checkout.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 /// The top of the checkout.
 pub fn root() -> &'static Path {
@@ -20,6 +20,13 @@ pub fn target() -> PathBuf {
 /// Builds with their own compiler flags each take one, so that they do not evict each other.
 pub fn scratch(name: &str) -> PathBuf {
     target().join("xtask").join(name)
+}
+
+/// What is in `folder`.
+pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect()
 }
 
 /// The name under which `path` is written, before it is renamed into place.

@@ -9,8 +9,48 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::trace;
 use crate::command::Run;
+use crate::tools::{self, Tool};
+
+/// How long a program may run, unless its task has an option for that.
+pub const LIMIT: Duration = Duration::from_secs(300);
+
+/// The lines before and after the trace that a recording kernel prints.
+const TRACE_MARKS: [&str; 2] = ["trace begins", "trace ends"];
+
+/// A machine that QEMU emulates.
+#[derive(Clone, Copy)]
+pub struct Board {
+    /// The compiler's target for it.
+    pub target: &'static str,
+    /// The emulator's program.
+    pub emulator: &'static str,
+    /// The emulator's arguments, with a way for a program to exit.
+    pub machine: &'static str,
+}
+
+impl Board {
+    /// The emulator, as something to install.
+    pub fn tool(self) -> Tool {
+        let package = match self.emulator.trim_start_matches("qemu-system-") {
+            "x86_64" | "i386" => "qemu-system-x86",
+            "aarch64" | "arm" => "qemu-system-arm",
+            _ => "qemu-system-misc",
+        };
+        Tool::program(self.emulator, package)
+    }
+
+    /// The emulator with no network or screen, and `program` loaded.
+    pub fn command(self, program: &Path) -> Result<Command> {
+        tools::require(&[self.tool()])?;
+        let mut qemu = Command::new(self.emulator);
+        qemu.args("-nic none -display none -monitor none -serial stdio -no-reboot".split(' '))
+            .args(self.machine.split(' '))
+            .arg("-kernel")
+            .arg(program);
+        Ok(qemu)
+    }
+}
 
 /// How a boot ended.
 pub struct Outcome {
@@ -20,14 +60,22 @@ pub struct Outcome {
     pub serial: Vec<String>,
 }
 
-/// The `emulator` with the arguments for its `machine`, no network or screen, and `kernel` loaded.
-pub fn command(emulator: &str, machine: &str, kernel: &Path) -> Command {
-    let mut qemu = Command::new(emulator);
-    qemu.args("-nic none -display none -monitor none -serial stdio -no-reboot".split(' '))
-        .args(machine.split(' '))
-        .arg("-kernel")
-        .arg(kernel);
-    qemu
+impl Outcome {
+    /// The rest of the first line that starts with `name` and a colon.
+    pub fn value(&self, name: &str) -> Result<&str> {
+        (self.serial.iter())
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+            .with_context(|| format!("the kernel did not print `{name}:`"))
+    }
+
+    /// The lines of the trace that a recording kernel printed.
+    pub fn trace(&self) -> Result<&[String]> {
+        let [begins, ends] = TRACE_MARKS.map(|mark| {
+            let position = self.serial.iter().position(|line| line == mark);
+            position.with_context(|| format!("the kernel did not print `{mark}`"))
+        });
+        Ok(&self.serial[begins? + 1..ends?])
+    }
 }
 
 /// Runs `qemu`, showing each line but a trace's as it comes. Kills it and fails once `limit` has passed.
@@ -50,11 +98,11 @@ pub fn run(qemu: &mut Command, limit: Duration) -> Result<Outcome> {
         match lines.recv_timeout(left) {
             Ok(line) => {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-                in_trace &= line != trace::ENDS;
+                in_trace &= line != TRACE_MARKS[1];
                 if !in_trace {
                     println!("  {line}");
                 }
-                in_trace |= line == trace::BEGINS;
+                in_trace |= line == TRACE_MARKS[0];
                 serial.push(line);
             }
             Err(RecvTimeoutError::Timeout) => break,

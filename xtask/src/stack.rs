@@ -1,16 +1,15 @@
 //! `cargo xtask stack`: the most stack that a call of the allocator takes.
 
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::boot::{Arch, PACKAGE, qemu};
+use crate::boot::Arch;
 use crate::capi::archive;
 use crate::capi::variant::Variant;
-use crate::command::Run;
+use crate::cargo::Cargo;
 use crate::compiler::Lint;
-use crate::{paths, sysroot, tools};
+use crate::{qemu, sysroot};
 
 /// No call may take more bytes than this.
 const LIMIT: usize = 2048;
@@ -55,23 +54,14 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Builds `tests/bare-metal/stack-depth` with `profile` and `features`, runs it, and gives its largest figure.
 fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
-    tools::require(&[arch.tool()])?;
-    cargo(
-        arch,
-        &format!("build --profile {profile} --features={features}"),
-    )?
-    .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
-    .run()?;
-    let built = paths::scratch("stack").join(sysroot::name(arch.target()));
-    let program = built.join(profile).join("stack-depth");
-
-    let model = arch.default_model();
-    let machine = format!("{} -cpu {model} -m 256", arch.machine());
-    let mut qemu = qemu::command(arch.qemu(), &machine, &program);
-    if arch == Arch::Riscv64 {
-        qemu.arg("-semihosting");
-    }
-    let outcome = qemu::run(&mut qemu, Duration::from_secs(300))?;
+    let task = format!("build --profile {profile} --features={features}");
+    let program = cargo(arch, &task)?
+        .env("UMALLOC_ARCHIVE", archive::build(&Variant::of(arch))?)
+        .program()?;
+    let mut qemu = arch.board().command(&program)?;
+    qemu.args(["-cpu", arch.default_model(), "-m", "256"])
+        .args((arch == Arch::Riscv64).then_some("-semihosting"));
+    let outcome = qemu::run(&mut qemu, qemu::LIMIT)?;
     let last = outcome.serial.last();
     last.and_then(|line| line.strip_prefix("deepest: ")?.parse().ok())
         .with_context(|| format!("the program did not finish on {}", arch.name()))
@@ -79,6 +69,5 @@ fn deepest(arch: Arch, profile: &str, features: &str) -> Result<usize> {
 
 /// Cargo's `task` on the program.
 fn cargo(arch: Arch, task: &str) -> Result<Command> {
-    let args = format!("{task} {PACKAGE} --package stack-depth");
-    sysroot::cargo("stack", arch.target(), &args, &[])
+    sysroot::in_workspace(arch.target(), &format!("{task} --package stack-depth"))
 }

@@ -8,10 +8,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
-use crate::command::{self, Run};
+use crate::cargo::Cargo;
+use crate::command;
 use crate::{build_std, compiler, paths};
+
+/// The cargo arguments that pick the bare-metal test programs, and by default the kernel.
+pub const WORKSPACE: &str = "--manifest-path tests/bare-metal/Cargo.toml";
 
 /// The manifest of an empty crate, whose dependencies are all that is wanted of it.
 const MANIFEST: &str = r#"
@@ -25,8 +28,8 @@ path = "empty.rs"
 
 /// Cargo with `args`, for the bare-metal `target`: a name, or a file at the top of the checkout.
 ///
-/// The output goes to [`paths::scratch`]`(folder)`, and `flags` go to the compiler.
-pub fn cargo(folder: &str, target: &str, args: &str, flags: &[&str]) -> Result<Command> {
+/// `flags` go to the compiler. All such builds share a folder, so what they have in common is built once.
+pub fn cargo(target: &str, args: &str, flags: &[&str]) -> Result<Command> {
     prepare(&[target])?;
     let sysroot = format!("--sysroot={}", sysroot(target)?.display());
     let flags = [&[sysroot.as_str()], flags].concat().join("\x1f");
@@ -38,8 +41,13 @@ pub fn cargo(folder: &str, target: &str, args: &str, flags: &[&str]) -> Result<C
         .args(["--target", target])
         .env("CARGO_ENCODED_RUSTFLAGS", &flags)
         .env("CARGO_ENCODED_RUSTDOCFLAGS", &flags)
-        .env("CARGO_TARGET_DIR", paths::scratch(folder));
+        .env("CARGO_TARGET_DIR", paths::scratch("bare-metal"));
     Ok(cargo)
+}
+
+/// [`cargo`], in the [`WORKSPACE`].
+pub fn in_workspace(target: &str, args: &str) -> Result<Command> {
+    cargo(target, &format!("{args} {WORKSPACE}"), &[])
 }
 
 /// Builds the libraries of those `targets` that lack them, side by side.
@@ -74,7 +82,7 @@ pub fn prepare(targets: &[&str]) -> Result<()> {
 }
 
 /// What cargo and the compiler call `target`.
-pub fn name(target: &str) -> &str {
+fn name(target: &str) -> &str {
     target.trim_end_matches(".json")
 }
 
@@ -85,23 +93,14 @@ fn build(targets: &[&str]) -> Result<Vec<PathBuf>> {
     fs::write(folder.join("Cargo.toml"), MANIFEST)?;
     fs::write(folder.join("empty.rs"), "#![no_std]")?;
 
-    let args = "build --release -Zjson-target-spec -Zbuild-std-features=compiler-builtins-mem \
-                --message-format json-render-diagnostics";
-    let messages = build_std::cargo("sysroot-build", "core,alloc", args)?
+    let args = "build --release -Zjson-target-spec -Zbuild-std-features=compiler-builtins-mem";
+    build_std::cargo("sysroot-build", "core,alloc", args)?
         .args(targets.iter().flat_map(|target| ["--target", target]))
         .arg("--manifest-path")
         .arg(folder.join("Cargo.toml"))
         // As in a toolchain's own libraries, for link-time optimisation.
         .env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes")
-        .read()?;
-
-    let mut libraries = Vec::new();
-    for message in messages.lines() {
-        let message: Value = serde_json::from_str(message)?;
-        let files = message["filenames"].as_array().into_iter().flatten();
-        libraries.extend(files.filter_map(Value::as_str).map(PathBuf::from));
-    }
-    Ok(libraries)
+        .built("filenames")
 }
 
 /// Where `target`'s libraries go. A new compiler, or a changed target file, gets a new place.

@@ -1,160 +1,112 @@
 //! `cargo xtask bench`: measures umalloc beside its peers, and rewrites the manual's figures.
+//!
+//! Each part has a folder of results, in which a file `PLACE.md` is for that place of the [`manual`].
 
-use std::collections::BTreeSet;
+mod describe;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::command::{Run, cargo, command, rustc};
+use crate::command::{Run, cargo, command};
 use crate::tools::{self, Tool};
-use crate::{paths, programs};
+use crate::{manual, paths, programs};
 
 /// What counts instructions.
 pub const VALGRIND: Tool = Tool::program("valgrind", "valgrind");
 
-/// The pages that `umalloc-stress page` fills. The charts go beside the first.
-const PAGES: [&str; 3] = ["docs/performance.md", "docs/experiments.md", "README.md"];
-
-/// The name, for --only, of the real programs of docs/c.md.
-const PROGRAMS: &str = "programs";
-
-/// Their rounds, each of which takes over 20 seconds.
-const PROGRAM_ROUNDS: u32 = 5;
-
-/// The name, for --only, of `benches/packed`.
-const PACKED: &str = "packed";
-
-/// Its parts. Each prints the Markdown for the place of its name.
-const PACKED_PARTS: [&str; 4] = ["contexts", "pool", "compaction", "table"];
-
-/// The subcommands whose results the pages show, with their options.
-const RUNS: &[&str] = &[
-    "compare --speed-only --rounds 41",
-    "replay --allocators heap,hinted,pinned,talc,rlsf,arceos --measure time,least,ample \
-     --ample heap,pinned,hosted,talc,mimalloc,snmalloc,jemalloc,system --rounds 21",
-    "crowded --rounds 21",
-    "million --allocators heap,pinned,talc,rlsf,mimalloc,snmalloc",
-    "memory --rounds 41",
-    "passing",
-    "size-classes --slice 2",
-    "post-increment --rounds 41",
-    "zones --rounds 41",
-    "frames --rounds 41",
-    "masked",
-    "locks",
-    "space",
-    "instructions",
-    "scaling",
-    "bounded",
+/// Each part, its options, and its rounds if it has any. The last two are `benches/packed` and
+/// [`programs`], and the others are subcommands of `umalloc-stress`.
+#[rustfmt::skip]
+const PARTS: [(&str, &str, Option<u32>); 18] = [
+    ("compare", "--speed-only --allocators \
+        heap,pinned,hosted,mimalloc,snmalloc,jemalloc,system,talc,rlsf,arceos,buddy,linked-list", Some(41)),
+    ("replay", "--allocators heap,pinned,talc,rlsf,arceos,hinted --measure time,least,ample \
+        --ample heap,pinned,talc,mimalloc,snmalloc,jemalloc,system,hosted", Some(21)),
+    ("crowded", "", Some(21)),
+    ("million", "--allocators heap,pinned,talc,rlsf,mimalloc,snmalloc", Some(7)),
+    ("memory", "", Some(41)),
+    ("passing", "", None),
+    ("size-classes", "--slice 2", Some(21)),
+    ("post-increment", "", Some(41)),
+    ("zones", "", Some(41)),
+    ("frames", "", Some(41)),
+    ("masked", "", None),
+    ("locks", "", None),
+    ("space", "", None),
+    ("instructions", "", None),
+    ("scaling", "", None),
+    ("bounded", "", None),
+    ("packed", "", None),
+    ("programs", "", Some(5)),
 ];
+
+/// The benchmarks of `benches/packed`. Each prints the Markdown for the place of its name.
+const PACKED: [&str; 4] = ["contexts", "pool", "compaction", "table"];
 
 /// What to measure.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Build the program, print its path, and measure nothing.
-    #[arg(long)]
-    build_only: bool,
-    /// Rewrite the pages from the last run's JSON, and measure nothing.
-    #[arg(long, conflicts_with = "build_only")]
-    page_only: bool,
     /// Measure only these, and rewrite only their tables. The README's needs compare and replay.
-    #[arg(long, value_name = "SUBCOMMAND", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(RUNS.iter().map(|line| subcommand(line)).chain([PACKED, PROGRAMS])))]
-    #[arg(conflicts_with_all = ["build_only", "page_only", "command"])]
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(PARTS.map(|part| part.0)))]
     only: Vec<String>,
-    /// Then show how the results stand against umalloc's targets, and fail unless all are met.
-    #[arg(long, conflicts_with_all = ["build_only", "command"])]
+    /// The rounds of every timed part. 3 is the quickest, and too few for figures that count.
+    #[arg(long, value_parser = clap::value_parser!(u32).range(3..))]
+    rounds: Option<u32>,
+    /// Also show how the results stand against umalloc's targets, and fail unless all are met.
+    #[arg(long)]
     check: bool,
+    /// Rewrite the pages from the last run's results, and measure nothing.
+    #[arg(long, exclusive = true)]
+    page_only: bool,
     /// Run only this `umalloc-stress` command line, and leave the pages alone.
-    #[arg(trailing_var_arg = true, conflicts_with_all = ["build_only", "page_only"])]
+    #[arg(trailing_var_arg = true, conflicts_with_all = ["only", "rounds", "check"])]
     command: Vec<OsString>,
 }
 
-/// Builds the program, and runs what `args` asks for.
+/// Runs what `args` asks for. A part that fails does not keep the others' figures from the manual.
 pub fn run(args: &Args) -> Result<()> {
-    let program = build()?;
-    if args.build_only {
-        println!("{}", program.display());
-        return Ok(());
+    let results = paths::scratch("bench").join("results");
+    if args.page_only {
+        return rewrite_manual(&results, false);
     }
+    let program = build()?;
     if !args.command.is_empty() {
         return command(&program).args(&args.command).run();
     }
 
-    let partial = !args.only.is_empty();
-    let results = paths::scratch("bench").join(if partial { "partial" } else { "results" });
-    // What an earlier partial run left may be older than the page.
-    if partial && results.exists() {
+    // What an earlier run left may be older than the manual.
+    if results.exists() {
         fs::remove_dir_all(&results)?;
     }
-    fs::create_dir_all(&results)?;
-    if !args.page_only {
-        let is_chosen = |name: &str| !partial || args.only.iter().any(|chosen| chosen == name);
-        measure(&program, &results, is_chosen)?;
-        if !partial {
-            fs::write(results.join("machine.md"), machine()? + &peers()?)?;
-        } else if !fs::read_to_string(paths::root().join(PAGES[0]))?.contains(&machine()?) {
-            eprint!(
-                "warning: {} names another machine. {}",
-                PAGES[0],
-                machine()?
-            );
+    let (is_whole, mut failed) = (args.only.is_empty(), Vec::new());
+    for (name, options, rounds) in PARTS {
+        if is_whole || args.only.iter().any(|chosen| chosen == name) {
+            let rounds = rounds.map(|usual| args.rounds.unwrap_or(usual));
+            let folder = results.join(name);
+            fs::create_dir_all(&folder)?;
+            let outcome = measure(&program, (name, options, rounds), args.check, &folder);
+            if let Err(error) = outcome {
+                eprintln!("error: {error:#}");
+                failed.push(name);
+            }
         }
     }
-    let mut page = command(&program);
-    page.arg("page").arg(&results).args(PAGES);
-    if partial {
-        page.arg("--partial");
-    }
-    if args.check {
-        page.arg("--check");
-    }
-    let programs = results.join("programs.md");
-    if programs.exists() {
-        programs::rewrite_page(&fs::read_to_string(programs)?)?;
-    }
-    eprintln!("The JSON is in {}.", results.display());
-    page.run()
-}
-
-/// Runs what `is_chosen`, and keeps each one's output in the folder `results`.
-fn measure(program: &Path, results: &Path, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
-    for line in RUNS.iter().filter(|line| is_chosen(subcommand(line))) {
-        eprintln!("$ umalloc-stress {line} --json");
-        let json = command(program)
-            .args(line.split(' '))
-            .arg("--json")
-            .read()?;
-        fs::write(results.join(format!("{}.json", subcommand(line))), json)?;
-    }
-    if is_chosen("post-increment") {
-        fs::write(results.join("store-code.md"), store_code(program)?)?;
-    }
-    if is_chosen(PACKED) {
-        for part in PACKED_PARTS {
-            let tables = cargo(&format!("bench --features std --bench packed -- {part}"))
-                .env("CARGO_TARGET_DIR", paths::scratch("bench"))
-                .read()?;
-            fs::write(results.join(format!("{part}.md")), tables.trim())?;
-        }
-    }
-    if is_chosen(PROGRAMS) {
-        let (table, _) = programs::race(PROGRAM_ROUNDS)?;
-        fs::write(results.join("programs.md"), table)?;
-    }
+    summarise(&program, &results, is_whole)?;
+    rewrite_manual(&results, is_whole && failed.is_empty())?;
+    ensure!(
+        failed.is_empty(),
+        "these failed, or missed a target: {}",
+        failed.join(", ")
+    );
     Ok(())
 }
 
-/// The first word of one of [`RUNS`].
-fn subcommand(line: &str) -> &str {
-    line.split_once(' ').map_or(line, |words| words.0)
-}
-
-/// Builds `umalloc-stress` with the C peers and the charts, and gives its path.
+/// Builds `umalloc-stress` with the C peers, and gives its path.
 fn build() -> Result<PathBuf> {
     tools::require(&[
         Tool::program("c++", "g++"),
@@ -173,90 +125,85 @@ fn build() -> Result<PathBuf> {
     Ok(folder.join(format!("release/umalloc-stress{}", env::consts::EXE_SUFFIX)))
 }
 
-/// Cargo for a subcommand that links nothing. It reads the C peers' Rust, and compiles none of
-/// their C, which would take minutes.
-pub fn cargo_without_c(args: &str) -> Command {
-    // Without a compiler, cargo itself says so.
-    let host = rustc("--print host-tuple").unwrap_or_else(|_| "unknown".into());
-    let [jemalloc, mimalloc] = ["jemalloc", "mimalloc"]
-        .map(|library| format!("--config target.{host}.{library}.rustc-link-lib=[]"));
-    let mut cargo = cargo(&args.replacen(' ', &format!(" {jemalloc} {mimalloc} "), 1));
-    // snmalloc's build script cannot be overridden like those two, but it only runs cmake.
-    cargo.env("CMAKE", "true");
-    cargo
+/// Runs one of the [`PARTS`], and keeps its results in `folder`.
+fn measure(
+    program: &Path,
+    part: (&str, &str, Option<u32>),
+    check: bool,
+    folder: &Path,
+) -> Result<()> {
+    let write =
+        |place: &str, text: String| Ok(fs::write(folder.join(format!("{place}.md")), text)?);
+    match part {
+        ("packed", ..) => PACKED.into_iter().try_for_each(|name| {
+            let mut bench = cargo(&format!("bench --features std --bench packed -- {name}"));
+            write(
+                name,
+                bench
+                    .env("CARGO_TARGET_DIR", paths::scratch("bench"))
+                    .read()?,
+            )
+        }),
+        ("programs", _, Some(rounds)) => write("programs", programs::race(rounds)?.0),
+        (name, options, rounds) => {
+            if name == "post-increment" {
+                write("store-code", describe::store_code(program)?)?;
+            }
+            command(program)
+                .arg(name)
+                .args(options.split_whitespace())
+                .args(rounds.map(|rounds| format!("--rounds={rounds}")))
+                .args(check.then_some("--check"))
+                .arg("--save")
+                .arg(folder)
+                .run()
+        }
+    }
 }
 
-/// A sentence on the hardware and the compiler.
-fn machine() -> Result<String> {
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let field = |name| {
-        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        Some(fields.find(|field| field.0.trim() == name)?.1.trim())
-    };
-    let model = field("model name").unwrap_or(env::consts::ARCH);
-    let clock = field("cpu MHz").and_then(|text| text.parse::<f64>().ok());
-    let clock = clock.map_or(String::new(), |mhz| format!(" at {:.1} GHz", mhz / 1e3));
-    let is_virtual = field("flags").is_some_and(|flags| flags.contains("hypervisor"));
-    let kind = if is_virtual { "virtual " } else { "" };
-    Ok(format!(
-        "Measured on {} {kind}cores ({model}{clock}) under {}, with {}.\n",
-        thread::available_parallelism()?,
-        env::consts::OS,
-        rustc("--version")?,
-    ))
+/// Adds to `results` what several parts share, and draws the charts. Only a run that `is_whole`
+/// names its machine.
+fn summarise(program: &Path, results: &Path, is_whole: bool) -> Result<()> {
+    let (folder, machine) = (results.join("summary"), describe::machine()?);
+    fs::create_dir_all(&folder)?;
+    let names_machine = |page| fs::read_to_string(page).is_ok_and(|text| text.contains(&machine));
+    if is_whole {
+        fs::write(folder.join("machine.md"), machine + &describe::peers()?)?;
+    } else if !manual::pages()?.into_iter().any(names_machine) {
+        eprint!("warning: the manual names another machine. {machine}");
+    }
+    let saved = ["compare", "replay"].map(|name| results.join(name).join("results.json"));
+    if saved[0].exists() {
+        command(program)
+            .args(["summary", "docs/charts"])
+            .args(saved.iter().filter(|file| file.exists()))
+            .arg("--save")
+            .arg(folder)
+            .run()?;
+    }
+    Ok(())
 }
 
-/// A sentence with the peers' versions.
-fn peers() -> Result<String> {
-    let tree = "tree --package umalloc-stress --all-features";
-    let tree = cargo(&format!("{tree} --depth 1 --prefix none")).read()?;
-    let is_peer = |line: &&str| {
-        ["alloc", "talc", "rlsf"]
-            .iter()
-            .any(|part| line.contains(part))
-    };
-    let peers = tree.lines().filter(|line| !line.starts_with("umalloc"));
-    let peers = peers
-        .filter(is_peer)
-        .map(|line| line.trim_end_matches(" (*)"));
-    let peers = Vec::from_iter(peers.collect::<BTreeSet<_>>());
-    Ok(format!("Peers: {}.\n", peers.join(", ")))
-}
-
-/// The machine code of the two stores that `post-increment` compares, side by side, from just
-/// before they differ.
-fn store_code(program: &Path) -> Result<String> {
-    let [ours, rival] = ["post_increment_store", "reload_store"].map(|symbol| {
-        let listing = command("objdump")
-            .args(["--no-show-raw-insn", &format!("--disassemble={symbol}")])
-            .arg(program)
-            .read()?;
-        let mut lines = vec![format!("{symbol}:")];
-        for (_, instruction) in listing.lines().filter_map(|line| line.split_once(":\t")) {
-            // Addresses and their symbols say nothing here, and change with every build.
-            let instruction = instruction.split('#').next().unwrap_or_default().trim();
-            lines.push(match instruction.split_once(' ') {
-                Some((jump, _)) if instruction.ends_with('>') => format!("  {jump:<6} ..."),
-                _ => format!("  {instruction}"),
-            });
-            if instruction.starts_with("ret") {
-                return Ok(lines);
+/// Puts the `results` in the manual. If they should be `complete`, a place that gets none is an error.
+fn rewrite_manual(results: &Path, complete: bool) -> Result<()> {
+    ensure!(results.exists(), "nothing has been measured yet");
+    let mut texts = manual::Texts::new();
+    for folder in paths::files_in(results)? {
+        for file in paths::files_in(&folder)? {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            if let Some(place) = name.strip_suffix(".md") {
+                texts.insert(place.to_owned(), fs::read_to_string(&file)?);
             }
         }
-        None.with_context(|| format!("objdump does not show {symbol} to its end"))
-    });
-    let (ours, rival) = (ours?, rival?);
-    let mut text = String::from("```text\n");
-    let shared = ours
-        .iter()
-        .zip(&rival)
-        .skip(1)
-        .take_while(|(ours, rival)| ours == rival);
-    let start = shared.count().max(1);
-    for index in [0].into_iter().chain(start..ours.len().max(rival.len())) {
-        let [left, right] = [&ours, &rival].map(|lines| lines.get(index).map_or("", |line| line));
-        text += format!("{left:<44}{right}").trim_end();
-        text.push('\n');
     }
-    Ok(text + "```\n")
+    let left = manual::rewrite(&texts)?.join(", ");
+    eprintln!("The results are in {}.", results.display());
+    ensure!(
+        left.is_empty() || !complete,
+        "nothing measures these places of the manual: {left}"
+    );
+    if !left.is_empty() {
+        eprintln!("These places are as they were: {left}.");
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The architectures that the kernel runs on.
 
+use crate::qemu::Board;
 use crate::tools::Tool;
 
 /// An architecture, with the QEMU machine that the kernel expects.
@@ -20,49 +21,38 @@ impl Arch {
 
     /// The usual name.
     pub fn name(self) -> &'static str {
-        self.qemu().trim_start_matches("qemu-system-")
+        self.board().emulator.trim_start_matches("qemu-system-")
     }
 
-    /// The compiler's target. All are soft-float, so an interrupt saves no vector registers.
+    /// Its machine. All the targets are soft-float, so an interrupt saves no vector registers.
+    pub fn board(self) -> Board {
+        match self {
+            Self::X86_64 => Board {
+                target: "x86_64-custom.json",
+                emulator: "qemu-system-x86_64",
+                machine: "-machine pc -device isa-debug-exit,iobase=0xf4,iosize=4",
+            },
+            Self::Aarch64 => Board {
+                target: "aarch64-unknown-none-softfloat",
+                emulator: "qemu-system-aarch64",
+                machine: "-machine virt,gic-version=2 -semihosting",
+            },
+            Self::Riscv64 => Board {
+                target: "riscv64imac-unknown-none-elf",
+                emulator: "qemu-system-riscv64",
+                machine: "-machine virt",
+            },
+        }
+    }
+
+    /// The compiler's target.
     pub fn target(self) -> &'static str {
-        match self {
-            Self::X86_64 => "x86_64-custom.json",
-            Self::Aarch64 => "aarch64-unknown-none-softfloat",
-            Self::Riscv64 => "riscv64imac-unknown-none-elf",
-        }
-    }
-
-    /// The name of the folder that its kernels are built in.
-    pub fn folder(self) -> String {
-        format!("kernel-{}", self.name())
-    }
-
-    /// The emulator's program.
-    pub fn qemu(self) -> &'static str {
-        match self {
-            Self::X86_64 => "qemu-system-x86_64",
-            Self::Aarch64 => "qemu-system-aarch64",
-            Self::Riscv64 => "qemu-system-riscv64",
-        }
+        self.board().target
     }
 
     /// The emulator, as something to install.
     pub fn tool(self) -> Tool {
-        let package = match self {
-            Self::X86_64 => "qemu-system-x86",
-            Self::Aarch64 => "qemu-system-arm",
-            Self::Riscv64 => "qemu-system-misc",
-        };
-        Tool::program(self.qemu(), package)
-    }
-
-    /// QEMU's arguments for the machine, with a way for the kernel to exit.
-    pub fn machine(self) -> &'static str {
-        match self {
-            Self::X86_64 => "-machine pc -device isa-debug-exit,iobase=0xf4,iosize=4",
-            Self::Aarch64 => "-machine virt,gic-version=2 -semihosting",
-            Self::Riscv64 => "-machine virt",
-        }
+        self.board().tool()
     }
 
     /// QEMU's CPU model, unless another is asked for.

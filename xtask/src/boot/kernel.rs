@@ -2,14 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::Arch;
-use crate::command::Run;
-use crate::{paths, sysroot};
-
-/// The cargo arguments that pick the workspace of the bare-metal programs, and by default the kernel.
-pub const PACKAGE: &str = "--manifest-path tests/bare-metal/Cargo.toml";
+use crate::cargo::Cargo;
+use crate::sysroot::{self, WORKSPACE};
 
 /// How the heap protects each CPU's cache.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -32,6 +29,9 @@ pub struct Build {
     /// Find size classes with LZCNT in place of BSR (x86_64).
     #[arg(long)]
     pub lzcnt: bool,
+    /// Run on `Memory`, whose frames hold the heap. This is the default.
+    #[arg(long, conflicts_with_all = ["small_heap", "regions"])]
+    frames: bool,
     /// In place of `Memory`, use a heap whose source is a 100 KiB linked_list_allocator heap.
     #[arg(long)]
     pub small_heap: bool,
@@ -56,37 +56,20 @@ impl Build {
             (self.small_heap, " --features small-heap"),
             (!self.has_frames(), " --no-default-features"),
         ];
-        let mut args = format!("build --release {PACKAGE}");
+        let mut args = format!("build --release {WORKSPACE}");
         args.extend(features.iter().filter(|(on, _)| *on).map(|(_, arg)| *arg));
 
-        let flags: &[&str] = if self.lzcnt {
-            &["-Ctarget-feature=+lzcnt"]
-        } else {
-            &[]
-        };
-        let target = self.arch.target();
-        let folder = self.arch.folder();
-        sysroot::cargo(&folder, target, &args, flags)?.run()?;
-        let output = paths::scratch(&folder).join(sysroot::name(target));
-        Ok(output.join("release/test-kernel"))
+        let flags = self.lzcnt.then_some("-Ctarget-feature=+lzcnt");
+        sysroot::cargo(self.arch.target(), &args, flags.as_slice())?.program()
     }
 
     /// Whether the kernel runs on `Memory`.
     pub fn has_frames(&self) -> bool {
-        !self.regions && !self.small_heap
+        self.frames || !(self.regions || self.small_heap)
     }
 
     /// Whether the kernel's tasks run on pooled stacks.
     pub fn pools_stacks(&self) -> bool {
         self.has_frames() && self.arch == Arch::X86_64
-    }
-
-    /// Refuses choices that do not go together.
-    pub fn validate(&self) -> Result<()> {
-        ensure!(
-            !self.lzcnt || self.arch == Arch::X86_64,
-            "--lzcnt is only for x86_64"
-        );
-        Ok(())
     }
 }

@@ -3,20 +3,17 @@
 mod arch;
 mod kernel;
 mod numa;
-pub mod qemu;
-mod trace;
 mod verdict;
 
-use std::iter;
 use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, iter};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 pub use self::arch::Arch;
-pub use self::kernel::PACKAGE;
-use crate::tools;
+use crate::qemu;
 
 /// Which kernel to boot, and on what machine.
 #[derive(Debug, Parser)]
@@ -52,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     expect_fatal: Option<String>,
     /// Fail if the kernel runs for longer than this.
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[arg(long, value_name = "SECONDS", default_value_t = qemu::LIMIT.as_secs())]
     time_limit: u64,
 }
 
@@ -68,67 +65,64 @@ impl Args {
         self.build.record = Some(file.to_owned());
         self
     }
+
+    /// Refuses choices that do not go together.
+    fn validate(&self) -> Result<()> {
+        let (arch, most) = (self.build.arch, self.build.arch.max_cpus());
+        ensure!(
+            (1..=most).contains(&self.cpus),
+            "--cpus must be 1 to {most} on {}",
+            arch.name()
+        );
+        ensure!(
+            arch == Arch::X86_64 || !(self.build.lzcnt || self.numa || self.nmi),
+            "--lzcnt, --numa and --nmi are only for x86_64"
+        );
+        ensure!(!self.nmi || self.cpus > 1, "--nmi needs several CPUs");
+        ensure!(
+            !(self.preempt && self.build.small_heap),
+            "--small-heap has no room for the stacks of --preempt"
+        );
+        ensure!(
+            !self.overflow_stack || self.build.pools_stacks(),
+            "--overflow-stack needs x86_64, without --regions or --small-heap"
+        );
+        Ok(())
+    }
+
+    /// The kernel's command line.
+    fn command_line(&self) -> String {
+        let words = [
+            self.preempt.then_some("preempt"),
+            self.nmi.then_some("nmi"),
+            self.overflow.then_some("overflow"),
+            self.overflow_stack.then_some("overflow-stack"),
+        ];
+        Vec::from_iter(words.into_iter().flatten()).join(" ")
+    }
 }
 
 /// Installs what is missing, builds the kernel, boots it and judges the result.
 pub fn run(args: &Args) -> Result<()> {
-    let arch = args.build.arch;
-    args.build.validate()?;
-    let most = arch.max_cpus();
-    ensure!(
-        (1..=most).contains(&args.cpus),
-        "--cpus must be 1 to {most} on {}",
-        arch.name()
-    );
-    ensure!(
-        !(args.preempt && args.build.small_heap),
-        "--small-heap has no room for the stacks of --preempt"
-    );
-    ensure!(
-        !args.nmi || (arch == Arch::X86_64 && args.cpus > 1),
-        "--nmi needs x86_64, and several CPUs"
-    );
-    let nodes = numa::arguments(args)?;
-    ensure!(
-        !args.overflow_stack || args.build.pools_stacks(),
-        "--overflow-stack needs x86_64, without --regions or --small-heap"
-    );
-    tools::require(&[arch.tool()])?;
-    let kernel = args.build.run()?;
-
-    let default_model = if args.build.lzcnt {
-        "max"
-    } else {
-        arch.default_model()
-    };
-    let mut qemu = qemu::command(arch.qemu(), arch.machine(), &kernel);
+    args.validate()?;
+    let (arch, lzcnt) = (args.build.arch, args.build.lzcnt);
+    let default_model = if lzcnt { "max" } else { arch.default_model() };
+    let mut qemu = arch.board().command(&args.build.run()?)?;
     qemu.args(["-accel", "tcg,thread=multi"])
         .args(["-cpu", args.model.as_deref().unwrap_or(default_model)])
-        .args([
-            "-smp",
-            &args.cpus.to_string(),
-            "-m",
-            &args.memory.to_string(),
-        ]);
-    qemu.args(nodes);
-    let words = [
-        (args.preempt, "preempt "),
-        (args.nmi, "nmi "),
-        (args.overflow, "overflow "),
-        (args.overflow_stack, "overflow-stack "),
-    ];
-    let command_line: String = words
-        .iter()
-        .filter(|word| word.0)
-        .map(|word| word.1)
-        .collect();
-    qemu.args(["-append", command_line.trim_end()]);
+        .args(["-smp", &args.cpus.to_string()])
+        .args(["-m", &args.memory.to_string()])
+        .args(numa::arguments(args))
+        .args(["-append", &args.command_line()]);
 
     let start = Instant::now();
     let outcome = qemu::run(&mut qemu, Duration::from_secs(args.time_limit))?;
     verdict::check(args, &outcome)?;
     if let Some(file) = &args.build.record {
-        trace::save(&outcome, file)?;
+        let lines = outcome.trace()?;
+        fs::write(file, lines.join("\n") + "\n")
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        println!("Wrote {} lines to {}.", lines.len(), file.display());
     }
     println!("The boot ended as expected, in {:.1?}.", start.elapsed());
     Ok(())

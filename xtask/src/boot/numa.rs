@@ -2,9 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::qemu::Outcome;
-use super::verdict::value;
-use super::{Arch, Args};
+use super::Args;
+use crate::qemu::Outcome;
 
 /// The MiB of RAM in node 0, which come first. Node 1 has the rest.
 fn first_node(args: &Args) -> i64 {
@@ -12,14 +11,10 @@ fn first_node(args: &Args) -> i64 {
 }
 
 /// QEMU's arguments for the nodes, if `args` ask for them.
-pub fn arguments(args: &Args) -> Result<Vec<String>> {
+pub fn arguments(args: &Args) -> Vec<String> {
     if !args.numa {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    ensure!(
-        args.build.arch == Arch::X86_64,
-        "--numa needs x86_64, where the kernel reads ACPI's table of nodes"
-    );
     let sizes = [first_node(args), args.memory - first_node(args)];
     let words = sizes.into_iter().enumerate().flat_map(|(node, mib)| {
         let cpus = (node..args.cpus).step_by(2);
@@ -31,7 +26,7 @@ pub fn arguments(args: &Args) -> Result<Vec<String>> {
             format!("node,nodeid={node},memdev=ram{node}{cpus}"),
         ]
     });
-    Ok(words.collect())
+    words.collect()
 }
 
 /// Checks that each CPU's memory was in the node that QEMU was told to put the CPU in.
@@ -40,7 +35,7 @@ pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
         return Ok(());
     }
     for cpu in 0..args.cpus {
-        let address = value(outcome, &format!("local memory of CPU {cpu}"))?;
+        let address = outcome.value(&format!("local memory of CPU {cpu}"))?;
         let mib = i64::from_str_radix(address.trim_start_matches("0x"), 16)? >> 20;
         let node = usize::from(mib >= first_node(args));
         ensure!(node == cpu % 2, "CPU {cpu} got {address}, on node {node}");
@@ -58,14 +53,8 @@ mod tests {
         let passes = |addresses: &[u32]| {
             let line = |(cpu, address)| format!("local memory of CPU {cpu}: {address:#x}");
             let serial = addresses.iter().enumerate().map(line).collect();
-            check(
-                &args,
-                &Outcome {
-                    status: None,
-                    serial,
-                },
-            )
-            .is_ok()
+            let status = None;
+            check(&args, &Outcome { status, serial }).is_ok()
         };
         assert!(passes(&[0xff_ffff, 0x100_0000]));
         assert!(!passes(&[0xff_ffff, 0xff_0000]) && !passes(&[0x100_0000, 0x100_0000]));

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Args;
 use super::kernel::Guard;
-use super::qemu::Outcome;
+use crate::qemu::Outcome;
 
 /// The kernel's exit status when every scenario passed.
 const PASSED: i32 = 33;
@@ -52,13 +52,13 @@ pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
     );
     match &args.expect_fatal {
         Some(fault) => {
-            let report = value(outcome, "fatal")?;
+            let report = outcome.value("fatal")?;
             ensure!(
                 report.contains(fault),
                 "the fatal hook did not name `{fault}`"
             );
             if args.overflow {
-                let block = value(outcome, "overflowing")?;
+                let block = outcome.value("overflowing")?;
                 ensure!(
                     report.contains(block),
                     "the fatal hook did not name {block}"
@@ -74,7 +74,7 @@ pub fn check(args: &Args, outcome: &Outcome) -> Result<()> {
 /// Checks that the kernel faulted at an address in the guard that it had named.
 fn check_guard(outcome: &Outcome) -> Result<()> {
     let address = |name, index| {
-        let word = value(outcome, name)?.split(' ').nth(index);
+        let word = outcome.value(name)?.split(' ').nth(index);
         let digits = word.and_then(|word| word.strip_prefix("0x"));
         anyhow::Ok(u64::from_str_radix(digits.context("no address")?, 16)?)
     };
@@ -119,21 +119,14 @@ fn check_passed(args: &Args, outcome: &Outcome) -> Result<()> {
         ("freed on another CPU", several),
         ("task moves inside the allocator", several && args.preempt),
     ] {
-        let count: u64 = value(outcome, name)?.parse()?;
+        let count: u64 = outcome.value(name)?.parse()?;
         ensure!(count > 0 || !wanted, "the kernel counted no {name}");
     }
     if args.build.has_frames() {
-        let count: u64 = value(outcome, "frames allocated by handlers")?.parse()?;
+        let count: u64 = outcome.value("frames allocated by handlers")?.parse()?;
         ensure!(count > 0, "the kernel's handlers got no frame");
     }
     super::numa::check(args, outcome)
-}
-
-/// The rest of the first line that starts with `name` and a colon.
-pub fn value<'a>(outcome: &'a Outcome, name: &str) -> Result<&'a str> {
-    (outcome.serial.iter())
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
-        .with_context(|| format!("the kernel did not print `{name}:`"))
 }
 
 #[cfg(test)]

@@ -1,16 +1,15 @@
 //! The step that builds the example C kernel as its Makefile does, and boots it.
 
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::archives;
-use crate::boot::{self, qemu};
 use crate::capi::archive;
 use crate::capi::variant::{Abi, Arch, Guard, Variant, name};
 use crate::command::{Run, command};
 use crate::tools::{self, Tool};
+use crate::{boot, qemu};
 
 /// Each boot. The first on each architecture is followed by one that overflows its stack.
 const BOOTS: [(Arch, Abi, Guard); 7] = [
@@ -68,7 +67,7 @@ fn make(variant: &Variant, options: &[&str]) -> Result<Command> {
 
 /// Runs `qemu`, and checks the kernel's verdict and its `last` line.
 fn expect(qemu: &mut Command, passes: bool, last: &str) -> Result<()> {
-    let outcome = qemu::run(qemu, Duration::from_secs(300))?;
+    let outcome = qemu::run(qemu, qemu::LIMIT)?;
     let status = outcome.status;
     let said_it = outcome.serial.last().is_some_and(|line| line == last);
     ensure!(

@@ -1,41 +1,37 @@
 //! The steps that run tests as ordinary programs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::command::{Run, cargo};
+use crate::cargo::Cargo;
+use crate::command::{Run, cargo, command};
 use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{build_std, paths};
 
-/// Runs the tests of every package, and the examples that those built.
+/// Runs the tests of every package, and every example.
 pub fn test() -> Result<()> {
-    cargo("test --workspace --no-fail-fast").run()?;
-    for example in [
-        "contexts",
-        "deferred",
-        "dma",
-        "domains",
-        "frame_cache",
-        "frames",
-        "heap_map",
-        "packed",
-        "per_cpu",
-        "stacks",
-        "zones",
-    ] {
-        cargo(&format!("run --quiet --example {example}")).run()?;
-    }
-    Ok(())
+    // By itself, xtask has the same dependencies as this program, which are built already.
+    let others = "--workspace --exclude xtask";
+    cargo(&format!("test {others} --no-fail-fast")).run()?;
+    cargo("test --package xtask").run()?;
+    let examples = cargo(&format!("build {others} --examples")).built("executable")?;
+    ensure!(!examples.is_empty(), "cargo built no example");
+    examples.iter().try_for_each(|file| command(file).run())
 }
 
 /// Runs the `debug` feature's own tests and the stress test with it on. Other tests assume sizes
 /// that it changes. The same build checks the counting of requests.
 pub fn debug() -> Result<()> {
-    let test = "test --package umalloc --features std,debug,count-requests,allocator-api2";
-    cargo(&format!("{test} --test debug")).run()?;
-    cargo(&format!("{test} --test zones stats::")).run()?;
-    cargo(&format!("{test} --doc manual::debugging")).run()?;
-    cargo("run --features umalloc/debug -- stress --operations 4000").run()
+    let test = "test --package umalloc --package umalloc-hosted-tests --features umalloc/debug,umalloc/count-requests";
+    for tests in [
+        "--test debug",
+        "--test zones stats::",
+        "--test stress",
+        "--doc manual::debugging",
+    ] {
+        cargo(&format!("{test} {tests}")).test()?;
+    }
+    Ok(())
 }
 
 /// Tests the code that a stable build for Linux leaves out. One build serves both parts.
@@ -51,7 +47,7 @@ pub fn variants() -> Result<()> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("RUSTFLAGS", "--cfg umalloc_portable")
         .env("CARGO_TARGET_DIR", paths::scratch("variants"))
-        .run()?;
+        .test()?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::boot::{self, Arch, PACKAGE};
+use crate::boot::{self, Arch};
 use crate::capi::archive;
 use crate::compiler::Lint;
 use crate::{sysroot, tools};
@@ -36,35 +36,23 @@ const BOOTS: &[&str] = &[
 const MORE_BOOTS: &[&str] = &["--arch aarch64", "--arch riscv64 --guard pinned --preempt"];
 
 /// Runs clippy and rustdoc on the kernel, for each architecture, with features on and off.
-/// Then the same for the other bare-metal crates.
+/// Then the same for the crate of `libumalloc.a`.
 pub fn lint() -> Result<()> {
     sysroot::prepare(&Arch::ALL.map(Arch::target))?;
     for arch in Arch::ALL {
-        let cargo = |args: &str, flags| {
-            sysroot::cargo(
-                &arch.folder(),
-                arch.target(),
-                &format!("{args} {PACKAGE}"),
-                flags,
-            )
-        };
         for args in [
             "clippy",
             "clippy --no-default-features",
             "clippy --no-default-features --features small-heap",
             "clippy --all-features",
+            "rustdoc",
         ] {
-            cargo(args, &[])?.lint()?;
+            sysroot::in_workspace(arch.target(), args)?.lint()?;
         }
-        cargo("rustdoc", &[])?.lint()?;
         for task in ["clippy", "rustdoc --lib"] {
             let args = format!("{task} {}", archive::PACKAGE);
-            sysroot::cargo(&arch.folder(), arch.target(), &args, &[])?.lint()?;
+            sysroot::cargo(arch.target(), &args, &[])?.lint()?;
         }
-    }
-    for feature in ["", "talc", "umalloc"] {
-        let args = format!("clippy {PACKAGE} --package code-size --features={feature}");
-        sysroot::cargo("size", archive::target(Arch::X86_64), &args, &[])?.lint()?;
     }
     Ok(())
 }

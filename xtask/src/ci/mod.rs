@@ -1,18 +1,16 @@
 //! `cargo xtask test`: all of CI, as two lanes of named, timed steps.
 
 mod archives;
+mod boards;
 mod c;
 mod c_kernel;
-mod firmware;
 mod hosted;
 mod kernel;
 mod lint;
-mod micro;
 mod newcomer;
 mod oldest;
 mod orderings;
 mod package;
-mod ports;
 mod races;
 mod replay;
 mod stress;
@@ -42,7 +40,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("clippy", "no warnings in the workspace, with and without features", lint::clippy),
     Step("check", "the library builds with no features, and with each alone", lint::check),
     Step("doc", "no warnings in the documentation, private items included", lint::doc),
-    Step("api", "the Rust and C interfaces are those listed in api/", api::check),
+    Step("api", "the C header is the one in api/", api::check),
     Step("test", "cargo test", hosted::test),
     Step("debug", "the debug feature reports every fault, and none under stress", hosted::debug),
     Step("stress", "cargo run --release, the stress test and the lock counts", stress::run),
@@ -63,17 +61,17 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c-archives", "each libumalloc.a spares the kernel's registers, links anywhere, and stays small", archives::check),
     Step("c-kernel", "the example C kernel passes on four architectures, on guarded 4 KiB stacks", c_kernel::boot),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
-    Step("size", "the heap adds under 30 KiB of code to a kernel", || binding_on_own(size::run())),
+    Step("size", "the heap adds under 30 KiB of code to a kernel", || binding_on_own(size::check())),
     Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),
-    Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", micro::run),
-    Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", ports::run),
+    Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", boards::microcontrollers),
+    Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", boards::interrupt_masking),
     Step("wasm", "a heap over memory.grow runs under node, in little more memory than talc", wasm::run),
     Step("test-32", "the hosted tests as 32-bit programs", hosted::test_32_bit),
     // Last, so that the other lane has built umalloc-stress by then.
     Step("replay", "the kernel passes on a 100 KiB heap, and the trace that it records replays", replay::run),
 ]];
 
-/// Steps that run only when they are named, to keep CI within half an hour on two slow cores.
+/// Steps that run only when they are named, to keep CI within 20 minutes on two cores.
 #[rustfmt::skip]
 const EXTRAS: &[Step] = &[
     Step("windows", "the library and its tests compile for Windows, with no warning", hosted::windows),
@@ -109,64 +107,53 @@ type Outcome = (&'static str, f64, bool);
 
 /// Runs the chosen steps, going on after a failure, and prints how each one did.
 pub fn run(args: &Args) -> Result<()> {
-    let is_extra = |step: &Step| EXTRAS.iter().any(|extra| extra.0 == step.0);
     if args.list {
-        for step @ Step(name, about, _) in steps() {
-            let note = if is_extra(step) {
-                " (only when named)"
-            } else {
-                ""
-            };
-            println!("{name:<14} {about}{note}");
+        for (steps, note) in [
+            (LANES[0], ""),
+            (LANES[1], ""),
+            (EXTRAS, " (only when named)"),
+        ] {
+            for Step(name, about, _) in steps {
+                println!("{name:<14} {about}{note}");
+            }
         }
         return Ok(());
     }
-    let is_chosen = |step: &&Step| match args.only.is_empty() {
-        true => !is_extra(step),
-        false => args.only.iter().any(|name| name == step.0),
-    };
-    let chosen: Vec<_> = steps().filter(is_chosen).collect();
-    if let [Step(_, _, check)] = chosen[..] {
+    if let [name] = &args.only[..] {
+        let Step(_, _, check) = steps()
+            .find(|step| step.0 == name)
+            .context("no such step")?;
         return check();
+    }
+    let mut lanes = LANES.map(Vec::from_iter);
+    if !args.only.is_empty() {
+        lanes[1].extend(EXTRAS);
+        for lane in &mut lanes {
+            lane.retain(|step| args.only.iter().any(|name| name == step.0));
+        }
     }
 
     // Steps rebuild the workspace, which replaces this program's file.
     let program = paths::scratch("ci").join(format!("xtask{}", env::consts::EXE_SUFFIX));
     fs::create_dir_all(paths::scratch("ci"))?;
     fs::copy(env::current_exe()?, &program)?;
+    let run_lane = |lane: &[&Step]| -> Result<Vec<Outcome>> {
+        lane.iter().map(|step| run_apart(&program, step)).collect()
+    };
     let start = Instant::now();
-    let outcomes = thread::scope(|scope| {
-        let run_lane = |lane: [&'static [Step]; 2]| {
-            let steps = lane.into_iter().flatten().filter(is_chosen);
-            let program = &program;
-            scope.spawn(move || {
-                steps
-                    .map(|step| run_apart(program, step))
-                    .collect::<Result<Vec<_>>>()
-            })
-        };
-        let lanes = [[LANES[0], &[]], [LANES[1], EXTRAS]]
-            .map(run_lane)
-            .into_iter();
-        lanes
-            .map(|lane| lane.join().ok().context("a lane panicked")?)
-            .collect::<Result<Vec<_>>>()
-    })?
-    .concat();
+    let (first, second) = thread::scope(|scope| {
+        let second = scope.spawn(|| run_lane(&lanes[1]));
+        (run_lane(&lanes[0]), second.join())
+    });
 
     println!();
-    for (name, seconds, passed) in &outcomes {
-        println!(
-            "{name:<14} {seconds:>7.1} s  {}",
-            if *passed { "ok" } else { "FAILED" }
-        );
+    let mut failed = Vec::new();
+    for (name, seconds, passed) in [first?, second.ok().context("a lane panicked")??].concat() {
+        let verdict = if passed { "ok" } else { "FAILED" };
+        println!("{name:<14} {seconds:>7.1} s  {verdict}");
+        failed.extend((!passed).then_some(name));
     }
     println!("{:<14} {:>7.1} s", "in all", start.elapsed().as_secs_f64());
-    let failed: Vec<_> = outcomes
-        .iter()
-        .filter(|outcome| !outcome.2)
-        .map(|outcome| outcome.0)
-        .collect();
     ensure!(
         failed.is_empty(),
         "some steps failed; repeat them with `cargo xtask test --only {}`",

@@ -1,18 +1,14 @@
 //! The steps for what a new kernel copies: `examples/kernel`, and the code of `docs/boot.md`.
 
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::boot::qemu;
+use crate::boot::Arch;
+use crate::cargo::Cargo;
 use crate::command::{Run, cargo};
 use crate::compiler::Lint;
-use crate::tools::{self, Tool};
-use crate::{paths, sysroot};
-
-/// The example's target.
-const TARGET: &str = "riscv64imac-unknown-none-elf";
+use crate::{paths, qemu, sysroot, tools};
 
 /// The sizes of RAM that it boots with, in MiB.
 const RAM: [u64; 2] = [16, 64];
@@ -26,21 +22,20 @@ const LAST_LINE: &str = "task 1 on riscv-virtio,qemu summed to 333833500";
 
 /// Cargo with `args` in the example's folder, where its own configuration says how to start QEMU.
 fn in_example(args: &str) -> Result<Command> {
-    let mut cargo = sysroot::cargo("example-kernel", TARGET, args, &[])?;
+    let mut cargo = sysroot::cargo(Arch::Riscv64.target(), args, &[])?;
     cargo.current_dir(paths::root().join("examples/kernel"));
     Ok(cargo)
 }
 
 /// Lints the example, and boots it by `cargo run` with each size of [`RAM`].
 pub fn boot_example() -> Result<()> {
-    tools::require(&[Tool::program("qemu-system-riscv64", "qemu-system-misc")])?;
-    cargo("fmt --check --manifest-path examples/kernel/Cargo.toml").run()?;
+    tools::require(&[Arch::Riscv64.tool()])?;
     in_example("clippy")?.lint()?;
     in_example("build")?.run()?;
     for ram in RAM {
         let mut run = in_example("run --quiet")?;
         run.args(["--", "-m", &format!("{ram}M")]);
-        let serial = qemu::run(&mut run, Duration::from_secs(120))?.serial;
+        let serial = qemu::run(&mut run, qemu::LIMIT)?.serial;
         ensure!(serial.ends_with(&[LAST_LINE.into()]), "the kernel failed");
         let total = total_in_mib(&serial).context("the kernel printed no total in MiB")?;
         ensure!(
@@ -64,5 +59,5 @@ pub fn compile_maps() -> Result<()> {
         // That crate uses an unstable feature.
         .env("RUSTC_BOOTSTRAP", "limine")
         .env("CARGO_TARGET_DIR", paths::scratch("boot-maps"))
-        .run()
+        .test()
 }

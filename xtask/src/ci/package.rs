@@ -76,7 +76,8 @@ pub fn consume() -> Result<()> {
     // The package has no features but the default, where the checkout's tests turn several on.
     cargo("test --no-fail-fast")
         .current_dir(outside.0.join(&name))
-        .env("CARGO_TARGET_DIR", paths::scratch("unpacked"))
+        // The checkout's tests have built its dependencies there.
+        .env("CARGO_TARGET_DIR", paths::target())
         .run()?;
     outside
         .consumer(cargo("run"), &format!("path = '../{name}'"))?
@@ -94,12 +95,13 @@ pub fn consume() -> Result<()> {
         .current_dir(&outside.0)
         .run()?;
     let table = command(outside.0.join("bin/umalloc-stress"))
+        .args("replay --workloads files.pages --measure time --rounds 1".split(' '))
         .current_dir(&outside.0)
         .read()?;
     println!("{table}");
     ensure!(
         table.contains("talc"),
-        "umalloc-stress did not run the socket loop"
+        "umalloc-stress did not play a built-in trace"
     );
     Ok(())
 }

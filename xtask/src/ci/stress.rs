@@ -11,7 +11,7 @@ use crate::tools;
 pub fn run() -> Result<()> {
     let tables = cargo("run --release").read()?;
     println!("{tables}");
-    let shown = ["socket loop", "processes.heap", "talc / pinned"];
+    let shown = ["socket loop", "processes.heap", "heap / pinned", "talc"];
     ensure!(
         shown.iter().all(|words| tables.contains(words)),
         "the default command did not show the socket loop and Linux's traces"

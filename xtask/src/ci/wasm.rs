@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::command::{Run, cargo, command};
+use crate::cargo::Cargo;
+use crate::command::{Run, command};
 use crate::compiler::Lint;
 use crate::tools::{self, Tool};
 use crate::{paths, sysroot};
@@ -21,18 +22,17 @@ const LIMIT: &str = "-Clink-arg=--max-memory=268435456";
 /// Lints and builds the example on umalloc and on talc, and has its script compare them.
 pub fn run() -> Result<()> {
     tools::require(&[Tool::program("node", "nodejs")])?;
-    cargo(&format!("fmt --check {PACKAGE}")).run()?;
     let (folder, mut node) = (paths::scratch("wasm"), command("node"));
+    fs::create_dir_all(&folder)?;
     node.arg("examples/wasm/run.mjs");
     for (name, features) in [("umalloc.wasm", ""), ("talc.wasm", "talc")] {
         let cargo = |task| {
             let args = format!("{task} {PACKAGE} --features={features}");
-            sysroot::cargo("wasm", TARGET, &args, &[LIMIT])
+            sysroot::cargo(TARGET, &args, &[LIMIT])
         };
         cargo("clippy")?.lint()?;
-        cargo("build --release")?.run()?;
-        let built = folder.join(TARGET).join("release/wasm_heap.wasm");
-        fs::copy(built, folder.join(name))?;
+        let built = cargo("build --release")?.built("filenames")?.pop();
+        fs::copy(built.context("cargo built no module")?, folder.join(name))?;
         node.arg(folder.join(name));
     }
     node.run()

@@ -4,7 +4,6 @@ mod process;
 mod table;
 mod workload;
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use self::process::Usage;
 use self::workload::Workload;
 use crate::tools::{self, Tool};
-use crate::{capi, paths};
+use crate::{capi, manual};
 
 /// The size of the inputs for comparing outputs, which the `debug` build must get through.
 const CHECK_SCALE: u32 = 1;
@@ -31,7 +30,7 @@ pub struct Args {
     /// How often each program runs on each allocator [default: 15]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// Rewrite the figures in docs/c.md.
+    /// Rewrite the manual's table.
     #[arg(long)]
     page: bool,
 }
@@ -53,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(are_met, "targets not met");
     }
     if args.page {
-        rewrite_page(&table)?;
+        manual::rewrite(&[("programs".to_owned(), table)].into())?;
     }
     Ok(())
 }
@@ -68,15 +67,6 @@ pub fn race(rounds: u32) -> Result<(String, Vec<table::Row>)> {
     }
     let names: Vec<_> = allocators.iter().map(|allocator| allocator.0).collect();
     Ok((table::render(&names, &rows), rows))
-}
-
-/// Puts `table` in its place in docs/c.md.
-pub fn rewrite_page(table: &str) -> Result<()> {
-    let page = paths::root().join("docs/c.md");
-    Ok(fs::write(
-        &page,
-        table::fill(&fs::read_to_string(&page)?, table)?,
-    )?)
 }
 
 /// Checks that every program prints the same on every allocator, and that it did run on ours.

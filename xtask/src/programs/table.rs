@@ -1,7 +1,5 @@
 //! The programs' figures and targets, as Markdown.
 
-use anyhow::{Context, Result};
-
 use super::process::Usage;
 
 /// A program's name, and for each allocator its runs. umalloc is first, and glibc second.
@@ -102,18 +100,6 @@ pub fn verdicts(rows: &[Row]) -> (String, bool) {
         table += &format!("\n| {target} | {figure:.3} | {verdict} |");
     }
     (table, targets.iter().all(|&(_, _, met)| met))
-}
-
-/// `page` with `table` between its two marks.
-pub fn fill(page: &str, table: &str) -> Result<String> {
-    let (begin, end) = ("<!-- begin programs -->\n", "<!-- end programs -->");
-    let (before, rest) = page
-        .split_once(begin)
-        .context("the page has no place for the table")?;
-    let (_, after) = rest
-        .split_once(end)
-        .context("the table's place has no end")?;
-    Ok(format!("{before}{begin}{table}\n{end}{after}"))
 }
 
 #[cfg(test)]
