@@ -66,22 +66,22 @@ pub fn macos() -> Result<()> {
 
 /// Runs the library's tests with 32-bit pointers.
 pub fn test_32_bit() -> Result<()> {
-    on_32_bits("umalloc")
+    on_32_bits("--package umalloc --tests")
 }
 
-/// Runs the tests of `umalloc-stress` with 32-bit pointers.
+/// Runs the hosted test crate and the tests of `umalloc-stress` with 32-bit pointers.
 pub fn stress_32_bit() -> Result<()> {
-    on_32_bits("umalloc-stress --package umalloc-hosted-tests")
+    on_32_bits("--package umalloc-hosted-tests --tests")?;
+    on_32_bits(super::stress::TESTS)
 }
 
-/// Runs the tests of `package` as 32-bit programs.
-fn on_32_bits(package: &str) -> Result<()> {
+/// Runs the `tests` that these cargo arguments pick as 32-bit programs.
+fn on_32_bits(tests: &str) -> Result<()> {
     tools::require(&[
         Tool::program("cc", "gcc"),
         Tool::probed("libgcc.a", "gcc-multilib", tools::has_32_bit_library),
         Tool::probed("crt1.o", "libc6-dev-i386", tools::has_32_bit_library),
     ])?;
-    let args =
-        format!("test --package {package} --tests --no-fail-fast --target i686-unknown-linux-gnu");
-    build_std::cargo("i686", "std", &args)?.run()
+    let args = format!("test {tests} --no-fail-fast --target i686-unknown-linux-gnu");
+    build_std::cargo("i686", "std", &args)?.test()
 }

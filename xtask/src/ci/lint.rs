@@ -33,6 +33,7 @@ pub fn clippy() -> Result<()> {
     for selection in [
         "--workspace --all-targets --all-features",
         "--workspace --all-targets",
+        "--workspace --test program",
         "--package umalloc --no-default-features",
     ] {
         linter(&format!("clippy {selection}"))?.lint()?;

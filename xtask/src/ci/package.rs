@@ -87,10 +87,15 @@ pub fn consume() -> Result<()> {
     outside
         .consumer(cargo("run"), &format!("git = '{url}'"))?
         .run()?;
-    cargo("install --locked --debug umalloc-stress --git")
+    // From git these are built anew, and here their speed is of no account.
+    let unoptimised = ["umalloc", "umalloc-hosted-tests", "umalloc-stress"]
+        .map(|name| format!("--config=profile.release.package.{name}.opt-level=0"));
+    cargo("install --locked umalloc-stress")
+        .args(unoptimised)
+        .arg("--git")
         .args([&url, "--root"])
         .arg(&outside.0)
-        // The tests have built its dependencies there.
+        // The `stress` step shares its dependencies.
         .env("CARGO_TARGET_DIR", paths::target())
         .current_dir(&outside.0)
         .run()?;

@@ -3,11 +3,15 @@
 use anyhow::{Result, ensure};
 
 use crate::bench::VALGRIND;
+use crate::cargo::Cargo;
 use crate::command::{Run, cargo};
 use crate::tools;
 
-/// Runs the default command, then the stress test, a short soak, the checks that are counts,
-/// and the shortest runs of the comparisons that are too long for a test.
+/// The cargo arguments that pick the program's tests, which a plain `cargo test` leaves out.
+pub const TESTS: &str = "--package umalloc-stress --lib --test program";
+
+/// Runs the default command, the program's tests, the stress test, a short soak, the checks that are
+/// counts, and the shortest runs of the comparisons that are too long for a test.
 pub fn run() -> Result<()> {
     let tables = cargo("run --release").read()?;
     println!("{tables}");
@@ -16,6 +20,7 @@ pub fn run() -> Result<()> {
         shown.iter().all(|words| tables.contains(words)),
         "the default command did not show the socket loop and Linux's traces"
     );
+    cargo(&format!("test --release --no-fail-fast {TESTS}")).test()?;
     [
         "stress",
         "soak --seed 1 --threads 1 --operations 10000000",
