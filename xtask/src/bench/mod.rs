@@ -144,7 +144,7 @@ fn measure(
                     .read()?,
             )
         }),
-        ("programs", _, Some(rounds)) => write("programs", programs::race(rounds)?.0),
+        ("programs", _, Some(rounds)) => write("programs", programs::race(rounds)?),
         (name, options, rounds) => {
             if name == "post-increment" {
                 write("store-code", describe::store_code(program)?)?;

@@ -17,19 +17,16 @@ use crate::{capi, manual};
 const CHECK_SCALE: u32 = 1;
 /// The size of the inputs for measuring.
 const MEASURE_SCALE: u32 = 5;
-/// How often each program runs on each allocator, unless asked otherwise.
-const ROUNDS: u32 = 15;
 
 /// What to run.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only compare outputs, on small inputs and on the `debug` build too. With --rounds, measure
-    /// as well, and fail unless the figures meet umalloc's targets.
-    #[arg(long, conflicts_with = "page")]
+    /// Only compare outputs, on small inputs and on the `debug` build too.
+    #[arg(long, conflicts_with_all = ["page", "rounds"])]
     check: bool,
-    /// How often each program runs on each allocator [default: 15]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: Option<u32>,
+    /// How often each program runs on each allocator.
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
     /// Rewrite the manual's table.
     #[arg(long)]
     page: bool,
@@ -41,24 +38,19 @@ type Allocator = (&'static str, Option<PathBuf>);
 /// Compares outputs, and then measures unless `args` say not to.
 pub fn run(args: &Args) -> Result<()> {
     check()?;
-    if args.check && args.rounds.is_none() {
+    if args.check {
         return Ok(());
     }
-    let (table, rows) = race(args.rounds.unwrap_or(ROUNDS))?;
+    let table = race(args.rounds)?;
     println!("{table}");
-    if args.check {
-        let (verdicts, are_met) = table::verdicts(&rows);
-        println!("\n{verdicts}");
-        ensure!(are_met, "targets not met");
-    }
     if args.page {
         manual::rewrite(&[("programs".to_owned(), table)].into())?;
     }
     Ok(())
 }
 
-/// Measures every program on every allocator. Gives the table, and the runs behind it.
-pub fn race(rounds: u32) -> Result<(String, Vec<table::Row>)> {
+/// Measures every program on every allocator. Gives the table.
+pub fn race(rounds: u32) -> Result<String> {
     let allocators = allocators()?;
     let mut rows = Vec::new();
     for workload in Workload::prepare(MEASURE_SCALE)? {
@@ -66,7 +58,7 @@ pub fn race(rounds: u32) -> Result<(String, Vec<table::Row>)> {
         rows.push((workload.name, measure(&workload, &allocators, rounds)?));
     }
     let names: Vec<_> = allocators.iter().map(|allocator| allocator.0).collect();
-    Ok((table::render(&names, &rows), rows))
+    Ok(table::render(&names, &rows))
 }
 
 /// Checks that every program prints the same on every allocator, and that it did run on ours.

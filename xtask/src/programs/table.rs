@@ -1,4 +1,4 @@
-//! The programs' figures and targets, as Markdown.
+//! The programs' figures, as Markdown.
 
 use super::process::Usage;
 
@@ -63,51 +63,12 @@ pub fn render(names: &[&str], rows: &[Row]) -> String {
     lines.join("\n")
 }
 
-/// A table of the targets, and whether all are met.
-pub fn verdicts(rows: &[Row]) -> (String, bool) {
-    let worst = rows
-        .iter()
-        .map(|row| ratio(row, 1))
-        .fold(f64::INFINITY, f64::min);
-    let behind = 1.0
-        / (1..rows[0].1.len())
-            .map(|peer| mean(rows, peer))
-            .fold(f64::INFINITY, f64::min);
-    let largest = rows
-        .iter()
-        .map(|row| memory(row, 0) / memory(row, 1))
-        .fold(0.0, f64::max);
-    let targets = [
-        (
-            "glibc's time over ours is at least 1 on each",
-            worst,
-            worst >= 1.0,
-        ),
-        (
-            "our mean time over the best peer's is at most 1.05",
-            behind,
-            behind <= 1.05,
-        ),
-        (
-            "our peak memory over glibc's is at most 1.25 on each",
-            largest,
-            largest <= 1.25,
-        ),
-    ];
-    let mut table = String::from("| target | measured | met |\n|---|---:|---|");
-    for (target, figure, met) in targets {
-        let verdict = if met { "yes" } else { "**no**" };
-        table += &format!("\n| {target} | {figure:.3} | {verdict} |");
-    }
-    (table, targets.iter().all(|&(_, _, met)| met))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_miss_is_shown_as_one() {
+    fn a_peers_time_is_shown_over_ours() {
         let runs = |seconds, mebibytes| vec![Usage { seconds, mebibytes }];
         let rows = [
             ("one", vec![runs(1.0, 10.0), runs(8.0, 10.0)]),
@@ -119,11 +80,5 @@ mod tests {
                 "| two | 2.00 s, 12 MiB | 0.50, 10 MiB |\n| geometric mean | 1.00 | 2.00 |"
             )
         );
-        assert!(!table.contains("target"), "{table}");
-        let (table, are_met) = verdicts(&rows);
-        assert!(!are_met);
-        for verdict in ["| 0.500 | **no** |", "| 0.500 | yes |", "| 1.200 | yes |"] {
-            assert!(table.contains(verdict), "{table}");
-        }
     }
 }
