@@ -22,8 +22,8 @@ pub fn sanitize() -> Result<()> {
 
 /// Runs the tests of poisoning, and of threads and failures, under AddressSanitizer.
 pub fn addresses() -> Result<()> {
-    let args = "test --package umalloc --features std --test concurrency";
-    for tests in ["poison::", "races::", "failure::"] {
+    let args = "test --package umalloc --features std --test concurrency --test check";
+    for tests in ["poison::", "races::", "failures::"] {
         fuzz::sanitized("asan", args, &["--cfg=umalloc_expects_asan"])?
             .args(["--", tests])
             .test()?;
