@@ -65,6 +65,11 @@ pub fn microcontrollers() -> Result<()> {
 
 /// Runs the program whose timer's handler shares the heap.
 pub fn interrupt_masking() -> Result<()> {
+    // No other step lints the library's code for these architectures.
+    for Board { target, .. } in KERNELS {
+        let library = "clippy --package umalloc --no-default-features";
+        sysroot::cargo(target, library, &[])?.lint()?;
+    }
     // The program needs a clock that counts instructions.
     pass_on("interrupt-masking", &KERNELS, &["-icount", "shift=0"])
 }
@@ -73,9 +78,6 @@ pub fn interrupt_masking() -> Result<()> {
 fn pass_on(package: &str, boards: &[Board], options: &[&str]) -> Result<()> {
     tools::require(&Vec::from_iter(boards.iter().map(|board| board.tool())))?;
     for board @ Board { target, .. } in boards {
-        // No other step lints the library's code for these architectures.
-        let library = "clippy --package umalloc --no-default-features";
-        sysroot::cargo(target, library, &[])?.lint()?;
         let cargo = |task| sysroot::in_workspace(target, &format!("{task} --package {package}"));
         cargo("clippy")?.lint()?;
         cargo("rustdoc")?.lint()?;

@@ -97,7 +97,7 @@ impl<'a, P: Platform> Blocks<'a, P> {
         let (layout, mut block) = (Layout::array::<usize>(words).unwrap(), 0);
         // SAFETY: the layout is not empty.
         run(&mut || block = unsafe { self.heap.alloc(layout) }.expose_provenance());
-        assert_ne!(block, 0, "no memory for {layout:?}");
+        assert_ne!(block, 0, "{}", self.heap.diagnose(layout));
         for end in [0, words - 1] {
             // SAFETY: the block is new, and has that many words.
             unsafe { (block as *mut usize).add(end).write(block) };
