@@ -45,7 +45,7 @@ pub fn lint() -> Result<()> {
             "clippy --no-default-features",
             "clippy --no-default-features --features small-heap",
             "clippy --all-features",
-            "rustdoc",
+            "rustdoc --package test-kernel",
         ] {
             sysroot::in_workspace(arch.target(), args)?.lint()?;
         }
