@@ -1,6 +1,4 @@
-//! The programs' figures and targets, as Markdown.
-
-use anyhow::{Context, Result};
+//! The programs' figures, as Markdown.
 
 use super::process::Usage;
 
@@ -65,63 +63,12 @@ pub fn render(names: &[&str], rows: &[Row]) -> String {
     lines.join("\n")
 }
 
-/// A table of the targets, and whether all are met.
-pub fn verdicts(rows: &[Row]) -> (String, bool) {
-    let worst = rows
-        .iter()
-        .map(|row| ratio(row, 1))
-        .fold(f64::INFINITY, f64::min);
-    let behind = 1.0
-        / (1..rows[0].1.len())
-            .map(|peer| mean(rows, peer))
-            .fold(f64::INFINITY, f64::min);
-    let largest = rows
-        .iter()
-        .map(|row| memory(row, 0) / memory(row, 1))
-        .fold(0.0, f64::max);
-    let targets = [
-        (
-            "glibc's time over ours is at least 1 on each",
-            worst,
-            worst >= 1.0,
-        ),
-        (
-            "our mean time over the best peer's is at most 1.05",
-            behind,
-            behind <= 1.05,
-        ),
-        (
-            "our peak memory over glibc's is at most 1.25 on each",
-            largest,
-            largest <= 1.25,
-        ),
-    ];
-    let mut table = String::from("| target | measured | met |\n|---|---:|---|");
-    for (target, figure, met) in targets {
-        let verdict = if met { "yes" } else { "**no**" };
-        table += &format!("\n| {target} | {figure:.3} | {verdict} |");
-    }
-    (table, targets.iter().all(|&(_, _, met)| met))
-}
-
-/// `page` with `table` between its two marks.
-pub fn fill(page: &str, table: &str) -> Result<String> {
-    let (begin, end) = ("<!-- begin programs -->\n", "<!-- end programs -->");
-    let (before, rest) = page
-        .split_once(begin)
-        .context("the page has no place for the table")?;
-    let (_, after) = rest
-        .split_once(end)
-        .context("the table's place has no end")?;
-    Ok(format!("{before}{begin}{table}\n{end}{after}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_miss_is_shown_as_one() {
+    fn a_peers_time_is_shown_over_ours() {
         let runs = |seconds, mebibytes| vec![Usage { seconds, mebibytes }];
         let rows = [
             ("one", vec![runs(1.0, 10.0), runs(8.0, 10.0)]),
@@ -133,11 +80,5 @@ mod tests {
                 "| two | 2.00 s, 12 MiB | 0.50, 10 MiB |\n| geometric mean | 1.00 | 2.00 |"
             )
         );
-        assert!(!table.contains("target"), "{table}");
-        let (table, are_met) = verdicts(&rows);
-        assert!(!are_met);
-        for verdict in ["| 0.500 | **no** |", "| 0.500 | yes |", "| 1.200 | yes |"] {
-            assert!(table.contains(verdict), "{table}");
-        }
     }
 }

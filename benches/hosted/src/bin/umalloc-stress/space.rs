@@ -1,0 +1,69 @@
+//! `space`: how much of a region each allocator can fill.
+
+use serde::Serialize;
+use umalloc_measure::region::Region;
+use umalloc_measure::space::{CASES, Case, Emptying, ROUNDS};
+
+use crate::contender::Contender;
+use crate::output::{Report, Section, Table, figure, progress};
+
+/// The options of `space`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The allocators to measure.
+    #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
+    #[arg(default_value = "heap,pinned,talc,rlsf,buddy,linked-list")]
+    allocators: Vec<Contender>,
+}
+
+/// The results of `space`.
+#[derive(Serialize)]
+pub struct Space {
+    /// The columns.
+    cases: [Case; 6],
+    /// Each allocator's percentage in each column, unless it will not take the region.
+    rows: Vec<(Contender, [Option<f64>; 6])>,
+}
+
+/// Fills the table.
+pub fn run(args: &Args) -> Space {
+    let allocators = progress(args.allocators.len()).wrap_iter(args.allocators.iter());
+    let row = |&who: &Contender| (who, CASES.map(|case| fill(who, case)));
+    Space {
+        cases: CASES,
+        rows: allocators.map(row).collect(),
+    }
+}
+
+/// The figure of `who` for `case`.
+fn fill(who: Contender, case: Case) -> Option<f64> {
+    let emptying = match who {
+        Contender::Buddy | Contender::LinkedList => Emptying::ByAddress,
+        _ => Emptying::Unsorted,
+    };
+    let mut region = Region::new(case.region);
+    let heap = who.fresh(&mut region, 1)?;
+    Some(case.fill(&*heap, emptying))
+}
+
+/// A column's region and largest request, such as `16K / 256`.
+fn heading(case: &Case) -> String {
+    let short = |bytes: usize| match bytes.trailing_zeros() {
+        20.. => format!("{}M", bytes >> 20),
+        10.. => format!("{}K", bytes >> 10),
+        _ => bytes.to_string(),
+    };
+    format!("{} / {}", short(case.region), short(case.largest as usize))
+}
+
+impl Report for Space {
+    fn sections(&self) -> Vec<Section> {
+        let mut table = Table::new("region / largest request", self.cases.iter().map(heading));
+        for (name, cells) in &self.rows {
+            table.row(name, cells.map(figure));
+        }
+        let caption =
+            format!("Percent of the region requested at the first refusal, mean of {ROUNDS} fills");
+        vec![Section::table(caption, &table).at("space")]
+    }
+}
