@@ -1,11 +1,18 @@
 /*
  * umalloc: a zone allocator for kernels, with the interface of FreeBSD's zone(9).
  *
- * libumalloc.a is freestanding. Give it memory with umalloc_add_region or umalloc_set_source; every
- * hook is optional. libumalloc_hosted.so is for Linux processes, and needs no set-up.
+ * libumalloc.a is freestanding. Give it memory with umalloc_memory_init, which also serves page frames,
+ * or with umalloc_add_region or umalloc_set_source. Every hook is optional. libumalloc_hosted.so is for
+ * Linux processes, and needs no set-up.
  *
  * Every function may be called on any CPU at once. In libumalloc.a it may be called in an interrupt
- * handler too, but not in a non-maskable one. Hooks must return: no exception or longjmp may leave one.
+ * handler too. Hooks must return: no exception or longjmp may leave one.
+ *
+ * Given CPU numbers, the handler of a page fault or a non-maskable interrupt may allocate blocks and
+ * items with M_NORECLAIM, and may free them. If it has landed inside the heap, a request is served or
+ * refused, and a free is put off if need be; neither hangs. That does not cover frames, SMR, or frees to
+ * a zone whose free items keep their bytes: one with an `init`, a `fini`, UMA_ZONE_ZINIT or
+ * UMA_ZONE_NOFREE, or a cache zone.
  *
  * A zone, context, item or block that is passed must be live, or NULL. A name is a C string.
  *
@@ -75,7 +82,8 @@
 #define UMA_ZONE_UNMANAGED 1
 
 /**
- * Zero each item when its memory joins the zone, before `init`.
+ * Zero each item when its memory joins the zone. A zone with an `init`, a `fini` or `UMA_ZONE_NOFREE`
+ * does so without this flag.
  */
 #define UMA_ZONE_ZINIT 2
 
@@ -86,7 +94,7 @@
 #define UMA_ZONE_CONTIG 4
 
 /**
- * Keep all slabs until the zone is destroyed, so that a freed item stays one of its type.
+ * Keep every item until the zone is destroyed, so that a freed item stays one of its type.
  */
 #define UMA_ZONE_NOFREE 32
 
@@ -121,7 +129,7 @@
 #define UMA_ZONE_MAXBUCKET 2048
 
 /**
- * Accepted, and changes nothing: every zone's slabs are coloured.
+ * Accepted, and changes nothing: items lie end to end.
  */
 #define UMA_ZONE_CACHESPREAD 8192
 
@@ -273,8 +281,9 @@ typedef int (*uma_ctor)(void *mem, int size, void *arg, int flags);
 typedef void (*uma_dtor)(void *mem, int size, void *arg);
 
 /**
- * Runs when an item's memory joins the zone. `flags` is `M_WAITOK` if it may sleep, and otherwise
- * `M_NOWAIT`, with `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
+ * Runs when an item's memory joins the zone, which has zeroed it unless it is from a `uma_import` or
+ * has had a primary's `init`. `flags` is `M_WAITOK` if it may sleep, and otherwise `M_NOWAIT`, with
+ * `M_NORECLAIM` if the request has it. Anything but 0 fails the request.
  */
 typedef int (*uma_init)(void *mem, int size, int flags);
 
@@ -380,7 +389,7 @@ typedef void (*umalloc_restore_hook)(size_t state);
 
 /**
  * Returns this CPU's number, counted from 0, or -1 if it has none yet. A stale or wrong answer
- * only costs time, but see `smr_enter` and `umalloc_set_pinning`. It must not use the heap.
+ * only costs time, but see `umalloc_set_pinning`. It must not use the heap.
  */
 typedef int (*umalloc_cpu_hook)(void);
 
@@ -425,6 +434,39 @@ struct umalloc_range {
    */
   uint64_t end;
 };
+
+/**
+ * How much memory there is, in bytes. While other CPUs are at work the figures are from slightly
+ * different moments. One that does not fit is `SIZE_MAX`.
+ */
+struct umalloc_memory_stats {
+  /**
+   * All that is managed.
+   */
+  size_t total;
+  /**
+   * What is free, in the frames and in the heap. Items in the heap's caches count as used.
+   */
+  size_t available;
+  /**
+   * What the heap uses: blocks and items, live or cached, and its own records.
+   */
+  size_t heap_used;
+  /**
+   * The least that has been available, to within what the caches hold.
+   */
+  size_t least_available;
+  /**
+   * The largest request that has been refused for lack of memory, or 0.
+   */
+  size_t largest_refused;
+};
+
+/**
+ * Frees what it can, as a request for `size` bytes aligned to `align` is about to fail. It runs in that
+ * request, with no lock held, and again while the free frames grow. It may allocate and free.
+ */
+typedef void (*umalloc_low_memory_hook)(size_t size, size_t align);
 
 /**
  * What a run of frames must be like. Each constraint that is 0 does not apply.
@@ -493,8 +535,8 @@ uma_zone_t uma_zcreate(const char *name,
 
 /**
  * Makes a zone on the keg of `primary`. Its items have had the `init` of the keg's owner;
- * `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. Fails as
- * `uma_zcreate`.
+ * `zinit` runs as it takes them from the keg, and `zfini` as it gives them back. It has the
+ * `UMA_ZONE_NOBUCKET` and `UMA_ZONE_UNMANAGED` of `primary`. Fails as `uma_zcreate`.
  */
 uma_zone_t uma_zsecond_create(const char *name,
                               uma_ctor ctor,
@@ -531,7 +573,7 @@ void uma_zdestroy(uma_zone_t zone);
 
 /**
  * Allocates an item, with `M_*` flags. With `M_WAITOK`, only a failing hook or a bad argument
- * gives NULL.
+ * gives NULL. An SMR zone needs `uma_zalloc_smr`, as in FreeBSD.
  */
 void *uma_zalloc(uma_zone_t zone, int flags);
 
@@ -541,7 +583,8 @@ void *uma_zalloc(uma_zone_t zone, int flags);
 void *uma_zalloc_arg(uma_zone_t zone, void *arg, int flags);
 
 /**
- * Frees a live item of `zone`, on any CPU. NULL does nothing.
+ * Frees a live item of `zone`, on any CPU. NULL does nothing. It waits for no SMR reader, so an
+ * item that one may have seen goes to `uma_zfree_smr`.
  */
 void uma_zfree(uma_zone_t zone, void *item);
 
@@ -603,18 +646,21 @@ void uma_zone_set_maxaction(uma_zone_t zone, uma_maxaction_t action);
 size_t uma_zone_memory(uma_zone_t zone);
 
 /**
- * Has the zone take its items' memory from `allocf` alone. Call it once, before anyone uses the
- * zone. It says why if the zone has items or a secondary zone, is itself a secondary or cache
- * zone, or finds no memory.
+ * Has the zone take its items' memory from `allocf` alone. Call it once, before the zone's first
+ * request. A reserve, and what was preallocated, are taken again from `allocf`. It waits for
+ * any reclaim or report that is at the zone, as `uma_zdestroy` does.
+ *
+ * It says why, and changes nothing, if the zone has items in use or a secondary zone, is itself
+ * a secondary or cache zone, or finds no memory.
  */
 void uma_zone_set_allocf(uma_zone_t zone, uma_alloc allocf);
 
 /**
- * Has a reclaim, and `uma_zdestroy`, give wholly free pages to `freef`. Call it after
- * `uma_zone_set_allocf`. Without it the zone keeps its pages to use again, and leaks them at its end.
+ * Has a reclaim, and `uma_zdestroy`, give the wholly free pages of `allocf` to `freef`. It may come
+ * before `uma_zone_set_allocf` or at any time after. Without it the zone keeps its pages to use
+ * again, and leaks them at its end.
  */
-void uma_zone_set_freef(uma_zone_t zone,
-                        uma_free freef);
+void uma_zone_set_freef(uma_zone_t zone, uma_free freef);
 
 /**
  * Sets `nitems` aside, at once, for requests with `M_USE_RESERVE`. If that fails it says why,
@@ -654,7 +700,9 @@ void smr_destroy(smr_t smr);
  * Enters a read section: an item that the caller finds from now on stays as it is, even if it
  * is given to `uma_zfree_smr`, until `smr_exit`. It takes no lock, and sections may nest.
  *
- * Do not sleep in a section. If the heap has a CPU hook and no task hook, stay on this CPU.
+ * With the pinned guard the task is pinned until then, and so must not sleep. With any other
+ * it may sleep or move, and readers are told apart by the task hook. Without that hook they
+ * all count as one, which stalls for as long as their sections overlap.
  */
 void smr_enter(smr_t smr);
 
@@ -687,10 +735,9 @@ void smr_wait(smr_t smr, smr_seq_t goal);
 void smr_synchronize(smr_t smr);
 
 /**
- * Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it straight
- * after `uma_zcreate`, before the zone is used or tuned. It says why if the zone has items or
- * a context, is a secondary or cache zone, or finds no memory. If the zone has an `allocf`, it
- * waits for any reclaim or report that is at the zone, as `uma_zdestroy` does.
+ * Makes `zone` an SMR zone of the context `smr`, which other zones may share. Call it before
+ * the zone's first request. It waits and is refused as `uma_zone_set_allocf`, and also if the
+ * zone has a context.
  */
 void uma_zone_set_smr(uma_zone_t zone, smr_t smr);
 
@@ -702,13 +749,16 @@ smr_t uma_zone_get_smr(uma_zone_t zone);
 /**
  * `uma_zalloc` for an SMR zone. If the zone is short, it frees the items whose readers have
  * left. With `M_WAITOK` it may wait for readers, so that is not for use inside a section.
+ *
+ * While readers hold back more memory than the heap has left, the zone does not grow, and a
+ * request that fails says so.
  */
 void *uma_zalloc_smr(uma_zone_t zone, int flags);
 
 /**
  * Frees a live item of an SMR zone, which new readers can no longer find. It stays untouched,
- * and counts towards the limit, until every reader that is inside now has left; then a later
- * call on the zone runs its `dtor`. It never fails or waits. NULL does nothing.
+ * and counts towards the limit, until every reader that is inside now has left. Then this
+ * call or a later one runs its `dtor`. It never fails or waits. NULL does nothing.
  *
  * A reader that stalls holds back all that the zones of its context free until it leaves.
  */
@@ -738,8 +788,8 @@ void *kcalloc(size_t count, size_t size, int flags);
 void *krealloc(void *block, size_t size, int flags);
 
 /**
- * Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. Only the
- * debug build is sure to notice a double free.
+ * Frees a live block, on any CPU. NULL does nothing. A zone's items go to `uma_zfree`. A second
+ * free in a row is fatal. Only the debug build is sure to notice any other double free.
  */
 void kfree(void *block);
 
@@ -844,7 +894,8 @@ int umalloc_set_pinning(umalloc_cpu_hook cpu,
 
 /**
  * Lets the heap tell a source that allocates from another task that is growing the heap. Without
- * it, they are told apart by CPU number and stack address.
+ * it, they are told apart by CPU number and stack address. It also gives SMR readers cache lines of
+ * their own, so call it outside any section.
  *
  * Only libumalloc.a has this.
  */
@@ -881,8 +932,46 @@ void umalloc_set_fatal_hook(umalloc_fatal_hook hook);
 void umalloc_flush_this_cpu(void);
 
 /**
+ * Takes over, for ever, the whole frames that lie in a `usable` range and in no `reserved` one. The heap
+ * and the frames share them, and pages move to whichever needs them. Ranges may be in any order,
+ * unaligned, empty or overlapping. Later ones go to `umalloc_frames_add`, with NULL for `tables`.
+ *
+ * Each frame stays mapped at its address plus `offset`, and nothing else uses it. So reserve the
+ * kernel's image, and these two arrays if they lie in a usable range.
+ *
+ * Returns 0. It says why and returns -1 if the heap has a source or the frames a direct map, as after a
+ * first success, or if `offset` is not a multiple of the frame size, a range is reversed, or the map has
+ * no frame to spare. Nothing has then changed, and it may be called again.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_memory_init(size_t offset,
+                        const struct umalloc_range *usable,
+                        size_t usable_count,
+                        const struct umalloc_range *reserved,
+                        size_t reserved_count);
+
+/**
+ * The figures of a heap on frames. It takes one lock and walks nothing. Before the frame allocator is
+ * started, all are 0.
+ *
+ * Only libumalloc.a has this.
+ */
+struct umalloc_memory_stats umalloc_memory_get_stats(void);
+
+/**
+ * Has `hook` called before a request to the heap or a zone fails for lack of memory, unless it has
+ * `M_NORECLAIM`. If the heap is on frames, the hook hears of requests for those too. Returns 0. With a
+ * NULL hook, or a second time, it says so and returns -1.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_set_low_memory_hook(umalloc_low_memory_hook hook);
+
+/**
  * Starts the frame allocator, once, with frames of 4,096, 16,384 or 65,536 bytes and any
- * `UMALLOC_FRAMES_*` flags. It needs no heap.
+ * `UMALLOC_FRAMES_*` flags. It needs no heap. `umalloc_memory_init` needs this first only for other
+ * frames than those of 4,096 bytes with no flags.
  *
  * This and each function on frames that returns `int` gives 0, or `UMALLOC_OUT_OF_FRAMES` or
  * `UMALLOC_NO_FIT` if it is a request, or else says why it refuses and gives -1.
@@ -940,11 +1029,44 @@ int umalloc_frames_supply_heap(void);
 int umalloc_frame_alloc(uint64_t *address);
 
 /**
+ * `umalloc_frame_alloc`, for a frame that is filled with zeroes, as a page table needs. It takes only
+ * frames of the direct map.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frame_alloc_zeroed(uint64_t *address);
+
+/**
+ * Where the byte at the physical `address` is mapped, or NULL if the direct map does not cover it.
+ *
+ * Only libumalloc.a has this.
+ */
+void *umalloc_frame_pointer(uint64_t address);
+
+/**
+ * The physical address of `pointer`, or `UINT64_MAX` if it is in none of the mapped frames. For a heap
+ * on these frames, that works for any of its blocks.
+ *
+ * Only libumalloc.a has this.
+ */
+uint64_t umalloc_frame_address(const void *pointer);
+
+/**
  * Allocates frames in a row, as `run` describes them, and writes the first's address to `address`.
+ * One frame with no constraint comes through this CPU's bucket.
  *
  * Only libumalloc.a has this.
  */
 int umalloc_frames_alloc_run(struct umalloc_run run, uint64_t *address);
+
+/**
+ * `umalloc_frames_alloc_run`, for frames that will stay in use for long, as page tables do. They are
+ * kept together and away from the rest, so that huge pages come back when a page cache is dropped.
+ *
+ * Only libumalloc.a has this.
+ */
+int umalloc_frames_alloc_lasting(struct umalloc_run run,
+                                 uint64_t *address);
 
 /**
  * Allocates the `count` frames at `address`, or names the first that is not free.

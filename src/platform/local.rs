@@ -32,8 +32,7 @@ pub(crate) fn scatter(number: usize) -> usize {
 #[cfg(not(feature = "std"))]
 #[inline]
 fn stand_in<P: Platform>() -> usize {
-    let marker = core::mem::MaybeUninit::<u8>::uninit();
-    scatter(P::task().unwrap_or(marker.as_ptr().addr() >> 14))
+    scatter(P::task().unwrap_or(super::stack_address() >> 14))
 }
 
 /// A number for a caller whose CPU has none. Threads are numbered as they first ask, so that a

@@ -12,8 +12,8 @@ use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicUsize;
 
-use super::Platform;
 use super::sync::{Ordering, RawLock, compiler_fence};
+use super::{Platform, stack_address};
 
 /// How often a caller looks for another CPU to finish something short. It cannot simply wait,
 /// because it may have interrupted that work.
@@ -27,13 +27,6 @@ const SPINS: u32 = 64;
 
 /// The low bits of a lock's record of its holder, which are for the CPU. The rest are its stack's.
 const CPU_BITS: usize = 0xfff;
-
-/// An address on the caller's stack.
-#[inline(always)]
-fn stack_address() -> usize {
-    let marker = core::mem::MaybeUninit::<u8>::uninit();
-    marker.as_ptr().addr()
-}
 
 /// What a lock records of the caller, on `cpu`. It is never 0.
 #[inline(always)]

@@ -55,6 +55,36 @@ pub(crate) fn prefetch(place: core::ptr::NonNull<u8>) {
     let _ = place;
 }
 
+/// An address on the caller's stack.
+///
+/// It is read from the register where that is known. The address of a variable would give the caller a
+/// frame, and turn its tail calls into calls.
+#[inline(always)]
+pub(crate) fn stack_address() -> usize {
+    /// Returns what `$instruction` writes, on these architectures.
+    macro_rules! read {
+        ($instruction:literal on $($arch:literal)+) => {
+            #[cfg(all(any($(target_arch = $arch),+), not(miri)))]
+            {
+                let address;
+                // SAFETY: it only copies the stack pointer.
+                unsafe {
+                    core::arch::asm!($instruction, out(reg) address, options(pure, nomem, nostack, preserves_flags));
+                }
+                return address;
+            }
+        };
+    }
+    read!("mov {}, rsp" on "x86_64");
+    read!("mov {}, sp" on "aarch64");
+    read!("mv {}, sp" on "riscv32" "riscv64");
+    #[allow(unreachable_code, reason = "it is for the other architectures")]
+    {
+        let marker = core::mem::MaybeUninit::<u8>::uninit();
+        marker.as_ptr().addr()
+    }
+}
+
 /// A field that keeps a value from being coerced to one over a supertype of `T`. That type may
 /// have other `impl`s: another guard, or a source that never lent the heap's chunks.
 ///

@@ -102,7 +102,7 @@ fn a_stray_pointer_in_a_bucket_is_found() {
 #[test]
 fn a_write_to_a_free_range_is_found() {
     const LEN: usize = 64 << 10;
-    for offset in [0, 15, 16, LEN - 1] {
+    for offset in [0, 2 * size_of::<usize>() - 1, 16, LEN - 1] {
         let words = if offset < 16 { "link" } else { "length" };
         let heap = heap(1 << 20);
         let [_, block, _] = [(); 3].map(|()| unsafe { heap.alloc(layout(LEN)) });

@@ -249,6 +249,19 @@ fn a_heap_that_is_extended_whenever_it_is_full_keeps_its_blocks() {
 }
 
 #[test]
+fn an_emptied_heap_is_one_range_again_though_it_was_extended_among_blocks() {
+    let (arena, heap) = (Arena::new(MIB), Heap::new());
+    arena.give(&heap, 0..64 * KIB).unwrap();
+    let mut shadow = Shadow::new(&heap);
+    for end in (64 * KIB..MIB).step_by(64 * KIB) {
+        shadow.exhaust(3000, 8);
+        arena.extend(&heap, end..end + 64 * KIB).unwrap();
+    }
+    shadow.clear();
+    shadow.alloc_many(1, MIB / 10 * 9);
+}
+
+#[test]
 fn extending_writes_to_few_of_the_new_pages() {
     const LEN: usize = 64 * MIB;
     for (step, blocks) in [(MIB + 24, 0), (16 * MIB, 0), (2 * MIB, 1)] {

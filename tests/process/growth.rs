@@ -85,6 +85,8 @@ fn growing_a_large_heap_leaves_idle_threads_their_caches() {
 #[test]
 fn growing_takes_no_instruction_for_each_idle_thread() {
     alone(|| {
+        // A heap does go to each thread if its own buckets could hold much of it.
+        let _held = black_box(Vec::<u8>::with_capacity(100 * MIB));
         let counts = [10, 2010].map(|threads| {
             let count = std::sync::OnceLock::new();
             beside_idle_threads(threads, || {

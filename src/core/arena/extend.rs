@@ -114,8 +114,10 @@ impl<P: Platform> Held<'_, P> {
         if len >= new - top {
             return None;
         }
-        // A region that never shrinks is unwound only from its top, and needs no order among its extensions. A hole that is longer than
-        // the last free range will do, and leaves the last block room to grow.
+        self.state.rejoin = Some(Arena::rejoin_all::<P>);
+        // A region that never shrinks is unwound only from its top, and needs no order among its
+        // extensions. A hole that is longer than the last free range will do, and leaves the last block
+        // room to grow.
         let tail = self.tail(region);
         let hole = self
             .find(len.max(tail.len + QUANTUM), QUANTUM)
@@ -326,8 +328,15 @@ impl Arena {
         Ok(())
     }
 
-    /// [Rejoins](Held::rejoin) every region that has been extended.
-    pub(crate) fn rejoin<P: Platform>(&self) {
+    /// [Rejoins](Held::rejoin) every region that has been extended, and says whether there may be any. A
+    /// heap that never extends one neither walks its regions here nor links the code.
+    pub(crate) fn rejoin<P: Platform>(&self) -> bool {
+        let rejoin = self.lock::<P>().state.rejoin;
+        rejoin.inspect(|rejoin| rejoin(self)).is_some()
+    }
+
+    /// The work of [`Arena::rejoin`].
+    fn rejoin_all<P: Platform>(&self) {
         self.for_each_region::<P>(&mut |mut held, region| {
             if region.extension.get() != 0 && !region.busy.get() {
                 held.rejoin(region);

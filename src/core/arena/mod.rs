@@ -76,6 +76,8 @@ struct State {
     eldest: usize,
     /// The source's latest answer.
     answer: Answer,
+    /// What [`Arena::rejoin`] does, once a region has had an extension.
+    rejoin: Option<fn(&Arena)>,
 }
 
 /// What a source has answered. Unlike an `Option`, it starts as zeroes.
@@ -244,6 +246,7 @@ impl Arena {
                 joined: 0,
                 eldest: 0,
                 answer: Answer::Lent,
+                rejoin: None,
             }),
         }
     }

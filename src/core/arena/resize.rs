@@ -78,7 +78,13 @@ impl Arena {
             held.resize(at, old, end - at);
             held.take(before, to, at - to).flip(at, START);
             drop(held);
-            pointer::<u8>(to).copy_from(pointer(at), old);
+            // In pieces that do not overlap, which spares firmware the 1,300 bytes of `memmove`.
+            let mut done = 0;
+            while done < old {
+                let piece = (at - to).min(old - done);
+                pointer::<u8>(to + done).copy_from_nonoverlapping(pointer(at + done), piece);
+                done += piece;
+            }
             self.lock::<P>().resize(to, end - to, new);
         }
         Some(to)

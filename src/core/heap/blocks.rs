@@ -82,8 +82,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Goes on with a request that could not be served at once.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn persist(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         if flags.contains(AllocFlags::AT_ONCE) {
             return None;

@@ -191,7 +191,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
 
     /// Allocates a block that is not a small hit.
     ///
-    /// This and the next three have the C ABI, which cannot unwind, so that each is a tail call and
+    /// This and the next four have the C ABI, which cannot unwind, so that each is a tail call and
     /// the quick ways out save no registers. The alignment comes before the size, as in the registers
     /// that pass a `Layout`.
     ///
@@ -235,8 +235,28 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         }
         match heap.core().alloc_at_once(layout, flags) {
             Some(block) => Some(block),
-            None => heap.core().persist(layout, flags),
+            // SAFETY: the caller promises a valid layout.
+            None => unsafe { Self::alloc_lacking(align, size, flags.bits(), heap) },
         }
+    }
+
+    /// Allocates a block for which nothing was cached or free at once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HeapOn::alloc_slowly`].
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn alloc_lacking(
+        align: usize,
+        size: usize,
+        flags: u32,
+        heap: &Self,
+    ) -> Option<Item> {
+        // SAFETY: the caller promises a valid layout.
+        let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+        heap.core()
+            .persist(layout, AllocFlags::from_bits_retain(flags))
     }
 
     /// Frees a block that is not a small hit.

@@ -18,8 +18,10 @@ use crate::platform::Platform;
 /// The caches of the zones on one keg that has a source of its own.
 struct OnKeg<'a, P, S>(&'a Core<P, S>, &'a NamedZone<'a, P>);
 
-impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
-    fn empty_all(&self) {
+impl<P: Platform, S: Source> OnKeg<'_, P, S> {
+    /// Empties them.
+    #[inline(never)] // Its frame would lie on the stack under the heap's sweep too.
+    fn drain(&self) {
         let (core, keg) = (self.0, self.1.record.keg_record());
         let mut zones = core.zones.named_zones();
         while let Some(zone) = zones.advance() {
@@ -30,8 +32,20 @@ impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
                 core.drain_zone(&zone, Reclaim::Drain);
             }
         }
+    }
+}
+
+impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
+    fn empty_all(&self) {
+        self.drain();
         // The heap and its other zones may have pages of the same frames.
-        if keg.own_memory().is_some_and(|it| it.1.pages().is_some()) {
+        let core = self.0;
+        if self
+            .1
+            .record
+            .own_memory()
+            .is_some_and(|it| it.1.pages().is_some())
+        {
             core.sweep(Reclaim::Drain, Some(Reach::Others), true);
             core.give_back(Reclaim::Drain);
         }

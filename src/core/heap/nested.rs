@@ -82,7 +82,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Whether a request with `flags` may go beyond a miss, and so take any lock.
-    #[inline]
+    #[inline(never)]
     pub(super) fn may_lock_any(&self, flags: AllocFlags) -> bool {
         !is_nested::<P>(flags, |who| self.holds_any(who))
     }
@@ -91,16 +91,23 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// and it may reclaim, deferred frees have been done.
     #[inline(always)]
     pub(crate) fn may_miss(&self, flags: AllocFlags, record: Option<&Record>) -> bool {
-        if P::cpu().is_none() {
+        let Some(cpu) = P::cpu() else {
             return true;
-        }
-        if is_nested::<P>(flags, |who| self.blocks_miss(who, record)) {
+        };
+        if self.blocks_miss(anyone_on(cpu), record) && self.is_miss_nested(flags, record) {
             return false;
         }
         if flags.may_reclaim() {
             self.settle_deferred();
         }
         true
+    }
+
+    /// Whether such a miss is nested, once someone on its CPU seems to hold one of its locks.
+    #[cold]
+    #[inline(never)]
+    fn is_miss_nested(&self, flags: AllocFlags, record: Option<&Record>) -> bool {
+        is_nested::<P>(flags, |who| self.blocks_miss(who, record))
     }
 
     /// Whether a miss, of `record` if it is to a zone, might wait for one of `who`.
@@ -133,9 +140,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(never)]
     unsafe fn defer(&self, item: Item, record: Option<&Record>) -> bool {
         if let Some(record) = record.filter(|it| !it.has_keg() || !it.is_poisoned()) {
-            if is_nested::<P>(AllocFlags::empty(), |who| {
-                self.blocks_miss(who, Some(record))
-            }) {
+            if self.is_miss_nested(AllocFlags::empty(), Some(record)) {
                 BadFree(FaultKind::NestedFree, item.addr().get()).report::<P>(record.config.name);
             }
             return false;

@@ -85,7 +85,7 @@ pub(super) fn dissolve_one<P: Platform>(arena: &Arena, keg: &Keg) -> bool {
 
 impl<P: Platform, S: Source> Core<P, S> {
     /// Drains `zone` as `level` says, and frees what its keg has in stock.
-    #[inline(never)]
+    #[inline]
     pub(super) fn drain_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
         zone.drain(level.takes_from::<P>(&zone.record.depot, zone.ports()));
         zone.trim_stock();
@@ -173,7 +173,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     }
 
     /// Drains `zone` for a reclaim of the whole heap, and says whether hooks have run.
-    #[inline(always)]
+    #[inline(never)]
     fn drain_managed(&self, zone: &NamedZone<P>, level: Reclaim) -> bool {
         // A hook that allocates must not come back here, or the stack would grow with the number of
         // items.

@@ -103,7 +103,7 @@ impl LowMemory {
                     return;
                 }
             }
-            if dissolved > 0 && attempt() {
+            if (arena.rejoin::<P>() || dissolved > 0) && attempt() {
                 return;
             }
             // Memory that is too short for the request may join in the source.

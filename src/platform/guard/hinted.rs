@@ -3,8 +3,8 @@
 use super::Access;
 use super::port::ROUTES;
 use super::{Guard, Port, Ports};
-use crate::platform::Platform;
 use crate::platform::sync::{self, AtomicU8, Ordering};
+use crate::platform::{Platform, stack_address};
 
 /// Stack addresses that agree above this many bits are taken for one stack.
 const STACK_BITS: u32 = 14;
@@ -23,8 +23,7 @@ pub struct Hinted;
 /// since anyone may use any port.
 #[inline(always)]
 fn route(ports: &Ports, cpu: Option<usize>) -> &AtomicU8 {
-    let marker = core::mem::MaybeUninit::<u8>::uninit();
-    let key = cpu.unwrap_or(marker.as_ptr().addr() >> STACK_BITS) as u32;
+    let key = cpu.unwrap_or(stack_address() >> STACK_BITS) as u32;
     // Multiplying by 2^32 over the golden ratio spreads evenly spaced keys.
     let hash = key.wrapping_mul(0x9e37_79b9) >> (u32::BITS - ROUTES.ilog2());
     &ports.routes[hash as usize]

@@ -16,7 +16,8 @@ macro_rules! println {
 /// Runs every check of [`checks`] on a new heap over `platform`.
 macro_rules! check {
     ($platform:ty) => {{
-        static MEMORY: umalloc::StaticMemory<{ 512 << 10 }> = umalloc::StaticMemory::new();
+        // Enough that the small blocks, wherever they lie, leave room for the two large ones.
+        static MEMORY: umalloc::StaticMemory<{ 4 << 20 }> = umalloc::StaticMemory::new();
         static HEAP: umalloc::HeapOn<$platform> = umalloc::HeapOn::with_memory(&MEMORY);
         println!("{}", stringify!($platform));
         crate::checks::masks_nest::<$platform>();
