@@ -11,7 +11,8 @@
 //! ```
 //!
 //! Each layer uses only those below it, and returns what it could not do. A hit is in
-//! `bucket/table.rs`, a miss in `zone/class.rs`, and a shortage in `heap/shortage.rs`.
+//! `bucket/table.rs`, a miss in `heap/blocks.rs` and `zone/class.rs`, and a shortage, which is
+//! also how a heap grows, in `heap/shortage.rs`.
 
 mod arena;
 mod bucket;

@@ -45,7 +45,8 @@ impl<P: Platform> Held<'_, P> {
 }
 
 impl Arena {
-    /// Borrows `step` bytes of pages, or else the fewest that hold `block`.
+    /// Borrows `step` bytes of pages, or else the fewest that hold `block`, and frees them into the
+    /// ranges. The caller then tries its request again.
     #[inline(never)]
     pub(super) fn borrow_pages<P: Platform>(
         &self,

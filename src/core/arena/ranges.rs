@@ -207,8 +207,8 @@ impl Ranges {
         Some(index * BITS + self.filled[index].ilog2() as usize)
     }
 
-    /// A short free range that holds `len` bytes aligned to `align`, its bin, and the place in it. It looks
-    /// only at the first of each bin, and so may miss one that barely fits.
+    /// A free range from the lowest bin that can hold `len` bytes aligned to `align`, that bin, and
+    /// the block's address. It looks only at each bin's first, so it may miss one that barely fits.
     #[inline(always)]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<(Free, usize, usize)> {
         let mut bin = bin_of(len);
@@ -378,7 +378,7 @@ impl Ranges {
         debug_assert!(freed);
     }
 
-    /// Why no live block of `len` bytes could be freed at `at`.
+    /// Why the free of a block at `at` was refused.
     #[cold]
     pub(crate) fn blame(&mut self, at: usize) -> FaultKind {
         let Some(region) = self.regions.owning(at) else {
@@ -433,8 +433,9 @@ impl Ranges {
         unsafe { self.unlist_from(range, bin_of(range.len), false) }
     }
 
-    /// Takes `range` out of `bin`, where it may be known that it `is_first`. If its neighbours there do not link back to it, its words have
-    /// been overwritten: it then writes nothing, and notes the damage.
+    /// Takes `range` out of `bin`. `is_first` is true if the caller knows that it heads the list.
+    /// If its neighbours do not link back to it, its words have been overwritten: it then writes
+    /// nothing, and notes the damage.
     ///
     /// # Safety
     ///

@@ -28,7 +28,8 @@ use share::Share;
 use stack::Node;
 use table::Table;
 
-/// A zone, as the caches see it just now.
+/// What a miss needs to know of a zone: where its bucket and depot are, and how much they may hold
+/// under the present share. A bucket's *depth* is its number of places for items.
 #[derive(Clone, Copy)]
 pub(crate) struct Line<'a> {
     /// The index of its bucket in every CPU's table.
@@ -256,7 +257,8 @@ impl<P: Platform> Caches<P> {
         false
     }
 
-    /// Runs `work` on this CPU's bucket of `line`, once that has a proper depth, unless that is 0.
+    /// Runs `work` on this CPU's bucket of `line`, which is replaced first if its depth is out of
+    /// the line's bounds. Gives `None` if the CPU cannot have a bucket now.
     #[inline(always)]
     fn with_own_bucket<R>(
         &self,

@@ -12,8 +12,8 @@ use crate::platform::Platform;
 use crate::platform::guard::Access;
 use crate::platform::sync::Gauge;
 
-/// No other CPU can empty a pinned one's cache. So where there are several, only the free memory over
-/// this counts.
+/// No other CPU can empty a pinned one's cache. So where there are several, the free memory is
+/// divided by this before the share is worked out.
 const PINNED_PARTS: usize = 4;
 /// A smaller heap has no share, since a CPU's table would take too much of it.
 const SMALLEST_HEAP: usize = 12 << 10;
@@ -98,7 +98,7 @@ impl<P: Platform> Caches<P> {
         P::Guard::find::<P>(&self.ports).is_some_and(|port| port.share.get() > share.bytes.get())
     }
 
-    /// Works the share out now, and ends any lean time.
+    /// Works the share out now, even if a shortage has set it to 0 for a while.
     #[cold]
     #[inline(never)]
     pub(crate) fn refresh_share(&self) {

@@ -4,7 +4,8 @@
 //! records its holder's CPU, and a request that leaves the hit path looks first. If it is *nested*, it
 //! is refused, or if it is a free, it is put on a list for the next request that is not.
 //!
-//! A CPU that is refused holds nobody up for long, so one that holds no lock may wait for any.
+//! A nested request is refused and does not wait, so the code that it interrupted soon unlocks.
+//! That is why a CPU that holds no lock may wait for any.
 
 use super::Core;
 use super::reclaim::Chore;

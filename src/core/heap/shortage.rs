@@ -67,7 +67,7 @@ impl LowMemory {
     /// Makes room for `need` in `arena`, until `attempt` says that it is done or nothing is left to try.
     /// The steps are ordered by what they cost others, and no lock is held between them.
     ///
-    /// If it is not to `borrow`, the request is one for the source's own pages.
+    /// `borrows` is false if the request is for frames, which the heap is to give up, not take.
     #[inline(always)]
     pub(super) fn shortage<P: Platform, S: Source + ?Sized>(
         &self,
@@ -79,8 +79,8 @@ impl LowMemory {
         let borrow = |attempt: &mut dyn FnMut() -> bool| {
             lends && borrow_for::<P, S>(arena, source, need, attempt)
         };
-        // A heap should not grow over its own garbage, unless it can give back any page later. But other
-        // CPUs are using their caches, so the source comes before those.
+        // Frames can go back page by page, so a heap on frames borrows first. Any other empties
+        // this CPU's cache first. Both borrow before they empty the caches that others are using.
         let has_pages = source.pages().is_some();
         if has_pages && borrow(attempt) {
             return;

@@ -89,6 +89,7 @@ impl<P: Platform> Zones<P> {
         }
         let import = |places: &mut [Place]| {
             let (mut held, most) = (self.caches.arena.lock::<P>(), places.len().min(BATCH));
+            // The alignment of a new row of blocks, and whether a new slab may be made.
             let terms = (Some(1 << shift), held.is_ample());
             let count = zone.keg.fill(&mut held, shape, terms, &mut places[..most]);
             drop(held);
