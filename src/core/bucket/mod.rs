@@ -143,8 +143,12 @@ impl<P: Platform> Caches<P> {
                     bucket.set_len(bucket.len() - moved);
                 }
             }
+            let add = |places: &mut [Place]| {
+                places[0].write(item);
+                1
+            };
             // SAFETY: the guard is held, the bucket has room, and one place is written.
-            unsafe { bucket.fill(1, |places| usize::from(*places[0].write(item) == item)) };
+            unsafe { bucket.fill(1, add) };
             Some(Spilled::Cached)
         });
         spilled.unwrap_or(Spilled::Refused)

@@ -19,13 +19,27 @@ pub(crate) fn block_len(size: usize) -> usize {
     SizeClass::of(size).map_or(padded(size), SizeClass::size)
 }
 
+/// How a resize has found room.
+pub(super) enum Resized {
+    /// The block has its new size, and is now here.
+    Done(Item),
+    /// This is a new block, for the caller to move to.
+    Elsewhere(Item),
+}
+
 impl<P: Platform, S: Source> Core<P, S> {
     /// The counter of blocks of `len` bytes that have left the arena, and what one adds to it.
     #[inline(always)]
     fn counter(&self, len: usize) -> (&Gauge, usize) {
-        match SizeClass::of(len) {
-            Some(class) => (&self.zones.keg(class).lent, 1),
-            None => (&self.zones.large, len),
+        self.len_and_counter(SizeClass::of(len), len).1
+    }
+
+    /// The length of the block for `size` bytes, whose `class` is known, and its [counter](Self::counter).
+    #[inline(always)]
+    fn len_and_counter(&self, class: Option<SizeClass>, size: usize) -> (usize, (&Gauge, usize)) {
+        match class {
+            Some(class) => (class.size(), (&self.zones.keg(class).lent, 1)),
+            None => (padded(size), (&self.zones.large, padded(size))),
         }
     }
 
@@ -54,13 +68,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     pub(crate) fn alloc_at_once(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         self.zones.follow_share(flags);
         let (class, align) = (SizeClass::of(layout.size()), layout.align());
-        let (len, (counter, amount)) = match class {
-            Some(class) => (class.size(), (&self.zones.keg(class).lent, 1)),
-            None => (
-                padded(layout.size()),
-                (&self.zones.large, padded(layout.size())),
-            ),
-        };
+        let (len, (counter, amount)) = self.len_and_counter(class, layout.size());
         if let Some(class) = class {
             self.zones.count_request(class);
             if self.has_buckets(len)
@@ -81,7 +89,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// Goes on with a request that could not be served at once.
+    /// Goes on with a request that could not be served at once. This is where a heap grows, since the
+    /// shortage borrows from the source.
     #[inline(always)]
     pub(crate) fn persist(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
         if flags.contains(AllocFlags::AT_ONCE) {
@@ -146,10 +155,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 asan::poison(at, if debug::ON { 0 } else { class.size() });
                 return self.zones.free_missed(class, block);
             }
-            let (len, (counter, amount)) = match class {
-                Some(class) => (class.size(), (&self.zones.keg(class).lent, 1)),
-                None => (padded(size), (&self.zones.large, padded(size))),
-            };
+            let (len, (counter, amount)) = self.len_and_counter(class, size);
             let is_freed = self.arena().locked::<P, _>(
                 #[inline(always)]
                 |ranges| ranges.free(at, len).then(|| counter.sub(amount)).is_some(),
@@ -217,8 +223,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         to.add(more);
     }
 
-    /// Goes on with a resize of `block`, of `old` bytes, for which nothing was free at once. It gives
-    /// the resized block, or else a new one for the caller to move to. A shrink never fails.
+    /// Goes on with a resize of `block`, of `old` bytes, for which nothing was free at once. A shrink
+    /// never fails.
     ///
     /// # Safety
     ///
@@ -231,7 +237,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         old: usize,
         new: Layout,
         flags: AllocFlags,
-    ) -> Option<Result<Item, Item>> {
+    ) -> Option<Resized> {
         let (arena, at, len) = (self.arena(), block.addr().get(), block_len(new.size()));
         let need = Layout::from_size_align(len, new.align()).ok()?;
         // SAFETY: the caller owns the block, so any slab that it is in is its class's. It uses only
@@ -241,14 +247,16 @@ impl<P: Platform, S: Source> Core<P, S> {
                 self.zones.keg(class).dissolve(&mut arena.lock::<P>(), at);
             }
             if self.resize_in_place(block, old, len) {
-                return Some(Ok(block));
+                return Some(Resized::Done(block));
             }
-            self.search(need, flags).map(Err).or_else(|| {
-                let to = arena.slide::<P>(at, old, len, need.align())?;
-                let _held = arena.lock::<P>();
-                self.recount(old, len);
-                Some(Ok(pointer(to)))
-            })
+            self.search(need, flags)
+                .map(Resized::Elsewhere)
+                .or_else(|| {
+                    let to = arena.slide::<P>(at, old, len, need.align())?;
+                    let _held = arena.lock::<P>();
+                    self.recount(old, len);
+                    Some(Resized::Done(pointer(to)))
+                })
         };
         let (block, grows_from) = (need, old);
         let resized = self.despite_shortage(Need { block, grows_from }, flags, attempt);

@@ -3,6 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
+use super::blocks::Resized;
 use super::{HeapOn, block_len, until_served};
 use crate::core::arena::{Item, LARGEST_ITEM};
 use crate::core::bucket::{self, Bucket, SlotAt, slot_offset};
@@ -351,8 +352,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
             let moved = match self.alloc_now(new, at_once) {
                 Some(moved) => moved,
                 None => match core.resize_in_shortage(block, from, new, flags)? {
-                    Ok(resized) => return Some(resized),
-                    Err(moved) => moved,
+                    Resized::Done(resized) => return Some(resized),
+                    Resized::Elsewhere(moved) => moved,
                 },
             };
             moved.copy_from_nonoverlapping(block, old.size().min(new.size()));

@@ -117,8 +117,11 @@ impl LowMemory {
             // Last, the kernel gives up something that it would rather have kept. The pages that a hook
             // frees need not lie in a row, so it runs again for as long as their number grows.
             let room = source.pages().map_or(0, |pages| pages.available());
-            next_hook += usize::from(Some(room) <= most_room);
-            most_room = most_room.max(Some(room));
+            if most_room.is_none_or(|most| room > most) {
+                most_room = Some(room);
+            } else {
+                next_hook += 1;
+            }
             let hook = self.hooks.lock::<P>().get(next_hook).copied().flatten();
             if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
                 || attempt()
