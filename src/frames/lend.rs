@@ -80,7 +80,7 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
             let first = frames.take_to_lend(&shape)?;
             let start = self
                 .pointer(frames.address(first))
-                .map_or(0, |it| it.expose_provenance().get());
+                .map_or(0, |it| it.as_ptr().expose_provenance());
             match start.checked_add(frames.bytes(shape.count)) {
                 Some(end) if start != 0 => return Ok(start..end),
                 _ => shape.window.end = first + shape.count - 1,

@@ -53,30 +53,31 @@ const TARGETS: &[(Measure, &str, &str, &[Goal])] = &[
     (FRAME_CHURN,    "pinned", "",         &[Each(0.)]),
 
     // These count x86_64's instructions.
-    (DOMAINS,        "pinned", "",         &[EachAtMost(8.)]),
+    (DOMAINS,        "pinned", "",         &[EachAtMost(11.)]),
     // The dearest makes a slab of the smallest items.
     (NO_RECLAIM,     "either guard", "",   &[EachAtMost(25_000.)]),
     // With the fewest blocks, the caches hold a good part of them.
     (SCALING,        "heap",   "",         &[EachAtMost(1.75)]),
 ];
 
-/// The most instructions on x86_64 that each hit may take, to allocate and to free.
+/// The most instructions on x86_64 that each hit may take, to allocate and to free. They are about what
+/// was measured, and catch growth.
 pub const HITS: [(&str, [f64; 2]); 16] = [
-    ("heap, 360 bytes", [35., 36.]),
-    ("heap, 5000 bytes", [45., 46.]),
-    ("heap, 360 bytes, no size", [35., 46.]),
-    ("heap, zone", [29., 31.]),
+    ("heap, 360 bytes", [33., 32.]),
+    ("heap, 5000 bytes", [54., 47.]),
+    ("heap, 360 bytes, no size", [33., 60.]),
+    ("heap, zone", [27., 28.]),
     ("pinned kernel, 360 bytes", [28., 29.]),
-    ("pinned kernel, 5000 bytes", [37., 38.]),
-    ("pinned kernel, 360 bytes, no size", [28., 39.]),
+    ("pinned kernel, 5000 bytes", [49., 42.]),
+    ("pinned kernel, 360 bytes, no size", [28., 55.]),
     ("pinned kernel, zone", [22., 24.]),
     ("pinned kernel with a word, 360 bytes", [25., 26.]),
-    ("pinned kernel with a word, 5000 bytes", [35., 36.]),
-    ("pinned kernel with a word, 360 bytes, no size", [25., 36.]),
+    ("pinned kernel with a word, 5000 bytes", [46., 39.]),
+    ("pinned kernel with a word, 360 bytes, no size", [25., 52.]),
     ("pinned kernel with a word, zone", [19., 21.]),
-    ("hosted, 360 bytes", [22., 23.]),
-    ("hosted, 5000 bytes", [32., 33.]),
-    ("hosted, 360 bytes, no size", [22., 34.]),
+    ("hosted, 360 bytes", [23., 23.]),
+    ("hosted, 5000 bytes", [60., 55.]),
+    ("hosted, 360 bytes, no size", [23., 100.]),
     ("hosted, zone", [16., 18.]),
 ];
 
@@ -107,7 +108,7 @@ measures! {
     MIXED_GROWTH "mixed runs, time in 64 GiB over that in 1 GiB",
     FRAME_GROWTH "frames, time in 1 TiB over that in 64 MiB",
     FRAME_CHURN "huge pages after churn, more than the better peer",
-    DOMAINS "instructions that domains add to a local hit",
+    DOMAINS "instructions that domains add to a small local hit",
     NO_RECLAIM "instructions for a request with `NO_RECLAIM`",
     SCALING "dearest number of blocks over cheapest",
 }

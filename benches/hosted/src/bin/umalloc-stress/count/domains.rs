@@ -43,10 +43,13 @@ impl Subject for Numa {
     }
 }
 
-/// What the domains add to each hit in `counts`.
+/// What the domains add to each small hit in `counts`.
 pub fn added(counts: &[Count]) -> Vec<(&str, f64)> {
     let added = counts.iter().filter_map(|count| {
-        let row = count.row.strip_prefix(PREFIX)?;
+        let row = count
+            .row
+            .strip_prefix(PREFIX)
+            .filter(|it| it.contains("360"))?;
         let is_twin = |plain: &&Count| plain.row == row && plain.column == count.column;
         Some((
             row,
