@@ -45,6 +45,7 @@ pub(crate) use zone::{AsStore, NamedZone, Plugged, Record};
 #[cfg(feature = "capi")]
 pub(crate) use {
     arena::Arena,
+    heap::block_len,
     region::padded,
     zone::{HANDFUL, LimitWatcher, Watcher},
 };

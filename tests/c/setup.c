@@ -49,6 +49,15 @@ static void a_source_is_called_unmasked_and_gets_everything_back(void) {
     CHECK(lent == 0 && masked == 0);
 }
 
+/* A handler that has interrupted the lock's holder could not take it. */
+static void a_zeroing_hit_takes_no_lock(void) {
+    CHECK(umalloc_add_region(memory, sizeof memory) == 0 && umalloc_set_interrupt_hooks(mask, restore) == 0);
+    CHECK(kmalloc(60, M_NOWAIT) != NULL && kmalloc(60, M_NOWAIT) != NULL);
+    int before = masks;
+    void *blocks[] = {kmalloc(60, M_NORECLAIM | M_ZERO), kcalloc(6, 10, M_NORECLAIM)};
+    CHECK(masks == before && is_all(blocks[0], 0, ksize(blocks[0])) && is_all(blocks[1], 0, ksize(blocks[1])));
+}
+
 static void source_flags_are_checked(void) {
     CHECK(umalloc_set_source_with_flags(acquire, release, 0x40) == -1 && said("unsupported flags 0x40"));
     CHECK(umalloc_set_source_with_flags(acquire, NULL, UMALLOC_SOURCE_NEVER_USES_HEAP) == -1 && said("NULL"));
@@ -302,6 +311,7 @@ int main(void) {
     umalloc_set_print_hook(print_to_stderr, NULL);
     RUN_FRESH(regions_are_added_extended_and_refused);
     RUN_FRESH(a_source_is_called_unmasked_and_gets_everything_back);
+    RUN_FRESH(a_zeroing_hit_takes_no_lock);
     RUN_FRESH(source_flags_are_checked);
     RUN_FRESH(contiguous_chunks_join_and_stay);
     RUN_FRESH(tasks_meet_in_a_source_that_never_uses_the_heap);

@@ -12,6 +12,7 @@ use crate::core::region::padded;
 use crate::core::size_class::QUANTUM;
 use crate::core::source::Source;
 use crate::platform::CACHE_LINE;
+use crate::platform::fault::no_unwind;
 use crate::platform::lock::Lock;
 use crate::platform::sync::{AtomicUsize, Gauge};
 
@@ -111,7 +112,7 @@ impl Record {
         primary: Option<NonNull<Self>>,
     ) -> Option<NonNull<Self>> {
         let (layout, callbacks_at, arena_at) = Self::layout::<C>(config)?;
-        let callbacks = callbacks();
+        let callbacks = no_unwind(callbacks);
         let no_buckets = config.flags.contains(ZoneFlags::NO_BUCKETS);
         // SAFETY: the block has room for each part at its offset, and the primary is alive. Nobody
         // uses `NO_MEMORY`, and an arena may be moved, so a copy of its bytes is a new value.

@@ -8,7 +8,7 @@ use super::abi::{M_NOWAIT, M_WAITOK, M_ZERO};
 use super::{Answer, Library, Refusal, request_flags};
 use crate::core::size_class::MAX_SIZE;
 use crate::core::source::Source;
-use crate::core::{AllocError, AllocFlags, until_served};
+use crate::core::{AllocError, AllocFlags, block_len, debug, until_served};
 use crate::platform::{Fault, Platform};
 
 /// The alignment of every block, however small: that of `max_align_t`.
@@ -41,16 +41,19 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         self.answer(call, || self.kmalloc_aligned(size, ALIGN, flags))
     }
 
-    /// `block`, zeroed from byte `start` to its usable size if `flags` ask for that.
+    /// `block`, of `size` bytes, zeroed from byte `start` to its usable size if `flags` ask for that.
+    ///
+    /// It works that size out and does not ask the heap, whose lock a handler's caller may be holding.
     ///
     /// # Safety
     ///
-    /// The block is live and the caller's, and `start` is at most its usable size.
+    /// The block is the caller's, has just been given that size, and `start` is within it.
     #[inline]
-    unsafe fn zeroed_from(self, block: NonNull<u8>, start: usize, flags: c_int) -> *mut c_void {
+    unsafe fn zeroed(block: NonNull<u8>, size: usize, start: usize, flags: c_int) -> *mut c_void {
         if flags & M_ZERO != 0 {
+            let usable = if debug::ON { size } else { block_len(size) };
             // SAFETY: the caller promises that the block is its own, and that `start` is within it.
-            unsafe { (block.add(start)).write_bytes(0, self.heap.usable_size(block) - start) };
+            unsafe { block.add(start).write_bytes(0, usable - start) };
         }
         block.as_ptr().cast()
     }
@@ -67,9 +70,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
     pub fn kmalloc_aligned(self, size: usize, align: usize, flags: c_int) -> Answer<*mut c_void> {
         let (layout, mut ours) = (layout(size, align)?, request_flags(flags, false)?);
         ours.set(AllocFlags::ZERO, flags & M_ZERO != 0);
-        let block = self.heap.try_alloc(layout, ours);
+        let block = self
+            .heap
+            .try_alloc(layout, ours)
+            .or(Err(Refusal::Unserved))?;
         // SAFETY: the block has just been allocated, with at least that size.
-        Ok(unsafe { self.zeroed_from(block.or(Err(Refusal::Unserved))?, layout.size(), flags) })
+        Ok(unsafe { Self::zeroed(block, layout.size(), layout.size(), flags) })
     }
 
     #[inline]
@@ -78,7 +84,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
         let size = count.saturating_mul(size);
         match self.hit(size, flags & !M_ZERO) {
             // SAFETY: the block has just been allocated.
-            Some(block) => Ok(unsafe { self.zeroed_from(block, 0, M_ZERO) }),
+            Some(block) => Ok(unsafe { Self::zeroed(block, size, 0, M_ZERO) }),
             None => Ok(self.miss(size, flags | M_ZERO, "kcalloc")),
         }
     }
@@ -108,7 +114,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             };
             let resized = until_served([self.heap.core()], ours, (Some(new), Fault::HEAP), resize);
             let resized = resized.or(Err(Refusal::Unserved))?;
-            Ok(self.zeroed_from(resized, old.size().min(size), flags))
+            Ok(Self::zeroed(resized, size, old.size().min(size), flags))
         }
     }
 

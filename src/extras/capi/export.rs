@@ -70,7 +70,8 @@ macro_rules! export_c {
             ) -> uma_zone_t;
 
             /// Destroys `zone`, which nobody else is using, and frees its memory. NULL does nothing. With
-            /// items in use it says how many, and the zone stays usable.
+            /// items in use it says how many, and the zone stays usable. If it has an `allocf`, which is
+            /// passed the zone, nobody is using its secondary zones during the call either.
             ///
             /// It waits for any reclaim or report that is at the zone, so that no hook runs afterwards but
             /// for a secondary zone's sake. So it is not for interrupt handlers, hooks or print callbacks.
@@ -130,7 +131,8 @@ macro_rules! export_c {
             /// any reclaim or report that is at the zone, as `uma_zdestroy` does.
             ///
             /// It says why, and changes nothing, if the zone has items in use or a secondary zone, is itself
-            /// a secondary or cache zone, or finds no memory.
+            /// a secondary or cache zone, or finds no memory. In the last case, any pages that `allocf` has
+            /// given go back only if `freef` was set first.
             fn uma_zone_set_allocf(zone: uma_zone_t, allocf: uma_alloc);
 
             /// Has a reclaim, and `uma_zdestroy`, give the wholly free pages of `allocf` to `freef`. It may come

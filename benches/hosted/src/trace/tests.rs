@@ -44,6 +44,26 @@ fn every_field_is_read() {
 }
 
 #[test]
+fn what_the_recorder_of_commit_9de68d7_wrote_is_read_whole() {
+    use Action::{Allocate, Free, Resize};
+
+    let trace = parse(include_str!("9de68d7.trace")).unwrap();
+    let fields = |event: &Event| (event.action, event.size, event.layout().align());
+    assert_eq!(
+        Vec::from_iter(trace.events().iter().map(fields)),
+        [
+            (Allocate, 100, 8),
+            (Allocate, 4096, 4096),
+            (Resize, 3000, 8),
+            (Allocate, 24, 1),
+            (Free, 4096, 4096),
+            (Resize, 40, 8),
+            (Free, 40, 8),
+        ]
+    );
+}
+
+#[test]
 fn the_way_that_a_file_was_saved_changes_nothing() {
     let utf16 = format!("\u{feff}{SAMPLE}");
     let utf16 = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
