@@ -62,8 +62,11 @@ impl<P: Platform> Allocator<P> {
                             {
                                 span.reread(frame..frame + 1);
                             }
-                            drop(books);
-                            (books, window) = (self.lock(), rest);
+                            window = rest;
+                            if !window.is_empty() {
+                                drop(books);
+                                books = self.lock();
+                            }
                         }
                     }
                 }

@@ -68,7 +68,8 @@ fn a_shortage_of_frames_makes_the_heap_give_pages_back() {
     rig.on_shortage(|_| WIRED.get().unwrap().reclaim(Reclaim::Drain));
     assert!(reachable(rig) >= 95);
     // The heap's own shortage does not come round to it through the hook.
-    assert!(fill_and_empty(heap, layout(3000, 8)) > 56 * MIB);
+    let filled = fill_and_empty(heap, layout(3000, 8));
+    assert!(filled > 56 * MIB, "{filled}");
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl Arena {
             let run = (layout.map_err(|_| SourceError::TooLarge)).and_then(|it| pages.lend(it));
             // SAFETY: the run has just been lent.
             match run.and_then(|run| unsafe { self.add_run::<P>(pages, run) }) {
-                Err(_) if size > block.size().max(1) => size = block.size().max(1),
+                Err(_) if size > block.size().max(1) => size = (size / 8).max(block.size()).max(1),
                 result => return result,
             }
         }

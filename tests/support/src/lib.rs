@@ -18,6 +18,7 @@ mod lender;
 
 #[cfg(not(loom))]
 pub mod models;
+pub mod paired;
 pub mod pattern;
 pub mod pinned;
 pub mod process;
