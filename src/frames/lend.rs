@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use super::direct::DirectMap;
 use super::request::Shape;
 use super::state::Allocator;
-use super::{FrameError, Frames, Request};
+use super::{Frames, Request};
 use crate::core::source::{Pages, Policy, Source, SourceError};
 use crate::platform::Platform;
 use crate::platform::lock::Suspects;
@@ -34,25 +34,29 @@ impl<P: Platform> Allocator<P> {
         Ok(shape.map_err(|_| SourceError::OutOfFrames)?.0)
     }
 
-    /// Takes frames of this `shape`, even from CPUs' buckets, and returns the first.
+    /// Takes frames of this `shape`, even from CPUs' buckets, or else up to `most` if so many are at hand.
+    /// It returns the first, and leaves their number in the shape.
     #[inline(always)]
-    fn take_to_lend(&self, shape: &Shape) -> Result<u64, SourceError> {
+    fn take_to_lend(&self, shape: &mut Shape, most: u64) -> Result<u64, SourceError> {
         // They stay available, in the heap, so this is no new low.
-        let least = self.slow.records.least_available();
-        let mut first = self.take_first(shape);
-        if first.is_none() {
-            self.reveal_cached();
-            first = self.take_first(shape);
+        let (least, needed) = (self.slow.records.least_available(), shape.count);
+        let mut has_revealed = false;
+        shape.count = most.max(needed);
+        loop {
+            if let Some(first) = self.take_first(shape) {
+                self.slow.records.set_least_available(least);
+                return Ok(first);
+            } else if shape.count > needed {
+                shape.count = (shape.count / 8).max(needed);
+            } else if !has_revealed {
+                self.reveal_cached();
+                has_revealed = true;
+            } else if self.lock().free() >= needed && self.could_place(shape) {
+                return Err(SourceError::Fragmented);
+            } else {
+                return Err(SourceError::OutOfFrames);
+            }
         }
-        let Some(first) = first else {
-            let is_scattered = self.cause_of_shortage(shape.count) == FrameError::NoFit;
-            return Err(match is_scattered && self.could_place(shape) {
-                true => SourceError::Fragmented,
-                false => SourceError::OutOfFrames,
-            });
-        };
-        self.slow.records.set_least_available(least);
-        Ok(first)
     }
 
     /// The first of the frames that are mapped at `run`, and their number.
@@ -73,11 +77,13 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         self.frame_size() as usize
     }
 
-    fn lend(&self, layout: Layout) -> Result<Range<usize>, SourceError> {
+    fn lend(&self, layout: Layout, most: usize) -> Result<Range<usize>, SourceError> {
         let frames = self.inner();
-        let mut shape = frames.shape_for(layout)?;
+        let (mut shape, most) = (frames.shape_for(layout)?, most.div_ceil(self.page_size()));
+        let needed = shape.count;
         loop {
-            let first = frames.take_to_lend(&shape)?;
+            shape.count = needed;
+            let first = frames.take_to_lend(&mut shape, most as u64)?;
             let start = self
                 .pointer(frames.address(first))
                 .map_or(0, |it| it.as_ptr().expose_provenance());
@@ -152,7 +158,7 @@ unsafe impl<P: Platform, const CPUS: usize> Source for Frames<P, CPUS> {
         if layout.align() as u64 > self.inner().direct_map().ok()?.alignment() {
             return None;
         }
-        let run = self.lend(layout).ok()?;
+        let run = self.lend(layout, 0).ok()?;
         let start = NonNull::new(core::ptr::with_exposed_provenance_mut(run.start))?;
         Some(NonNull::slice_from_raw_parts(start, run.len()))
     }

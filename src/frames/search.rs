@@ -24,7 +24,7 @@ use crate::platform::lock::Locked;
 /// nothing else.
 const TIERS: [u64; 6] = [u64::MAX, 4 << 30, 16 << 20, 2 << 20, 1 << 20, 0];
 
-/// The misplaced runs after which a search stops, so that its caller can open the lock.
+/// The misplaced runs, or the leaves without a fitting run, after which a search opens the lock.
 const PATIENCE: u32 = 16;
 
 impl<P: Platform> Allocator<P> {
@@ -42,7 +42,7 @@ impl<P: Platform> Allocator<P> {
         shape: &Shape,
         among: Among,
     ) -> (Locked<'a, Books, P>, Option<u64>) {
-        let bounds = overlap(&shape.window, &books.bounds);
+        let (bounds, mut pauses) = (overlap(&shape.window, &books.bounds), 0);
         for is_last in [false, true] {
             for tier in self.tiers() {
                 let mut window = overlap(&bounds, &(tier.start..tier.end + shape.count - 1));
@@ -62,8 +62,8 @@ impl<P: Platform> Allocator<P> {
                             {
                                 span.reread(frame..frame + 1);
                             }
-                            window = rest;
-                            if !window.is_empty() {
+                            (window, pauses) = (rest, pauses + 1);
+                            if stale.is_none() || pauses % PATIENCE == 0 {
                                 drop(books);
                                 books = self.lock();
                             }

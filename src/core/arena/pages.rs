@@ -15,7 +15,10 @@ use crate::platform::Platform;
 
 /// Borrows the pages that hold `len` bytes.
 fn lend(pages: &dyn Pages, len: usize) -> Result<Range<usize>, SourceError> {
-    pages.lend(Layout::from_size_align(len, 1).map_err(|_| SourceError::TooLarge)?)
+    pages.lend(
+        Layout::from_size_align(len, 1).map_err(|_| SourceError::TooLarge)?,
+        0,
+    )
 }
 
 impl<P: Platform> Held<'_, P> {
@@ -45,7 +48,7 @@ impl<P: Platform> Held<'_, P> {
 }
 
 impl Arena {
-    /// Borrows `step` bytes of pages, or else the fewest that hold `block`, and frees them into the
+    /// Borrows up to `step` bytes of pages, and at least those that hold `block`, and frees them into the
     /// ranges. The caller then tries its request again.
     #[inline(never)]
     pub(super) fn borrow_pages<P: Platform>(
@@ -54,13 +57,14 @@ impl Arena {
         block: Layout,
         step: usize,
     ) -> Result<(), SourceError> {
-        let mut size = step.max(block.size());
+        let least = Layout::from_size_align(block.size().max(1), block.align());
+        let (least, mut most) = (least.map_err(|_| SourceError::TooLarge)?, step);
         loop {
-            let layout = Layout::from_size_align(size, block.align());
-            let run = (layout.map_err(|_| SourceError::TooLarge)).and_then(|it| pages.lend(it));
+            let run = pages.lend(least, most)?;
             // SAFETY: the run has just been lent.
-            match run.and_then(|run| unsafe { self.add_run::<P>(pages, run) }) {
-                Err(_) if size > block.size().max(1) => size = (size / 8).max(block.size()).max(1),
+            match unsafe { self.add_run::<P>(pages, run) } {
+                // A long run may have left no page for its own map.
+                Err(_) if most > 0 => most = 0,
                 result => return result,
             }
         }

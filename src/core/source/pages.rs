@@ -18,12 +18,13 @@ pub unsafe trait Pages {
     /// The bytes in a page.
     fn page_size(&self) -> usize;
 
-    /// Lends the shortest run that is sure to hold a block of `layout`, which is not empty.
+    /// Lends a run that is sure to hold a block of `layout`, which is not empty. It is the shortest such
+    /// run, unless a longer one of up to `most` bytes is at hand.
     ///
     /// # Errors
     ///
     /// Says why it cannot.
-    fn lend(&self, layout: Layout) -> Result<Range<usize>, SourceError>;
+    fn lend(&self, layout: Layout, most: usize) -> Result<Range<usize>, SourceError>;
 
     /// Whether it could lend that if everything were freed.
     fn could_lend(&self, layout: Layout) -> bool;
