@@ -209,18 +209,20 @@ fn a_long_lived_small_block_leaves_room_for_short_lived_large_ones() {
     for len in [100 * KIB, 4 * MIB] {
         let (_arena, heap) = Arena::with_heap::<Portable>(len);
         let (mut kept, mut rng) = (Shadow::new(&heap), Rng::with_seed(5));
+        // The same numbers on 32 bits as on 64.
+        let mut pick = |from: usize, to: usize| rng.u64(from as u64..to as u64) as usize;
         for round in 0..1500 {
-            let large = layout(rng.usize(len / 8..len * 2 / 5), 8);
+            let large = layout(pick(len / 8, len * 2 / 5), 8);
             // SAFETY: the layout is not empty, and the block is freed with it.
             unsafe {
                 let block = heap.alloc(large);
                 assert!(!block.is_null(), "{large:?} in round {round}: {heap:?}");
                 // Each small block is made while a large one is in the way, and outlives many.
-                kept.alloc_many(1, rng.usize(8..200));
+                kept.alloc_many(1, pick(8, 200));
                 heap.dealloc(block, large);
             }
             if kept.count() > 50 {
-                kept.free(rng.usize(1..kept.count()));
+                kept.free(pick(1, kept.count()));
             }
         }
     }

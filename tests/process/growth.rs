@@ -81,7 +81,8 @@ fn growing_a_large_heap_leaves_idle_threads_their_caches() {
     });
 }
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+// Without Linux's calls, idle threads keep their buckets, and so are asked again at each growth.
+#[cfg(all(target_os = "linux", target_arch = "x86_64", not(umalloc_portable)))]
 #[test]
 fn growing_takes_no_instruction_for_each_idle_thread() {
     alone(|| {

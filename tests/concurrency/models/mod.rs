@@ -22,8 +22,8 @@ use umalloc::source::{Policy, Source};
 use crate::support::two_cpus::{TwoCpus, on_second_cpu};
 use crate::support::{Block, assert_all_comes_back};
 
-/// The memory of a model's heap.
-const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
+/// The memory of a model's heap. It is aligned to its size, so that every schedule finds it cut alike.
+const MEMORY: Layout = match Layout::from_size_align(256 << 10, 256 << 10) {
     Ok(layout) => layout,
     Err(_) => unreachable!(),
 };
