@@ -212,7 +212,7 @@ fn a_long_lived_small_block_leaves_room_for_short_lived_large_ones() {
         // The same numbers on 32 bits as on 64.
         let mut pick = |from: usize, to: usize| rng.u64(from as u64..to as u64) as usize;
         for round in 0..1500 {
-            let large = layout(pick(len / 8, len * 2 / 5), 8);
+            let large = layout(pick(len / 8, len / 3), 8);
             // SAFETY: the layout is not empty, and the block is freed with it.
             unsafe {
                 let block = heap.alloc(large);

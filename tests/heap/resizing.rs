@@ -1,7 +1,6 @@
 //! Resizing: in place, in a full heap, and what a block that keeps growing costs.
 
 use std::alloc::GlobalAlloc;
-use std::ptr::NonNull;
 
 use allocator_api2::alloc::Allocator;
 use fastrand::Rng;
@@ -11,8 +10,8 @@ use umalloc::{HeapOn, Reclaim};
 
 use crate::support::sim::HintedSim;
 use crate::support::{
-    Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, fill, heap_of, layout,
-    on_judged_heap, totals,
+    Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, layout, on_judged_heap,
+    totals,
 };
 
 #[test]
@@ -148,6 +147,9 @@ fn what_a_large_block_gives_up_serves_others() {
 #[cfg(not(feature = "debug"))]
 #[test]
 fn a_block_that_once_shrank_may_be_resized_from_its_usable_size() {
+    use crate::support::{fill, heap_of};
+    use std::ptr::NonNull;
+
     let heap = heap_of::<Portable>(8 * MIB);
     let (large, small) = (layout(72, 8), layout(64, 8));
     let spare = layout(5 * MIB, 8);

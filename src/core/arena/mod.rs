@@ -377,7 +377,7 @@ impl Arena {
     /// The block is live, and `lookup` is used only with this arena.
     #[inline(always)]
     pub(crate) unsafe fn slab_class(&self, lookup: &Lookup, at: usize) -> Option<SizeClass> {
-        let (map, _) = lookup.find_among(1, &self.epoch, at)?;
+        let (map, ..) = lookup.find_among(1, &self.epoch, at)?;
         // SAFETY: the live block keeps its region, and so that region's map.
         SizeClass::at(unsafe { map.slab_tag(at) }?.into())
     }
@@ -389,9 +389,7 @@ impl Arena {
     /// As for [`Arena::slab_class`].
     #[inline(never)]
     pub(crate) unsafe fn len_at_once(&self, lookup: &Lookup, at: usize) -> Option<usize> {
-        // Relaxed: it is only compared with a later load.
-        let epoch = self.epoch.load(Ordering::Relaxed);
-        let (map, top) = lookup.find(&self.epoch, at)?;
+        let (map, top, epoch) = lookup.find(&self.epoch, at)?;
         // SAFETY: the live block keeps its region's map, which covers it up to `top`.
         let end = unsafe {
             if let Some(tag) = map.slab_tag(at) {

@@ -31,10 +31,10 @@ impl Lookup {
         }
     }
 
-    /// The map and the top of the region of `at`, if that is here. They stay valid for as long as a
-    /// block at `at` is live. `epoch` is the arena's.
+    /// The map and the top of the region of `at`, if that is here, and the arena's `epoch` in which
+    /// they were right. They stay valid for as long as a block at `at` is live.
     #[inline]
-    pub(crate) fn find(&self, epoch: &AtomicUsize, at: usize) -> Option<(Map, usize)> {
+    pub(crate) fn find(&self, epoch: &AtomicUsize, at: usize) -> Option<(Map, usize, usize)> {
         self.find_among(ENTRIES, epoch, at)
     }
 
@@ -45,7 +45,7 @@ impl Lookup {
         count: usize,
         epoch: &AtomicUsize,
         at: usize,
-    ) -> Option<(Map, usize)> {
+    ) -> Option<(Map, usize, usize)> {
         // Acquire: pairs with the end of `offer`, so the entries are at least that new.
         let valid_in = self.epoch.load(Ordering::Acquire);
         for entry in &self.entries[..count] {
@@ -53,7 +53,13 @@ impl Lookup {
             if at.wrapping_sub(first) < len {
                 // Relaxed: the loads above keep this one after them.
                 let is_current = epoch.load(Ordering::Relaxed) == valid_in;
-                return is_current.then(|| (Map::new(first, directory), first.wrapping_add(len)));
+                return is_current.then(|| {
+                    (
+                        Map::new(first, directory),
+                        first.wrapping_add(len),
+                        valid_in,
+                    )
+                });
             }
         }
         None
