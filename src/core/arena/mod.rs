@@ -390,18 +390,20 @@ impl Arena {
     #[inline(never)]
     pub(crate) unsafe fn len_at_once(&self, lookup: &Lookup, at: usize) -> Option<usize> {
         let (map, top, epoch) = lookup.find(&self.epoch, at)?;
+        // A map that has been replaced meanwhile may have only some of a dissolved slab's marks, so it is
+        // neither searched nor believed. Relaxed: the epoch advanced before those marks were stored, and
+        // the loads of the map acquire.
+        let is_current = || self.epoch.load(Ordering::Relaxed) == epoch;
         // SAFETY: the live block keeps its region's map, which covers it up to `top`.
         let end = unsafe {
             if let Some(tag) = map.slab_tag(at) {
                 return SizeClass::at(tag.into()).map(SizeClass::size);
-            } else if map.get(at) & START == 0 || !at.is_multiple_of(QUANTUM) {
+            } else if !is_current() || map.get(at) & START == 0 || !at.is_multiple_of(QUANTUM) {
                 return None;
             }
             map.next_mark(at + QUANTUM, top)?
         };
-        // A map that has been replaced meanwhile may have only some of a dissolved slab's marks.
-        // Relaxed: the epoch advanced before those were stored, and the loads above acquire.
-        (self.epoch.load(Ordering::Relaxed) == epoch).then_some(end - at)
+        is_current().then_some(end - at)
     }
 
     /// The length of the block or size class's item at `at`. Anything else goes to the fatal hook. Its
