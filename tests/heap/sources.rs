@@ -53,6 +53,17 @@ fn a_misaligned_short_or_missing_chunk_is_refused_by_name() {
 }
 
 #[test]
+fn a_zeroed_block_has_no_word_of_the_free_range_that_it_filled() {
+    let lender = Lender::with_policy(4 * MIB, Policy::new().zeroed());
+    let heap = lender.heap::<Portable>();
+    heap.add_chunk(MIB).unwrap();
+    let whole = layout(heap.totals().largest_free, 8);
+    // This checks every byte.
+    Block::new(&heap, whole, true).unwrap().free(&heap);
+    assert_eq!(lender.calls(), 1);
+}
+
+#[test]
 fn a_longer_chunk_is_used_whole_and_goes_back_as_it_came() {
     let lender = Lender::new(MIB);
     lender.accounts().misdeed = Some(Misdeed::Lengthen(1001));

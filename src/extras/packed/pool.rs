@@ -284,7 +284,7 @@ impl<H: HeapRef> PackedPool<H> {
         // If the longest record fits nowhere, moving the others would gain nothing.
         let longest = page.iter().max_by_key(|(_, stored)| stored.len());
         let mut slots = longest.map(|(slot, _)| slot).into_iter().chain(0..);
-        while !page.is_empty() && slots.next().is_some_and(|slot| self.evict(&mut page, slot)) {}
+        while !page.is_empty() && slots.next().is_some_and(|slot| self.move_out(&mut page, slot)) {}
 
         let emptied = page.is_empty();
         self.pages.attach(number, page);
@@ -296,7 +296,7 @@ impl<H: HeapRef> PackedPool<H> {
 
     /// Moves the record in `slot` of a detached page, if there is one, to another page. Returns
     /// false if no other page has room.
-    fn evict(&mut self, from: &mut Page, slot: u16) -> bool {
+    fn move_out(&mut self, from: &mut Page, slot: u16) -> bool {
         let Some((prefix, record)) = from.get(slot).ok().and_then(<[u8]>::split_first_chunk) else {
             return true;
         };
