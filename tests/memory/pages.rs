@@ -74,6 +74,19 @@ fn free_pages_in_zones_and_dma_pools_are_within_reach() {
 }
 
 #[test]
+fn a_few_blocks_that_come_and_go_in_a_new_heap_are_soon_hits() {
+    for sizes in [[360, 184, 464], [1000, 2000, 3000], [4096, 64, 900]] {
+        let machine = Machine::new(64 * MIB);
+        let round = || {
+            let blocks = sizes.map(|size| Block::new(&*machine, layout(size, 8), false).unwrap());
+            blocks.into_iter().for_each(|block| block.free(&*machine));
+        };
+        (0..100).for_each(|_| round());
+        assert_eq!(cost(round).locks, 0, "{sizes:?}");
+    }
+}
+
+#[test]
 fn the_heap_fills_frames_that_lie_singly() {
     let machine = Machine::new(32 * MIB);
     let mut frames = take_all(machine.frames());

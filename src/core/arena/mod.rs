@@ -360,7 +360,12 @@ impl Arena {
         Some(unsafe { pointer(at) })
     }
 
-    /// Frees such a block.
+    /// Whether such a block of `len` bytes is at hand.
+    pub(crate) fn has_range_for<P: Platform>(&self, len: usize) -> bool {
+        self.lock::<P>().find(len, QUANTUM).is_some()
+    }
+
+    /// Frees a block from [`Arena::alloc_metadata`].
     ///
     /// # Safety
     ///

@@ -8,7 +8,7 @@ use crate::core::arena::{Found, Item, Need};
 use crate::core::debug;
 use crate::core::region::{padded, pointer};
 use crate::core::size_class::{MAX_SIZE, SizeClass};
-use crate::core::source::{Policy, Source};
+use crate::core::source::{PAGE, Policy, Source};
 use crate::core::zone::AllocFlags;
 use crate::platform::sync::{self, Gauge};
 use crate::platform::{Platform, asan};
@@ -71,11 +71,13 @@ impl<P: Platform, S: Source> Core<P, S> {
         let (len, (counter, amount)) = self.len_and_counter(class, layout.size());
         if let Some(class) = class {
             self.zones.count_request(class);
-            if self.has_buckets(len)
-                && let Some(item) = self.zones.alloc_missed(class, align)
-            {
-                asan::unpoison(item.addr().get(), len);
-                return Some(item);
+            if self.has_buckets(len) {
+                if let Some(item) = self.zones.alloc_missed(class, align) {
+                    asan::unpoison(item.addr().get(), len);
+                    return Some(item);
+                } else if Policy::of(&self.supply.source).lends && flags.may_reclaim() {
+                    self.borrow_for_buckets();
+                }
             }
         }
         let at = self.arena().locked::<P, _>(
@@ -86,6 +88,21 @@ impl<P: Platform, S: Source> Core<P, S> {
         unsafe {
             class.inspect(|&class| self.zones.prepare(class, &[pointer(at)]));
             Some(pointer(at))
+        }
+    }
+
+    /// Borrows, if the share counts on the source's memory and no free range holds a bucket. A few small
+    /// blocks could otherwise come and go in what is left, and miss for ever.
+    #[cold]
+    #[inline(never)]
+    fn borrow_for_buckets(&self) {
+        let (arena, room) = (self.arena(), Layout::new::<[u8; PAGE]>());
+        if arena.credit.get() > 0
+            && self.may_lock_any(AllocFlags::empty())
+            && !arena.has_range_for::<P>(PAGE)
+        {
+            // The request goes on either way.
+            _ = arena.borrow::<P, S>(&self.supply.source, room.into());
         }
     }
 

@@ -284,7 +284,11 @@ impl<H: HeapRef> PackedPool<H> {
         // If the longest record fits nowhere, moving the others would gain nothing.
         let longest = page.iter().max_by_key(|(_, stored)| stored.len());
         let mut slots = longest.map(|(slot, _)| slot).into_iter().chain(0..);
-        while !page.is_empty() && slots.next().is_some_and(|slot| self.move_out(&mut page, slot)) {}
+        while !page.is_empty()
+            && slots
+                .next()
+                .is_some_and(|slot| self.move_out(&mut page, slot))
+        {}
 
         let emptied = page.is_empty();
         self.pages.attach(number, page);
