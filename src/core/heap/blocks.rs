@@ -75,7 +75,7 @@ impl<P: Platform, S: Source> Core<P, S> {
                 if let Some(item) = self.zones.alloc_missed(class, align) {
                     asan::unpoison(item.addr().get(), len);
                     return Some(item);
-                } else if Policy::of(&self.supply.source).lends && flags.may_reclaim() {
+                } else if self.supply.source.pages().is_some() && flags.may_reclaim() {
                     self.borrow_for_buckets();
                 }
             }
@@ -91,7 +91,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// Borrows, if the share counts on the source's memory and no free range holds a bucket. A few small
+    /// Borrows pages, if the share counts on free frames and no free range holds a bucket. A few small
     /// blocks could otherwise come and go in what is left, and miss for ever.
     #[cold]
     #[inline(never)]
