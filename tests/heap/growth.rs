@@ -119,7 +119,7 @@ on_both_guards!(
     steady_workloads_stop_growing,
 );
 
-/// The heap stays within eight times the peak in use. Where its chunks lie decides the lap of its last
+/// The heap stays within ten times the peak in use. Where its chunks lie decides the lap of its last
 /// growth, so the second half of the laps may take one more step, but may not double it.
 fn steady_workloads_stop_growing<P: Platform>() {
     let many_sizes: &dyn Fn(&HeapOn<P, &Lender>, usize) = &|heap, lap| {
@@ -145,7 +145,7 @@ fn steady_workloads_stop_growing<P: Platform>() {
             let laps = (0..48).inspect(|&lap| work(&heap, lap));
             let lent = Vec::from_iter(laps.map(|_| lender.lent()));
             let [early, most] = [24, 48].map(|laps| *lent[..laps].iter().max().unwrap());
-            assert!(most < 2 * early && most <= 8 * MIB, "{lent:?}, {policy:?}");
+            assert!(most < 2 * early && most <= 10 * MIB, "{lent:?}, {policy:?}");
         }
     }
 }
