@@ -121,7 +121,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     #[inline]
     pub fn alloc(&self) -> Result<Run<'_, P>, FrameError> {
         let frame = (self.inner().alloc_one(Kind::Ordinary, LastResort::Hook))
-            .map_err(|error| self.inner().refuse(Request::frames(1), error))?;
+            .map_err(|error| self.inner().refuse(Request::single(Kind::Ordinary), error))?;
         // SAFETY: `alloc_one` has just taken the frame, and nothing else has its number.
         Ok(unsafe { Run::new(self.inner(), frame, 1) })
     }
@@ -134,8 +134,9 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// If the request is malformed or impossible, or no such run is free.
     #[inline(always)]
     pub fn alloc_run(&self, request: Request) -> Result<Run<'_, P>, FrameError> {
+        // The error's path takes a copy, so that a hit need not write the request to the stack.
         let frames = (self.inner().alloc_run(request, LastResort::Hook))
-            .map_err(|error| self.inner().refuse(request, error))?;
+            .map_err(|error| self.inner().refuse(&{ request }, error))?;
         // SAFETY: `alloc_run` has just taken the frames, and nothing else has their numbers.
         Ok(unsafe { Run::new(self.inner(), frames.start, frames.end - frames.start) })
     }
@@ -148,10 +149,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// [`OutOfFrames`](FrameError::OutOfFrames), if too few are free. No frame is then taken, and
     /// the contents of `addresses` are unspecified.
     pub fn alloc_many(&self, addresses: &mut [u64]) -> Result<(), FrameError> {
-        if !self.inner().alloc_many(addresses) {
-            let request = Request::frames(addresses.len() as u64);
-            return Err(self.inner().refuse(request, FrameError::OutOfFrames));
-        }
+        self.inner().alloc_many(addresses)?;
         for frame in addresses {
             *frame = self.inner().address(*frame);
         }

@@ -155,14 +155,14 @@ impl<P: Platform> Allocator<P> {
 
     /// What a caller is told when its `request` has ended in `error`.
     #[cold]
-    pub(super) fn refuse(&self, request: Request, error: FrameError) -> FrameError {
+    pub(super) fn refuse(&self, request: &Request, error: FrameError) -> FrameError {
         if self.config.awaits_init && self.slow.total.get() == 0 {
             return FrameError::NotInitialized;
         }
         if let FrameError::OutOfFrames | FrameError::NoFit | FrameError::Impossible = error {
             self.slow
                 .records
-                .note_refusal(self.layout_of(&request).size());
+                .note_refusal(self.layout_of(request).size());
         }
         error
     }

@@ -60,7 +60,7 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes the first run of this `shape` that the tree shows, and returns its first frame.
-    #[inline(never)]
+    #[inline(always)] // A frame of its own would lie on the stack under the search.
     pub(super) fn take_first(&self, shape: &Shape) -> Option<u64> {
         loop {
             let (books, start) = self.place(self.lock(), shape, Among::Free);

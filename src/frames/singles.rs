@@ -176,9 +176,12 @@ impl<P: Platform> Allocator<P> {
     #[cold]
     pub(super) fn release_blocks(books: &Books) -> bool {
         let held = (books.buckets.iter().flat_map(|cpu| &cpu.held)).filter_map(Cell::take);
-        held.inspect(|&(span, frame)| span.set_held(frame, false))
-            .count()
-            > 0
+        let mut were_any = false;
+        for (span, frame) in held {
+            span.set_held(frame, false);
+            were_any = true;
+        }
+        were_any
     }
 
     /// Empties the outgoing bucket into the tree.
@@ -209,7 +212,7 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Fills `out` with the numbers of frames from anywhere, or else takes none.
-    pub(super) fn alloc_many(&self, out: &mut [u64]) -> bool {
+    pub(super) fn alloc_many(&self, out: &mut [u64]) -> Result<(), FrameError> {
         let (request, mut taken) = (Request::frames(out.len() as u64), 0);
         let mut attempt = || {
             // Check the total first, or a hopeless request would take every frame for a moment, and
@@ -224,14 +227,14 @@ impl<P: Platform> Allocator<P> {
             Some(())
         };
         if attempt().is_some() || self.persist(&request, LastResort::Hook, attempt).is_some() {
-            return true;
+            return Ok(());
         }
         for &frame in &out[..taken] {
             // SAFETY: each of these frames was taken for this call, which fails, so the caller does
             // not get them.
             unsafe { self.free_owned(frame, 1) };
         }
-        false
+        Err(self.refuse(&request, FrameError::OutOfFrames))
     }
 
     /// Frees the frame at `address`, or takes one owner from it if it is shared.

@@ -46,19 +46,20 @@ impl Span {
     pub(super) fn show(&self, frames: Range<u64>, summarise: impl Fn(Range<u64>) -> Summary) {
         let mut block = self.block(frames.start);
         let first = self.leaf(block.start);
-        let mut node = first;
-        while block.end < frames.end {
-            self.nodes[node].set(summarise(block.clone()));
+        loop {
+            let (mut node, summary) = (self.leaf(block.start), summarise(block.clone()));
+            if block.end >= frames.end {
+                // The first leaf may be a level deeper than the last.
+                return self.climb(first >> u32::from(first > node), node, summary);
+            }
+            self.nodes[node].set(summary);
             // A first child's parent is left for a later leaf.
             while node % 2 == 1 {
                 node /= 2;
                 self.nodes[node].set(self.joined(node));
             }
             block = self.block(block.end);
-            node = self.leaf(block.start);
         }
-        // The first leaf may be a level deeper than the last.
-        self.climb(first >> u32::from(first > node), node, summarise(block));
     }
 
     /// Sets `node` to `summary`, and goes on upwards while that changes something or the way from

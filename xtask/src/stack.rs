@@ -12,7 +12,7 @@ use crate::compiler::Lint;
 use crate::{qemu, sysroot};
 
 /// No call may take more bytes than this.
-const LIMIT: usize = 2304;
+const LIMIT: usize = 2048;
 
 /// What to measure.
 #[derive(clap::Args, Default)]

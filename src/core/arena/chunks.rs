@@ -86,10 +86,11 @@ impl Arena {
     }
 
     /// Borrows memory in which the block of `need` fits.
+    #[inline(never)]
     pub(crate) fn borrow<P: Platform, S: Source + ?Sized>(
         &self,
         source: &S,
-        need: Need,
+        need: &Need,
     ) -> Result<(), SourceError> {
         let policy = Policy::of(source);
         if !policy.lends {
@@ -130,7 +131,7 @@ impl Arena {
         &self,
         source: &S,
         policy: &Policy,
-        need: Need,
+        need: &Need,
     ) -> Result<(), SourceError> {
         let mut least = chunk_for(need.block)?.size();
         let mut size = if policy.contiguous {

@@ -50,7 +50,7 @@ impl<P: Platform> Held<'_, P> {
 impl Arena {
     /// Borrows up to `step` bytes of pages, and at least those that hold `block`, and frees them into the
     /// ranges. The caller then tries its request again.
-    #[inline(never)]
+    #[inline(always)] // Here and in the next three, so that only one frame lies on the stack under a loan.
     pub(super) fn borrow_pages<P: Platform>(
         &self,
         pages: &dyn Pages,
@@ -75,6 +75,7 @@ impl Arena {
     /// # Safety
     ///
     /// `pages` has lent it to the caller.
+    #[inline(always)]
     unsafe fn add_run<P: Platform>(
         &self,
         pages: &dyn Pages,
@@ -110,7 +111,7 @@ impl Arena {
     /// # Safety
     ///
     /// `pages` has lent it to the caller, and it lies in `window`, which was found in this hold.
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn add_part<'a, P: Platform>(
         &'a self,
         mut held: Held<'a, P>,
@@ -151,8 +152,7 @@ impl Arena {
     }
 
     /// Adds a window around the start of `run`, which is on loan, unless another CPU does.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn add_window<P: Platform>(
         &self,
         pages: &dyn Pages,

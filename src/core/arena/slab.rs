@@ -229,7 +229,7 @@ impl Keg {
     }
 
     /// Adds a slab, if a free range holds one.
-    #[cold]
+    #[inline]
     fn add_slab(&self, ranges: &mut Ranges, shape: Shape) {
         let Some((start, _)) = ranges.alloc_row(SLAB, SLAB, 1) else {
             return;

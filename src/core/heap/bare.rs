@@ -106,7 +106,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// If there is no memory. With [`WAIT`](AllocFlags::WAIT), only if the heap could never hold it.
     pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         let attempt = |flags| self.alloc_now(layout, flags).ok_or(AllocError::OutOfMemory);
-        until_served([self], flags, (Some(layout), Fault::HEAP), attempt)
+        until_served([self], flags, || (Some(layout), Fault::HEAP), attempt)
     }
 
     /// Frees `block` without its layout.
@@ -173,7 +173,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// Makes room for a block of `need` as far as `flags` allow, until `attempt` says that it is done.
     #[cold]
     #[inline(never)]
-    fn shortage(&self, need: Need, flags: AllocFlags, attempt: &mut dyn FnMut() -> bool) {
+    fn shortage(&self, need: &Need, flags: AllocFlags, attempt: &mut dyn FnMut() -> bool) {
         self.supply
             .shortage::<P>((&self.arena, &()), (need, flags), attempt);
     }
@@ -188,7 +188,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         let attempt = || self.search(need, flags);
         let mut found = attempt();
         if found.is_none() {
-            self.shortage(need.into(), flags, &mut keeping(&mut found, attempt));
+            self.shortage(&need.into(), flags, &mut keeping(&mut found, attempt));
         }
         let found = found?;
         Some(if flags.contains(AllocFlags::ZERO) {
@@ -262,7 +262,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             // Through a pointer, so that the attempt is compiled once.
             let attempt: &mut dyn FnMut() -> bool = &mut keeping(&mut resized, attempt);
             if !core::hint::black_box(&mut *attempt)() {
-                self.shortage(Need { block, grows_from }, flags, attempt);
+                self.shortage(&Need { block, grows_from }, flags, attempt);
             }
         }
         resized

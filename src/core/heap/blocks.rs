@@ -56,7 +56,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         if !self.may_miss(flags, None) {
             return None;
         }
-        let search = || {
+        let search = move || {
             (self.arena()).search::<P>(need, Some(self.counter(need.size())), flags.may_reclaim())
         };
         self.despite_shortage(need, flags, search)
@@ -102,7 +102,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             && !arena.has_range_for::<P>(PAGE)
         {
             // The request goes on either way.
-            _ = arena.borrow::<P, S>(&self.supply.source, room.into());
+            _ = arena.borrow::<P, S>(&self.supply.source, &room.into());
         }
     }
 
@@ -114,7 +114,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             return None;
         }
         let need = Layout::from_size_align(block_len(layout.size()), layout.align()).ok()?;
-        let block = self.despite_shortage(need, flags, || self.search(need, flags));
+        let block = self.despite_shortage(need, flags, move || self.search(need, flags));
         if block.is_none() {
             self.count_failure(layout.size());
         }
@@ -150,8 +150,8 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Allocates a block for the heap's own use, by every means that `flags` allow. Its `layout` is
     /// whole quanta, and not empty.
     pub(crate) fn alloc_metadata(&self, layout: Layout, flags: AllocFlags) -> Option<Item> {
-        let search = || self.arena().search::<P>(layout, None, flags.may_reclaim());
-        self.despite_shortage(layout, flags, || Some(search()?.block))
+        let search = move || self.arena().search::<P>(layout, None, flags.may_reclaim());
+        self.despite_shortage(layout, flags, move || Some(search()?.block))
     }
 
     /// Frees `block` after a miss.
@@ -255,11 +255,11 @@ impl<P: Platform, S: Source> Core<P, S> {
         new: Layout,
         flags: AllocFlags,
     ) -> Option<Resized> {
-        let (arena, at, len) = (self.arena(), block.addr().get(), block_len(new.size()));
-        let need = Layout::from_size_align(len, new.align()).ok()?;
+        let need = Layout::from_size_align(block_len(new.size()), new.align()).ok()?;
         // SAFETY: the caller owns the block, so any slab that it is in is its class's. It uses only
         // the result.
-        let attempt = || unsafe {
+        let attempt = move || unsafe {
+            let (arena, at, len) = (self.arena(), block.addr().get(), need.size());
             if let Some(class) = SizeClass::of(old) {
                 self.zones.keg(class).dissolve(&mut arena.lock::<P>(), at);
             }

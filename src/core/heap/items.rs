@@ -140,13 +140,13 @@ impl<P: Platform, S: Source> Core<P, S> {
             return result;
         }
         if !flags.contains(AllocFlags::NO_GROW) {
-            result = self.with_room_for(zone, || zone.take(1, flags));
+            result = self.with_room_for(zone, || zone.take_one(flags));
         }
         // No shortage empties the caches of an unmanaged zone, or is of use to a cache zone.
         if result == Err(AllocError::OutOfMemory) {
             self.lift_quarantine(zone);
             zone.flush(Reach::Others);
-            result = zone.take(1, flags);
+            result = zone.take_one(flags);
         }
         if result == Err(AllocError::OutOfMemory) {
             self.note_refusal(zone.record.config.size);
@@ -171,7 +171,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             && self.may_lock_any(flags)
             && let Some(need) = zone.record.item_layout()
         {
-            borrow_for::<P, _>(arena, source, need.into(), &mut || {
+            borrow_for::<P, _>(arena, source, &need.into(), &mut || {
                 result = zone.alloc(flags);
                 result != Err(error) || zone.lacks_places()
             });
@@ -235,8 +235,8 @@ impl<P: Platform, S: Source> Core<P, S> {
             zone.record.own_memory(),
         ) {
             (None, _) => {}
-            (Some(need), None) => self.shortage(need, AllocFlags::empty(), attempt),
-            (Some(need), Some(own)) => self.make_own_room(zone, own, need, attempt),
+            (Some(need), None) => self.shortage(&need, AllocFlags::empty(), attempt),
+            (Some(need), Some(own)) => self.make_own_room(zone, own, &need, attempt),
         }
     }
 
@@ -246,7 +246,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         &self,
         zone: &NamedZone<P>,
         (arena, source): (&Arena, &dyn Source),
-        need: Need,
+        need: &Need,
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let memory = (arena, source, &OnKeg(self, zone));

@@ -116,7 +116,7 @@ macro_rules! memory_methods {
         /// Says how the source refused or misbehaved, which a failed request cannot.
         pub fn add_chunk(&self, bytes: usize) -> Result<(), SourceError> {
             let need = Layout::from_size_align(bytes, 1).map_err(|_| SourceError::TooLarge)?;
-            (self.arena().borrow::<P, S>(self.source(), need.into())).inspect(|()| self.resized())
+            (self.arena().borrow::<P, S>(self.source(), &need.into())).inspect(|()| self.resized())
         }
 
         /// The periodic call, for a timer every few seconds, on any one CPU: gives up what has been

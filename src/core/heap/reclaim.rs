@@ -230,6 +230,7 @@ impl<P: Platform, S: Source> Cached for Core<P, S> {
         );
     }
 
+    #[inline(always)] // A frame of its own would lie on the stack under the sweep.
     fn empty_all(&self) {
         self.zones.caches.begin_lean_time();
         self.sweep(Reclaim::Drain, Some(Reach::Others), true);

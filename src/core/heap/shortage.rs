@@ -72,7 +72,7 @@ impl LowMemory {
     pub(super) fn shortage<P: Platform, S: Source + ?Sized>(
         &self,
         (arena, source, caches): (&Arena, &S, &(impl Cached + ?Sized)),
-        (need, borrows): (Need, bool),
+        (need, borrows): (&Need, bool),
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let lends = borrows && Policy::of(source).lends;
@@ -122,14 +122,17 @@ impl LowMemory {
             } else {
                 next_hook += 1;
             }
-            let hook = self.hooks.lock::<P>().get(next_hook).copied().flatten();
-            if !hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
-                || attempt()
-                || (has_pages && borrow(attempt))
-            {
+            if !self.run::<P>(next_hook, need) || attempt() || (has_pages && borrow(attempt)) {
                 return;
             }
         }
+    }
+
+    /// Runs the `nth` hook, if there is one and the caller is in none, and says whether it did.
+    #[inline(never)] // Its frame would lie on the stack under every other step too.
+    fn run<P: Platform>(&self, nth: usize, need: &Need) -> bool {
+        let hook = self.hooks.lock::<P>().get(nth).copied().flatten();
+        hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
     }
 }
 
@@ -139,7 +142,7 @@ impl LowMemory {
 pub(super) fn borrow_for<P: Platform, S: Source + ?Sized>(
     arena: &Arena,
     source: &S,
-    need: Need,
+    need: &Need,
     attempt: &mut dyn FnMut() -> bool,
 ) -> bool {
     while arena.borrow::<P, S>(source, need).is_ok() {
@@ -204,7 +207,7 @@ impl<S: Source> Supply<S> {
     pub(super) fn shortage<P: Platform>(
         &self,
         (arena, caches): (&Arena, &(impl Cached + ?Sized)),
-        (need, flags): (Need, AllocFlags),
+        (need, flags): (&Need, AllocFlags),
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let is_served = self.claim::<P>(arena, None) && attempt();
@@ -236,12 +239,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         &self,
         need: impl Into<Need>,
         flags: AllocFlags,
-        mut attempt: impl FnMut() -> Option<T>,
+        attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        let mut result = attempt();
-        if result.is_none() {
-            self.shortage(need.into(), flags, &mut keeping(&mut result, attempt));
-        }
+        let mut result = None;
+        self.shortage(&need.into(), flags, &mut keeping(&mut result, attempt));
         result
     }
 
@@ -270,16 +271,16 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
     }
 
-    /// The one copy of the heap's shortage.
+    /// The one copy of the heap's shortage, which follows if a first `attempt` fails.
     #[cold]
     #[inline(never)]
     pub(super) fn shortage(
         &self,
-        need: Need,
+        need: &Need,
         flags: AllocFlags,
         attempt: &mut dyn FnMut() -> bool,
     ) {
-        if !self.may_lock_any(flags) {
+        if attempt() || !self.may_lock_any(flags) {
             return;
         }
         let total = self.arena().total.get();
@@ -316,7 +317,7 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
         };
         if core.may_lock_any(AllocFlags::empty()) && !attempt() {
             let heap = (core.arena(), source, core);
-            (core.supply.hooks).shortage::<P, S>(heap, (need.into(), false), attempt);
+            (core.supply.hooks).shortage::<P, S>(heap, (&need.into(), false), attempt);
         }
         is_served
     }
@@ -361,14 +362,14 @@ impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
 /// The one loop for [`WAIT`](AllocFlags::WAIT): calls `attempt` until it succeeds, or only once if
 /// `flags` lack that. Each attempt gets `flags` without it.
 ///
-/// The attempts use `heaps`. If they `need` a block that none of those could ever hold, waiting would
-/// not help, and the error is returned. `zone` names the zone in the fault that is reported if the
-/// platform cannot wait.
+/// The attempts use `heaps`. `awaited` gives the block that they need of those, if any, and the zone's
+/// name for the fault that is reported if the platform cannot wait. If no heap could ever hold that
+/// block, waiting would not help, and the error is returned.
 #[inline(always)]
 pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
     heaps: impl IntoIterator<Item = &'a H> + Clone,
     flags: AllocFlags,
-    (need, zone): (Option<Layout>, &'static str),
+    awaited: impl Fn() -> (Option<Layout>, &'static str),
     mut attempt: impl FnMut(AllocFlags) -> Result<R, AllocError>,
 ) -> Result<R, AllocError> {
     let mut has_flushed = false;
@@ -377,7 +378,7 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
             Err(error)
                 if flags.contains(AllocFlags::WAIT)
                     && is_shortage(error)
-                    && wait(&heaps, flags, (need, zone), has_flushed) => {}
+                    && wait(&heaps, flags, &awaited, has_flushed) => {}
             result => return result,
         }
         has_flushed = true;
@@ -390,9 +391,10 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
 fn wait<'a, P: Platform, H: Awaited<P> + ?Sized + 'a>(
     heaps: &(impl IntoIterator<Item = &'a H> + Clone),
     flags: AllocFlags,
-    (need, zone): (Option<Layout>, &'static str),
+    awaited: &dyn Fn() -> (Option<Layout>, &'static str),
     has_flushed: bool,
 ) -> bool {
+    let (need, zone) = awaited();
     let heaps = || heaps.clone().into_iter();
     let is_hopeless = |need| !heaps().any(|heap| heap.could_ever_hold(need));
     if heaps().any(H::is_interrupted) || need.is_some_and(is_hopeless) {

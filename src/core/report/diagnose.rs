@@ -12,15 +12,14 @@ use crate::core::source::{Policy, Source};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
 
-/// What `arena`, whose source has this `policy`, says about a block of `layout` that takes `needed`
-/// bytes.
+/// Adds to a new `diagnosis` what `arena`, whose source has this `policy`, says about its block.
 fn survey<P: Platform>(
+    diagnosis: &mut Diagnosis,
     arena: &Arena,
     policy: Policy,
-    (layout, needed): (Layout, usize),
     patience: &Impatient,
-) -> (Diagnosis, Spare) {
-    let mut diagnosis = Diagnosis::new(layout, needed);
+) -> Spare {
+    let (layout, needed) = (diagnosis.layout, diagnosis.needed);
     (diagnosis.total, diagnosis.free) = (arena.total.get(), arena.free.get());
     diagnosis.longest_free = arena.longest::<P>(Some(patience));
     if policy.lends {
@@ -30,15 +29,14 @@ fn survey<P: Platform>(
         diagnosis.refusal = chunk_for(layout).err().or(latest);
     }
     let holds = &mut |range: Free| range.place(needed, layout.align()).is_some();
-    let spare = Spare {
+    Spare {
         fits: arena
             .pick_range::<P>(needed, Some(patience), holds)
             .is_some(),
         item_out_of_reach: false,
         flushable: 0,
         lends: policy.lends,
-    };
-    (diagnosis, spare)
+    }
 }
 
 /// The bytes that the layers below are asked for when a caller asks for `layout`.
@@ -79,8 +77,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         );
         core.supply.claim::<P>(core.arena(), Some(&patience));
         let policy = Policy::of(&core.supply.source);
-        let (mut diagnosis, mut spare) =
-            survey::<P>(core.arena(), policy, (layout, needed), &patience);
+        let mut diagnosis = Diagnosis::new(layout, needed);
+        let mut spare = survey::<P>(&mut diagnosis, core.arena(), policy, &patience);
         diagnosis.in_large_blocks = core.zones.large.get();
         let mut add = |view: View| {
             let (census, each) = (
@@ -117,10 +115,11 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// panic handler.
     #[cold]
     pub fn diagnose(&self, layout: Layout) -> Diagnosis {
-        let (patience, need) = (Impatient::new(), (layout, bare_len(layout.size())));
+        let patience = Impatient::new();
         self.supply().claim::<P>(self.arena(), Some(&patience));
         let policy = Policy::of(&self.supply().source);
-        let (mut diagnosis, spare) = survey::<P>(self.arena(), policy, need, &patience);
+        let mut diagnosis = Diagnosis::new(layout, bare_len(layout.size()));
+        let spare = survey::<P>(&mut diagnosis, self.arena(), policy, &patience);
         diagnosis.in_large_blocks = self.used.get();
         diagnosis.conclude(&spare, !patience.gave_up());
         diagnosis

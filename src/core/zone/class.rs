@@ -185,7 +185,8 @@ impl<P: Platform> Zones<P> {
             }
             free_to_keg::<P>(
                 &self.caches.arena,
-                (self.keg(class), Shape::of(class)),
+                self.keg(class),
+                Shape::of(class),
                 items,
                 Fault::HEAP,
             );

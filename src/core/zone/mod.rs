@@ -70,7 +70,8 @@ unsafe fn written(places: &[Place], count: usize) -> &[Item] {
 #[inline(never)]
 unsafe fn free_to_keg<P: Platform>(
     arena: &Arena,
-    (keg, shape): (&Keg, Shape),
+    keg: &Keg,
+    shape: Shape,
     items: &[Item],
     name: &'static str,
 ) {

@@ -106,14 +106,20 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: nothing is imported under the guard, where no hook may run.
         match unsafe { self.zones.caches.refill(&self.line(), note_room) } {
             Some(item) => Ok(item),
-            None => self.take(vacant, flags),
+            None => self.take(&mut { NO_ITEMS }[..vacant.clamp(1, HANDFUL)], flags),
         }
     }
 
-    /// Takes an item from the depot, or else imports up to `most` and caches all but one.
+    /// Takes an item from the depot, or else imports just one.
+    #[inline(always)]
+    pub(crate) fn take_one(&self, flags: AllocFlags) -> Result<Item, AllocError> {
+        self.take(&mut [Place::uninit()], flags)
+    }
+
+    /// Takes an item from the depot, or else imports some through `places` and caches all but one.
     #[inline(never)]
-    pub(crate) fn take(&self, most: usize, flags: AllocFlags) -> Result<Item, AllocError> {
-        let (record, mut places) = (self.record, NO_ITEMS);
+    fn take(&self, places: &mut [Place], flags: AllocFlags) -> Result<Item, AllocError> {
+        let record = self.record;
         // What cannot be cached goes back through `fini`, which such a request may not run.
         let is_hurried = flags.contains(AllocFlags::NO_RECLAIM) && record.has_hooks;
         let wanted = {
@@ -134,7 +140,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             let wanted = if is_hurried {
                 1
             } else {
-                most.min(HANDFUL).min(items / 2)
+                places.len().min(items / 2)
             };
             let wanted = wanted.clamp(1, limit - items);
             record.items.add(wanted);
@@ -143,7 +149,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         };
         let imported = self.import(&mut places[..wanted], flags);
         // SAFETY: `import` has written that many, and they are ours.
-        let items = unsafe { written(&places, imported.unwrap_or(0)) };
+        let items = unsafe { written(places, imported.unwrap_or(0)) };
         let extra = items.get(1..).unwrap_or(&[]);
         // SAFETY: each of the others goes to the bucket, or else is released.
         unsafe {
@@ -254,7 +260,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         loop {
             self.flush(Reach::Others);
             let is_settled = self.record.depot.claimed.get() == 0;
-            match self.take(1, flags) {
+            match self.take_one(flags) {
                 Err(AllocError::LimitReached) if !is_settled && looks > 0 => looks -= 1,
                 result => return result,
             }

@@ -160,6 +160,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Makes an item for each of `places`, or fewer, and puts them in `stock` as far as that has
     /// room. Returns how many it took.
+    #[inline(always)] // A frame of its own would lie on the stack under the keg's.
     pub(crate) fn add_to(
         &self,
         stock: &Stock,
@@ -289,9 +290,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: the caller gives up items on which the keg's `init` has run.
         unsafe {
             end::<P>(Some(self.owner()), items);
+            self.unbook_places(items.len());
             self.free_raw(items);
         }
-        self.unbook_places(items.len());
     }
 
     /// Frees `items` to the keg.
@@ -301,9 +302,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// They are the caller's, and are not used again.
     unsafe fn free_raw(&self, items: &[Item]) {
         if !items.is_empty() {
-            let keg = (&self.owner().keg, self.record.shape());
+            let (keg, shape) = (&self.owner().keg, self.record.shape());
             // SAFETY: the caller gives the items up.
-            unsafe { free_to_keg::<P>(self.arena(), keg, items, self.name()) };
+            unsafe { free_to_keg::<P>(self.arena(), keg, shape, items, self.name()) };
         }
     }
 

@@ -112,7 +112,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let resize = |flags| {
                 (self.heap.realloc_now(block, old, new, flags)).ok_or(AllocError::OutOfMemory)
             };
-            let resized = until_served([self.heap.core()], ours, (Some(new), Fault::HEAP), resize);
+            let resized = until_served(
+                [self.heap.core()],
+                ours,
+                || (Some(new), Fault::HEAP),
+                resize,
+            );
             let resized = resized.or(Err(Refusal::Unserved))?;
             Ok(Self::zeroed(resized, size, old.size().min(size), flags))
         }

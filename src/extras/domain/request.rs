@@ -93,25 +93,31 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
         let order = iter::once(first).chain(self.fallbacks(first));
         let heaps = order.clone().map(|domain| self.heaps[domain].core());
-        until_served(heaps, flags, (Some(layout), name), |flags| {
-            let (quick, mut shortage) = (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
-            for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
-                for domain in order.clone() {
-                    match attempt(domain, flags) {
-                        Err(error) if !is_shortage(error) => return Err(error),
-                        Err(error) if domain == first => shortage = error,
-                        Err(_) => {}
-                        Ok(served) => {
-                            if domain != first {
-                                self.count_spill(first);
+        until_served(
+            heaps,
+            flags,
+            || (Some(layout), name),
+            |flags| {
+                let (quick, mut shortage) =
+                    (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
+                for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
+                    for domain in order.clone() {
+                        match attempt(domain, flags) {
+                            Err(error) if !is_shortage(error) => return Err(error),
+                            Err(error) if domain == first => shortage = error,
+                            Err(_) => {}
+                            Ok(served) => {
+                                if domain != first {
+                                    self.count_spill(first);
+                                }
+                                return Ok(served);
                             }
-                            return Ok(served);
                         }
                     }
                 }
-            }
-            Err(shortage)
-        })
+                Err(shortage)
+            },
+        )
     }
 
     /// The set with [`Placement::Local`], which is how its own `GlobalAlloc` serves requests.

@@ -229,7 +229,7 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
     ) -> Result<PerCpu<'_, T, H>, AllocError> {
         let (columns, site) = (&self.columns, Site::here());
         let (heap, need) = (columns.zone.heap.core(), columns.zone.awaited());
-        let first = until_served([heap], flags, need, |flags| columns.take(flags, site))?.cast();
+        let first = until_served([heap], flags, || need, |flags| columns.take(flags, site))?.cast();
         let mut built = Built(first, columns, 0..0);
         for cpu in 0..columns.cpus {
             // SAFETY: the column is ours and has the shape of `T`, and `cpu` is one of its rows. The

@@ -62,7 +62,7 @@ pub const LANES: [&[Step]; 2] = [&[
     Step("c-kernel", "the example C kernel passes on four architectures, on guarded 4 KiB stacks", c_kernel::boot),
     Step("programs", "real programs print the same on umalloc, its debug build and its peers", programs::check),
     Step("size", "the heap adds under 30 KiB of code to a kernel", || binding_on_own(size::check())),
-    Step("stack", "no call takes over 2,304 bytes of stack, on three architectures", stack::check),
+    Step("stack", "no call takes over 2 KiB of stack, on three architectures", stack::check),
     Step("micro", "the library builds and runs on riscv32imac, thumbv7em and thumbv6m", boards::microcontrollers),
     Step("ports", "interrupt handlers share the heap on x86, loongarch64 and both modes of RISC-V", boards::interrupt_masking),
     Step("wasm", "a heap over memory.grow runs under node, in at most twice the memory of talc", wasm::run),

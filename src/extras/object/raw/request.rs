@@ -187,7 +187,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             }
             take(&zone)
         };
-        until_served([self.heap.core()], flags, self.awaited(), attempt)
+        until_served([self.heap.core()], flags, || self.awaited(), attempt)
             .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
     }
 
@@ -317,25 +317,37 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         places: &'a mut [MaybeUninit<NonNull<u8>>],
         mut flags: AllocFlags,
     ) -> Result<&'a mut [NonNull<u8>], AllocError> {
-        let (core, site, (item, name)) = (self.heap.core(), Site::here(), self.awaited());
-        let limit = (self.named()).map_or(self.config.max_items, |zone| zone.record.limit.get());
-        let bytes = item.map_or(0, |item| item.size().saturating_mul(places.len()));
-        if flags.contains(AllocFlags::WAIT) && (places.len() > limit || bytes > core.most_memory())
-        {
+        let site = Site::here();
+        if flags.contains(AllocFlags::WAIT) && !self.could_have(places.len()) {
             flags -= AllocFlags::WAIT;
         }
-        until_served([core], flags, (item, name), |flags| {
-            for done in 0..places.len() {
-                let item = self.alloc_from(flags, site).inspect_err(|_| {
-                    // SAFETY: these places hold items that nobody else has seen.
-                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) }
-                })?;
-                places[done].write(item);
-            }
-            Ok(())
-        })?;
+        until_served(
+            [self.heap.core()],
+            flags,
+            || self.awaited(),
+            |flags| {
+                for done in 0..places.len() {
+                    let item = self.alloc_from(flags, site).inspect_err(|_| {
+                        // SAFETY: these places hold items that nobody else has seen.
+                        unsafe {
+                            self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done))
+                        }
+                    })?;
+                    places[done].write(item);
+                }
+                Ok(())
+            },
+        )?;
         // SAFETY: every place was written.
         Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
+    }
+
+    /// Whether its limit and its heap would allow `items`, if all else were freed.
+    #[cold]
+    fn could_have(&self, items: usize) -> bool {
+        let limit = (self.named()).map_or(self.config.max_items, |zone| zone.record.limit.get());
+        let bytes = (self.awaited().0).map_or(0, |item| item.size().saturating_mul(items));
+        items <= limit && bytes <= self.heap.core().most_memory()
     }
 
     /// Frees `items`.

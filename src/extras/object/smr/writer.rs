@@ -104,25 +104,30 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
         attempt: impl Fn(AllocFlags) -> Result<R, AllocError>,
     ) -> Result<R, AllocError> {
         let zone = self.zone;
-        until_served([zone.heap.core()], flags, zone.awaited(), |flags| {
-            let is_hoarding = self.is_hoarding();
-            let mut first = flags;
-            if is_hoarding {
-                first |= AllocFlags::NO_GROW;
-            }
-            let error = match attempt(first) {
-                Err(error) if is_shortage(error) => error,
-                result => return result,
-            };
-            // Freeing runs destructors, which may take any time.
-            if !flags.contains(AllocFlags::NO_RECLAIM) && self.sweep(SWEEP) {
-                attempt(flags)
-            } else if is_hoarding && error == AllocError::OutOfMemory {
-                Err(AllocError::HeldByReaders)
-            } else {
-                Err(error)
-            }
-        })
+        until_served(
+            [zone.heap.core()],
+            flags,
+            || zone.awaited(),
+            |flags| {
+                let is_hoarding = self.is_hoarding();
+                let mut first = flags;
+                if is_hoarding {
+                    first |= AllocFlags::NO_GROW;
+                }
+                let error = match attempt(first) {
+                    Err(error) if is_shortage(error) => error,
+                    result => return result,
+                };
+                // Freeing runs destructors, which may take any time.
+                if !flags.contains(AllocFlags::NO_RECLAIM) && self.sweep(SWEEP) {
+                    attempt(flags)
+                } else if is_hoarding && error == AllocError::OutOfMemory {
+                    Err(AllocError::HeldByReaders)
+                } else {
+                    Err(error)
+                }
+            },
+        )
     }
 }
 

@@ -203,7 +203,12 @@ impl<P: Platform, S: Source> Subject for Rust<P, S> {
         let (heap, layout) = (self.heap, plan.layout);
         let raw = ZoneConfig::new("raw", layout.size()).flags(plan.flags);
         let raw = raw.align(layout.align());
-        let (small, lent) = (ZoneConfig::new("small", 1).align(1), raw.source(&Pages));
+        let small = ZoneConfig::new("small", 1).align(1);
+        // On frames, about half of the zones with a source of their own have the frames as that.
+        let lent = match self.memory.filter(|_| layout.size() % 2 == 1) {
+            Some(memory) => raw.source(memory.frames()),
+            None => raw.source(&Pages),
+        };
         let typed = ZoneConfig::of::<Object>("typed").flags(plan.flags);
         let (row, made) = (Row::Create, Result::is_ok);
         let zone = match (plan.family, other) {
