@@ -7,7 +7,7 @@ use core::ops::{Deref, Range};
 use crate::core::source::Source;
 use crate::core::{Backing, Bytes, Core};
 use crate::frames::{FrameConfig, FrameError, Frames};
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 use crate::platform::{Kernel, Platform};
 use crate::{HeapOn, HeapRef};
 
@@ -233,8 +233,8 @@ unsafe impl<P: Platform, const CPUS: usize> Backing for &MemoryOn<P, CPUS> {
     }
 
     #[inline(always)]
-    fn ports(&self) -> &Ports {
-        self.0.ports()
+    fn cpus(&self) -> &Cpus {
+        self.0.cpus()
     }
 
     #[inline]

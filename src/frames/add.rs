@@ -103,7 +103,7 @@ impl<P: Platform> Allocator<P> {
             size: self.config.size,
         };
         self.validate(&map)?;
-        let cpus = self.ports.by_cpu.len() - self.lock().buckets.len();
+        let cpus = self.cpus.by_cpu.len() - self.lock().buckets.len();
         let bytes = self.config.room_for(map.stretches(), cpus);
         let is_mapped = memory.is_none();
         let mut room = match memory {

@@ -16,7 +16,7 @@ use super::span::{Span, State, frames_of};
 use super::state::{Allocator, Books};
 use crate::core::{Bucket, SlotAt, pop, push, slot_offset};
 use crate::platform::Platform;
-use crate::platform::guard::{Access, Port};
+use crate::platform::guard::{Access, Cache};
 use crate::platform::sync::Ordering;
 
 /// The places of each [`Kind`] of bucket. Lasting frames are the rarest.
@@ -58,10 +58,10 @@ fn frames_in(places: &[AtomicPtr<u8>]) -> impl ExactSizeIterator<Item = u64> {
     (places.iter()).map(|place| frame_of(place.load(Ordering::Relaxed)))
 }
 
-/// One CPU's buckets. The cursors come first, so that a pointer to this serves as the port's table.
+/// One CPU's buckets. The cursors come first, so that a pointer to this serves as the cache's table.
 #[repr(C, align(64))]
 pub(super) struct Buckets {
-    /// The cursors of each [`Kind`]. Only the holder of the port's guard pops or pushes.
+    /// The cursors of each [`Kind`]. Only the holder of the cache's guard pops or pushes.
     cursors: [Bucket; 3],
     /// The entries. A push reads the word before a bucket's first place, so they come next: only
     /// the holder of the guard writes any such word.
@@ -73,7 +73,7 @@ pub(super) struct Buckets {
 
 // SAFETY: `held`, and the cells of the spans that it leads to, are used only under the allocator's
 // lock. The cursors' bounds are not written after `init`. Every other access is atomic, except that a
-// hit reads an entry plainly. That needs the port's guard, as does every write of an entry, so the
+// hit reads an entry plainly. That needs the cache's guard, as does every write of an entry, so the
 // two never race.
 unsafe impl Sync for Buckets {}
 
@@ -116,9 +116,9 @@ impl<P: Platform> Allocator<P> {
     #[inline(always)]
     pub(super) fn pop(&self, kind: Kind) -> Option<u64> {
         let at = SlotAt::Fixed(slot_offset(kind as usize));
-        // SAFETY: the allocator is invariant in `P`, so its ports are used with no other platform.
-        // By its invariant, a port that can be entered leads to a `Buckets`, which has this bucket.
-        unsafe { pop::<P>(&self.ports, at, |_| true) }.map(|entry| frame_of(entry.as_ptr()))
+        // SAFETY: the allocator is invariant in `P`, so its caches are used with no other platform.
+        // By its invariant, a cache that can be entered leads to a `Buckets`, which has this bucket.
+        unsafe { pop::<P>(&self.cpus, at, |_| true) }.map(|entry| frame_of(entry.as_ptr()))
     }
 
     /// Puts `frame` in this CPU's bucket of this `kind`, if a hit can.
@@ -126,7 +126,7 @@ impl<P: Platform> Allocator<P> {
     pub(super) fn push(&self, kind: Kind, frame: u64) -> bool {
         let at = SlotAt::Fixed(slot_offset(kind as usize));
         // SAFETY: as in `pop`. An entry is not a real item, but nothing dereferences it.
-        entry_of(frame).is_some_and(|entry| unsafe { push::<P>(&self.ports, at, entry) })
+        entry_of(frame).is_some_and(|entry| unsafe { push::<P>(&self.cpus, at, entry) })
     }
 
     /// This CPU's buckets, for a miss, unless it has none or they are in use.
@@ -136,18 +136,18 @@ impl<P: Platform> Allocator<P> {
     /// The caller is pinned until it has dropped the result, and `books` are this allocator's.
     #[inline]
     pub(super) unsafe fn own_buckets(&self, books: &Books) -> Option<OwnBuckets<'_, P>> {
-        let port = P::Guard::attach::<P>(&self.ports)?;
-        let offset = ptr::from_ref(port).addr() - self.ports.by_cpu.as_ptr().addr();
-        let buckets = books.buckets.get(offset / size_of::<Port>())?;
-        if !port.try_enter_locked::<P>() {
-            P::Guard::collided::<P>(&self.ports);
+        let cache = P::Guard::attach::<P>(&self.cpus)?;
+        let offset = ptr::from_ref(cache).addr() - self.cpus.by_cpu.as_ptr().addr();
+        let buckets = books.buckets.get(offset / size_of::<Cache>())?;
+        if !cache.try_enter_locked::<P>() {
+            P::Guard::collided::<P>(&self.cpus);
             return None;
         }
-        // INVARIANT: these buckets have the port's number. Relaxed: hits read this under the guard,
+        // INVARIANT: these buckets have the cache's number. Relaxed: hits read this under the guard,
         // and the lock orders it after the buckets were made.
-        (port.gate).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
+        (cache.buckets).store(ptr::from_ref(buckets).cast_mut().cast(), Ordering::Relaxed);
         Some(OwnBuckets {
-            port,
+            cache,
             buckets,
             platform: PhantomData,
         })
@@ -156,8 +156,8 @@ impl<P: Platform> Allocator<P> {
 
 /// A CPU's buckets, whose guard is held until this is dropped.
 pub(super) struct OwnBuckets<'a, P: Platform> {
-    /// The port whose guard it is.
-    port: &'a Port,
+    /// The cache whose guard it is.
+    cache: &'a Cache,
     /// The buckets.
     pub(super) buckets: &'a Buckets,
     /// The guard belongs to this CPU.
@@ -221,6 +221,6 @@ impl<P: Platform> Drop for OwnBuckets<'_, P> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: `own_buckets` took the guard, and only this drop leaves it.
-        unsafe { P::Guard::leave(self.port) };
+        unsafe { P::Guard::leave(self.cache) };
     }
 }

@@ -72,7 +72,7 @@ pub use request::Request;
 pub use stacks::{Mapper, Stack, StackConfig, Stacks};
 
 use crate::platform::Platform;
-use crate::platform::guard::Port;
+use crate::platform::guard::Cache;
 use buckets::Kind;
 use pressure::LastResort;
 use state::Allocator;
@@ -83,7 +83,7 @@ use state::Allocator;
 /// Interrupt handlers may use it wherever they may use a heap on `P`. It waits for other CPUs only
 /// at its one spin lock. It may be moved while frames are held by address, without a handle.
 /// Dropping it does nothing.
-pub struct Frames<P: Platform, const CPUS: usize = 32>(Allocator<P, [Port; CPUS]>);
+pub struct Frames<P: Platform, const CPUS: usize = 32>(Allocator<P, [Cache; CPUS]>);
 
 impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// An allocator with no frames yet.

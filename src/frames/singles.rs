@@ -22,14 +22,14 @@ use crate::platform::sync::{AtomicUsize, Gauge};
 /// frames of the other kind, so it is not handed out again at once.
 ///
 /// It is written under the lock. A stale value only affects which frame is handed out next.
-pub(super) struct Reach {
+pub(super) struct Reusable {
     /// The first frame.
     start: Gauge,
     /// How many there are.
     len: Gauge,
 }
 
-impl Reach {
+impl Reusable {
     /// No frames.
     pub(super) const fn new() -> Self {
         Self {
@@ -124,15 +124,18 @@ impl<P: Platform> Allocator<P> {
     }
 
     /// Takes a frame for the caller, and fills the empty bucket with those after it. They come from
-    /// the block that this CPU holds, while that is within [`Reach`], and else from the best one.
+    /// the block that this CPU holds, while that is [`Reusable`], and else from the best one.
     fn refill<'a>(
         &'a self,
         mut books: Locked<'a, Books, P>,
         own: &OwnBuckets<P>,
         kind: Kind,
     ) -> (Locked<'a, Books, P>, Option<u64>) {
-        let (held, reach) = (&own.buckets.held[kind as usize], &self.reach[kind as usize]);
-        let (mut within, shape) = (reach.get(), Shape::single(kind));
+        let (held, reusable) = (
+            &own.buckets.held[kind as usize],
+            &self.reusable[kind as usize],
+        );
+        let (mut within, shape) = (reusable.get(), Shape::single(kind));
         loop {
             if let Some((span, first)) = held.get() {
                 let frames = overlap(&span.block(first), &within);
@@ -158,7 +161,7 @@ impl<P: Platform> Allocator<P> {
                 Kind::Lasting => within.start = within.start.max(block.start),
                 _ => within.end = within.end.min(block.end),
             }
-            reach.set(within.clone());
+            reusable.set(within.clone());
         }
     }
 
@@ -208,7 +211,7 @@ impl<P: Platform> Allocator<P> {
     /// Notes that frames are reaching the tree which may be better than the held blocks. Frees then
     /// follow them there, until a refill has searched again.
     pub(super) fn search_again(&self, _locked: &mut Books) {
-        self.reach.iter().for_each(|reach| reach.set(0..0));
+        self.reusable.iter().for_each(|it| it.set(0..0));
     }
 
     /// Fills `out` with the numbers of frames from anywhere, or else takes none.
@@ -288,9 +291,9 @@ impl<P: Platform> Allocator<P> {
         }
         // Three calls with constant kinds, and not one with a computed kind. The CPU predicts the
         // branch, so the next request need not wait for the comparison to know which bucket changed.
-        if self.reach[Kind::Ordinary as usize].contains(frame) {
+        if self.reusable[Kind::Ordinary as usize].contains(frame) {
             self.cache(Kind::Ordinary, frame);
-        } else if self.reach[Kind::Lasting as usize].contains(frame) {
+        } else if self.reusable[Kind::Lasting as usize].contains(frame) {
             self.cache(Kind::Lasting, frame);
         } else {
             self.cache(Kind::Outgoing, frame);

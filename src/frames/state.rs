@@ -8,18 +8,18 @@ use super::buckets::Buckets;
 use super::direct::Mapping;
 use super::pressure::{Relief, Watermarks};
 use super::records::Records;
-use super::singles::Reach;
+use super::singles::Reusable;
 use super::span::{Span, overlap};
 use super::spans::Spans;
 use super::tables::Room;
 use super::{FrameConfig, FrameError};
 use crate::platform::callout::Callout;
-use crate::platform::guard::{Port, Ports};
+use crate::platform::guard::{Cache, Cpus};
 use crate::platform::lock::{Lock, Locked};
 use crate::platform::sync::Gauge;
 use crate::platform::{Invariant, Platform};
 
-/// The state of a [`Frames`](super::Frames). The ports are an unsized tail, so the code and the
+/// The state of a [`Frames`](super::Frames). The caches are an unsized tail, so the code and the
 /// handles do not depend on the number of CPUs. Nothing in the tables points back here, so it may
 /// move.
 ///
@@ -27,15 +27,15 @@ use crate::platform::{Invariant, Platform};
 ///
 /// - While no call is in progress, the tree shows every run of free frames that are in no bucket
 ///   and in no block that a CPU holds.
-/// - If the port at index `n` has had a miss, its gate leads to element `n` of [`Books::buckets`].
+/// - If the cache at index `n` has had a miss, its hits use element `n` of [`Books::buckets`].
 #[repr(C)]
-pub(super) struct Allocator<P, A: ?Sized = [Port]> {
+pub(super) struct Allocator<P, A: ?Sized = [Cache]> {
     /// The options.
     pub(super) config: FrameConfig,
     /// The frames.
     pub(super) spans: Spans,
     /// Which freed frames the ordinary buckets take, and which the lasting ones.
-    pub(super) reach: [Reach; 2],
+    pub(super) reusable: [Reusable; 2],
     /// Where the frames are mapped.
     pub(super) mapping: Mapping,
     /// What only slow paths write.
@@ -43,7 +43,7 @@ pub(super) struct Allocator<P, A: ?Sized = [Port]> {
     /// Makes the type invariant in `P`, so that subtyping cannot swap in another platform.
     platform: Invariant<P>,
     /// The way into each CPU's buckets.
-    pub(super) ports: Ports<A>,
+    pub(super) cpus: Cpus<A>,
 }
 
 /// The part of an [`Allocator`] that no hit reads, on cache lines of its own.
@@ -93,13 +93,13 @@ impl Books {
     }
 }
 
-impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
+impl<P, const CPUS: usize> Allocator<P, [Cache; CPUS]> {
     /// An allocator with no frames.
     pub(super) const fn new(config: FrameConfig) -> Self {
         Self {
             config,
             spans: Spans::new(),
-            reach: [Reach::new(), Reach::new()],
+            reusable: [Reusable::new(), Reusable::new()],
             mapping: Mapping::new(),
             slow: Slow {
                 books: Lock::new(Books {
@@ -120,7 +120,7 @@ impl<P, const CPUS: usize> Allocator<P, [Port; CPUS]> {
                 records: Records::new(),
             },
             platform: PhantomData,
-            ports: const { Ports::new() },
+            cpus: const { Cpus::new() },
         }
     }
 }

@@ -169,7 +169,8 @@ impl Keg {
         &self,
         ranges: &mut Ranges,
         shape: Shape,
-        (align, may_add_slabs): (Option<usize>, bool),
+        align: Option<usize>,
+        may_add_slabs: bool,
         places: &mut [Place],
     ) -> usize {
         let mut filled = 0;

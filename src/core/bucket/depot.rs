@@ -8,7 +8,7 @@ use core::ptr::{self, NonNull};
 use super::stack::Node;
 use crate::core::arena::{Item, Place};
 use crate::platform::Platform;
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 use crate::platform::lock::{Flag, Lock, Locked};
 use crate::platform::sync::{self, AtomicUsize, Gauge, Ordering};
 
@@ -96,12 +96,12 @@ impl Depot {
         }
     }
 
-    /// Takes the lock. `ports` are its heap's.
+    /// Takes the lock. `cpus` are its heap's.
     #[inline(never)]
-    pub(crate) fn lock<'a, P: Platform>(&'a self, ports: &'a Ports) -> HeldDepot<'a, P> {
+    pub(crate) fn lock<'a, P: Platform>(&'a self, cpus: &'a Cpus) -> HeldDepot<'a, P> {
         HeldDepot {
             depot: self,
-            nodes: self.nodes.lock_flagged(|cpu| ports.depot_flag(cpu)),
+            nodes: self.nodes.lock_flagged(|cpu| cpus.depot_flag(cpu)),
         }
     }
 
@@ -122,14 +122,14 @@ impl Depot {
     }
 
     /// Whether `item` is the one that it got last.
-    pub(crate) fn is_newest<P: Platform>(&self, ports: &Ports, item: Item) -> bool {
+    pub(crate) fn is_newest<P: Platform>(&self, cpus: &Cpus, item: Item) -> bool {
         // SAFETY: the depot owns the node, and a stocked one has an item below `len`.
         let newest = |node| unsafe {
             Node::places(node)
                 .add(node.as_ref().len as usize - 1)
                 .read()
         };
-        self.len.get() > 0 && self.lock::<P>(ports).nodes.stocked.0.map(newest) == Some(item)
+        self.len.get() > 0 && self.lock::<P>(cpus).nodes.stocked.0.map(newest) == Some(item)
     }
 }
 

@@ -4,7 +4,7 @@ use super::Caches;
 use super::table::{Table, slot_offset};
 use crate::core::arena::{BATCH, Ranges};
 use crate::platform::Platform;
-use crate::platform::guard::{Access, Port};
+use crate::platform::guard::{Access, Cache};
 use crate::platform::sync::Ordering;
 
 /// Whose caches a flush goes to.
@@ -19,44 +19,44 @@ pub(crate) enum Reach {
     Everyone,
 }
 
-/// Whether `port` has a table, or had one a moment ago.
-fn is_in_use(port: &Port) -> bool {
+/// Whether `cache` has a table, or had one a moment ago.
+fn is_in_use(cache: &Cache) -> bool {
     // Relaxed: a table that is being made just now has nothing in it yet.
-    !port.table.load(Ordering::Relaxed).is_null()
+    !cache.table.load(Ordering::Relaxed).is_null()
 }
 
-/// Closes `port` if it has a table, and if that has a bucket at `slot` or there is no `slot`. Says
+/// Closes `cache` if it has a table, and if that has a bucket at `slot` or there is no `slot`. Says
 /// whether it is closed.
-fn close_for(port: &Port, ranges: &Ranges, slot: Option<usize>) -> bool {
+fn close_for(cache: &Cache, ranges: &Ranges, slot: Option<usize>) -> bool {
     let has = |table: Table, slot| {
         table
             .bucket(slot_offset(slot))
             .is_some_and(|it| it.depth() > 0)
     };
-    if Table::of(port, ranges).is_some_and(|table| slot.is_none_or(|slot| has(table, slot))) {
-        port.close();
+    if Table::of(cache, ranges).is_some_and(|table| slot.is_none_or(|slot| has(table, slot))) {
+        cache.close();
     }
-    port.is_closed()
+    cache.is_closed()
 }
 
-/// Says, before each step of a flush, whether the port is closed. Only the first call closes it: a
-/// port that is open again has been flushed by its user, who might go on reopening it for ever.
-fn close_once(slot: Option<usize>) -> impl FnMut(&Port, &Ranges) -> bool {
+/// Says, before each step of a flush, whether the cache is closed. Only the first call closes it: a
+/// cache that is open again has been flushed by its user, who might go on reopening it for ever.
+fn close_once(slot: Option<usize>) -> impl FnMut(&Cache, &Ranges) -> bool {
     let mut is_first = true;
-    move |port, ranges| {
-        (core::mem::take(&mut is_first) && close_for(port, ranges, slot)) || port.is_closed()
+    move |cache, ranges| {
+        (core::mem::take(&mut is_first) && close_for(cache, ranges, slot)) || cache.is_closed()
     }
 }
 
 impl<P: Platform> Caches<P> {
-    /// The ports that have a table, or had one a moment ago.
-    pub(super) fn ports_in_use(&self) -> impl Iterator<Item = &Port> {
-        P::Guard::all(&self.ports).filter(|port| is_in_use(port))
+    /// The caches that have a table, or had one a moment ago.
+    pub(super) fn caches_in_use(&self) -> impl Iterator<Item = &Cache> {
+        P::Guard::all(&self.cpus).filter(|cache| is_in_use(cache))
     }
 
-    /// This CPU's port, if it has a table. The caller may be on another CPU by now.
-    pub(super) fn own_port(&self) -> Option<&Port> {
-        P::Guard::find::<P>(&self.ports).filter(|port| is_in_use(port))
+    /// This CPU's cache, if it has a table. The caller may be on another CPU by now.
+    pub(super) fn own_cache(&self) -> Option<&Cache> {
+        P::Guard::find::<P>(&self.cpus).filter(|cache| is_in_use(cache))
     }
 
     /// Flushes the caches within `reach`: all of them, or those with a bucket at `slot`.
@@ -67,8 +67,8 @@ impl<P: Platform> Caches<P> {
             P::cross_call(&|| self.flush_own(slot));
         }
         if reach != Reach::Own {
-            self.ports_in_use()
-                .for_each(|port| self.flush_other(port, slot));
+            self.caches_in_use()
+                .for_each(|cache| self.flush_other(cache, slot));
         }
     }
 
@@ -76,27 +76,27 @@ impl<P: Platform> Caches<P> {
     #[inline(never)]
     fn flush_own(&self, slot: Option<usize>) {
         let mut is_closed = close_once(slot);
-        let mut step = |port: &Port| {
+        let mut step = |cache: &Cache| {
             let held = &mut self.arena.lock::<P>();
-            // SAFETY: the guard is held, and the port is closed.
-            Some(is_closed(port, held) && unsafe { self.flush_step(port, held) })
+            // SAFETY: the guard is held, and the cache is closed.
+            Some(is_closed(cache, held) && unsafe { self.flush_step(cache, held) })
         };
-        while self.own_port().is_some() && self.with_own_port(&mut step) == Some(true) {}
+        while self.own_cache().is_some() && self.with_own_cache(&mut step) == Some(true) {}
     }
 
-    /// Closes `port`, and flushes its cache if the guard lets another CPU do that.
-    fn flush_other(&self, port: &Port, slot: Option<usize>) {
+    /// Closes `cache`, and flushes it if the guard lets another CPU do that.
+    fn flush_other(&self, cache: &Cache, slot: Option<usize>) {
         // A guard that is held is soon left, unless the caller has interrupted its holder.
         let mut patience = if P::Guard::can_seize() { BATCH } else { 0 };
         let mut is_closed = close_once(slot);
         loop {
             let mut held = self.arena.lock::<P>();
-            if !is_closed(port, &held) {
+            if !is_closed(cache, &held) {
                 return;
-            } else if P::Guard::try_seize::<P>(port) {
-                // SAFETY: the port is closed, and has just been seized.
+            } else if P::Guard::try_seize::<P>(cache) {
+                // SAFETY: the cache is closed, and has just been seized.
                 let has_more =
-                    unsafe { (self.flush_step(port, &mut held), P::Guard::unseize(port)).0 };
+                    unsafe { (self.flush_step(cache, &mut held), P::Guard::unseize(cache)).0 };
                 if !has_more {
                     return;
                 }
@@ -116,40 +116,40 @@ impl<P: Platform> Caches<P> {
     ///
     /// With the pinned guard, that CPU is not using the heap, and its last use happened before.
     pub(crate) unsafe fn flush_offline(&self, cpu: usize) {
-        match self.ports.by_cpu.get(cpu) {
-            Some(port) if P::Guard::PINS => {
-                while is_in_use(port)
+        match self.cpus.by_cpu.get(cpu) {
+            Some(cache) if P::Guard::PINS => {
+                while is_in_use(cache)
                     && let held = &mut self.arena.lock::<P>()
-                    && close_for(port, held, None)
-                    // SAFETY: the port is closed, and the caller promises that its CPU is away.
-                    && unsafe { self.flush_step(port, held) }
+                    && close_for(cache, held, None)
+                    // SAFETY: the cache is closed, and the caller promises that its CPU is away.
+                    && unsafe { self.flush_step(cache, held) }
                 {}
             }
-            Some(port) => self.flush_other(port, None),
+            Some(cache) => self.flush_other(cache, None),
             None => {}
         }
     }
 
-    /// Empties the next buckets of `port`, and frees its table after the last. Says whether there
+    /// Empties the next buckets of `cache`, and frees its table after the last. Says whether there
     /// are more.
     ///
     /// # Safety
     ///
-    /// The port is closed, and nobody is using its table. `ranges` are this arena's.
+    /// The cache is closed, and nobody is using its table. `ranges` are this arena's.
     #[inline(never)]
-    unsafe fn flush_step(&self, port: &Port, ranges: &mut Ranges) -> bool {
-        let Some(table) = Table::of(port, ranges) else {
+    unsafe fn flush_step(&self, cache: &Cache, ranges: &mut Ranges) -> bool {
+        let Some(table) = Table::of(cache, ranges) else {
             return false;
         };
         let first = table.flushed().replace(table.flushed().get() + BATCH);
         for slot in first..first + BATCH {
-            // SAFETY: the caller keeps others out. No bucket gets places while its port is closed,
+            // SAFETY: the caller keeps others out. No bucket gets places while its cache is closed,
             // so after the last one none has any.
             unsafe {
                 match table.bucket(slot_offset(slot)) {
                     Some(bucket) => self.retire(ranges, slot, bucket),
                     None => {
-                        table.free(port, ranges);
+                        table.free(cache, ranges);
                         return false;
                     }
                 }
@@ -164,9 +164,9 @@ impl<P: Platform> Caches<P> {
     ///
     /// Nobody is using that zone, and all earlier uses happened before.
     pub(crate) unsafe fn confiscate(&self, slot: usize) {
-        for port in self.ports_in_use() {
+        for cache in self.caches_in_use() {
             let held = &mut self.arena.lock::<P>();
-            if let Some(bucket) = Table::of(port, held).and_then(|it| it.bucket(slot_offset(slot)))
+            if let Some(bucket) = Table::of(cache, held).and_then(|it| it.bucket(slot_offset(slot)))
             {
                 // SAFETY: the caller promises that nobody is using this bucket.
                 unsafe { self.retire(held, slot, bucket) };

@@ -21,7 +21,7 @@ pub(crate) use table::{SlotAt, pinned, pop, push, slot_offset};
 
 use super::arena::{Arena, Item, Place, Ranges};
 use crate::core::size_class::{CLASSES, SizeClass};
-use crate::platform::guard::{Access, Port, Ports};
+use crate::platform::guard::{Access, Cache, Cpus};
 use crate::platform::sync::{Gauge, Ordering};
 use crate::platform::{Invariant, Platform};
 use share::Share;
@@ -31,7 +31,7 @@ use table::Table;
 /// What a miss needs to know of a zone: where its bucket and depot are, and how much they may hold
 /// under the present share. A bucket's *depth* is its number of places for items.
 #[derive(Clone, Copy)]
-pub(crate) struct Line<'a> {
+pub(crate) struct Caching<'a> {
     /// The index of its bucket in every CPU's table.
     pub(crate) slot: usize,
     /// Its depot. A named zone's does not move, and outlives its buckets.
@@ -57,7 +57,7 @@ pub(crate) enum Spilled {
 /// A heap's caches, over the arena that their tables and buckets come from. Nothing points into
 /// this value, so it may move.
 #[repr(C)]
-pub(crate) struct Caches<P, A: ?Sized = [Port]> {
+pub(crate) struct Caches<P, A: ?Sized = [Cache]> {
     /// The size classes' depots. They come first, and so start on a cache line.
     pub(crate) depots: [Depot; CLASSES],
     /// The raw memory.
@@ -68,11 +68,11 @@ pub(crate) struct Caches<P, A: ?Sized = [Port]> {
     pub(crate) share: Share,
     /// The platform of every lock and guard here.
     platform: Invariant<P>,
-    /// The way into each CPU's cache.
-    pub(crate) ports: Ports<A>,
+    /// Each CPU's cache.
+    pub(crate) cpus: Cpus<A>,
 }
 
-impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
+impl<P, const CPUS: usize> Caches<P, [Cache; CPUS]> {
     /// No memory and no caches, all zeroes.
     pub(crate) const fn new() -> Self {
         Self {
@@ -81,13 +81,13 @@ impl<P, const CPUS: usize> Caches<P, [Port; CPUS]> {
             named_slots: Gauge::new(0),
             share: Share::new(),
             platform: PhantomData,
-            ports: Ports::new(),
+            cpus: Cpus::new(),
         }
     }
 }
 
 impl<P: Platform> Caches<P> {
-    /// Takes an item of `line` after a miss. An empty bucket is half filled first: from the depot,
+    /// Takes an item of `zone` after a miss. An empty bucket is half filled first: from the depot,
     /// or else by `import`, which runs under the guard.
     ///
     /// # Safety
@@ -96,12 +96,12 @@ impl<P: Platform> Caches<P> {
     #[inline(always)]
     pub(crate) unsafe fn refill(
         &self,
-        line: &Line,
+        zone: &Caching,
         import: impl FnOnce(&mut [Place]) -> usize,
     ) -> Option<Item> {
-        self.with_own_bucket(line, |bucket| {
+        self.with_own_bucket(zone, |bucket| {
             if bucket.len() == 0 {
-                let fill = |places: &mut [Place]| match self.withdraw(line.depot, places) {
+                let fill = |places: &mut [Place]| match self.withdraw(zone.depot, places) {
                     0 => import(places),
                     count => count,
                 };
@@ -121,13 +121,13 @@ impl<P: Platform> Caches<P> {
     #[inline(always)]
     pub(crate) unsafe fn spill(
         &self,
-        line: &Line,
+        zone: &Caching,
         capacity: usize,
         item: Item,
         most: usize,
         overflow: impl FnOnce(&[Item]),
     ) -> Spilled {
-        let spilled = self.with_own_bucket(line, |bucket| {
+        let spilled = self.with_own_bucket(zone, |bucket| {
             if bucket.newest(1) == [item] {
                 return Some(Spilled::Twice);
             }
@@ -135,7 +135,7 @@ impl<P: Platform> Caches<P> {
                 let half = bucket.newest(bucket.depth() / 2);
                 // SAFETY: these are the bucket's newest items, and it gives up those that move.
                 unsafe {
-                    let mut moved = self.deposit(line, capacity, half);
+                    let mut moved = self.deposit(zone, capacity, half);
                     if moved == 0 {
                         moved = most.min(half.len());
                         overflow(bucket.newest(moved));
@@ -154,12 +154,12 @@ impl<P: Platform> Caches<P> {
         spilled.unwrap_or(Spilled::Refused)
     }
 
-    /// Puts the last of `items` in this CPU's bucket of `line`, as many as fit, and returns how many.
+    /// Puts the last of `items` in this CPU's bucket of `zone`, as many as fit, and returns how many.
     ///
     /// # Safety
     ///
     /// They are free items of the zone, and the caller gives up those that are taken.
-    pub(crate) unsafe fn keep(&self, line: &Line, items: &[Item]) -> usize {
+    pub(crate) unsafe fn keep(&self, zone: &Caching, items: &[Item]) -> usize {
         let push_all = |bucket: &Bucket| {
             items
                 .iter()
@@ -167,7 +167,7 @@ impl<P: Platform> Caches<P> {
                 .take_while(|&&it| bucket.push(it))
                 .count()
         };
-        self.with_own_bucket(line, |bucket| Some(push_all(bucket)))
+        self.with_own_bucket(zone, |bucket| Some(push_all(bucket)))
             .unwrap_or(0)
     }
 
@@ -177,23 +177,23 @@ impl<P: Platform> Caches<P> {
         depot.trips.set(depot.trips.get().wrapping_add(1));
         match depot.len.get() {
             0 => 0,
-            _ => depot.lock::<P>(&self.ports).take(places),
+            _ => depot.lock::<P>(&self.cpus).take(places),
         }
     }
 
-    /// Moves the last of `items` to the depot of `line`, as far as `capacity` and memory allow, and
+    /// Moves the last of `items` to the depot of `zone`, as far as `capacity` and memory allow, and
     /// returns how many.
     ///
     /// # Safety
     ///
     /// They are free items of the zone, and the caller gives up those that are taken.
     #[inline(never)]
-    pub(crate) unsafe fn deposit(&self, line: &Line, capacity: usize, items: &[Item]) -> usize {
-        let (depot, mut node) = (line.depot, None);
+    pub(crate) unsafe fn deposit(&self, zone: &Caching, capacity: usize, items: &[Item]) -> usize {
+        let (depot, mut node) = (zone.depot, None);
         depot.trips.set(depot.trips.get().wrapping_add(1));
         while node.is_some() || depot.len.get() < capacity {
-            let mut held = depot.lock::<P>(&self.ports);
-            let most = capacity.min(line.max_cached.saturating_sub(depot.claimed.get()));
+            let mut held = depot.lock::<P>(&self.cpus);
+            let most = capacity.min(zone.max_cached.saturating_sub(depot.claimed.get()));
             let count = items.len().min(most.saturating_sub(depot.len.get()));
             // SAFETY: a node has just been allocated, and the caller gives up the items.
             let moved = unsafe {
@@ -227,7 +227,7 @@ impl<P: Platform> Caches<P> {
     /// Frees the empty nodes of `depot`.
     pub(crate) fn free_spares(&self, depot: &Depot) {
         while depot.spares.get() > 0
-            && let Some(node) = { depot.lock::<P>(&self.ports).take_spare() }
+            && let Some(node) = { depot.lock::<P>(&self.cpus).take_spare() }
         {
             // SAFETY: the depot has given the node up, and all nodes are this arena's.
             unsafe { Node::free(node, &mut self.arena.lock::<P>()) };
@@ -236,57 +236,57 @@ impl<P: Platform> Caches<P> {
 
     /// Runs `work` with this CPU's guard, unless the caller has no cache or has interrupted its user.
     #[inline(always)]
-    fn with_own_port<R>(&self, work: impl FnOnce(&Port) -> Option<R>) -> Option<R> {
+    fn with_own_cache<R>(&self, work: impl FnOnce(&Cache) -> Option<R>) -> Option<R> {
         pinned::<P, _>(|| {
-            let port = P::Guard::attach::<P>(&self.ports)?;
-            if !P::Guard::try_enter::<P>(port) && !self.enter_new_port(port) {
+            let cache = P::Guard::attach::<P>(&self.cpus)?;
+            if !P::Guard::try_enter::<P>(cache) && !self.enter_new_cache(cache) {
                 return None;
             }
-            let result = work(port);
+            let result = work(cache);
             // SAFETY: the guard was taken above.
-            unsafe { P::Guard::leave(port) };
+            unsafe { P::Guard::leave(cache) };
             result
         })
     }
 
-    /// Takes the guard of `port` if that seemed held only because it has never been used.
+    /// Takes the guard of `cache` if that seemed held only because it has never been used.
     #[cold]
-    fn enter_new_port(&self, port: &Port) -> bool {
+    fn enter_new_cache(&self, cache: &Cache) -> bool {
         // Relaxed: only a hint, which is tested again under the lock.
-        if port.gate.load(Ordering::Relaxed).is_null() {
+        if cache.buckets.load(Ordering::Relaxed).is_null() {
             let _held = self.arena.lock::<P>();
-            return port.try_enter_locked::<P>();
+            return cache.try_enter_locked::<P>();
         }
-        P::Guard::collided::<P>(&self.ports);
+        P::Guard::collided::<P>(&self.cpus);
         false
     }
 
-    /// Runs `work` on this CPU's bucket of `line`, which is replaced first if its depth is out of
-    /// the line's bounds. Gives `None` if the CPU cannot have a bucket now.
+    /// Runs `work` on this CPU's bucket of `zone`, which is replaced first if its depth is out of
+    /// the zone's bounds. Gives `None` if the CPU cannot have a bucket now.
     #[inline(always)]
     fn with_own_bucket<R>(
         &self,
-        line: &Line,
+        zone: &Caching,
         work: impl FnOnce(&Bucket) -> Option<R>,
     ) -> Option<R> {
-        self.with_own_port(|port| {
+        self.with_own_cache(|cache| {
             // SAFETY: the guard is held.
-            let mut bucket = unsafe { Table::entered(port) }.bucket(slot_offset(line.slot));
-            if !(line.depth..=line.max_depth).contains(&bucket.map_or(0, Bucket::depth)) {
-                bucket = self.renew(port, line);
+            let mut bucket = unsafe { Table::entered(cache) }.bucket(slot_offset(zone.slot));
+            if !(zone.depth..=zone.max_depth).contains(&bucket.map_or(0, Bucket::depth)) {
+                bucket = self.renew(cache, zone);
             }
             work(bucket.filter(|bucket| bucket.depth() > 0)?)
         })
     }
 
-    /// Gives the caller's `port` a new, empty bucket of `line`, if it can. Any old one joins the depot.
+    /// Gives the caller's `cache` a new, empty bucket of `zone`, if it can. Any old one joins the depot.
     #[cold]
     #[inline(never)]
-    fn renew<'a>(&self, port: &'a Port, line: &Line) -> Option<&'a Bucket> {
+    fn renew<'a>(&self, cache: &'a Cache, zone: &Caching) -> Option<&'a Bucket> {
         let held = &mut self.arena.lock::<P>();
         // Relaxed: the lock guards the flag.
-        if !port.counted.load(Ordering::Relaxed) {
-            port.counted.store(true, Ordering::Relaxed);
+        if !cache.counted.load(Ordering::Relaxed) {
+            cache.counted.store(true, Ordering::Relaxed);
             self.share.cpus.add(1);
             self.set_share();
             if self.share.cpus.get() > 1 {
@@ -295,37 +295,39 @@ impl<P: Platform> Caches<P> {
             }
         }
         let slots = CLASSES + 2 * self.named_slots.get();
-        let table = match Table::of(port, held) {
-            Some(_) if port.is_closed() => return None,
+        let table = match Table::of(cache, held) {
+            Some(_) if cache.is_closed() => return None,
             Some(table) => table,
-            None => Table::make(port, held, slots)?,
+            None => Table::make(cache, held, slots)?,
         };
-        port.share.set(port.share.get().max(self.share.bytes.get()));
-        let Some(bucket) = table.bucket(slot_offset(line.slot)) else {
+        cache
+            .share
+            .set(cache.share.get().max(self.share.bytes.get()));
+        let Some(bucket) = table.bucket(slot_offset(zone.slot)) else {
             // The next request flushes this table, and makes a longer one.
-            port.close();
+            cache.close();
             return None;
         };
         // SAFETY: the guard and the lock are held.
-        unsafe { self.retire(held, line.slot, bucket) };
-        let mut depot = line.depot.lock::<P>(&self.ports);
+        unsafe { self.retire(held, zone.slot, bucket) };
+        let mut depot = zone.depot.lock::<P>(&self.cpus);
         // Each bucket that joins a depot leaves a node there, so each new one takes a node away.
         if let Some(spare) = depot.take_spare() {
             // SAFETY: the depot has given the node up.
             unsafe { Node::free(spare, held) };
         }
-        let cached = line.depot.claimed.get() + line.depot.len.get() + line.depth;
-        if line.depth == 0 || cached > line.max_cached {
+        let cached = zone.depot.claimed.get() + zone.depot.len.get() + zone.depth;
+        if zone.depth == 0 || cached > zone.max_cached {
             return None;
         }
-        let mut node = Node::alloc(held, line.depth)?;
-        line.depot.claimed.add(line.depth);
+        let mut node = Node::alloc(held, zone.depth)?;
+        zone.depot.claimed.add(zone.depth);
         // SAFETY: the node is fresh, and its header lies before its places.
         unsafe {
-            if line.slot >= CLASSES {
-                node.as_mut().link = ptr::from_ref(line.depot).cast_mut().cast();
+            if zone.slot >= CLASSES {
+                node.as_mut().link = ptr::from_ref(zone.depot).cast_mut().cast();
             }
-            bucket.install_places(Node::places(node), line.depth);
+            bucket.install_places(Node::places(node), zone.depth);
         }
         Some(bucket)
     }
@@ -351,7 +353,7 @@ impl<P: Platform> Caches<P> {
             header.len = bucket.len() as u32;
             depot.count_requests::<P>(bucket.requests());
             bucket.set_requests(0);
-            let mut held = depot.lock::<P>(&self.ports);
+            let mut held = depot.lock::<P>(&self.cpus);
             depot.claimed.sub(bucket.depth());
             match bucket.len() {
                 0 => Node::free(node, ranges),

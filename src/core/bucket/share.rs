@@ -95,14 +95,14 @@ impl<P: Platform> Caches<P> {
             }
         }
         // Only a hint is read, so the caller need not be pinned.
-        P::Guard::find::<P>(&self.ports).is_some_and(|port| port.share.get() > share.bytes.get())
+        P::Guard::find::<P>(&self.cpus).is_some_and(|cache| cache.share.get() > share.bytes.get())
     }
 
     /// Works the share out now, even if a shortage has set it to 0 for a while.
     #[cold]
     #[inline(never)]
     pub(crate) fn refresh_share(&self) {
-        if P::Guard::HAS_PORTS {
+        if P::Guard::HAS_CACHES {
             let _held = self.arena.lock::<P>();
             self.share.lean.set(0);
             self.set_share();

@@ -7,7 +7,7 @@ use super::stack::Node;
 use crate::core::arena::{Arena, Item, Place};
 use crate::core::size_class::QUANTUM;
 use crate::platform::Platform;
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 use crate::platform::sync::Gauge;
 
 /// The places in each of a stock's nodes.
@@ -52,8 +52,8 @@ impl Stock {
     /// # Safety
     ///
     /// It is a fresh block of [`Stock::NODE`], from the heap's arena.
-    pub(crate) unsafe fn widen<P: Platform>(&self, ports: &Ports, block: Item) {
-        let mut held = self.0.lock::<P>(ports);
+    pub(crate) unsafe fn widen<P: Platform>(&self, cpus: &Cpus, block: Item) {
+        let mut held = self.0.lock::<P>(cpus);
         // SAFETY: the caller gives up a block of the right length.
         unsafe { held.adopt(Node::write(block, DEPTH)) };
         self.0.claimed.add(DEPTH);
@@ -63,12 +63,12 @@ impl Stock {
     /// under its lock.
     pub(crate) fn narrow<P: Platform>(
         &self,
-        ports: &Ports,
+        cpus: &Cpus,
         arena: &Arena,
         needed: impl Fn() -> usize,
     ) {
         while self.places() > 0
-            && let mut held = self.0.lock::<P>(ports)
+            && let mut held = self.0.lock::<P>(cpus)
             && self.places() >= needed().saturating_add(DEPTH)
             && let Some(node) = held.take_spare()
         {
@@ -81,14 +81,14 @@ impl Stock {
 
     /// Takes the items of `other`, which nobody else uses, with the nodes that they are in.
     #[inline(never)] // Its places would lie on the stack under its caller's shortages too.
-    pub(crate) fn absorb<P: Platform>(&self, ports: &Ports, other: &Self) {
+    pub(crate) fn absorb<P: Platform>(&self, cpus: &Cpus, other: &Self) {
         let mut places = [Place::uninit(); DEPTH];
         while other.len() > 0 {
-            let mut from = other.0.lock::<P>(ports);
+            let mut from = other.0.lock::<P>(cpus);
             let (count, node) = (from.take(&mut places), from.take_spare());
             other.0.claimed.sub(DEPTH);
             drop(from);
-            let mut to = self.0.lock::<P>(ports);
+            let mut to = self.0.lock::<P>(cpus);
             self.0.claimed.add(DEPTH);
             // SAFETY: `other` has written that many places, and so emptied a node, which has room for
             // them all. It has given up both.
@@ -100,8 +100,8 @@ impl Stock {
     }
 
     /// Runs `work` under its lock.
-    pub(crate) fn locked<P: Platform, R>(&self, ports: &Ports, work: impl FnOnce() -> R) -> R {
-        let _held = self.0.lock::<P>(ports);
+    pub(crate) fn locked<P: Platform, R>(&self, cpus: &Cpus, work: impl FnOnce() -> R) -> R {
+        let _held = self.0.lock::<P>(cpus);
         work()
     }
 
@@ -109,7 +109,7 @@ impl Stock {
     /// that its lock guards.
     pub(crate) fn take<P: Platform>(
         &self,
-        ports: &Ports,
+        cpus: &Cpus,
         places: &mut [Place],
         reserve: Option<&Gauge>,
     ) -> usize {
@@ -117,7 +117,7 @@ impl Stock {
         if spare() == 0 {
             return 0;
         }
-        let mut held = self.0.lock::<P>(ports);
+        let mut held = self.0.lock::<P>(cpus);
         let count = places.len().min(spare());
         held.take(&mut places[..count])
     }
@@ -129,14 +129,14 @@ impl Stock {
     /// They are free items of its keg, and the caller gives up those that are taken.
     pub(crate) unsafe fn put<P: Platform>(
         &self,
-        ports: &Ports,
+        cpus: &Cpus,
         items: &[Item],
         most: usize,
     ) -> usize {
         if self.len() >= most {
             return 0;
         }
-        let mut held = self.0.lock::<P>(ports);
+        let mut held = self.0.lock::<P>(cpus);
         let count = items.len().min(most.saturating_sub(self.len()));
         // SAFETY: the caller gives the items up.
         unsafe { held.put(&items[items.len() - count..]) }

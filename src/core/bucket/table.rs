@@ -5,8 +5,8 @@
 //!
 //! A hit takes no lock, writes only to this CPU's cache, calls nothing, cannot panic and never
 //! touches the item. Whatever is rare is made to look like an empty bucket, and needs no test of its
-//! own. To stop a CPU's hits, another CPU *closes* its port: it points the gate at a static table
-//! whose buckets have no places.
+//! own. To stop a CPU's hits, another CPU *closes* its cache: it points [`Cache::buckets`] at a static
+//! table whose buckets have no places.
 
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -16,7 +16,7 @@ use super::Bucket;
 use crate::core::arena::{Item, Ranges};
 use crate::core::region::{padded, pointer};
 use crate::core::size_class::CLASSES;
-use crate::platform::guard::{Access, Port, Ports};
+use crate::platform::guard::{Access, Cache, Cpus};
 use crate::platform::sync::Ordering;
 use crate::platform::{CACHE_LINE, Platform};
 
@@ -36,7 +36,7 @@ struct Closed(Header, [Bucket; CLASSES]);
 // SAFETY: only hits use this table, and a hit writes to a bucket only if that has places.
 unsafe impl Sync for Closed {}
 
-/// The table that the gate of every closed port points to.
+/// The table that hits use in every closed cache.
 static CLOSED: Closed = Closed(
     Header {
         len: 0,
@@ -45,8 +45,8 @@ static CLOSED: Closed = Closed(
     [const { Bucket::new() }; CLASSES],
 );
 
-/// The gate of a closed port.
-const fn closed_gate() -> *mut u8 {
+/// The `buckets` of a closed cache.
+const fn closed_buckets() -> *mut u8 {
     let header = (&raw const CLOSED).cast::<Header>();
     header.wrapping_add(1).cast_mut().cast()
 }
@@ -57,10 +57,10 @@ pub(crate) const fn slot_offset(index: usize) -> usize {
     index * size_of::<Bucket>()
 }
 
-/// A table, as the address of its first bucket. It is valid while the guard of its open port is
+/// A table, as the address of its first bucket. It is valid while the guard of its open cache is
 /// held, or the arena's lock.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a>(NonNull<u8>, PhantomData<&'a Port>);
+pub(super) struct Table<'a>(NonNull<u8>, PhantomData<&'a Cache>);
 
 impl<'a> Table<'a> {
     /// The length of the block of a table with `slots` buckets.
@@ -68,29 +68,29 @@ impl<'a> Table<'a> {
         padded(size_of::<Header>() + slot_offset(slots))
     }
 
-    /// The table of `port`, if it has one. `_locked` is of its arena.
-    pub(super) fn of(port: &'a Port, _locked: &Ranges) -> Option<Self> {
+    /// The table of `cache`, if it has one. `_locked` is of its arena.
+    pub(super) fn of(cache: &'a Cache, _locked: &Ranges) -> Option<Self> {
         // Relaxed: the pointer is written only under the lock.
-        NonNull::new(port.table.load(Ordering::Relaxed)).map(|first| Self(first, PhantomData))
+        NonNull::new(cache.table.load(Ordering::Relaxed)).map(|first| Self(first, PhantomData))
     }
 
-    /// The table that the gate of `port` leads to, which may be the closed one.
+    /// The table that hits use in `cache`, which may be the closed one.
     ///
     /// # Safety
     ///
-    /// The caller holds the port's guard for `'a`.
+    /// The caller holds the cache's guard for `'a`.
     #[inline(always)]
-    pub(super) unsafe fn entered(port: &'a Port) -> Self {
-        // SAFETY: by the contract of `Access`, the gate of an entered port is not null. Relaxed:
+    pub(super) unsafe fn entered(cache: &'a Cache) -> Self {
+        // SAFETY: by the contract of `Access`, an entered cache has a table for hits. Relaxed:
         // the guard orders this with the writes that set up the table.
         Self(
-            unsafe { NonNull::new_unchecked(port.gate.load(Ordering::Relaxed)) },
+            unsafe { NonNull::new_unchecked(cache.buckets.load(Ordering::Relaxed)) },
             PhantomData,
         )
     }
 
-    /// Gives `port`, which has none, an open table of `slots` buckets, if memory is at hand.
-    pub(super) fn make(port: &'a Port, ranges: &mut Ranges, slots: usize) -> Option<Self> {
+    /// Gives `cache`, which has none, an open table of `slots` buckets, if memory is at hand.
+    pub(super) fn make(cache: &'a Cache, ranges: &mut Ranges, slots: usize) -> Option<Self> {
         let (at, _) = ranges.alloc_row(Self::bytes(slots), CACHE_LINE, 1)?;
         // SAFETY: the block is fresh. All zeroes is a valid header, and a bucket without places.
         let first = unsafe {
@@ -99,21 +99,21 @@ impl<'a> Table<'a> {
             pointer::<u8>(at + size_of::<Header>())
         };
         // Relaxed: the caller holds the lock and the guard, which order these for later holders.
-        port.quiet.store(false, Ordering::Relaxed);
-        port.table.store(first.as_ptr(), Ordering::Relaxed);
-        port.gate.store(first.as_ptr(), Ordering::Relaxed);
+        cache.quiet.store(false, Ordering::Relaxed);
+        cache.table.store(first.as_ptr(), Ordering::Relaxed);
+        cache.buckets.store(first.as_ptr(), Ordering::Relaxed);
         Some(Self(first, PhantomData))
     }
 
-    /// Frees the table of `port`.
+    /// Frees the table of `cache`.
     ///
     /// # Safety
     ///
-    /// The port is closed, nobody else is using the table, and no bucket has places.
-    pub(super) unsafe fn free(self, port: &Port, ranges: &mut Ranges) {
+    /// The cache is closed, nobody else is using the table, and no bucket has places.
+    pub(super) unsafe fn free(self, cache: &Cache, ranges: &mut Ranges) {
         // Relaxed: the pointer is written and followed only under the lock.
-        port.table.store(core::ptr::null_mut(), Ordering::Relaxed);
-        port.share.set(0);
+        cache.table.store(core::ptr::null_mut(), Ordering::Relaxed);
+        cache.share.set(0);
         let (at, len) = self.block();
         // SAFETY: `make` allocated that block, and nothing leads to it now.
         unsafe { ranges.release(at, len) }
@@ -152,32 +152,32 @@ impl<'a> Table<'a> {
     }
 }
 
-impl Port {
-    /// A closed port whose guard is free. The hosted guard needs this, since its `try_enter` does
-    /// not test `ready`, and so must never meet a null gate.
+impl Cache {
+    /// A closed cache whose guard is free. The hosted guard needs this, since its `try_enter` does
+    /// not test `ready`, and so must never meet a null `buckets`.
     #[cfg(feature = "std")]
     pub(crate) const fn closed() -> Self {
-        Self::with_gate(closed_gate(), true)
+        Self::with_buckets(closed_buckets(), true)
     }
 
-    /// Takes the guard of the caller's port, even for the first time, unless it is held. The caller
+    /// Takes the guard of the caller's cache, even for the first time, unless it is held. The caller
     /// holds the allocator's lock.
     pub(crate) fn try_enter_locked<P: Platform>(&self) -> bool {
         // Relaxed: the lock orders these calls, and leaving the guard publishes the store to hits.
-        if self.gate.load(Ordering::Relaxed).is_null() {
+        if self.buckets.load(Ordering::Relaxed).is_null() {
             // `ready` has been clear from the start, so nobody has entered, and the caller now
             // counts as the guard's holder.
-            self.gate.store(closed_gate(), Ordering::Relaxed);
+            self.buckets.store(closed_buckets(), Ordering::Relaxed);
             return true;
         }
         P::Guard::try_enter::<P>(self)
     }
 
-    /// Sends the owner's requests down the slow path, where it flushes its cache. The port has a
+    /// Sends the owner's requests down the slow path, where it flushes this cache. That has a
     /// table, and the caller holds the arena's lock.
     pub(crate) fn close(&self) {
-        // Relaxed: a request that still sees the old gate uses a table that is still there.
-        self.gate.store(closed_gate(), Ordering::Relaxed);
+        // Relaxed: a request that still sees the old pointer uses a table that is still there.
+        self.buckets.store(closed_buckets(), Ordering::Relaxed);
         self.share.set(usize::MAX);
     }
 
@@ -232,27 +232,27 @@ pub(crate) enum SlotAt {
 ///
 /// # Safety
 ///
-/// `at`, if `Fixed`, is within every table of these ports. `P` is their platform.
+/// `at`, if `Fixed`, is within every table of these caches. `P` is their platform.
 #[inline(always)]
 unsafe fn hit<P: Platform, R>(
-    ports: &Ports,
+    cpus: &Cpus,
     at: SlotAt,
     work: impl FnOnce(&Bucket) -> Option<R>,
 ) -> Option<R> {
     let _pin = Pin::<P>::new();
-    let port = P::Guard::find_for_hit::<P>(ports)?;
-    if !P::Guard::try_enter::<P>(port) {
+    let cache = P::Guard::find_for_hit::<P>(cpus)?;
+    if !P::Guard::try_enter::<P>(cache) {
         return None;
     }
     // SAFETY: the guard is held until it is left here. The caller promises that a fixed offset is
     // in range.
     unsafe {
-        let table = Table::entered(port);
+        let table = Table::entered(cache);
         let result = match at {
             SlotAt::Fixed(offset) => work(table.0.add(offset).cast().as_ref()),
             SlotAt::Named(offset) => table.bucket(offset).and_then(work),
         };
-        P::Guard::leave(port);
+        P::Guard::leave(cache);
         result
     }
 }
@@ -261,16 +261,16 @@ unsafe fn hit<P: Platform, R>(
 ///
 /// # Safety
 ///
-/// `at` is that of a live zone of these ports, and `P` is their platform.
+/// `at` is that of a live zone of these caches, and `P` is their platform.
 #[inline(always)]
 pub(crate) unsafe fn pop<P: Platform>(
-    ports: &Ports,
+    cpus: &Cpus,
     at: SlotAt,
     fits: impl FnOnce(Item) -> bool,
 ) -> Option<Item> {
-    // SAFETY: the caller promises a live zone's offset, and the platform of these ports.
+    // SAFETY: the caller promises a live zone's offset, and the platform of these caches.
     unsafe {
-        hit::<P, _>(ports, at, |bucket| {
+        hit::<P, _>(cpus, at, |bucket| {
             bucket.pop(fits).inspect(|_| bucket.count_request())
         })
     }
@@ -282,7 +282,7 @@ pub(crate) unsafe fn pop<P: Platform>(
 ///
 /// As for [`pop`]; `item` is that zone's, and is not used again if it was taken.
 #[inline(always)]
-pub(crate) unsafe fn push<P: Platform>(ports: &Ports, at: SlotAt, item: Item) -> bool {
-    // SAFETY: the caller promises a live zone's offset, and the platform of these ports.
-    unsafe { hit::<P, _>(ports, at, |bucket| bucket.push(item).then_some(())) }.is_some()
+pub(crate) unsafe fn push<P: Platform>(cpus: &Cpus, at: SlotAt, item: Item) -> bool {
+    // SAFETY: the caller promises a live zone's offset, and the platform of these caches.
+    unsafe { hit::<P, _>(cpus, at, |bucket| bucket.push(item).then_some(())) }.is_some()
 }

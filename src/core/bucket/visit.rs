@@ -10,7 +10,7 @@ use super::{Caches, Depot};
 use crate::core::arena::{Item, Ranges};
 use crate::core::size_class::QUANTUM;
 use crate::platform::Platform;
-use crate::platform::guard::{Access, Port};
+use crate::platform::guard::{Access, Cache};
 use crate::platform::inconsistency::{Inconsistency, ensure};
 use crate::platform::lock::Impatient;
 
@@ -65,17 +65,17 @@ unsafe fn show(
 impl<P: Platform> Caches<P> {
     /// Counts the items in CPUs' buckets at `slot`, as far as the caller has `patience` for locks.
     pub(crate) fn census(&self, slot: usize, patience: Option<&Impatient>) -> Census {
-        let (mut census, own) = (Census::default(), self.own_port());
-        for port in self.ports_in_use() {
+        let (mut census, own) = (Census::default(), self.own_cache());
+        for cache in self.caches_in_use() {
             if let Some(held) = self.arena.try_lock::<P>(patience)
                 && let Some(bucket) =
-                    Table::of(port, &held).and_then(|it| it.bucket(slot_offset(slot)))
+                    Table::of(cache, &held).and_then(|it| it.bucket(slot_offset(slot)))
             {
                 // Its CPU may be using it, so it is read once.
                 let len = bucket.len();
                 census.items += len;
                 census.hits = census.hits.wrapping_add(bucket.requests());
-                if !P::Guard::can_seize() && !own.is_some_and(|own| ptr::eq(own, port)) {
+                if !P::Guard::can_seize() && !own.is_some_and(|own| ptr::eq(own, cache)) {
                     census.out_of_reach += len;
                 }
             }
@@ -85,9 +85,9 @@ impl<P: Platform> Caches<P> {
 
     /// Shows `visit` the block of each CPU's table, with no items.
     pub(crate) fn visit_tables(&self, visit: &mut Visit) -> Result<(), Inconsistency> {
-        for port in self.ports_in_use() {
+        for cache in self.caches_in_use() {
             let held = &mut self.arena.lock::<P>();
-            if let Some((at, len)) = Table::of(port, held).map(Table::block) {
+            if let Some((at, len)) = Table::of(cache, held).map(Table::block) {
                 ensure(held.is_block(at, len), "a CPU's table is damaged", at)?;
                 visit(at, len, &[]);
             }
@@ -107,7 +107,7 @@ impl<P: Platform> Caches<P> {
             // The chain may change between holds, so the next node is found by counting.
             for nth in 0.. {
                 let held = &mut self.arena.lock::<P>();
-                let locked = depot.lock::<P>(&self.ports);
+                let locked = depot.lock::<P>(&self.cpus);
                 let mut node = locked.heads()[chain];
                 for _ in 0..nth {
                     // SAFETY: the depot owns its nodes, and an earlier round has shown this one.
@@ -123,24 +123,24 @@ impl<P: Platform> Caches<P> {
         let Some(slot) = slot.filter(|_| depot.claimed.get() > 0) else {
             return Ok(());
         };
-        let mut show_bucket = |port: &Port, ranges: &mut Ranges| {
-            let bucket = Table::of(port, ranges).and_then(|it| it.bucket(slot_offset(slot)));
+        let mut show_bucket = |cache: &Cache, ranges: &mut Ranges| {
+            let bucket = Table::of(cache, ranges).and_then(|it| it.bucket(slot_offset(slot)));
             match bucket.and_then(|bucket| bucket.node().zip(Some(bucket.len()))) {
-                // SAFETY: both callers hold the port's guard.
+                // SAFETY: both callers hold the cache's guard.
                 Some((node, len)) => unsafe { show(ranges, node, Some(len), visit) },
                 None => Ok(()),
             }
         };
         if !P::Guard::can_seize() {
-            let own = |port: &Port| Some(show_bucket(port, &mut self.arena.lock::<P>()));
-            return (self.own_port().and_then(|_| self.with_own_port(own))).unwrap_or(Ok(()));
+            let own = |cache: &Cache| Some(show_bucket(cache, &mut self.arena.lock::<P>()));
+            return (self.own_cache().and_then(|_| self.with_own_cache(own))).unwrap_or(Ok(()));
         }
-        for port in self.ports_in_use() {
+        for cache in self.caches_in_use() {
             let held = &mut self.arena.lock::<P>();
-            if Table::of(port, held).is_some() && P::Guard::try_seize::<P>(port) {
-                let shown = show_bucket(port, held);
+            if Table::of(cache, held).is_some() && P::Guard::try_seize::<P>(cache) {
+                let shown = show_bucket(cache, held);
                 // SAFETY: it has just been seized.
-                unsafe { P::Guard::unseize(port) };
+                unsafe { P::Guard::unseize(cache) };
                 shown?;
             }
         }

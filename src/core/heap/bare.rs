@@ -175,7 +175,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     #[inline(never)]
     fn shortage(&self, need: &Need, flags: AllocFlags, attempt: &mut dyn FnMut() -> bool) {
         self.supply
-            .shortage::<P>((&self.arena, &()), (need, flags), attempt);
+            .shortage::<P>(&self.arena, &(), need, flags, attempt);
     }
 
     /// Allocates a block of `layout` as `flags` say, without waiting.

@@ -88,8 +88,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// That is the slot of the layout's class.
     #[inline(always)]
     unsafe fn pop(&self, slot: SlotAt, layout: Layout) -> Option<Item> {
-        // SAFETY: the slot is a size class's, and the ports are this platform's.
-        let block = unsafe { bucket::pop::<P>(self.ports(), slot, |it| is_aligned(it, layout)) }?;
+        // SAFETY: the slot is a size class's, and the caches are this platform's.
+        let block = unsafe { bucket::pop::<P>(self.cpus(), slot, |it| is_aligned(it, layout)) }?;
         if asan::ON {
             asan::unpoison(block.addr().get(), block_len(layout.size()));
         }
@@ -118,8 +118,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         if asan::ON {
             asan::poison(block.addr().get(), block_len(size));
         }
-        // SAFETY: the caller gives the block up, and the ports are this platform's.
-        unsafe { bucket::push::<P>(self.ports(), slot, block) }
+        // SAFETY: the caller gives the block up, and the caches are this platform's.
+        unsafe { bucket::push::<P>(self.cpus(), slot, block) }
     }
 
     /// Allocates a block of `layout` as `flags` say, for a caller that can cope with a refusal.

@@ -5,14 +5,14 @@ use core::alloc::GlobalAlloc;
 use super::Core;
 use crate::core::source::Source;
 use crate::platform::Platform;
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 
 /// A handle on the heap that a zone, context or pool lives in: a reference to any
 /// [`HeapOn`](crate::HeapOn), or a `HostedHeap`. This trait is sealed.
 ///
 /// ```compile_fail,E0624
 /// fn inside(heap: impl umalloc::HeapRef) {
-///     heap.ports();
+///     heap.cpus();
 /// }
 /// ```
 #[expect(
@@ -39,8 +39,8 @@ pub(crate) unsafe trait Backing {
     /// The heap, for blocks of any size.
     fn heap(&self) -> &Self::Heap;
 
-    /// The ports, for a hit.
-    fn ports(&self) -> &Ports;
+    /// The caches, for a hit.
+    fn cpus(&self) -> &Cpus;
 
     /// Everything, for the slow path.
     fn core(&self) -> &Core<Self::Platform, Self::Source>;

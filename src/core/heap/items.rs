@@ -65,7 +65,8 @@ impl<P: Platform, S: Source> Core<P, S> {
     #[inline(always)]
     pub(crate) unsafe fn new_record<C: Callbacks + 'static>(
         &self,
-        (config, flags): (&ZoneConfig, AllocFlags),
+        config: &ZoneConfig,
+        flags: AllocFlags,
         callbacks: impl FnOnce() -> C,
         keeps_state: bool,
         primary: Option<NonNull<Record>>,
@@ -249,8 +250,8 @@ impl<P: Platform, S: Source> Core<P, S> {
         need: &Need,
         attempt: &mut dyn FnMut() -> bool,
     ) {
-        let memory = (arena, source, &OnKeg(self, zone));
-        (self.supply.hooks).shortage::<P, _>(memory, (need, true), attempt);
+        let caches = &OnKeg(self, zone);
+        (self.supply.hooks).shortage::<P, _>(arena, source, caches, need, true, attempt);
     }
 
     /// Gives `stock` more places.
@@ -258,7 +259,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let block = self.alloc_metadata(Stock::NODE, AllocFlags::empty());
         // SAFETY: the block is fresh, and has a node's layout.
         block
-            .map(|block| unsafe { stock.widen::<P>(&self.zones.caches.ports, block) })
+            .map(|block| unsafe { stock.widen::<P>(&self.zones.caches.cpus, block) })
             .ok_or(AllocError::OutOfMemory)
     }
 
@@ -294,7 +295,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             zone.record
                 .keg_record()
                 .stock
-                .absorb::<P>(zone.ports(), &fresh);
+                .absorb::<P>(zone.cpus(), &fresh);
         }
         zone.unstock(&fresh);
         if result.is_err() {

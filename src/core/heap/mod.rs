@@ -37,7 +37,7 @@ use super::zone::Zones;
 use crate::core::debug::Ledger;
 use crate::core::source::{Claimable, NoSource, Source, StaticMemory};
 use crate::platform::callout::Callout;
-use crate::platform::guard::{Port, Ports};
+use crate::platform::guard::{Cache, Cpus};
 use crate::platform::sync::{AtomicUsize, Gauge};
 use crate::platform::{Invariant, Platform, Portable};
 use shortage::Supply;
@@ -81,14 +81,14 @@ pub type KernelHeap<C = crate::platform::AnyCpu, S = NoSource, const CPUS: usize
 /// blocks. Dropping it gives wholly free chunks back to the source and leaks the rest.
 pub struct HeapOn<P: Platform, S: Source = NoSource, const CPUS: usize = 32> {
     /// Everything.
-    core: Core<P, S, [Port; CPUS]>,
+    core: Core<P, S, [Cache; CPUS]>,
     /// The platform and the source stay what they are.
     invariant: Invariant<(P, S)>,
 }
 
 /// All of a heap, whatever its number of CPUs, so that each slow path is compiled once. Nothing points
 /// into it, so it may move.
-pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
+pub(crate) struct Core<P, S, A: ?Sized = [Cache]> {
     /// Where more memory comes from.
     pub(crate) supply: Supply<S>,
     /// Calls in progress of the actions that zones run when they meet their limits.
@@ -109,7 +109,7 @@ pub(crate) struct Core<P, S, A: ?Sized = [Port]> {
     pub(crate) zones: Zones<P, A>,
 }
 
-impl<P: Platform, S, const CPUS: usize> Core<P, S, [Port; CPUS]> {
+impl<P: Platform, S, const CPUS: usize> Core<P, S, [Cache; CPUS]> {
     /// A heap with nothing in it; all zeroes without `initial` memory.
     const fn new(source: S, initial: Option<&'static Claimable>) -> Self {
         Self {
@@ -186,10 +186,10 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         &self.core
     }
 
-    /// The ports, for a hit.
+    /// The caches, for a hit.
     #[inline(always)]
-    pub(crate) fn ports(&self) -> &Ports {
-        &self.core.zones.caches.ports
+    pub(crate) fn cpus(&self) -> &Cpus {
+        &self.core.zones.caches.cpus
     }
 
     /// The raw memory.
@@ -236,8 +236,8 @@ unsafe impl<P: Platform, S: Source, const CPUS: usize> Backing for &HeapOn<P, S,
     }
 
     #[inline(always)]
-    fn ports(&self) -> &Ports {
-        HeapOn::ports(self)
+    fn cpus(&self) -> &Cpus {
+        HeapOn::cpus(self)
     }
 
     #[inline]

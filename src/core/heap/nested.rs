@@ -59,7 +59,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Whether one of `who` holds one of the locks that a miss takes.
     #[inline(always)]
     fn holds_for_miss(&self, who: Suspects) -> bool {
-        let in_depot = (self.zones.caches.ports.depot_flag(who.cpu))
+        let in_depot = (self.zones.caches.cpus.depot_flag(who.cpu))
             // Relaxed: what matters is this CPU's own store.
             .is_some_and(|flag| who.include(flag.load(Ordering::Relaxed)));
         in_depot || self.arena().is_held_by(who) || self.ledger.is_held_by(who)

@@ -13,7 +13,7 @@ use crate::core::size_class::SizeClass;
 use crate::core::source::{Policy, Source};
 use crate::core::zone::NamedZone;
 use crate::platform::Platform;
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 
 /// The most times that one reclaim goes round, since a `fini` hook may free to another zone.
 const ROUNDS: usize = 8;
@@ -34,12 +34,12 @@ pub enum Reclaim {
 
 impl Reclaim {
     /// How many items this level takes from `depot`.
-    fn takes_from<P: Platform>(self, depot: &Depot, ports: &Ports) -> usize {
+    fn takes_from<P: Platform>(self, depot: &Depot, cpus: &Cpus) -> usize {
         if self != Self::Trim {
             return depot.len.get();
         }
         // Draining lowers the new mark to what is left.
-        let (_held, idle) = (depot.lock::<P>(ports), depot.idle.get());
+        let (_held, idle) = (depot.lock::<P>(cpus), depot.idle.get());
         depot.idle.set(depot.len.get());
         idle
     }
@@ -87,7 +87,7 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// Drains `zone` as `level` says, and frees what its keg has in stock.
     #[inline]
     pub(super) fn drain_zone(&self, zone: &NamedZone<P>, level: Reclaim) {
-        zone.drain(level.takes_from::<P>(&zone.record.depot, zone.ports()));
+        zone.drain(level.takes_from::<P>(&zone.record.depot, zone.cpus()));
         zone.trim_stock();
         self.trim_spares(zone);
     }
@@ -117,7 +117,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         }
         let depots = &self.zones.caches.depots;
         self.zones.drain_classes(&|class| {
-            level.takes_from::<P>(&depots[class.index()], &self.zones.caches.ports)
+            level.takes_from::<P>(&depots[class.index()], &self.zones.caches.cpus)
         });
     }
 

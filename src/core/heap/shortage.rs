@@ -71,8 +71,11 @@ impl LowMemory {
     #[inline(always)]
     pub(super) fn shortage<P: Platform, S: Source + ?Sized>(
         &self,
-        (arena, source, caches): (&Arena, &S, &(impl Cached + ?Sized)),
-        (need, borrows): (&Need, bool),
+        arena: &Arena,
+        source: &S,
+        caches: &(impl Cached + ?Sized),
+        need: &Need,
+        borrows: bool,
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let lends = borrows && Policy::of(source).lends;
@@ -206,14 +209,16 @@ impl<S: Source> Supply<S> {
     #[inline(always)]
     pub(super) fn shortage<P: Platform>(
         &self,
-        (arena, caches): (&Arena, &(impl Cached + ?Sized)),
-        (need, flags): (&Need, AllocFlags),
+        arena: &Arena,
+        caches: &(impl Cached + ?Sized),
+        need: &Need,
+        flags: AllocFlags,
         attempt: &mut dyn FnMut() -> bool,
     ) {
         let is_served = self.claim::<P>(arena, None) && attempt();
         if !is_served && flags.may_reclaim() {
             self.hooks
-                .shortage::<P, S>((arena, &self.source, caches), (need, true), attempt);
+                .shortage::<P, S>(arena, &self.source, caches, need, true, attempt);
         } else if !is_served && self.source.pages().is_some() {
             borrow_for::<P, S>(arena, &self.source, need, attempt);
         }
@@ -286,7 +291,7 @@ impl<P: Platform, S: Source> Core<P, S> {
         let total = self.arena().total.get();
         self.note_available();
         self.supply
-            .shortage::<P>((self.arena(), self), (need, flags), attempt);
+            .shortage::<P>(self.arena(), self, need, flags, attempt);
         if self.arena().total.get() > total {
             self.zones.caches.refresh_share();
         }
@@ -316,8 +321,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
             is_served
         };
         if core.may_lock_any(AllocFlags::empty()) && !attempt() {
-            let heap = (core.arena(), source, core);
-            (core.supply.hooks).shortage::<P, S>(heap, (&need.into(), false), attempt);
+            let need = &need.into();
+            (core.supply.hooks).shortage::<P, S>(core.arena(), source, core, need, false, attempt);
         }
         is_served
     }

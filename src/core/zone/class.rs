@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU8;
 
 use super::{AllocFlags, Handful, NO_ITEMS, Zones, free_to_keg, written};
 use crate::core::arena::{BATCH, Item, Keg, Place, Shape};
-use crate::core::bucket::{Line, Reach, Spilled};
+use crate::core::bucket::{Caching, Reach, Spilled};
 use crate::core::debug::{self, Frame};
 use crate::core::size_class::SizeClass;
 use crate::platform::fault::BadFree;
@@ -36,9 +36,9 @@ impl Class {
 impl<P: Platform> Zones<P> {
     /// How the caches see `class`.
     #[inline(always)]
-    fn class_line(&self, class: SizeClass) -> Line<'_> {
+    fn class_caching(&self, class: SizeClass) -> Caching<'_> {
         let depth = self.caches.share.depth(class.size());
-        Line {
+        Caching {
             slot: class.index(),
             depot: &self.caches.depots[class.index()],
             depth,
@@ -89,9 +89,10 @@ impl<P: Platform> Zones<P> {
         }
         let import = |places: &mut [Place]| {
             let (mut held, most) = (self.caches.arena.lock::<P>(), places.len().min(BATCH));
-            // The alignment of a new row of blocks, and whether a new slab may be made.
-            let terms = (Some(1 << shift), held.is_ample());
-            let count = zone.keg.fill(&mut held, shape, terms, &mut places[..most]);
+            let (align, is_ample) = (Some(1 << shift), held.is_ample());
+            let count = zone
+                .keg
+                .fill(&mut held, shape, align, is_ample, &mut places[..most]);
             drop(held);
             // SAFETY: the keg has written that many, and nobody else has seen them.
             unsafe { self.prepare(class, written(places, count)) };
@@ -101,7 +102,7 @@ impl<P: Platform> Zones<P> {
         unsafe {
             self.if_aligned(
                 class,
-                self.caches.refill(&self.class_line(class), import)?,
+                self.caches.refill(&self.class_caching(class), import)?,
                 align,
             )
         }
@@ -113,12 +114,13 @@ impl<P: Platform> Zones<P> {
         let mut place = [Place::uninit()];
         // SAFETY: the place is read only once the depot or the keg has written it. The item is ours.
         unsafe {
-            if depot.len.get() == 0 || depot.lock::<P>(&self.caches.ports).take(&mut place) == 0 {
+            if depot.len.get() == 0 || depot.lock::<P>(&self.caches.cpus).take(&mut place) == 0 {
                 let fill = || {
                     keg.fill(
                         &mut self.caches.arena.lock::<P>(),
                         Shape::of(class),
-                        (None, false),
+                        None,
+                        false,
                         &mut place,
                     )
                 };
@@ -155,12 +157,12 @@ impl<P: Platform> Zones<P> {
     /// It is a live item of `class`, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free_missed(&self, class: SizeClass, item: Item) {
-        let line = self.class_line(class);
+        let caching = self.class_caching(class);
         let capacity = self.caches.share.capacity(class.size(), false);
         // SAFETY: the caller gives up the item, and the bucket those that overflow.
         unsafe {
             let overflow = |items: &[Item]| self.release(class, items);
-            match self.caches.spill(&line, capacity, item, BATCH, overflow) {
+            match self.caches.spill(&caching, capacity, item, BATCH, overflow) {
                 Spilled::Cached => {}
                 Spilled::Refused => self.release(class, &[item]),
                 Spilled::Twice => {
@@ -202,7 +204,7 @@ impl<P: Platform> Zones<P> {
             while left > 0
                 && let count @ 1.. = {
                     depot
-                        .lock::<P>(&self.caches.ports)
+                        .lock::<P>(&self.caches.cpus)
                         .take(&mut items[..left.min(NO_ITEMS.len())])
                 }
             {

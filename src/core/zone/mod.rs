@@ -36,7 +36,7 @@ use super::bucket::Caches;
 use crate::core::size_class::CLASSES;
 use crate::platform::Platform;
 use crate::platform::fault::BadFree;
-use crate::platform::guard::Port;
+use crate::platform::guard::Cache;
 use crate::platform::sync::Gauge;
 use class::Class;
 use registry::Registry;
@@ -87,7 +87,7 @@ unsafe fn free_to_keg<P: Platform>(
 
 /// All zones of one heap, over the caches that they share. Nothing points into this value, so it
 /// may move.
-pub(crate) struct Zones<P, A: ?Sized = [Port]> {
+pub(crate) struct Zones<P, A: ?Sized = [Cache]> {
     /// The size classes.
     pub(crate) classes: [Class; CLASSES],
     /// The bytes in live blocks that are too large for a class. The arena's lock guards it.
@@ -98,7 +98,7 @@ pub(crate) struct Zones<P, A: ?Sized = [Port]> {
     pub(crate) caches: Caches<P, A>,
 }
 
-impl<P, const CPUS: usize> Zones<P, [Port; CPUS]> {
+impl<P, const CPUS: usize> Zones<P, [Cache; CPUS]> {
     /// No memory and no named zones, all zeroes.
     pub(crate) const fn new() -> Self {
         Self {

@@ -2,10 +2,10 @@
 
 use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, Record, Zones, written};
 use crate::core::arena::{BATCH, Item, Place};
-use crate::core::bucket::{Line, MIN_DEPTH, Reach, Spilled};
+use crate::core::bucket::{Caching, MIN_DEPTH, Reach, Spilled};
 use crate::core::size_class::QUANTUM;
 use crate::platform::fault::BadFree;
-use crate::platform::guard::{Access, Ports};
+use crate::platform::guard::{Access, Cpus};
 use crate::platform::lock::PATIENCE;
 use crate::platform::{FaultKind, Platform, sync};
 
@@ -34,10 +34,10 @@ impl<P: Platform> Zones<P> {
 }
 
 impl<'a, P: Platform> NamedZone<'a, P> {
-    /// The ports of its heap.
+    /// The caches of its heap.
     #[inline]
-    pub(crate) fn ports(&self) -> &Ports {
-        &self.zones.caches.ports
+    pub(crate) fn cpus(&self) -> &Cpus {
+        &self.zones.caches.cpus
     }
 
     /// Its name.
@@ -60,7 +60,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// How the caches see it. Its buckets grow with the items that it has, so a small zone is cheap.
     #[inline(never)]
-    fn line(&self) -> Line<'a> {
+    fn caching(&self) -> Caching<'a> {
         let record = self.record;
         let (limit, max_cached) = (record.limit.get(), record.max_cached.get());
         let max_depth = if record.at_limit.get() != 0 || self.reserve_lack() > 0 {
@@ -70,7 +70,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             by_share.min(limit.min(max_cached) / LIMIT_PARTS) & !1
         };
         let by_items = record.items.get().min(max_depth).next_power_of_two();
-        Line {
+        Caching {
             slot: record.slot(),
             depot: &record.depot,
             depth: by_items.max(MIN_DEPTH).min(max_depth),
@@ -104,7 +104,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             0
         };
         // SAFETY: nothing is imported under the guard, where no hook may run.
-        match unsafe { self.zones.caches.refill(&self.line(), note_room) } {
+        match unsafe { self.zones.caches.refill(&self.caching(), note_room) } {
             Some(item) => Ok(item),
             None => self.take(&mut { NO_ITEMS }[..vacant.clamp(1, HANDFUL)], flags),
         }
@@ -123,7 +123,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // What cannot be cached goes back through `fini`, which such a request may not run.
         let is_hurried = flags.contains(AllocFlags::NO_RECLAIM) && record.has_hooks;
         let wanted = {
-            let mut depot = record.depot.lock::<P>(self.ports());
+            let mut depot = record.depot.lock::<P>(self.cpus());
             let (items, limit) = (record.items.get(), record.limit.get());
             let in_use = items - record.depot.len.get();
             if in_use >= limit {
@@ -156,10 +156,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             let kept = if extra.is_empty() {
                 0
             } else {
-                self.zones.caches.keep(&self.line(), extra)
+                self.zones.caches.keep(&self.caching(), extra)
             };
             if wanted > 1 || items.is_empty() {
-                let _depot = record.depot.lock::<P>(self.ports());
+                let _depot = record.depot.lock::<P>(self.cpus());
                 record.depot.claimed.sub(wanted - 1);
                 record.items.sub(wanted - items.len().min(1) - kept);
             }
@@ -175,7 +175,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// `item` is a live item of this zone, and is not used again.
     #[inline(never)]
     pub(crate) unsafe fn free(&self, item: Item) {
-        let (caches, line, capacity) = (&self.zones.caches, self.line(), self.capacity());
+        let (caches, caching, capacity) = (&self.zones.caches, self.caching(), self.capacity());
         // The items wait here until the guard is left, since no hook may run under it.
         let (mut leaving, mut count) = (NO_ITEMS, 0);
         let mut overflow = |items: &[Item]| {
@@ -184,10 +184,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         };
         // SAFETY: the caller gives up the item, and the bucket those that overflow.
         unsafe {
-            match caches.spill(&line, capacity, item, HANDFUL, &mut overflow) {
+            match caches.spill(&caching, capacity, item, HANDFUL, &mut overflow) {
                 Spilled::Cached => {}
-                Spilled::Refused if !self.record.depot.is_newest::<P>(self.ports(), item) => {
-                    if caches.deposit(&line, capacity, &[item]) == 0 {
+                Spilled::Refused if !self.record.depot.is_newest::<P>(self.cpus(), item) => {
+                    if caches.deposit(&caching, capacity, &[item]) == 0 {
                         overflow(&[item]);
                     }
                 }
@@ -202,7 +202,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Stops counting `count` items that the caller is about to release.
     pub(crate) fn uncount(&self, count: usize) {
-        let _depot = self.record.depot.lock::<P>(self.ports());
+        let _depot = self.record.depot.lock::<P>(self.cpus());
         // After a bad free, which the keg is about to report, there may be fewer.
         (self.record.items).set(self.record.items.get().saturating_sub(count));
     }
@@ -213,7 +213,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let (record, mut items) = (self.record, NO_ITEMS);
         let mut left = most.min(record.depot.len.get());
         while left > 0
-            && let mut depot = record.depot.lock::<P>(self.ports())
+            && let mut depot = record.depot.lock::<P>(self.cpus())
             && let count @ 1.. = depot.take(&mut items[..left.min(HANDFUL)])
         {
             // Both counts change at once, so that a zone being destroyed never sees these as in use.
@@ -233,7 +233,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             return;
         }
         // The list and the count change at once, as in `drain`.
-        let depot = record.depot.lock::<P>(self.ports());
+        let depot = record.depot.lock::<P>(self.cpus());
         let items = record.deferred.take::<P>();
         (record.items).set(record.items.get().saturating_sub(items.clone().count()));
         drop(depot);
@@ -270,7 +270,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Changes the maximum of items; `usize::MAX` is none.
     pub(crate) fn set_limit(&self, limit: usize) {
-        let (record, depot) = (self.record, self.record.depot.lock::<P>(self.ports()));
+        let (record, depot) = (self.record, self.record.depot.lock::<P>(self.cpus()));
         let is_lower = limit < record.limit.get();
         record.limit.set(limit);
         record.at_limit.set(usize::from(record.items.get() > limit));
@@ -284,7 +284,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
 
     /// Changes the maximum of cached items, and empties the caches; `usize::MAX` is none.
     pub(crate) fn set_max_cached(&self, items: usize) {
-        let depot = self.record.depot.lock::<P>(self.ports());
+        let depot = self.record.depot.lock::<P>(self.cpus());
         self.record.max_cached.set(items);
         drop(depot);
         self.flush(Reach::Others);
@@ -302,7 +302,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // A flush on another CPU has finished with this zone once the arena's lock has been held.
         drop(self.zones.caches.arena.lock::<P>());
         self.drain(usize::MAX);
-        let _depot = self.record.depot.lock::<P>(self.ports());
+        let _depot = self.record.depot.lock::<P>(self.cpus());
         self.record.items.get()
     }
 }

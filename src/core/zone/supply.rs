@@ -133,7 +133,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let (owner, may_dip) = (self.owner(), flags.contains(AllocFlags::USE_RESERVE));
         let stocked = owner
             .stock
-            .take::<P>(self.ports(), places, Some(&owner.reserve));
+            .take::<P>(self.cpus(), places, Some(&owner.reserve));
         if stocked > 0 {
             return Ok(stocked);
         }
@@ -145,7 +145,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         }
         match self.make(places, flags) {
             Err(_)
-                if may_dip && owner.stock.take::<P>(self.ports(), &mut places[..1], None) == 1 =>
+                if may_dip && owner.stock.take::<P>(self.cpus(), &mut places[..1], None) == 1 =>
             {
                 // Frees restore the reserve only if they meet no bucket.
                 let slot = (!owner.has_secondaries()).then(|| owner.slot());
@@ -171,7 +171,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // SAFETY: `make` has written that many, and each goes to the stock or is unmade.
         unsafe {
             let items = written(places, count);
-            let taken = stock.put::<P>(self.ports(), items, usize::MAX);
+            let taken = stock.put::<P>(self.cpus(), items, usize::MAX);
             self.unmake(&items[..count - taken]);
             Ok(taken)
         }
@@ -191,13 +191,15 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let mut held = arena.lock::<P>();
         // A new slab adds at most half as many items again as the keg has lent.
         let is_large = owner.keg.lent.get().saturating_mul(shape.size) >= 2 * SLAB;
-        let terms = (
-            may_grow.then_some(layout.align()),
-            may_grow && is_large && held.is_ample(),
+        let may_add_slabs = may_grow && is_large && held.is_ample();
+        let (align, keg) = (may_grow.then_some(layout.align()), &owner.keg);
+        let mut count = keg.fill(
+            &mut held,
+            shape,
+            align,
+            may_add_slabs,
+            &mut places[..wanted],
         );
-        let mut count = owner
-            .keg
-            .fill(&mut held, shape, terms, &mut places[..wanted]);
         drop(held);
         if count == 0
             && may_grow
@@ -239,9 +241,9 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 .alloc_metadata::<P>(Stock::NODE.size(), Stock::NODE.align())
         {
             // SAFETY: the block is fresh, and has a node's layout.
-            unsafe { owner.stock.widen::<P>(self.ports(), block) };
+            unsafe { owner.stock.widen::<P>(self.cpus(), block) };
         }
-        owner.stock.locked::<P, _>(self.ports(), || {
+        owner.stock.locked::<P, _>(self.cpus(), || {
             let booked = wanted.min(owner.stock.places() - owner.made.get());
             owner.made.add(booked);
             booked
@@ -253,7 +255,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         if self.never_frees() && count > 0 {
             self.owner()
                 .stock
-                .locked::<P, _>(self.ports(), || self.owner().made.sub(count));
+                .locked::<P, _>(self.cpus(), || self.owner().made.sub(count));
         }
     }
 
@@ -274,9 +276,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             match self.record.callbacks().store() {
                 _ if items.is_empty() => {}
                 Some(store) => no_unwind(|| store.release(items)),
-                None => self.unmake(
-                    &items[..items.len() - owner.stock.put::<P>(self.ports(), items, most)],
-                ),
+                None => self
+                    .unmake(&items[..items.len() - owner.stock.put::<P>(self.cpus(), items, most)]),
             }
         }
     }
@@ -315,14 +316,14 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         let reserve = core::ptr::eq(stock, &owner.stock).then_some(&owner.reserve);
         // Bounded, since other CPUs may go on adding.
         for _ in 0..stock.len().div_ceil(HANDFUL) {
-            let count @ 1.. = stock.take::<P>(self.ports(), &mut items, reserve) else {
+            let count @ 1.. = stock.take::<P>(self.cpus(), &mut items, reserve) else {
                 break;
             };
             // SAFETY: the stock has written that many, and given them up.
             unsafe { self.unmake(written(&items, count)) };
         }
         if reserve.is_none() {
-            stock.narrow::<P>(self.ports(), &self.zones.caches.arena, || 0);
+            stock.narrow::<P>(self.cpus(), &self.zones.caches.arena, || 0);
         }
         self.narrow_stock();
     }
@@ -330,7 +331,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Frees the nodes that its keg's stock does not need.
     fn narrow_stock(&self) {
         let owner = self.owner();
-        (owner.stock).narrow::<P>(self.ports(), &self.zones.caches.arena, || {
+        (owner.stock).narrow::<P>(self.cpus(), &self.zones.caches.arena, || {
             owner.reserve.get().max(owner.made.get())
         });
     }
@@ -338,7 +339,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Changes how many items of the stock are the reserve, and returns the old number.
     pub(crate) fn set_reserve(&self, items: usize) -> usize {
         let owner = self.owner();
-        owner.stock.locked::<P, _>(self.ports(), || {
+        owner.stock.locked::<P, _>(self.cpus(), || {
             let old = owner.reserve.get();
             owner.reserve.set(items);
             old
@@ -349,7 +350,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// own shortages.
     pub(crate) fn spare_stock(&self, begins: bool) {
         let owner = self.owner();
-        owner.stock.locked::<P, _>(self.ports(), || match begins {
+        owner.stock.locked::<P, _>(self.cpus(), || match begins {
             true => owner.stocking.add(1),
             false => owner.stocking.sub(1),
         });

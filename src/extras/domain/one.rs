@@ -6,7 +6,7 @@ use core::fmt;
 use crate::core::source::NoSource;
 use crate::core::{Backing, Core, HeapRef, ZoneStats};
 use crate::platform::Platform;
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 use crate::{HeapOn, TooManyHooks, Totals};
 
 /// One domain of a set. It is a [`HeapRef`], so zones, pools and contexts of every kind can live
@@ -82,8 +82,8 @@ unsafe impl<P: Platform, const CPUS: usize> Backing for Domain<'_, P, CPUS> {
     }
 
     #[inline]
-    fn ports(&self) -> &Ports {
-        self.heap.ports()
+    fn cpus(&self) -> &Cpus {
+        self.heap.cpus()
     }
 
     #[inline]

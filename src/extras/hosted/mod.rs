@@ -21,7 +21,7 @@ pub use threads::model::Numbered;
 
 use crate::core::source::{PAGE, Policy, Source};
 use crate::core::{Backing, Core, HeapOn, HeapRef};
-use crate::platform::guard::Ports;
+use crate::platform::guard::Cpus;
 use threads::Threads;
 
 /// The largest chunk that is taken ahead of need. Pages cost nothing until they are touched.
@@ -67,7 +67,7 @@ unsafe impl Source for OsSource {
     }
 }
 
-/// The process's heap. Its ports belong to threads, so it needs none for CPU numbers.
+/// The process's heap. Its caches belong to threads, so it needs none for CPU numbers.
 static HEAP: HeapOn<Threads, OsSource, 0> = HeapOn::with_source(OsSource);
 
 /// The process's one hosted heap. Every value is a handle on it, and dereferences to its
@@ -154,8 +154,8 @@ macro_rules! impl_heap_ref {
             }
 
             #[inline]
-            fn ports(&self) -> &Ports {
-                HEAP.ports()
+            fn cpus(&self) -> &Cpus {
+                HEAP.cpus()
             }
 
             #[inline]

@@ -52,7 +52,7 @@ const UNMODELLED: [(&str, &str); 16] = [
     // Loom has no `fork`, and its threads are not the system's.
     ("src/extras/hosted/fork.rs", ""),
     ("src/extras/hosted/threads/exit.rs", ""),
-    ("src/extras/hosted/threads/ports.rs", ""),
+    ("src/extras/hosted/threads/caches.rs", ""),
 ];
 
 /// What a line that orders memory has in it.

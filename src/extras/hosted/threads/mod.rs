@@ -1,16 +1,16 @@
-//! The hosted platform: threads as CPUs. Each has a port, from its first request to its end.
+//! The hosted platform: threads as CPUs. Each has a cache, from its first request to its end.
 
+mod caches;
 mod exit;
 #[cfg(loom)]
 pub(super) mod model;
-mod ports;
 
 use core::ptr;
 use std::io::Write;
 use std::time::Duration;
 
 use super::{HEAP, fork, os};
-use crate::platform::guard::{Access, Port, Ports};
+use crate::platform::guard::{Access, Cache, Cpus};
 #[cfg(loom)]
 use crate::platform::model::half_barrier as compiler_fence;
 use crate::platform::sync::Ordering;
@@ -29,7 +29,7 @@ pub struct Threads;
 /// Runs in the child of a fork, where the other threads are gone.
 extern "C" fn in_child() {
     fork::open_in_child(|| {
-        ports::vacate_others();
+        caches::vacate_others();
         HEAP.core().forget_other_tasks();
     });
 }
@@ -52,7 +52,7 @@ unsafe impl Platform for Threads {
     }
 
     fn task() -> Option<usize> {
-        ports::thread_number()
+        caches::thread_number()
     }
 
     fn relax() {
@@ -77,55 +77,55 @@ pub struct PerThread;
 
 impl Guard for PerThread {}
 
-// SAFETY: only a port's thread enters it, and never twice, as nothing interrupts it to allocate.
-// Another thread closes the port and makes every thread run a full barrier. After that, either the
-// port is seen not to be ready, or the owner's next hit finds it closed; the owner needs only to keep
-// its store and load in order. The release store of `ready` publishes its work. A thread's port starts
-// closed, so its gate is never null.
-// The ports are the hosted heap's, so any other heap with this guard finds none and has no caches.
+// SAFETY: only a cache's thread enters it, and never twice, as nothing interrupts it to allocate.
+// Another thread closes the cache and makes every thread run a full barrier. After that, either the
+// cache is seen not to be ready, or the owner's next hit finds it closed; the owner needs only to keep
+// its store and load in order. The release store of `ready` publishes its work. A thread's cache starts
+// closed, so its `buckets` is never null.
+// The caches are the hosted heap's, so any other heap with this guard has none.
 unsafe impl Access for PerThread {
     const PINS: bool = false;
 
     #[inline(always)] // This and the next two are a hit, which calls nothing.
-    fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ptr::addr_eq(ports, HEAP.ports()).then(|| &ports::current().port)
+    fn find<P: Platform>(cpus: &Cpus) -> Option<&Cache> {
+        ptr::addr_eq(cpus, HEAP.cpus()).then(|| &caches::current().cache)
     }
 
     #[inline(always)]
-    fn try_enter<P: Platform>(port: &Port) -> bool {
-        port.ready.store(false, Ordering::Relaxed);
+    fn try_enter<P: Platform>(cache: &Cache) -> bool {
+        cache.ready.store(false, Ordering::Relaxed);
         compiler_fence(Ordering::SeqCst);
         true
     }
 
     #[inline(always)]
-    unsafe fn leave(port: &Port) {
-        port.ready.store(true, Ordering::Release);
+    unsafe fn leave(cache: &Cache) {
+        cache.ready.store(true, Ordering::Release);
     }
 
-    fn attach<P: Platform>(ports: &Ports) -> Option<&Port> {
-        Self::find::<P>(ports)?;
-        Some(&ports::own().or_else(ports::claim)?.port)
+    fn attach<P: Platform>(cpus: &Cpus) -> Option<&Cache> {
+        Self::find::<P>(cpus)?;
+        Some(&caches::own().or_else(caches::claim)?.cache)
     }
 
-    fn try_seize<P: Platform>(port: &Port) -> bool {
+    fn try_seize<P: Platform>(cache: &Cache) -> bool {
         // Relaxed: the allocator's lock guards the flag.
-        if !port.quiet.load(Ordering::Relaxed) {
-            port.close();
+        if !cache.quiet.load(Ordering::Relaxed) {
+            cache.close();
             let is_closed = barrier_on_all_threads();
             // Acquire: pairs with `leave`, so the owner's last hit is seen.
-            let is_quiet = is_closed && port.ready.load(Ordering::Acquire);
-            port.quiet.store(is_quiet, Ordering::Relaxed);
+            let is_quiet = is_closed && cache.ready.load(Ordering::Acquire);
+            cache.quiet.store(is_quiet, Ordering::Relaxed);
         }
-        port.quiet.load(Ordering::Relaxed)
+        cache.quiet.load(Ordering::Relaxed)
     }
 
     fn can_seize() -> bool {
         os::has_barrier()
     }
 
-    fn all(ports: &Ports) -> impl Iterator<Item = &Port> {
-        let all = ptr::addr_eq(ports, HEAP.ports()).then(ports::all);
-        all.into_iter().flatten().map(|it| &it.port)
+    fn all(cpus: &Cpus) -> impl Iterator<Item = &Cache> {
+        let all = ptr::addr_eq(cpus, HEAP.cpus()).then(caches::all);
+        all.into_iter().flatten().map(|it| &it.cache)
     }
 }

@@ -1,7 +1,7 @@
-//! The hosted guard under `--cfg loom`, whose threads find their ports by number.
+//! The hosted guard under `--cfg loom`, whose threads find their caches by number.
 
 use super::PerThread;
-use crate::platform::guard::{Access, Port, Ports};
+use crate::platform::guard::{Access, Cache, Cpus};
 use crate::platform::model::half_barrier;
 use crate::platform::sync::Ordering;
 use crate::platform::{Guard, Platform};
@@ -13,32 +13,32 @@ pub(super) fn barrier_on_all_threads() -> bool {
     true
 }
 
-/// Enters, leaves and seizes a port as the hosted guard does, and finds it by CPU number. No two
+/// Enters, leaves and seizes a cache as the hosted guard does, and finds it by CPU number. No two
 /// threads that run at once may have one number.
 #[derive(Debug)]
 pub struct Numbered;
 
 impl Guard for Numbered {}
 
-// SAFETY: a number has one thread, as a thread's port does, and the rest is `PerThread`'s.
+// SAFETY: a number has one thread, as a thread's cache does, and the rest is `PerThread`'s.
 unsafe impl Access for Numbered {
     const PINS: bool = PerThread::PINS;
 
-    fn find<P: Platform>(ports: &Ports) -> Option<&Port> {
-        ports.by_cpu.get(P::cpu()?)
+    fn find<P: Platform>(cpus: &Cpus) -> Option<&Cache> {
+        cpus.by_cpu.get(P::cpu()?)
     }
 
-    fn try_enter<P: Platform>(port: &Port) -> bool {
-        // Unlike a thread's, this port starts as zeroes.
-        !port.gate.load(Ordering::Relaxed).is_null() && PerThread::try_enter::<P>(port)
+    fn try_enter<P: Platform>(cache: &Cache) -> bool {
+        // Unlike a thread's, this cache starts as zeroes.
+        !cache.buckets.load(Ordering::Relaxed).is_null() && PerThread::try_enter::<P>(cache)
     }
 
-    unsafe fn leave(port: &Port) {
-        // SAFETY: the caller entered `port` by `try_enter`, which is `PerThread`'s.
-        unsafe { PerThread::leave(port) }
+    unsafe fn leave(cache: &Cache) {
+        // SAFETY: the caller entered `cache` by `try_enter`, which is `PerThread`'s.
+        unsafe { PerThread::leave(cache) }
     }
 
-    fn try_seize<P: Platform>(port: &Port) -> bool {
-        PerThread::try_seize::<P>(port)
+    fn try_seize<P: Platform>(cache: &Cache) -> bool {
+        PerThread::try_seize::<P>(cache)
     }
 }

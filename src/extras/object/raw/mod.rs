@@ -192,8 +192,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         };
         let core = self.heap.core();
         // SAFETY: the caller keeps the primary alive.
-        let record =
-            unsafe { core.new_record((&self.config, flags), plugged, keeps_state, primary) };
+        let record = unsafe { core.new_record(&self.config, flags, plugged, keeps_state, primary) };
         // SAFETY: the record has just been made for this zone, and nobody else has seen it.
         unsafe { self.adopt(record.ok_or(ZoneError::OutOfMemory)?) }
     }

@@ -140,7 +140,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             });
         }
         // SAFETY: the offset is this zone's, in its own heap.
-        let item = match unsafe { pop::<H::Platform>(self.heap.ports(), self.slot(), |_| true) } {
+        let item = match unsafe { pop::<H::Platform>(self.heap.cpus(), self.slot(), |_| true) } {
             Some(item) => item,
             None => {
                 let Taken { item, error } = self.take_after_miss(flags);
@@ -239,7 +239,7 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
                 return self.put_slowly(item);
             }
             self.tell_sanitizer(item, asan::poison);
-            if !push::<H::Platform>(self.heap.ports(), self.slot(), item) {
+            if !push::<H::Platform>(self.heap.cpus(), self.slot(), item) {
                 self.put_slowly(item);
             }
         }
