@@ -61,7 +61,7 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
     /// # Errors
     ///
     /// If it has succeeded before, `offset` is not a multiple of the frame size, a range is reversed,
-    /// or the map has no frame to spare. Nothing has changed.
+    /// or no range has room for the tables and a frame. Those take about 70 KiB with 32 caches. Nothing has changed.
     ///
     /// # Safety
     ///
@@ -94,6 +94,7 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
     /// # Errors
     ///
     /// Before [`init`](Self::init), or if the range has no whole frame, or one that was added before.
+    /// Or if no frames in a row, old or new, hold its tables.
     ///
     /// # Safety
     ///
@@ -126,7 +127,8 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
 pub struct MemoryStats {
     /// All that is managed.
     pub total: usize,
-    /// What is free, in the frames and in the heap. Items in the heap's caches count as used.
+    /// What is free, in the frames and in the heap. Items in the heap's caches count as used, and so
+    /// does all that a zone with a source of its own has borrowed.
     pub available: usize,
     /// What the heap uses: blocks and items, live or cached, and its own records.
     pub heap_used: usize,

@@ -39,13 +39,12 @@ pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
 ))]
 pub(crate) use heap::allocator;
 pub(crate) use heap::{Backing, Borrower, Core, is_shortage, until_served};
-pub(crate) use region::widened;
+pub(crate) use region::{padded, widened};
 pub(crate) use report::{Bytes, Canvas, Part, Subject};
 pub(crate) use zone::{AsStore, NamedZone, Plugged, Record};
 #[cfg(feature = "capi")]
 pub(crate) use {
     arena::Arena,
     heap::block_len,
-    region::padded,
     zone::{HANDFUL, LimitWatcher, Watcher},
 };

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use super::direct::DirectMap;
 use super::request::Shape;
+use super::span::overlap;
 use super::state::Allocator;
 use super::{Frames, Request};
 use crate::core::source::{Pages, Policy, Source, SourceError};
@@ -96,6 +97,27 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         }
     }
 
+    fn lend_around(&self, at: usize, shortest: usize) -> Option<Range<usize>> {
+        let (frames, direct) = (self.inner(), self.inner().direct_map().ok()?);
+        let frame = frames.frames_at(direct, &(at..at)).0;
+        let span = frames.spans.find(frame)?;
+        let bounds = overlap(&span.frames, &direct.frames(frames.config.size));
+        if !bounds.contains(&frame) || !span.is_free(frame) {
+            return None;
+        }
+        let run = span.widen(frame..frame + 1, bounds);
+        let start = at.checked_sub(frames.bytes(frame - run.start))?;
+        let end = at.checked_add(frames.bytes(run.end - frame))?;
+        if start == 0 || end - start < shortest {
+            return None;
+        }
+        // They stay available, in the heap, so this is no new low.
+        let least = frames.slow.records.least_available();
+        let is_taken = frames.take(frames.lock(), run);
+        frames.slow.records.set_least_available(least);
+        is_taken.then_some(start..end)
+    }
+
     fn could_lend(&self, layout: Layout) -> bool {
         (self.inner().shape_for(layout)).is_ok_and(|shape| self.inner().could_place(&shape))
     }
@@ -134,6 +156,10 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
 
     fn is_held_by(&self, who: Suspects) -> bool {
         self.inner().slow.books.is_held_by(who)
+    }
+
+    fn total(&self) -> usize {
+        self.inner().bytes(self.inner().slow.total.get() as u64)
     }
 
     fn available(&self) -> usize {

@@ -138,12 +138,27 @@ impl<P: Platform> Allocator<P> {
             return;
         }
         let heap = self.lock().relief.heap;
-        if !heap.is_some_and(|heap| heap.give_way(self.layout_of(request), attempt)) {
+        let gives_way = |heap: &dyn Borrower| {
+            if self.could_any_help(request) {
+                return heap.give_way(self.layout_of(request), attempt);
+            }
+            // The heap's hooks would run until they had nothing left to free.
+            heap.give_all();
+            attempt()
+        };
+        if !heap.is_some_and(gives_way) {
             let mut nth = 0;
             while self.run_hook(nth, request) && !attempt() {
                 nth += 1;
             }
         }
+    }
+
+    /// Whether any frames, if enough of them were freed, could serve `request`.
+    #[inline(never)]
+    fn could_any_help(&self, request: &Request) -> bool {
+        let shape = request.shape(self.config.size);
+        shape.is_ok_and(|(shape, at)| at.is_none() && shape.count <= self.lock().total)
     }
 
     /// Runs the `nth` shortage hook, if there is one and the caller is in none, and says whether it did.

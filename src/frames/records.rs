@@ -46,7 +46,7 @@ impl<P: Platform> Allocator<P> {
     #[inline]
     pub(super) fn note_available(&self, bytes: usize) {
         let available = (self.bytes(self.slow.spare.get() as u64)).saturating_add(bytes);
-        if available < self.slow.records.least_available() {
+        if available < self.slow.records.least_available() && self.slow.total.get() > 0 {
             self.slow.records.set_least_available(available);
         }
     }

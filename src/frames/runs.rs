@@ -41,7 +41,15 @@ impl<P: Platform> Allocator<P> {
     ) -> Result<Range<u64>, FrameError> {
         let (shape, at) = request.shape(self.config.size)?;
         let start = match at {
-            Some(start) => self.take_at(start..start + shape.count)?,
+            Some(start) => {
+                let take = || self.take_at(start..start + shape.count);
+                match take() {
+                    Err(error @ FrameError::InUse(_)) => self
+                        .persist(request, last_resort, || take().ok())
+                        .ok_or(error)?,
+                    result => result?,
+                }
+            }
             None => match self.take_first(&shape) {
                 Some(start) => start,
                 None if !self.could_place(&shape) => return Err(FrameError::Impossible),
@@ -87,7 +95,7 @@ impl<P: Platform> Allocator<P> {
 
     /// Takes all of `frames`, which are managed, or else none, and opens the lock.
     #[inline(never)] // Its stack and that of the search then do not add up.
-    fn take<'a>(&'a self, books: Locked<'a, Books, P>, frames: Range<u64>) -> bool {
+    pub(super) fn take<'a>(&'a self, books: Locked<'a, Books, P>, frames: Range<u64>) -> bool {
         let (books, end) = self.in_batches(books, frames.clone(), |span, batch| {
             let end = span.take::<P>(batch.clone());
             span.reread(batch);

@@ -27,12 +27,17 @@ pub(crate) fn scatter(number: usize) -> usize {
     (folded.wrapping_mul(0x9e37_79b9) >> 16) as usize
 }
 
-/// A number for a caller whose CPU has none: a hash of its task, or else of which 16 KiB of
-/// memory its stack is in.
+/// A hash of which 16 KiB of memory the caller's stack is in.
+#[inline]
+pub(crate) fn stack_number() -> usize {
+    scatter(super::stack_address() >> 14)
+}
+
+/// A number for a caller whose CPU has none: a hash of its task, or else of its stack.
 #[cfg(not(feature = "std"))]
 #[inline]
 fn stand_in<P: Platform>() -> usize {
-    scatter(P::task().unwrap_or(super::stack_address() >> 14))
+    P::task().map_or_else(stack_number, scatter)
 }
 
 /// A number for a caller whose CPU has none. Threads are numbered as they first ask, so that a

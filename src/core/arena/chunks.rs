@@ -8,7 +8,7 @@ use super::ranges::Free;
 use super::walk::Cursor;
 use super::{Answer, Arena};
 use crate::core::region::map::LEAF;
-use crate::core::region::{Origin, Region, pointer};
+use crate::core::region::{Origin, Region, Window, pointer};
 use crate::core::size_class::{self, QUANTUM};
 use crate::core::source::{Mask, PAGE, Policy, Source, SourceError};
 use crate::platform::Platform;
@@ -60,29 +60,38 @@ impl Arena {
         self.free.get() < self.on_loan.get() / 8
     }
 
-    /// Whether a block of `layout` could be had if everything were freed.
+    /// Whether `count` blocks of `layout`, whose size is whole quanta, could be had if everything were
+    /// freed.
     pub(crate) fn could_ever_hold<P: Platform>(
         &self,
         layout: Layout,
+        count: usize,
         source: &(impl Source + ?Sized),
     ) -> bool {
-        /// No source lends more at once: half of what most 64-bit CPUs can address, or else half of
-        /// all addresses.
+        /// No source lends more: half of what most 64-bit CPUs can address, or else half of all
+        /// addresses.
         const ADDRESSABLE: usize = usize::MAX >> if usize::BITS >= 64 { 17 } else { 1 };
-        let mut could = match source.pages() {
-            Some(pages) => pages.could_lend(layout),
-            None => {
-                Policy::of(source).lends
-                    && chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE)
-            }
+        let (mut fits, mut room) = match source.pages() {
+            Some(pages) => (
+                pages.could_lend(layout),
+                Window::room_in(pages.total(), pages.page_size()),
+            ),
+            None if Policy::of(source).lends => (
+                chunk_for(layout).is_ok_and(|chunk| chunk.size() <= ADDRESSABLE),
+                ADDRESSABLE,
+            ),
+            None => (false, 0),
         };
         self.for_each_region::<P>(&mut |_, region| {
-            let (start, len) = (region.first, region.top.get() - region.first);
-            could |= Free { start, len }
-                .place(layout.size(), layout.align())
-                .is_some_and(|_| region.window().is_none());
+            if region.window().is_none() {
+                let (start, len) = (region.first, region.top.get() - region.first);
+                fits |= Free { start, len }
+                    .place(layout.size(), layout.align())
+                    .is_some();
+                room = room.saturating_add(len);
+            }
         });
-        could
+        fits && layout.size().saturating_mul(count) <= room
     }
 
     /// Borrows memory in which the block of `need` fits.
@@ -324,7 +333,7 @@ impl Arena {
     fn take_piece<P: Platform>(&self, start: usize, done: usize) -> Option<Free> {
         let mut held = self.lock::<P>();
         let range = held.range_at(start).filter(|range| range.len > done)?;
-        if held.regions.holding(start)?.origin == Origin::Added {
+        if let Origin::Added(_) = held.regions.holding(start)?.origin {
             return None;
         }
         let most = (held.free / 8).max(SMALLEST_DISCARD);

@@ -294,7 +294,8 @@ impl<P: Platform> Held<'_, P> {
     /// The added region that ends at `end`.
     fn added_to(&self, end: usize) -> Option<&'static Region> {
         let last = end.wrapping_sub(1);
-        (self.regions.around(last)[0]).filter(|it| it.origin == Origin::Added && it.last() == last)
+        (self.regions.around(last)[0])
+            .filter(|it| matches!(it.origin, Origin::Added(_)) && it.last() == last)
     }
 }
 
@@ -371,7 +372,7 @@ impl Arena {
     pub(crate) fn remove<P: Platform>(&self, start: usize) -> Result<usize, ShrinkError> {
         let mut held = self.lock::<P>();
         let region = (held.regions.from(start))
-            .filter(|region| region.origin == Origin::Added && region.start == start)
+            .filter(|region| matches!(region.origin, Origin::Added(_)) && region.start == start)
             .ok_or(ShrinkError::NoSuchRegion)?;
         if region.busy.get() {
             return Err(ShrinkError::Busy);

@@ -72,8 +72,8 @@ struct State {
     ranges: Ranges,
     /// The start of the newest region from a contiguous source, or 0.
     joined: usize,
-    /// The start of the oldest region that was added, or of one that has gone, or 0.
-    eldest: usize,
+    /// How many regions the heap's owner has ever added.
+    added: usize,
     /// The source's latest answer.
     answer: Answer,
     /// What [`Arena::rejoin`] does, once a region has had an extension.
@@ -172,9 +172,7 @@ impl<P: Platform> Held<'_, P> {
         asan::unpoison(start, len);
         // SAFETY: the memory has been checked, and is the arena's. A new region is one block.
         let region = unsafe { Region::write(start, len, origin) };
-        if origin == Origin::Added && self.eldest().is_none() {
-            self.state.eldest = start;
-        }
+        self.state.added += usize::from(matches!(origin, Origin::Added(_)));
         self.regions.insert(region);
         self.arena.total.add(len);
         // SAFETY: nobody has that block.
@@ -182,17 +180,12 @@ impl<P: Platform> Held<'_, P> {
         Ok(region)
     }
 
-    /// The oldest region that was added, or else the first that was added after that one went.
-    fn eldest(&self) -> Option<&'static Region> {
-        let start = self.state.eldest;
-        self.regions.from(start).filter(|it| it.start == start)
-    }
-
     /// Adds `memory`, if the caller is the first to ask for it.
     pub(crate) fn claim(&mut self, memory: &'static Claimable) {
         if let Some(bytes) = memory.claim::<P>() {
             // SAFETY: the memory is static, and only its first claimant gets it.
-            let added = unsafe { self.add(bytes.cast(), bytes.len(), Origin::Added) };
+            let added =
+                unsafe { self.add(bytes.cast(), bytes.len(), Origin::Added(self.state.added)) };
             // It is large enough, so it is refused only if a caller has added it by unsafe means.
             debug_assert!(matches!(added, Ok(_) | Err(RegionError::Overlaps)));
         }
@@ -244,7 +237,7 @@ impl Arena {
             state: Lock::new(State {
                 ranges: Ranges::new(),
                 joined: 0,
-                eldest: 0,
+                added: 0,
                 answer: Answer::Lent,
                 rejoin: None,
             }),
@@ -329,8 +322,10 @@ impl Arena {
         len: usize,
     ) -> Result<(), RegionError> {
         size_class::check_cpu::<P>();
+        let mut held = self.lock::<P>();
+        let origin = Origin::Added(held.state.added);
         // SAFETY: the caller gives the memory up.
-        unsafe { self.lock::<P>().add(start, len, Origin::Added) }.map(drop)
+        unsafe { held.add(start, len, origin) }.map(drop)
     }
 
     /// Whether `address` is in the memory that this arena hands out.

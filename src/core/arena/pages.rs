@@ -8,8 +8,10 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::walk::Cursor;
-use super::{Arena, BATCH, Held};
+use super::{Arena, Free, Held};
+use crate::core::region::map::SCALE;
 use crate::core::region::{RegionError, Window};
+use crate::core::size_class::QUANTUM;
 use crate::core::source::{Pages, SourceError};
 use crate::platform::Platform;
 
@@ -66,6 +68,32 @@ impl Arena {
                 // A long run may have left no page for its own map.
                 Err(_) if most > 0 => most = 0,
                 result => return result,
+            }
+        }
+    }
+
+    /// Borrows the runs that are too short for a block of `len` bytes, but may hold it together with
+    /// the free ranges that they touch. Giving pages back leaves less than a page of such a range on
+    /// either side.
+    #[inline(never)]
+    pub(crate) fn borrow_gaps<P: Platform>(&self, pages: &dyn Pages, len: usize) {
+        let (page, mut cursor) = (pages.page_size(), Cursor::new(QUANTUM));
+        let is_edge = |at: &usize| at & (page - 1) == 0;
+        let at_edge = &mut |range: Free| is_edge(&range.start) || is_edge(&range.end());
+        // Bounded, since others may keep freeing.
+        for _ in 0..self.free.get() / QUANTUM {
+            let Some((held, range)) = self.pick_next::<P>(&mut cursor, None, at_edge) else {
+                break;
+            };
+            drop(held);
+            for at in [range.start.wrapping_sub(page), range.end()]
+                .into_iter()
+                .filter(is_edge)
+            {
+                if let Some(run) = pages.lend_around(at, len.saturating_sub(2 * page)) {
+                    // SAFETY: the run has just been lent. If it cannot be added, it goes back.
+                    _ = unsafe { self.add_run::<P>(pages, run) };
+                }
             }
         }
     }
@@ -171,10 +199,15 @@ impl Arena {
             let bounds = widest.start.max(around(run.start.saturating_sub(reach)))
                 ..widest.end.min(around(run.end.saturating_add(reach)));
             let len = Window::header_len(bounds.len(), page);
-            match lend(pages, len) {
-                Err(_) if len > page && reach > 0 => reach /= 2,
-                header => break (header?, bounds),
+            let can_narrow = len > page && reach > 0;
+            // The run's leaves need pages too.
+            if !can_narrow || len + run.len() / SCALE + 3 * page <= pages.available() {
+                match lend(pages, len) {
+                    Err(_) if can_narrow => {}
+                    header => break (header?, bounds),
+                }
             }
+            reach /= 2;
         };
         // SAFETY: the header has just been lent, with that length.
         unsafe { self.open_window::<P>(pages, header, bounds) };
@@ -278,26 +311,18 @@ impl Arena {
         let mut cursor = Cursor::new(shortest.max(page));
         // Bounded, since others may keep freeing.
         let mut budget = self.free.get();
-        'holds: while budget > 0 {
-            let mut held = self.lock::<P>();
-            cursor.resume(&held);
-            for _ in 0..BATCH {
-                // SAFETY: the cursor was resumed in this hold, which ends after any change.
-                let Some(range) = (unsafe { cursor.advance(&held) }) else {
-                    break 'holds;
-                };
-                if let Some(start) = range.place(page, page)
-                    && let Some(window) = held.window_at(start)
-                {
-                    let part = start..range.end() & !(page - 1);
-                    budget = budget.saturating_sub(part.len());
-                    // SAFETY: the pages lie in that free range, so the window owns them. They become
-                    // one block.
-                    unsafe {
-                        held.take(range, start, part.len());
-                        self.remove_part(held, pages, window.into(), part);
-                    }
-                    break;
+        let has_page = &mut |range: Free| range.place(page, page).is_some();
+        while budget > 0
+            && let Some((mut held, range)) = self.pick_next::<P>(&mut cursor, None, has_page)
+        {
+            let part = range.start.next_multiple_of(page)..range.end() & !(page - 1);
+            if let Some(window) = held.window_at(part.start) {
+                budget = budget.saturating_sub(part.len());
+                // SAFETY: the pages lie in that free range, so the window owns them. They become one
+                // block.
+                unsafe {
+                    held.take(range, part.start, part.len());
+                    self.remove_part(held, pages, window.into(), part);
                 }
             }
         }

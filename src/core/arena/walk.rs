@@ -7,7 +7,7 @@ use core::ops::{ControlFlow, Range};
 use super::ranges::{Free, Ranges, peek, range_from};
 use super::{Arena, BATCH, Held, Item};
 use crate::core::region::map::{EDGE, SLAB, SPAN, WORD};
-use crate::core::region::{Region, pointer};
+use crate::core::region::{Origin, Region, pointer};
 use crate::core::size_class::{QUANTUM, bin_of};
 use crate::platform::Platform;
 use crate::platform::lock::Impatient;
@@ -105,14 +105,24 @@ impl Cursor {
 impl Arena {
     /// Shows `pick` the free ranges that may have `len` bytes, shorter ones first, until it picks
     /// one. That comes with the lock still held.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn pick_range<P: Platform>(
         &self,
         len: usize,
         patience: Option<&Impatient>,
         pick: &mut dyn FnMut(Free) -> bool,
     ) -> Option<(Held<'_, P>, Free)> {
-        let mut cursor = Cursor::new(len);
+        self.pick_next(&mut Cursor::new(len), patience, pick)
+    }
+
+    /// [`Arena::pick_range`], from `cursor` on.
+    #[inline(never)]
+    pub(super) fn pick_next<P: Platform>(
+        &self,
+        cursor: &mut Cursor,
+        patience: Option<&Impatient>,
+        pick: &mut dyn FnMut(Free) -> bool,
+    ) -> Option<(Held<'_, P>, Free)> {
         loop {
             let held = self.try_lock::<P>(patience)?;
             cursor.resume(&held);
@@ -164,20 +174,26 @@ impl Arena {
         Some(Found { block, len, dirty })
     }
 
-    /// Allocates a block of `need` for the heap's own use in the oldest region, if that has room and the
-    /// caller `has_time` to look. A block that lasts then keeps no later region from being removed.
+    /// Allocates a block of `need` for the heap's own use in the oldest added region that has room. A
+    /// block that lasts then keeps no later region from being removed.
     #[cold]
     #[inline(never)]
-    pub(crate) fn alloc_in_eldest<P: Platform>(
-        &self,
-        need: Layout,
-        has_time: bool,
-    ) -> Option<Item> {
-        let bounds = |region: &Region| region.first..region.top.get();
-        let eldest = self.lock::<P>().eldest().map(bounds).filter(|_| has_time)?;
+    pub(crate) fn alloc_in_oldest<P: Platform>(&self, need: Layout) -> Option<Item> {
         let place = |range: Free| range.place(need.size(), need.align());
-        let pick = &mut |range: Free| eldest.contains(&range.start) && place(range).is_some();
-        let (mut held, range) = self.pick_range::<P>(need.size(), None, pick)?;
+        let (mut cursor, fits) = (Cursor::new(need.size()), &mut |it| place(it).is_some());
+        // The number of the oldest region so far, and the start of a range in it.
+        let (mut oldest, mut start) = (self.lock::<P>().state.added, 0);
+        while oldest > 0
+            && let Some((held, range)) = self.pick_next::<P>(&mut cursor, None, fits)
+        {
+            if let Origin::Added(nth) = held.regions.holding(range.start)?.origin
+                && nth < oldest
+            {
+                (oldest, start) = (nth, range.start);
+            }
+        }
+        let mut held = self.lock::<P>();
+        let range = held.range_at(start)?;
         let at = place(range)?;
         // SAFETY: the block has just been placed in that range, under this hold of the lock.
         unsafe {

@@ -106,7 +106,11 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
     /// If there is no memory. With [`WAIT`](AllocFlags::WAIT), only if the heap could never hold it.
     pub fn try_alloc(&self, layout: Layout, flags: AllocFlags) -> Result<NonNull<u8>, AllocError> {
         let attempt = |flags| self.alloc_now(layout, flags).ok_or(AllocError::OutOfMemory);
-        until_served([self], flags, || (Some(layout), Fault::HEAP), attempt)
+        let could_succeed = || {
+            Layout::from_size_align(bare_len(layout.size()), layout.align())
+                .is_ok_and(|it| self.arena.could_ever_hold::<P>(it, 1, &self.supply.source))
+        };
+        until_served([self], flags, Fault::HEAP, could_succeed, attempt)
     }
 
     /// Frees `block` without its layout.
@@ -270,10 +274,6 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
 }
 
 impl<P: Platform, S: Source> Awaited<P> for BareHeap<P, S> {
-    fn could_ever_hold(&self, layout: Layout) -> bool {
-        self.arena.could_ever_hold::<P>(layout, &self.supply.source)
-    }
-
     fn is_interrupted(&self) -> bool {
         is_nested::<P>(AllocFlags::empty(), |who| {
             self.supply.is_held_by(&self.arena, who)

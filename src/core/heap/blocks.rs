@@ -5,7 +5,7 @@ use core::alloc::Layout;
 
 use super::Core;
 use crate::core::arena::{Found, Item, Need};
-use crate::core::debug;
+use crate::core::debug::{self, Frame};
 use crate::core::region::{padded, pointer};
 use crate::core::size_class::{MAX_SIZE, SizeClass};
 use crate::core::source::{PAGE, Policy, Source};
@@ -17,6 +17,16 @@ use crate::platform::{Platform, asan};
 #[inline(always)]
 pub(crate) fn block_len(size: usize) -> usize {
     SizeClass::of(size).map_or(padded(size), SizeClass::size)
+}
+
+/// The length of the block that a request for `layout` takes, with any red zones.
+pub(crate) fn needed_len(layout: Layout) -> usize {
+    let framed = || Frame::new(layout.size(), layout.align().max(8), 8).len;
+    block_len(if debug::ON {
+        framed().min(isize::MAX as usize)
+    } else {
+        layout.size()
+    })
 }
 
 /// How a resize has found room.

@@ -159,19 +159,15 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: AllocFlags,
         site: Site,
     ) -> Result<Item, AllocError> {
-        until_served(
-            [self.core()],
-            flags,
-            || (Some(layout), Fault::HEAP),
-            |_| {
-                let block = if debug::ON {
-                    self.core().alloc_framed(layout, flags, site)
-                } else {
-                    self.alloc_now(layout, flags)
-                };
-                block.ok_or(AllocError::OutOfMemory)
-            },
-        )
+        let could_succeed = || self.core().could_ever_serve(layout);
+        until_served([self.core()], flags, Fault::HEAP, could_succeed, |_| {
+            let block = if debug::ON {
+                self.core().alloc_framed(layout, flags, site)
+            } else {
+                self.alloc_now(layout, flags)
+            };
+            block.ok_or(AllocError::OutOfMemory)
+        })
     }
 
     /// Allocates a block of `layout` as `flags` say, without waiting.

@@ -80,9 +80,10 @@ impl<P: Platform, S: Source> Core<P, S> {
         // SAFETY: the caller keeps the primary, and the block is fresh and has the record's layout.
         unsafe {
             let layout = Record::layout::<C>(config)?.0;
-            let block = match self
-                .arena()
-                .alloc_in_eldest::<P>(layout, flags.may_reclaim())
+            let block = match flags
+                .may_reclaim()
+                .then(|| self.arena().alloc_in_oldest::<P>(layout))
+                .flatten()
             {
                 Some(block) => block,
                 None => self.alloc_metadata(layout, flags)?,

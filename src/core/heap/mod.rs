@@ -22,7 +22,7 @@ use core::marker::PhantomData;
 
 pub use bare::BareHeap;
 pub(crate) use bare::bare_len;
-pub(crate) use blocks::block_len;
+pub(crate) use blocks::{block_len, needed_len};
 pub(crate) use heap_ref::Backing;
 pub use heap_ref::HeapRef;
 pub use memory::Byte;

@@ -25,7 +25,8 @@ pub enum Reclaim {
     /// Trim depots to their working set: free the items that no CPU has needed since the last
     /// trim. Give back the chunks that have stayed wholly free as long, or long runs of free frames.
     Trim,
-    /// Empty the depots, and give back every wholly free chunk or frame.
+    /// Empty the depots, and give back every wholly free chunk or frame. A heap on frames also
+    /// flushes the CPUs' caches, as far as it can without waiting.
     Drain,
     /// Flush all CPUs' caches first. With the pinned guard this makes a
     /// [cross-call](crate::platform::Platform::cross_call), and so waits for other CPUs.
@@ -125,7 +126,14 @@ impl<P: Platform, S: Source> Core<P, S> {
     /// `reach`.
     pub(super) fn reclaim(&self, level: Reclaim, reach: Reach) {
         self.note_available();
-        self.sweep(level, (level == Reclaim::DrainCpu).then_some(reach), true);
+        let reach = match level {
+            Reclaim::DrainCpu => Some(reach),
+            // A cached item would keep its page from the frames.
+            _ => level
+                .dissolves(&self.supply.source)
+                .then_some(Reach::Others),
+        };
+        self.sweep(level, reach, true);
         self.give_back(level);
         self.zones.caches.refresh_share();
     }

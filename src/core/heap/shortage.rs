@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use super::{Core, HeapOn};
+use super::{Core, HeapOn, Reclaim, needed_len};
 use crate::core::arena::{Arena, Need};
 use crate::core::bucket::Reach;
 use crate::core::size_class;
@@ -117,14 +117,27 @@ impl LowMemory {
                     return;
                 }
             }
-            // Last, the kernel gives up something that it would rather have kept. The pages that a hook
-            // frees need not lie in a row, so it runs again for as long as their number grows.
-            let room = source.pages().map_or(0, |pages| pages.available());
-            if most_room.is_none_or(|most| room > most) {
-                most_room = Some(room);
-            } else {
-                next_hook += 1;
+            // On frames, what a hook frees need not lie in a row, nor fill pages. So it runs again for as
+            // long as it makes room, unless no amount would do.
+            let room =
+                (source.pages()).map_or(0, |it| it.available().saturating_add(arena.available()));
+            let repeats = has_pages
+                && most_room.is_some_and(|most| room > most)
+                && (!borrows || arena.could_ever_hold::<P>(need.block, 1, source));
+            if let Some(pages) = source.pages()
+                && lends
+                && !repeats
+                && need.block.size() <= room
+            {
+                arena.borrow_gaps::<P>(pages, need.block.size());
+                if attempt() {
+                    return;
+                }
+                arena.give_back::<P, S>(source, false);
             }
+            // Last, the kernel gives up something that it would rather have kept.
+            next_hook += usize::from(most_room.is_some() && !repeats);
+            most_room = most_room.max(Some(room));
             if !self.run::<P>(next_hook, need) || attempt() || (has_pages && borrow(attempt)) {
                 return;
             }
@@ -251,13 +264,15 @@ impl<P: Platform, S: Source> Core<P, S> {
         result
     }
 
-    /// The bytes that it has, or `usize::MAX` if its source may lend more.
-    pub(crate) fn most_memory(&self) -> usize {
-        self.supply.claim::<P>(self.arena(), None);
-        match Policy::of(&self.supply.source).lends {
-            true => usize::MAX,
-            false => self.arena().total.get(),
-        }
+    /// Whether a request for a block of `layout` could be served if everything were freed.
+    pub(crate) fn could_ever_serve(&self, layout: Layout) -> bool {
+        Layout::from_size_align(needed_len(layout), layout.align())
+            .is_ok_and(|block| self.could_ever_hold(block, 1))
+    }
+
+    /// Whether `count` blocks of `layout`, whose size is whole quanta, could be had then.
+    pub(crate) fn could_ever_hold(&self, layout: Layout, count: usize) -> bool {
+        (self.arena()).could_ever_hold::<P>(layout, count, &self.supply.source)
     }
 
     /// Tells the frame allocator, if that is the source, how much is free here. It is called before
@@ -306,6 +321,9 @@ pub(crate) trait Borrower: Sync {
     /// Gives pages back until `attempt`, at a request for frames that is like `need`, succeeds. It goes
     /// to the same lengths as for a request of its own, waits for no other CPU, and says whether it did.
     fn give_way(&self, need: Layout, attempt: &mut dyn FnMut() -> bool) -> bool;
+
+    /// Gives back every page that it can without a low-memory hook or a wait for another CPU.
+    fn give_all(&self);
 }
 
 impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> {
@@ -326,6 +344,12 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
         }
         is_served
     }
+
+    fn give_all(&self) {
+        if self.core().may_lock_any(AllocFlags::empty()) {
+            self.reclaim(Reclaim::Drain);
+        }
+    }
 }
 
 /// Whether a free could cure `error`.
@@ -339,9 +363,6 @@ pub(crate) fn is_shortage(error: AllocError) -> bool {
 
 /// What a request may wait for.
 pub(crate) trait Awaited<P> {
-    /// Whether it could hold a block of `layout` if everything were freed.
-    fn could_ever_hold(&self, layout: Layout) -> bool;
-
     /// Whether the caller has interrupted the holder of one of its locks, and so must not wait.
     fn is_interrupted(&self) -> bool;
 
@@ -350,11 +371,6 @@ pub(crate) trait Awaited<P> {
 }
 
 impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
-    fn could_ever_hold(&self, layout: Layout) -> bool {
-        self.arena()
-            .could_ever_hold::<P>(layout, &self.supply.source)
-    }
-
     fn is_interrupted(&self) -> bool {
         !self.may_lock_any(AllocFlags::empty())
     }
@@ -367,14 +383,15 @@ impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
 /// The one loop for [`WAIT`](AllocFlags::WAIT): calls `attempt` until it succeeds, or only once if
 /// `flags` lack that. Each attempt gets `flags` without it.
 ///
-/// The attempts use `heaps`. `awaited` gives the block that they need of those, if any, and the zone's
-/// name for the fault that is reported if the platform cannot wait. If no heap could ever hold that
-/// block, waiting would not help, and the error is returned.
+/// The attempts use `heaps`. Unless one `could_succeed` if everything were freed, waiting would not
+/// help, and the error is returned. `zone` names the zone in the fault that is reported if the platform
+/// cannot wait.
 #[inline(always)]
 pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
     heaps: impl IntoIterator<Item = &'a H> + Clone,
     flags: AllocFlags,
-    awaited: impl Fn() -> (Option<Layout>, &'static str),
+    zone: &'static str,
+    could_succeed: impl Fn() -> bool,
     mut attempt: impl FnMut(AllocFlags) -> Result<R, AllocError>,
 ) -> Result<R, AllocError> {
     let mut has_flushed = false;
@@ -383,7 +400,7 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
             Err(error)
                 if flags.contains(AllocFlags::WAIT)
                     && is_shortage(error)
-                    && wait(&heaps, flags, &awaited, has_flushed) => {}
+                    && wait(&heaps, flags, zone, &could_succeed, has_flushed) => {}
             result => return result,
         }
         has_flushed = true;
@@ -396,13 +413,12 @@ pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
 fn wait<'a, P: Platform, H: Awaited<P> + ?Sized + 'a>(
     heaps: &(impl IntoIterator<Item = &'a H> + Clone),
     flags: AllocFlags,
-    awaited: &dyn Fn() -> (Option<Layout>, &'static str),
+    zone: &'static str,
+    could_succeed: &dyn Fn() -> bool,
     has_flushed: bool,
 ) -> bool {
-    let (need, zone) = awaited();
     let heaps = || heaps.clone().into_iter();
-    let is_hopeless = |need| !heaps().any(|heap| heap.could_ever_hold(need));
-    if heaps().any(H::is_interrupted) || need.is_some_and(is_hopeless) {
+    if heaps().any(H::is_interrupted) || !could_succeed() {
         return false;
     }
     // The first round does not sleep, since what idle pinned CPUs hold may be enough.

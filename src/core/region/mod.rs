@@ -54,8 +54,8 @@ pub(crate) const fn padded(size: usize) -> usize {
 /// Where a region came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// The heap's owner added it.
-    Added,
+    /// The heap's owner added it, after so many others.
+    Added(usize),
     /// A source lent it, when asked for this many bytes.
     Chunk(usize),
     /// A contiguous source lent it. It only ever grows.

@@ -64,6 +64,12 @@ impl Window {
         padded(size_of::<Self>()) + groups * size_of::<u64>() + words * WORD
     }
 
+    /// The bytes for blocks that `len` bytes of pages are sure to have, besides the header and leaves
+    /// of one window on them all.
+    pub(crate) fn room_in(len: usize, page: usize) -> usize {
+        len.saturating_sub(Self::header_len(len, page) + len / SCALE + 3 * page)
+    }
+
     /// Writes a window on `bounds`, which owns nothing yet, to `header`.
     ///
     /// # Safety

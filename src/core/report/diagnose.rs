@@ -5,8 +5,7 @@ use core::alloc::Layout;
 use super::View;
 use super::diagnosis::{Diagnosis, Spare, ZoneShare};
 use crate::core::arena::{Arena, Free, chunk_for};
-use crate::core::debug::{self, Frame};
-use crate::core::heap::{BareHeap, HeapOn, bare_len, block_len};
+use crate::core::heap::{BareHeap, HeapOn, bare_len, needed_len};
 use crate::core::size_class::SizeClass;
 use crate::core::source::{Policy, Source};
 use crate::platform::Platform;
@@ -39,17 +38,6 @@ fn survey<P: Platform>(
     }
 }
 
-/// The bytes that the layers below are asked for when a caller asks for `layout`.
-fn framed_size(layout: Layout) -> usize {
-    if debug::ON {
-        Frame::new(layout.size(), layout.align().max(8), 8)
-            .len
-            .min(isize::MAX as usize)
-    } else {
-        layout.size()
-    }
-}
-
 impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// Says why a block of `layout` cannot be had now, with the figures and the largest zones.
     ///
@@ -70,11 +58,7 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
     /// ```
     #[cold]
     pub fn diagnose(&self, layout: Layout) -> Diagnosis {
-        let (core, patience, needed) = (
-            self.core(),
-            Impatient::new(),
-            block_len(framed_size(layout)),
-        );
+        let (core, patience, needed) = (self.core(), Impatient::new(), needed_len(layout));
         core.supply.claim::<P>(core.arena(), Some(&patience));
         let policy = Policy::of(&core.supply.source);
         let mut diagnosis = Diagnosis::new(layout, needed);

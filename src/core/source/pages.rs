@@ -26,7 +26,10 @@ pub unsafe trait Pages {
     /// Says why it cannot.
     fn lend(&self, layout: Layout, most: usize) -> Result<Range<usize>, SourceError>;
 
-    /// Whether it could lend that if everything were freed.
+    /// Lends the whole free run that has the page at `at`, if there is one of at least `shortest` bytes.
+    fn lend_around(&self, at: usize, shortest: usize) -> Option<Range<usize>>;
+
+    /// Whether it could lend a run for `layout` if everything were freed.
     fn could_lend(&self, layout: Layout) -> bool;
 
     /// Takes back `run`.
@@ -41,6 +44,9 @@ pub unsafe trait Pages {
 
     /// Whether one of `who` holds its lock.
     fn is_held_by(&self, who: Suspects) -> bool;
+
+    /// The bytes that it manages.
+    fn total(&self) -> usize;
 
     /// The bytes that are free.
     fn available(&self) -> usize;

@@ -176,6 +176,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     #[inline(never)]
     pub(crate) unsafe fn free(&self, item: Item) {
         let (caches, caching, capacity) = (&self.zones.caches, self.caching(), self.capacity());
+        let twice = || BadFree(FaultKind::DoubleFree, item.addr().get()).report::<P>(self.name());
+        if (self.record.keg_record().stock.depot()).is_newest::<P>(self.cpus(), item) {
+            twice();
+        }
         // The items wait here until the guard is left, since no hook may run under it.
         let (mut leaving, mut count) = (NO_ITEMS, 0);
         let mut overflow = |items: &[Item]| {
@@ -191,7 +195,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                         overflow(&[item]);
                     }
                 }
-                _ => BadFree(FaultKind::DoubleFree, item.addr().get()).report::<P>(self.name()),
+                _ => twice(),
             }
             if count > 0 {
                 self.uncount(count);

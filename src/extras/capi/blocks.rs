@@ -112,12 +112,9 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let resize = |flags| {
                 (self.heap.realloc_now(block, old, new, flags)).ok_or(AllocError::OutOfMemory)
             };
-            let resized = until_served(
-                [self.heap.core()],
-                ours,
-                || (Some(new), Fault::HEAP),
-                resize,
-            );
+            let (core, could_succeed) =
+                (self.heap.core(), || self.heap.core().could_ever_serve(new));
+            let resized = until_served([core], ours, Fault::HEAP, could_succeed, resize);
             let resized = resized.or(Err(Refusal::Unserved))?;
             Ok(Self::zeroed(resized, size, old.size().min(size), flags))
         }

@@ -50,7 +50,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     ) -> Result<NonNull<u8>, AllocError> {
         let site = Site::here();
         let attempt = |domain: usize, flags| self.heaps[domain].try_alloc_at(layout, flags, site);
-        self.serve((layout, Fault::HEAP), placement, flags, attempt)
+        let could_serve = |domain: usize| self.heaps[domain].core().could_ever_serve(layout);
+        self.serve(placement, flags, Fault::HEAP, could_serve, attempt)
     }
 
     /// An allocator that serves every request as `placement` says, for `Vec::new_in` and its like.
@@ -72,14 +73,15 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     /// Calls `attempt` with each domain of `placement` in turn, until one succeeds or fails for a
     /// reason other than a shortage. No domain reclaims until all have been tried without.
     ///
-    /// `layout` is what the attempts ask for, and decides whether waiting could help. `name` names
-    /// the zone in a fault.
+    /// It waits only if some domain `could_serve` the request with everything freed. `name` names the
+    /// zone in a fault.
     #[inline]
     pub(super) fn serve<R>(
         &self,
-        (layout, name): (Layout, &'static str),
         placement: Placement,
         flags: AllocFlags,
+        name: &'static str,
+        could_serve: impl Fn(usize) -> bool,
         mut attempt: impl FnMut(usize, AllocFlags) -> Result<R, AllocError>,
     ) -> Result<R, AllocError> {
         let first = match placement {
@@ -93,31 +95,26 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         }
         let order = iter::once(first).chain(self.fallbacks(first));
         let heaps = order.clone().map(|domain| self.heaps[domain].core());
-        until_served(
-            heaps,
-            flags,
-            || (Some(layout), name),
-            |flags| {
-                let (quick, mut shortage) =
-                    (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
-                for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
-                    for domain in order.clone() {
-                        match attempt(domain, flags) {
-                            Err(error) if !is_shortage(error) => return Err(error),
-                            Err(error) if domain == first => shortage = error,
-                            Err(_) => {}
-                            Ok(served) => {
-                                if domain != first {
-                                    self.count_spill(first);
-                                }
-                                return Ok(served);
+        let could_succeed = || order.clone().any(&could_serve);
+        until_served(heaps, flags, name, could_succeed, |flags| {
+            let (quick, mut shortage) = (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
+            for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
+                for domain in order.clone() {
+                    match attempt(domain, flags) {
+                        Err(error) if !is_shortage(error) => return Err(error),
+                        Err(error) if domain == first => shortage = error,
+                        Err(_) => {}
+                        Ok(served) => {
+                            if domain != first {
+                                self.count_spill(first);
                             }
+                            return Ok(served);
                         }
                     }
                 }
-                Err(shortage)
-            },
-        )
+            }
+            Err(shortage)
+        })
     }
 
     /// The set with [`Placement::Local`], which is how its own `GlobalAlloc` serves requests.

@@ -1,6 +1,5 @@
 //! [`DomainZone`]: a typed zone in every domain of a set.
 
-use core::alloc::Layout;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -89,10 +88,12 @@ impl<'d, T, P: Platform, const N: usize, const CPUS: usize> DomainZone<'d, T, P,
         flags: AllocFlags,
         site: Site,
     ) -> Result<(usize, NonNull<u8>), AllocError> {
-        let need = (Layout::new::<T>(), self.zones[0].zone.config.name);
-        self.set.serve(need, placement, flags, |domain, flags| {
-            Ok((domain, self.zones[domain].take(flags, site)?))
-        })
+        let name = self.zones[0].zone.config.name;
+        let could_serve = |domain: usize| self.zones[domain].zone.could_have(1);
+        self.set
+            .serve(placement, flags, name, could_serve, |domain, flags| {
+                Ok((domain, self.zones[domain].take(flags, site)?))
+            })
     }
 
     /// The zone in each domain, for its figures, limit and reserve.

@@ -17,7 +17,7 @@ use core::{fmt, mem};
 use super::init::Init;
 use super::raw::{Zone, uma_zfree};
 use crate::core::debug::Site;
-use crate::core::{AllocError, AllocFlags, HeapRef, NoHooks, until_served};
+use crate::core::{AllocError, AllocFlags, HeapRef, NoHooks};
 use crate::core::{ZoneConfig, ZoneError, ZoneFlags, ZoneStats};
 use crate::extras::list::{Links, List};
 use crate::platform::lock::Lock;
@@ -228,8 +228,9 @@ impl<T, H: HeapRef> PerCpuZone<T, H> {
         flags: AllocFlags,
     ) -> Result<PerCpu<'_, T, H>, AllocError> {
         let (columns, site) = (&self.columns, Site::here());
-        let (heap, need) = (columns.zone.heap.core(), columns.zone.awaited());
-        let first = until_served([heap], flags, || need, |flags| columns.take(flags, site))?.cast();
+        let first = (columns.zone)
+            .until_served(1, flags, |flags| columns.take(flags, site))?
+            .cast();
         let mut built = Built(first, columns, 0..0);
         for cpu in 0..columns.cpus {
             // SAFETY: the column is ours and has the shape of `T`, and `cpu` is one of its rows. The

@@ -187,22 +187,36 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             }
             take(&zone)
         };
-        until_served([self.heap.core()], flags, || self.awaited(), attempt)
+        self.until_served(1, flags, attempt)
             .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
     }
 
-    /// What a request that waits needs of the heap's memory, if anything, and the zone's name.
-    #[inline]
-    pub(crate) fn awaited(&self) -> (Option<Layout>, &'static str) {
-        let has_own_memory = match self.named() {
-            Some(zone) => zone.record.own_memory().is_some(),
-            None => self.config.source.is_some(),
+    /// [`until_served`], for `attempt`s at so many `items` of this zone.
+    #[inline(always)]
+    pub(crate) fn until_served<R>(
+        &self,
+        items: usize,
+        flags: AllocFlags,
+        attempt: impl FnMut(AllocFlags) -> Result<R, AllocError>,
+    ) -> Result<R, AllocError> {
+        let (heaps, name) = ([self.heap.core()], self.config.name);
+        until_served(heaps, flags, name, || self.could_have(items), attempt)
+    }
+
+    /// Whether its limit and its memory would allow so many `items`, if all else were freed.
+    #[cold]
+    pub(crate) fn could_have(&self, items: usize) -> bool {
+        let core = self.heap.core();
+        let Some(NamedZone { record, .. }) = self.named() else {
+            // Its record is the first thing that it lacks.
+            return core.could_ever_serve(Layout::new::<Record>());
         };
-        let item = Layout::from_size_align(self.config.size, self.config.align).ok();
-        (
-            item.filter(|_| self.as_store.is_none() && !has_own_memory),
-            self.config.name,
-        )
+        let holds = |item| match record.own_memory() {
+            Some((arena, source)) => arena.could_ever_hold::<H::Platform>(item, items, source),
+            None => core.could_ever_hold(item, items),
+        };
+        // A limit of 0 only makes the zone wait until that is raised.
+        items <= record.limit.get().max(1) && record.item_layout().is_none_or(holds)
     }
 
     /// The slow path of a zone that `item` is being freed to. If the zone has never been used, the
@@ -315,39 +329,21 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     pub fn alloc_bulk<'a>(
         &self,
         places: &'a mut [MaybeUninit<NonNull<u8>>],
-        mut flags: AllocFlags,
+        flags: AllocFlags,
     ) -> Result<&'a mut [NonNull<u8>], AllocError> {
         let site = Site::here();
-        if flags.contains(AllocFlags::WAIT) && !self.could_have(places.len()) {
-            flags -= AllocFlags::WAIT;
-        }
-        until_served(
-            [self.heap.core()],
-            flags,
-            || self.awaited(),
-            |flags| {
-                for done in 0..places.len() {
-                    let item = self.alloc_from(flags, site).inspect_err(|_| {
-                        // SAFETY: these places hold items that nobody else has seen.
-                        unsafe {
-                            self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done))
-                        }
-                    })?;
-                    places[done].write(item);
-                }
-                Ok(())
-            },
-        )?;
+        self.until_served(places.len(), flags, |flags| {
+            for done in 0..places.len() {
+                let item = self.alloc_from(flags, site).inspect_err(|_| {
+                    // SAFETY: these places hold items that nobody else has seen.
+                    unsafe { self.free_bulk(slice::from_raw_parts(places.as_ptr().cast(), done)) }
+                })?;
+                places[done].write(item);
+            }
+            Ok(())
+        })?;
         // SAFETY: every place was written.
         Ok(unsafe { slice::from_raw_parts_mut(places.as_mut_ptr().cast(), places.len()) })
-    }
-
-    /// Whether its limit and its heap would allow `items`, if all else were freed.
-    #[cold]
-    fn could_have(&self, items: usize) -> bool {
-        let limit = (self.named()).map_or(self.config.max_items, |zone| zone.record.limit.get());
-        let bytes = (self.awaited().0).map_or(0, |item| item.size().saturating_mul(items));
-        items <= limit && bytes <= self.heap.core().most_memory()
     }
 
     /// Frees `items`.

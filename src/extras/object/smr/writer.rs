@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::clock::{Clock, bit};
 use super::limbo::{Limbo, Link};
-use crate::core::{AllocError, AllocFlags, HeapRef, Hooks, is_shortage, until_served};
+use crate::core::{AllocError, AllocFlags, HeapRef, Hooks, is_shortage, padded};
 use crate::extras::object::raw::Zone;
 use crate::platform::sync::{AtomicUsize, Ordering};
 use crate::platform::{Platform, local, rmw};
@@ -51,13 +51,21 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
 
     /// Frees up to `most` of the items that no reader holds back, and says whether there were any.
     ///
-    /// Inside another sweep by the same task it frees none, and leaves them to that one. Otherwise a
-    /// list whose nodes each retire the next would be freed by a recursion as deep as it is long.
+    /// Inside another sweep it leaves them to that one. Otherwise a list whose nodes each retire the
+    /// next would be freed by a recursion as deep as it is long. But a sweep that has the caller's
+    /// number may also be another task's, which has been preempted. So the caller then goes by its
+    /// stack, and frees enough to keep pace with what it retires.
     fn sweep(&self, most: usize) -> bool {
-        let limbo = self.limbo;
-        let Some(_sweeper) = Sweeper::<H::Platform>::join(&limbo.sweepers) else {
-            return false;
+        let (limbo, join) = (self.limbo, Sweeper::<H::Platform>::join);
+        let place = || local::place::<H::Platform>(usize::MAX);
+        let number = H::Platform::task().map_or_else(place, local::scatter);
+        let (sweeper, most) = match join(&limbo.sweepers, number) {
+            None => (join(&limbo.sweepers, local::stack_number()), most.min(2)),
+            sweeper => (sweeper, most),
         };
+        if sweeper.is_none() {
+            return false;
+        }
         let mut freed = 0;
         while freed < most
             && limbo.len() > 0
@@ -80,7 +88,7 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
     /// left. Then readers that never leave starve this zone's writers, and not everyone.
     fn is_hoarding(&self) -> bool {
         let (zone, arena) = (self.zone, self.zone.heap.core().arena());
-        let retired = self.limbo.len() * zone.config.size;
+        let retired = self.limbo.len() * padded(zone.config.stride());
         // A heap may be kept full by caches that would give way, so a small part of it is never too much.
         retired > 0
             && retired > arena.room().max(arena.total.get() / ALLOWED_PART)
@@ -103,31 +111,25 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
         flags: AllocFlags,
         attempt: impl Fn(AllocFlags) -> Result<R, AllocError>,
     ) -> Result<R, AllocError> {
-        let zone = self.zone;
-        until_served(
-            [zone.heap.core()],
-            flags,
-            || zone.awaited(),
-            |flags| {
-                let is_hoarding = self.is_hoarding();
-                let mut first = flags;
-                if is_hoarding {
-                    first |= AllocFlags::NO_GROW;
-                }
-                let error = match attempt(first) {
-                    Err(error) if is_shortage(error) => error,
-                    result => return result,
-                };
-                // Freeing runs destructors, which may take any time.
-                if !flags.contains(AllocFlags::NO_RECLAIM) && self.sweep(SWEEP) {
-                    attempt(flags)
-                } else if is_hoarding && error == AllocError::OutOfMemory {
-                    Err(AllocError::HeldByReaders)
-                } else {
-                    Err(error)
-                }
-            },
-        )
+        self.zone.until_served(1, flags, |flags| {
+            let is_hoarding = self.is_hoarding();
+            let mut first = flags;
+            if is_hoarding {
+                first |= AllocFlags::NO_GROW;
+            }
+            let error = match attempt(first) {
+                Err(error) if is_shortage(error) => error,
+                result => return result,
+            };
+            // Freeing runs destructors, which may take any time.
+            if !flags.contains(AllocFlags::NO_RECLAIM) && self.sweep(SWEEP) {
+                attempt(flags)
+            } else if is_hoarding && error == AllocError::OutOfMemory {
+                Err(AllocError::HeldByReaders)
+            } else {
+                Err(error)
+            }
+        })
     }
 }
 
@@ -140,10 +142,9 @@ struct Sweeper<'a, P: Platform> {
 }
 
 impl<'a, P: Platform> Sweeper<'a, P> {
-    /// Adds the caller to `sweepers`, unless it is there.
-    fn join(sweepers: &'a AtomicUsize) -> Option<Self> {
-        // The task counts before the CPU, so that one which is preempted holds up no other.
-        let bit = bit(P::task().map_or_else(|| local::place::<P>(usize::MAX), local::scatter));
+    /// Adds the caller to `sweepers` under `number`, unless that is there.
+    fn join(sweepers: &'a AtomicUsize, number: usize) -> Option<Self> {
+        let bit = bit(number);
         let add = |set| (set & bit == 0).then_some(set | bit);
         rmw::update::<P>(sweepers, Ordering::Relaxed, add).ok()?;
         Some(Self {
