@@ -60,12 +60,12 @@ impl Arena {
         self.free.get() < self.on_loan.get() / 8
     }
 
-    /// Whether `count` blocks of `layout`, whose size is whole quanta, could be had if everything were
-    /// freed.
+    /// Whether a block of `layout`, whose size is whole quanta, could be had if everything were freed,
+    /// and `others` bytes besides.
     pub(crate) fn could_ever_hold<P: Platform>(
         &self,
         layout: Layout,
-        count: usize,
+        others: usize,
         source: &(impl Source + ?Sized),
     ) -> bool {
         /// No source lends more: half of what most 64-bit CPUs can address, or else half of all
@@ -91,7 +91,7 @@ impl Arena {
                 room = room.saturating_add(len);
             }
         });
-        fits && layout.size().saturating_mul(count) <= room
+        fits && layout.size().saturating_add(others) <= room
     }
 
     /// Borrows memory in which the block of `need` fits.

@@ -108,7 +108,7 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
         let attempt = |flags| self.alloc_now(layout, flags).ok_or(AllocError::OutOfMemory);
         let could_succeed = || {
             Layout::from_size_align(bare_len(layout.size()), layout.align())
-                .is_ok_and(|it| self.arena.could_ever_hold::<P>(it, 1, &self.supply.source))
+                .is_ok_and(|it| self.arena.could_ever_hold::<P>(it, 0, &self.supply.source))
         };
         until_served([self], flags, Fault::HEAP, could_succeed, attempt)
     }

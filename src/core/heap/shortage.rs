@@ -123,7 +123,7 @@ impl LowMemory {
                 (source.pages()).map_or(0, |it| it.available().saturating_add(arena.available()));
             let repeats = has_pages
                 && most_room.is_some_and(|most| room > most)
-                && (!borrows || arena.could_ever_hold::<P>(need.block, 1, source));
+                && (!borrows || arena.could_ever_hold::<P>(need.block, 0, source));
             if let Some(pages) = source.pages()
                 && lends
                 && !repeats
@@ -266,13 +266,10 @@ impl<P: Platform, S: Source> Core<P, S> {
 
     /// Whether a request for a block of `layout` could be served if everything were freed.
     pub(crate) fn could_ever_serve(&self, layout: Layout) -> bool {
-        Layout::from_size_align(needed_len(layout), layout.align())
-            .is_ok_and(|block| self.could_ever_hold(block, 1))
-    }
-
-    /// Whether `count` blocks of `layout`, whose size is whole quanta, could be had then.
-    pub(crate) fn could_ever_hold(&self, layout: Layout, count: usize) -> bool {
-        (self.arena()).could_ever_hold::<P>(layout, count, &self.supply.source)
+        Layout::from_size_align(needed_len(layout), layout.align()).is_ok_and(|it| {
+            self.arena()
+                .could_ever_hold::<P>(it, 0, &self.supply.source)
+        })
     }
 
     /// Tells the frame allocator, if that is the source, how much is free here. It is called before

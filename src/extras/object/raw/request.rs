@@ -7,6 +7,7 @@ use core::slice;
 
 use super::Zone;
 use crate::core::debug::{self, Caller, Site};
+use crate::core::source::Source;
 use crate::core::{
     AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, ZoneFlags, pop, push,
     until_served, widened,
@@ -211,10 +212,13 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             // Its record is the first thing that it lacks.
             return core.could_ever_serve(Layout::new::<Record>());
         };
-        let holds = |item| match record.own_memory() {
-            Some((arena, source)) => arena.could_ever_hold::<H::Platform>(item, items, source),
-            None => core.could_ever_hold(item, items),
+        let (arena, source, records) = match record.own_memory() {
+            Some((arena, source)) => (arena, source, 0),
+            None => (core.arena(), &core.supply.source as &dyn Source, record.len),
         };
+        let others =
+            (record.stride.saturating_mul(items.saturating_sub(1))).saturating_add(records);
+        let holds = |item| arena.could_ever_hold::<H::Platform>(item, others, source);
         // A limit of 0 only makes the zone wait until that is raised.
         items <= record.limit.get().max(1) && record.item_layout().is_none_or(holds)
     }

@@ -60,7 +60,11 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
         let place = || local::place::<H::Platform>(usize::MAX);
         let number = H::Platform::task().map_or_else(place, local::scatter);
         let (sweeper, most) = match join(&limbo.sweepers, number) {
-            None => (join(&limbo.sweepers, local::stack_number()), most.min(2)),
+            // These bits of the hash are not those that `number` may have come from.
+            None => (
+                join(&limbo.sweepers, local::stack_number() >> 8),
+                most.min(2),
+            ),
             sweeper => (sweeper, most),
         };
         if sweeper.is_none() {
