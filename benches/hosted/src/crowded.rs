@@ -144,9 +144,9 @@ impl Crowded {
     }
 
     /// Draws its [`STEPS`] steps. A request that would pass the share is dropped, not tried again.
-    pub fn trace(self, seed: u64) -> Trace {
+    pub fn trace(self) -> Trace {
         let (region, percent) = self.shape();
-        let mut crowd = Crowd::new(region, percent, seed);
+        let mut crowd = Crowd::new(region, percent, 0);
         for _ in 0..STEPS {
             let (size, align) = self.request(&mut crowd.rng);
             if self == Self::Resize && !crowd.blocks.is_empty() && crowd.rng.bool() {
@@ -226,7 +226,7 @@ mod tests {
     #[test]
     fn each_crowded_heap_fills_its_share_and_no_more() {
         for workload in Crowded::value_variants() {
-            let (trace, (region, percent)) = (workload.trace(0), workload.shape());
+            let (trace, (region, percent)) = (workload.trace(), workload.shape());
             let share = 100. * trace.peak() as f64 / region as f64;
             let missing = f64::from(percent) - share;
             assert!((0.0..0.1).contains(&missing), "{workload}: {share}");

@@ -1,14 +1,16 @@
 //! Student's t test between two sets of samples, printed in the form of FreeBSD's `ministat`.
 
-use std::fmt;
+use std::path::PathBuf;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use serde_json::json;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 use crate::output::{Report, Section};
-use crate::race::median;
+use crate::race::{Race, median};
 
 /// The columns inside the plot's frame.
 const WIDTH: usize = 74;
@@ -19,9 +21,41 @@ const HEIGHT: usize = 12;
 /// The marks of the first and second set.
 const MARKS: [char; 2] = ['x', '+'];
 
+/// The two-sided confidence of the test, in percent.
+const CONFIDENCE: f64 = 95.;
+
+/// The options of `ministat`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file with a sample on each line.
+    before: PathBuf,
+    /// The file to compare with it.
+    after: PathBuf,
+}
+
+/// Compares two files of samples.
+pub fn run(args: &Args) -> Result<Report> {
+    let [before, after] = [&args.before, &args.after].map(|file| {
+        let name = file.display().to_string();
+        let text = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+        Samples::parse(&name, &text)
+    });
+    let comparison = Comparison::new(before?, after?);
+    let section = Section::text("Samples", &comparison);
+    Ok(Report::new(json!(comparison), vec![section]))
+}
+
+/// A section that compares the contestants of `race`, if it has exactly two.
+pub fn section(race: &Race) -> Option<Section> {
+    let pair: &[_; 2] = race.times[..].try_into().ok()?;
+    let [first, second] = (pair.each_ref()).map(|it| Samples::new(&it.name, &it.nanoseconds).ok());
+    let caption = format!("Nanoseconds in each round of {}", race.name);
+    Some(Section::text(caption, Comparison::new(first?, second?)))
+}
+
 /// A named set of samples, and its summary.
 #[derive(Clone, Debug, Serialize)]
-pub struct Samples {
+struct Samples {
     /// What was measured.
     name: String,
     /// At least three finite numbers.
@@ -40,7 +74,7 @@ pub struct Samples {
 
 impl Samples {
     /// Summarises `values`, of which there must be three or more.
-    pub fn new(name: &str, values: &[f64]) -> Result<Self> {
+    fn new(name: &str, values: &[f64]) -> Result<Self> {
         ensure!(values.len() >= 3, "{name} has fewer than 3 samples");
         let finite = values.iter().all(|value| value.is_finite());
         ensure!(finite, "{name} has a sample that is not a finite number");
@@ -56,7 +90,7 @@ impl Samples {
     }
 
     /// Reads a sample file: a number at the start of each line, and comments after `#`.
-    pub fn parse(name: &str, text: &str) -> Result<Self> {
+    fn parse(name: &str, text: &str) -> Result<Self> {
         let mut values = Vec::new();
         for (index, line) in text.lines().enumerate() {
             let data = line.split('#').next().unwrap_or_default();
@@ -76,11 +110,9 @@ pub fn sample_file(values: &[f64]) -> String {
 
 /// How the second of two sets differs from the first.
 #[derive(Clone, Debug, Serialize)]
-pub struct Comparison {
+struct Comparison {
     /// The two sets.
     sets: [Samples; 2],
-    /// The two-sided confidence, in percent.
-    confidence: f64,
     /// The second mean less the first.
     difference: f64,
     /// Half the width of the difference's confidence interval.
@@ -92,26 +124,24 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Tests the sets at `confidence` percent.
-    pub fn new(first: Samples, second: Samples, confidence: f64) -> Result<Self> {
-        let possible = confidence > 0. && confidence < 100.;
-        ensure!(possible, "the confidence must lie between 0 and 100");
+    /// Tests the sets.
+    fn new(first: Samples, second: Samples) -> Self {
         let (n, m) = (first.values.len() as f64, second.values.len() as f64);
         let freedom = n + m - 2.;
         let squares = (n - 1.) * first.deviation.powi(2) + (m - 1.) * second.deviation.powi(2);
         let pooled = (squares / freedom).sqrt();
-        let quantile = StudentsT::new(0., 1., freedom)?.inverse_cdf(0.5 + confidence / 200.);
+        let student = StudentsT::new(0., 1., freedom).expect("each set has three samples");
+        let quantile = student.inverse_cdf(0.5 + CONFIDENCE / 200.);
         // To three places, as in printed tables, so that the figures agree with `ministat`'s.
         let margin = (quantile * 1e3).round() / 1e3 * pooled * (1. / n + 1. / m).sqrt();
         let difference = second.mean - first.mean;
-        Ok(Self {
+        Self {
             sets: [first, second],
-            confidence,
             difference,
             margin,
             pooled,
             significant: difference.abs() > margin,
-        })
+        }
     }
 
     /// Draws a dot for each sample, then each set's deviation as a bar around its mean `A` and
@@ -167,9 +197,9 @@ impl fmt::Display for Comparison {
             writeln!(f, "{mark}{:>4}{}", set.values.len(), figures.concat())?;
         }
         if !self.significant {
-            return write!(f, "No difference proven at {}% confidence", self.confidence);
+            return write!(f, "No difference proven at {CONFIDENCE}% confidence");
         }
-        writeln!(f, "Difference at {}% confidence", self.confidence)?;
+        writeln!(f, "Difference at {CONFIDENCE}% confidence")?;
         for (scale, unit) in [(1., ""), (100. / self.sets[0].mean, "%")] {
             let difference = six_digits(self.difference * scale);
             let margin = six_digits(self.margin * scale.abs());
@@ -185,25 +215,15 @@ fn six_digits(value: f64) -> f64 {
     format!("{value:.5e}").parse().unwrap_or(value)
 }
 
-impl Report for Comparison {
-    fn sections(&self) -> Vec<Section> {
-        vec![Section::text("Samples", self)]
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn compare(confidence: f64) -> Comparison {
+    #[test]
+    fn agrees_with_ministat() {
         let before = Samples::new("before", &[2.373, 2.381, 2.403]).unwrap();
         let after = Samples::parse("after", &sample_file(&[2.298, 2.320, 2.340])).unwrap();
-        Comparison::new(before, after, confidence).unwrap()
-    }
-
-    #[test]
-    fn agrees_with_ministat_at_95_percent() {
-        let text = compare(95.).to_string();
+        let text = Comparison::new(before, after).to_string();
         assert!(text.contains("Difference at 95% confidence"), "{text}");
         assert!(text.contains(" -0.0663333 +/- 0.0418758\n"), "{text}");
         let row = "x 3 2.373 2.403 2.381 2.38567 0.0155349";
@@ -214,20 +234,9 @@ mod tests {
     }
 
     #[test]
-    fn uses_the_true_quantile_at_99_5_percent() {
-        let comparison = compare(99.5);
-        let text = comparison.to_string();
-        assert!(text.ends_with("No difference proven at 99.5% confidence"));
-        // t is 5.598. The 7.173 in `ministat`'s column is the quantile for 99.8%.
-        assert!((comparison.margin - 0.08445).abs() < 1e-5, "{comparison:?}");
-    }
-
-    #[test]
     fn equal_samples_show_no_difference() {
         let flat = Samples::new("flat", &[1.; 40]).unwrap();
-        let text = Comparison::new(flat.clone(), flat, 95.)
-            .unwrap()
-            .to_string();
+        let text = Comparison::new(flat.clone(), flat).to_string();
         assert!(text.contains("|*") && text.contains("No difference"));
     }
 

@@ -8,6 +8,7 @@ use std::{fmt, fs};
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::choices::distinct;
 
@@ -15,13 +16,29 @@ use crate::choices::distinct;
 pub const ABSENT: &str = "-";
 
 /// The results of a subcommand.
-pub trait Report: Serialize {
-    /// The results for people.
-    fn sections(&self) -> Vec<Section>;
+pub struct Report {
+    /// For programs.
+    pub results: Value,
+    /// For people.
+    pub sections: Vec<Section>,
+    /// How they stand against their targets. Only `--check` shows these.
+    pub verdicts: Vec<Verdict>,
+}
 
-    /// How the results stand against their targets. Only `--check` asks.
-    fn verdicts(&self) -> Vec<Verdict> {
-        Vec::new()
+impl Report {
+    /// A report without targets.
+    pub fn new(results: Value, sections: Vec<Section>) -> Self {
+        Self {
+            results,
+            sections,
+            verdicts: Vec::new(),
+        }
+    }
+
+    /// The same report, with these `verdicts` too.
+    pub fn judged(mut self, verdicts: Vec<Verdict>) -> Self {
+        self.verdicts.extend(verdicts);
+        self
     }
 }
 
@@ -41,25 +58,21 @@ pub struct Output {
 
 impl Output {
     /// Prints `report` to standard output.
-    pub fn print(&self, report: &impl Report) -> Result<()> {
+    pub fn print(&self, report: &Report) -> Result<()> {
         if let Some(folder) = &self.save {
             save(report, folder)?;
         }
         let mut out = io::stdout().lock();
-        let verdicts = if self.check {
-            report.verdicts()
-        } else {
-            Vec::new()
-        };
+        let verdicts = if self.check { &*report.verdicts } else { &[] };
         if self.json {
-            let json = serde_json::json!({ "results": report, "verdicts": verdicts });
+            let json = serde_json::json!({ "results": report.results, "verdicts": verdicts });
             writeln!(out, "{json:#}")?;
         } else {
-            for section in report.sections() {
+            for section in &report.sections {
                 writeln!(out, "{}", section.markdown)?;
             }
             if !verdicts.is_empty() {
-                writeln!(out, "{}", Verdict::table(&verdicts))?;
+                writeln!(out, "{}", Verdict::table(verdicts))?;
             }
         }
         let missed = verdicts.iter().filter(|verdict| !verdict.met);
@@ -70,20 +83,18 @@ impl Output {
 }
 
 /// Writes `report` to `results.json` in `folder`, and its sections for each place to `PLACE.md`.
-fn save(report: &impl Report, folder: &Path) -> Result<()> {
+fn save(report: &Report, folder: &Path) -> Result<()> {
     let mut places = BTreeMap::<_, Vec<_>>::new();
-    for section in report.sections() {
+    for section in &report.sections {
         if let Some(place) = section.place {
-            places.entry(place).or_default().push(section.markdown);
+            places.entry(place).or_default().push(&*section.markdown);
         }
     }
     for (place, texts) in places {
         fs::write(folder.join(format!("{place}.md")), texts.join("\n"))?;
     }
-    Ok(fs::write(
-        folder.join("results.json"),
-        serde_json::to_string(report)?,
-    )?)
+    fs::write(folder.join("results.json"), report.results.to_string())?;
+    Ok(())
 }
 
 /// A part of a report.
@@ -185,10 +196,10 @@ impl fmt::Display for Table {
 }
 
 /// A figure against its target.
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Verdict {
     /// What the figure is.
-    pub what: String,
+    what: String,
     /// The figure, unless this run could not measure it.
     measured: Option<f64>,
     /// The target, in words.
@@ -221,7 +232,7 @@ impl Verdict {
     }
 
     /// A row for each of `verdicts`.
-    pub fn table(verdicts: &[Self]) -> Table {
+    fn table(verdicts: &[Self]) -> Table {
         let mut table = Table::new("figure", ["measured", "target", "verdict"]);
         for verdict in verdicts {
             let word = match (verdict.measured, verdict.met) {

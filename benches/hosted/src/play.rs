@@ -126,7 +126,7 @@ fn events<H: GlobalAlloc, const FOREIGN: bool>(
 ) -> Vec<usize> {
     let mut refused = Vec::new();
     for (index, event) in events.iter().enumerate() {
-        RECORDED_CPU.set(event.origin.cpu.into());
+        RECORDED_CPU.set(event.cpu.into());
         let slot = &mut slots[event.slot as usize];
         let wanted = Slot(ptr::null_mut(), event.size, event.align_log);
         // SAFETY: a slot that is not null holds a live block of `heap`, and its layout. By the

@@ -66,56 +66,42 @@ impl Race {
     /// Races the named teams.
     pub fn run(name: impl ToString, method: Method, teams: Vec<(String, Team)>) -> Self {
         let start = Instant::now();
-        let (mut trials, mut times) = (Vec::new(), Vec::new());
+        let (mut names, mut trials) = (Vec::new(), Vec::new());
         for (name, team) in teams {
             let mut trial = Trial::new(team);
             trial.settle(method.slice * SETTLING_SLICES);
             trials.push((calibrate(&mut trial, method.slice), trial));
-            let nanoseconds = Vec::new();
-            times.push(Times { name, nanoseconds });
+            names.push(name);
         }
-        for round in 0..method.rounds {
-            if round >= FEWEST_ROUNDS && method.limit.is_some_and(|limit| start.elapsed() > limit) {
-                break;
-            }
-            for turn in 0..trials.len() {
-                let index = (round + turn) % trials.len();
-                let (steps, trial) = &mut trials[index];
-                let elapsed = trial.time(*steps).as_nanos() as f64;
-                (times[index].nanoseconds).push(elapsed / (*steps * trial.pairs()) as f64);
-            }
-        }
-        let name = name.to_string();
-        Self {
-            name,
-            times,
-            refused: BTreeMap::new(),
-        }
+        let has_time = || method.limit.is_none_or(|limit| start.elapsed() <= limit);
+        let rounds = (0..method.rounds).take_while(|&round| round < FEWEST_ROUNDS || has_time());
+        Self::of_passes(name, rounds, names, |index| {
+            let (steps, trial) = &mut trials[index];
+            trial.time(*steps).as_nanos() as f64 / (*steps * trial.pairs()) as f64
+        })
     }
 
     /// Races contestants whose slice is fixed. `time` runs the one with the given index once, and
     /// gives its nanoseconds for each operation.
     pub fn of_passes(
         name: impl ToString,
-        rounds: usize,
+        rounds: impl Iterator<Item = usize>,
         names: impl IntoIterator<Item = impl ToString>,
         mut time: impl FnMut(usize) -> f64,
     ) -> Self {
-        let entrant = |name: String| Times {
-            name,
+        let entrants = names.into_iter().map(|name| Times {
+            name: name.to_string(),
             nanoseconds: Vec::new(),
-        };
-        let names = names.into_iter().map(|name| name.to_string());
-        let mut times: Vec<_> = names.map(entrant).collect();
-        for round in 0..rounds {
+        });
+        let mut times = Vec::from_iter(entrants);
+        for round in rounds {
             for turn in 0..times.len() {
                 let index = (round + turn) % times.len();
                 times[index].nanoseconds.push(time(index));
             }
         }
-        let name = name.to_string();
         Self {
-            name,
+            name: name.to_string(),
             times,
             refused: BTreeMap::new(),
         }

@@ -5,11 +5,12 @@ use crate::resident;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::Serialize;
+use serde_json::json;
 use umalloc::Reclaim;
 use umalloc::hosted::HostedHeap;
 
 use crate::stress::Crew;
-use umalloc_hosted_tests::checked::{Phase, Plan, Tally};
+use umalloc_hosted_tests::checked::Phase;
 
 /// Times that the run goes through all the phases.
 const LAPS: usize = 20;
@@ -89,19 +90,8 @@ impl Peak {
     }
 }
 
-/// The results of `soak`.
-#[derive(Serialize)]
-pub struct Soak {
-    /// What was run.
-    plan: Plan,
-    /// What was done.
-    tally: Tally,
-    /// The memory of each lap.
-    laps: Vec<Peak>,
-}
-
 /// Runs the test on the hosted heap, with no reclaim but its periodic tick.
-pub fn run(args: &Args) -> Result<Soak> {
+pub fn run(args: &Args) -> Result<Report> {
     let each = args.operations.div_ceil(args.crew.threads.into());
     let plan = args.crew.plan(each, PHASES.repeat(LAPS));
     let (heap, bar) = (HostedHeap::new(), progress(plan.phases.len()));
@@ -134,31 +124,20 @@ pub fn run(args: &Args) -> Result<Soak> {
         serde_json::to_string(&first)?,
         serde_json::to_string(&last)?
     );
-    Ok(Soak { plan, tally, laps })
-}
 
-impl Report for Soak {
-    fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("lap", ["live", "taken", "mapped", "resident"]);
-        for (number, lap) in (1..).zip(&self.laps) {
-            table.row(
-                number,
-                [lap.live, lap.taken, lap.mapped, lap.resident].map(figure),
-            );
-        }
-        let Plan {
-            seed,
-            threads,
-            operations,
-            ..
-        } = self.plan;
-        let caption = format!(
-            "Passed {} operations with --seed {seed}, and checked {} bytes. Peaks in MiB",
-            operations * threads as u64,
-            self.tally.bytes_checked
-        );
-        vec![Section::table(caption, &table)]
+    let mut table = Table::new("lap", ["live", "taken", "mapped", "resident"]);
+    for (number, lap) in (1..).zip(&laps) {
+        let cells = [lap.live, lap.taken, lap.mapped, lap.resident];
+        table.row(number, cells.map(figure));
     }
+    let caption = format!(
+        "Passed {} operations with --seed {}, and checked {} bytes. Peaks in MiB",
+        plan.operations * plan.threads as u64,
+        plan.seed,
+        tally.bytes_checked
+    );
+    let results = json!({ "plan": plan, "tally": tally, "laps": laps });
+    Ok(Report::new(results, vec![Section::table(caption, &table)]))
 }
 
 #[cfg(test)]

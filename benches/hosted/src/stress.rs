@@ -3,12 +3,12 @@
 use crate::output::{Report, Section, Table, progress};
 use crate::peers::OnRegion;
 use anyhow::Result;
-use clap::{ValueEnum, value_parser};
-use serde::Serialize;
+use clap::value_parser;
+use serde_json::json;
 use umalloc::Heap;
 use umalloc::hosted::HostedHeap;
 
-use umalloc_hosted_tests::checked::{Phase, Plan, Tally};
+use umalloc_hosted_tests::checked::{Phase, Plan};
 use umalloc_hosted_tests::reclaiming;
 
 /// Times that all the threads end and new ones inherit their blocks.
@@ -51,75 +51,40 @@ pub struct Args {
     /// Operations for each thread.
     #[arg(long, default_value_t = 500_000, value_parser = value_parser!(u64).range(1..))]
     operations: u64,
-    /// The heaps to test.
-    #[arg(long, value_delimiter = ',', default_value = "hosted,heap")]
-    allocators: Vec<Target>,
 }
 
-/// A heap to test.
-#[derive(Clone, Copy, ValueEnum)]
-enum Target {
-    /// `HostedHeap`.
-    Hosted,
-    /// Plain `Heap::new()`, on a region.
-    Heap,
-}
+/// Runs the test on `HostedHeap`, and then on plain `Heap::new()`.
+pub fn run(args: &Args) -> Result<Report> {
+    let plan = (args.crew).plan(args.operations, vec![Phase::MIXED; GENERATIONS]);
+    let bar = progress(2 * GENERATIONS);
+    let advance = &mut || bar.inc(1);
+    let owner = OnRegion::<Heap>::new(plan.threads * REGION_PER_THREAD);
+    let (hosted, heap) = (&HostedHeap::new(), owner.heap());
+    let runs = [
+        ("hosted", reclaiming::run(&plan, hosted, hosted, advance)?),
+        ("heap", reclaiming::run(&plan, heap, heap, advance)?),
+    ];
 
-/// The results of `stress`.
-#[derive(Serialize)]
-pub struct Stress {
-    /// What was run.
-    plan: Plan,
-    /// What was done on each heap.
-    runs: Vec<(&'static str, Tally)>,
-}
-
-/// Runs the test on each chosen heap.
-pub fn run(args: &Args) -> Result<Stress> {
-    let plan = args
-        .crew
-        .plan(args.operations, vec![Phase::MIXED; GENERATIONS]);
-    let bar = progress(args.allocators.len() * GENERATIONS);
-    let mut runs = Vec::new();
-    for target in &args.allocators {
-        let advance = &mut || bar.inc(1);
-        runs.push(match target {
-            Target::Hosted => {
-                let heap = HostedHeap::new();
-                ("hosted", reclaiming::run(&plan, &heap, &heap, advance)?)
-            }
-            Target::Heap => {
-                let owner = OnRegion::<Heap>::new(plan.threads * REGION_PER_THREAD);
-                (
-                    "heap",
-                    reclaiming::run(&plan, owner.heap(), owner.heap(), advance)?,
-                )
-            }
-        });
-    }
-    Ok(Stress { plan, runs })
-}
-
-impl Report for Stress {
-    fn sections(&self) -> Vec<Section> {
-        let columns = [
-            "allocations",
-            "reallocations",
-            "cross-thread frees",
-            "bytes checked",
+    let columns = [
+        "allocations",
+        "reallocations",
+        "cross-thread frees",
+        "bytes checked",
+    ];
+    let mut table = Table::new("allocator", columns);
+    for (name, tally) in &runs {
+        let cells = [
+            tally.allocations,
+            tally.reallocations,
+            tally.cross_thread_frees,
+            tally.bytes_checked,
         ];
-        let mut table = Table::new("allocator", columns);
-        for (name, tally) in &self.runs {
-            let cells = [
-                tally.allocations,
-                tally.reallocations,
-                tally.cross_thread_frees,
-                tally.bytes_checked,
-            ];
-            table.row(name, cells);
-        }
-        let Plan { seed, threads, .. } = self.plan;
-        let caption = format!("Passed with --seed {seed} --threads {threads}");
-        vec![Section::table(caption, &table)]
+        table.row(name, cells);
     }
+    let caption = format!(
+        "Passed with --seed {} --threads {}",
+        plan.seed, plan.threads
+    );
+    let results = json!({ "plan": plan, "runs": runs });
+    Ok(Report::new(results, vec![Section::table(caption, &table)]))
 }

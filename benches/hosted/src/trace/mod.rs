@@ -7,8 +7,6 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::alloc::Layout;
-
 use anyhow::{Context, Result, ensure};
 
 pub use self::parse::UnknownFrees;
@@ -16,7 +14,7 @@ pub use self::parse::UnknownFrees;
 /// CPU numbers are below this.
 pub const MOST_CPUS: usize = 1024;
 
-/// The largest size or alignment. Any two such values make a valid [`Layout`], even on 32 bits.
+/// The largest size or alignment. Any two such values make a valid `Layout`, even on 32 bits.
 const LARGEST: u32 = 1 << 30;
 
 /// A trace that is part of the program.
@@ -62,22 +60,13 @@ pub enum Action {
     Free,
 }
 
-/// Where an event happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Origin {
-    /// The CPU's number.
-    pub cpu: u16,
-    /// Whether an interrupt handler was running.
-    pub interrupt: bool,
-}
-
 /// One request. A free repeats its block's size, alignment and kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
     /// What is asked for.
     pub action: Action,
-    /// Who asks.
-    pub origin: Origin,
+    /// The number of the CPU that asks.
+    pub cpu: u16,
     /// The block's number, below [`Trace::slots`]. No two live blocks share one.
     pub slot: u32,
     /// The block's size in bytes: after the event, if that is a resize.
@@ -86,14 +75,6 @@ pub struct Event {
     pub align_log: u8,
     /// The block's kind, for [`Trace::kind`].
     kind: u16,
-}
-
-impl Event {
-    /// The block's layout.
-    pub fn layout(&self) -> Layout {
-        Layout::from_size_align(self.size as usize, 1 << self.align_log)
-            .expect("the builder bounds both")
-    }
 }
 
 /// A sequence of requests.
@@ -165,8 +146,8 @@ pub(crate) struct Builder {
     vacant: Vec<u32>,
     /// The bytes that are live now.
     live_bytes: u64,
-    /// Where the next events happen. The CPU is below [`MOST_CPUS`].
-    pub(crate) origin: Origin,
+    /// The CPU of the next events, which is below [`MOST_CPUS`].
+    pub(crate) cpu: u16,
 }
 
 impl Builder {
@@ -197,7 +178,7 @@ impl Builder {
         }
         let block = Live(Event {
             action: Action::Allocate,
-            origin: self.origin,
+            cpu: self.cpu,
             slot: self.vacant.pop().expect("one was just made"),
             size,
             align_log: align.ilog2() as u8,
@@ -232,12 +213,12 @@ impl Builder {
 
     /// Appends an event on `block`.
     fn push(&mut self, action: Action, block: &Live) {
-        let (trace, origin) = (&mut self.trace, self.origin);
+        let (trace, cpu) = (&mut self.trace, self.cpu);
         trace.peak = trace.peak.max(self.live_bytes);
-        trace.cpus = trace.cpus.max(usize::from(origin.cpu) + 1);
+        trace.cpus = trace.cpus.max(usize::from(cpu) + 1);
         trace.events.push(Event {
             action,
-            origin,
+            cpu,
             ..block.0
         });
     }

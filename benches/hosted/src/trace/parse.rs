@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use lzma_rust2::XzReader;
 
-use super::{Builder, Live, MOST_CPUS, Origin, Trace};
+use super::{Builder, Live, MOST_CPUS, Trace};
 
 /// The first bytes of every xz file.
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
@@ -91,7 +91,14 @@ impl<'text> Parser<'text> {
             let found = quoted(&fields.join(" "));
             bail!("expected `CPU CONTEXT` and then `+`, `~` or `-`, but the line is {found}");
         };
-        self.builder.origin = origin(cpu, context)?;
+        self.builder.cpu = match cpu.parse() {
+            Ok(number) if usize::from(number) < MOST_CPUS => number,
+            _ => bail!("the CPU {} is not a number below {MOST_CPUS}", quoted(cpu)),
+        };
+        // Both contexts are played alike.
+        if !matches!(context, "t" | "i") {
+            bail!("the context {} is not `t` or `i`", quoted(context));
+        }
         match (sign, rest) {
             ("+", &[id, size, kind]) => self.allocate(number, id, size, kind, None),
             ("+", &[id, size, kind, align]) => self.allocate(number, id, size, kind, Some(align)),
@@ -177,20 +184,6 @@ impl<'text> Parser<'text> {
         self.kinds.insert(name, number);
         Ok(number)
     }
-}
-
-/// The first two fields of a line.
-fn origin(cpu: &str, context: &str) -> Result<Origin> {
-    let cpu = match cpu.parse() {
-        Ok(number) if usize::from(number) < MOST_CPUS => number,
-        _ => bail!("the CPU {} is not a number below {MOST_CPUS}", quoted(cpu)),
-    };
-    let interrupt = match context {
-        "t" => false,
-        "i" => true,
-        _ => bail!("the context {} is not `t` or `i`", quoted(context)),
-    };
-    Ok(Origin { cpu, interrupt })
 }
 
 /// What an id is looked up by. Decimal ids are read as hexadecimal too, which keeps them distinct,

@@ -19,25 +19,16 @@ fn error(bytes: impl AsRef<[u8]>) -> String {
 fn every_field_is_read() {
     let trace = parse(SAMPLE).unwrap();
     let fields = |event: &Event| {
-        let (Origin { cpu, interrupt }, align) = (event.origin, event.layout().align());
-        let kind = trace.kind(event);
-        (
-            event.action,
-            cpu,
-            interrupt,
-            event.slot,
-            event.size,
-            align,
-            kind,
-        )
+        let (align, kind) = (1 << event.align_log, trace.kind(event));
+        (event.action, event.cpu, event.slot, event.size, align, kind)
     };
     assert_eq!(
         Vec::from_iter(trace.events().iter().map(fields)),
         [
-            (Action::Allocate, 0, false, 0, 100, 8, "kmalloc"),
-            (Action::Allocate, 1, true, 1, 64, 32, "skb"),
-            (Action::Resize, 0, false, 0, 300, 8, "kmalloc"),
-            (Action::Free, 2, false, 0, 300, 8, "kmalloc"),
+            (Action::Allocate, 0, 0, 100, 8, "kmalloc"),
+            (Action::Allocate, 1, 1, 64, 32, "skb"),
+            (Action::Resize, 0, 0, 300, 8, "kmalloc"),
+            (Action::Free, 2, 0, 300, 8, "kmalloc"),
         ]
     );
     assert_eq!((trace.peak(), trace.slots(), trace.cpus()), (364, 2, 3));
@@ -48,7 +39,7 @@ fn what_the_recorder_of_commit_9de68d7_wrote_is_read_whole() {
     use Action::{Allocate, Free, Resize};
 
     let trace = parse(include_str!("9de68d7.trace")).unwrap();
-    let fields = |event: &Event| (event.action, event.size, event.layout().align());
+    let fields = |event: &Event| (event.action, event.size, 1 << event.align_log);
     assert_eq!(
         Vec::from_iter(trace.events().iter().map(fields)),
         [
@@ -95,7 +86,7 @@ fn pages_are_aligned_to_their_size_unless_the_line_says_otherwise() {
     let trace = parse("0 t + 0 8192 movable\n0 t + 1 8192 movable 4096\n0 t + 2 8192 kmalloc");
     let aligns = (trace.unwrap().events)
         .into_iter()
-        .map(|event| event.layout().align());
+        .map(|event| 1 << event.align_log);
     assert_eq!(Vec::from_iter(aligns), [8192, 4096, 8]);
 }
 

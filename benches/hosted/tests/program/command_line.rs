@@ -12,7 +12,7 @@ const QUICK: &str = "--rounds 3 --slice 1";
 
 /// The output of a command line that must succeed.
 pub fn text(line: &str) -> String {
-    stdout(program(line.split(' '), ""))
+    stdout(program(line.split(' ')))
 }
 
 /// The same, as JSON.
@@ -38,14 +38,11 @@ fn help_names_the_subcommands() {
 fn bad_options_are_named_and_fail() {
     for (line, words) in [
         ("--fast", "unexpected argument '--fast'"),
-        ("sockloop --depths 0", "invalid value '0' for '--depths"),
         ("sockloop --rounds 2", "invalid value '2' for '--rounds"),
         ("stress --threads 0", "invalid value '0' for '--threads"),
         ("stress --seed x", "invalid value 'x' for '--seed"),
         ("compare -w nothing", "possible values: pair, sock1"),
         ("compare -a hinted", "only plays traces"),
-        ("compare -w grow -a bare", "cannot run"),
-        ("post-increment --confidence 100", "between 0 and 100"),
         ("ministat no-such-file other", "cannot read no-such-file"),
         ("sockloop --samples Cargo.toml/x", "cannot make the folder"),
         ("replay no-such-file", "cannot read no-such-file"),
@@ -53,12 +50,11 @@ fn bad_options_are_named_and_fail() {
         ("replay --room 0.5", "from 1 to a million"),
         ("replay --room nan", "from 1 to a million"),
         ("crowded --rounds 0", "invalid value '0' for '--rounds"),
-        ("passing --loads 100", "invalid value '100' for '--loads"),
         ("space -a hosted", "possible values: heap, hinted"),
         #[cfg(not(feature = "c-peers"))]
         ("compare -a mimalloc", "--features c-peers"),
     ] {
-        let output = program(line.split(' '), "");
+        let output = program(line.split(' '));
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success(), "{line}");
         assert!(complaint.contains(words), "{line}: {complaint}");
@@ -67,11 +63,11 @@ fn bad_options_are_named_and_fail() {
 
 #[test]
 fn sockloop_races_each_depth_on_each_number_of_threads() {
-    let report = json(&format!("sockloop --depths 1,10 --threads 1,2 {QUICK}"));
+    let report = json(&format!("sockloop --threads 1,2 {QUICK}"));
     let races = &report["results"]["races"];
-    assert_eq!(each(races, "name").len(), 4);
-    assert_eq!(races[3]["name"], "depth 10, 2 threads");
-    let times = &races[3]["times"];
+    assert_eq!(each(races, "name").len(), 8);
+    assert_eq!(races[5]["name"], "depth 10, 2 threads");
+    let times = &races[5]["times"];
     assert_eq!(each(times, "name")[..2], ["heap", "pinned"]);
     for rounds in each(times, "nanoseconds") {
         assert!(rounds[2].as_f64().unwrap() > 0.);
@@ -90,7 +86,7 @@ fn zones_stop_at_their_limit_and_print_their_statistics() {
 
 #[test]
 fn compare_runs_every_workload() {
-    let report = json(&format!("compare -s -a hosted,heap,bare,rlsf {QUICK}"));
+    let report = json(&format!("compare -s -a hosted,heap,rlsf {QUICK}"));
     assert_eq!(each(&report["results"]["races"], "name").len(), 12);
     assert_eq!(report["verdicts"], serde_json::json!([]));
 }
@@ -98,7 +94,7 @@ fn compare_runs_every_workload() {
 #[test]
 fn a_target_that_a_run_left_out_is_not_met() {
     let line = format!("compare -s -w pair -a hosted {QUICK} --check --json");
-    let checked = program(line.split(' '), "");
+    let checked = program(line.split(' '));
     assert!(!checked.status.success());
     let report: Value = serde_json::from_slice(&checked.stdout).unwrap();
     let verdict = &report["verdicts"][0];
@@ -122,12 +118,12 @@ fn two_variants_are_compared_as_ministat_does_from_their_sample_files() {
     let args = QUICK
         .split(' ')
         .chain(["--samples", folder.to_str().unwrap()]);
-    let live = stdout(program(["post-increment"].into_iter().chain(args), ""));
+    let live = stdout(program(["post-increment"].into_iter().chain(args)));
 
     let files = ["reload", "post-increment"].map(|form| folder.join(format!("sock10.{form}.txt")));
     assert_eq!(fs::read_to_string(&files[0]).unwrap().lines().count(), 3);
     let [before, after] = files.each_ref().map(|file| file.to_str().unwrap());
-    let saved = stdout(program(["ministat", before, after], ""));
+    let saved = stdout(program(["ministat", before, after]));
     let (_, plot_and_verdict) = saved.split_once("+---").unwrap();
     assert!(plot_and_verdict.contains("% confidence"), "{saved}");
     assert!(live.contains(plot_and_verdict.trim_end()), "{live}{saved}");

@@ -3,26 +3,17 @@
 mod command_line;
 mod traces;
 
-use std::io::Write;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 
 use umalloc::hosted::HostedHeap;
 
 #[global_allocator]
 static HEAP: HostedHeap = HostedHeap::new();
 
-/// Runs the program, which reads all of `input` before it writes.
-fn program<'a>(args: impl IntoIterator<Item = &'a str>, input: &str) -> Output {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_umalloc-stress"))
-        .args(args)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let written = child.stdin.take().unwrap().write_all(input.as_bytes());
-    written.unwrap();
-    child.wait_with_output().unwrap()
+/// Runs the program.
+fn program<'a>(args: impl IntoIterator<Item = &'a str>) -> Output {
+    let mut program = Command::new(env!("CARGO_BIN_EXE_umalloc-stress"));
+    program.args(args).output().unwrap()
 }
 
 /// The standard output of a process that must have succeeded.

@@ -22,7 +22,7 @@ fn save(name: &str, contents: &str) -> String {
 fn replay(name: &str, contents: &str, options: &str) -> Value {
     let file = save(name, contents);
     let args = ["replay", &file, "--json", "--rounds=1"].into_iter();
-    let report = stdout(program(args.chain(options.split(' ')), ""));
+    let report = stdout(program(args.chain(options.split(' '))));
     serde_json::from_str::<Value>(&report).unwrap()["results"].take()
 }
 
@@ -67,7 +67,7 @@ fn the_svg_shows_memory_by_kind_and_where_requests_were_refused() {
         ),
         ([&tiny, "--svg", &file, "-aheap"], "the region is too small"),
     ] {
-        let output = program(["replay"].into_iter().chain(args), "");
+        let output = program(["replay"].into_iter().chain(args));
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(
             !output.status.success() && complaint.contains(words),
@@ -135,12 +135,12 @@ fn a_trace_of_one_byte_is_played_or_declined_by_every_allocator() {
 fn a_bad_file_is_named_with_its_line_and_nothing_is_printed() {
     let good = save("good.trace", "0 t + 1 8 k\n");
     let bad = save("bad.trace", "0 t + 1 8 k\n\n0 t - 2\n");
-    let output = program(["replay", &good, &bad], "");
+    let output = program(["replay", &good, &bad]);
     let complaint = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
     let expected = format!("error: {bad}:3: the block 2 is freed, but is not allocated");
     assert!(complaint.starts_with(&expected), "{complaint}");
-    stdout(program(["replay", "--skip-unknown-frees", &bad], ""));
+    stdout(program(["replay", "--skip-unknown-frees", &bad]));
 }
 
 #[test]
@@ -177,13 +177,13 @@ fn crowded_runs_the_chosen_workloads_and_allocators() {
 
 #[test]
 fn verdicts_appear_only_under_check() {
-    let line = "passing -l 30 -a talc --seeds 1";
+    let line = "passing -a talc";
     let report = json(line);
-    assert_eq!(report["results"]["served"], json!([["talc", [100.]]]));
+    assert_eq!(report["results"]["served"][0][1][0], 100.);
     assert_eq!(report["verdicts"], json!([]));
     assert!(!text(line).contains("target"));
 
-    let checked = program(line.split(' ').chain(["--check"]), "");
+    let checked = program(line.split(' ').chain(["--check"]));
     let table = String::from_utf8(checked.stdout).unwrap();
     assert!(
         !checked.status.success() && table.contains("not measured"),

@@ -13,8 +13,6 @@ use umalloc::Memory;
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::{self, Guard, Portable};
 use umalloc_measure::arceos::ArceOs;
-use umalloc_measure::bare::Bare;
-use umalloc_measure::classes::Table as ClassTable;
 use umalloc_measure::million::Million;
 use umalloc_measure::peers::{self, RegionHeap, give_for_ever};
 use umalloc_measure::play::{Pass, Until, play};
@@ -46,8 +44,6 @@ pub enum Contender {
     Memory,
     /// umalloc's `HostedHeap`.
     Hosted,
-    /// A per-thread bucket with nothing behind it: the limit of the design.
-    Bare,
     /// mimalloc (feature c-peers).
     Mimalloc,
     /// snmalloc (feature c-peers).
@@ -138,7 +134,6 @@ impl Contender {
             Self::Pinned => both(Pinned::entry, recorded::<platform::Pinned>),
             Self::Memory => both(OnFrames::entry, fresh::<Memory<Portable>>),
             Self::Hosted => (Some(Entry::of::<Hosted>), None),
-            Self::Bare => (Some(Entry::of::<Bare<ClassTable<false>>>), None),
             #[cfg(feature = "c-peers")]
             Self::Mimalloc => (Some(Entry::of::<Mimalloc>), None),
             #[cfg(feature = "c-peers")]
@@ -189,12 +184,6 @@ impl Contender {
                  `cargo xtask bench COMMAND` calls them directly"
             );
         }
-    }
-
-    /// Whether it can run `workload`. The bare bucket has no depot and no large blocks.
-    pub fn runs(self, workload: Workload) -> bool {
-        let all_hits = !matches!(workload, Workload::Grow | Workload::Handoff);
-        self != Self::Bare || (workload.is_standard() && all_hits)
     }
 
     /// The allocator with ample memory, which it is given the first time.

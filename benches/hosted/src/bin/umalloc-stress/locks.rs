@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
+use serde_json::json;
 use umalloc::Reclaim;
-use umalloc_measure::choices::or_all;
 use umalloc_measure::workload::{Team, Workload};
 
-use crate::output::{Report, Section, Table, Verdict, progress};
+use crate::output::{Report, Section, Table, progress};
 use crate::simulated::{CPUS, HEAP, Simulated};
 use crate::targets;
 
@@ -19,14 +19,6 @@ const PAIRS: u64 = 100_000;
 
 /// Part of the name of the type that the arena's lock guards.
 const ARENA: &str = "::arena::";
-
-/// The options of `locks`.
-#[derive(clap::Args)]
-pub struct Args {
-    /// Run only these workloads.
-    #[arg(long, short, value_delimiter = ',')]
-    workloads: Vec<Workload>,
-}
 
 /// One workload's acquisitions for each thousand operations.
 #[derive(Serialize)]
@@ -41,21 +33,31 @@ struct Row {
     busiest: f64,
 }
 
-/// The results of `locks`.
-#[derive(Serialize)]
-pub struct Locks(Vec<Row>);
-
-/// Counts each chosen workload.
-pub fn run(args: &Args) -> Result<Locks> {
+/// Counts each workload.
+pub fn run() -> Result<Report> {
     Simulated::boot(MEMORY)?;
     // Or a renamed type would make every workload look free of that lock.
     let at_boot = Simulated::take_lock_counts();
     let is_known = at_boot.keys().any(|(_, name)| name.contains(ARENA));
     ensure!(is_known, "adding a region took no lock in `{ARENA}`");
 
-    let workloads = or_all(&args.workloads, Workload::value_variants());
-    let workloads = progress(workloads.len()).wrap_iter(workloads.into_iter());
-    Ok(Locks(workloads.map(count).collect()))
+    let workloads = Workload::value_variants();
+    let workloads = progress(workloads.len()).wrap_iter(workloads.iter().copied());
+    let rows = Vec::from_iter(workloads.map(count));
+
+    let columns = ["the arena's", "all depots'", "the busiest depot's"];
+    let mut table = Table::new("workload", columns);
+    for row in &rows {
+        let rates = [row.arena, row.others, row.busiest];
+        table.row(row.workload, rates.map(|rate| format!("{rate:.3}")));
+    }
+    let caption = format!("Locks taken in a thousand operations, on {CPUS} pinned CPUs");
+    let section = Section::table(caption, &table).at("locks");
+
+    // Vectors grow past the largest size class, where every block comes from the arena.
+    let steady = || rows.iter().filter(|row| row.workload != Workload::Grow);
+    let rates = |_, _| steady().map(|row| (row.workload, row.arena)).collect();
+    Ok(Report::new(json!(rows), vec![section]).judged(targets::ARENA_LOCKS.verdicts(rates)))
 }
 
 /// Runs a worker of `workload` on every CPU until it is steady, and then counts.
@@ -108,27 +110,5 @@ fn count(workload: Workload) -> Row {
         arena,
         others,
         busiest,
-    }
-}
-
-impl Report for Locks {
-    fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new(
-            "workload",
-            ["the arena's", "all depots'", "the busiest depot's"],
-        );
-        for row in &self.0 {
-            let rates = [row.arena, row.others, row.busiest];
-            table.row(row.workload, rates.map(|rate| format!("{rate:.3}")));
-        }
-        let caption = format!("Locks taken in a thousand operations, on {CPUS} pinned CPUs");
-        vec![Section::table(caption, &table).at("locks")]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        // Vectors grow past the largest size class, where every block comes from the arena.
-        let steady = self.0.iter().filter(|row| row.workload != Workload::Grow);
-        let rates: Vec<_> = steady.map(|row| (row.workload, row.arena)).collect();
-        targets::ARENA_LOCKS.verdicts(|_, _| rates.clone())
     }
 }

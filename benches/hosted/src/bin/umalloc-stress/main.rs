@@ -1,24 +1,24 @@
 //! Stress tests and benchmarks of umalloc, beside other allocators.
 //!
-//! A subcommand is a module with an `Args`, and a `run` that gives an [`output::Report`].
+//! A subcommand is a module with an `Args`, and a `run` that gives an [`Report`].
 
 mod compare;
 mod contender;
 mod count;
-mod experiments;
 mod frames;
 mod locks;
 mod masked;
 mod memory;
 mod million;
 mod pinned;
+mod post_increment;
 mod recorded;
 mod simulated;
+mod size_classes;
 mod sockloop;
 mod space;
 mod summary;
 mod timing;
-mod tour;
 mod traced;
 mod zones;
 
@@ -27,9 +27,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use umalloc_measure::{output, resident, soak, stress, targets};
+use umalloc_measure::{ministat, output, resident, soak, stress, targets};
 
-use crate::output::Output;
+use crate::output::{Output, Report, Section};
 use crate::traced::{crowded, passing, replay};
 
 /// Stress tests and benchmarks of umalloc. With no subcommand it runs `sockloop`, then `replay`.
@@ -72,7 +72,7 @@ enum Command {
     Space(space::Args),
     /// Run the socket loop on zones with hooks and a limit, and print every zone's statistics.
     Zones(timing::Timing),
-    /// Compare the page-frame allocator with two others, and time it on up to 1 TiB.
+    /// Compare the page-frame allocator with two others.
     Frames(timing::Timing),
     /// Count the instructions of a hit. Needs valgrind.
     Instructions,
@@ -83,13 +83,13 @@ enum Command {
     /// Measure the longest stretch with interrupts masked.
     Masked,
     /// Count the locks that each workload takes on 64 simulated CPUs.
-    Locks(locks::Args),
+    Locks,
     /// Time the ways to find a size's class, alone and in an allocate/free loop.
-    SizeClasses(experiments::Args),
+    SizeClasses(timing::Timing),
     /// Time the bucket's post-increment store against one that loads the cursor again.
-    PostIncrement(experiments::Args),
+    PostIncrement(timing::Timing),
     /// Compare two files of samples by Student's t test.
-    Ministat(experiments::FileArgs),
+    Ministat(ministat::Args),
     /// For `cargo xtask bench`: draw the manual's charts, and its tables that need several results.
     #[command(hide = true)]
     Summary(summary::Args),
@@ -116,40 +116,60 @@ enum Probe {
     Crowded(crowded::Args),
 }
 
+/// What runs when no subcommand is named: the socket loop, and then Linux's traces.
+fn tour() -> Result<Report> {
+    let mut report = sockloop::run(&Parser::parse_from(["sockloop"]))?;
+    // The heaps that a kernel would use, beside talc. An unoptimised build takes seconds for each
+    // pass, so it makes the fewest.
+    let mut words = vec!["replay", "--allocators=heap,hinted,pinned,talc"];
+    if cfg!(debug_assertions) {
+        words.extend(["--measure=time", "--rounds=1"]);
+    }
+    let replay = replay::run(&Parser::parse_from(words))?;
+
+    let names = "Of umalloc's heaps, heap is plain `Heap::new()`, hinted is the same with CPU \
+        numbers, pinned has the pinned guard, and hosted is `HostedHeap`.";
+    report.sections.insert(0, Section::words(names));
+    report.sections.extend(replay.sections);
+    report.results["replay"] = replay.results;
+    Ok(report.judged(replay.verdicts))
+}
+
 /// Runs the subcommand and prints its report.
 fn run(Cli { output, command }: Cli) -> Result<()> {
     let Some(command) = command else {
-        return output.print(&tour::run()?);
+        return output.print(&tour()?);
     };
-    match command {
-        Command::Sockloop(args) => output.print(&sockloop::run(&args)?),
-        Command::Replay(args) => output.print(&replay::run(&args)?),
-        Command::Crowded(args) => output.print(&crowded::run(&args)?),
-        Command::Passing(args) => output.print(&passing::run(&args)),
-        Command::Stress(args) => output.print(&stress::run(&args)?),
-        Command::Soak(args) => output.print(&soak::run(&args)?),
-        Command::Compare(args) => output.print(&compare::run(&args)?),
-        Command::Million(args) => output.print(&million::run(&args)?),
-        Command::Memory(timing) => output.print(&memory::run(&timing)?),
-        Command::Space(args) => output.print(&space::run(&args)),
-        Command::Zones(timing) => output.print(&zones::run(&timing)?),
-        Command::Frames(timing) => output.print(&frames::run(&timing)?),
-        Command::Instructions => output.print(&count::hits::run()?),
-        Command::Scaling => output.print(&count::scaling::run()?),
-        Command::Bounded => output.print(&count::bounded::run()?),
-        Command::Masked => output.print(&masked::run()?),
-        Command::Locks(args) => output.print(&locks::run(&args)?),
-        Command::SizeClasses(args) => output.print(&experiments::size_classes::run(&args)?),
-        Command::PostIncrement(args) => output.print(&experiments::post_increment::run(&args)?),
-        Command::Ministat(args) => output.print(&experiments::compare_files(&args)?),
-        Command::Summary(args) => output.print(&summary::run(&args)?),
-        Command::Observe(args) => compare::observe::child(&args),
-        Command::Probe(Probe::Hits) => count::hits::probe(),
-        Command::Probe(Probe::Scaling) => count::scaling::probe(),
-        Command::Probe(Probe::Bounded) => count::bounded::probe(),
-        Command::Probe(Probe::Replay(args)) => replay::probe(&args),
-        Command::Probe(Probe::Crowded(args)) => crowded::probe(&args),
-    }
+    let report = match command {
+        Command::Sockloop(args) => sockloop::run(&args)?,
+        Command::Replay(args) => replay::run(&args)?,
+        Command::Crowded(args) => crowded::run(&args)?,
+        Command::Passing(args) => passing::run(&args),
+        Command::Stress(args) => stress::run(&args)?,
+        Command::Soak(args) => soak::run(&args)?,
+        Command::Compare(args) => compare::run(&args)?,
+        Command::Million(args) => million::run(&args)?,
+        Command::Memory(timing) => memory::run(&timing)?,
+        Command::Space(args) => space::run(&args),
+        Command::Zones(timing) => zones::run(&timing)?,
+        Command::Frames(timing) => frames::run(&timing)?,
+        Command::Instructions => count::hits::run()?,
+        Command::Scaling => count::scaling::run()?,
+        Command::Bounded => count::bounded::run()?,
+        Command::Masked => masked::run()?,
+        Command::Locks => locks::run()?,
+        Command::SizeClasses(timing) => size_classes::run(&timing)?,
+        Command::PostIncrement(timing) => post_increment::run(&timing)?,
+        Command::Ministat(args) => ministat::run(&args)?,
+        Command::Summary(args) => summary::run(&args)?,
+        Command::Observe(args) => return compare::observe::child(&args),
+        Command::Probe(Probe::Hits) => return count::hits::probe(),
+        Command::Probe(Probe::Scaling) => return count::scaling::probe(),
+        Command::Probe(Probe::Bounded) => return count::bounded::probe(),
+        Command::Probe(Probe::Replay(args)) => return replay::probe(&args),
+        Command::Probe(Probe::Crowded(args)) => return crowded::probe(&args),
+    };
+    output.print(&report)
 }
 
 /// Turns an error into a message and a failing exit.

@@ -11,7 +11,7 @@ use std::{iter, mem};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use serde::Serialize;
+use serde_json::json;
 use umalloc::platform::{Hinted, Platform};
 use umalloc::{HeapOn, Reclaim};
 use umalloc_hosted_tests::sizes::spread;
@@ -121,13 +121,10 @@ fn exercise(region: &Region, live: usize) -> Phases {
     phases
 }
 
-/// The results of `masked`: each phase's longest stretch in nanoseconds, for each of [`LIVE`].
-#[derive(Serialize)]
-pub struct Masked(Vec<(String, Vec<u32>)>);
-
 /// Measures heaps of each size.
-pub fn run() -> Result<Masked> {
+pub fn run() -> Result<Report> {
     let bar = progress(LIVE.len() * REPEATS);
+    // Each phase's longest stretch in nanoseconds, for each of `LIVE`.
     let mut rows: Vec<(String, Vec<u32>)> = Vec::new();
     for live in LIVE {
         let region = Region::new(live * ROOM);
@@ -144,26 +141,22 @@ pub fn run() -> Result<Masked> {
             row.1.push(stretches.into_iter().max().unwrap_or(0));
         }
     }
-    Ok(Masked(rows))
-}
 
-impl Report for Masked {
-    fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("calls / live blocks", LIVE);
-        for (name, longest) in &self.0 {
-            table.row(name, longest.iter().map(|&ns| figure(f64::from(ns) / 1e3)));
-        }
-        let caption = "The longest stretch with interrupts masked, in microseconds";
-        let [few, more, many] = [0, 1, 2].map(|column| {
-            let longest = self.0.iter().map(|(_, longest)| longest[column]).max();
-            figure(longest.map(|ns| f64::from(ns) / 1e3))
-        });
-        let summary = format!(
-            "The longest is {few} µs with 10,000 live blocks, {more} with 100,000 and {many} with a million."
-        );
-        vec![
-            Section::table(caption, &table),
-            Section::words(summary).at("masked-summary"),
-        ]
+    let mut table = Table::new("calls / live blocks", LIVE);
+    for (name, longest) in &rows {
+        table.row(name, longest.iter().map(|&ns| figure(f64::from(ns) / 1e3)));
     }
+    let caption = "The longest stretch with interrupts masked, in microseconds";
+    let [few, more, many] = [0, 1, 2].map(|column| {
+        let longest = rows.iter().map(|(_, longest)| longest[column]).max();
+        figure(longest.map(|ns| f64::from(ns) / 1e3))
+    });
+    let summary = format!(
+        "The longest is {few} µs with 10,000 live blocks, {more} with 100,000 and {many} with a million."
+    );
+    let sections = vec![
+        Section::table(caption, &table),
+        Section::words(summary).at("masked-summary"),
+    ];
+    Ok(Report::new(json!(rows), sections))
 }

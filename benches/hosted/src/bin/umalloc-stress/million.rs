@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use clap::value_parser;
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::choices::distinct;
 use umalloc_measure::million::Million;
 use umalloc_measure::race::Race;
 use umalloc_measure::tables;
 
 use crate::contender::Contender;
-use crate::output::{Report, Section, Verdict};
+use crate::output::Report;
 use crate::targets;
 use crate::timing::warn_if_unoptimised;
 
@@ -29,12 +29,8 @@ pub struct Args {
     rounds: u16,
 }
 
-/// The results of `million`.
-#[derive(Serialize)]
-pub struct Blocks([Race; 1]);
-
 /// Races the allocators, with ample memory.
-pub fn run(args: &Args) -> Result<Blocks> {
+pub fn run(args: &Args) -> Result<Report> {
     let contenders = distinct(args.allocators.clone());
     Contender::warn_if_indirect(&contenders);
     warn_if_unoptimised();
@@ -45,16 +41,13 @@ pub fn run(args: &Args) -> Result<Blocks> {
         passes.push(pass);
     }
     let time = |index: usize| passes[index](&mut blocks);
-    let race = Race::of_passes("a million blocks", args.rounds.into(), contenders, time);
-    Ok(Blocks([race]))
-}
-
-impl Report for Blocks {
-    fn sections(&self) -> Vec<Section> {
-        tables::sections("kernel-million", "workload", "a block", &self.0)
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        targets::MILLION.on(&self.0)
-    }
+    let rounds = 0..args.rounds.into();
+    let races = [Race::of_passes(
+        "a million blocks",
+        rounds,
+        contenders,
+        time,
+    )];
+    let sections = tables::sections("kernel-million", "workload", "a block", &races);
+    Ok(Report::new(json!(races), sections).judged(targets::MILLION.on(&races)))
 }

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
-use serde::Serialize;
-use umalloc_measure::race::Race;
+use serde_json::json;
 use umalloc_measure::tables;
 
 use crate::contender::Contender;
-use crate::output::{Report, Section};
+use crate::output::Report;
 use crate::timing::Timing;
 
 /// The longest that one race may take. With many cores, a single step of a locked heap is slow.
@@ -30,10 +29,6 @@ const CONTENDERS: [Contender; 6] = [
 /// The options of `sockloop`.
 #[derive(clap::Parser)]
 pub struct Args {
-    /// How many sockets are open at once.
-    #[arg(long, value_delimiter = ',', default_value = "1,10,100,1000")]
-    #[arg(value_parser = value_parser!(u16).range(1..=10_000))]
-    depths: Vec<u16>,
     /// How many threads run at once [default: one, and one for each core].
     #[arg(long, value_delimiter = ',', value_parser = value_parser!(u16).range(1..=1024))]
     threads: Vec<u16>,
@@ -42,15 +37,8 @@ pub struct Args {
     timing: Timing,
 }
 
-/// The results of `sockloop`.
-#[derive(Serialize)]
-pub struct Sockloop {
-    /// The races.
-    races: Vec<Race>,
-}
-
 /// Runs a race for each number of threads and each depth.
-pub fn run(args: &Args) -> Result<Sockloop> {
+pub fn run(args: &Args) -> Result<Report> {
     let mut threads: Vec<u64> = args.threads.iter().map(|&count| count.into()).collect();
     if threads.is_empty() {
         threads = vec![
@@ -59,11 +47,7 @@ pub fn run(args: &Args) -> Result<Sockloop> {
         ];
         threads.dedup();
     }
-    let depths = |threads| {
-        args.depths
-            .iter()
-            .map(move |&depth| (threads, depth.into()))
-    };
+    let depths = |threads| [1, 10, 100, 1000].map(|depth| (threads, depth));
     let shapes: Vec<_> = threads.into_iter().flat_map(depths).collect();
 
     let mut track = args.timing.track(shapes.len())?;
@@ -75,16 +59,7 @@ pub fn run(args: &Args) -> Result<Sockloop> {
         let name = format!("depth {depth}, {threads} thread{plural}");
         races.push(track.race_ample(name, &CONTENDERS, |entry| (entry.sockets)(threads, depth))?);
     }
-    Ok(Sockloop { races })
-}
-
-impl Report for Sockloop {
-    fn sections(&self) -> Vec<Section> {
-        tables::sections(
-            "sockloop",
-            "socket loop",
-            "to allocate and free a block",
-            &self.races,
-        )
-    }
+    let unit = "to allocate and free a block";
+    let sections = tables::sections("sockloop", "socket loop", unit, &races);
+    Ok(Report::new(json!({ "races": races }), sections))
 }

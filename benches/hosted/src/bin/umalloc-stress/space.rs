@@ -1,6 +1,6 @@
 //! `space`: how much of a region each allocator can fill.
 
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::region::Region;
 use umalloc_measure::space::{CASES, Case, Emptying, ROUNDS};
 
@@ -16,26 +16,23 @@ pub struct Args {
     allocators: Vec<Contender>,
 }
 
-/// The results of `space`.
-#[derive(Serialize)]
-pub struct Space {
-    /// The columns.
-    cases: [Case; 6],
-    /// Each allocator's percentage in each column, unless it will not take the region.
-    rows: Vec<(Contender, [Option<f64>; 6])>,
-}
-
 /// Fills the table.
-pub fn run(args: &Args) -> Space {
+pub fn run(args: &Args) -> Report {
     let allocators = progress(args.allocators.len()).wrap_iter(args.allocators.iter());
     let row = |&who: &Contender| (who, CASES.map(|case| fill(who, case)));
-    Space {
-        cases: CASES,
-        rows: allocators.map(row).collect(),
+    let rows = Vec::from_iter(allocators.map(row));
+
+    let mut table = Table::new("region / largest request", CASES.iter().map(heading));
+    for (name, cells) in &rows {
+        table.row(name, cells.map(figure));
     }
+    let caption =
+        format!("Percent of the region requested at the first refusal, mean of {ROUNDS} fills");
+    let section = Section::table(caption, &table).at("space");
+    Report::new(json!({ "cases": CASES, "rows": rows }), vec![section])
 }
 
-/// The figure of `who` for `case`.
+/// The figure of `who` for `case`, unless it will not take the region.
 fn fill(who: Contender, case: Case) -> Option<f64> {
     let emptying = match who {
         Contender::Buddy | Contender::LinkedList => Emptying::ByAddress,
@@ -54,16 +51,4 @@ fn heading(case: &Case) -> String {
         _ => bytes.to_string(),
     };
     format!("{} / {}", short(case.region), short(case.largest as usize))
-}
-
-impl Report for Space {
-    fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("region / largest request", self.cases.iter().map(heading));
-        for (name, cells) in &self.rows {
-            table.row(name, cells.map(figure));
-        }
-        let caption =
-            format!("Percent of the region requested at the first refusal, mean of {ROUNDS} fills");
-        vec![Section::table(caption, &table).at("space")]
-    }
 }

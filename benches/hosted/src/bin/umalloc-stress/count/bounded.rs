@@ -8,7 +8,8 @@ use std::ptr::NonNull;
 
 use anyhow::Result;
 use fastrand::Rng;
-use serde::Serialize;
+use serde_json::json;
+use statrs::statistics::Statistics;
 use umalloc::platform::{Guard, Hinted, Pinned};
 use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree};
 use umalloc_hosted_tests::sizes::spread;
@@ -16,7 +17,7 @@ use umalloc_measure::peers::OnRegion;
 use umalloc_measure::play::become_cpu;
 
 use super::{Count, count, record, table};
-use crate::output::{Report, Section, Verdict};
+use crate::output::{Report, Section};
 use crate::recorded::RecordedHeap;
 use crate::targets;
 
@@ -214,12 +215,8 @@ pub fn probe() -> Result<()> {
     Ok(())
 }
 
-/// The results of `bounded`: the dearest request for each row and heap.
-#[derive(Serialize)]
-pub struct Bounded(Vec<Count>);
-
 /// Counts every request, and keeps the dearest.
-pub fn run() -> Result<Bounded> {
+pub fn run() -> Result<Report> {
     let mut dearest: Vec<Count> = Vec::new();
     for count in count(["bounded"])? {
         let is_same = |old: &&mut Count| old.row == count.row && old.column == count.column;
@@ -229,37 +226,24 @@ pub fn run() -> Result<Bounded> {
         }
     }
     dearest.sort_by(|a, b| a.row.cmp(&b.row));
-    Ok(Bounded(dearest))
-}
 
-impl Bounded {
-    /// The dearest request in each of the [`HEAPS`].
-    fn dearest(&self) -> Vec<(&'static str, f64)> {
-        let dearest = |&(name, _): &(&'static str, usize)| {
-            let counts = self.0.iter().filter(|count| count.column == name);
-            Some((
-                name,
-                counts.map(|count| count.instructions).reduce(f64::max)?,
-            ))
-        };
-        HEAPS.iter().filter_map(dearest).collect()
-    }
-}
-
-impl Report for Bounded {
-    fn sections(&self) -> Vec<Section> {
-        let caption = "Instructions in the dearest single request with `NO_RECLAIM`";
-        let dearest = self.dearest().into_iter();
-        let dearest =
-            Vec::from_iter(dearest.map(|(heap, most)| format!("{most} in {heap}"))).join(", ");
-        let summary = format!("The most instructions, by the heap's size: {dearest}.");
-        vec![
-            Section::table(caption, &table("call, guard, state / heap", &self.0)),
-            Section::words(summary).at("bounded-summary"),
-        ]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        targets::NO_RECLAIM.verdicts(|_, _| self.dearest())
-    }
+    let most = HEAPS.map(|(heap, _)| {
+        let counts = dearest.iter().filter(|count| count.column == heap);
+        (
+            heap,
+            Statistics::max(counts.map(|count| count.instructions)),
+        )
+    });
+    let listed = most.map(|(heap, most)| format!("{most} in {heap}"));
+    let summary = format!(
+        "The most instructions, by the heap's size: {}.",
+        listed.join(", ")
+    );
+    let caption = "Instructions in the dearest single request with `NO_RECLAIM`";
+    let sections = vec![
+        Section::table(caption, &table("call, guard, state / heap", &dearest)),
+        Section::words(summary).at("bounded-summary"),
+    ];
+    let verdicts = targets::NO_RECLAIM.verdicts(|_, _| most.to_vec());
+    Ok(Report::new(json!(dearest), sections).judged(verdicts))
 }

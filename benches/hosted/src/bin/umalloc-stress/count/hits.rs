@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::ptr::NonNull;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde_json::json;
 use umalloc::hosted::HostedHeap;
 use umalloc::{HeapRef, NoHooks, Zone, ZoneConfig};
 use umalloc_measure::bare::Bare;
@@ -13,7 +13,7 @@ use umalloc_measure::classes::Table as ClassTable;
 use umalloc_measure::subject::{Align, Block, Subject};
 
 use super::domains::{self, Numa};
-use super::{Count, count, discard, record, rows};
+use super::{count, discard, record, rows};
 use crate::contender::{Contender, Hosted, Pinned, Plain};
 use crate::output::{Report, Section, Table, Verdict};
 use crate::simulated::{self, Simulated};
@@ -26,13 +26,27 @@ const BLOCKS: usize = 4;
 /// The two directions of a hit.
 const DIRECTIONS: [&str; 2] = ["allocate", "free"];
 
-/// The results of `instructions`.
-#[derive(Serialize)]
-pub struct Hits(Vec<Count>);
-
 /// Counts every kind of hit.
-pub fn run() -> Result<Hits> {
-    count(["hits"]).map(Hits)
+pub fn run() -> Result<Report> {
+    let counts = count(["hits"])?;
+    let cells = rows(&counts).filter_map(|row| {
+        let (heap, request) = row[0].row.split_once(", ")?;
+        let counts = Vec::from_iter(row.iter().map(|count| count.instructions.to_string()));
+        Some((heap, request, counts.join(" / ")))
+    });
+    let caption = "Instructions to allocate / to free, in one out-of-line call, `ret` included";
+    let section = Section::table(caption, &Table::of_cells("hit", cells)).at("hits");
+
+    let mut verdicts = targets::DOMAINS.verdicts(|_, _| domains::added(&counts));
+    for (row, ceilings) in targets::HITS {
+        for (column, ceiling) in DIRECTIONS.into_iter().zip(ceilings) {
+            let count = (counts.iter()).find(|it| it.row == row && it.column == column);
+            let what = format!("instructions to {column}: {row}");
+            let instructions = count.map(|it| it.instructions);
+            verdicts.push(Verdict::at_most(what, instructions, ceiling));
+        }
+    }
+    Ok(Report::new(json!(counts), vec![section]).judged(verdicts))
 }
 
 /// Makes the hits that are counted.
@@ -126,29 +140,4 @@ fn hits(row: &str, allocate: impl Fn() -> Block, free: impl Fn(Block)) {
     record(row, DIRECTIONS[0], BLOCKS);
     blocks.into_iter().for_each(&free);
     record(row, DIRECTIONS[1], BLOCKS);
-}
-
-impl Report for Hits {
-    fn sections(&self) -> Vec<Section> {
-        let cells = rows(&self.0).filter_map(|row| {
-            let (heap, request) = row[0].row.split_once(", ")?;
-            let counts = Vec::from_iter(row.iter().map(|count| count.instructions.to_string()));
-            Some((heap, request, counts.join(" / ")))
-        });
-        let caption = "Instructions to allocate / to free, in one out-of-line call, `ret` included";
-        vec![Section::table(caption, &Table::of_cells("hit", cells)).at("hits")]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let mut verdicts = targets::DOMAINS.verdicts(|_, _| domains::added(&self.0));
-        for (row, ceilings) in targets::HITS {
-            for (column, ceiling) in DIRECTIONS.into_iter().zip(ceilings) {
-                let count = (self.0.iter()).find(|it| it.row == row && it.column == column);
-                let what = format!("instructions to {column}: {row}");
-                let instructions = count.map(|it| it.instructions);
-                verdicts.push(Verdict::at_most(what, instructions, ceiling));
-            }
-        }
-        verdicts
-    }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use serde::Serialize;
+use serde_json::json;
 use statrs::statistics::Statistics;
 use umalloc::Heap;
 use umalloc_hosted_tests::sizes::spread;
@@ -11,7 +11,7 @@ use umalloc_measure::play::{counted_alloc, counted_dealloc};
 use umalloc_measure::subject::{Align, Block};
 
 use super::{Count, count, discard, record, rows, table};
-use crate::output::{Report, Section, Verdict, range};
+use crate::output::{Report, Section, range};
 use crate::targets;
 
 /// The numbers of live blocks.
@@ -36,13 +36,31 @@ const ORDERS: [(&str, Order); 3] = [
 /// The row whose region grows with the number of blocks. The others have the largest throughout.
 const IN_PROPORTION: &str = "random, with the region in proportion";
 
-/// The results of `scaling`.
-#[derive(Serialize)]
-pub struct Scaling(Vec<Count>);
-
 /// Counts every order at every size.
-pub fn run() -> Result<Scaling> {
-    count(["scaling"]).map(Scaling)
+pub fn run() -> Result<Report> {
+    let counts = count(["scaling"])?;
+    let [roomy, tight] = [false, true].map(|is_tight| {
+        let counts = (counts.iter()).filter(|count| (count.row == IN_PROPORTION) == is_tight);
+        range(counts.map(|count| count.instructions))
+    });
+    let summary = format!(
+        "A request averages {roomy} instructions in a region of {ROOM} MB, and {tight} with only {ROOM} bytes for each block."
+    );
+    let caption = "Instructions for each allocation or free in plain `Heap::new()`";
+    let sections = vec![
+        Section::table(caption, &table("order of freeing / live blocks", &counts)),
+        Section::words(summary).at("scaling-summary"),
+    ];
+
+    let spread = |row: &[Count]| {
+        let costs = || row.iter().map(|count| count.instructions);
+        let ratio = Statistics::max(costs()) / Statistics::min(costs());
+        (row[0].row.clone(), ratio)
+    };
+    // A small region also changes how much is cached, so that row varies two things at once.
+    let same_region = || rows(&counts).filter(|row| row[0].row != IN_PROPORTION);
+    let verdicts = targets::SCALING.verdicts(|_, _| same_region().map(spread).collect());
+    Ok(Report::new(json!(counts), sections).judged(verdicts))
 }
 
 /// Fills a fresh heap, frees half in an unfriendly order, refills the holes, and frees it all.
@@ -77,34 +95,4 @@ pub fn probe() -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Report for Scaling {
-    fn sections(&self) -> Vec<Section> {
-        let [roomy, tight] = [false, true].map(|is_tight| {
-            let counts = (self.0.iter()).filter(|count| (count.row == IN_PROPORTION) == is_tight);
-            range(counts.map(|count| count.instructions))
-        });
-        let summary = format!(
-            "A request averages {roomy} instructions in a region of {ROOM} MB, and {tight} with only {ROOM} bytes for each block."
-        );
-        let caption = "Instructions for each allocation or free in plain `Heap::new()`";
-        vec![
-            Section::table(caption, &table("order of freeing / live blocks", &self.0)),
-            Section::words(summary).at("scaling-summary"),
-        ]
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let spread = |row: &[Count]| {
-            let costs = || row.iter().map(|count| count.instructions);
-            (
-                row[0].row.clone(),
-                Statistics::max(costs()) / Statistics::min(costs()),
-            )
-        };
-        // A small region also changes how much is cached, so that row varies two things at once.
-        let same_region = || rows(&self.0).filter(|row| row[0].row != IN_PROPORTION);
-        targets::SCALING.verdicts(|_, _| same_region().map(spread).collect())
-    }
 }

@@ -72,34 +72,22 @@ pub trait Pager: Send + Sync + 'static {
 /// umalloc's allocator, with the guard `G`.
 pub struct Ours<G: Guard> {
     /// The allocator.
-    pub frames: Frames<Recorded<G>, CPUS>,
+    frames: Frames<Recorded<G>, CPUS>,
     /// Its tables, which are dropped after it.
     tables: Vec<MaybeUninit<u8>>,
 }
 
-impl<G: Guard> Ours<G> {
-    /// An allocator with no frames, and tables for `bytes` of them that are in memory already.
-    pub fn empty(bytes: u64) -> Self {
-        let config = FrameConfig::new();
-        Self {
-            frames: Frames::new(config),
-            tables: vec![MaybeUninit::new(1); config.table_size(bytes, 1, CPUS)],
-        }
-    }
-
-    /// Adds the `bytes` of frames that [`empty`](Self::empty) made room for.
-    pub fn fill(&mut self, bytes: u64) {
-        let tables = ptr::slice_from_raw_parts_mut(self.tables.as_mut_ptr(), self.tables.len());
-        // SAFETY: the frames are only numbers. The tables outlive every use of the allocator.
-        let added = unsafe { self.frames.add(Some(BASE..BASE + bytes), [], &mut *tables) };
-        added.expect("the tables have the stated size");
-    }
-}
-
 impl<G: Guard> Pager for Ours<G> {
     fn new(bytes: u64) -> Self {
-        let mut ours = Self::empty(bytes);
-        ours.fill(bytes);
+        let config = FrameConfig::new();
+        let mut ours = Self {
+            frames: Frames::new(config),
+            tables: vec![MaybeUninit::new(1); config.table_size(bytes, 1, CPUS)],
+        };
+        let tables = ptr::slice_from_raw_parts_mut(ours.tables.as_mut_ptr(), ours.tables.len());
+        // SAFETY: the frames are only numbers. The tables outlive every use of the allocator.
+        let added = unsafe { ours.frames.add(Some(BASE..BASE + bytes), [], &mut *tables) };
+        added.expect("the tables have the stated size");
         ours
     }
 

@@ -11,10 +11,10 @@ use umalloc_measure::workload::{Team, Worker, team};
 use super::pagers::{FRAME, HUGE, Pager};
 
 /// A pattern of requests.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Pattern {
-    /// Takes and frees one aligned run of this order.
-    Repeat(u32),
+    /// Takes and frees one frame.
+    Repeat,
     /// Takes this many frames, then frees them.
     Bulk(usize),
     /// Replaces one of this many frames, at random.
@@ -59,11 +59,7 @@ impl<A: Pager> Worker for Player<A> {
         become_cpu(self.cpu);
         let (pager, held) = (&*self.pager, &mut self.held);
         match self.pattern {
-            Pattern::Repeat(0) => (0..steps).for_each(|_| pager.put(black_box(pager.take()))),
-            Pattern::Repeat(order) => {
-                (0..steps)
-                    .for_each(|_| pager.put_run(pager.take_run(1 << order, order), 1 << order));
-            }
+            Pattern::Repeat => (0..steps).for_each(|_| pager.put(black_box(pager.take()))),
             Pattern::Bulk(count) => {
                 for _ in 0..steps {
                     held.extend((0..count).map(|_| pager.take()));
@@ -82,7 +78,7 @@ impl<A: Pager> Worker for Player<A> {
 
     fn pairs(&self) -> u64 {
         match self.pattern {
-            Pattern::Repeat(_) => 1,
+            Pattern::Repeat => 1,
             Pattern::Bulk(count) | Pattern::Random(count) => count as u64,
         }
     }
@@ -124,7 +120,7 @@ impl<A: Pager> Replay<A> {
             .map(|event| Step {
                 slot: event.slot,
                 order: (u64::from(event.size) / FRAME).ilog2() as u8,
-                cpu: event.origin.cpu as u8,
+                cpu: event.cpu as u8,
                 frees: event.action == Action::Free,
                 is_unmovable: trace.kind(event) == "unmovable",
             })

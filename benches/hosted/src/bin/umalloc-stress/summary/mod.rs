@@ -6,8 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use umalloc_measure::race::Race;
 use umalloc_measure::tables::{GUARDS, Versus, mean_ratio};
 
@@ -33,14 +34,14 @@ pub struct Args {
 }
 
 /// What is needed of `compare`'s results.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Workloads {
     /// A race for each workload.
     races: Vec<Race>,
 }
 
 /// What is needed of `replay`'s.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Traces {
     /// The regions, as a multiple of each peak.
     room: f64,
@@ -50,10 +51,6 @@ struct Traces {
     ample: Vec<Race>,
 }
 
-/// The results of `summary`.
-#[derive(Serialize)]
-pub struct Summary(Workloads, Option<Traces>);
-
 /// The results in `file`.
 fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
     let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
@@ -61,12 +58,29 @@ fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
 }
 
 /// Reads the results, and draws the charts.
-pub fn run(args: &Args) -> Result<Summary> {
-    let workloads: Workloads = read(&args.compare)?;
-    let traces = args.replay.as_deref().map(read).transpose()?;
+pub fn run(args: &Args) -> Result<Report> {
+    let Workloads { races } = read(&args.compare)?;
+    let traces: Option<Traces> = args.replay.as_deref().map(read).transpose()?;
     fs::create_dir_all(&args.charts)?;
-    charts::write(&args.charts, &workloads.races)?;
-    Ok(Summary(workloads, traces))
+    charts::write(&args.charts, &races)?;
+
+    let standard = standard(&races);
+    let rivals = [
+        "talc",
+        "rlsf",
+        "arceos",
+        "linked-list",
+        "buddy",
+        "mimalloc",
+        "snmalloc",
+    ];
+    let workloads = versus(&rivals).section("workload", "a pair", &races, &standard);
+    let mut sections = vec![workloads.at("kernel-workloads")];
+    if let Some(traces) = traces {
+        sections.push(headline(&races, &traces).at("headline"));
+        sections.push(hosted(&standard, &traces.ample).at("hosted-means"));
+    }
+    Ok(Report::new(Value::Null, sections))
 }
 
 /// The default guard and the pinned one, against `rivals`.
@@ -128,26 +142,4 @@ fn hosted(workloads: &[Race], traces: &[Race]) -> Section {
         "Each rival's time over `HostedHeap`'s, with ample memory",
         &table,
     )
-}
-
-impl Report for Summary {
-    fn sections(&self) -> Vec<Section> {
-        let (races, standard) = (&self.0.races, &standard(&self.0.races));
-        let rivals = [
-            "talc",
-            "rlsf",
-            "arceos",
-            "linked-list",
-            "buddy",
-            "mimalloc",
-            "snmalloc",
-        ];
-        let workloads = versus(&rivals).section("workload", "a pair", races, standard);
-        let mut sections = vec![workloads.at("kernel-workloads")];
-        if let Some(traces) = &self.1 {
-            sections.push(headline(races, traces).at("headline"));
-            sections.push(hosted(standard, &traces.ample).at("hosted-means"));
-        }
-        sections
-    }
 }

@@ -2,16 +2,14 @@
 
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::choices::{distinct, or_all};
 use umalloc_measure::crowded::Crowded;
-use umalloc_measure::race::Race;
 use umalloc_measure::tables;
 
 use super::{count_instructions, instruction_section, race_on_region};
 use crate::contender::Contender;
-use crate::count::Count;
-use crate::output::{Report, Section, Verdict, progress};
+use crate::output::{Report, progress};
 use crate::targets;
 
 /// The options of `crowded`.
@@ -30,9 +28,6 @@ pub struct Args {
     /// Timed passes for each allocator, run in rotating order after one that is not timed.
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Draw other requests.
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
 }
 
 /// A kind of figure.
@@ -44,15 +39,6 @@ enum Measure {
     Instructions,
 }
 
-/// The results of `crowded`.
-#[derive(Serialize)]
-pub struct Crowds {
-    /// The times on each workload.
-    times: Vec<Race>,
-    /// The instructions on each workload.
-    instructions: Vec<Count>,
-}
-
 impl Args {
     /// The workloads and the allocators to run.
     fn chosen(&self) -> (Vec<Crowded>, Vec<Contender>) {
@@ -62,22 +48,22 @@ impl Args {
 }
 
 /// Measures each workload.
-pub fn run(args: &Args) -> Result<Crowds> {
+pub fn run(args: &Args) -> Result<Report> {
     let (workloads, rivals) = args.chosen();
     let (mut times, mut instructions) = (Vec::new(), Vec::new());
     if args.measure.contains(&Measure::Time) {
         for workload in progress(workloads.len()).wrap_iter(workloads.iter()) {
-            let (trace, bytes) = (workload.trace(args.seed), workload.shape().0 as u64);
+            let (trace, bytes) = (workload.trace(), workload.shape().0 as u64);
             times.push(race_on_region(&trace, bytes, &rivals, args.rounds)?);
         }
     }
     if args.measure.contains(&Measure::Instructions) {
         instructions = count_instructions()?;
     }
-    Ok(Crowds {
-        times,
-        instructions,
-    })
+    let mut sections = tables::sections("kernel-crowded", "workload", "a step", &times);
+    sections.extend(instruction_section("workload", &instructions));
+    let results = json!({ "times": times, "instructions": instructions });
+    Ok(Report::new(results, sections).judged(targets::CROWDED.on(&times)))
 }
 
 /// Plays each workload once on each allocator, for callgrind.
@@ -85,19 +71,7 @@ pub fn probe(args: &Args) -> Result<()> {
     let (workloads, rivals) = args.chosen();
     for workload in workloads {
         let bytes = workload.shape().0 as u64;
-        super::probe(&workload.trace(args.seed), bytes, &rivals)?;
+        super::probe(&workload.trace(), bytes, &rivals)?;
     }
     Ok(())
-}
-
-impl Report for Crowds {
-    fn sections(&self) -> Vec<Section> {
-        let mut sections = tables::sections("kernel-crowded", "workload", "a step", &self.times);
-        sections.extend(instruction_section("workload", &self.instructions));
-        sections
-    }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        targets::CROWDED.on(&self.times)
-    }
 }

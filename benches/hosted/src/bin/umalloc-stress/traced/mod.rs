@@ -37,7 +37,7 @@ fn race(
             refused.insert(who.to_string(), pass.refused.len());
         }
     }
-    let race = Race::of_passes(&trace.name, rounds.into(), &able, |index| {
+    let race = Race::of_passes(&trace.name, 0..rounds.into(), &able, |index| {
         let pass = play(able[index]).expect("it has played before");
         pass.time.as_nanos() as f64 / trace.events().len() as f64
     });

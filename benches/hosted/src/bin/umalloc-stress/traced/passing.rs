@@ -1,88 +1,60 @@
 //! `passing`: whether a large buffer still finds room in a small, busy heap.
 
-use clap::value_parser;
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::choices::distinct;
 use umalloc_measure::crowded::PassingBuffer;
 use umalloc_measure::play::Until;
 use umalloc_measure::region::Region;
 
 use crate::contender::Contender;
-use crate::output::{ABSENT, Report, Section, Table, Verdict, figure, progress};
+use crate::output::{ABSENT, Report, Section, Table, figure, progress};
 use crate::targets;
+
+/// The percentages of the heap that small blocks keep live. The target is for the last.
+const LOADS: [u8; 4] = [55, 60, 65, 70];
+
+/// The runs that a figure is the mean of, each with other requests.
+const SEEDS: usize = 10;
 
 /// The options of `passing`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The percentages of the heap that small blocks keep live.
-    #[arg(long, short, value_delimiter = ',', default_value = "55,60,65,70")]
-    #[arg(value_parser = value_parser!(u8).range(10..=90))]
-    loads: Vec<u8>,
     /// The allocators to run.
     #[arg(long, short, value_delimiter = ',', value_parser = Contender::region_parser())]
     #[arg(default_value = "heap,pinned,talc,rlsf")]
     allocators: Vec<Contender>,
-    /// How many runs to take the mean of, each with other requests.
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
-    seeds: u16,
-    /// The first run's seed.
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-}
-
-/// The results of `passing`.
-#[derive(Serialize)]
-pub struct Passing {
-    /// The columns.
-    loads: Vec<u8>,
-    /// The percentage served at each load, unless the allocator will not take the region.
-    served: Vec<(Contender, Vec<Option<f64>>)>,
 }
 
 /// Runs every allocator at every load.
-pub fn run(args: &Args) -> Passing {
-    let loads = distinct(args.loads.clone());
-    let rivals = distinct(args.allocators.clone()).into_iter();
-    let mut served: Vec<_> = rivals.map(|rival| (rival, Vec::new())).collect();
-    let mut region = Region::new(PassingBuffer::REGION);
-    for &load in progress(loads.len()).wrap_iter(loads.iter()) {
-        let mut totals = vec![Some(0); served.len()];
-        for run in 0..args.seeds {
-            let workload = PassingBuffer::new(load, args.seed.wrapping_add(run.into()));
-            for ((rival, _), total) in served.iter().zip(&mut totals) {
-                let pass = rival.play(&workload.0, &mut region, Until::End);
-                *total = total
-                    .zip(pass)
-                    .map(|(total, pass)| total + workload.served(&pass));
-            }
-        }
-        let tries = usize::from(args.seeds) * PassingBuffer::TRIES;
-        for ((_, cells), total) in served.iter_mut().zip(totals) {
-            cells.push(total.map(|total| 100. * total as f64 / tries as f64));
-        }
+pub fn run(args: &Args) -> Report {
+    let rivals = distinct(args.allocators.clone());
+    let rivals = progress(rivals.len()).wrap_iter(rivals.into_iter());
+    let rows = Vec::from_iter(rivals.map(|who| (who, LOADS.map(|load| served(who, load)))));
+
+    let mut table = Table::new("load", LOADS.map(|load| format!("{load}%")));
+    for (who, cells) in &rows {
+        table.row(
+            who,
+            cells.map(|percent| percent.map_or(ABSENT.to_owned(), figure)),
+        );
     }
-    Passing { loads, served }
+    let caption = "Percent of the requests for the buffer that were served";
+    let section = Section::table(caption, &table).at("passing");
+
+    let fullest = |ours: &str| {
+        let (_, [.., percent]) = rows.iter().find(|row| row.0.to_string() == ours)?;
+        Some(("70% full", (*percent)?))
+    };
+    let verdicts = targets::PASSING.verdicts(|ours, _| Vec::from_iter(fullest(ours)));
+    Report::new(json!({ "loads": LOADS, "served": rows }), vec![section]).judged(verdicts)
 }
 
-impl Report for Passing {
-    fn sections(&self) -> Vec<Section> {
-        let mut table = Table::new("load", self.loads.iter().map(|load| format!("{load}%")));
-        for (rival, cells) in &self.served {
-            let cell = |percent: &Option<f64>| percent.map_or(ABSENT.to_owned(), figure);
-            table.row(rival, cells.iter().map(cell));
-        }
-        let caption = "Percent of the requests for the buffer that were served";
-        vec![Section::table(caption, &table).at("passing")]
+/// The percentage that `who` serves at `load`, unless it will not take the region.
+fn served(who: Contender, load: u8) -> Option<f64> {
+    let (mut region, mut total) = (Region::new(PassingBuffer::REGION), 0);
+    for seed in 0..SEEDS {
+        let workload = PassingBuffer::new(load, seed as u64);
+        total += workload.served(&who.play(&workload.0, &mut region, Until::End)?);
     }
-
-    fn verdicts(&self) -> Vec<Verdict> {
-        let served = |ours: &str| {
-            let (_, cells) = self.served.iter().find(|row| row.0.to_string() == ours)?;
-            Some((
-                "70% full",
-                cells[self.loads.iter().position(|&load| load == 70)?]?,
-            ))
-        };
-        targets::PASSING.verdicts(|ours, _| Vec::from_iter(served(ours)))
-    }
+    Some(100. * total as f64 / (SEEDS * PassingBuffer::TRIES) as f64)
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{ArgPredicate, PossibleValuesParser};
 use clap::{ValueEnum, value_parser};
 use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::choices::{distinct, or_all};
 use umalloc_measure::least::least_heap;
 use umalloc_measure::play::Until;
@@ -149,7 +150,7 @@ impl Needs {
 
 /// The results of `replay`.
 #[derive(Serialize)]
-pub struct Replay {
+struct Replay {
     /// Each trace's peak and least heaps.
     traces: Vec<Needs>,
     /// The timed regions, as a multiple of each peak.
@@ -163,7 +164,7 @@ pub struct Replay {
 }
 
 /// Measures each trace.
-pub fn run(args: &Args) -> Result<Replay> {
+pub fn run(args: &Args) -> Result<Report> {
     let (traces, rivals) = (args.traces()?, distinct(args.allocators.clone()));
     if let Some(file) = &args.svg {
         args.draw(&traces, file)?;
@@ -211,7 +212,7 @@ pub fn run(args: &Args) -> Result<Replay> {
     if wanted(Measure::Instructions) {
         report.instructions = count_instructions()?;
     }
-    Ok(report)
+    Ok(Report::new(json!(report), report.sections()).judged(report.verdicts()))
 }
 
 /// Plays each trace once on each allocator, for callgrind.
@@ -245,9 +246,8 @@ impl Replay {
             live bytes fills";
         Some(Section::table(caption, &table).at("replay-least"))
     }
-}
 
-impl Report for Replay {
+    /// The tables of all that was measured.
     fn sections(&self) -> Vec<Section> {
         let times = |unit: &str, races| tables::sections("kernel-traces", "trace", unit, races);
         let mut sections = times(
@@ -260,6 +260,7 @@ impl Report for Replay {
         sections
     }
 
+    /// The verdicts. Those on times hold only for the default room.
     fn verdicts(&self) -> Vec<Verdict> {
         let on_region = if self.room == targets::ROOM {
             &self.times[..]
@@ -274,11 +275,9 @@ impl Report for Replay {
             };
             self.traces.iter().filter_map(fill).collect()
         };
-        [
-            targets::TRACES.on(on_region),
-            targets::LEAST_HEAP.verdicts(fills),
-            targets::AMPLE_TRACES.on(&self.ample),
-        ]
-        .concat()
+        let mut verdicts = targets::TRACES.on(on_region);
+        verdicts.extend(targets::LEAST_HEAP.verdicts(fills));
+        verdicts.extend(targets::AMPLE_TRACES.on(&self.ample));
+        verdicts
     }
 }

@@ -6,10 +6,9 @@ use std::iter;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde_json::json;
 use umalloc::hosted::HostedHeap;
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
-use umalloc_measure::race::Race;
 use umalloc_measure::tables;
 use umalloc_measure::workload::{SOCKET_SIZES, team};
 
@@ -48,17 +47,8 @@ static PLAIN: Trio<NoHooks> = [
 /// The zones as a kernel would have them.
 static HOOKED: Trio<Lifecycle> = [hooked("socket", 0), hooked("inpcb", 1), hooked("tcpcb", 2)];
 
-/// The results of `zones`.
-#[derive(Serialize)]
-pub struct Zones {
-    /// A race of the heap and both kinds of zone, for each shape of the socket loop.
-    races: Vec<Race>,
-    /// The statistics with the socket zone at its limit, as the library prints them.
-    table: String,
-}
-
 /// Runs the races, fills a zone to its limit, and checks that every hook was matched.
-pub fn run(timing: &Timing) -> Result<Zones> {
+pub fn run(timing: &Timing) -> Result<Report> {
     let shapes = [(1, 1), (1, 10), (1, 100), (1, 1000), (2, 100)];
     let track = timing.track(shapes.len())?;
     let mut races = Vec::new();
@@ -98,23 +88,21 @@ pub fn run(timing: &Timing) -> Result<Zones> {
         left == 0,
         "{left} items had `init` and no `fini` after a full reclaim"
     );
-    Ok(Zones { races, table })
-}
 
-impl Report for Zones {
-    fn sections(&self) -> Vec<Section> {
-        let [plain, hooked] = ["zones", "hooks and limit"].map(|kind| {
-            let ratios = tables::ratios(&self.races, kind, "hosted");
-            range(ratios.iter().map(|ratio| ratio.1))
-        });
-        let summary = format!(
-            "On the socket loop, zones take {plain} times the heap's time, and {hooked} with all four hooks and a limit."
-        );
-        let mut sections = tables::sections("zones", "workload", "a pair", &self.races);
-        sections.extend([
-            Section::words(summary).at("zones-summary"),
-            Section::text("Statistics, with the socket zone at its limit", &self.table),
-        ]);
-        sections
-    }
+    let [plain, hooked] = ["zones", "hooks and limit"].map(|kind| {
+        let ratios = tables::ratios(&races, kind, "hosted");
+        range(ratios.iter().map(|ratio| ratio.1))
+    });
+    let summary = format!(
+        "On the socket loop, zones take {plain} times the heap's time, and {hooked} with all four hooks and a limit."
+    );
+    let mut sections = tables::sections("zones", "workload", "a pair", &races);
+    sections.extend([
+        Section::words(summary).at("zones-summary"),
+        Section::text("Statistics, with the socket zone at its limit", &table),
+    ]);
+    Ok(Report::new(
+        json!({ "races": races, "table": table }),
+        sections,
+    ))
 }

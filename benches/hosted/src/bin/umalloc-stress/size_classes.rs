@@ -1,15 +1,15 @@
 //! `size-classes`: the ways to find a size's class, alone and in an allocate/free loop.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::bare::Bare;
 use umalloc_measure::classes::{Alone, Classify, Visitor, each_variant, inputs};
 use umalloc_measure::race::Race;
 use umalloc_measure::tables;
 use umalloc_measure::workload::{Pair, Team, team};
 
-use super::{Args, Confidence, ministat};
 use crate::output::{Report, Section, Table, figure};
+use crate::timing::Timing;
 
 /// The comparisons that the experiment is about: a variant, its rival, and the input.
 const QUESTIONS: [(&str, &str, &str); 7] = [
@@ -21,15 +21,6 @@ const QUESTIONS: [(&str, &str, &str); 7] = [
     ("lzcnt", "lzcnt+shift", "mix"),
     ("lzcnt", "bsr", "mix"),
 ];
-
-/// The results of `size-classes`.
-#[derive(Serialize)]
-pub struct SizeClasses {
-    /// The name of each setting, and a race for each input.
-    settings: Vec<(String, Vec<Race>)>,
-    /// The confidence of the verdicts.
-    confidence: Confidence,
-}
 
 /// Gathers a team for each variant.
 struct Teams<'a> {
@@ -52,10 +43,10 @@ impl Visitor for Teams<'_> {
 }
 
 /// Races the variants on every input, for both sets of classes, alone and in place.
-pub fn run(args: &Args) -> Result<SizeClasses> {
+pub fn run(timing: &Timing) -> Result<Report> {
     let inputs = inputs();
-    let track = args.timing.track(4 * inputs.len())?;
-    let mut settings = Vec::new();
+    let track = timing.track(4 * inputs.len())?;
+    let (mut settings, mut sections) = (Vec::new(), Vec::new());
     for (setting, powers, in_place) in [
         ("powers of two, alone", true, false),
         ("powers of two, in place", true, true),
@@ -78,46 +69,23 @@ pub fn run(args: &Args) -> Result<SizeClasses> {
             race.name.clone_from(input);
             races.push(race);
         }
-        settings.push((setting.to_owned(), races));
+        let caption = format!("Nanoseconds for {setting}");
+        sections.push(Section::table(caption, &tables::times("size", &races)));
+        settings.push((setting, races));
     }
-    let confidence = args.confidence;
-    Ok(SizeClasses {
-        settings,
-        confidence,
-    })
+    sections.push(answers(&settings));
+    Ok(Report::new(json!({ "settings": settings }), sections))
 }
 
-/// The race on `input`.
-fn on<'a>(races: &'a [Race], input: &str) -> Option<&'a Race> {
-    races.iter().find(|race| race.name == input)
-}
-
-impl Report for SizeClasses {
-    fn sections(&self) -> Vec<Section> {
-        let times = |(setting, races): &(String, Vec<Race>)| {
-            let caption = format!("Nanoseconds for {setting}");
-            Section::table(caption, &tables::times("size", races))
-        };
-        let mut sections: Vec<_> = self.settings.iter().map(times).collect();
-
-        let mut table = Table::new("", self.settings.iter().map(|setting| &setting.0));
-        for (variant, rival, input) in QUESTIONS {
-            let ratio = |(_, races): &(String, Vec<Race>)| on(races, input)?.ratio(variant, rival);
-            let cells = self.settings.iter().map(ratio).map(figure);
-            table.row(format!("{variant} over {rival}, {input}"), cells);
-        }
-        let caption = "One variant's time over another's";
-        sections.push(Section::table(caption, &table).at("class-ratios"));
-
-        let finals = self.settings.last().and_then(|last| on(&last.1, "mix"));
-        sections.extend(finals.and_then(|race| {
-            let name = "our classes, in place, mix".to_owned();
-            let race = Race {
-                name,
-                ..race.clone()
-            };
-            ministat(&race, ["bsr", "table"], self.confidence)
-        }));
-        sections
+/// The answers to the [`QUESTIONS`], in each of the named `settings`.
+fn answers(settings: &[(&str, Vec<Race>)]) -> Section {
+    let mut table = Table::new("", settings.iter().map(|setting| setting.0));
+    for (variant, rival, input) in QUESTIONS {
+        let cells = settings.iter().map(|(_, races)| {
+            let race = races.iter().find(|race| race.name == input);
+            figure(race.and_then(|race| race.ratio(variant, rival)))
+        });
+        table.row(format!("{variant} over {rival}, {input}"), cells);
     }
+    Section::table("One variant's time over another's", &table).at("class-ratios")
 }

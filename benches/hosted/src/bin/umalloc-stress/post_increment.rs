@@ -3,33 +3,24 @@
 use std::alloc::{GlobalAlloc, Layout};
 
 use anyhow::Result;
-use serde::Serialize;
+use serde_json::json;
 use umalloc_measure::bare::{Bare, PostIncrement, Reload};
 use umalloc_measure::classes::Shipped;
-use umalloc_measure::race::Race;
+use umalloc_measure::ministat;
 use umalloc_measure::subject::Subject;
 use umalloc_measure::tables::Versus;
 use umalloc_measure::workload::Workload::{self, Sock1, Sock10, Sock100, Sock1000};
 
-use super::{Args, Confidence, ministat};
-use crate::output::{Report, Section};
+use crate::output::Report;
+use crate::timing::Timing;
 
 /// The names of the rival and of umalloc's form.
 const FORMS: [&str; 2] = ["reload", "post-increment"];
 
-/// The results of `post-increment`.
-#[derive(Serialize)]
-pub struct Stores {
-    /// A race for each depth of the socket loop.
-    races: Vec<Race>,
-    /// The confidence of the verdicts.
-    confidence: Confidence,
-}
-
 /// Races the two forms in the bare bucket, on the socket loop at its four depths.
-pub fn run(args: &Args) -> Result<Stores> {
+pub fn run(timing: &Timing) -> Result<Report> {
     let depths = [Sock1, Sock10, Sock100, Sock1000];
-    let track = args.timing.track(depths.len())?;
+    let track = timing.track(depths.len())?;
     let race = |workload: Workload| {
         let teams = [
             workload.team::<Bare<Shipped, Reload>>(),
@@ -40,21 +31,13 @@ pub fn run(args: &Args) -> Result<Stores> {
             FORMS.map(String::from).into_iter().zip(teams).collect(),
         )
     };
-    Ok(Stores {
-        races: depths.into_iter().map(race).collect::<Result<_>>()?,
-        confidence: args.confidence,
-    })
-}
+    let races: Vec<_> = depths.into_iter().map(race).collect::<Result<_>>()?;
 
-impl Report for Stores {
-    fn sections(&self) -> Vec<Section> {
-        let (rivals, ours) = FORMS.split_at(1);
-        let times = Versus { ours, rivals }.section("workload", "a pair", &self.races, &[]);
-        let mut sections = vec![times.at("stores")];
-        let test = |race| ministat(race, FORMS, self.confidence);
-        sections.extend(self.races.iter().filter_map(test));
-        sections
-    }
+    let (rivals, ours) = FORMS.split_at(1);
+    let times = Versus { ours, rivals }.section("workload", "a pair", &races, &[]);
+    let mut sections = vec![times.at("stores")];
+    sections.extend(races.iter().filter_map(ministat::section));
+    Ok(Report::new(json!({ "races": races }), sections))
 }
 
 /// The free of each form under a name that `objdump` can be asked for.
