@@ -18,30 +18,30 @@ use crate::{manual, paths, programs};
 /// What counts instructions.
 pub const VALGRIND: Tool = Tool::program("valgrind", "valgrind");
 
-/// Each part, its options, and its rounds if it has any. The last two are `benches/packed` and
-/// [`programs`], and the others are subcommands of `umalloc-stress`.
+/// Each part and its options. The last two are `benches/packed` and [`programs`], and the others are
+/// subcommands of `umalloc-stress`.
 #[rustfmt::skip]
-const PARTS: [(&str, &str, Option<u32>); 18] = [
-    ("compare", "--speed-only --allocators \
-        heap,pinned,hosted,mimalloc,snmalloc,jemalloc,system,talc,rlsf,arceos,buddy,linked-list", Some(41)),
-    ("replay", "--allocators heap,pinned,talc,rlsf,arceos,hinted --measure time,least,ample \
-        --ample heap,pinned,talc,mimalloc,snmalloc,jemalloc,system,hosted", Some(21)),
-    ("crowded", "", Some(21)),
-    ("million", "--allocators heap,pinned,talc,rlsf,mimalloc,snmalloc", Some(7)),
-    ("memory", "", Some(41)),
-    ("passing", "", None),
-    ("size-classes", "--slice 2", Some(21)),
-    ("post-increment", "", Some(41)),
-    ("zones", "", Some(41)),
-    ("frames", "", Some(41)),
-    ("masked", "", None),
-    ("locks", "", None),
-    ("space", "", None),
-    ("instructions", "", None),
-    ("scaling", "", None),
-    ("bounded", "", None),
-    ("packed", "", None),
-    ("programs", "", Some(5)),
+const PARTS: [(&str, &str); 18] = [
+    ("compare", "--rounds 41 --speed-only --allocators \
+        heap,pinned,hosted,mimalloc,snmalloc,jemalloc,system,talc,rlsf,arceos,buddy,linked-list"),
+    ("replay", "--rounds 21 --allocators heap,pinned,talc,rlsf,arceos,hinted --measure time,least,ample \
+        --ample heap,pinned,talc,mimalloc,snmalloc,jemalloc,system,hosted"),
+    ("crowded", "--rounds 21"),
+    ("million", "--rounds 7 --allocators heap,pinned,talc,rlsf,mimalloc,snmalloc"),
+    ("memory", "--rounds 41"),
+    ("passing", ""),
+    ("size-classes", "--rounds 21 --slice 2"),
+    ("post-increment", "--rounds 41"),
+    ("zones", "--rounds 41"),
+    ("frames", "--rounds 41"),
+    ("masked", ""),
+    ("locks", ""),
+    ("space", ""),
+    ("instructions", ""),
+    ("scaling", ""),
+    ("bounded", ""),
+    ("packed", ""),
+    ("programs", ""),
 ];
 
 /// The benchmarks of `benches/packed`. Each prints the Markdown for the place of its name.
@@ -54,26 +54,17 @@ pub struct Args {
     #[arg(long, value_name = "PART", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(PARTS.map(|part| part.0)))]
     only: Vec<String>,
-    /// The rounds of every timed part. 3 is the quickest, and too few for figures that count.
-    #[arg(long, value_parser = clap::value_parser!(u32).range(3..))]
-    rounds: Option<u32>,
     /// Also show how the results stand against umalloc's targets, and fail unless all are met.
     #[arg(long)]
     check: bool,
-    /// Rewrite the pages from the last run's results, and measure nothing.
-    #[arg(long, exclusive = true)]
-    page_only: bool,
     /// Run only this `umalloc-stress` command line, and leave the pages alone.
-    #[arg(trailing_var_arg = true, conflicts_with_all = ["only", "rounds", "check"])]
+    #[arg(trailing_var_arg = true, conflicts_with_all = ["only", "check"])]
     command: Vec<OsString>,
 }
 
 /// Runs what `args` asks for. A part that fails does not keep the others' figures from the manual.
 pub fn run(args: &Args) -> Result<()> {
     let results = paths::scratch("bench").join("results");
-    if args.page_only {
-        return rewrite_manual(&results, false);
-    }
     let program = build()?;
     if !args.command.is_empty() {
         return command(&program).args(&args.command).run();
@@ -84,13 +75,11 @@ pub fn run(args: &Args) -> Result<()> {
         fs::remove_dir_all(&results)?;
     }
     let (is_whole, mut failed) = (args.only.is_empty(), Vec::new());
-    for (name, options, rounds) in PARTS {
+    for (name, options) in PARTS {
         if is_whole || args.only.iter().any(|chosen| chosen == name) {
-            let rounds = rounds.map(|usual| args.rounds.unwrap_or(usual));
             let folder = results.join(name);
             fs::create_dir_all(&folder)?;
-            let outcome = measure(&program, (name, options, rounds), args.check, &folder);
-            if let Err(error) = outcome {
+            if let Err(error) = measure(&program, name, options, args.check, &folder) {
                 eprintln!("error: {error:#}");
                 failed.push(name);
             }
@@ -126,16 +115,11 @@ fn build() -> Result<PathBuf> {
 }
 
 /// Runs one of the [`PARTS`], and keeps its results in `folder`.
-fn measure(
-    program: &Path,
-    part: (&str, &str, Option<u32>),
-    check: bool,
-    folder: &Path,
-) -> Result<()> {
+fn measure(program: &Path, name: &str, options: &str, check: bool, folder: &Path) -> Result<()> {
     let write =
         |place: &str, text: String| Ok(fs::write(folder.join(format!("{place}.md")), text)?);
-    match part {
-        ("packed", ..) => PACKED.into_iter().try_for_each(|name| {
+    match name {
+        "packed" => PACKED.into_iter().try_for_each(|name| {
             let mut bench = cargo(&format!("bench --features std --bench packed -- {name}"));
             write(
                 name,
@@ -144,15 +128,14 @@ fn measure(
                     .read()?,
             )
         }),
-        ("programs", _, Some(rounds)) => write("programs", programs::race(rounds)?),
-        (name, options, rounds) => {
+        "programs" => write("programs", programs::race(5)?),
+        _ => {
             if name == "post-increment" {
                 write("store-code", describe::store_code(program)?)?;
             }
             command(program)
                 .arg(name)
                 .args(options.split_whitespace())
-                .args(rounds.map(|rounds| format!("--rounds={rounds}")))
                 .args(check.then_some("--check"))
                 .arg("--save")
                 .arg(folder)
@@ -186,7 +169,6 @@ fn summarise(program: &Path, results: &Path, is_whole: bool) -> Result<()> {
 
 /// Puts the `results` in the manual. If they should be `complete`, a place that gets none is an error.
 fn rewrite_manual(results: &Path, complete: bool) -> Result<()> {
-    ensure!(results.exists(), "nothing has been measured yet");
     let mut texts = manual::Texts::new();
     for folder in paths::files_in(results)? {
         for file in paths::files_in(&folder)? {

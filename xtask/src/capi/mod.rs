@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use crate::command::{Run, cargo};
 use crate::paths;
 pub use variant::Args;
+use variant::Variant;
 
 /// The hosted library's file.
 const HOSTED: &str = "libumalloc_hosted.so";
@@ -19,12 +20,15 @@ const HOSTED: &str = "libumalloc_hosted.so";
 /// Writes the archive and its header. Unless an option is about the archive alone, the hosted library goes
 /// beside them.
 pub fn run(args: &Args) -> Result<()> {
-    let variant = args.variant();
+    let variant = Variant {
+        arch: args.arch.unwrap_or_default(),
+        ..args.variant.clone()
+    };
     let wants_hosted = args.arch.is_none() && variant.name().is_empty();
     let archive = archive::build(&variant)?;
     let mut written = vec![archive.with_file_name("umalloc.h"), archive];
     if wants_hosted && cfg!(target_os = "linux") {
-        written.push(hosted(args.debug)?);
+        written.push(hosted(variant.debug)?);
     } else if wants_hosted {
         eprintln!("{HOSTED} is left out: it is only for Linux.");
     }

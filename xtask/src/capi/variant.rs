@@ -62,6 +62,17 @@ pub struct Args {
     /// Build only libumalloc.a, for this architecture. The default is x86_64.
     #[arg(long, value_enum)]
     pub arch: Option<Arch>,
+    /// The other choices.
+    #[command(flatten)]
+    pub variant: Variant,
+}
+
+/// One build of the archive.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub struct Variant {
+    /// The architecture.
+    #[arg(skip)]
+    pub arch: Arch,
     /// The ABI of the objects that it is linked with, on riscv64.
     #[arg(long, value_enum, default_value_t)]
     pub abi: Abi,
@@ -73,29 +84,6 @@ pub struct Args {
     pub prefix: Option<String>,
     /// Turn on the `debug` feature, and write to target/capi/debug/.
     #[arg(long)]
-    pub debug: bool,
-}
-
-impl Args {
-    /// The archive that they ask for.
-    pub fn variant(&self) -> Variant {
-        Variant {
-            arch: self.arch.unwrap_or_default(),
-            abi: self.abi,
-            guard: self.guard,
-            prefix: self.prefix.clone(),
-            debug: self.debug,
-        }
-    }
-}
-
-/// One build of the archive. The fields are as in [`Args`].
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Variant {
-    pub arch: Arch,
-    pub abi: Abi,
-    pub guard: Guard,
-    pub prefix: Option<String>,
     pub debug: bool,
 }
 
