@@ -5,12 +5,11 @@ use std::mem::MaybeUninit;
 use std::sync::Barrier;
 use std::thread;
 
-use umalloc::HeapOn;
 use umalloc::platform::{Platform, Portable};
 use umalloc::source::{LinkedListSource, Source, SourceError};
 
 use crate::support::sim::{self, HintedSim, cost};
-use crate::support::{KIB, PAGE, layout};
+use crate::support::{Borrowing, KIB, PAGE, layout};
 
 /// A source with 256 KiB to lend.
 fn source<P: Platform>() -> LinkedListSource<P> {
@@ -24,7 +23,7 @@ fn source<P: Platform>() -> LinkedListSource<P> {
 #[test]
 fn every_call_masks_as_the_heap_does() {
     let source = source::<Portable>();
-    HeapOn::<HintedSim, _>::with_source(&source)
+    Borrowing::<HintedSim>::with_source(&source)
         .add_chunk(1)
         .unwrap();
     let (page, mut chunk) = (layout(PAGE, 16), None);
@@ -40,7 +39,7 @@ fn every_call_masks_as_the_heap_does() {
 #[test]
 fn a_handler_never_waits_for_the_code_that_it_interrupted() {
     let source = source::<Portable>();
-    let heap = HeapOn::<HintedSim, _>::with_source(&source);
+    let heap = Borrowing::<HintedSim>::with_source(&source);
     let grown = Cell::new(None);
     let mut handler = || grown.set(Some(heap.add_chunk(PAGE)));
     sim::with_handler(&mut handler, false, || {
@@ -61,7 +60,7 @@ fn a_handler_never_waits_for_the_code_that_it_interrupted() {
 fn a_heap_and_source_that_agree_on_their_platform_wait_for_each_other() {
     fn check<P: Platform>() {
         let (source, started) = (source::<P>(), Barrier::new(2));
-        let heap = HeapOn::<P, _>::with_source(&source);
+        let heap = Borrowing::<P>::with_source(&source);
         let grow = || {
             started.wait();
             heap.add_chunk(PAGE)

@@ -8,13 +8,11 @@ use std::thread;
 
 use umalloc::hosted::HostedHeap;
 use umalloc::source::{LinkedListSource, Policy, Source, SourceError};
-use umalloc::{
-    AllocFlags, Heap, HeapOn, Hooks, Reclaim, StaticMemory, Zone, ZoneConfig, uma_zalloc,
-};
+use umalloc::{AllocFlags, Heap, Hooks, Reclaim, StaticMemory, Zone, ZoneConfig, uma_zalloc};
 
 use crate::support::sim::{self, Cost, PinnedSim, as_task, cost, on_cpu};
 use crate::support::{
-    Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_comes_back, layout, serves, totals,
+    Block, Borrowing, KIB, Lender, MIB, PAGE, Shadow, assert_all_comes_back, layout, serves, totals,
 };
 
 /// A caller's CPU and task numbers.
@@ -33,17 +31,22 @@ thread_local! {
     static INSIDE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
-/// An empty heap that lives for ever, whose source has `policy` and runs [`INSIDE`].
-fn heap_with(policy: Policy) -> &'static HeapOn<PinnedSim, &'static Lender> {
-    let lender = Box::leak(Box::new(Lender::with_policy(usize::MAX, policy)));
+/// A source that lives for ever, has `policy` and runs [`INSIDE`].
+fn lender_with(policy: Policy) -> &'static Lender {
+    let lender = Lender::with_policy(usize::MAX, policy).leak();
     lender.on_call(|| _ = INSIDE.take().map(|work| work()));
+    lender
+}
+
+/// An empty heap that lives for ever, and borrows from `lender`.
+fn heap_on(lender: &'static Lender) -> &'static Borrowing<'static, PinnedSim> {
     Box::leak(Box::new(lender.heap()))
 }
 
 /// Has `inner` ask for `size` bytes a little way down the stack of `outer`, which is in the source.
 /// Returns whether it was served, and at what cost.
 fn ask_from_inside(policy: Policy, [outer, inner]: [Caller; 2], size: usize) -> (bool, Cost) {
-    let (heap, (sender, receiver)) = (heap_with(policy), mpsc::channel());
+    let (heap, (sender, receiver)) = (heap_on(lender_with(policy)), mpsc::channel());
     INSIDE.set(Some(Box::new(move || {
         let mut served = false;
         let cost = cost(|| served = call_as(inner, || serves(heap, size)));
@@ -82,10 +85,8 @@ fn only_a_nested_request_is_refused_and_none_waits_where_there_is_a_number() {
 /// Has `count` threads with small stacks, each as its `caller`, all be in the source at once. Every
 /// one must be served.
 fn meet_in_the_source(policy: Policy, count: usize, caller: fn(usize) -> Caller) {
-    let (heap, meeting) = (
-        heap_with(policy),
-        &*Box::leak(Box::new(Barrier::new(count))),
-    );
+    let heap = heap_on(lender_with(policy));
+    let meeting = &*Box::leak(Box::new(Barrier::new(count)));
     let ask = move |nth| {
         sim::become_cpu(None);
         INSIDE.set(Some(Box::new(|| _ = meeting.wait())));
@@ -123,7 +124,7 @@ fn the_shipped_sources_never_use_their_heap() {
 #[test]
 fn a_source_that_allocates_from_its_heap_is_served_or_refused() {
     static LENDER: LazyLock<Lender> = LazyLock::new(|| Lender::new(usize::MAX));
-    static HEAP: LazyLock<HeapOn<PinnedSim, &Lender>> = LazyLock::new(|| LENDER.heap());
+    static HEAP: LazyLock<Borrowing<PinnedSim>> = LazyLock::new(|| LENDER.heap());
     static IS_INSIDE: AtomicBool = AtomicBool::new(false);
     static SERVED: Mutex<Vec<bool>> = Mutex::new(Vec::new());
 
@@ -153,8 +154,8 @@ fn a_source_that_allocates_from_its_heap_is_served_or_refused() {
 
 #[test]
 fn a_heap_serves_requests_while_its_source_discards() {
-    let heap = heap_with(Policy::new().discards());
-    let lender = *heap.source();
+    let lender = lender_with(Policy::new().discards());
+    let heap = heap_on(lender);
     heap.add_chunk(4 * MIB).unwrap();
     lender.accounts().limit = 0;
     // This block keeps the chunk on loan.
@@ -164,7 +165,7 @@ fn a_heap_serves_requests_while_its_source_discards() {
     assert!((free - 80 * KIB..=free).contains(&discarded));
 
     /// Allocates inside every call of the source, as an interrupt handler might.
-    fn keep_asking(heap: &'static HeapOn<PinnedSim, &Lender>) {
+    fn keep_asking(heap: &'static Borrowing<PinnedSim>) {
         INSIDE.set(Some(Box::new(move || {
             assert!(serves(heap, MIB));
             keep_asking(heap);

@@ -2,33 +2,16 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell};
-use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use umalloc::platform::{Guard, Hinted, Pinned, Platform};
+use umalloc::platform::Platform;
 use umalloc::{AllocFlags, BareHeap, Memory, Reclaim, Zone, ZoneConfig, ZoneFlags};
 
 use crate::support::frames::Ram;
+use crate::support::sim::{HintedSim, PinnedSim, become_cpu};
 use crate::support::zones::try_take;
-use crate::support::{KIB, MIB, heap_of, layout, memory};
-
-/// One CPU with the guard `G`, whose interrupts are not masked.
-struct Unmasked<G>(PhantomData<G>);
-
-// SAFETY: each heap on this platform is used by one thread, whose handlers run to their end.
-unsafe impl<G: Guard> Platform for Unmasked<G> {
-    type Guard = G;
-    type Interrupts = ();
-
-    unsafe fn mask_interrupts() {}
-
-    unsafe fn restore_interrupts((): ()) {}
-
-    fn cpu() -> Option<usize> {
-        Some(0)
-    }
-}
+use crate::support::{KIB, MIB, heap_of, layout, memory, on_both_guards};
 
 thread_local! {
     /// What the signal runs.
@@ -75,6 +58,8 @@ fn under_fire(
     work: impl Fn(),
     also: &dyn Fn(),
 ) {
+    // No cross-call may change the number of this CPU.
+    become_cpu(Some(0));
     let take = |nth: usize, flags| {
         let block = alloc(layout(SIZES[nth % 3], 8), flags)?;
         // SAFETY: the block is ours, and is longer than this.
@@ -118,8 +103,8 @@ fn churn(heap: &dyn GlobalAlloc) {
     }
 }
 
-fn a_heap_and_a_zone_serve_or_refuse_and_lose_no_free<G: Guard>() {
-    let heap = heap_of::<Unmasked<G>>(8 * MIB);
+fn a_heap_and_a_zone_serve_or_refuse_and_lose_no_free<P: Platform>() {
+    let heap = heap_of::<P>(8 * MIB);
     let config = ZoneConfig::new("event", 100).flags(ZoneFlags::NO_BUCKETS);
     let zone = Zone::new(heap, config);
     let work = || {
@@ -139,15 +124,11 @@ fn a_heap_and_a_zone_serve_or_refuse_and_lose_no_free<G: Guard>() {
     zone.destroy().unwrap();
 }
 
-#[test]
-fn a_heap_under_either_guard_serves_or_refuses_and_loses_no_free() {
-    a_heap_and_a_zone_serve_or_refuse_and_lose_no_free::<Hinted>();
-    a_heap_and_a_zone_serve_or_refuse_and_lose_no_free::<Pinned>();
-}
+on_both_guards!(a_heap_and_a_zone_serve_or_refuse_and_lose_no_free);
 
 #[test]
 fn so_does_a_heap_that_is_moving_pages() {
-    let (ram, heap) = (Ram::new(16 << 20), Memory::<Unmasked<Pinned>, 1>::new());
+    let (ram, heap) = (Ram::new(16 << 20), Memory::<PinnedSim, 1>::new());
     // SAFETY: the RAM is ours and outlives the heap, which stays here.
     unsafe { heap.init(0, || [ram.addresses()], &[]) }.unwrap();
     let work = || {
@@ -163,7 +144,7 @@ fn so_does_a_heap_that_is_moving_pages() {
 
 #[test]
 fn so_does_a_bare_heap() {
-    let heap = BareHeap::<Unmasked<Hinted>>::new();
+    let heap = BareHeap::<HintedSim>::new();
     heap.add_memory(memory(4 * MIB)).unwrap();
     let alloc = |layout, flags| heap.try_alloc(layout, flags).ok();
     under_fire(&heap, &alloc, || churn(&heap), &|| ());

@@ -10,11 +10,10 @@ use umalloc::platform::{CriticalSection, Platform};
 use umalloc::{HeapOn, Reclaim};
 
 use crate::races::heap::churn;
-use crate::races::on_threads;
 use crate::support::sim::{self, HintedSim};
 use crate::support::{
     Arena, KIB, Lender, MIB, Shadow, assert_all_comes_back, assert_all_returned, layout,
-    on_both_guards, totals,
+    on_both_guards, on_threads, totals,
 };
 
 /// Four numbered CPUs, one beyond the maximum and one without a number.
@@ -46,7 +45,7 @@ fn wrong_cpu_numbers_only_cost_the_hinted_guard_time() {
 fn regions_are_added_and_extended_from_any_cpu_during_use<P: Platform>() {
     const PART: usize = 16 * KIB;
     let (arena, heap) = (Arena::new(4 * MIB), HeapOn::<P>::new());
-    on_threads(4, |cpu| {
+    on_threads(4, &|cpu| {
         sim::become_cpu(Some(cpu));
         let (mut shadow, mut rng) = (Shadow::new(&heap), Rng::with_seed(cpu as u64));
         for start in (cpu * MIB..(cpu + 1) * MIB).step_by(PART) {

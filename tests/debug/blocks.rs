@@ -1,84 +1,58 @@
 //! Correct code sees no fault, and the heap keeps its promises.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::collections::BTreeMap;
-use std::ptr::NonNull;
-use std::{slice, thread};
+use std::sync::Mutex;
 
 use umalloc::Reclaim;
 
 use crate::support::fatal::{Heap, heap, layout};
 use crate::support::sim::move_to;
+use crate::support::{self, Block, on_threads, serves};
 
 /// Allocates, resizes and frees at random, and returns what is still live.
-fn churn(heap: &Heap, seed: u64) -> Vec<(usize, Layout)> {
-    let (mut rng, mut live) = (fastrand::Rng::with_seed(seed), Vec::new());
-    let is_all =
-        |block: *mut u8, len, byte| unsafe { slice::from_raw_parts(block, len) == vec![byte; len] };
+fn churn(heap: &Heap, seed: u64) -> Vec<Block> {
+    let (mut rng, mut live) = (fastrand::Rng::with_seed(seed), Vec::<Block>::new());
     for _ in 0..2500 {
         let bits = rng.u32(2..18);
         let (size, align) = (rng.usize(1..1 << bits), 1 << rng.u32(..bits));
-        let (block, new) = if live.is_empty() || rng.bool() {
-            let new = Layout::from_size_align(size, align).unwrap();
-            let block = unsafe { heap.alloc_zeroed(new) };
-            assert!(block.is_null() || is_all(block, size, 0));
-            (block, new)
+        if live.is_empty() || rng.bool() {
+            live.extend(Block::new(heap, support::layout(size, align), true));
         } else {
-            let (block, old): (*mut u8, Layout) = live.swap_remove(rng.usize(..live.len()));
-            let how = rng.u8(..4);
-            let moved = match how {
-                0 | 1 => unsafe { heap.realloc(block, old, size) },
-                _ => std::ptr::null_mut(),
-            };
-            match how {
-                _ if !moved.is_null() => assert!(is_all(moved, size.min(old.size()), 7)),
-                2 => unsafe { heap.free(NonNull::new(block).unwrap()) },
-                _ => unsafe { heap.dealloc(block, old) },
+            let mut block = live.swap_remove(rng.usize(..live.len()));
+            match rng.u8(..4) {
+                0 | 1 if block.resize(heap, size) => live.push(block),
+                2 => unsafe { heap.free(block.into_raw()) },
+                _ => block.free(heap),
             }
-            (moved, Layout::from_size_align(size, old.align()).unwrap())
-        };
-        if let Some(start) = NonNull::new(block) {
-            assert!(block.addr().is_multiple_of(new.align()) && heap.contains(block));
-            assert_eq!(unsafe { heap.usable_size(start) }, size);
-            unsafe { block.write_bytes(7, size) };
-            live.push((block, new));
+        }
+        if let Some(block) = live.last() {
+            assert!(heap.contains(block.start.as_ptr()));
+            assert_eq!(
+                unsafe { heap.usable_size(block.start) },
+                block.layout.size()
+            );
         }
     }
-    live.into_iter()
-        .map(|(block, layout)| (block.expose_provenance(), layout))
-        .collect()
+    live
 }
 
 #[test]
 fn random_use_on_three_cpus_is_listed_exactly_and_all_comes_back() {
     for bytes in [4 << 10, 100 << 10, 32 << 20] {
         let heap = heap(bytes);
-        let empty = heap.totals();
-        let workers = [0, 1, 2].map(|cpu| {
-            thread::spawn(move || {
-                move_to(cpu);
-                churn(heap, cpu as u64)
-            })
+        let (empty, live) = (heap.totals(), Mutex::new(Vec::new()));
+        on_threads(3, &|cpu| {
+            move_to(cpu);
+            let blocks = churn(heap, cpu as u64);
+            live.lock().unwrap().extend(blocks);
         });
-        let live: BTreeMap<_, _> = workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap())
-            .collect();
         assert_eq!(heap.check(), Ok(()));
-        let listed: Vec<_> = heap
-            .live_items(..)
-            .map(|item| (item.address, item.size))
-            .collect();
-        assert_eq!(
-            listed,
-            Vec::from_iter(
-                live.iter()
-                    .map(|(&address, layout)| (address, layout.size()))
-            )
-        );
-        for (address, layout) in live {
-            unsafe { heap.dealloc(std::ptr::with_exposed_provenance_mut(address), layout) };
-        }
+        let mut live = live.into_inner().unwrap();
+        live.sort_by_key(Block::address);
+        let listed = heap.live_items(..).map(|item| (item.address, item.size));
+        let expected = live.iter().map(|it| (it.address(), it.layout.size()));
+        assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected));
+        live.into_iter().for_each(|block| block.free(heap));
         assert_eq!(heap.totals().used, 0, "the quarantine counts as cached");
         heap.reclaim(Reclaim::DrainCpu);
         assert_eq!(heap.totals(), empty);
@@ -88,11 +62,7 @@ fn random_use_on_three_cpus_is_listed_exactly_and_all_comes_back() {
 #[test]
 fn no_request_fails_for_memory_in_quarantine() {
     let heap = heap(1 << 20);
-    for _ in 0..3 {
-        let block = unsafe { heap.alloc(layout(900 << 10)) };
-        assert!(!block.is_null());
-        unsafe { heap.dealloc(block, layout(900 << 10)) };
-    }
+    (0..3).for_each(|_| assert!(serves(heap, 900 << 10)));
 }
 
 #[test]
@@ -121,11 +91,8 @@ fn an_allocator_returns_the_length_that_may_be_used() {
 
 #[test]
 fn the_default_heap_stays_small() {
-    assert!(
-        size_of::<umalloc::Heap>() <= 16 << 10,
-        "{}",
-        size_of::<umalloc::Heap>()
-    );
+    let size = size_of::<umalloc::Heap>();
+    assert!(size <= 16 << 10, "{size}");
 }
 
 #[test]

@@ -26,14 +26,8 @@ fn only_the_nth_request_of_any_kind_fails() {
             heap.inject_failures(Failures::NONE),
             u64::from(failed.contains(&true))
         );
-        assert_eq!(
-            unsafe {
-                if moved.is_null() { block } else { moved }
-                    .cast::<u64>()
-                    .read()
-            },
-            0
-        );
+        let live = if moved.is_null() { block } else { moved };
+        assert_eq!(unsafe { live.cast::<u64>().read() }, 0);
     }
     assert_eq!((zone.stats().failures, heap.check()), (1, Ok(())));
 }

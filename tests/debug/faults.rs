@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
-use umalloc::platform::{Fault, FaultKind};
+use umalloc::platform::FaultKind::{self, *};
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::support::fatal::{Heap, fault_of, heap, layout};
@@ -50,20 +50,31 @@ impl Subject {
         offset: Option<isize>,
         misuse: impl FnOnce(),
     ) {
-        let Fault {
-            kind: found,
-            zone,
-            address,
-            offset: at,
-            ..
-        } = fault_of(misuse);
-        let name = self.zone.map_or("heap", |_| "widget");
+        let (fault, name) = (fault_of(misuse), self.zone.map_or("heap", |_| "widget"));
+        let found = (fault.kind, fault.zone, fault.address, fault.offset);
         assert_eq!(
-            (found, zone, address, at),
+            found,
             (kind, name, block.addr(), offset),
             "{:?}",
             self.layout
         );
+    }
+
+    /// Asserts that a free of `block` is reported as `kind`, at `offset`.
+    #[track_caller]
+    fn expect_on_free(&self, kind: FaultKind, block: *mut u8, offset: Option<isize>) {
+        self.expect(kind, block, offset, || self.free(block));
+    }
+
+    /// Asserts that a free of `block` is reported as its second, on this CPU and on another.
+    #[track_caller]
+    fn expect_double_free(&self, block: *mut u8) {
+        for cpu in [0, 1] {
+            self.expect(DoubleFree, block, None, || {
+                move_to(cpu);
+                self.free(block);
+            });
+        }
     }
 }
 
@@ -107,14 +118,9 @@ fn double_free_at_once_on_any_cpu() {
     for subject in all_subjects() {
         let block = subject.alloc();
         subject.free(block);
-        for cpu in [0, 1] {
-            subject.expect(FaultKind::DoubleFree, block, None, || {
-                move_to(cpu);
-                subject.free(block);
-            });
-        }
+        subject.expect_double_free(block);
         subject.heap.reclaim(Reclaim::DrainCpu);
-        subject.expect(FaultKind::DoubleFree, block, None, || subject.free(block));
+        subject.expect_on_free(DoubleFree, block, None);
     }
 }
 
@@ -129,12 +135,7 @@ fn double_free_of_an_item_in_a_bucket_on_any_cpu() {
             "it was at the top of this CPU's bucket"
         );
         subject.free_and_age(block);
-        for cpu in [0, 1] {
-            subject.expect(FaultKind::DoubleFree, block, None, || {
-                move_to(cpu);
-                subject.free(block);
-            });
-        }
+        subject.expect_double_free(block);
     }
 }
 
@@ -149,9 +150,7 @@ fn foreign_and_interior_pointers() {
             std::ptr::without_provenance_mut(8),
             elsewhere,
         ] {
-            subject.expect(FaultKind::ForeignPointer, foreign, None, || {
-                subject.free(foreign)
-            });
+            subject.expect_on_free(ForeignPointer, foreign, None);
         }
         let size = subject.layout.size() as isize;
         let fenced = FENCED.contains(&(subject.layout.size(), subject.layout.align()));
@@ -161,9 +160,7 @@ fn foreign_and_interior_pointers() {
             [1, 8, size - 1]
         } {
             let inside = block.wrapping_offset(offset);
-            subject.expect(FaultKind::InteriorPointer, inside, Some(offset), || {
-                subject.free(inside)
-            });
+            subject.expect_on_free(InteriorPointer, inside, Some(offset));
         }
         subject.free(block);
         assert_eq!(subject.heap.check(), Ok(()));
@@ -175,10 +172,10 @@ fn a_size_that_is_wrong_by_one_byte() {
     for subject in all_subjects().filter(|subject| subject.zone.is_none()) {
         let (heap, block) = (subject.heap, subject.alloc());
         for wrong in [subject.layout.size() - 1, subject.layout.size() + 1].map(layout) {
-            subject.expect(FaultKind::WrongSize, block, None, || unsafe {
+            subject.expect(WrongSize, block, None, || unsafe {
                 heap.dealloc(block, wrong)
             });
-            subject.expect(FaultKind::WrongSize, block, None, || unsafe {
+            subject.expect(WrongSize, block, None, || unsafe {
                 _ = heap.realloc(block, wrong, 9)
             });
         }
@@ -203,11 +200,11 @@ fn the_wrong_zone() {
         (&own, block),
     ] {
         let fault = fault_of(|| unsafe { uma_zfree(zone, stray) });
-        let expected = (FaultKind::WrongZone, zone.stats().name, stray.addr().get());
+        let expected = (WrongZone, zone.stats().name, stray.addr().get());
         assert_eq!((fault.kind, fault.zone, fault.address), expected);
     }
     let fault = fault_of(|| unsafe { heap.free(item) });
-    assert_eq!((fault.kind, fault.zone), (FaultKind::WrongZone, "heap"));
+    assert_eq!((fault.kind, fault.zone), (WrongZone, "heap"));
 }
 
 #[test]
@@ -215,10 +212,10 @@ fn one_byte_past_either_end() {
     for subject in subjects(FENCED) {
         let size = subject.layout.size() as isize;
         for (kind, offset) in [
-            (FaultKind::Overflow, size),
-            (FaultKind::Overflow, size + 15),
-            (FaultKind::Underflow, -1),
-            (FaultKind::Underflow, -16),
+            (Overflow, size),
+            (Overflow, size + 15),
+            (Underflow, -1),
+            (Underflow, -16),
         ] {
             let block = subject.alloc();
             let saved = unsafe { block.offset(offset).replace(0) };
@@ -227,7 +224,7 @@ fn one_byte_past_either_end() {
                 (found.what, found.address),
                 (&*kind.to_string(), block.wrapping_offset(offset).addr())
             );
-            subject.expect(kind, block, Some(offset), || subject.free(block));
+            subject.expect_on_free(kind, block, Some(offset));
             unsafe { block.offset(offset).write(saved) };
         }
     }
@@ -238,9 +235,7 @@ fn one_byte_past_a_page_aligned_item_that_does_not_fill_its_last_page() {
     for subject in subjects(&[(100, 4096), (4095, 4096), (5000, 4096), (70_000, 4096)]) {
         let (block, size) = (subject.alloc(), subject.layout.size());
         unsafe { block.add(size).write(0) };
-        subject.expect(FaultKind::Overflow, block, Some(size as isize), || {
-            subject.free(block)
-        });
+        subject.expect_on_free(Overflow, block, Some(size as isize));
     }
 }
 
@@ -251,12 +246,8 @@ fn a_write_to_the_first_words_of_a_free_page() {
             let block = subject.alloc();
             subject.free_and_age(block);
             unsafe { block.add(offset).write(0) };
-            subject.expect(
-                FaultKind::WriteAfterFree,
-                block,
-                Some(offset as isize),
-                || subject.heap.reclaim(Reclaim::DrainCpu),
-            );
+            let reclaim = || subject.heap.reclaim(Reclaim::DrainCpu);
+            subject.expect(WriteAfterFree, block, Some(offset as isize), reclaim);
         }
     }
 }
@@ -265,8 +256,8 @@ fn a_write_to_the_first_words_of_a_free_page() {
 fn an_underflow_through_the_red_zone() {
     // With this alignment the frame starts 256 bytes before the block, and its entry has over 20 words.
     for (bytes, kind) in [
-        (256 - 20 * size_of::<usize>(), FaultKind::Underflow),
-        (256, FaultKind::Corruption),
+        (256 - 20 * size_of::<usize>(), Underflow),
+        (256, Corruption),
     ] {
         let heap = heap(1 << 20);
         let block = unsafe { heap.alloc(Layout::from_size_align(64, 256).unwrap()) };
@@ -285,15 +276,11 @@ fn a_write_in_quarantine_is_found_when_it_ends() {
             subject.free(block);
             unsafe { block.offset(last).write(0) };
             assert_eq!(subject.heap.check().unwrap_err().what, "write after free");
-            subject.expect(
-                FaultKind::WriteAfterFree,
-                block,
-                Some(last),
-                || match by_reclaim {
-                    true => subject.heap.reclaim(Reclaim::Trim),
-                    false => (0..256).for_each(|_| subject.free(subject.alloc())),
-                },
-            );
+            let find = || match by_reclaim {
+                true => subject.heap.reclaim(Reclaim::Trim),
+                false => (0..256).for_each(|_| subject.free(subject.alloc())),
+            };
+            subject.expect(WriteAfterFree, block, Some(last), find);
         }
     }
 }
@@ -305,15 +292,11 @@ fn a_write_after_the_quarantine_is_found_on_reuse_and_on_reclaim() {
             let block = subject.alloc();
             subject.free_and_age(block);
             unsafe { block.add(1).write(0) };
-            subject.expect(
-                FaultKind::WriteAfterFree,
-                block,
-                Some(1),
-                || match by_reclaim {
-                    true => subject.heap.reclaim(Reclaim::DrainCpu),
-                    false => _ = subject.alloc(),
-                },
-            );
+            let find = || match by_reclaim {
+                true => subject.heap.reclaim(Reclaim::DrainCpu),
+                false => _ = subject.alloc(),
+            };
+            subject.expect(WriteAfterFree, block, Some(1), find);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::alloc::GlobalAlloc;
 use std::env;
-use std::process::Command;
 use std::ptr::NonNull;
 
 use umalloc::hosted::HostedHeap;
@@ -10,6 +9,7 @@ use umalloc::{AllocFlags, Reclaim, Zone, ZoneConfig, uma_zalloc, uma_zfree};
 
 use crate::HEAP;
 use crate::support::fatal::layout;
+use crate::support::process::child;
 
 /// Names the case that a child process is to run.
 const CASE: &str = "UMALLOC_TEST_FAULT";
@@ -86,12 +86,7 @@ fn each_fault_is_printed_and_aborts() {
         return CASES[case.parse::<usize>().unwrap()].1(unsafe { HEAP.alloc(layout(40)) });
     }
     for (case, (report, _)) in CASES.iter().enumerate() {
-        let mut child = Command::new(env::current_exe().unwrap());
-        child.args([
-            "--exact",
-            "hosted::each_fault_is_printed_and_aborts",
-            "--nocapture",
-        ]);
+        let mut child = child().unwrap();
         let output = child.env(CASE, case.to_string()).output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         let address = stderr

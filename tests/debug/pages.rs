@@ -8,20 +8,14 @@ use umalloc::platform::FaultKind;
 use umalloc::{AllocFlags, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc};
 
 use crate::support::fatal::{Heap, fault_of, heap, layout};
-
-const PAGE: usize = 4096;
+use crate::support::{PAGE, fill};
 
 /// A zone of single pages.
 const PAGES: ZoneConfig = ZoneConfig::new("page", PAGE).align(PAGE);
 
 /// Every item that `zone` will give to requests with `flags`.
-fn all(zone: &Zone<&Heap>, flags: AllocFlags) -> Vec<NonNull<u8>> {
+pub fn all(zone: &Zone<&Heap>, flags: AllocFlags) -> Vec<NonNull<u8>> {
     iter::from_fn(|| uma_zalloc(zone, flags).ok()).collect()
-}
-
-/// Takes all the memory that `heap` has left.
-fn exhaust(heap: &Heap) {
-    while !unsafe { heap.alloc(layout(1)) }.is_null() {}
 }
 
 /// Without the feature, no heap holds more than its free bytes in blocks. So this bounds what the
@@ -72,7 +66,7 @@ fn a_reserve_needs_no_memory_wherever_its_entries_are() {
         zone.reserve(30).unwrap();
         all(&zone, AllocFlags::empty());
         for taker in [&zone, &sharer, &zone] {
-            exhaust(heap);
+            fill(heap, layout(1));
             assert!(uma_zalloc(taker, AllocFlags::empty()).is_err());
             let items = all(taker, AllocFlags::USE_RESERVE);
             assert_eq!(items.len(), 30, "{config:?}");
@@ -91,7 +85,7 @@ fn preallocated_pages_need_no_memory_even_once_they_have_been_cached() {
         if is_cached {
             unsafe { zone.free_bulk(&all(&zone, AllocFlags::NO_GROW)) };
         }
-        exhaust(heap);
+        fill(heap, layout(1));
         assert_eq!(all(&zone, AllocFlags::NO_GROW).len(), count);
     }
 }
@@ -104,7 +98,7 @@ fn a_request_that_did_not_need_the_reserve_leaves_it_its_entries() {
     for _ in 0..40 {
         uma_zalloc(&zone, AllocFlags::USE_RESERVE).unwrap();
     }
-    exhaust(heap);
+    fill(heap, layout(1));
     assert_eq!(all(&zone, AllocFlags::USE_RESERVE).len(), 30);
 }
 

@@ -1,18 +1,18 @@
 //! Zones keep their promises: state, zeroes, limits, reserves, and stores' items untouched.
 
-use std::mem::MaybeUninit;
-use std::num::NonZero;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use umalloc::platform::FaultKind;
 use umalloc::{
-    AllocError, AllocFlags, HeapRef, HookError, Hooks, ItemStore, NoHooks, Reclaim, Zone,
-    ZoneConfig, ZoneFlags, uma_zalloc, uma_zfree,
+    AllocError, AllocFlags, HeapRef, HookError, Hooks, NoHooks, Reclaim, Zone, ZoneConfig,
+    ZoneFlags, uma_zalloc, uma_zfree,
 };
 
+use crate::pages::all;
 use crate::support::fatal::{fault_of, heap};
+use crate::support::zones::Ledger;
 
 /// Keeps each item's address in it, and counts the items that have it, and the `dtor` calls.
 #[derive(Clone, Default)]
@@ -38,6 +38,11 @@ impl Hooks for Stamp {
 /// Any item of `zone`.
 fn take<H: HeapRef, L: Hooks>(zone: &Zone<H, L>) -> NonNull<u8> {
     uma_zalloc(zone, AllocFlags::empty()).unwrap()
+}
+
+/// The fault that a free of `item` ends in.
+fn bad_free<H: HeapRef, L: Hooks>(zone: &Zone<H, L>, item: NonNull<u8>) -> FaultKind {
+    fault_of(|| unsafe { uma_zfree(zone, item) }).kind
 }
 
 /// Takes and frees items of `zone` until many have been reused, showing each to `look`.
@@ -87,10 +92,7 @@ fn a_smaller_secondary_zone_spares_the_rest_of_its_primarys_item() {
     });
     let overrun = take(&part);
     unsafe { overrun.add(64).write(0) };
-    assert_eq!(
-        fault_of(|| unsafe { uma_zfree(&part, overrun) }).kind,
-        FaultKind::Overflow
-    );
+    assert_eq!(bad_free(&part, overrun), FaultKind::Overflow);
 }
 
 #[test]
@@ -100,14 +102,8 @@ fn a_zone_with_state_still_has_red_zones_and_runs_no_dtor_on_a_bad_free() {
     let [freed, overrun] = [take(&zone), take(&zone)];
     unsafe { uma_zfree(&zone, freed) };
     unsafe { overrun.add(24).write(0) };
-    assert_eq!(
-        fault_of(|| unsafe { uma_zfree(&zone, freed) }).kind,
-        FaultKind::DoubleFree
-    );
-    assert_eq!(
-        fault_of(|| unsafe { uma_zfree(&zone, overrun) }).kind,
-        FaultKind::Overflow
-    );
+    assert_eq!(bad_free(&zone, freed), FaultKind::DoubleFree);
+    assert_eq!(bad_free(&zone, overrun), FaultKind::Overflow);
     assert_eq!(stamp.0[1].load(SeqCst), 1);
 }
 
@@ -147,7 +143,6 @@ fn the_quarantine_gives_way_to_a_limit_and_to_a_destroy() {
 fn the_quarantine_gives_way_to_no_grow_a_maximum_cached_and_a_shared_reserve() {
     let heap = heap(1 << 20);
     let config = ZoneConfig::new("lean", 300);
-    let all = |zone, flags| Vec::from_iter(std::iter::from_fn(|| uma_zalloc(zone, flags).ok()));
     let [plain, lean, reserved] =
         [config, config.max_cached(4), config].map(|config| Zone::new(heap, config));
     for zone in [&plain, &lean] {
@@ -164,30 +159,12 @@ fn the_quarantine_gives_way_to_no_grow_a_maximum_cached_and_a_shared_reserve() {
     assert_eq!(all(&reserved, urgent).len(), 2);
 }
 
-/// Hands out the numbers from 1, which would crash anyone who followed them.
-#[derive(Clone, Default)]
-struct Numbers(Arc<AtomicUsize>);
-
-impl Hooks for Numbers {}
-
-unsafe impl ItemStore for Numbers {
-    fn import(&self, places: &mut [MaybeUninit<NonNull<u8>>], _: AllocFlags) -> usize {
-        places[0].write(
-            NonNull::dangling()
-                .with_addr(NonZero::<usize>::MIN.saturating_add(self.0.fetch_add(1, SeqCst))),
-        );
-        1
-    }
-
-    unsafe fn release(&self, _: &[NonNull<u8>]) {}
-}
-
 #[test]
 fn cache_zones_are_checked_without_touching_their_items() {
     let heap = heap(1 << 20);
     let empty = heap.totals();
     let [one, other] = ["one", "other"]
-        .map(|name| Zone::cache(heap, ZoneConfig::new(name, 4096), Numbers::default()));
+        .map(|name| Zone::cache(heap, ZoneConfig::new(name, 4096), Ledger::default()));
     let item = take(&one);
     assert_eq!(take(&other), item, "two stores may have equal items");
     assert_eq!(
@@ -198,7 +175,7 @@ fn cache_zones_are_checked_without_touching_their_items() {
     let fault = fault_of(|| unsafe { uma_zfree(&one, item) });
     assert_eq!(
         (fault.kind, fault.zone, fault.address),
-        (FaultKind::DoubleFree, "one", 1)
+        (FaultKind::DoubleFree, "one", item.addr().get())
     );
     unsafe { uma_zfree(&other, item) };
     cycle(&one, |_| ());

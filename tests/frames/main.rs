@@ -1,10 +1,11 @@
-//! Page frames, stacks and DMA pools, through the public interface.
+//! Page frames, stacks, DMA pools and `Memory`, through the public interface.
 
 #![allow(clippy::single_range_in_vec_init, reason = "a map may have one range")]
 
 mod dma;
 mod hooks;
 mod maps;
+mod memory;
 mod owners;
 mod picture;
 mod placement;

@@ -1,7 +1,6 @@
 //! `BareHeap`, the heap without caches.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::thread;
 
 use allocator_api2::alloc::Allocator;
 use fastrand::Rng;
@@ -12,7 +11,8 @@ use umalloc::{AllocError, AllocFlags, BareHeap, Cause, Reclaim, ShrinkError, Sta
 use crate::support::fatal::fault_of;
 use crate::support::sim::{self, HintedSim};
 use crate::support::{
-    Arena, Block, KIB, Lender, MIB, PAGE, any_size, count_call, hook_calls, layout, memory, serves,
+    Arena, Block, KIB, Lender, MIB, PAGE, any_size, count_call, hook_calls, layout, memory,
+    on_threads, serves,
 };
 
 /// A heap over `bytes` of dirty memory.
@@ -83,13 +83,13 @@ fn a_request_is_refused_only_if_no_gap_between_live_blocks_holds_it() {
 fn threads_and_interrupt_handlers_share_it() {
     let heap = heap_of(256 * KIB);
     let before = heap.totals();
-    let work = &|seed| {
+    on_threads(3, &|seed| {
+        let work = || churn(&heap, (seed as u64, 2000), |_, _| {});
         let mut served = 0;
         let mut handler = || served += usize::from(serves(&heap, 48));
-        sim::with_handler(&mut handler, true, || churn(&heap, (seed, 2000), |_, _| {}));
+        sim::with_handler(&mut handler, true, work);
         assert!(served > 300);
-    };
-    thread::scope(|scope| (0..3).for_each(|seed| _ = scope.spawn(move || work(seed))));
+    });
     assert_eq!((heap.totals(), heap.check()), (before, Ok(())));
 }
 

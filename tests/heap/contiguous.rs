@@ -5,11 +5,11 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 
 use fastrand::Rng;
+use umalloc::Reclaim;
 use umalloc::source::{Policy, Source};
-use umalloc::{HeapOn, Reclaim};
 
 use crate::support::sim::HintedSim;
-use crate::support::{Arena, KIB, MIB, PAGE, Reach, Shadow, totals};
+use crate::support::{Arena, Borrowing, KIB, MIB, PAGE, Reach, Shadow, totals};
 
 /// The size of a page of WebAssembly's memory.
 const WASM_PAGE: usize = 64 * KIB;
@@ -73,7 +73,7 @@ fn a_growing_buffer_takes_a_small_multiple_of_its_size() {
         // A small block after each step keeps it from growing in place.
         for (small_blocks, most) in [(0, 2), (1, 5)] {
             let source = Break::new(12 * MIB, WASM_PAGE);
-            let heap = HeapOn::<HintedSim, _>::with_source(&source);
+            let heap = Borrowing::<HintedSim>::with_source(&source);
             let (mut buffer, mut litter) = (Shadow::new(&heap), Shadow::new(&heap));
             let mut size = PAGE;
             buffer.alloc_many(1, size);
@@ -92,7 +92,7 @@ fn a_growing_buffer_takes_a_small_multiple_of_its_size() {
 fn chunks_join_and_are_kept_and_every_refusal_is_right() {
     for seed in 0..4 {
         let source = Break::new(MIB, [PAGE, WASM_PAGE, MIB, PAGE][seed as usize]);
-        let heap = HeapOn::<HintedSim, _>::with_source(&source);
+        let heap = Borrowing::<HintedSim>::with_source(&source);
         let credit = || source.len - source.taken();
         let mut shadow = Shadow::judged(&heap, Reach::AllCpus, &credit);
         let mut rng = Rng::with_seed(seed);
@@ -113,7 +113,7 @@ fn chunks_join_and_are_kept_and_every_refusal_is_right() {
 #[test]
 fn what_another_user_of_the_break_takes_is_left_alone() {
     let source = Break::new(16 * MIB, PAGE);
-    let heap = HeapOn::<HintedSim, _>::with_source(&source);
+    let heap = Borrowing::<HintedSim>::with_source(&source);
     let (mut shadow, mut foreign) = (Shadow::new(&heap), Vec::new());
     for round in 1..=8 {
         shadow.alloc_many(3, 100 * KIB);

@@ -150,7 +150,7 @@ fn no_reclaim_gives_nothing_back_to_the_source() {
 
 #[test]
 fn a_zone_that_may_not_reclaim_calls_no_source_even_for_its_own_record() {
-    let own = &*Box::leak(Box::new(Lender::new(usize::MAX)));
+    let own = Lender::new(usize::MAX).leak();
     let lender = Lender::new(usize::MAX);
     let heap = lender.heap::<HintedSim>();
     let config = ZoneConfig::of::<[u64; 20]>("flagged");

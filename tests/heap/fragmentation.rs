@@ -6,16 +6,15 @@ use std::alloc::GlobalAlloc;
 use fastrand::Rng;
 
 use umalloc::platform::Portable;
-use umalloc::source::NoSource;
 
 use crate::support::sim::HintedSim;
 use crate::support::{
-    Arena, Block, KIB, MIB, PAGE, Shadow, empty, fill, heap_of, layout, on_judged_heap, serves,
-    totals,
+    Arena, Block, Judged, KIB, MIB, PAGE, Shadow, empty, fill, heap_of, layout, on_judged_heap,
+    serves, totals,
 };
 
 /// Fills the heap with blocks of `size`, frees every other one, and returns how many.
-fn make_holes(shadow: &mut Shadow<'_, HintedSim, NoSource>, size: usize) -> usize {
+fn make_holes(shadow: &mut Judged<'_>, size: usize) -> usize {
     shadow.exhaust(size, 8);
     let addresses = shadow.addresses();
     shadow.free_where(|at| addresses.binary_search(&at).unwrap() % 2 == 0)
@@ -35,7 +34,7 @@ fn holes_serve_classes_whose_natural_alignment_they_lack() {
         (33_000, 32_768, 16),
         (33_000, 30_000, 8),
     ] {
-        on_judged_heap(4 * MIB, |_, shadow| {
+        on_judged_heap(4 * MIB, &mut |_, shadow| {
             let holes = make_holes(shadow, hole);
             let served = shadow.exhaust(request, align) / request;
             assert!(served >= holes, "{served} × {request} in {holes} × {hole}");
@@ -46,7 +45,7 @@ fn holes_serve_classes_whose_natural_alignment_they_lack() {
 #[test]
 fn a_block_that_lacks_its_natural_alignment_never_reaches_one_who_needs_it() {
     for (hole, size) in [(4600, PAGE), (2300, 2048), (33_000, 1024), (33_000, 256)] {
-        on_judged_heap(MIB, |_, shadow| {
+        on_judged_heap(MIB, &mut |_, shadow| {
             make_holes(shadow, hole);
             let first = shadow.count();
             shadow.exhaust(size, 8);
@@ -73,7 +72,7 @@ fn a_hole_is_found_behind_any_number_that_are_too_small() {
     ] {
         for short_ones_last in [true, false] {
             let len = (fitting * (size + 33 * KIB) + short * (short_size + 33 * KIB)) / 20 * 21;
-            on_judged_heap(len + 64 * KIB, |_, shadow| {
+            on_judged_heap(len + 64 * KIB, &mut |_, shadow| {
                 let mut kinds = [(fitting, size), (short, short_size)].map(|(count, size)| {
                     let apart = |_| [size, 33 * KIB].map(|size| shadow.alloc(size, 8).unwrap())[0];
                     Vec::from_iter((0..count).map(apart))
@@ -99,7 +98,7 @@ fn the_one_hole_that_is_aligned_is_found() {
         (41_008, 40_000, 8 * KIB),
         (33_008, 30 * KIB, 64 * KIB),
     ] {
-        on_judged_heap(16 * MIB, |_, shadow| {
+        on_judged_heap(16 * MIB, &mut |_, shadow| {
             shadow.exhaust(hole, 8);
             let addresses = shadow.addresses();
             shadow.fill_up();
@@ -124,7 +123,7 @@ fn the_gap_after_a_small_block_with_a_large_alignment_serves_others() {
         (600, PAGE),
         (PAGE + 8, PAGE),
     ] {
-        on_judged_heap(512 * KIB, |_, shadow| {
+        on_judged_heap(512 * KIB, &mut |_, shadow| {
             let blocks = shadow.exhaust(size, align) / size;
             let stride = size.next_multiple_of(align);
             assert!(blocks >= 480 * KIB / stride, "{blocks} at {align}");
@@ -138,7 +137,7 @@ fn the_gap_after_a_small_block_with_a_large_alignment_serves_others() {
 fn the_largest_free_is_served_and_nothing_larger() {
     let mut rng = Rng::with_seed(9);
     for len in [600, 4 * KIB, 40 * KIB, 100 * KIB, MIB] {
-        on_judged_heap(len, |heap, shadow| {
+        on_judged_heap(len, &mut |heap, shadow| {
             for _ in 0..100 {
                 (0..20).for_each(|_| shadow.step(&mut rng, len.ilog2() - 2));
                 let largest = heap.totals().largest_free;
@@ -168,7 +167,7 @@ fn the_free_places_of_sparse_slabs_serve_other_sizes() {
         (2 * MIB, 128, 95, 512),
         (4 * MIB, 600, 95, 3000),
     ] {
-        on_judged_heap(len, |heap, shadow| {
+        on_judged_heap(len, &mut |heap, shadow| {
             let mut rng = Rng::with_seed(3);
             shadow.exhaust(size, 8);
             let freed = size * shadow.free_where(|_| rng.u8(..100) < percent_freed);
@@ -182,7 +181,7 @@ fn the_free_places_of_sparse_slabs_serve_other_sizes() {
 #[test]
 fn the_survivors_of_a_sparse_slab_are_blocks_like_any_other() {
     for size in [8, 16, 24, 72, 96, 200, 600, 1500] {
-        on_judged_heap(2 * MIB, |heap, shadow| {
+        on_judged_heap(2 * MIB, &mut |heap, shadow| {
             let mut rng = Rng::with_seed(size as u64);
             shadow.alloc_many((MIB / size).min(8000), size);
             let small = shadow.addresses();

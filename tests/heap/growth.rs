@@ -4,12 +4,12 @@ use fastrand::Rng;
 use umalloc::init::Init;
 use umalloc::platform::Platform;
 use umalloc::source::Policy;
-use umalloc::{HeapOn, HookError, Pool, Pooled, Zone, ZoneConfig};
+use umalloc::{HookError, Pool, Pooled, Zone, ZoneConfig};
 
 use crate::support::sim::{self, HintedSim, PinnedSim, cost, on_cpu};
 use crate::support::{
-    Block, KIB, Lender, MIB, PAGE, Shadow, any_size, assert_all_comes_back, class, count_call,
-    hook_calls, layout, on_both_guards, serves,
+    Block, Borrowing, KIB, Lender, MIB, PAGE, Shadow, any_size, assert_all_comes_back, class,
+    count_call, hook_calls, layout, on_both_guards, serves,
 };
 
 /// Sources that say nothing of their memory, and that say there is plenty.
@@ -88,12 +88,9 @@ fn growing_leaves_an_idle_cpu_its_cache<P: Platform>() {
         shadow.alloc_many(300, 40 * KIB);
         let before = class(&heap, 64);
         on_cpu(Some(1), || Shadow::new(&heap).alloc_many(1, 64));
+        let after = class(&heap, 64);
         assert!(before.cached > 0, "{policy:?}");
-        assert_eq!(
-            class(&heap, 64).depot_trips,
-            before.depot_trips,
-            "{policy:?}"
-        );
+        assert_eq!(after.depot_trips, before.depot_trips, "{policy:?}");
     }
 }
 
@@ -122,18 +119,18 @@ on_both_guards!(
 /// The heap stays within ten times the peak in use. Where its chunks lie decides the lap of its last
 /// growth, so the second half of the laps may take one more step, but may not double it.
 fn steady_workloads_stop_growing<P: Platform>() {
-    let many_sizes: &dyn Fn(&HeapOn<P, &Lender>, usize) = &|heap, lap| {
+    let many_sizes: &dyn Fn(&Borrowing<P>, usize) = &|heap, lap| {
         let size = [512, 1024, 3000, 700, 40 * KIB, 9000][lap % 6];
         sim::move_to(lap % 2);
         Shadow::new(heap).alloc_many(MIB / size, size);
     };
-    let freed_elsewhere = |heap: &HeapOn<P, &Lender>, _| {
+    let freed_elsewhere = |heap: &Borrowing<P>, _| {
         let (mut shadow, mut rng) = (Shadow::new(heap), Rng::with_seed(2));
         sim::move_to(0);
         (0..600).for_each(|_| shadow.alloc_many(1, any_size(&mut rng, 14)));
         sim::move_to(1);
     };
-    let passing_pools = |heap: &HeapOn<P, &Lender>, _| {
+    let passing_pools = |heap: &Borrowing<P>, _| {
         let pool = Pool::<Object, _>::new(heap, "passing");
         drop(Vec::from_iter((0..1500).map(|_| pool.get().unwrap())));
         Shadow::new(heap).alloc_many(1, MIB / 2);

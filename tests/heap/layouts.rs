@@ -1,13 +1,9 @@
 //! Sizes and alignments, from the ordinary to the impossible, and the totals that count them.
 
-use std::iter;
-
 use umalloc::platform::Portable;
 use umalloc::size_class::SizeClass;
 use umalloc::source::SourceError;
-use umalloc::{TypedZone, Zone, ZoneConfig};
 
-use crate::support::zones::take;
 use crate::support::{
     Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_returned, layout, totals,
 };
@@ -94,25 +90,6 @@ fn sizes_near_isize_max_are_null_and_change_nothing() {
     for bytes in [MAX, MAX + 1, usize::MAX] {
         assert_eq!(heap.add_chunk(bytes), Err(SourceError::TooLarge));
     }
-    assert_all_returned(&heap, before);
-}
-
-#[test]
-fn zones_of_awkward_sizes_work() {
-    let (_arena, heap) = Arena::with_heap::<Portable>(8 * MIB);
-    let before = heap.totals();
-    for size in [1, 3, 2049, 4095, 4097, 70_000] {
-        let zone = Zone::new(&heap, ZoneConfig::new("awkward", size));
-        let items = take(&zone, 80);
-        iter::zip(&items, 0..).for_each(|(item, mark)| item.fill(size, mark));
-        assert!(iter::zip(&items, 0..).all(|(item, mark)| item.holds(size, mark)));
-    }
-    let zone = TypedZone::<[u64; 0], _>::new(&heap, "nothing");
-    let boxes = Vec::from_iter((0..1000).map(|_| zone.alloc([]).unwrap()));
-    assert!(boxes.iter().all(|value| value.as_ptr().is_aligned()));
-    assert_eq!(zone.stats().used, 1000);
-    drop(boxes);
-    drop(zone);
     assert_all_returned(&heap, before);
 }
 

@@ -4,11 +4,11 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::OnceLock;
-use std::{fmt, ptr, thread};
+use std::{fmt, ptr};
 
 use umalloc::Recorder;
 use umalloc::platform::Portable;
-use umalloc_support::{KIB, heap_of, layout};
+use umalloc_support::{KIB, heap_of, layout, on_threads};
 
 /// The ids that `trace` leaves live. Panics if one is reused while live, or used while not.
 fn live_after(trace: &str) -> HashSet<&str> {
@@ -36,11 +36,8 @@ fn each_request_is_written_unless_it_failed() {
         first = recorder.alloc_zeroed(layout(100, 64));
         assert_eq!(first.cast::<[u8; 100]>().read(), [0; 100]);
         assert!(recorder.alloc(layout(200 * KIB, 8)).is_null());
-        assert!(
-            recorder
-                .realloc(first, layout(100, 64), 200 * KIB)
-                .is_null()
-        );
+        let refused = recorder.realloc(first, layout(100, 64), 200 * KIB);
+        assert!(refused.is_null());
         IN_HANDLER.set(true);
         other = recorder.alloc(layout(1, 1));
         moved = recorder.realloc(first, layout(100, 64), 5000);
@@ -130,18 +127,14 @@ fn an_address_that_is_reused_during_the_call_that_frees_it_stays_in_order() {
 fn the_lines_of_several_threads_are_whole_and_in_order() {
     let recorder = Recorder::<_, Portable, _>::new(heap_of::<Portable>(1024 * KIB), String::new());
     let rounds = if cfg!(miri) { 10 } else { 1000 };
-    thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| {
-                for _ in 0..rounds {
-                    // SAFETY: the layouts are not empty, and the block is given back with its own.
-                    unsafe {
-                        let block = recorder.alloc(layout(40 * KIB, 8));
-                        let moved = recorder.realloc(block, layout(40 * KIB, 8), 64);
-                        recorder.dealloc(moved, layout(64, 8));
-                    }
-                }
-            });
+    on_threads(4, &|_| {
+        for _ in 0..rounds {
+            // SAFETY: the layouts are not empty, and the block is given back with its own.
+            unsafe {
+                let block = recorder.alloc(layout(40 * KIB, 8));
+                let moved = recorder.realloc(block, layout(40 * KIB, 8), 64);
+                recorder.dealloc(moved, layout(64, 8));
+            }
         }
     });
     let trace = recorder.with_sink(|text| text.clone());

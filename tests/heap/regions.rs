@@ -10,7 +10,7 @@ use umalloc::{BareHeap, Cause, Heap, HeapOn, Reclaim, RegionError, StaticMemory}
 use crate::support::sim::on_cpu;
 use crate::support::{
     Arena, Block, KIB, Lender, MIB, PAGE, Shadow, assert_all_comes_back, assert_all_returned,
-    layout, memory, on_both_guards, serves, totals,
+    layout, memory, on_both_guards, on_threads, serves, totals,
 };
 
 fn a_heap_starts_empty_and_serves_from_a_boot_page_before_cpus_have_numbers<P: Platform>() {
@@ -183,11 +183,8 @@ fn a_static_heap_over_a_static_array_needs_no_init_call() {
         assert_eq!(HEAP.diagnose(layout(size, 1)).cause, Cause::Available);
     }
     // Whichever thread comes first, all are served.
-    std::thread::scope(|scope| {
-        for size in [8, 360, PAGE, 40 * KIB] {
-            scope.spawn(move || Shadow::new(&HEAP).alloc_many(2, size));
-        }
-    });
+    let sizes = [8, 360, PAGE, 40 * KIB];
+    on_threads(4, &|nth| Shadow::new(&HEAP).alloc_many(2, sizes[nth]));
     assert_eq!(totals(&HEAP).total, 256 * KIB);
     assert_eq!(Shadow::new(&RIVAL).alloc(8, 8), None);
 }

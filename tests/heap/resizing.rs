@@ -75,7 +75,7 @@ const SHRINKS: [(usize, usize, usize); 14] = [
 #[test]
 fn shrinking_never_fails_and_leaves_a_block_like_any_other() {
     for (from, to, align) in SHRINKS {
-        on_judged_heap(4 * MIB, |heap, shadow| {
+        on_judged_heap(4 * MIB, &mut |heap, shadow| {
             // Small blocks come in a number for which slabs are made.
             let count = (MIB / from).clamp(4, 2000);
             (0..count).for_each(|_| _ = shadow.alloc(from, align).unwrap());
@@ -120,7 +120,7 @@ fn the_allocator_trait_shrinks_in_a_full_heap() {
 
 #[test]
 fn a_block_shrinks_by_steps_to_one_byte_while_others_take_what_it_leaves() {
-    on_judged_heap(512 * KIB, |_, shadow| {
+    on_judged_heap(512 * KIB, &mut |_, shadow| {
         let (mut size, mut index) = (200_000, 0);
         shadow.alloc_many(1, size);
         while size > 1 {
@@ -135,7 +135,7 @@ fn a_block_shrinks_by_steps_to_one_byte_while_others_take_what_it_leaves() {
 #[test]
 fn what_a_large_block_gives_up_serves_others() {
     for to in [100_000, 32 * KIB, 4096, 2000, 8] {
-        on_judged_heap(MIB, |_, shadow| {
+        on_judged_heap(MIB, &mut |_, shadow| {
             shadow.alloc_many(1, 500_000);
             shadow.fill_up();
             assert!(shadow.resize(0, to));
@@ -175,7 +175,7 @@ fn a_block_that_once_shrank_may_be_resized_from_its_usable_size() {
 #[test]
 fn a_block_grows_into_the_room_that_another_left() {
     for (freed, step) in [(0, KIB), (1, KIB), (0, 140 * KIB), (1, 140 * KIB)] {
-        on_judged_heap(256 * KIB, |_, shadow| {
+        on_judged_heap(256 * KIB, &mut |_, shadow| {
             shadow.alloc_many(2, 100 * KIB);
             shadow.free(freed);
             for size in (100 * KIB..=240 * KIB).step_by(step) {
@@ -194,7 +194,7 @@ fn a_block_grows_into_both_of_its_neighbours() {
         (20 * KIB, 8, 60 * KIB),
         (10 * KIB, 8, 30 * KIB),
     ] {
-        on_judged_heap(MIB, |_, shadow| {
+        on_judged_heap(MIB, &mut |_, shadow| {
             shadow.exhaust(size, align);
             let addresses = shadow.addresses();
             let mut rows = addresses.windows(3);

@@ -6,21 +6,20 @@ use std::ptr::NonNull;
 
 use umalloc::platform::Portable;
 use umalloc::source::{LinkedListSource, Policy, Source, SourceError};
-use umalloc::{Heap, HeapOn, Reclaim, RegionError};
+use umalloc::{Heap, Reclaim, RegionError};
 
 use crate::support::sim::PinnedSim;
 use crate::support::{
-    Arena, Block, KIB, Lender, MIB, Misdeed, Shadow, assert_all_comes_back, layout, serves,
+    Arena, Block, Borrowing, KIB, Lender, MIB, Misdeed, Shadow, assert_all_comes_back, layout,
+    serves,
 };
 
 #[test]
 fn a_source_is_used_to_its_end_whatever_the_bounds_on_its_chunks() {
     for (min, max) in [(0, 0), (0, 1), (MIB, 0)] {
         let lender = Lender::with_policy(usize::MAX, Policy::new().chunk_sizes(min, max));
-        assert!(
-            serves(&lender.heap::<PinnedSim>(), 100 * KIB),
-            "{min} to {max}"
-        );
+        let heap = lender.heap::<PinnedSim>();
+        assert!(serves(&heap, 100 * KIB), "{min} to {max}");
     }
     let served = Shadow::new(&Lender::new(MIB).heap::<PinnedSim>()).exhaust(KIB, 8);
     assert!(served > MIB / 10 * 9, "{served}");
@@ -87,7 +86,8 @@ fn a_chunk_that_the_heap_already_has_is_refused_and_harms_nothing() {
         unsafe fn release(&self, _chunk: NonNull<[u8]>, _layout: Layout) {}
     }
 
-    let heap = HeapOn::<Portable, _>::with_source(Forgetful(Arena::new(64 * KIB)));
+    let source = Forgetful(Arena::new(64 * KIB));
+    let heap = Borrowing::<Portable>::with_source(&source);
     let mut shadow = Shadow::new(&heap);
     assert!(shadow.exhaust(500, 4) > 48 * KIB);
     let overlaps = SourceError::Region(RegionError::Overlaps);
@@ -134,18 +134,19 @@ fn a_policy_can_release_at_once_and_discard() {
 
 #[test]
 fn a_linked_list_heap_lends_chunks_and_stays_usable() {
-    let heap = HeapOn::<Portable, LinkedListSource>::with_source(LinkedListSource::new());
+    let source: LinkedListSource = LinkedListSource::new();
+    let heap = Borrowing::<Portable>::with_source(&source);
     let mut shadow = Shadow::new(&heap);
     assert_eq!(shadow.alloc(8, 8), None);
     let memory = vec![MaybeUninit::new(7); 100 * KIB].leak();
     // SAFETY: the lender is set up and used, not replaced.
     let own = unsafe {
-        heap.source().with(|list| {
+        source.with(|list| {
             list.init_from_slice(memory);
             list.allocate_first_fit(layout(1000, 8))
         })
     };
-    let free = heap.source().free_bytes();
+    let free = source.free_bytes();
     for size in [64, 1024, 16] {
         let served = shadow.exhaust(size, 8);
         assert!(served > 75 * KIB, "{served} bytes in blocks of {size}");
@@ -156,5 +157,5 @@ fn a_linked_list_heap_lends_chunks_and_stays_usable() {
     shadow.alloc_many(1, 80 * KIB);
     shadow.clear();
     assert_all_comes_back(&heap);
-    assert_eq!(heap.source().free_bytes(), free);
+    assert_eq!(source.free_bytes(), free);
 }

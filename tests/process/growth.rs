@@ -5,11 +5,9 @@ use std::hint::black_box;
 use std::panic::AssertUnwindSafe;
 use std::sync::Barrier;
 
-use crate::threads::on_threads;
-use crate::{HEAP, alone};
+use umalloc_support::{MIB, on_threads};
 
-/// Bytes in a mebibyte.
-const MIB: usize = 1 << 20;
+use crate::{HEAP, alone};
 
 #[test]
 fn a_growing_vector_is_copied_in_proportion_to_its_size() {
@@ -49,7 +47,7 @@ fn borrow(size: usize) {
 /// Runs `work` beside `count` threads that have used the heap, and are idle.
 fn beside_idle_threads(count: usize, work: impl Fn() + Sync) {
     let meeting = Barrier::new(count + 1);
-    on_threads(count + 1, |nth| {
+    on_threads(count + 1, &|nth| {
         drop(black_box(Vec::from_iter((0..50).map(|_| vec![1_u8; 1920]))));
         meeting.wait();
         let outcome = (nth == 0).then(|| std::panic::catch_unwind(AssertUnwindSafe(&work)));

@@ -3,27 +3,19 @@
 use std::hint::black_box;
 
 use umalloc::Reclaim;
+use umalloc_support::MIB;
 
 use crate::{HEAP, alone};
 
-/// Bytes in a mebibyte.
-const MIB: usize = 1 << 20;
 /// Bytes in a gibibyte.
 const GIB: usize = 1 << 30;
 
 /// The resident size, in bytes.
 fn resident() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find(|line| line.starts_with("VmRSS:"))
-        .unwrap();
-    line.split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<usize>()
-        .unwrap()
-        << 10
+    let (_, rest) = status.split_once("VmRSS:").unwrap();
+    let kib: usize = rest.split_whitespace().next().unwrap().parse().unwrap();
+    kib << 10
 }
 
 /// Written blocks of `sizes`, in turn, that add up to `bytes`.

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
 
 use umalloc::{Reclaim, ZoneStats};
 
 use crate::{HEAP, alone};
+use umalloc_support::on_threads;
 
 /// A size class that the test harness has little use for.
 const SIZE: usize = 1920;
@@ -41,22 +41,10 @@ fn work(count: usize, tag: u8) {
     assert!(blocks.iter().all(|block| **block == [tag; SIZE]));
 }
 
-/// Runs `work` on each of `count` threads at once, and waits for their destructors too.
-pub fn on_threads(count: usize, work: impl Fn(usize) + Sync) {
-    thread::scope(|scope| {
-        let (work, small) = (&work, || thread::Builder::new().stack_size(128 << 10));
-        let spawn = |nth| small().spawn_scoped(scope, move || work(nth)).unwrap();
-        let threads: Vec<_> = (0..count).map(spawn).collect();
-        threads
-            .into_iter()
-            .for_each(|thread| thread.join().unwrap());
-    });
-}
-
 #[test]
 fn a_threads_cache_is_given_back_when_it_ends() {
     leaving_nothing(|| {
-        on_threads(1, |_| {
+        on_threads(1, &|_| {
             let before = class().cached;
             work(100, 1);
             assert!(class().cached > before);
@@ -83,7 +71,7 @@ fn thread_local_destructors_may_allocate_and_free() {
     }
 
     leaving_nothing(|| {
-        on_threads(8, |nth| {
+        on_threads(8, &|nth| {
             FIRST.with(|_| ());
             if nth % 2 == 0 {
                 work(10, 3);
@@ -120,7 +108,7 @@ fn a_destructor_that_runs_after_the_cache_is_gone_may_allocate() {
         let status = unsafe { libc::pthread_key_create(&mut key, Some(destructor)) };
         assert_eq!(status, 0);
         KEY.set(key).unwrap();
-        on_threads(1, |_| {
+        on_threads(1, &|_| {
             work(10, 6);
             arm();
         });
@@ -135,7 +123,7 @@ fn thousands_of_threads_leave_nothing_behind() {
         let before = HEAP.totals();
         for _ in 0..2 {
             let all_alive = Barrier::new(1000);
-            on_threads(1000, |nth| {
+            on_threads(1000, &|nth| {
                 work(3, nth as u8);
                 all_alive.wait();
             });
@@ -153,7 +141,7 @@ fn thousands_of_threads_leave_nothing_behind() {
 fn a_full_reclaim_reaches_an_idle_thread_where_the_system_allows() {
     leaving_nothing(|| {
         let (meeting, kept) = (Barrier::new(2), AtomicUsize::new(0));
-        on_threads(2, |nth| {
+        on_threads(2, &|nth| {
             work(100 * nth, 7);
             meeting.wait();
             if nth == 0 {
@@ -172,7 +160,7 @@ fn a_full_reclaim_reaches_an_idle_thread_where_the_system_allows() {
 fn reclaims_do_not_disturb_busy_threads() {
     leaving_nothing(|| {
         let busy = AtomicUsize::new(3);
-        on_threads(4, |nth| {
+        on_threads(4, &|nth| {
             if nth > 0 {
                 (0..3000).for_each(|round| work(round % 20, nth as u8));
                 busy.fetch_sub(1, Relaxed);

@@ -5,13 +5,12 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 
 use umalloc::init::Init;
-use umalloc::{AllocError, HookError, Pool, Pooled, Zone, ZoneConfig};
+use umalloc::{AllocError, HookError, Pool, Pooled};
 
-use crate::rig::{Facts, Ledger, PLAIN, Rig, pinned, refusal, take, take_all};
-use crate::thrift::AMPLE;
+use crate::rig::{Facts, Rig};
 
 on_fixed_heaps!(
-    super::AMPLE;
+    crate::thrift::AMPLE;
     a_pool_builds_no_more_than_its_limit,
     a_pool_builds_about_as_many_as_are_in_use,
 );
@@ -21,52 +20,6 @@ mod short {
     use super::a_request_succeeds_if_one_object_fits;
 
     on_fixed_heaps!(4 << 20; ; without_debug: a_request_succeeds_if_one_object_fits);
-}
-
-/// Tests that count the calls of `init`, on every heap.
-mod hooks {
-    use super::*;
-
-    on_every_heap!(
-        a_request_succeeds_if_one_init_does,
-        init_never_runs_beyond_the_limit,
-    );
-
-    fn a_request_succeeds_if_one_init_does<H: Rig>(heap: H) {
-        for (size, allowance) in [
-            (8, 1),
-            (72, 2),
-            (72, 17),
-            (1000, 100),
-            (5000, 3),
-            (64, 1001),
-        ] {
-            let ledger = Ledger::default();
-            ledger.book().init_fails_at = Some(allowance);
-            let zone = Zone::with_hooks(heap, ZoneConfig::new("built", size), ledger.clone());
-            let items = take_all(&zone, PLAIN);
-            assert_eq!(items.len(), allowance, "items of {size}");
-            assert_eq!(refusal(&zone, PLAIN), Some(AllocError::InitFailed));
-            drop(items);
-            zone.destroy().unwrap();
-            ledger.assert_closed();
-        }
-    }
-
-    fn init_never_runs_beyond_the_limit<H: Rig>(heap: H) {
-        for (size, limit) in [(8, 1), (40, 100), (72, 17), (1000, 5), (64, 1001)] {
-            let (config, ledger) = (ZoneConfig::new("built", size), Ledger::default());
-            let zone = Zone::with_hooks(heap, config.limit(limit), ledger.clone());
-            for cpu in 0..2 * pinned::CPUS {
-                pinned::migrate(cpu);
-                drop(take(&zone, 1));
-                let _items = take_all(&zone, PLAIN);
-                let built = ledger.book().items.len();
-                assert!(built <= limit, "{built} items of {size}, not {limit}");
-                zone.reclaim(umalloc::Reclaim::DrainCpu);
-            }
-        }
-    }
 }
 
 thread_local! {

@@ -7,12 +7,13 @@ use crate::rig::{Ledger, Rig, heap_of, take};
 on_every_heap!(odd_sizes_work, bad_descriptions_are_named);
 
 fn odd_sizes_work<H: Rig>(heap: H) {
+    let before = heap.facts().taken();
     for size in [0, 1, 3, 2049, 4095, 4097, 70_000] {
         for align in [1, 8, 64, 4096, 64 << 10] {
             for flags in [ZoneFlags::empty(), ZoneFlags::NEVER_FREE] {
                 let config = ZoneConfig::new("odd", size).align(align).flags(flags);
                 let zone = Zone::create(heap, config, NoHooks).unwrap();
-                let mut items = take(&zone, 30);
+                let mut items = take(&zone, 80);
                 items.sort_by_key(|item| item.addr());
                 (1..).zip(&items).for_each(|(n, item)| item.fill(size, n));
                 for (n, item) in (1..).zip(&items) {
@@ -25,6 +26,7 @@ fn odd_sizes_work<H: Rig>(heap: H) {
             }
         }
     }
+    assert_eq!(heap.facts().taken(), before);
 }
 
 fn bad_descriptions_are_named<H: Rig>(heap: H) {

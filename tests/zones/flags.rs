@@ -24,20 +24,23 @@ fn flagged<H: Rig>(heap: H, flags: ZoneFlags) -> Zone<H> {
     Zone::new(heap, ZoneConfig::new("flagged", 100).flags(flags))
 }
 
+/// Leaves `count` items of `zone` free and dirty.
+fn soil<H: Rig>(zone: &Zone<H>, count: usize) {
+    for item in take(zone, count) {
+        item.fill(100, 0xff);
+    }
+}
+
 fn zero_wipes_used_items<H: Rig>(heap: H) {
     let zone = flagged(heap, ZoneFlags::empty());
-    take(&zone, 300)
-        .iter()
-        .for_each(|item| item.fill(100, 0xff));
+    soil(&zone, 300);
     let zeroed = (0..300).map(|_| try_take(&zone, AllocFlags::ZERO).unwrap());
     assert!(Vec::from_iter(zeroed).iter().all(|item| item.is_zero(100)));
 }
 
 fn zeroing_is_refused_where_items_keep_state<H: Rig>(heap: H) {
-    let (config, refused) = (
-        ZoneConfig::new("kept", 64),
-        Some(AllocError::ZeroingRefused),
-    );
+    let config = ZoneConfig::new("kept", 64);
+    let refused = Some(AllocError::ZeroingRefused);
     let zone = Zone::with_hooks(heap, config, Ledger::default());
     assert_eq!(refusal(&zone, AllocFlags::ZERO), refused);
     drop(take(&zone, 1));
@@ -62,11 +65,7 @@ fn no_grow_uses_only_what_the_zone_has<H: Rig>(heap: H) {
 }
 
 fn zero_first_zeroes_new_memory<H: Rig>(heap: H) {
-    let dirty = flagged(heap, ZoneFlags::empty());
-    take(&dirty, 3000)
-        .iter()
-        .for_each(|item| item.fill(100, 0xff));
-    drop(dirty);
+    soil(&flagged(heap, ZoneFlags::empty()), 3000);
     let zone = flagged(heap, ZoneFlags::ZERO_FIRST);
     let mut items = take(&zone, 3000);
     assert!(items.iter().all(|item| item.is_zero(100)));
@@ -82,10 +81,8 @@ fn never_free_keeps_its_items<H: Rig>(heap: H) {
     let zone = flagged(heap, ZoneFlags::NEVER_FREE);
     let items = take(&zone, 1000);
     items.iter().for_each(|item| item.fill(100, 9));
-    let (filled, bytes) = (
-        HashSet::<usize>::from_iter(items.iter().map(|item| item.addr())),
-        zone.stats().bytes,
-    );
+    let filled: HashSet<_> = items.iter().map(|item| item.addr()).collect();
+    let bytes = zone.stats().bytes;
     drop(items);
     zone.reclaim(Reclaim::DrainCpu);
     heap.facts().reclaim(Reclaim::DrainCpu);
@@ -112,10 +109,8 @@ fn cache_align_shares_no_line<H: Rig>(heap: H) {
 }
 
 fn unmanaged_is_left_to_its_owner<H: Rig>(heap: H) {
-    let (unmanaged, managed) = (
-        flagged(heap, ZoneFlags::UNMANAGED),
-        flagged(heap, ZoneFlags::empty()),
-    );
+    let unmanaged = flagged(heap, ZoneFlags::UNMANAGED);
+    let managed = flagged(heap, ZoneFlags::empty());
     let sharer = unmanaged.create_secondary(ZoneConfig::new("sharer", 100), umalloc::NoHooks);
     unmanaged.prealloc(3000).unwrap();
     drop((

@@ -1,20 +1,24 @@
 //! The life cycle of a raw zone's items.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{self, NonNull};
+use std::ptr::{self};
 
 use umalloc::{
-    AllocError, AllocFlags, Heap, HookError, Hooks, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags,
-    uma_zalloc_arg, uma_zfree_arg,
+    AllocError, Heap, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc_arg, uma_zfree_arg,
 };
 
-use crate::rig::{Ledger, PLAIN, Rig, heap_of, last_words, on_all_cpus, refusal, take};
-use crate::support::pinned::{LOCKS_TAKEN, Tasks};
+use crate::rig::{
+    Call, Ledger, PLAIN, Rig, heap_of, last_words, on_all_cpus, pinned, refusal, take, take_all,
+};
+use crate::support::panic_of;
+use crate::support::pinned::Tasks;
+use crate::support::sim::cost;
 
 on_every_heap!(
     the_life_cycle_holds_on_many_cpus,
     ctor_and_dtor_get_the_argument,
     a_failing_init_fails_a_request_only_if_it_built_nothing,
+    a_request_succeeds_if_one_init_does,
+    init_never_runs_beyond_the_limit,
     hooks_may_allocate;
     without_debug:
     init_and_fini_run_once_and_ctor_and_dtor_each_time,
@@ -92,6 +96,42 @@ fn a_failing_init_fails_a_request_only_if_it_built_nothing<H: Rig>(heap: H) {
     }
 }
 
+fn a_request_succeeds_if_one_init_does<H: Rig>(heap: H) {
+    for (size, allowance) in [
+        (8, 1),
+        (72, 2),
+        (72, 17),
+        (1000, 100),
+        (5000, 3),
+        (64, 1001),
+    ] {
+        let ledger = Ledger::default();
+        ledger.book().init_fails_at = Some(allowance);
+        let zone = Zone::with_hooks(heap, ZoneConfig::new("built", size), ledger.clone());
+        let items = take_all(&zone, PLAIN);
+        assert_eq!(items.len(), allowance, "items of {size}");
+        assert_eq!(refusal(&zone, PLAIN), Some(AllocError::InitFailed));
+        drop(items);
+        zone.destroy().unwrap();
+        ledger.assert_closed();
+    }
+}
+
+fn init_never_runs_beyond_the_limit<H: Rig>(heap: H) {
+    for (size, limit) in [(8, 1), (40, 100), (72, 17), (1000, 5), (64, 1001)] {
+        let (config, ledger) = (ZoneConfig::new("built", size), Ledger::default());
+        let zone = Zone::with_hooks(heap, config.limit(limit), ledger.clone());
+        for cpu in 0..2 * pinned::CPUS {
+            pinned::migrate(cpu);
+            drop(take(&zone, 1));
+            let _items = take_all(&zone, PLAIN);
+            let built = ledger.book().items.len();
+            assert!(built <= limit, "{built} items of {size}, not {limit}");
+            zone.reclaim(Reclaim::DrainCpu);
+        }
+    }
+}
+
 fn a_failing_ctor_keeps_the_item<H: Rig>(heap: H) {
     let (zone, ledger) = watched(heap, ZoneFlags::empty());
     ledger.book().ctor_fails = true;
@@ -105,48 +145,15 @@ fn a_failing_ctor_keeps_the_item<H: Rig>(heap: H) {
     assert!(take(&zone, 100).iter().any(|item| item.addr() == kept));
 }
 
-/// Hooks that each use the heap and another zone, and reclaim.
-#[derive(Clone)]
-struct Greedy<H: Rig>(H, &'static Zone<H>, Ledger);
-
-impl<H: Rig> Greedy<H> {
-    /// Allocates, frees and reclaims.
-    fn work(&self) {
-        assert!(self.0.facts().serves(200) && self.0.facts().serves(100_000));
-        drop(take(self.1, 2));
-        self.0.facts().reclaim(Reclaim::Trim);
-    }
-}
-
-// SAFETY (each call): the ledger has no needs.
-#[allow(clippy::undocumented_unsafe_blocks, reason = "see above")]
-impl<H: Rig> Hooks for Greedy<H> {
-    unsafe fn init(&self, item: NonNull<u8>, flags: AllocFlags) -> Result<(), HookError> {
-        self.work();
-        unsafe { self.2.init(item, flags) }
-    }
-
-    unsafe fn fini(&self, item: NonNull<u8>) {
-        self.work();
-        unsafe { self.2.fini(item) }
-    }
-
-    unsafe fn ctor(&self, item: NonNull<u8>, arg: *mut ()) -> Result<(), HookError> {
-        self.work();
-        unsafe { self.2.ctor(item, arg) }
-    }
-
-    unsafe fn dtor(&self, item: NonNull<u8>, arg: *mut ()) {
-        self.work();
-        unsafe { self.2.dtor(item, arg) }
-    }
-}
-
 fn hooks_may_allocate<H: Rig>(heap: H) {
-    let other = Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("other", 40))));
-    let ledger = Ledger::default();
-    let hooks = Greedy(heap, other, ledger.clone());
-    let zone = Zone::with_hooks(heap, ZoneConfig::new("greedy", 2000), hooks);
+    let other = &*Box::leak(Box::new(Zone::new(heap, ZoneConfig::new("other", 40))));
+    let ledger = Ledger::after(move |_| {
+        assert!(heap.facts().serves(200) && heap.facts().serves(100_000));
+        drop(take(other, 2));
+        heap.facts().reclaim(Reclaim::Trim);
+        Ok(())
+    });
+    let zone = Zone::with_hooks(heap, ZoneConfig::new("greedy", 2000), ledger.clone());
     drop(take(&zone, 40));
     heap.facts().reclaim(Reclaim::DrainCpu);
     ledger.assert_closed();
@@ -159,38 +166,30 @@ fn a_zone_without_hooks_stores_none_and_hits_without_locks() {
     assert_eq!(size_of::<NoHooks>(), 0);
     let zone = Zone::new(heap_of::<Tasks>(16 << 20), ZoneConfig::new("bare", 64));
     drop(take(&zone, 4));
-    let before = LOCKS_TAKEN.get();
-    (0..1000).for_each(|_| drop(take(&zone, 4)));
-    assert_eq!(LOCKS_TAKEN.get(), before);
+    let hits = || (0..1000).for_each(|_| drop(take(&zone, 4)));
+    assert_eq!(cost(hits).locks, 0);
 }
 
-/// Hooks that panic: in `init` if true, else in `ctor`.
-#[derive(Clone)]
-struct Panicky(bool);
-
-impl Hooks for Panicky {
-    unsafe fn init(&self, _: NonNull<u8>, _: AllocFlags) -> Result<(), HookError> {
-        assert!(!self.0, "init gives up");
+/// A zone of `heap` whose hook for `doomed` calls panics.
+fn panicky(heap: &Heap, doomed: Call) -> Zone<&Heap, Ledger> {
+    let hooks = Ledger::after(move |call| {
+        assert!(call != doomed, "the hook gives up");
         Ok(())
-    }
-
-    unsafe fn ctor(&self, _: NonNull<u8>, _: *mut ()) -> Result<(), HookError> {
-        panic!("ctor gives up")
-    }
+    });
+    Zone::with_hooks(heap, ZoneConfig::new("panicky", 8), hooks)
 }
 
 #[test]
 fn a_panic_in_ctor_leaks_only_its_item() {
     let heap: &Heap = heap_of(1 << 20);
-    let zone = Zone::with_hooks(heap, ZoneConfig::new("panicky", 8), Panicky(false));
-    catch_unwind(AssertUnwindSafe(|| refusal(&zone, PLAIN))).unwrap_err();
+    let zone = panicky(heap, Call::Ctor);
+    panic_of(|| refusal(&zone, PLAIN));
     assert_eq!(zone.destroy().unwrap_err().live(), 1);
     assert!(heap.facts().serves(8));
 }
 
 #[test]
 fn a_panic_in_init_aborts() {
-    let heap: &Heap = heap_of(1 << 20);
-    let zone = Zone::with_hooks(heap, ZoneConfig::new("panicky", 8), Panicky(true));
-    assert!(last_words(|| drop(take(&zone, 1))).contains("init gives up"));
+    let zone = panicky(heap_of(1 << 20), Call::Init);
+    assert!(last_words(|| drop(take(&zone, 1))).contains("the hook gives up"));
 }

@@ -1,11 +1,11 @@
 //! Building values in their items.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
 use umalloc::{AllocError, AllocFlags, Heap, TypedZone, ZoneBox, ZoneConfig, in_place, init};
 
-use crate::rig::{Count, PLAIN, Rig, Tracked, heap_of};
+use crate::rig::{PLAIN, Rig, heap_of};
+use crate::support::{Counted, Tally, panic_of};
 
 on_every_heap!(large_values_never_touch_the_stack, zeroed_items_can_be_had);
 
@@ -62,32 +62,27 @@ fn zeroed_items_can_be_had<H: Rig>(heap: H) {
 /// A value with parts that count their drops.
 struct Parts<'a> {
     /// Written first.
-    head: Tracked<'a>,
+    head: Counted<'a>,
     /// Written second.
-    rest: [Tracked<'a>; 10],
+    rest: [Counted<'a>; 10],
 }
 
 #[test]
 fn a_panic_drops_the_finished_parts_and_frees_the_item() {
-    static DROPS: Count = Count::new();
+    static DROPS: Tally = Tally::new();
     let zone: TypedZone<Parts, &Heap> = TypedZone::new(heap_of(1 << 20), "parts");
     let build = |good: usize| {
         let rest = init::array(move |index| {
             assert!(index < good, "the element gives up");
-            Tracked(&DROPS)
+            DROPS.of(1)
         });
-        zone.alloc_in_place(
-            in_place!(Parts {
-                head: Tracked(&DROPS),
-                rest
-            }),
-            PLAIN,
-        )
+        let head = DROPS.of(1);
+        zone.alloc_in_place(in_place!(Parts { head, rest }), PLAIN)
     };
-    catch_unwind(AssertUnwindSafe(|| drop(build(4)))).unwrap_err();
+    panic_of(|| build(4));
     assert_eq!((DROPS.get(), zone.stats().used), (5, 0));
     let parts = build(10).unwrap();
-    assert_eq!((parts.head.0.get(), parts.rest[9].0.get()), (5, 5));
+    assert_eq!((parts.head.0, parts.rest[9].0, DROPS.get()), (1, 1, 5));
     drop(parts);
     assert_eq!(DROPS.get(), 16);
 }

@@ -10,7 +10,6 @@ mod flags;
 mod hooks;
 mod in_place;
 mod limits;
-mod model;
 mod pool;
 mod reserve;
 mod stats;
@@ -20,3 +19,11 @@ mod typed;
 mod wait;
 
 use umalloc_support as support;
+
+on_every_heap!(a_zone_agrees_with_its_model);
+
+fn a_zone_agrees_with_its_model<H: rig::Rig>(heap: H) {
+    support::tape::run_seeded(64, 240, |tape| {
+        support::models::zones::follow(heap, tape, cfg!(feature = "debug"));
+    });
+}

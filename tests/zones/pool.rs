@@ -90,13 +90,8 @@ fn objects_are_made_and_dropped_on_any_cpu<H: Rig>(heap: H) {
         }
     });
     pool.destroy().unwrap();
-    assert!(
-        families
-            .lock()
-            .unwrap()
-            .iter()
-            .all(|family| family.strong_count() == 0)
-    );
+    let families = families.into_inner().unwrap();
+    assert!(families.iter().all(|family| family.strong_count() == 0));
 }
 
 fn a_failing_create_fails_the_request<H: Rig>(heap: H) {

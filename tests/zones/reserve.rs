@@ -1,6 +1,5 @@
 //! Preallocation and the reserve, on heaps small enough to exhaust.
 
-use std::alloc::Layout;
 use std::sync::Mutex;
 
 use umalloc::platform::Portable;
@@ -8,10 +7,9 @@ use umalloc::{
     AllocError, AllocFlags, Heap, HeapOn, NoHooks, Reclaim, TypedZone, Zone, ZoneConfig, ZoneFlags,
 };
 
-use crate::rig::{
-    Count, PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take,
-};
+use crate::rig::{PLAIN, Rig, heap_of, on_all_cpus, pinned, refusal, take, take_all, try_take};
 use crate::support::pinned::Tasks;
+use crate::support::{Tally, fill, layout};
 
 on_fixed_heaps!(
     512 << 10;
@@ -33,9 +31,7 @@ const URGENT: AllocFlags = AllocFlags::USE_RESERVE;
 fn exhaust(heap: impl Rig) {
     heap.facts().reclaim(Reclaim::DrainCpu);
     for size in [4096, 512, 64, 8] {
-        let layout = Layout::from_size_align(size, 8).unwrap();
-        // SAFETY: the layout is not empty.
-        while !unsafe { heap.facts().alloc(layout) }.is_null() {}
+        fill(heap.facts(), layout(size, 8));
     }
 }
 
@@ -79,15 +75,11 @@ fn the_reserve_serves_every_cpu<H: Rig>(heap: H) {
 fn a_free_to_a_sharing_zone_restores_the_reserve() {
     let heap: &Heap = heap_of(16 << 20);
     let zone = reserved(heap);
-    let sharer = zone
-        .create_secondary(ZoneConfig::new("sharer", 300), NoHooks)
-        .unwrap();
+    let config = ZoneConfig::new("sharer", 300);
+    let sharer = zone.create_secondary(config, NoHooks).unwrap();
     let mut ordinary = take(&sharer, 100);
     let dip = URGENT | AllocFlags::NO_GROW;
-    let _spare = (
-        take_all(&sharer, AllocFlags::NO_GROW),
-        take_all(&zone, AllocFlags::NO_GROW),
-    );
+    let _spare = [&sharer, &zone].map(|zone| take_all(zone, AllocFlags::NO_GROW));
     // The sharer has a bucket again, in which a free would stay.
     ordinary.pop();
     ordinary.extend(take(&sharer, 1));
@@ -166,7 +158,7 @@ fn preallocated_items_outlast_a_refused_destroy() {
 fn a_waiting_request_sees_the_reserve_given_up() {
     static HEAP: HeapOn<Tasks> = HeapOn::new();
     static ZONE: Zone<&HeapOn<Tasks>> = Zone::new(&HEAP, ZoneConfig::new("reserved", 300));
-    static SLEEPS: Count = Count::new();
+    static SLEEPS: Tally = Tally::new();
     HEAP.add_memory(vec![0_u8; 256 << 10].leak()).unwrap();
     ZONE.reserve(50).unwrap();
     let _ordinary = take_all(&ZONE, PLAIN);

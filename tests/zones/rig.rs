@@ -1,6 +1,5 @@
 //! The heaps that every test runs on, and what tests share.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread;
 
@@ -8,6 +7,7 @@ use umalloc::HeapOn;
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::Platform;
 
+use crate::support::on_threads;
 pub use crate::support::process::last_words;
 pub use crate::support::zones::*;
 pub use crate::support::{heap_of, pinned};
@@ -63,16 +63,9 @@ macro_rules! on_every_heap {
 
 /// Runs `work` on one thread for each CPU, with the CPU's number, until all have ended.
 pub fn on_all_cpus(work: &(dyn Fn(usize) + Sync)) {
-    thread::scope(|scope| {
-        let spawn = |cpu| {
-            scope.spawn(move || {
-                pinned::migrate(cpu);
-                work(cpu);
-            })
-        };
-        let threads: Vec<_> = (0..pinned::CPUS).map(spawn).collect();
-        // Unlike the scope's end, joining waits for thread-local destructors.
-        threads.into_iter().for_each(|cpu| cpu.join().unwrap());
+    on_threads(pinned::CPUS, &|cpu| {
+        pinned::migrate(cpu);
+        work(cpu);
     });
 }
 
@@ -92,35 +85,4 @@ pub fn beside_idle_cpu(there: impl FnOnce() + Send, here: impl FnOnce()) {
         drop(to_there);
         other.join().unwrap();
     });
-}
-
-/// A count of events. Relaxed: it orders nothing.
-#[derive(Debug, Default)]
-pub struct Count(AtomicUsize);
-
-impl Count {
-    /// None yet.
-    pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    /// Counts one.
-    pub fn bump(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// The count.
-    pub fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-/// Counts its drop.
-#[derive(Debug)]
-pub struct Tracked<'a>(pub &'a Count);
-
-impl Drop for Tracked<'_> {
-    fn drop(&mut self) {
-        self.0.bump();
-    }
 }

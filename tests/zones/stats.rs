@@ -19,10 +19,8 @@ on_every_heap!(
 fn figures_are_exact_at_rest<H: Rig>(heap: H) {
     let config = ZoneConfig::new("exact", 96).limit(5000);
     let zone = Zone::with_hooks(heap, config, Ledger::default());
-    assert_eq!(
-        (zone.stats().size, zone.stats().limit, zone.stats().bytes),
-        (96, Some(5000), 0)
-    );
+    let new = zone.stats();
+    assert_eq!((new.size, new.limit, new.bytes), (96, Some(5000), 0));
     zone.prealloc(3000).unwrap();
     let kept = std::sync::Mutex::new(Vec::new());
     on_all_cpus(&|cpu| {
@@ -74,29 +72,18 @@ fn the_table_shows_the_figures<H: Rig>(heap: H) {
         cells("ITEM"),
         "ITEM SIZE LIMIT USED CACHED FREE SLABS BYTES FAIL TRIPS REQ"
     );
-    let (cached, free, slabs, bytes, trips) = (
-        stats.cached,
-        stats.free,
-        stats.slabs,
-        stats.bytes,
-        stats.depot_trips,
-    );
+    let (cached, free, slabs) = (stats.cached, stats.free, stats.slabs);
+    let (bytes, trips) = (stats.bytes, stats.depot_trips);
     let requests = if cfg!(feature = "count-requests") {
         "91"
     } else {
         "-"
     };
-    assert_eq!(
-        cells("tabled"),
-        format!("tabled 360 90 12 {cached} {free} {slabs} {bytes} 1 {trips} {requests}")
-    );
+    let row = format!("tabled 360 90 12 {cached} {free} {slabs} {bytes} 1 {trips} {requests}");
+    assert_eq!(cells("tabled"), row);
     assert!(table.contains("\nheap-"), "{table}");
-    assert!(
-        table
-            .lines()
-            .all(|line| line.len() == table.find('\n').unwrap()),
-        "{table}"
-    );
+    let width = table.find('\n').unwrap();
+    assert!(table.lines().all(|line| line.len() == width), "{table}");
 }
 
 fn trimming_follows_the_working_set<H: Rig>(heap: H) {
@@ -107,10 +94,8 @@ fn trimming_follows_the_working_set<H: Rig>(heap: H) {
     let trimmed = zone.stats();
     assert!(trimmed.bytes < full.bytes && (1..full.cached).contains(&trimmed.cached));
     zone.reclaim(Reclaim::DrainCpu);
-    assert_eq!(
-        (zone.stats().cached, zone.stats().slabs, zone.stats().bytes),
-        (0, 0, 0)
-    );
+    let drained = zone.stats();
+    assert_eq!((drained.cached, drained.slabs, drained.bytes), (0, 0, 0));
 }
 
 thread_local! {

@@ -1,17 +1,14 @@
 //! A zone takes no more memory than it needs.
 
-use std::alloc::{GlobalAlloc, Layout};
-
 use umalloc::platform::{Platform, Portable};
 use umalloc::{NoHooks, Zone, ZoneConfig};
 
 use crate::rig::{PLAIN, Rig, heap_of, take, take_all};
 use crate::support::pinned::{self, Tasks};
+use crate::support::{PAGE, empty, fill, layout};
 
 /// A heap in which nothing is scarce. Several must fit in a 32-bit address space.
 pub const AMPLE: usize = if usize::BITS > 32 { 1 << 30 } else { 128 << 20 };
-/// Bytes in a page.
-const PAGE: usize = 4096;
 
 on_fixed_heaps!(
     super::AMPLE;
@@ -63,17 +60,9 @@ fn aligned_items_fill_the_heap<P: Platform>() {
         (16 << 20, 4 * PAGE),
         (16 << 20, 16 * PAGE),
     ] {
-        let (heap, layout) = (
-            heap_of::<P>(len),
-            Layout::from_size_align(size, size).unwrap(),
-        );
-        // SAFETY: the layout is not empty.
-        let blocks = std::iter::repeat_with(|| unsafe { heap.alloc(layout) });
-        let blocks = Vec::from_iter(blocks.take_while(|block| !block.is_null()));
-        for &block in &blocks {
-            // SAFETY: the block was allocated above, with this layout.
-            unsafe { heap.dealloc(block, layout) };
-        }
+        let heap = heap_of::<P>(len);
+        let blocks = fill(heap, layout(size, size));
+        empty(heap, layout(size, size), blocks.iter().copied());
         let zone = Zone::new(heap, ZoneConfig::new("pages", size).align(size));
         let items = take_all(&zone, PLAIN).len();
         // The zone's own record may cost one.

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::marker::PhantomPinned;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
 use umalloc::{AllocError, Heap, Reclaim, StaticMemory, TypedZone, ZoneBox, ZoneConfig, ZoneError};
 
-use crate::rig::{Count, Rig, Tracked, heap_of, on_all_cpus};
+use crate::rig::{Rig, heap_of, on_all_cpus};
+use crate::support::{BOMB, Counted, Tally, panic_of};
 
 on_every_heap!(
     each_value_is_dropped_once,
@@ -31,9 +31,9 @@ fn a_static_zone_takes_one_line() {
 }
 
 fn each_value_is_dropped_once<H: Rig>(heap: H) {
-    let drops = Count::new();
-    let zone = TypedZone::create(heap, ZoneConfig::of::<Tracked>("once")).unwrap();
-    let new = || zone.alloc(Tracked(&drops)).unwrap();
+    let drops = Tally::new();
+    let zone = TypedZone::create(heap, ZoneConfig::of::<Counted>("once")).unwrap();
+    let new = || zone.alloc(drops.of(0)).unwrap();
     drop(new());
     assert_eq!((drops.get(), zone.stats().used), (1, 0));
     let value = ZoneBox::into_inner(new());
@@ -76,10 +76,10 @@ fn items_fit_the_type_whatever_the_config<H: Rig>(heap: H) {
 }
 
 fn zero_sized_values_work_and_are_counted<H: Rig>(heap: H) {
-    let zone = TypedZone::with_config(heap, ZoneConfig::of::<[u128; 0]>("unit").limit(50));
+    let zone = TypedZone::with_config(heap, ZoneConfig::of::<[u128; 0]>("unit").limit(1000));
     let boxes = Vec::from_iter(std::iter::from_fn(|| zone.alloc([0_u128; 0]).ok()));
     assert!(boxes.iter().all(|unit| unit.as_ptr().is_aligned()));
-    assert_eq!((boxes.len(), zone.stats().size), (50, 0));
+    assert_eq!((boxes.len(), zone.stats().size), (1000, 0));
     drop(boxes);
     zone.destroy().unwrap();
 }
@@ -99,11 +99,11 @@ fn a_forgotten_pinned_value_outlasts_its_zone<H: Rig>(heap: H) {
 }
 
 fn boxes_cross_cpus<H: Rig>(heap: H) {
-    let (drops, zone) = (Count::new(), TypedZone::new(heap, "crossing"));
+    let (drops, zone) = (Tally::new(), TypedZone::new(heap, "crossing"));
     let queue = std::sync::Mutex::new(std::collections::VecDeque::new());
     on_all_cpus(&|cpu| {
         for n in 0..2000 {
-            let new = zone.alloc(([cpu + n; 5], Tracked(&drops))).unwrap();
+            let new = zone.alloc(([cpu + n; 5], drops.of(0))).unwrap();
             let mut queue = queue.lock().unwrap();
             queue.push_back((cpu + n, new));
             let old = (queue.len() > 300).then(|| queue.pop_front().unwrap());
@@ -117,16 +117,9 @@ fn boxes_cross_cpus<H: Rig>(heap: H) {
 
 #[test]
 fn a_panicking_drop_still_frees_the_item() {
-    struct Bomb;
-
-    impl Drop for Bomb {
-        fn drop(&mut self) {
-            panic!("the drop gives up");
-        }
-    }
-
+    let drops = Tally::new();
     let zone: TypedZone<_, &Heap> = TypedZone::new(heap_of(1 << 20), "bomb");
-    catch_unwind(AssertUnwindSafe(|| drop(zone.alloc(Bomb)))).unwrap_err();
+    panic_of(|| drop(zone.alloc(drops.of(BOMB))));
     zone.destroy().unwrap();
 }
 

@@ -8,14 +8,15 @@ use umalloc::platform::Portable;
 use umalloc::{AllocError, AllocFlags, Zone, ZoneConfig};
 
 use crate::rig::{
-    Count, PLAIN, Rig, beside_idle_cpu, heap_of, last_words, on_all_cpus, refusal, take, take_all,
+    PLAIN, Rig, beside_idle_cpu, heap_of, last_words, on_all_cpus, refusal, take, take_all,
     try_take, with_hosted,
 };
+use crate::support::Tally;
 use crate::support::pinned::{self, SLEEP, Tasks};
 
 #[test]
 fn wait_sleeps_until_another_cpu_frees_an_item() {
-    static SLEEPS: Count = Count::new();
+    static SLEEPS: Tally = Tally::new();
     let at_the_limit = (1 << 20, ZoneConfig::new("few", 64).limit(64));
     let out_of_memory = (256 << 10, ZoneConfig::new("all", 512));
     for (bytes, config) in [at_the_limit, out_of_memory] {
@@ -39,10 +40,8 @@ fn wait_sleeps_until_another_cpu_frees_an_item() {
 
 #[test]
 fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
-    let zone = Zone::new(
-        heap_of::<Tasks>(16 << 20),
-        ZoneConfig::new("few", 64).limit(64),
-    );
+    let config = ZoneConfig::new("few", 64).limit(64);
+    let zone = Zone::new(heap_of::<Tasks>(16 << 20), config);
     beside_idle_cpu(
         || drop(take(&zone, 64)),
         || {
@@ -71,10 +70,8 @@ fn a_bulk_that_could_never_be_served_does_not_wait() {
 
 #[test]
 fn wait_is_fatal_where_the_platform_cannot() {
-    let zone = Zone::new(
-        heap_of::<Portable>(64 << 10),
-        ZoneConfig::new("doomed", 512),
-    );
+    let config = ZoneConfig::new("doomed", 512);
+    let zone = Zone::new(heap_of::<Portable>(64 << 10), config);
     let words = last_words(|| drop(take_all(&zone, AllocFlags::WAIT)));
     assert!(words.contains("cannot wait (zone doomed)"), "{words}");
 }
@@ -115,7 +112,7 @@ fn callers_that_may_wait_are_never_refused_below_the_limit() {
 
 #[test]
 fn a_caller_that_may_wait_gets_what_idle_pinned_cpus_hold() {
-    static SLEEPS: Count = Count::new();
+    static SLEEPS: Tally = Tally::new();
     SLEEP.set(Some(|| {
         SLEEPS.bump();
         assert!(SLEEPS.get() < 100, "it waits for CPUs that are idle");

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use umalloc::frames::{FrameConfig, Request};
 use umalloc::platform::Portable;
 
-use super::on_threads;
 use crate::frame_ledger::{FRAME, FrameLedger};
+use crate::support::on_threads;
 
 /// Frames in all. They are few, so that requests are refused and look into other buckets.
 const FRAMES: u64 = 1500;
@@ -31,7 +31,7 @@ fn threads_trade_frames_and_runs_while_ranges_are_added() {
     let contents = Contents((0..FRAMES).map(|_| UnsafeCell::new(0)).collect());
     let shelves = [const { Mutex::new(None) }; 64];
     let shared = ledger.frames.alloc().unwrap().share().unwrap();
-    on_threads(4, |number| {
+    on_threads(4, &|number| {
         let seed = number as u64;
         let (mut random, mut own) = (fastrand::Rng::with_seed(seed), Vec::new());
         for round in 0..20_000 {

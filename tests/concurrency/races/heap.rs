@@ -10,9 +10,9 @@ use umalloc::platform::{Platform, Portable};
 use umalloc::source::Source;
 use umalloc::{HeapOn, Reclaim, TypedZone, ZoneConfig};
 
-use super::{on_threads, take_the_hosted_heap};
-use crate::support::sim;
+use super::take_the_hosted_heap;
 use crate::support::{Block, Lender, any_size, assert_all_comes_back, layout};
+use crate::support::{on_threads, sim};
 
 /// Has a thread for each of `cpus` trade blocks of every route, among reclaims, reports and zones that
 /// come and go. Returns how many requests were refused.
@@ -24,7 +24,7 @@ pub fn churn<P: Platform, S: Source, const N: usize>(
     let shared = TypedZone::with_config(heap, ZoneConfig::of::<usize>("shared").limit(1000));
     let refusals = AtomicUsize::new(0);
     let note = |is_served: bool| refusals.fetch_add((!is_served).into(), Ordering::Relaxed);
-    on_threads(cpus.len(), |number| {
+    on_threads(cpus.len(), &|number| {
         sim::become_cpu(cpus[number]);
         let (mut rng, mut boxes) = (Rng::with_seed(number as u64), Vec::new());
         for round in 0..3000 {
@@ -68,7 +68,8 @@ pub fn churn<P: Platform, S: Source, const N: usize>(
 
 #[test]
 fn threads_share_hinted_caches() {
-    let heap = HeapOn::<Portable, _, 2>::with_source(Lender::new(usize::MAX));
+    let lender = Lender::new(usize::MAX);
+    let heap = HeapOn::<Portable, &dyn Source, 2>::with_source(&lender);
     assert_eq!(churn(&heap, &[None; 4]), 0);
     assert_all_comes_back(&heap);
 }

@@ -6,7 +6,8 @@ use std::thread;
 use umalloc::hosted::HostedHeap;
 use umalloc::{ArcZone, PerCpuZone, SmrCell, SmrZone, ZoneArc};
 
-use super::{on_threads, take_the_hosted_heap};
+use super::take_the_hosted_heap;
+use crate::support::on_threads;
 
 /// Plain words that agree, until they are dropped.
 struct Record([usize; 4]);
@@ -25,7 +26,7 @@ fn readers_see_whole_values_and_writers_lose_no_change() {
     // Two CPUs' lines for four threads, so that marks and queues are shared too.
     let zone = SmrZone::<_, _, 2>::new(HostedHeap::new(), "record");
     let cell = SmrCell::from(zone.alloc(Record([0; 4])).unwrap());
-    on_threads(4, |number| {
+    on_threads(4, &|number| {
         let mut changes = 0;
         loop {
             let guard = zone.enter();
@@ -56,7 +57,7 @@ fn one_holder_gets_a_shared_value_and_only_when_the_rest_are_done() {
     let copies = [(); 4].map(|()| std::sync::Mutex::new(values.clone()));
     drop(values);
     let taken = AtomicUsize::new(0);
-    on_threads(4, |number| {
+    on_threads(4, &|number| {
         for (at, mut value) in copies[number].lock().unwrap().drain(..).enumerate() {
             assert_eq!(value.0, [at; 4]);
             if let Some(sole) = ZoneArc::get_mut(&mut value) {
@@ -78,7 +79,7 @@ fn one_holder_gets_a_shared_value_and_only_when_the_rest_are_done() {
 fn per_cpu_handles_come_and_go_on_every_thread() {
     let _turn = take_the_hosted_heap();
     let zone = PerCpuZone::<AtomicBool, _>::new(HostedHeap::new(), "flag", 4);
-    on_threads(4, |_| {
+    on_threads(4, &|_| {
         for _ in 0..20 {
             let handles = [(); 100].map(|()| zone.alloc(|_| AtomicBool::new(false)).unwrap());
             for flag in handles.iter().flat_map(|handle| handle.iter()) {

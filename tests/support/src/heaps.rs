@@ -55,7 +55,7 @@ pub fn serves(heap: &(impl GlobalAlloc + ?Sized), size: usize) -> bool {
 }
 
 /// Blocks of `layout`, until `heap` refuses. They are not written to.
-pub fn fill(heap: &impl GlobalAlloc, layout: Layout) -> Vec<*mut u8> {
+pub fn fill(heap: &(impl GlobalAlloc + ?Sized), layout: Layout) -> Vec<*mut u8> {
     assert!(layout.size() > 0);
     // SAFETY: the layout is not empty.
     let blocks = std::iter::repeat_with(|| unsafe { heap.alloc(layout) });
@@ -106,11 +106,11 @@ pub fn assert_all_returned<P: Platform, S: Source>(heap: &HeapOn<P, S>, before: 
     assert_eq!(totals(heap), before);
 }
 
+/// The shadow that [`on_judged_heap`] gives its test.
+pub type Judged<'a> = Shadow<'a, HintedSim, NoSource>;
+
 /// Runs `test` with every refusal checked, on a heap of `len` bytes, which must all come back.
-pub fn on_judged_heap(
-    len: usize,
-    test: impl FnOnce(&HeapOn<HintedSim>, &mut Shadow<'_, HintedSim, NoSource>),
-) {
+pub fn on_judged_heap(len: usize, test: &mut dyn FnMut(&HeapOn<HintedSim>, &mut Judged<'_>)) {
     let (_arena, heap) = Arena::with_heap(len);
     let before = heap.totals();
     test(&heap, &mut Shadow::judged(&heap, Reach::AllCpus, &|| 0));

@@ -12,6 +12,9 @@ use umalloc::source::{Policy, Source};
 
 use super::{PAGE, layout, sim};
 
+/// A heap that borrows from a source of any type, so that each source does not compile it again.
+pub type Borrowing<'a, P> = HeapOn<P, &'a dyn Source>;
+
 /// A way to get a loan wrong.
 #[derive(Clone, Copy, Debug)]
 pub enum Misdeed {
@@ -71,8 +74,13 @@ impl Lender {
     }
 
     /// An empty heap that borrows from this lender.
-    pub fn heap<P: Platform>(&self) -> HeapOn<P, &Self> {
-        HeapOn::with_source(self)
+    pub fn heap<P: Platform>(&self) -> Borrowing<'_, P> {
+        Borrowing::with_source(self)
+    }
+
+    /// Makes it live for ever, as the source of a zone must.
+    pub fn leak(self) -> &'static Self {
+        Box::leak(Box::new(self))
     }
 
     /// Has each call from a heap run `hook` first, which may use that heap.
@@ -93,6 +101,13 @@ impl Lender {
     /// Bytes on loan.
     pub fn lent(&self) -> usize {
         self.accounts().lent
+    }
+
+    /// Whether the `len` bytes at `address` are within one chunk that is on loan.
+    pub fn has_lent(&self, address: usize, len: usize) -> bool {
+        let accounts = self.accounts();
+        let below = accounts.loans.range(..=address).next_back();
+        below.is_some_and(|(start, loan)| address + len <= start + loan.0)
     }
 
     /// Calls of `acquire` so far.
@@ -159,10 +174,9 @@ unsafe impl Source for Lender {
     }
 
     unsafe fn discard(&self, unused: NonNull<[u8]>) {
-        let (mut accounts, address) = (self.enter(), unused.addr().get());
-        let (start, (len, _)) = accounts.loans.range(..=address).next_back().unwrap();
-        assert!(address + unused.len() <= start + len, "not part of a chunk");
-        accounts.discarded += unused.len();
+        self.enter().discarded += unused.len();
+        let is_lent = self.has_lent(unused.addr().get(), unused.len());
+        assert!(is_lent, "not part of a chunk");
         // SAFETY: the contents do not matter. Dropped pages read as zero.
         unsafe { unused.cast::<u8>().write_bytes(0, unused.len()) };
     }

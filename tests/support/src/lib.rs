@@ -10,6 +10,7 @@
 
 mod arena;
 mod block;
+mod drops;
 pub mod fatal;
 pub mod frames;
 mod heaps;
@@ -34,12 +35,14 @@ pub mod two_cpus;
 pub mod zones;
 
 use std::alloc::Layout;
+use std::thread;
 
 pub use arena::Arena;
 pub use block::Block;
+pub use drops::{BOMB, Counted, Tally, panic_of};
 pub use heaps::*;
 pub use judge::Reach;
-pub use lender::{Accounts, Lender, Misdeed};
+pub use lender::{Accounts, Borrowing, Lender, Misdeed};
 pub use shadow::Shadow;
 
 /// Bytes in a kibibyte.
@@ -58,6 +61,18 @@ pub fn layout(size: usize, align: usize) -> Layout {
 pub fn any_size(rng: &mut fastrand::Rng, bits: u32) -> usize {
     let most = 1 << rng.u32(3..=bits);
     rng.usize(1..=most)
+}
+
+/// Runs `work` on `count` threads at once, each with its number, until they have ended.
+pub fn on_threads(count: usize, work: &(dyn Fn(usize) + Sync)) {
+    thread::scope(|scope| {
+        // A thousand stacks must fit in a 32-bit address space.
+        let small = || thread::Builder::new().stack_size(512 * KIB);
+        let spawn = |nth| small().spawn_scoped(scope, move || work(nth)).unwrap();
+        let threads = Vec::from_iter((0..count).map(spawn));
+        // Unlike the scope's end, joining waits for thread-local destructors.
+        threads.into_iter().for_each(|it| it.join().unwrap());
+    });
 }
 
 /// Makes a test for each guard out of a function that is generic over the platform.

@@ -16,9 +16,7 @@ static TAKEN: [AtomicBool; CPUS] = [const { AtomicBool::new(false) }; CPUS];
 static WORDS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
 
 thread_local! {
-    /// The locks that this task has ever taken.
-    pub static LOCKS_TAKEN: Cell<usize> = const { Cell::new(0) };
-    /// What it does in place of sleeping. Without this it cannot wait.
+    /// What this task does in place of sleeping. Without this it cannot wait.
     pub static SLEEP: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
@@ -45,7 +43,6 @@ unsafe impl Platform for Tasks {
     const HEAP_WORDS: usize = CPUS;
 
     unsafe fn mask_interrupts() -> usize {
-        LOCKS_TAKEN.set(LOCKS_TAKEN.get() + 1);
         // SAFETY: the contract is the same.
         unsafe { PinnedSim::mask_interrupts() }
     }
@@ -90,7 +87,7 @@ unsafe impl Platform for Tasks {
     }
 
     fn task() -> Option<usize> {
-        Some(LOCKS_TAKEN.with(|local| std::ptr::from_ref(local).addr()))
+        Some(SLEEP.with(|local| std::ptr::from_ref(local).addr()))
     }
 
     fn relax() {

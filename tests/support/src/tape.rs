@@ -68,13 +68,3 @@ pub fn run_seeded(cases: u32, len: usize, model: impl Fn(Tape<'_>)) {
     });
     outcome.unwrap();
 }
-
-/// For `proptest!`: `count` cases, unless `PROPTEST_CASES` asks for another number.
-pub fn cases(count: u32) -> Config {
-    let mut config = Config::default();
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = count;
-    }
-    config.failure_persistence = None;
-    config
-}

@@ -278,7 +278,6 @@ fn pools<P: Platform>(mut tape: Tape<'_>) {
 }
 
 /// Follows the program on `tape`, which chooses its model and its guard.
-#[inline]
 pub fn follow(mut tape: Tape<'_>) {
     let (hinted, pinned) = (frames::<HintedSim>, frames::<PinnedSim>);
     let models: [fn(Tape); 5] = [hinted, pinned, hinted, pinned, pools::<PinnedSim>];

@@ -179,7 +179,6 @@ fn run<P: Platform>(mut tape: Tape<'_>, reach: Reach) {
 }
 
 /// Runs the program on `tape`, on the platform that it picks.
-#[inline]
 pub fn follow(mut tape: Tape<'_>) {
     match tape.within(0..3) {
         0 => run::<Portable>(tape, Reach::AllCpus),

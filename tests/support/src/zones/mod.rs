@@ -6,7 +6,7 @@ mod ledger;
 use std::alloc::GlobalAlloc;
 
 pub use held::{Held, PLAIN, refusal, take, take_all, try_take};
-pub use ledger::{Book, Ledger};
+pub use ledger::{Book, Call, Ledger};
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::Platform;
 use umalloc::{HeapOn, HeapRef, Reclaim, Totals, ZoneStats};

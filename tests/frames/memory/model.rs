@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 
 use umalloc::frames::{FrameConfig, Request, Run};
 
-use crate::Machine;
+use super::Machine;
 use crate::support::frames::{FRAME_SIZES, GIB, MIB};
 use crate::support::sim::HintedSim;
 use crate::support::{any_size, layout};

@@ -11,8 +11,7 @@ use umalloc::{
     init, unsize,
 };
 
-use crate::rig::{BOMB, Counted, Drops, panic_of};
-use crate::support::{MIB, dirty_heap_of};
+use crate::support::{BOMB, Counted, MIB, Tally, dirty_heap_of, panic_of};
 
 /// The heap of these tests.
 type H = &'static Heap;
@@ -34,10 +33,8 @@ fn a_pointer_is_one_word_and_an_item_three_more_than_its_value() {
 #[test]
 fn random_programs_do_what_they_do_with_arc() {
     for seed in 0..50 {
-        let (mut rng, drops) = (
-            fastrand::Rng::with_seed(seed),
-            [(); 2].map(|()| Drops::default()),
-        );
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let drops = [Tally::new(), Tally::new()];
         let zone = zone();
         let mut strong: Vec<(ZoneArc<Counted, H>, Arc<Counted>)> = Vec::new();
         let mut weak: Vec<(ZoneWeak<Counted, H>, Weak<Counted>)> = Vec::new();
@@ -50,18 +47,9 @@ fn random_programs_do_what_they_do_with_arc() {
                 ));
             }
             let (mut ours, mut theirs) = strong.swap_remove(rng.usize(..strong.len()));
-            assert_eq!(
-                (
-                    ours.0,
-                    ZoneArc::strong_count(&ours),
-                    ZoneArc::weak_count(&ours)
-                ),
-                (
-                    theirs.0,
-                    Arc::strong_count(&theirs),
-                    Arc::weak_count(&theirs)
-                ),
-            );
+            assert_eq!(ours.0, theirs.0);
+            assert_eq!(ZoneArc::strong_count(&ours), Arc::strong_count(&theirs));
+            assert_eq!(ZoneArc::weak_count(&ours), Arc::weak_count(&theirs));
             assert_eq!(
                 ZoneArc::get_mut(&mut ours).map(|value| value.0 += 1),
                 Arc::get_mut(&mut theirs).map(|value| value.0 += 1),
@@ -102,7 +90,7 @@ fn random_programs_do_what_they_do_with_arc() {
 
 #[test]
 fn a_weak_pointer_keeps_the_item_but_not_the_value() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = zone();
     let weak = ZoneArc::downgrade(&zone.alloc(drops.of(1)).unwrap());
     assert_eq!((drops.get(), zone.stats().used), (1, 1));
@@ -142,7 +130,7 @@ fn a_panic_while_building_leaves_weak_pointers_that_never_upgrade() {
 
 #[test]
 fn a_drop_that_panics_still_frees_the_item() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = zone();
     panic_of(|| drop(zone.alloc(drops.of(BOMB))));
     assert_eq!((drops.get(), zone.stats().used), (1, 0));
@@ -201,7 +189,7 @@ fn raw_pointers_come_back_at_every_alignment() {
 
 #[test]
 fn trait_objects_of_several_zones_share_a_list_and_go_home() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let (counted, arrays) = (zone(), zone());
     let first = counted.alloc(drops.of(5)).unwrap();
     let slice = unsize!(arrays.alloc([1_u8, 2]).unwrap() => [u8]);

@@ -4,23 +4,23 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::iter;
 
-use umalloc::frames::{FrameConfig, Frames, Request};
+use umalloc::frames::{FrameConfig, Request};
 
 use umalloc::source::{Source, SourceError};
-use umalloc::{Cause, HeapOn, Reclaim, TypedZone, ZoneConfig};
+use umalloc::{Cause, Reclaim, TypedZone, ZoneConfig};
 
-use crate::support::frames::{CPUS, FRAME, FRAME_SIZES, GIB, MIB, Rig};
+use super::{burst, reachable};
+use crate::support::frames::{FRAME, FRAME_SIZES, GIB, MIB, Rig};
 use crate::support::sim::HintedSim;
-use crate::support::{Block, count_call, fill, heap_of, hook_calls, layout};
-use crate::{burst, reachable};
+use crate::support::{Block, Borrowing, count_call, fill, heap_of, hook_calls, layout};
 
 /// A heap on frames.
-type FramedHeap<'a> = HeapOn<HintedSim, &'a Frames<HintedSim, CPUS>>;
+type FramedHeap<'a> = Borrowing<'a, HintedSim>;
 
 /// Frames of `bytes` and a heap on them, for this test's hooks to find in [`WIRED`].
 fn wire(bytes: u64) -> (&'static Rig<HintedSim>, &'static FramedHeap<'static>) {
     let rig = &*Box::leak(Box::new(Rig::mapped(GIB..GIB + bytes)));
-    let heap = &*Box::leak(Box::new(HeapOn::with_source(&**rig)));
+    let heap = &*Box::leak(Box::new(FramedHeap::with_source(&**rig)));
     WIRED.set(Some(heap));
     (rig, heap)
 }
@@ -40,7 +40,7 @@ fn a_heap_takes_all_mapped_frames_and_gives_them_back() {
         let config = FrameConfig::new().frame_size(size);
         let rig = Rig::<HintedSim>::backed(config, GIB..GIB + 16 * MIB, GIB + 16 * MIB);
         rig.add(&[GIB..GIB + 20 * MIB], &[]).unwrap();
-        let heap = FramedHeap::with_source(&rig);
+        let heap = FramedHeap::with_source(&*rig);
         assert!(fill_and_empty(&heap, layout(1000, 8)) > 14 * MIB);
         assert!(fill_and_empty(&heap, layout(3 << 20, 1 << 16)) >= 12 * MIB);
         heap.reclaim(Reclaim::DrainCpu);
@@ -53,7 +53,7 @@ fn chunks_go_back_to_frames_whose_addresses_a_pointer_cannot_hold() {
     // The second range lies across a multiple of 4 GiB.
     for start in [32 * GIB, 8 * GIB - 4 * MIB] {
         let rig = Rig::<HintedSim>::mapped(start..start + 8 * MIB);
-        let heap = FramedHeap::with_source(&rig);
+        let heap = FramedHeap::with_source(&*rig);
         assert!(fill_and_empty(&heap, layout(1000, 8)) > 6 * MIB);
         heap.reclaim(Reclaim::DrainCpu);
         assert_eq!(rig.used(), 0);

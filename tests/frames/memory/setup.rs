@@ -7,9 +7,9 @@ use umalloc::context::Context;
 use umalloc::frames::{FrameConfig, FrameError, Request};
 use umalloc::source::SourceError;
 
+use super::{Machine, take_all};
 use crate::support::frames::{FRAME, GIB, MIB};
 use crate::support::{empty, fill, layout};
-use crate::{Machine, take_all};
 
 #[test]
 fn each_wrong_call_gets_its_own_error_and_loses_nothing() {

@@ -1,6 +1,6 @@
 //! `SmrZone`, `SmrCell` and their kin.
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::Layout;
 use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,10 +12,9 @@ use umalloc::{
     init,
 };
 
-use crate::rig::{BOMB, Drops, panic_of};
-use crate::support::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
-use crate::support::sim::{HintedSim, on_cpu};
-use crate::support::{MIB, dirty_heap_of, memory, serves};
+use crate::support::pinned::{SLEEP, Tasks, migrate};
+use crate::support::sim::{HintedSim, cost, on_cpu};
+use crate::support::{BOMB, MIB, Tally, dirty_heap_of, empty, fill, memory, panic_of, serves};
 
 /// A zone in a heap of its own.
 fn zone<T>() -> SmrZone<T, &'static Heap> {
@@ -24,7 +23,7 @@ fn zone<T>() -> SmrZone<T, &'static Heap> {
 
 #[test]
 fn a_stalled_reader_holds_back_everything_and_no_writer_waits() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = zone();
     let cell = SmrCell::from(zone.alloc(drops.of(0)).unwrap());
     let guard = zone.enter();
@@ -43,7 +42,7 @@ fn a_stalled_reader_holds_back_everything_and_no_writer_waits() {
 
 #[test]
 fn with_no_reader_inside_a_value_is_dropped_as_it_is_replaced() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = zone();
     let cell = SmrCell::new(&zone);
     for number in 0..1000 {
@@ -69,7 +68,7 @@ fn values_that_are_large_or_own_memory_leave_the_heap_to_others() {
 
 #[test]
 fn what_a_slow_reader_held_back_is_dropped_a_little_at_a_time() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = SmrZone::<_, _>::new(dirty_heap_of::<Portable>(32 * MIB), "backlog");
     let (cell, guard) = (SmrCell::new(&zone), zone.enter());
     let write = || cell.replace(zone.alloc(drops.of(0)).unwrap());
@@ -126,11 +125,8 @@ fn a_few_retired_values_do_not_stop_a_writer_in_a_heap_that_a_cache_has_filled()
     thread_local!(static PAGES: RefCell<Vec<*mut u8>> = const { RefCell::new(Vec::new()) });
 
     HEAP.add_memory(memory(MIB)).unwrap();
-    // SAFETY: the layout is not empty.
-    let pages = std::iter::repeat_with(|| unsafe { HEAP.alloc(PAGE) });
-    PAGES.set(pages.take_while(|page| !page.is_null()).collect());
-    // SAFETY: each page is live, and is freed once with its layout.
-    let evict = |_| unsafe { HEAP.dealloc(PAGES.with_borrow_mut(Vec::pop).unwrap(), PAGE) };
+    PAGES.set(fill(&HEAP, PAGE));
+    let evict = |_| empty(&HEAP, PAGE, [PAGES.with_borrow_mut(Vec::pop).unwrap()]);
     HEAP.on_low_memory(evict).unwrap();
 
     let zone = SmrZone::<[u8; 1000], _>::new(&HEAP, "crowded");
@@ -209,11 +205,12 @@ fn a_reader_is_seen_on_every_line_of_a_large_zone() {
 fn a_reader_takes_no_lock_and_no_memory() {
     let heap = HeapOn::<Tasks>::new();
     let zone = SmrZone::<u8, _>::new(&heap, "empty");
-    let (cell, before) = (SmrCell::new(&zone), LOCKS_TAKEN.get());
-    let nested = [(); 3].map(|()| zone.enter());
-    assert!(nested.iter().all(|guard| cell.load(guard).is_none()));
-    drop(nested);
-    assert_eq!(LOCKS_TAKEN.get(), before);
+    let cell = SmrCell::new(&zone);
+    let read = || {
+        let nested = [(); 3].map(|()| zone.enter());
+        assert!(nested.iter().all(|guard| cell.load(guard).is_none()));
+    };
+    assert_eq!(cost(read).locks, 0);
 }
 
 #[test]
@@ -260,7 +257,7 @@ fn a_waiting_request_reaches_the_cache_of_an_idle_cpu() {
 
 #[test]
 fn a_request_that_may_not_reclaim_drops_no_retired_value() {
-    let (drops, config) = (Drops::default(), ZoneConfig::new("one", 0).limit(1));
+    let (drops, config) = (Tally::new(), ZoneConfig::new("one", 0).limit(1));
     let zone = SmrZone::<Option<_>, _>::create(dirty_heap_of::<Portable>(MIB), config).unwrap();
     let guard = zone.enter();
     SmrCell::from(zone.alloc(Some(drops.of(1))).unwrap()).replace(None);
@@ -303,7 +300,7 @@ fn a_guard_or_box_of_another_zone_is_refused() {
 
 #[test]
 fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
-    let (heap, drops) = (dirty_heap_of::<Portable>(MIB), Drops::default());
+    let (heap, drops) = (dirty_heap_of::<Portable>(MIB), Tally::new());
     let zone = SmrZone::<_, _>::new(heap, "forgotten");
     mem::forget(zone.enter());
     for number in 0..200 {
@@ -317,7 +314,7 @@ fn dropping_the_zone_frees_what_a_forgotten_guard_held_back() {
 
 #[test]
 fn a_drop_that_panics_loses_no_other_value_and_stops_no_writer() {
-    let drops = Drops::default();
+    let drops = Tally::new();
     let zone = zone();
     let guard = zone.enter();
     for number in [1, BOMB, 3] {

@@ -3,7 +3,7 @@
 use umalloc::AllocFlags;
 use umalloc::frames::Request;
 
-use crate::Machine;
+use super::Machine;
 use crate::support::frames::MIB;
 use crate::support::{empty, fill, layout};
 

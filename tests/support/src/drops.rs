@@ -3,12 +3,22 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Counts drops.
+/// A count of drops, or of other events. Relaxed: it orders nothing.
 #[derive(Debug, Default)]
-pub struct Drops(AtomicUsize);
+pub struct Tally(AtomicUsize);
 
-impl Drops {
-    /// The drops so far.
+impl Tally {
+    /// None yet.
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    /// Counts one.
+    pub fn bump(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    /// The count.
     pub fn get(&self) -> usize {
         self.0.load(Relaxed)
     }
@@ -21,14 +31,14 @@ impl Drops {
 
 /// A number whose drop is counted, and panics if it is [`BOMB`].
 #[derive(Debug)]
-pub struct Counted<'a>(pub usize, &'a Drops);
+pub struct Counted<'a>(pub usize, &'a Tally);
 
 /// See [`Counted`].
 pub const BOMB: usize = usize::MAX;
 
 impl Drop for Counted<'_> {
     fn drop(&mut self) {
-        self.1.0.fetch_add(1, Relaxed);
+        self.1.bump();
         assert_ne!(self.0, BOMB, "a drop that panics");
     }
 }

@@ -1,16 +1,15 @@
 //! `PerCpuZone`, `PerCpu` and `Counter`.
 
 use std::collections::HashMap;
-use std::{ptr, thread};
+use std::ptr;
 
 use umalloc::hosted::HostedHeap;
 use umalloc::platform::{Guard, Portable};
 use umalloc::{AllocError, Count, Counter, Heap, HeapRef, PerCpuZone, Reclaim, ZoneError};
 
-use crate::rig::{BOMB, Drops, panic_of};
 use crate::support::pinned::{Tasks, migrate};
 use crate::support::sim::{HintedSim, Sim, on_cpu};
-use crate::support::{MIB, dirty_heap_of};
+use crate::support::{BOMB, Counted, MIB, Tally, dirty_heap_of, on_threads, panic_of};
 
 #[test]
 fn ten_thousand_counters_on_32_cpus_take_under_3_mb() {
@@ -31,10 +30,8 @@ fn ten_thousand_counters_on_32_cpus_take_under_3_mb() {
 
 /// Churns handles of `make`'s values, and checks their contents and their cache lines.
 fn churn<T: PartialEq>(make: fn(u8) -> T) {
-    let (heap, mut rng) = (
-        dirty_heap_of::<Portable>(8 * MIB),
-        fastrand::Rng::with_seed(1),
-    );
+    let heap = dirty_heap_of::<Portable>(8 * MIB);
+    let mut rng = fastrand::Rng::with_seed(1);
     let (zone, mut live) = (PerCpuZone::<T, _>::new(heap, "churn", 5), Vec::new());
     for round in 0..6 {
         while live.len() < 300 {
@@ -106,14 +103,13 @@ fn a_counter_loses_nothing_among_tasks_that_move() {
     fn count(heap: impl HeapRef) {
         let zone = PerCpuZone::new(heap, "counter", 3);
         let counter = Counter::new(&zone).unwrap();
-        let work = || {
+        on_threads(4, &|_| {
             for step in 0..20_000 {
                 migrate(step / 7);
                 counter.add(3);
                 counter.sub(1);
             }
-        };
-        thread::scope(|scope| [(); 4].map(|()| scope.spawn(work)).map(drop));
+        });
         assert_eq!(counter.sum(), 4 * 20_000 * 2);
     }
 
@@ -134,9 +130,8 @@ fn one_cpu_may_subtract_what_another_added() {
 
 #[test]
 fn panics_drop_each_value_once_and_free_the_memory() {
-    let drops = Drops::default();
-    let zone =
-        PerCpuZone::<crate::rig::Counted, _>::new(dirty_heap_of::<Portable>(MIB), "values", 4);
+    let drops = Tally::new();
+    let zone = PerCpuZone::<Counted, _>::new(dirty_heap_of::<Portable>(MIB), "values", 4);
     panic_of(|| zone.alloc(|cpu| drops.of([0, 1][cpu])));
     assert_eq!((drops.get(), zone.stats().used), (2, 0));
     panic_of(|| drop(zone.alloc(|cpu| drops.of([0, BOMB, 2, 3][cpu]))));

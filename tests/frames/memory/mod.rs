@@ -1,7 +1,5 @@
 //! One memory: pages move between a heap and frames, through the public interface.
 
-#![allow(clippy::single_range_in_vec_init, reason = "a map may have one range")]
-
 mod model;
 mod pages;
 mod setup;
@@ -15,11 +13,9 @@ use std::ops::{Deref, Range};
 use umalloc::Memory;
 use umalloc::frames::{FrameConfig, Frames};
 
-use umalloc_support as support;
-
-use support::frames::{CPUS, GIB, Ram};
-use support::sim::HintedSim;
-use support::{empty, fill, layout};
+use crate::support::frames::{CPUS, GIB, Ram};
+use crate::support::sim::HintedSim;
+use crate::support::{empty, fill, layout};
 
 /// A [`Memory`] with RAM behind its physical addresses, which start at 1 GiB.
 struct Machine {

@@ -2,9 +2,8 @@
 
 use crate::page::{Page, shuffled};
 use crate::support::pattern;
-use crate::support::tape::cases;
+use crate::support::tape::run_seeded;
 use fastrand::Rng;
-use proptest::prelude::*;
 use umalloc::packed::{Corruption, PageError, SlottedPage};
 
 /// Writes the 16-bit `value` at byte `at`.
@@ -96,22 +95,16 @@ fn no_flipped_bit_of_header_or_directory_breaks_a_page() {
     }
 }
 
-proptest! {
-    #![proptest_config(cases(1000))]
-
-    /// The counts are repaired after the damage, so that it reaches the deeper checks.
-    #[test]
-    fn no_damage_breaks_a_page(
-        seed: u64,
-        records in 0..80usize,
-        damage in prop::collection::vec(
-            (2..200usize, prop_oneof![0..20u16, 500..1030u16, any::<u16>()]),
-            1..4,
-        ),
-    ) {
+/// The counts are repaired after the damage, so that it reaches the deeper checks.
+#[test]
+fn no_damage_breaks_a_page() {
+    run_seeded(1100, 400, |mut tape| {
+        let (seed, records) = (tape.within(0..1 << 30) as u64, tape.within(0..80));
         let mut image = shuffled(&mut Rng::with_seed(seed), 1024, records, 5).into_inner();
-        for (word, value) in damage {
-            poke(&mut image, 2 * (word % (12 + 2 * records)), value);
+        for _ in 0..tape.within(1..4) {
+            let word = tape.within(2..200) % (12 + 2 * records);
+            let value = tape.mix(&[(1, 0..20), (1, 500..1030), (1, 0..1 << 16)]);
+            poke(&mut image, 2 * word, value as u16);
         }
         let slots = u16::from_le_bytes([image[6], image[7]]);
         let directory = || image[16..].as_chunks::<4>().0.iter().take(slots.into());
@@ -121,5 +114,5 @@ proptest! {
         poke(&mut image, 8, count as u16);
         poke(&mut image, 10, bytes);
         open_and_use(image);
-    }
+    });
 }

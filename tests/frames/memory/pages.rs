@@ -1,16 +1,16 @@
 //! Pages move both ways, singly.
 
 use std::alloc::Layout;
+use std::iter;
 use std::sync::{LazyLock, Mutex};
-use std::{iter, thread};
 
 use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, Request};
 use umalloc::{AllocError, AllocFlags, Reclaim, TypedZone, ZoneConfig};
 
+use super::{Machine, burst, put, reachable, take_all};
 use crate::support::frames::{FRAME, FRAME_SIZES, MIB};
 use crate::support::sim::{become_cpu, cost};
-use crate::support::{Block, count_call, empty, fill, hook_calls, layout};
-use crate::{Machine, burst, put, reachable, take_all};
+use crate::support::{Block, count_call, empty, fill, hook_calls, layout, on_threads};
 
 #[test]
 fn after_a_burst_of_small_blocks_all_frames_come_back_or_one_block_has_them() {
@@ -199,15 +199,12 @@ fn pages_change_hands_between_threads_and_are_never_in_two() {
         }
         put(memory.frames(), &frames);
     };
-    thread::scope(|scope| {
-        for (mark, size) in [(1, 500), (2, 3000), (3, 70_000)] {
-            scope.spawn(move || {
-                become_cpu(Some(mark.into()));
-                for _ in 0..rounds {
-                    in_heap(mark, size);
-                    in_frames(mark | 0x80);
-                }
-            });
+    on_threads(3, &|nth| {
+        let (mark, size) = [(1, 500), (2, 3000), (3, 70_000)][nth];
+        become_cpu(Some(mark.into()));
+        for _ in 0..rounds {
+            in_heap(mark, size);
+            in_frames(mark | 0x80);
         }
     });
     assert_eq!(machine.check().and(machine.frames().check()), Ok(()));

@@ -1,7 +1,7 @@
 //! Sets of domains.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::{iter, ptr, slice, thread};
+use std::{iter, ptr, slice};
 
 use umalloc::context::{Context, ContextConfig};
 use umalloc::domain::Placement::{self, Local, LocalOnly, Only, Prefer, RoundRobin};
@@ -9,9 +9,9 @@ use umalloc::domain::{DomainError, DomainZone, Domains};
 use umalloc::platform::{Platform, Portable};
 use umalloc::{AllocError, AllocFlags, ArcZone, Reclaim, RegionError, ZoneConfig};
 
-use crate::support::pinned::{LOCKS_TAKEN, SLEEP, Tasks, migrate};
-use crate::support::sim::{HintedSim, PinnedSim, on_cpu};
-use crate::support::{MIB, memory};
+use crate::support::pinned::{SLEEP, Tasks, migrate};
+use crate::support::sim::{HintedSim, PinnedSim, cost, on_cpu};
+use crate::support::{MIB, empty, fill, memory, on_threads};
 
 /// A small block.
 const SMALL: Layout = Layout::new::<[u64; 8]>();
@@ -19,7 +19,7 @@ const SMALL: Layout = Layout::new::<[u64; 8]>();
 const HUGE: Layout = Layout::new::<[u8; 600 << 10]>();
 
 /// A set with no memory, that lives for ever.
-fn empty<P: Platform, const N: usize>() -> &'static Domains<P, N> {
+fn new_set<P: Platform, const N: usize>() -> &'static Domains<P, N> {
     Box::leak(Box::default())
 }
 
@@ -27,7 +27,7 @@ fn empty<P: Platform, const N: usize>() -> &'static Domains<P, N> {
 fn set_of<P: Platform, const N: usize>(apart: usize) -> &'static Domains<P, N> {
     // SAFETY: the layout is not empty.
     let start = unsafe { System.alloc(Layout::from_size_align(N * apart, 64 * MIB).unwrap()) };
-    let set = empty();
+    let set = new_set();
     for domain in 0..N {
         // SAFETY: that part of the block is used for nothing else, and is never freed.
         unsafe { set.add_region(domain, start.wrapping_add(domain * apart), MIB) }.unwrap();
@@ -107,7 +107,7 @@ fn a_kept_domain_serves_only_those_who_name_it() {
 
 #[test]
 fn the_round_leaves_out_domains_without_memory() {
-    let set = empty::<Portable, 5>();
+    let set = new_set::<Portable, 5>();
     assert_eq!(served(set, SMALL, RoundRobin), [0; 0]);
     for domain in [0, 3] {
         set.add_memory(domain, memory(MIB)).unwrap();
@@ -156,7 +156,7 @@ fn bad_input_names_the_cause_and_changes_nothing() {
 
 #[test]
 fn a_leaked_block_cannot_become_another_domains_memory() {
-    let set = empty::<Portable, 2>();
+    let set = new_set::<Portable, 2>();
     (0..80).for_each(|_| set.add_memory(0, memory(16 << 10)).unwrap());
     let layout = Layout::new::<[u8; 12 << 10]>();
     let blocks = iter::from_fn(|| set.try_alloc(layout, Only(0), AllocFlags::ZERO).ok());
@@ -177,10 +177,7 @@ fn foreign_frees_go_home_in_batches_and_never_come_back_as_local() {
         let blocks: Vec<_> = (0..4000).map(|_| unsafe { set.alloc(SMALL) }).collect();
         assert!(blocks.iter().all(|&block| set.domain_of(block) == Some(1)));
         migrate(0);
-        let before = LOCKS_TAKEN.get();
-        // SAFETY: each is live, with this layout.
-        (blocks.into_iter()).for_each(|block| unsafe { set.dealloc(block, SMALL) });
-        let locks = LOCKS_TAKEN.get() - before;
+        let locks = cost(|| empty(set, SMALL, blocks)).locks;
         println!("{locks} locks for 4,000 foreign frees");
         assert!(locks < 4000 / 4);
         assert_eq!(served(set, SMALL, Local), [0; 10]);
@@ -190,20 +187,14 @@ fn foreign_frees_go_home_in_batches_and_never_come_back_as_local() {
 
 #[test]
 fn blocks_of_many_interleaved_regions_go_home() {
-    let set = empty::<PinnedSim, 3>();
+    let set = new_set::<PinnedSim, 3>();
     for (index, region) in memory(100 << 16).chunks_mut(1 << 16).enumerate() {
         set.add_memory(index % 3, region).unwrap();
     }
     let layout = Layout::new::<[u8; 40 << 10]>();
-    // SAFETY: the layout is not empty, and each block is freed with it.
-    unsafe {
-        let blocks = iter::repeat_with(|| set.alloc(layout)).take_while(|block| !block.is_null());
-        let blocks: Vec<_> = blocks.collect();
-        assert_eq!(blocks.len(), 100);
-        blocks
-            .into_iter()
-            .for_each(|block| set.dealloc(block, layout));
-    }
+    let blocks = fill(set, layout);
+    assert_eq!(blocks.len(), 100);
+    empty(set, layout, blocks);
     assert_all_home(set);
 }
 
@@ -257,7 +248,7 @@ fn a_request_that_none_of_its_domains_could_hold_does_not_wait() {
 
 #[test]
 fn a_waiting_request_reaches_the_cache_of_an_idle_cpu_in_a_fallback() {
-    let set = empty::<Tasks, 2>();
+    let set = new_set::<Tasks, 2>();
     set.add_memory(1, memory(4 * MIB)).unwrap();
     let take = |flags| set.try_alloc(SMALL, Prefer(0), flags);
     migrate(1);
@@ -291,10 +282,9 @@ fn what_spills_from_a_full_home_takes_few_locks_and_runs_no_hook() {
     let hook = |_| panic!("the home reclaims while the fallback has room");
     set.domain(0).on_low_memory(hook).unwrap();
 
-    let before = LOCKS_TAKEN.get();
+    let mut blocks = Vec::new();
     // SAFETY: the layout is not empty.
-    let blocks: Vec<_> = (0..10_000).map(|_| unsafe { set.alloc(SMALL) }).collect();
-    let locks = LOCKS_TAKEN.get() - before;
+    let locks = cost(|| blocks.resize_with(10_000, || unsafe { set.alloc(SMALL) })).locks;
     println!("{locks} locks for 10,000 spills");
     assert!(locks <= 3 * 10_000);
     assert!(blocks.iter().all(|&block| set.domain_of(block) == Some(1)));
@@ -380,10 +370,6 @@ fn tasks_that_move_churn_every_placement() {
             }
         }
     };
-    thread::scope(|scope| {
-        [1, 2, 3]
-            .map(|seed| scope.spawn(move || work(seed)))
-            .map(drop)
-    });
+    on_threads(3, &|nth| work(nth as u64 + 1));
     assert_all_home(set);
 }
