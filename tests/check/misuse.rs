@@ -41,6 +41,8 @@ fn bad_frees_of_large_blocks_are_reported_at_once() {
         assert_reported(kind, "heap", block, free);
         assert_eq!(heap.check(), Ok(()));
     }
+    let without_a_size = fault_of(|| unsafe { heap.free(NonNull::from(&foreign).cast()) });
+    assert_eq!(without_a_size.kind, FaultKind::ForeignPointer);
 }
 
 #[test]
@@ -63,13 +65,6 @@ fn bad_frees_of_small_blocks_are_reported_when_the_bucket_drains() {
         });
         assert_eq!((fault.kind, fault.address), (kind, block.addr()));
     }
-}
-
-#[test]
-fn a_free_without_a_size_checks_its_pointer() {
-    let (heap, foreign) = (heap(1 << 20), 0_u128);
-    let fault = fault_of(|| unsafe { heap.free(NonNull::from(&foreign).cast()) });
-    assert_eq!(fault.kind, FaultKind::ForeignPointer);
 }
 
 #[test]

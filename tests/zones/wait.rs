@@ -8,8 +8,7 @@ use umalloc::platform::Portable;
 use umalloc::{AllocError, AllocFlags, Zone, ZoneConfig};
 
 use crate::rig::{
-    PLAIN, Rig, beside_idle_cpu, heap_of, last_words, on_all_cpus, refusal, take, take_all,
-    try_take, with_hosted,
+    PLAIN, Rig, heap_of, last_words, on_all_cpus, refusal, take_all, try_take, with_hosted,
 };
 use crate::support::Tally;
 use crate::support::pinned::{self, SLEEP, Tasks};
@@ -36,20 +35,6 @@ fn wait_sleeps_until_another_cpu_frees_an_item() {
         });
         assert!(SLEEPS.get() >= enough);
     }
-}
-
-#[test]
-fn wait_takes_from_an_idle_cpu_before_it_sleeps() {
-    let config = ZoneConfig::new("few", 64).limit(64);
-    let zone = Zone::new(heap_of::<Tasks>(16 << 20), config);
-    beside_idle_cpu(
-        || drop(take(&zone, 64)),
-        || {
-            let items = (0..64).map(|_| try_take(&zone, AllocFlags::WAIT).unwrap());
-            let _items = Vec::from_iter(items);
-            assert_eq!(zone.stats().used, 64);
-        },
-    );
 }
 
 #[test]
@@ -112,18 +97,15 @@ fn callers_that_may_wait_are_never_refused_below_the_limit() {
 
 #[test]
 fn a_caller_that_may_wait_gets_what_idle_pinned_cpus_hold() {
-    static SLEEPS: Tally = Tally::new();
-    SLEEP.set(Some(|| {
-        SLEEPS.bump();
-        assert!(SLEEPS.get() < 100, "it waits for CPUs that are idle");
-    }));
-    for limit in [1, 8, 100, 1000] {
+    // This task cannot sleep, so only a cross-call can serve it.
+    for limit in [1, 8, 64, 100, 1000] {
         let config = ZoneConfig::new("shared", 72).limit(limit);
         let zone = Zone::new(heap_of::<Tasks>(16 << 20), config);
         for cpu in 0..2 * pinned::CPUS {
             pinned::migrate(cpu);
             let items = (0..limit).map(|_| try_take(&zone, AllocFlags::WAIT).unwrap());
-            drop(Vec::from_iter(items));
+            let _items = Vec::from_iter(items);
+            assert_eq!(zone.stats().used, limit);
         }
         assert_eq!(zone.stats().failures, 0);
     }

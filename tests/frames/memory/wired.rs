@@ -36,27 +36,18 @@ fn fill_and_empty(heap: &FramedHeap, layout: Layout) -> u64 {
 
 #[test]
 fn a_heap_takes_all_mapped_frames_and_gives_them_back() {
-    for size in FRAME_SIZES {
-        let config = FrameConfig::new().frame_size(size);
-        let rig = Rig::<HintedSim>::backed(config, GIB..GIB + 16 * MIB, GIB + 16 * MIB);
-        rig.add(&[GIB..GIB + 20 * MIB], &[]).unwrap();
-        let heap = FramedHeap::with_source(&*rig);
-        assert!(fill_and_empty(&heap, layout(1000, 8)) > 14 * MIB);
-        assert!(fill_and_empty(&heap, layout(3 << 20, 1 << 16)) >= 12 * MIB);
-        heap.reclaim(Reclaim::DrainCpu);
-        assert_eq!(rig.used(), 0);
-    }
-}
-
-#[test]
-fn chunks_go_back_to_frames_whose_addresses_a_pointer_cannot_hold() {
-    // The second range lies across a multiple of 4 GiB.
-    for start in [32 * GIB, 8 * GIB - 4 * MIB] {
-        let rig = Rig::<HintedSim>::mapped(start..start + 8 * MIB);
-        let heap = FramedHeap::with_source(&*rig);
-        assert!(fill_and_empty(&heap, layout(1000, 8)) > 6 * MIB);
-        heap.reclaim(Reclaim::DrainCpu);
-        assert_eq!(rig.used(), 0);
+    // A 32-bit pointer cannot hold the later addresses, and the last lie across a multiple of 4 GiB.
+    for start in [GIB, 32 * GIB, 8 * GIB - 4 * MIB] {
+        for size in FRAME_SIZES {
+            let (config, mapped) = (FrameConfig::new().frame_size(size), start + 16 * MIB);
+            let rig = Rig::<HintedSim>::backed(config, start..mapped, mapped);
+            rig.add(&[start..mapped + 4 * MIB], &[]).unwrap();
+            let heap = FramedHeap::with_source(&*rig);
+            assert!(fill_and_empty(&heap, layout(1000, 8)) > 14 * MIB);
+            assert!(fill_and_empty(&heap, layout(3 << 20, 1 << 16)) >= 12 * MIB);
+            heap.reclaim(Reclaim::DrainCpu);
+            assert_eq!(rig.used(), 0);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Raw memory for a heap under test.
+//! Raw memory for an allocator under test.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
@@ -12,27 +12,68 @@ use super::{PAGE, layout};
 /// What a new arena is filled with, so that nothing can lean on zeroes.
 const DIRT: u8 = 0xa5;
 
-/// Page-aligned, dirty memory. It must outlive every use of the heaps that are given part of it.
-pub struct Arena {
-    /// The first byte.
-    start: *mut u8,
-    /// How it was allocated.
-    layout: Layout,
+/// Memory from the system.
+pub struct Ram(*mut u8, Layout);
+
+// SAFETY: it is only memory.
+unsafe impl Send for Ram {}
+// SAFETY: as above.
+unsafe impl Sync for Ram {}
+
+impl Ram {
+    /// `bytes` of it, aligned to 2 MiB, with any contents.
+    pub fn new(bytes: u64) -> Self {
+        Self::of(layout(bytes as usize, 2 << 20))
+    }
+
+    /// A block of `layout`.
+    fn of(layout: Layout) -> Self {
+        // SAFETY: no test asks for none.
+        let start = unsafe { System.alloc(layout) };
+        assert!(!start.is_null());
+        Self(start, layout)
+    }
+
+    /// Its addresses.
+    pub fn addresses(&self) -> Range<u64> {
+        let start = self.0.expose_provenance() as u64;
+        start..start + self.1.size() as u64
+    }
+
+    /// Sets every byte.
+    pub fn fill(&self, byte: u8) {
+        // SAFETY: the memory is ours, and the tests do not use it meanwhile.
+        unsafe { self.0.write_bytes(byte, self.1.size()) };
+    }
+
+    /// A copy of it, once it has been filled.
+    pub fn bytes(&self) -> Vec<u8> {
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts(self.0, self.1.size()) }.to_vec()
+    }
 }
 
-// SAFETY: it only hands out pointers.
-unsafe impl Sync for Arena {}
+impl Drop for Ram {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { System.dealloc(self.0, self.1) };
+    }
+}
+
+/// Page-aligned, dirty memory. It must outlive every use of the heaps that are given part of it.
+pub struct Arena(Ram);
 
 impl Arena {
     /// `len` bytes.
     pub fn new(len: usize) -> Self {
-        let layout = layout(len, PAGE);
-        // SAFETY: no test asks for an empty arena.
-        let start = unsafe { System.alloc(layout) };
-        assert!(!start.is_null());
-        // SAFETY: the block has this length.
-        unsafe { start.write_bytes(DIRT, len) };
-        Self { start, layout }
+        let ram = Ram::of(layout(len, PAGE));
+        ram.fill(DIRT);
+        Self(ram)
+    }
+
+    /// Its length.
+    fn len(&self) -> usize {
+        self.0.1.size()
     }
 
     /// A new heap over `len` bytes, with their arena.
@@ -44,8 +85,8 @@ impl Arena {
 
     /// The byte at `offset`.
     pub fn at(&self, offset: usize) -> *mut u8 {
-        assert!(offset <= self.layout.size());
-        self.start.wrapping_add(offset)
+        assert!(offset <= self.len());
+        self.0.0.wrapping_add(offset)
     }
 
     /// Adds `part` to `heap` as a region.
@@ -54,7 +95,7 @@ impl Arena {
         heap: &HeapOn<impl Platform, impl Source>,
         part: Range<usize>,
     ) -> Result<(), RegionError> {
-        assert!(part.end <= self.layout.size());
+        assert!(part.end <= self.len());
         // SAFETY: the part is in the arena, and tests give it to one heap at a time.
         unsafe { heap.add_region(self.at(part.start), part.len()) }
     }
@@ -65,7 +106,7 @@ impl Arena {
         heap: &HeapOn<impl Platform, impl Source>,
         part: Range<usize>,
     ) -> Result<(), RegionError> {
-        assert!(part.end <= self.layout.size());
+        assert!(part.end <= self.len());
         // SAFETY: as in `give`, and one pointer is valid for the whole arena.
         unsafe { heap.extend(self.at(part.start), part.len()) }
     }
@@ -93,7 +134,7 @@ impl Arena {
         // SAFETY: as in `take_back`.
         unsafe {
             let len = heap.remove_region(self.at(start))?;
-            assert!(start + len <= self.layout.size());
+            assert!(start + len <= self.len());
             self.at(start).write_bytes(DIRT, len);
             Ok(len)
         }
@@ -101,7 +142,7 @@ impl Arena {
 
     /// The bytes in the pages that have been written to.
     pub fn written(&self) -> usize {
-        let pages = (0..self.layout.size()).step_by(PAGE);
+        let pages = (0..self.len()).step_by(PAGE);
         pages
             .filter(|&at| !self.is_untouched(at..at + PAGE))
             .count()
@@ -110,18 +151,11 @@ impl Arena {
 
     /// Whether nothing has been written to `part`.
     pub fn is_untouched(&self, part: Range<usize>) -> bool {
-        assert!(part.end <= self.layout.size());
+        assert!(part.end <= self.len());
         // SAFETY: the part is in the arena, and nobody is writing to it.
         let bytes = unsafe { std::slice::from_raw_parts(self.at(part.start), part.len()) };
         bytes
             .chunks(PAGE)
             .all(|page| *page == [DIRT; PAGE][..page.len()])
-    }
-}
-
-impl Drop for Arena {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { System.dealloc(self.start, self.layout) }
     }
 }

@@ -1,6 +1,5 @@
 //! What the tests of frames share: allocators over numbers, over real memory, and a page table.
 
-use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
 use std::ptr;
@@ -9,6 +8,8 @@ use std::sync::{Mutex, MutexGuard};
 use umalloc::HookError;
 use umalloc::frames::{FrameConfig, FrameError, FrameSize, Frames, Mapper, Request};
 use umalloc::platform::Platform;
+
+pub use crate::arena::Ram;
 
 /// Bytes in a small frame.
 pub const FRAME: u64 = 4096;
@@ -20,50 +21,6 @@ pub const GIB: u64 = 1 << 30;
 pub const FRAME_SIZES: [FrameSize; 3] = [FrameSize::Kib4, FrameSize::Kib16, FrameSize::Kib64];
 /// CPUs with buckets.
 pub const CPUS: usize = 4;
-
-/// Memory from the system, aligned to 2 MiB.
-pub struct Ram(*mut u8, Layout);
-
-// SAFETY: it is only memory.
-unsafe impl Send for Ram {}
-// SAFETY: as above.
-unsafe impl Sync for Ram {}
-
-impl Ram {
-    /// `bytes` of it, with any contents.
-    pub fn new(bytes: u64) -> Self {
-        let layout = Layout::from_size_align(bytes as usize, 2 << 20).unwrap();
-        // SAFETY: no test asks for none.
-        let start = unsafe { alloc::alloc(layout) };
-        assert!(!start.is_null());
-        Self(start, layout)
-    }
-
-    /// Its addresses.
-    pub fn addresses(&self) -> Range<u64> {
-        let start = self.0.expose_provenance() as u64;
-        start..start + self.1.size() as u64
-    }
-
-    /// Sets every byte.
-    pub fn fill(&self, byte: u8) {
-        // SAFETY: the memory is ours, and the tests do not use it meanwhile.
-        unsafe { self.0.write_bytes(byte, self.1.size()) };
-    }
-
-    /// A copy of it, once it has been filled.
-    pub fn bytes(&self) -> Vec<u8> {
-        // SAFETY: as above.
-        unsafe { std::slice::from_raw_parts(self.0, self.1.size()) }.to_vec()
-    }
-}
-
-impl Drop for Ram {
-    fn drop(&mut self) {
-        // SAFETY: `new` allocated it.
-        unsafe { alloc::dealloc(self.0, self.1) };
-    }
-}
 
 /// An allocator, with the memory that it must not outlive.
 pub struct Rig<P: Platform> {
