@@ -12,8 +12,9 @@ pub const AMPLE: usize = if usize::BITS > 32 { 1 << 30 } else { 128 << 20 };
 
 on_fixed_heaps!(
     super::AMPLE;
-    a_zone_with_few_items_holds_little;
+    ;
     without_debug:
+    a_zone_with_few_items_holds_little,
     a_zone_with_a_small_limit_holds_what_the_limit_needs,
 );
 

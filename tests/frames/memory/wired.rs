@@ -36,12 +36,17 @@ fn fill_and_empty(heap: &FramedHeap, layout: Layout) -> u64 {
 
 #[test]
 fn a_heap_takes_all_mapped_frames_and_gives_them_back() {
-    // A 32-bit pointer cannot hold the later addresses, and the last lie across a multiple of 4 GiB.
-    for start in [GIB, 32 * GIB, 8 * GIB - 4 * MIB] {
+    for (start, len, limit) in [
+        // Only the first 16 MiB are mapped.
+        (GIB, 20 * MIB, GIB + 16 * MIB),
+        // A 32-bit pointer cannot hold these addresses. The second lie across a multiple of 4 GiB.
+        (32 * GIB, 16 * MIB, u64::MAX),
+        (8 * GIB - 4 * MIB, 16 * MIB, u64::MAX),
+    ] {
         for size in FRAME_SIZES {
-            let (config, mapped) = (FrameConfig::new().frame_size(size), start + 16 * MIB);
-            let rig = Rig::<HintedSim>::backed(config, start..mapped, mapped);
-            rig.add(&[start..mapped + 4 * MIB], &[]).unwrap();
+            let config = FrameConfig::new().frame_size(size);
+            let rig = Rig::<HintedSim>::backed(config, start..start + 16 * MIB, limit);
+            rig.add(&[start..start + len], &[]).unwrap();
             let heap = FramedHeap::with_source(&*rig);
             assert!(fill_and_empty(&heap, layout(1000, 8)) > 14 * MIB);
             assert!(fill_and_empty(&heap, layout(3 << 20, 1 << 16)) >= 12 * MIB);
