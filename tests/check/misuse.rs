@@ -84,6 +84,21 @@ fn a_slab_knows_its_zone() {
     assert_eq!(heap.check(), Ok(()));
 }
 
+#[test]
+fn a_repeated_free_is_reported_where_a_zone_sets_items_aside() {
+    let kept = ZoneFlags::NEVER_FREE | ZoneFlags::NO_BUCKETS;
+    for (flags, reserve) in [(ZoneFlags::empty(), 1), (ZoneFlags::empty(), 2), (kept, 0)] {
+        let zone = Zone::new(heap(1 << 20), ZoneConfig::new("aside", 64).flags(flags));
+        zone.reserve(reserve).unwrap();
+        zone.prealloc(2 - reserve).unwrap();
+        let from_stock = AllocFlags::USE_RESERVE | AllocFlags::NO_GROW;
+        let [item, _] = [(); 2].map(|()| uma_zalloc(&zone, from_stock).unwrap());
+        let free = || unsafe { uma_zfree(&zone, item) };
+        free();
+        assert_reported(FaultKind::DoubleFree, "aside", item.as_ptr(), free);
+    }
+}
+
 /// Heaps whose items come from slabs, from rows of blocks, and straight from the free ranges.
 const HEAPS: [usize; 3] = [16 << 20, 1 << 20, 8 << 10];
 

@@ -416,3 +416,48 @@ fn drops_that_retire_more_values_do_not_nest_without_end() {
     assert_eq!(ended, 128 * 200);
     assert!(deepest <= 2, "{deepest} drops were nested");
 }
+
+#[test]
+fn a_task_that_stops_in_a_drop_holds_up_no_other_on_its_cpu() {
+    /// Runs something else as it is dropped, as if its task were preempted there.
+    struct Value(Option<fn()>);
+
+    impl Drop for Value {
+        fn drop(&mut self) {
+            self.0.into_iter().for_each(|other_task| other_task());
+        }
+    }
+
+    static ZONE: LazyLock<SmrZone<Value, &HeapOn<HintedSim>>> =
+        LazyLock::new(|| SmrZone::new(dirty_heap_of(MIB), "preempted"));
+
+    fn retire(value: Value) {
+        on_cpu(Some(0), || {
+            SmrCell::from(ZONE.alloc(value).unwrap()).replace(None)
+        });
+    }
+
+    retire(Value(Some(|| {
+        // Tasks go by a hash of their stacks, so one in 64 is unlucky.
+        let keeps_pace = || {
+            (0..100).for_each(|_| retire(Value(None)));
+            ZONE.pending() == 0
+        };
+        let task = |stack: usize| thread::Builder::new().stack_size(stack << 18);
+        assert!((1..9).any(|stack| task(stack).spawn(keeps_pace).unwrap().join().unwrap()));
+    })));
+}
+
+#[test]
+fn a_stalled_reader_leaves_room_however_items_are_padded() {
+    let heap = dirty_heap_of::<Portable>(MIB);
+    let zone = SmrZone::<_, _>::with_config(heap, ZoneConfig::of::<u64>("padded").align(256));
+    let (cell, _reader) = (SmrCell::new(&zone), zone.enter());
+    let error = loop {
+        match zone.alloc(1_u64) {
+            Ok(value) => cell.replace(value),
+            Err(rejected) => break rejected.error(),
+        }
+    };
+    assert!(error == AllocError::HeldByReaders && serves(heap, 256 << 10));
+}

@@ -70,6 +70,14 @@ fn a_fallible_request_is_an_ordinary_one_that_names_its_failure() {
 }
 
 #[test]
+fn a_request_does_not_wait_for_a_size_class_that_no_region_holds() {
+    let heap = Heap::new();
+    heap.add_memory(vec![0_u8; 20 * KIB].leak()).unwrap();
+    let block = heap.try_alloc(layout(19_000, 8), AllocFlags::WAIT);
+    assert_eq!(block, Err(AllocError::OutOfMemory));
+}
+
+#[test]
 fn a_request_does_not_wait_for_an_alignment_that_no_region_has() {
     let (ram, wanted) = (Ram::new(2 << 20), layout(512 * KIB, 512 * KIB));
     let start = ptr::with_exposed_provenance_mut(ram.addresses().start as usize);

@@ -168,12 +168,15 @@ fn a_zone_keeps_the_region_that_its_record_is_in() {
 #[test]
 fn the_record_of_an_empty_zone_does_not_keep_a_later_region() {
     let (arena, heap) = (Arena::new(9 * MIB), HeapOn::<Portable>::new());
-    arena.give(&heap, MIB..9 * MIB).unwrap();
-    arena.give(&heap, 0..MIB / 2).unwrap();
-    let zone = TypedZone::new(&heap, "late");
-    drop(zone.alloc([0_u8; 100]).unwrap());
+    // The oldest region has room for only a few records.
+    for part in [MIB - PAGE..MIB, MIB..9 * MIB, 0..MIB / 2] {
+        arena.give(&heap, part).unwrap();
+    }
+    let zones = [(); 20].map(|()| TypedZone::new(&heap, "late"));
+    let use_all = || (zones.iter()).for_each(|zone| drop(zone.alloc([0_u8; 100]).unwrap()));
+    use_all();
     assert_eq!(heap.remove_region(arena.at(0)), Ok(MIB / 2));
-    drop(zone.alloc([0_u8; 100]).unwrap());
+    use_all();
 }
 
 #[test]

@@ -44,7 +44,11 @@ fn a_bulk_that_could_never_be_served_does_not_wait() {
         AllocError::LimitReached,
     );
     let large = (ZoneConfig::new("large", 4096), AllocError::OutOfMemory);
-    for (config, error) in [few, large] {
+    let padded = (
+        ZoneConfig::new("padded", 1).align(2048),
+        AllocError::OutOfMemory,
+    );
+    for (config, error) in [few, large, padded] {
         // Having to sleep would be fatal on this platform.
         let zone = Zone::new(heap_of::<Portable>(64 << 10), config);
         let mut places = [MaybeUninit::uninit(); 51];

@@ -2,10 +2,11 @@
 
 use std::alloc::Layout;
 use std::iter;
+use std::mem::MaybeUninit;
 use std::sync::{LazyLock, Mutex};
 
 use umalloc::frames::{DmaConfig, DmaPool, FrameConfig, Request};
-use umalloc::{AllocError, AllocFlags, Reclaim, TypedZone, ZoneConfig};
+use umalloc::{AllocError, AllocFlags, Reclaim, TypedZone, Zone, ZoneConfig};
 
 use super::{Machine, burst, put, reachable, take_all};
 use crate::support::frames::{FRAME, FRAME_SIZES, MIB};
@@ -142,6 +143,71 @@ fn one_hook_hears_of_both_kinds_of_shortage() {
 }
 
 #[test]
+fn a_block_fits_where_one_lay_after_the_whole_pages_there_have_gone_back() {
+    for size in [5000, 10_000, 40_000, 100_000] {
+        let (machine, layout) = (Machine::new(4 * MIB), layout(size, 8));
+        let mut blocks = fill(&*machine, layout);
+        blocks.sort_unstable();
+        empty(&*machine, layout, blocks.iter().copied().step_by(2));
+        machine.reclaim(Reclaim::Drain);
+        let again = fill(&*machine, layout).len();
+        assert!(again >= blocks.len() / 2, "{again} of {size} bytes");
+        assert_eq!(machine.check().and(machine.frames().check()), Ok(()));
+    }
+}
+
+#[test]
+fn the_first_block_needs_only_three_frames_however_many_are_free() {
+    // The header of a window on all this memory takes several frames.
+    let machine = Machine::new(if cfg!(target_pointer_width = "64") {
+        1 << 30
+    } else {
+        256 * MIB
+    });
+    let all = Request::frames(machine.frames().totals().total);
+    let first = machine.frames().alloc_run(all).unwrap().into_raw();
+    for free in 1..=24 {
+        put(machine.frames(), &[first + (1000 + free) * FRAME]);
+        let block = Block::new(&*machine, layout(64, 8), false);
+        assert_eq!(block.is_some(), free >= 3, "{free} frames");
+        block.into_iter().for_each(|block| block.free(&*machine));
+        machine.reclaim(Reclaim::Drain);
+    }
+}
+
+#[test]
+fn the_heap_gives_way_to_a_request_for_one_address_and_runs_no_hook() {
+    let machine = Machine::new(4 * MIB);
+    let at = Request::frames(1).at(machine.physical().start + 2 * MIB);
+    burst(&*machine);
+    machine.on_low_memory(count_call).unwrap();
+    let _frame = machine.frames().alloc_run(at).unwrap();
+    assert!(machine.frames().alloc_run(at).is_err());
+    assert_eq!(hook_calls(), 0);
+}
+
+#[test]
+fn a_hook_that_frees_small_blocks_runs_until_a_page_is_free_but_not_in_vain() {
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(MIB));
+    static CACHE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let evict_one = |_| {
+        let block = CACHE.lock().unwrap().pop();
+        empty(
+            &**MACHINE,
+            layout(256, 8),
+            block.map(std::ptr::with_exposed_provenance_mut),
+        );
+    };
+    let blocks = fill(&**MACHINE, layout(256, 8));
+    *CACHE.lock().unwrap() = blocks.iter().map(|it| it.expose_provenance()).collect();
+    MACHINE.on_low_memory(evict_one).unwrap();
+    assert!(fill(&**MACHINE, layout(1 << 30, 8)).is_empty());
+    assert!(MACHINE.frames().alloc_many(&mut [0; 300]).is_err());
+    assert_eq!(CACHE.lock().unwrap().len(), blocks.len() - 1);
+    assert!(MACHINE.frames().alloc().is_ok());
+}
+
+#[test]
 fn a_hook_that_frees_nothing_runs_once() {
     let machine = Machine::new(MIB);
     take_all(machine.frames());
@@ -155,7 +221,7 @@ fn a_request_that_may_not_reclaim_still_gets_free_frames() {
     let machine = Machine::new(4 * MIB);
     let block = machine.try_alloc(layout(1 << 20, 8), AllocFlags::NO_RECLAIM);
     assert!(block.is_ok());
-    let zone = umalloc::Zone::new(&*machine, ZoneConfig::new("packet", 2048));
+    let zone = Zone::new(&*machine, ZoneConfig::new("packet", 2048));
     umalloc::uma_zalloc(&zone, AllocFlags::empty()).unwrap();
     let items = iter::from_fn(|| umalloc::uma_zalloc(&zone, AllocFlags::NO_RECLAIM).ok()).count();
     assert!(items > 1400, "{items}");
@@ -164,9 +230,20 @@ fn a_request_that_may_not_reclaim_still_gets_free_frames() {
 
 #[test]
 fn a_request_for_more_than_there_is_does_not_wait() {
-    let machine = Machine::new(4 * MIB);
-    let block = machine.try_alloc(layout(5 << 20, 8), AllocFlags::WAIT);
-    assert_eq!(block, Err(AllocError::OutOfMemory));
+    static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::new(4 * MIB));
+    let (refused, wait) = (Some(AllocError::OutOfMemory), AllocFlags::WAIT);
+    // The second leaves no room for the map.
+    for size in [5 << 20, MACHINE.stats().total - 8192] {
+        assert_eq!(MACHINE.try_alloc(layout(size, 8), wait).err(), refused);
+    }
+    let own = ZoneConfig::new("own", 5 << 20).source(MACHINE.frames());
+    for (config, count) in [(own, 1), (ZoneConfig::new("page", 4096), 1100)] {
+        let places = &mut vec![MaybeUninit::uninit(); count];
+        assert_eq!(
+            Zone::new(&**MACHINE, config).alloc_bulk(places, wait).err(),
+            refused
+        );
+    }
 }
 
 #[test]

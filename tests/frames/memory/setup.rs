@@ -31,6 +31,7 @@ fn each_wrong_call_gets_its_own_error_and_loses_nothing() {
         assert_eq!(init(0, all.clone()), Err(FrameError::EmptyMap));
         assert_eq!(init(1, all.clone()), Err(FrameError::Misaligned(1)));
         assert_eq!(init(offset, 0..0), Ok(()));
+        assert_eq!(machine.stats().least_available, machine.stats().total);
         assert_eq!(init(offset, 0..0), Err(FrameError::AlreadyInitialized));
         assert_eq!(machine.add(all), Err(FrameError::Overlap(GIB)));
     }

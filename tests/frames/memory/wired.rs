@@ -62,7 +62,7 @@ fn a_shortage_of_frames_makes_the_heap_give_pages_back() {
     burst(heap);
     assert!(rig.alloc_run(Request::bytes(60 * MIB)).is_err());
     rig.on_shortage(|_| WIRED.get().unwrap().reclaim(Reclaim::Drain));
-    assert!(reachable(rig) >= 95);
+    assert_eq!(reachable(rig), 100);
     // The heap's own shortage does not come round to it through the hook.
     let filled = fill_and_empty(heap, layout(3000, 8));
     assert!(filled > 56 * MIB, "{filled}");
