@@ -51,8 +51,7 @@ impl<P: Platform, const CPUS: usize> Frames<P, CPUS> {
     /// [direct map](Self::set_direct_map) covers. Those frames are left out, and no other is touched.
     ///
     /// The tables of a small map go in what is left of earlier ones. If they fit neither there nor in
-    /// the map, they take frames that were added before, which then count as used. If none of those
-    /// is free, even a map of one frame is spent on tables, and the result is 0.
+    /// the map, they take frames that were added before, which then count as used.
     ///
     /// # Errors
     ///
@@ -187,19 +186,12 @@ impl<P: Platform> Allocator<P> {
             .filter(|&len| isize::try_from(len).is_ok())
             .ok_or(no_room)?;
         let count = len as u64 >> size.shift();
-        // With a frame beneath the tables, there is a span in which to record where they are.
-        let address = match map.set_tables_aside(count, 1, direct.frames(size)) {
+        let address = match map.set_tables_aside(count, direct.frames(size)) {
             Some(address) => address,
             None => {
                 let request = Request::frames(count).within(direct.addresses()).lasting();
-                match self.alloc_from_tree(&request, LastResort::Hook) {
-                    Ok(run) => self.address(run.start),
-                    // A map that only holds its tables makes room for those of the next few.
-                    Err(_) if self.slow.total.get() > 0 => map
-                        .set_tables_aside(count, 0, direct.frames(size))
-                        .ok_or(no_room)?,
-                    Err(_) => return Err(no_room),
-                }
+                let run = self.alloc_from_tree(&request, LastResort::Hook);
+                self.address(run.map_err(|_| no_room)?.start)
             }
         };
         // SAFETY: the frames have been allocated for good, or else left out of the map, whose frames

@@ -97,7 +97,7 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         }
     }
 
-    fn lend_around(&self, at: usize, shortest: usize) -> Option<Range<usize>> {
+    fn lend_around(&self, at: usize, suits: &dyn Fn(Range<usize>) -> bool) -> Option<Range<usize>> {
         let (frames, direct) = (self.inner(), self.inner().direct_map().ok()?);
         let frame = frames.frames_at(direct, &(at..at)).0;
         let span = frames.spans.find(frame)?;
@@ -108,7 +108,7 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
         let run = span.widen(frame..frame + 1, bounds);
         let start = at.checked_sub(frames.bytes(frame - run.start))?;
         let end = at.checked_add(frames.bytes(run.end - frame))?;
-        if start == 0 || end - start < shortest {
+        if start == 0 || !suits(start..end) {
             return None;
         }
         // They stay available, in the heap, so this is no new low.
@@ -159,7 +159,14 @@ unsafe impl<P: Platform, const CPUS: usize> Pages for Frames<P, CPUS> {
     }
 
     fn total(&self) -> usize {
-        self.inner().bytes(self.inner().slow.total.get() as u64)
+        let frames = self.inner();
+        let mapped = frames
+            .direct_map()
+            .map_or(0..0, |it| it.frames(frames.config.size));
+        let spans = frames
+            .spans_from(mapped.start)
+            .map(|span| overlap(&span.frames, &mapped));
+        frames.bytes(spans.map(|part| part.end.saturating_sub(part.start)).sum())
     }
 
     fn available(&self) -> usize {

@@ -62,20 +62,13 @@ impl Map<'_> {
         reversed
     }
 
-    /// Leaves out the highest `count` frames in a row among `mapped` that have so many `beneath` them,
-    /// and returns their address.
+    /// Leaves out the highest `count` frames in a row among `mapped`, and returns their address.
     #[inline(never)] // Its stack and that of a search then do not add up.
-    pub(super) fn set_tables_aside(
-        &mut self,
-        count: u64,
-        beneath: u64,
-        mapped: Range<u64>,
-    ) -> Option<u64> {
+    pub(super) fn set_tables_aside(&mut self, count: u64, mapped: Range<u64>) -> Option<u64> {
+        // At least one frame must be left beneath the tables, so that there is a span in which to
+        // record where they are.
         let parts = self.stretches().map(|frames| overlap(&frames, &mapped));
-        let end = parts
-            .filter(|it| it.end >= it.start + beneath + count)
-            .last()?
-            .end;
+        let end = parts.filter(|it| it.end > it.start + count).last()?.end;
         self.tables = (end - count) << self.size.shift()..end << self.size.shift();
         Some(self.tables.start)
     }

@@ -25,14 +25,24 @@ pub(super) const NESTED_STACK: usize = 64 << 10;
 /// Spins between two calls of [`Platform::relax`].
 const SPINS: u32 = 64;
 
-/// The low bits of a lock's record of its holder, which are for the CPU. The rest are its stack's.
-const CPU_BITS: usize = 0xfff;
+/// The low bits of a lock's record of its holder, which say where its stack is. The rest are for its CPU:
+/// on 64 bits, enough for any APIC id or MPIDR.
+const STACK_BITS: u32 = 20;
+
+/// Stacks are told apart in steps of this many bytes.
+const STACK_STEP: usize = 4096;
+
+/// `steps`, in the bits that a record has for it.
+#[inline(always)]
+const fn stack_part(steps: usize) -> usize {
+    steps % (1 << STACK_BITS)
+}
 
 /// What a lock records of the caller, on `cpu`. It is never 0.
 #[inline(always)]
 fn holder(cpu: Option<usize>) -> usize {
-    cpu.map_or(2, |cpu| {
-        (cpu << 1 | 1) & CPU_BITS | stack_address() & !CPU_BITS
+    cpu.map_or(1, |cpu| {
+        (cpu << 1 | 1) << STACK_BITS | stack_part(stack_address() / STACK_STEP)
     })
 }
 
@@ -49,8 +59,9 @@ impl Suspects {
     /// Whether the holder with this `record`, if that is not 0, is one of them.
     #[inline(always)]
     pub(crate) fn include(self, record: usize) -> bool {
-        let is_near = || (record | CPU_BITS).wrapping_sub(stack_address()) <= NESTED_STACK;
-        record & CPU_BITS == (self.cpu << 1 | 1) & CPU_BITS && (!self.on_this_stack || is_near())
+        let apart = || stack_part(record.wrapping_sub(stack_address() / STACK_STEP));
+        (record ^ holder(Some(self.cpu))) >> STACK_BITS == 0
+            && (!self.on_this_stack || apart() <= NESTED_STACK / STACK_STEP)
     }
 }
 
@@ -300,5 +311,21 @@ impl<T, P: Platform, F> Drop for Locked<'_, T, P, F> {
     fn drop(&mut self) {
         // SAFETY: this `Locked` took the lock, and only its drop opens it.
         unsafe { self.lock.raw.unlock() }
+    }
+}
+
+#[cfg(all(test, not(loom), target_pointer_width = "64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_whose_numbers_differ_in_any_field_of_an_mpidr_are_told_apart() {
+        let numbers = [0, 1, 1 << 8, 1 << 16, 1 << 32];
+        for (cpu, other) in numbers.into_iter().flat_map(|a| numbers.map(|b| (a, b))) {
+            let on_this_stack = false;
+            let suspects = Suspects { cpu, on_this_stack };
+            assert_eq!(suspects.include(holder(Some(other))), cpu == other);
+            assert!(!suspects.include(0) && !suspects.include(holder(None)));
+        }
     }
 }

@@ -97,6 +97,14 @@ fn a_repeated_free_is_reported_where_a_zone_sets_items_aside() {
         free();
         assert_reported(FaultKind::DoubleFree, "aside", item.as_ptr(), free);
     }
+    let (zone, mut foreign) = (ZoneConfig::new("aside", 64).flags(kept), 0_u128);
+    let (zone, foreign) = (
+        Zone::new(heap(1 << 20), zone),
+        NonNull::from(&mut foreign).cast(),
+    );
+    uma_zalloc(&zone, AllocFlags::empty()).unwrap();
+    let free = || unsafe { uma_zfree(&zone, foreign) };
+    assert_reported(FaultKind::ForeignPointer, "aside", foreign.as_ptr(), free);
 }
 
 /// Heaps whose items come from slabs, from rows of blocks, and straight from the free ranges.

@@ -449,7 +449,7 @@ fn a_task_that_stops_in_a_drop_holds_up_no_other_on_its_cpu() {
 }
 
 #[test]
-fn a_stalled_reader_leaves_room_however_items_are_padded() {
+fn a_stalled_reader_leaves_room_unless_a_limit_says_how_much() {
     let heap = dirty_heap_of::<Portable>(MIB);
     let zone = SmrZone::<_, _>::with_config(heap, ZoneConfig::of::<u64>("padded").align(256));
     let (cell, _reader) = (SmrCell::new(&zone), zone.enter());
@@ -460,4 +460,10 @@ fn a_stalled_reader_leaves_room_however_items_are_padded() {
         }
     };
     assert!(error == AllocError::HeldByReaders && serves(heap, 256 << 10));
+    // With a limit, that is the bound.
+    zone.set_limit(Some(3000)).unwrap();
+    while let Ok(value) = zone.alloc(2) {
+        cell.replace(value);
+    }
+    assert_eq!(zone.stats().used, 3000);
 }

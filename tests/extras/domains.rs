@@ -225,6 +225,19 @@ fn a_block_grows_at_home_while_it_can_and_then_where_it_may() {
 }
 
 #[test]
+fn a_block_grows_in_a_kept_domain_even_if_that_has_to_reclaim() {
+    let set = set_of::<Tasks, 2>(MIB);
+    set.set_home(1, 0).and(set.keep(1)).unwrap();
+    let block = set.try_alloc(SMALL, Only(1), AllocFlags::empty()).unwrap();
+    let zone = umalloc::TypedZone::new(set.domain(1), "idle");
+    zone.prealloc(900).unwrap();
+    drop(zone.alloc([0_u8; 1000]));
+    // SAFETY: the block is live, with this layout.
+    let grown = unsafe { set.realloc(block.as_ptr(), SMALL, 500_000) };
+    assert_eq!(set.domain_of(grown), Some(1));
+}
+
+#[test]
 fn a_waiting_request_takes_what_any_of_its_domains_gets() {
     static SET: Domains<Tasks, 2> = Domains::new();
     let take = || SET.try_alloc(HUGE, Prefer(0), AllocFlags::WAIT);

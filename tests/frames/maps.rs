@@ -190,13 +190,13 @@ fn maps_of_one_frame_use_earlier_tables_and_then_earlier_frames() {
     let tables = rig.used();
     assert!((1..=200 * 640 / FRAME).contains(&tables), "{tables}");
     assert_eq!(rig.take_all().len() as u64, first + 200 - tables);
-    // With no frame left for tables, one of the new ones holds those of the next few.
-    let gained = (1..200).step_by(2).map(|n| {
-        let added = add(n * FRAME..(n + 1) * FRAME).unwrap();
-        assert_eq!(rig.take_all().len() as u64, added);
-        added
+    // With no frame left for tables, the last of the room runs out.
+    let refused = (1..400).step_by(2).find_map(|n| {
+        let added = add(n * FRAME..(n + 1) * FRAME);
+        assert_eq!(rig.take_all().len(), added.is_ok().into());
+        added.err()
     });
-    assert!((80..100).contains(&gained.sum::<u64>()));
+    assert!(matches!(refused, Some(FrameError::NoRoomForTables(_))));
 }
 
 #[test]

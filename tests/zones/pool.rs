@@ -1,7 +1,7 @@
 //! Pools, whose objects stay constructed.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use umalloc::init::{self, Init};
 use umalloc::{
@@ -150,4 +150,32 @@ fn large_objects_are_built_in_place() {
     let thread = std::thread::Builder::new().stack_size(64 << 10);
     let last = thread.spawn(move || pool.get().unwrap().words[65_535]);
     assert_eq!(last.unwrap().join().unwrap(), 0xcc);
+}
+
+#[test]
+fn an_object_counts_against_the_limit_until_it_has_been_dropped() {
+    /// Asks for another object as it is dropped, as another CPU might just then.
+    struct Only;
+
+    impl Pooled for Only {
+        fn create() -> Result<impl Init<Self>, HookError> {
+            Ok(Self)
+        }
+    }
+
+    impl Drop for Only {
+        fn drop(&mut self) {
+            ANSWER.set(POOL.get_with_flags(AllocFlags::NO_RECLAIM).err());
+        }
+    }
+
+    thread_local!(static ANSWER: Cell<Option<AllocError>> = const { Cell::new(None) });
+    static POOL: LazyLock<Pool<Only, &Heap>> = LazyLock::new(|| {
+        Pool::with_config(heap_of(1 << 20), ZoneConfig::of::<Only>("only").limit(1))
+    });
+    for _ in 0..2 {
+        drop(POOL.get().unwrap());
+        POOL.reclaim(Reclaim::DrainCpu);
+        assert_eq!(ANSWER.take(), Some(AllocError::LimitReached));
+    }
 }

@@ -34,6 +34,9 @@ fn wait_sleeps_until_another_cpu_frees_an_item() {
             assert_eq!(refusal(&zone, AllocFlags::WAIT), None);
         });
         assert!(SLEEPS.get() >= enough);
+        // The last that `take_all` made was refused, and the one that waited counts once.
+        let requests = cfg!(feature = "count-requests").then_some(items.len() + 3);
+        assert_eq!(zone.stats().requests, requests);
     }
 }
 

@@ -62,6 +62,7 @@ impl Arena {
 
     /// Whether a block of `layout`, whose size is whole quanta, could be had if everything were freed,
     /// and `others` bytes besides.
+    #[inline(never)] // Its frame would lie on the stack under every step of a shortage.
     pub(crate) fn could_ever_hold<P: Platform>(
         &self,
         layout: Layout,

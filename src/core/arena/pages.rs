@@ -72,30 +72,42 @@ impl Arena {
         }
     }
 
-    /// Borrows the runs that are too short for a block of `len` bytes, but may hold it together with
-    /// the free ranges that they touch. Giving pages back leaves less than a page of such a range on
-    /// either side.
+    /// Borrows a run of free pages that holds `block` together with the free ranges that it touches, and
+    /// says whether it did. Giving pages back leaves such ranges, of less than a page.
     #[inline(never)]
-    pub(crate) fn borrow_gaps<P: Platform>(&self, pages: &dyn Pages, len: usize) {
+    pub(crate) fn borrow_gap<P: Platform>(&self, pages: &dyn Pages, block: Layout) -> bool {
         let (page, mut cursor) = (pages.page_size(), Cursor::new(QUANTUM));
         let is_edge = |at: &usize| at & (page - 1) == 0;
         let at_edge = &mut |range: Free| is_edge(&range.start) || is_edge(&range.end());
         // Bounded, since others may keep freeing.
         for _ in 0..self.free.get() / QUANTUM {
-            let Some((held, range)) = self.pick_next::<P>(&mut cursor, None, at_edge) else {
+            let Some(range) = self
+                .pick_next::<P>(&mut cursor, None, at_edge)
+                .map(|it| it.1)
+            else {
                 break;
             };
-            drop(held);
-            for at in [range.start.wrapping_sub(page), range.end()]
-                .into_iter()
+            let holds = |run: Range<usize>| {
+                let end = self
+                    .lock::<P>()
+                    .range_at(run.end)
+                    .map_or(run.end, Free::end);
+                let start = run.start.min(range.start);
+                let len = end - start;
+                Free { start, len }
+                    .place(block.size(), block.align())
+                    .is_some()
+            };
+            let beside = [range.start.wrapping_sub(page), range.end()].into_iter();
+            if let Some(run) = beside
                 .filter(is_edge)
+                .find_map(|at| pages.lend_around(at, &holds))
             {
-                if let Some(run) = pages.lend_around(at, len.saturating_sub(2 * page)) {
-                    // SAFETY: the run has just been lent. If it cannot be added, it goes back.
-                    _ = unsafe { self.add_run::<P>(pages, run) };
-                }
+                // SAFETY: the run has just been lent.
+                return unsafe { self.add_run::<P>(pages, run) }.is_ok();
             }
         }
+        false
     }
 
     /// Frees `run` into the ranges. If there are no pages for the map of some, those go back.

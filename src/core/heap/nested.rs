@@ -38,9 +38,9 @@ pub(super) fn is_nested<P: Platform>(flags: AllocFlags, holds: impl Fn(Suspects)
     P::cpu().is_some_and(|cpu| holds(anyone_on(cpu)) && stays_held::<P>(cpu, flags, &holds))
 }
 
-/// The rest of [`is_nested`]. A CPU number may be stale, or on the hinted guard shared. The holder is
-/// then someone else, who will let go. A request that must not fail for that waits long, unless the
-/// holder is plainly its own caller.
+/// The rest of [`is_nested`]. A caller that has moved to another CPU since it asked has interrupted
+/// nobody. And on the hinted guard CPUs may share a number, so the holder may be someone else, who will
+/// let go. A request that must not fail for that waits long, unless the holder is plainly its own caller.
 #[cold]
 #[inline(never)]
 fn stays_held<P: Platform>(
@@ -48,7 +48,7 @@ fn stays_held<P: Platform>(
     flags: AllocFlags,
     holds: &dyn Fn(Suspects) -> bool,
 ) -> bool {
-    let (on_this_stack, anyone) = (true, &|| holds(anyone_on(cpu)));
+    let (on_this_stack, anyone) = (true, &|| P::cpu() == Some(cpu) && holds(anyone_on(cpu)));
     spin_while::<P>(SHORT_WATCH, anyone)
         && (!flags.may_reclaim()
             || holds(Suspects { cpu, on_this_stack })
@@ -132,7 +132,7 @@ impl<P: Platform, S: Source> Core<P, S> {
             && unsafe { self.defer(item, record) }
     }
 
-    /// The rest of [`Core::defers`], for a free that is nested.
+    /// The rest of [`Core::defers`], for a free that seems to be nested.
     ///
     /// # Safety
     ///
@@ -144,6 +144,9 @@ impl<P: Platform, S: Source> Core<P, S> {
             if self.is_miss_nested(AllocFlags::empty(), Some(record)) {
                 BadFree(FaultKind::NestedFree, item.addr().get()).report::<P>(record.config.name);
             }
+            return false;
+        }
+        if !self.is_miss_nested(AllocFlags::NO_RECLAIM, record) {
             return false;
         }
         let list: &Deferred = record.map_or(&self.supply.deferred, |record| &record.deferred);

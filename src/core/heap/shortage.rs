@@ -92,7 +92,7 @@ impl LowMemory {
         if (!arena.is_nearly_spent() && attempt()) || (!has_pages && borrow(attempt)) {
             return;
         }
-        let (mut next_hook, mut most_room) = (0, None);
+        let (mut next_hook, mut calls, mut most_room) = (0, 0, 0);
         loop {
             caches.empty_all();
             if attempt() {
@@ -121,34 +121,37 @@ impl LowMemory {
             // long as it makes room, unless no amount would do.
             let room =
                 (source.pages()).map_or(0, |it| it.available().saturating_add(arena.available()));
-            let repeats = has_pages
-                && most_room.is_some_and(|most| room > most)
-                && (!borrows || arena.could_ever_hold::<P>(need.block, 0, source));
-            if let Some(pages) = source.pages()
-                && lends
-                && !repeats
-                && need.block.size() <= room
+            let is_hopeless = || borrows && !arena.could_ever_hold::<P>(need.block, 0, source);
+            if calls > 0 && (!has_pages || room <= most_room || is_hopeless()) {
+                (next_hook, calls) = (next_hook + 1, 0);
+            }
+            most_room = most_room.max(room);
+            while let Some(pages) = source.pages().filter(|_| lends && calls == 0)
+                && arena.borrow_gap::<P>(pages, need.block)
             {
-                arena.borrow_gaps::<P>(pages, need.block.size());
                 if attempt() {
                     return;
                 }
-                arena.give_back::<P, S>(source, false);
             }
-            // Last, the kernel gives up something that it would rather have kept.
-            next_hook += usize::from(most_room.is_some() && !repeats);
-            most_room = most_room.max(Some(room));
-            if !self.run::<P>(next_hook, need) || attempt() || (has_pages && borrow(attempt)) {
+            // Last, the kernel gives up something that it would rather have kept. A round costs more than
+            // a call does, so it comes after ever more of them.
+            let times = 1 + calls / 4;
+            calls += times;
+            if !self.run::<P>(next_hook, times, need) || attempt() || (has_pages && borrow(attempt))
+            {
                 return;
             }
         }
     }
 
-    /// Runs the `nth` hook, if there is one and the caller is in none, and says whether it did.
+    /// Runs the `nth` hook so many `times`, if there is one and the caller is in none, and says whether it did.
     #[inline(never)] // Its frame would lie on the stack under every other step too.
-    fn run<P: Platform>(&self, nth: usize, need: &Need) -> bool {
+    fn run<P: Platform>(&self, nth: usize, times: usize, need: &Need) -> bool {
         let hook = self.hooks.lock::<P>().get(nth).copied().flatten();
-        hook.is_some_and(|hook| self.calls.run::<P>(|| hook(need.block)))
+        hook.is_some_and(|hook| {
+            self.calls
+                .run::<P>(|| (0..times).for_each(|_| hook(need.block)))
+        })
     }
 }
 

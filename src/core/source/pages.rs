@@ -26,8 +26,9 @@ pub unsafe trait Pages {
     /// Says why it cannot.
     fn lend(&self, layout: Layout, most: usize) -> Result<Range<usize>, SourceError>;
 
-    /// Lends the whole free run that has the page at `at`, if there is one of at least `shortest` bytes.
-    fn lend_around(&self, at: usize, shortest: usize) -> Option<Range<usize>>;
+    /// Lends the whole free run that has the page at `at`, if there is one and it `suits`. That is
+    /// asked with no lock held.
+    fn lend_around(&self, at: usize, suits: &dyn Fn(Range<usize>) -> bool) -> Option<Range<usize>>;
 
     /// Whether it could lend a run for `layout` if everything were freed.
     fn could_lend(&self, layout: Layout) -> bool;
@@ -45,7 +46,7 @@ pub unsafe trait Pages {
     /// Whether one of `who` holds its lock.
     fn is_held_by(&self, who: Suspects) -> bool;
 
-    /// The bytes that it manages.
+    /// The most bytes that it could lend.
     fn total(&self) -> usize;
 
     /// The bytes that are free.

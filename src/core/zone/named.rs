@@ -45,6 +45,12 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         self.record.config.name
     }
 
+    /// Counts a request that missed, if the feature is on.
+    #[inline]
+    pub(crate) fn count_request(&self) {
+        self.record.depot.count_requests::<P>(1);
+    }
+
     /// Counts a request that failed.
     pub(crate) fn count_failure(&self) {
         sync::add::<P>(&self.record.failures, 1);
@@ -97,7 +103,6 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Serves a request that missed: from this CPU's bucket, the depot, or else its supply.
     #[inline(never)]
     pub(crate) fn alloc(&self, flags: AllocFlags) -> Result<Item, AllocError> {
-        self.record.depot.count_requests::<P>(1);
         let mut vacant = 1;
         let note_room = |places: &mut [Place]| {
             vacant = places.len();
@@ -136,13 +141,17 @@ impl<'a, P: Platform> NamedZone<'a, P> {
                 // SAFETY: the depot has written it.
                 return Ok(unsafe { places[0].assume_init() });
             }
+            let room = limit.saturating_sub(items + record.leaving.get());
+            if room == 0 {
+                return Err(AllocError::LimitReached);
+            }
             // A zone imports at most half as many again as it has.
             let wanted = if is_hurried {
                 1
             } else {
                 places.len().min(items / 2)
             };
-            let wanted = wanted.clamp(1, limit - items);
+            let wanted = wanted.clamp(1, room);
             record.items.add(wanted);
             record.depot.claimed.add(wanted - 1);
             wanted
@@ -161,7 +170,8 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             if wanted > 1 || items.is_empty() {
                 let _depot = record.depot.lock::<P>(self.cpus());
                 record.depot.claimed.sub(wanted - 1);
-                record.items.sub(wanted - items.len().min(1) - kept);
+                record.items.sub(wanted - items.len());
+                self.count_leaving(extra.len() - kept);
             }
             self.release(&extra[..extra.len() - kept]);
         }
@@ -207,8 +217,15 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Stops counting `count` items that the caller is about to release.
     pub(crate) fn uncount(&self, count: usize) {
         let _depot = self.record.depot.lock::<P>(self.cpus());
+        self.count_leaving(count);
+    }
+
+    /// The same, for a caller that holds the depot's lock. They count against the limit until then.
+    fn count_leaving(&self, count: usize) {
+        let record = self.record;
         // After a bad free, which the keg is about to report, there may be fewer.
-        (self.record.items).set(self.record.items.get().saturating_sub(count));
+        record.items.set(record.items.get().saturating_sub(count));
+        record.leaving.add(if record.has_hooks { count } else { 0 });
     }
 
     /// Releases up to `most` items from its depot.
@@ -221,7 +238,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             && let count @ 1.. = depot.take(&mut items[..left.min(HANDFUL)])
         {
             // Both counts change at once, so that a zone being destroyed never sees these as in use.
-            record.items.set(record.items.get().saturating_sub(count));
+            self.count_leaving(count);
             drop(depot);
             left -= count;
             // SAFETY: the depot has written that many, and given them up.
@@ -239,7 +256,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         // The list and the count change at once, as in `drain`.
         let depot = record.depot.lock::<P>(self.cpus());
         let items = record.deferred.take::<P>();
-        (record.items).set(record.items.get().saturating_sub(items.clone().count()));
+        self.count_leaving(items.clone().count());
         drop(depot);
         // SAFETY: each was a live item of this zone, and was given up to the list.
         items.for_each(|item| unsafe { self.release(&[item]) });
@@ -263,7 +280,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         };
         loop {
             self.flush(Reach::Others);
-            let is_settled = self.record.depot.claimed.get() == 0;
+            let is_settled = self.record.depot.claimed.get() == 0 && self.record.leaving.get() == 0;
             match self.take_one(flags) {
                 Err(AllocError::LimitReached) if !is_settled && looks > 0 => looks -= 1,
                 result => return result,

@@ -28,13 +28,15 @@ pub(crate) type Watcher = Option<NonNull<dyn LimitWatcher>>;
 
 /// The state of a named zone. Its block also holds the hooks, and any arena of its own.
 pub(crate) struct Record {
-    /// Its depot, whose lock also guards `items`, `limit`, `max_cached` and `at_limit`.
+    /// Its depot, whose lock also guards `items`, `leaving`, `limit`, `max_cached` and `at_limit`.
     pub(crate) depot: Depot,
     /// What its keg has set aside, with `init` done. Its lock also guards `reserve`, `made` and `stocking`.
     pub(crate) stock: Stock,
     /// The items that it has imported: those in use, and those cached.
     pub(crate) items: Gauge,
-    /// The most of those.
+    /// The items that have left those, but whose hooks have yet to run.
+    pub(super) leaving: Gauge,
+    /// The most of both together.
     pub(crate) limit: Gauge,
     /// The most that are cached.
     pub(crate) max_cached: Gauge,
@@ -133,6 +135,7 @@ impl Record {
                 depot: Depot::new(),
                 stock: Stock::new(),
                 items: Gauge::new(0),
+                leaving: Gauge::new(0),
                 limit: Gauge::new(config.max_items),
                 max_cached: Gauge::new(if no_buckets { 0 } else { config.max_cached }),
                 at_limit: Gauge::new(0),

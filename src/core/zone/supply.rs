@@ -115,7 +115,7 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         }
     }
 
-    /// Sends `items` out of the zone, which no longer counts them.
+    /// Sends `items` out of the zone, which has counted them as leaving.
     ///
     /// # Safety
     ///
@@ -125,6 +125,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
         unsafe {
             end::<P>(self.second_life(), items);
             self.give_back(items);
+        }
+        if self.record.has_hooks && !items.is_empty() {
+            let _depot = self.record.depot.lock::<P>(self.cpus());
+            self.record.leaving.sub(items.len());
         }
     }
 
@@ -276,10 +280,21 @@ impl<'a, P: Platform> NamedZone<'a, P> {
             match self.record.callbacks().store() {
                 _ if items.is_empty() => {}
                 Some(store) => no_unwind(|| store.release(items)),
+                // The keg reports what the stock would take unseen.
+                None if most > owner.stock.len() && !self.are_lent(items) => self.free_raw(items),
                 None => self
                     .unmake(&items[..items.len() - owner.stock.put::<P>(self.cpus(), items, most)]),
             }
         }
+    }
+
+    /// Whether each of `items` is one that its keg has lent.
+    #[inline(never)]
+    fn are_lent(&self, items: &[Item]) -> bool {
+        let (mut held, shape) = (self.arena().lock::<P>(), self.record.shape());
+        items
+            .iter()
+            .all(|item| held.is_lent(item.addr().get(), shape))
     }
 
     /// Undoes [`NamedZone::make`].

@@ -202,7 +202,8 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Doma
 /// A set of domains with a [`Placement`], from [`Domains::placed`].
 ///
 /// It is a `GlobalAlloc`, and with one of the `Allocator` features an `Allocator`. A block that is
-/// resized stays in its domain while that has room, and is otherwise placed anew.
+/// resized stays in its domain while that has room, and is otherwise placed anew. Only a kept domain
+/// reclaims before the others have been tried.
 pub struct Placed<'d, P: Platform, const N: usize, const CPUS: usize = 32> {
     set: &'d Domains<P, N, CPUS>,
     placement: Placement,
@@ -235,6 +236,8 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let owner = self.set.owner(block);
+        let domain = self.set.heaps.iter().position(|heap| ptr::eq(heap, owner));
+        let is_kept = domain.is_some_and(|domain| self.set.check_not_kept(domain).is_err());
         // SAFETY: the caller promises a live block with this layout, and a new size that makes a
         // valid layout and is not 0. The block came from `owner`, and stays live if that cannot
         // resize it. `moved` is then a separate block, and both have at least the smaller size.
@@ -242,7 +245,9 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
             let live = NonNull::new_unchecked(block);
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
             for flags in [AllocFlags::NO_RECLAIM, AllocFlags::empty()] {
-                if let Some(resized) = owner.realloc_now(live, layout, new, flags) {
+                // No other domain stands in for a kept one, so that reclaims at once.
+                let at_home = if is_kept { AllocFlags::empty() } else { flags };
+                if let Some(resized) = owner.realloc_now(live, layout, new, at_home) {
                     return resized.as_ptr();
                 }
                 let moved = self.block(new, flags);

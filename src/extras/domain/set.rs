@@ -267,7 +267,7 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
     }
 
     /// Checks that `domain` exists, and may serve requests that do not name it.
-    fn check_not_kept(&self, domain: usize) -> Result<(), DomainError> {
+    pub(super) fn check_not_kept(&self, domain: usize) -> Result<(), DomainError> {
         if self.rules(domain)?.kept.load(Relaxed) {
             return Err(DomainError::Kept(domain));
         }

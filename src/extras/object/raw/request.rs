@@ -188,8 +188,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             }
             take(&zone)
         };
-        self.until_served(1, flags, attempt)
-            .inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
+        let result = self.until_served(1, flags, attempt);
+        self.named().iter().for_each(NamedZone::count_request);
+        result.inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
     }
 
     /// [`until_served`], for `attempt`s at so many `items` of this zone.
@@ -202,6 +203,11 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
     ) -> Result<R, AllocError> {
         let (heaps, name) = ([self.heap.core()], self.config.name);
         until_served(heaps, flags, name, || self.could_have(items), attempt)
+    }
+
+    /// Whether it has a limit.
+    pub(crate) fn has_limit(&self) -> bool {
+        (self.named()).map_or(self.config.max_items, |zone| zone.record.limit.get()) != usize::MAX
     }
 
     /// Whether its limit and its memory would allow so many `items`, if all else were freed.

@@ -51,10 +51,10 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
 
     /// Frees up to `most` of the items that no reader holds back, and says whether there were any.
     ///
-    /// Inside another sweep it leaves them to that one. Otherwise a list whose nodes each retire the
-    /// next would be freed by a recursion as deep as it is long. But a sweep that has the caller's
-    /// number may also be another task's, which has been preempted. So the caller then goes by its
-    /// stack, and frees enough to keep pace with what it retires.
+    /// A sweep in progress that has the caller's number may be the one that called it, or another task's
+    /// that has been preempted. The caller then goes by its stack, and frees only enough to keep pace
+    /// with what it retires. If that is taken too, it frees none. Otherwise a list whose nodes each
+    /// retire the next would be freed by a recursion as deep as it is long.
     fn sweep(&self, most: usize) -> bool {
         let (limbo, join) = (self.limbo, Sweeper::<H::Platform>::join);
         let place = || local::place::<H::Platform>(usize::MAX);
@@ -89,7 +89,8 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
     }
 
     /// Whether the retired items take so much that the zone should not grow: more than the heap has
-    /// left. Then readers that never leave starve this zone's writers, and not everyone.
+    /// left. Then readers that never leave starve this zone's writers, and not everyone. A zone with a
+    /// limit or a source of its own is bounded by that instead.
     fn is_hoarding(&self) -> bool {
         let (zone, arena) = (self.zone, self.zone.heap.core().arena());
         let retired = self.limbo.len() * padded(zone.config.stride());
@@ -97,6 +98,7 @@ impl<H: HeapRef, L: Hooks, const CPUS: usize> Writer<'_, H, L, CPUS> {
         retired > 0
             && retired > arena.room().max(arena.total.get() / ALLOWED_PART)
             && zone.config.source.is_none()
+            && !zone.has_limit()
     }
 
     /// Waits for readers until no item is left waiting, not even one that has been retired meanwhile.
