@@ -38,7 +38,7 @@ pub(crate) use bucket::{Bucket, SlotAt, pinned, pop, push, slot_offset};
     feature = "nightly"
 ))]
 pub(crate) use heap::allocator;
-pub(crate) use heap::{Backing, Borrower, Core, is_shortage, until_served};
+pub(crate) use heap::{Backing, Borrower, Core, is_shortage, until_served, wait};
 pub(crate) use region::{padded, widened};
 pub(crate) use report::{Bytes, Canvas, Part, Subject};
 pub(crate) use zone::{AsStore, NamedZone, Plugged, Record};

@@ -247,23 +247,31 @@ impl Arena {
     /// that are about as long as those that it borrows.
     #[inline(never)]
     pub(crate) fn give_back<P: Platform, S: Source + ?Sized>(&self, source: &S, only_idle: bool) {
-        let policy = Policy::of(source);
         match source.pages() {
-            _ if !policy.lends || !self.has_chunks() => {}
-            Some(pages) if only_idle => self.give_back_pages::<P>(pages, self.step(&policy) / 2),
+            _ if !self.has_chunks() => {}
+            Some(pages) if only_idle => self.give_back_pages::<P>(pages, self.idle_len(source)),
             Some(pages) => self.give_back_pages::<P>(pages, 0),
-            None => self.give_back_chunks::<P, S>(source, policy.reenters, only_idle),
+            None => self.give_back_chunks::<P, S>(source, only_idle),
         }
     }
 
-    /// [`Arena::give_back`], for a source of chunks that `reenters` the heap or does not.
+    /// The shortest run of pages that a trim gives back to `source`.
+    #[inline(never)] // With a policy on its stack, `give_back` would make no tail calls.
+    fn idle_len(&self, source: &(impl Source + ?Sized)) -> usize {
+        self.step(&Policy::of(source)) / 2
+    }
+
+    /// [`Arena::give_back`], for a source of chunks.
     #[inline(never)] // Its frame would lie on the stack under the giving back of pages too.
-    fn give_back_chunks<P: Platform, S: Source + ?Sized>(
-        &self,
-        source: &S,
-        reenters: bool,
-        only_idle: bool,
-    ) {
+    fn give_back_chunks<P: Platform, S: Source + ?Sized>(&self, source: &S, only_idle: bool) {
+        let Policy {
+            lends: true,
+            reenters,
+            ..
+        } = Policy::of(source)
+        else {
+            return;
+        };
         // Not `for_each_region`, whose reference would outlive a chunk.
         let mut from = Some(0);
         self.source_calls.run_if::<P>(reenters, || {

@@ -7,7 +7,8 @@ use core::ptr::{self, NonNull};
 
 use super::global::raw;
 use super::nested::is_nested;
-use super::shortage::{Awaited, Supply, keeping};
+use super::shortage::{Supply, keeping};
+use super::wait::{Awaited, wait};
 use super::{Reclaim, until_served};
 use crate::core::arena::{Arena, Found, Item, Need};
 use crate::core::region::{padded, pointer, widened};
@@ -110,7 +111,8 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             Layout::from_size_align(bare_len(layout.size()), layout.align())
                 .is_ok_and(|it| self.arena.could_ever_hold::<P>(it, 0, &self.supply.source))
         };
-        until_served([self], flags, Fault::HEAP, could_succeed, attempt)
+        let pause = |is_first| wait([self], flags, Fault::HEAP, &could_succeed, is_first);
+        until_served(flags, pause, attempt)
     }
 
     /// Frees `block` without its layout.

@@ -12,7 +12,7 @@ use crate::core::region::widened;
 use crate::core::size_class::{self, MAX_SIZE, QUANTUM, SizeClass, TABLE_SIZE};
 use crate::core::source::{Policy, Source};
 use crate::core::zone::{AllocError, AllocFlags};
-use crate::platform::{Fault, Platform, asan};
+use crate::platform::{Platform, asan};
 
 /// The unit of [`SLOTS`].
 const UNIT: usize = align_of::<Bucket>();
@@ -159,8 +159,8 @@ impl<P: Platform, S: Source, const CPUS: usize> HeapOn<P, S, CPUS> {
         flags: AllocFlags,
         site: Site,
     ) -> Result<Item, AllocError> {
-        let could_succeed = || self.core().could_ever_serve(layout);
-        until_served([self.core()], flags, Fault::HEAP, could_succeed, |_| {
+        let pause = |is_first| self.core().wait_for(layout, flags, is_first);
+        until_served(flags, pause, |_| {
             let block = if debug::ON {
                 self.core().alloc_framed(layout, flags, site)
             } else {

@@ -16,6 +16,7 @@ mod memory;
 mod nested;
 mod reclaim;
 mod shortage;
+mod wait;
 
 use core::fmt;
 use core::marker::PhantomData;
@@ -27,8 +28,9 @@ pub(crate) use heap_ref::Backing;
 pub use heap_ref::HeapRef;
 pub use memory::Byte;
 pub use reclaim::Reclaim;
+pub(crate) use shortage::Borrower;
 pub use shortage::TooManyHooks;
-pub(crate) use shortage::{Borrower, is_shortage, until_served};
+pub(crate) use wait::{is_shortage, until_served, wait};
 
 use super::arena::Arena;
 use super::bucket::Reach;

@@ -1,17 +1,16 @@
-//! The shortage: what a request does before it fails, and how it waits.
+//! The shortage: what a request does before it fails.
 
 use core::alloc::Layout;
 use core::fmt;
 
-use super::{Core, HeapOn, Reclaim, needed_len};
+use super::{Core, HeapOn, Reclaim};
 use crate::core::arena::{Arena, Need};
-use crate::core::bucket::Reach;
 use crate::core::size_class;
 use crate::core::source::{Claimable, Policy, Source};
-use crate::core::zone::{AllocError, AllocFlags, Deferred};
+use crate::core::zone::{AllocFlags, Deferred};
+use crate::platform::Platform;
 use crate::platform::callout::Callout;
 use crate::platform::lock::{Impatient, Lock, Suspects};
-use crate::platform::{Fault, FaultKind, Platform};
 
 /// A heap or a frame allocator has no room for another low-memory hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -267,14 +266,6 @@ impl<P: Platform, S: Source> Core<P, S> {
         result
     }
 
-    /// Whether a request for a block of `layout` could be served if everything were freed.
-    pub(crate) fn could_ever_serve(&self, layout: Layout) -> bool {
-        Layout::from_size_align(needed_len(layout), layout.align()).is_ok_and(|it| {
-            self.arena()
-                .could_ever_hold::<P>(it, 0, &self.supply.source)
-        })
-    }
-
     /// Tells the frame allocator, if that is the source, how much is free here. It is called before
     /// memory comes back, which is when there is least.
     #[inline(always)]
@@ -350,83 +341,4 @@ impl<P: Platform, S: Source, const CPUS: usize> Borrower for HeapOn<P, S, CPUS> 
             self.reclaim(Reclaim::Drain);
         }
     }
-}
-
-/// Whether a free could cure `error`.
-#[inline]
-pub(crate) fn is_shortage(error: AllocError) -> bool {
-    matches!(
-        error,
-        AllocError::OutOfMemory | AllocError::LimitReached | AllocError::HeldByReaders
-    )
-}
-
-/// What a request may wait for.
-pub(crate) trait Awaited<P> {
-    /// Whether the caller has interrupted the holder of one of its locks, and so must not wait.
-    fn is_interrupted(&self) -> bool;
-
-    /// Has every CPU flush its cache, and waits for that. Only a request that may sleep can.
-    fn flush_everyone(&self) {}
-}
-
-impl<P: Platform, S: Source> Awaited<P> for Core<P, S> {
-    fn is_interrupted(&self) -> bool {
-        !self.may_lock_any(AllocFlags::empty())
-    }
-
-    fn flush_everyone(&self) {
-        self.zones.caches.flush(None, Reach::Everyone);
-    }
-}
-
-/// The one loop for [`WAIT`](AllocFlags::WAIT): calls `attempt` until it succeeds, or only once if
-/// `flags` lack that. Each attempt gets `flags` without it.
-///
-/// The attempts use `heaps`. Unless one `could_succeed` if everything were freed, waiting would not
-/// help, and the error is returned. `zone` names the zone in the fault that is reported if the platform
-/// cannot wait.
-#[inline(always)]
-pub(crate) fn until_served<'a, P: Platform, H: Awaited<P> + ?Sized + 'a, R>(
-    heaps: impl IntoIterator<Item = &'a H> + Clone,
-    flags: AllocFlags,
-    zone: &'static str,
-    could_succeed: impl Fn() -> bool,
-    mut attempt: impl FnMut(AllocFlags) -> Result<R, AllocError>,
-) -> Result<R, AllocError> {
-    let mut has_flushed = false;
-    loop {
-        match attempt(flags - AllocFlags::WAIT) {
-            Err(error)
-                if flags.contains(AllocFlags::WAIT)
-                    && is_shortage(error)
-                    && wait(&heaps, flags, zone, &could_succeed, has_flushed) => {}
-            result => return result,
-        }
-        has_flushed = true;
-    }
-}
-
-/// What [`until_served`] does between two attempts. It says whether another is worth making.
-#[cold]
-#[inline(never)]
-fn wait<'a, P: Platform, H: Awaited<P> + ?Sized + 'a>(
-    heaps: &(impl IntoIterator<Item = &'a H> + Clone),
-    flags: AllocFlags,
-    zone: &'static str,
-    could_succeed: &dyn Fn() -> bool,
-    has_flushed: bool,
-) -> bool {
-    let heaps = || heaps.clone().into_iter();
-    if heaps().any(H::is_interrupted) || !could_succeed() {
-        return false;
-    }
-    // The first round does not sleep, since what idle pinned CPUs hold may be enough.
-    if has_flushed && !P::wait() {
-        P::fatal(&Fault::new(FaultKind::CannotWait, 0).in_zone(zone));
-    }
-    if flags.may_reclaim() {
-        heaps().for_each(H::flush_everyone);
-    }
-    true
 }

@@ -50,6 +50,9 @@ type Handful = [Place; HANDFUL];
 /// Such places, all vacant.
 pub(crate) const NO_ITEMS: Handful = [MaybeUninit::uninit(); HANDFUL];
 
+/// Fewer places, for a reclaim, which may be deep in a shortage's stack.
+const FEW_PLACES: [Place; HANDFUL / 2] = [MaybeUninit::uninit(); HANDFUL / 2];
+
 /// The items in the first `count` of `places`.
 ///
 /// # Safety

@@ -1,6 +1,6 @@
 //! A named zone's requests that miss, and its limits. Where its items come from is in `supply.rs`.
 
-use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, Record, Zones, written};
+use super::{AllocError, AllocFlags, FEW_PLACES, HANDFUL, NO_ITEMS, Record, Zones, written};
 use crate::core::arena::{BATCH, Item, Place};
 use crate::core::bucket::{Caching, MIN_DEPTH, Reach, Spilled};
 use crate::core::size_class::QUANTUM;
@@ -231,11 +231,11 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Releases up to `most` items from its depot.
     #[inline(never)]
     pub(crate) fn drain(&self, most: usize) {
-        let (record, mut items) = (self.record, NO_ITEMS);
+        let (record, mut items) = (self.record, FEW_PLACES);
         let mut left = most.min(record.depot.len.get());
         while left > 0
             && let mut depot = record.depot.lock::<P>(self.cpus())
-            && let count @ 1.. = depot.take(&mut items[..left.min(HANDFUL)])
+            && let count @ 1.. = depot.take(&mut items[..left.min(FEW_PLACES.len())])
         {
             // Both counts change at once, so that a zone being destroyed never sees these as in use.
             self.count_leaving(count);

@@ -5,7 +5,7 @@
 
 use core::ptr::NonNull;
 
-use super::{AllocError, AllocFlags, HANDFUL, NO_ITEMS, NamedZone, Record, ZoneFlags, Zones};
+use super::{AllocError, AllocFlags, FEW_PLACES, NamedZone, Record, ZoneFlags, Zones};
 use super::{free_to_keg, written};
 use crate::core::arena::{Arena, Item, Place};
 use crate::core::bucket::{Reach, Stock};
@@ -327,10 +327,10 @@ impl<'a, P: Platform> NamedZone<'a, P> {
     /// Unmakes the items of `stock` that are no reserve, and frees the nodes that it then does not need.
     #[inline(never)]
     pub(crate) fn unstock(&self, stock: &Stock) {
-        let (owner, mut items) = (self.owner(), NO_ITEMS);
+        let (owner, mut items) = (self.owner(), FEW_PLACES);
         let reserve = core::ptr::eq(stock, &owner.stock).then_some(&owner.reserve);
         // Bounded, since other CPUs may go on adding.
-        for _ in 0..stock.len().div_ceil(HANDFUL) {
+        for _ in 0..stock.len().div_ceil(FEW_PLACES.len()) {
             let count @ 1.. = stock.take::<P>(self.cpus(), &mut items, reserve) else {
                 break;
             };

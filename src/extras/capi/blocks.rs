@@ -9,7 +9,7 @@ use super::{Answer, Library, Refusal, request_flags};
 use crate::core::size_class::MAX_SIZE;
 use crate::core::source::Source;
 use crate::core::{AllocError, AllocFlags, block_len, debug, until_served};
-use crate::platform::{Fault, Platform};
+use crate::platform::Platform;
 
 /// The alignment of every block, however small: that of `max_align_t`.
 const ALIGN: usize = 16;
@@ -112,9 +112,8 @@ impl<P: Platform, S: Source, const CPUS: usize> Library<P, S, CPUS> {
             let resize = |flags| {
                 (self.heap.realloc_now(block, old, new, flags)).ok_or(AllocError::OutOfMemory)
             };
-            let (core, could_succeed) =
-                (self.heap.core(), || self.heap.core().could_ever_serve(new));
-            let resized = until_served([core], ours, Fault::HEAP, could_succeed, resize);
+            let pause = |is_first| self.heap.core().wait_for(new, ours, is_first);
+            let resized = until_served(ours, pause, resize);
             let resized = resized.or(Err(Refusal::Unserved))?;
             Ok(Self::zeroed(resized, size, old.size().min(size), flags))
         }

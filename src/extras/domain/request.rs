@@ -8,7 +8,7 @@ use super::set::{DomainError, Domains};
 use crate::HeapOn;
 use crate::core::debug::Site;
 use crate::core::source::NoSource;
-use crate::core::{AllocError, AllocFlags, is_shortage, until_served};
+use crate::core::{AllocError, AllocFlags, is_shortage, until_served, wait};
 use crate::platform::{Fault, FaultKind, Platform};
 
 /// Where a request looks for memory. It tries the first domain and then that one's
@@ -96,7 +96,8 @@ impl<P: Platform, const N: usize, const CPUS: usize> Domains<P, N, CPUS> {
         let order = iter::once(first).chain(self.fallbacks(first));
         let heaps = order.clone().map(|domain| self.heaps[domain].core());
         let could_succeed = || order.clone().any(&could_serve);
-        until_served(heaps, flags, name, could_succeed, |flags| {
+        let pause = |is_first| wait(heaps.clone(), flags, name, &could_succeed, is_first);
+        until_served(flags, pause, |flags| {
             let (quick, mut shortage) = (flags | AllocFlags::NO_RECLAIM, AllocError::OutOfMemory);
             for flags in iter::once(quick).chain((flags != quick).then_some(flags)) {
                 for domain in order.clone() {

@@ -10,7 +10,7 @@ use crate::core::debug::{self, Caller, Site};
 use crate::core::source::Source;
 use crate::core::{
     AllocError, AllocFlags, HeapRef, Hooks, NamedZone, Record, SlotAt, ZoneFlags, pop, push,
-    until_served, widened,
+    until_served, wait, widened,
 };
 use crate::platform::sync::Ordering;
 use crate::platform::{CACHE_LINE, Fault, FaultKind, Platform, asan};
@@ -189,7 +189,9 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
             take(&zone)
         };
         let result = self.until_served(1, flags, attempt);
-        self.named().iter().for_each(NamedZone::count_request);
+        if cfg!(feature = "count-requests") {
+            self.named().iter().for_each(NamedZone::count_request);
+        }
         result.inspect_err(|_| self.named().iter().for_each(NamedZone::count_failure))
     }
 
@@ -201,8 +203,19 @@ impl<H: HeapRef, L: Hooks> Zone<H, L> {
         flags: AllocFlags,
         attempt: impl FnMut(AllocFlags) -> Result<R, AllocError>,
     ) -> Result<R, AllocError> {
+        until_served(
+            flags,
+            |is_first| self.wait_for(items, flags, is_first),
+            attempt,
+        )
+    }
+
+    /// [`wait`], for such a request.
+    #[cold]
+    #[inline(never)]
+    fn wait_for(&self, items: usize, flags: AllocFlags, is_first: bool) -> bool {
         let (heaps, name) = ([self.heap.core()], self.config.name);
-        until_served(heaps, flags, name, || self.could_have(items), attempt)
+        wait(heaps, flags, name, &|| self.could_have(items), is_first)
     }
 
     /// Whether it has a limit.
