@@ -52,7 +52,7 @@ impl<P: Platform> Held<'_, P> {
 impl Arena {
     /// Borrows up to `step` bytes of pages, and at least those that hold `block`, and frees them into the
     /// ranges. The caller then tries its request again.
-    #[inline(always)] // Here and in the next three, so that only one frame lies on the stack under a loan.
+    #[inline]
     pub(super) fn borrow_pages<P: Platform>(
         &self,
         pages: &dyn Pages,
@@ -115,7 +115,7 @@ impl Arena {
     /// # Safety
     ///
     /// `pages` has lent it to the caller.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn add_run<P: Platform>(
         &self,
         pages: &dyn Pages,
@@ -151,7 +151,7 @@ impl Arena {
     /// # Safety
     ///
     /// `pages` has lent it to the caller, and it lies in `window`, which was found in this hold.
-    #[inline(always)]
+    #[inline(always)] // Here and in the next, so that one frame fewer lies on the stack under a loan.
     unsafe fn add_part<'a, P: Platform>(
         &'a self,
         mut held: Held<'a, P>,

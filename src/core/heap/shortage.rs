@@ -91,7 +91,7 @@ impl LowMemory {
         if (!arena.is_nearly_spent() && attempt()) || (!has_pages && borrow(attempt)) {
             return;
         }
-        let (mut next_hook, mut calls, mut most_room) = (0, 0, 0);
+        let (mut next_hook, mut rounds, mut most_room) = (0, 0, 0);
         loop {
             caches.empty_all();
             if attempt() {
@@ -121,11 +121,11 @@ impl LowMemory {
             let room =
                 (source.pages()).map_or(0, |it| it.available().saturating_add(arena.available()));
             let is_hopeless = || borrows && !arena.could_ever_hold::<P>(need.block, 0, source);
-            if calls > 0 && (!has_pages || room <= most_room || is_hopeless()) {
-                (next_hook, calls) = (next_hook + 1, 0);
+            if rounds > 0 && (!has_pages || room <= most_room || is_hopeless()) {
+                (next_hook, rounds) = (next_hook + 1, 0);
             }
             most_room = most_room.max(room);
-            while let Some(pages) = source.pages().filter(|_| lends && calls == 0)
+            while let Some(pages) = source.pages().filter(|_| lends && rounds == 0)
                 && arena.borrow_gap::<P>(pages, need.block)
             {
                 if attempt() {
@@ -134,8 +134,8 @@ impl LowMemory {
             }
             // Last, the kernel gives up something that it would rather have kept. A round costs more than
             // a call does, so it comes after ever more of them.
-            let times = 1 + calls / 4;
-            calls += times;
+            let times = 1 + rounds / 4;
+            rounds += 1;
             if !self.run::<P>(next_hook, times, need) || attempt() || (has_pages && borrow(attempt))
             {
                 return;

@@ -67,7 +67,7 @@ impl core::error::Error for ZoneError {}
 pub enum AllocError {
     /// No memory could be had.
     OutOfMemory,
-    /// The zone has its maximum of items, in use or in other pinned CPUs' caches.
+    /// The zone has its maximum of items, in use, in other pinned CPUs' caches, or in `init` or `fini`.
     LimitReached,
     /// An `init` hook failed.
     InitFailed,

@@ -47,7 +47,7 @@ impl<'d, P: Platform, const CPUS: usize> Domain<'d, P, CPUS> {
     }
 
     /// See [`HeapOn::on_low_memory`]. The hooks run only for a request that none of its domains has
-    /// room for.
+    /// room for, or to resize a block of a kept domain.
     pub fn on_low_memory(self, hook: fn(Layout)) -> Result<(), TooManyHooks> {
         self.heap.on_low_memory(hook)
     }

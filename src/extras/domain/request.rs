@@ -245,10 +245,10 @@ unsafe impl<P: Platform, const N: usize, const CPUS: usize> GlobalAlloc for Plac
         unsafe {
             let live = NonNull::new_unchecked(block);
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
-            for flags in [AllocFlags::NO_RECLAIM, AllocFlags::empty()] {
-                // No other domain stands in for a kept one, so that reclaims at once.
-                let at_home = if is_kept { AllocFlags::empty() } else { flags };
-                if let Some(resized) = owner.realloc_now(live, layout, new, at_home) {
+            // A kept domain has memory of a kind that the others lack, so it reclaims at once.
+            let passes = [AllocFlags::NO_RECLAIM, AllocFlags::empty()];
+            for flags in passes.into_iter().skip(is_kept.into()) {
+                if let Some(resized) = owner.realloc_now(live, layout, new, flags) {
                     return resized.as_ptr();
                 }
                 let moved = self.block(new, flags);

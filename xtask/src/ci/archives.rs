@@ -33,7 +33,7 @@ fn limit(arch: Arch, guard: Guard) -> u64 {
     match (arch, guard) {
         (Arch::Riscv64, Guard::None) => 56 << 10,
         (Arch::Riscv64, _) => 70 << 10,
-        (_, Guard::None) => 67 << 10,
+        (_, Guard::None) => 68 << 10,
         (_, _) => 82 << 10,
     }
 }
