@@ -9,7 +9,6 @@ use core::ptr::NonNull;
 
 use super::walk::Cursor;
 use super::{Arena, Free, Held};
-use crate::core::region::map::SCALE;
 use crate::core::region::{RegionError, Window};
 use crate::core::size_class::QUANTUM;
 use crate::core::source::{Pages, SourceError};
@@ -213,7 +212,7 @@ impl Arena {
             let len = Window::header_len(bounds.len(), page);
             let can_narrow = len > page && reach > 0;
             // The run's leaves need pages too.
-            if !can_narrow || len + run.len() / SCALE + 3 * page <= pages.available() {
+            if !can_narrow || len + Window::leaves_len(run.len(), page) <= pages.available() {
                 match lend(pages, len) {
                     Err(_) if can_narrow => {}
                     header => break (header?, bounds),

@@ -64,10 +64,15 @@ impl Window {
         padded(size_of::<Self>()) + groups * size_of::<u64>() + words * WORD
     }
 
+    /// The bytes that are set aside for the leaves that map `len` bytes of pages.
+    pub(crate) fn leaves_len(len: usize, page: usize) -> usize {
+        len / SCALE + 3 * page
+    }
+
     /// The bytes for blocks that `len` bytes of pages are sure to have, besides the header and leaves
     /// of one window on them all.
     pub(crate) fn room_in(len: usize, page: usize) -> usize {
-        len.saturating_sub(Self::header_len(len, page) + len / SCALE + 3 * page)
+        len.saturating_sub(Self::header_len(len, page) + Self::leaves_len(len, page))
     }
 
     /// Writes a window on `bounds`, which owns nothing yet, to `header`.
