@@ -57,8 +57,8 @@ impl<P: Platform> Allocator<P> {
                         Outcome::Found(start) => return (books, Some(start)),
                         Outcome::Refused => break,
                         Outcome::Paused { rest, stale } => {
-                            if let Some((frame, span)) =
-                                stale.zip(stale.and_then(|at| self.spans.find(at)))
+                            if let Some(frame) = stale
+                                && let Some(span) = self.spans.find(frame)
                             {
                                 span.reread(frame..frame + 1);
                             }

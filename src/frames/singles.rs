@@ -91,12 +91,8 @@ impl<P: Platform> Allocator<P> {
         if let Some(frame) = self.alloc_from_bucket(kind, entry) {
             return Some(frame);
         }
-        Some(
-            (self
-                .alloc_from_tree(Request::single(kind), last_resort)
-                .ok()?)
-            .start,
-        )
+        let run = self.alloc_from_tree(Request::single(kind), last_resort);
+        Some(run.ok()?.start)
     }
 
     /// Takes `entry` or a frame of this CPU's bucket, which it fills if that is empty.

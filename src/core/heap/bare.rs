@@ -263,12 +263,16 @@ impl<P: Platform, S: Source> BareHeap<P, S> {
             recount();
             Some(pointer(lower))
         };
-        let (mut resized, block, grows_from) = (None, need, from);
+        let mut resized = None;
         {
             // Through a pointer, so that the attempt is compiled once.
             let attempt: &mut dyn FnMut() -> bool = &mut keeping(&mut resized, attempt);
             if !core::hint::black_box(&mut *attempt)() {
-                self.shortage(&Need { block, grows_from }, flags, attempt);
+                let need = Need {
+                    block: need,
+                    grows_from: from,
+                };
+                self.shortage(&need, flags, attempt);
             }
         }
         resized

@@ -39,13 +39,8 @@ impl<P: Platform, S: Source> Cached for OnKeg<'_, P, S> {
     fn empty_all(&self) {
         self.drain();
         // The heap and its other zones may have pages of the same frames.
-        let core = self.0;
-        if self
-            .1
-            .record
-            .own_memory()
-            .is_some_and(|it| it.1.pages().is_some())
-        {
+        let (core, own) = (self.0, self.1.record.own_memory());
+        if own.is_some_and(|(_, source)| source.pages().is_some()) {
             core.sweep(Reclaim::Drain, Some(Reach::Others), true);
             core.give_back(Reclaim::Drain);
         }
