@@ -464,7 +464,7 @@ struct umalloc_memory_stats {
 
 /**
  * Frees what it can, as a request for `size` bytes aligned to `align` is about to fail. It runs in that
- * request, with no lock held, and again while the free frames grow. It may allocate and free.
+ * request, with no lock held, and on frames again while it frees memory. It may allocate and free.
  */
 typedef void (*umalloc_low_memory_hook)(size_t size, size_t align);
 

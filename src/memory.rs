@@ -61,7 +61,8 @@ impl<P: Platform, const CPUS: usize> MemoryOn<P, CPUS> {
     /// # Errors
     ///
     /// If it has succeeded before, `offset` is not a multiple of the frame size, a range is reversed,
-    /// or no range has room for the tables and a frame. Those take about 70 KiB with 32 caches. Nothing has changed.
+    /// or no range has room for the tables and a frame. Those take about 70 KiB with 32 caches.
+    /// Nothing has changed.
     ///
     /// # Safety
     ///

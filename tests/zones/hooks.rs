@@ -1,6 +1,6 @@
 //! The life cycle of a raw zone's items.
 
-use std::ptr::{self};
+use std::ptr;
 
 use umalloc::{
     AllocError, Heap, NoHooks, Reclaim, Zone, ZoneConfig, ZoneFlags, uma_zalloc_arg, uma_zfree_arg,

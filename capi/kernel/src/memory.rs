@@ -32,7 +32,7 @@ pub struct umalloc_memory_stats {
 }
 
 /// Frees what it can, as a request for `size` bytes aligned to `align` is about to fail. It runs in that
-/// request, with no lock held, and again while the free frames grow. It may allocate and free.
+/// request, with no lock held, and on frames again while it frees memory. It may allocate and free.
 pub type umalloc_low_memory_hook = Option<unsafe extern "C" fn(size: usize, align: usize)>;
 
 /// Takes over, for ever, the whole frames that lie in a `usable` range and in no `reserved` one. The heap

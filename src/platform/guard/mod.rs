@@ -27,8 +27,9 @@ pub trait Guard: Access {}
 /// # Safety
 ///
 /// From a successful `try_enter` on the caller's cache, or a successful `try_seize`, until the
-/// matching `leave` or `unseize`, nobody else reaches the cache's table without the allocator's lock. The holder sees all that
-/// earlier holders wrote. `try_enter` fails on a cache whose `buckets` is still null.
+/// matching `leave` or `unseize`, nobody else reaches the cache's table without the allocator's
+/// lock. The holder sees all that earlier holders wrote. `try_enter` fails on a cache whose
+/// `buckets` is still null.
 pub(crate) unsafe trait Access: 'static {
     /// Whether a cache is entered between [`Platform::pin`] and [`Platform::unpin`], and can
     /// be reached from elsewhere only by [`Platform::cross_call`].

@@ -34,7 +34,7 @@ unsafe impl Access for Pinned {
         }
         // SAFETY: the platform promises that the word is 0, or what `attach` gave this CPU. That
         // is the offset of a cache numbered below `HEAP_WORDS`, which is the same for all platforms
-        // that share the word. These caches have such a cache too.
+        // that share the word. This heap has such a cache too.
         Some(unsafe { &*ptr::from_ref(cpus).cast::<Cache>().byte_add(P::heap_word()) })
     }
 

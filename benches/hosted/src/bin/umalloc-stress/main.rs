@@ -1,6 +1,6 @@
 //! Stress tests and benchmarks of umalloc, beside other allocators.
 //!
-//! A subcommand is a module with an `Args`, and a `run` that gives an [`Report`].
+//! A subcommand is a module with an `Args`, and a `run` that gives a [`Report`].
 
 mod compare;
 mod contender;
